@@ -1,0 +1,30 @@
+//! What the host asks a guest to run, and the guest's account of how it ended.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Program {
+    pub source: String,
+    /// The name in tracebacks and `argv[0]`, relative to the working directory.
+    pub name: String,
+    pub args: Vec<String>,
+    /// Nothing will run after it, so the guest does what an interpreter does on exit.
+    pub last: bool,
+}
+
+/// A script can forge this, so it decides nothing but the wording of its own result.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Completion {
+    pub exit_code: u8,
+    pub exception: Option<Exception>,
+}
+
+/// An exception that nothing caught.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Exception {
+    /// The class name, such as `KeyError`.
+    pub kind: String,
+    pub message: String,
+    /// As written to stderr.
+    pub traceback: String,
+}

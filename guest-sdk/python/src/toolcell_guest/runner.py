@@ -1,0 +1,107 @@
+"""Runs a script as the interpreter would run a file."""
+
+from __future__ import annotations
+
+import _io
+import atexit
+import gc
+import sys
+
+from toolcell_guest import tracebacks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType
+    from typing import Any
+
+_ALLOW_TOP_LEVEL_AWAIT = 0x2000
+_IS_COROUTINE = 0x80
+
+# Freed when memory runs out, so that the traceback can still be printed.
+_reserve = [bytes(512 * 1024)]
+
+
+class Runner:
+    """Holds `__main__`, whose variables last from one program to the next."""
+
+    def __init__(self, before_run: Callable[[CodeType], None] = lambda code: None) -> None:
+        self._before_run = before_run
+        self._has_main = False
+
+    def execute(self, program: dict[str, Any], directory: str) -> dict[str, Any]:
+        """Take the protocol's `Program` and return its `Completion`."""
+        exit_code, exception = 0, None
+        try:
+            self._run(program, directory)
+        except SystemExit as request:
+            exit_code, exception = _exit_status(request)
+        except BaseException as error:
+            _reserve.clear()
+            exit_code, exception = 1, tracebacks.report(error)
+        if program["last"]:
+            try:
+                _shut_down()
+            except MemoryError:
+                # Only the search for unflushed files needs memory, and the script itself is done.
+                pass
+            except BaseException as error:
+                exit_code, exception = exit_code or 1, exception or tracebacks.report(error)
+        _flush([sys.stdout, sys.stderr])
+        return {"exit_code": exit_code, "exception": exception}
+
+    def _run(self, program: dict[str, Any], directory: str) -> None:
+        name, source = program["name"], program["source"]
+        path = f"{directory}/{name}"
+        sys.argv = [name, *program["args"]]
+        for folder in (directory, path.rpartition("/")[0]):
+            if folder not in sys.path:
+                sys.path.insert(0, folder)
+        if not self._has_main:
+            # Not sooner: what a snapshot holds is frozen, and would never be finalised.
+            self._has_main = True
+            sys.modules["__main__"] = type(sys)("__main__")
+        variables = vars(sys.modules["__main__"])
+        variables.setdefault("__builtins__", sys.modules["builtins"])
+        variables["__file__"] = path
+        variables["__loader__"] = tracebacks.SourceLoader(name, source)
+        code = compile(source, name, "exec", _ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        self._before_run(code)
+        body = eval(code, variables)
+        if code.co_flags & _IS_COROUTINE:
+            import asyncio
+
+            asyncio.run(body)
+
+
+def _exit_status(request: SystemExit) -> tuple[int, dict[str, str] | None]:
+    if request.code is None or isinstance(request.code, int):
+        return (request.code or 0) & 0xFF, None
+    text = f"{request.code}\n"
+    tracebacks.show(text)
+    return 1, tracebacks.describe(request, text)
+
+
+def _flush(files: list[Any]) -> None:
+    for file in files:
+        try:
+            file.flush()
+        except Exception:
+            # Closed, or not a file at all.
+            continue
+
+
+def _open_files() -> list[Any]:
+    # What existed before the script is frozen, so this sees only the script's own objects.
+    return [found for found in gc.get_objects() if issubclass(type(found), _io._IOBase)]
+
+
+def _shut_down() -> None:
+    threading: Any = sys.modules.get("threading")
+    if hasattr(threading, "_shutdown"):
+        threading._shutdown()
+    atexit._run_exitfuncs()
+    # The collector may close a raw file before the buffer on top of it.
+    _flush(_open_files())
+    sys.modules["__main__"] = type(sys)("__main__")
+    gc.collect()

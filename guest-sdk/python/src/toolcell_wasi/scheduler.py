@@ -1,0 +1,132 @@
+"""Waiting, in an interpreter that has one thread.
+
+Work that a script hands to a thread is queued as a job. A job starts when something waits, on top
+of the waiter's stack. So a job that waits for a tool lets the next one send its own call, and the
+calls overlap on the host. The price is that a job cannot go on until those above it have finished.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from wit_world.imports import host
+
+from toolcell_guest import wire
+
+# Frames that each stacked job is allowed on top of the script's recursion limit.
+_FRAMES_PER_JOB = 32
+_MAX_WAIT_SECONDS = 1e9
+
+
+class Stuck(BaseException):
+    """A job waits for something that only a job beneath it could do."""
+
+
+class Job:
+    __slots__ = ("can_start", "kind", "run")
+
+    def __init__(
+        self, run: Callable[[], None], kind: object, can_start: Callable[[], bool] = lambda: True
+    ) -> None:
+        self.run = run
+        # Jobs of one kind run the same function, and so are unlikely to wait for each other.
+        self.kind = kind
+        self.can_start = can_start
+
+
+queued: deque[Job] = deque()
+running: list[Job] = []
+# While any lock is held, a job that started might need it and could never get it.
+locks_held = 0
+# Once a thread has been given up, a wait for it would last for ever.
+lost_a_thread = False
+
+_reply_handlers: dict[int, Callable[[Any], None]] = {}
+_unsent: dict[int, bytes] = {}
+_last_id = 0
+
+
+def send(request: bytes, on_reply: Callable[[Any], None]) -> int:
+    global _last_id
+    _last_id += 1
+    _reply_handlers[_last_id] = on_reply
+    if len(_reply_handlers) > wire.MAX_REQUESTS_IN_FLIGHT:
+        _unsent[_last_id] = request
+    else:
+        host.start_call(_last_id, request)
+    return _last_id
+
+
+def cancel(request_id: int) -> None:
+    if _reply_handlers.pop(request_id, None) and _unsent.pop(request_id, None) is None:
+        host.cancel(request_id)
+        _send_next()
+
+
+def _send_next() -> None:
+    if _unsent:
+        request_id = next(iter(_unsent))
+        host.start_call(request_id, _unsent.pop(request_id))
+
+
+def receive(timeout: float | None) -> bool:
+    """Deliver one reply, if it comes in time."""
+    nanoseconds = None if timeout is None else int(min(max(timeout, 0), _MAX_WAIT_SECONDS) * 1e9)
+    reply = host.wait_any(nanoseconds)
+    if reply is None:
+        return False
+    on_reply = _reply_handlers.pop(reply[0])
+    _send_next()
+    on_reply(wire.loads(reply[1]))
+    return True
+
+
+def start_job(wanted: Callable[[Job], bool] = lambda job: True) -> bool:
+    """Run the first queued job that is wanted, to its end."""
+    for job in queued:
+        if job.can_start() and wanted(job):
+            break
+    else:
+        return False
+    queued.remove(job)
+    running.append(job)
+    sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_JOB)
+    try:
+        contextvars.Context().run(job.run)
+    finally:
+        running.pop()
+        sys.setrecursionlimit(sys.getrecursionlimit() - _FRAMES_PER_JOB)
+    return True
+
+
+def start_sibling() -> bool:
+    """Run another job like the current one, where that cannot block it for good."""
+    if not running or locks_held or len(running) >= wire.MAX_REQUESTS_IN_FLIGHT:
+        return False
+    following = queued[0]
+    return (
+        following.kind is running[-1].kind
+        and following.can_start()
+        and start_job(lambda job: job is following)
+    )
+
+
+def wait_until(done: Callable[[], bool], timeout: float | None = None) -> bool:
+    """Run jobs and deliver replies until `done`, or until the timeout."""
+    deadline = None if timeout is None else monotonic() + timeout
+    while not done():
+        remaining = None if deadline is None else deadline - monotonic()
+        if remaining is not None and remaining <= 0:
+            return False
+        if start_job():
+            continue
+        if remaining is None and not _reply_handlers and (running or lost_a_thread):
+            host.unsupported("threads")
+            raise Stuck("these threads wait for each other, but on WASI they can only take turns")
+        receive(remaining)
+    return True

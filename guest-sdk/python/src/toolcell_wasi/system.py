@@ -1,0 +1,61 @@
+"""Fills the gaps between this build of CPython and a native one."""
+
+from __future__ import annotations
+
+import getpass
+import hashlib
+import hmac
+import logging
+import os
+import sys
+import tempfile
+import time
+from typing import Any
+
+from wit_world.imports import host
+
+WORKSPACE = "/workspace"
+
+
+def _pbkdf2_hmac(
+    hash_name: str, password: bytes, salt: bytes, iterations: int, dklen: int | None = None
+) -> bytes:
+    size = hashlib.new(hash_name).digest_size
+    length = size if dklen is None else dklen
+    if iterations < 1 or length < 1:
+        raise ValueError("iterations and key length must be greater than 0")
+    key = b""
+    for index in range(1, -(-length // size) + 1):
+        link, block = bytes(salt) + index.to_bytes(4), 0
+        for _ in range(iterations):
+            link = hmac.digest(password, link, hash_name)
+            block ^= int.from_bytes(link)
+        key += block.to_bytes(size)
+    return key[:length]
+
+
+def _chmod(path: Any, mode: int, **options: Any) -> None:
+    """WASI has no file modes. The library sets them in passing, and only a script needs telling."""
+    os.stat(path, dir_fd=options.get("dir_fd"))
+    caller = sys._getframe(1).f_globals.get("__name__", "")
+    if caller not in ("shutil", "tarfile", "tempfile", "zipfile"):
+        host.unsupported("file modes")
+
+
+def install() -> None:
+    vars(hashlib)["pbkdf2_hmac"] = _pbkdf2_hmac
+    vars(os).update(_exit=lambda code: host.exit(code & 0xFF), chmod=_chmod)
+    for name in ("process_time", "thread_time"):
+        setattr(time, name, lambda: host.cpu_nanoseconds() / 1e9)
+        setattr(time, f"{name}_ns", host.cpu_nanoseconds)
+    getpass.getuser = lambda: os.environ.get("USER", "sandbox")
+    tempfile.tempdir = "/tmp"
+    sys.dont_write_bytecode = True
+    os.environ.clear()
+
+
+def start() -> None:
+    """What could not be done at build time."""
+    os.chdir(WORKSPACE)
+    sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(":"))
+    vars(logging)["_startTime"] = time.time_ns()

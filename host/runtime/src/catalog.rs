@@ -1,0 +1,177 @@
+//! The tools that a run is granted, and the ways to find them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+use toolcell_protocol::{CallError, CallErrorKind, Entry, Stub};
+
+use crate::output::clip;
+use crate::registry::Registered;
+use crate::{Effect, Registry, RegistryError};
+
+const MAX_NAMES_IN_MESSAGE: usize = 20;
+const MAX_QUERY_WORDS: usize = 32;
+
+#[derive(Clone)]
+pub struct Catalog {
+    registry: Arc<Registry>,
+    /// `None` grants every tool. An empty set grants none.
+    granted: Option<Arc<BTreeSet<String>>>,
+}
+
+/// A tool as it is shown to people and models.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ToolInfo {
+    pub name: String,
+    /// As a script calls it, such as `read_file(path: str, ...) -> {content: str, ...}`.
+    pub signature: String,
+    pub description: String,
+    /// The description, followed by that of each parameter.
+    pub doc: String,
+    pub effect: Effect,
+    pub input_schema: Value,
+    pub output_schema: Value,
+}
+
+impl Catalog {
+    /// A name in `granted` is that of a tool or of a group.
+    pub fn new(registry: Registry, granted: Option<&[String]>) -> Result<Self, RegistryError> {
+        let all = Self { registry: Arc::new(registry), granted: None };
+        let Some(wanted) = granted else { return Ok(all) };
+        let mut granted = BTreeSet::new();
+        for name in wanted {
+            let group = format!("{name}.");
+            let is_meant = |known: &&String| *known == name || known.starts_with(&group);
+            let meant: Vec<_> = all.registry.tools.keys().filter(is_meant).cloned().collect();
+            if meant.is_empty() {
+                return Err(RegistryError::Unknown { name: name.clone(), known: all.names() });
+            }
+            granted.extend(meant);
+        }
+        Ok(Self { granted: Some(Arc::new(granted)), ..all })
+    }
+
+    fn grants(&self, name: &str) -> bool {
+        self.granted.as_ref().is_none_or(|granted| granted.contains(name))
+    }
+
+    pub(crate) fn tools(&self) -> impl Iterator<Item = &Arc<Registered>> {
+        self.registry.tools.values().filter(|entry| self.grants(&entry.tool.name))
+    }
+
+    /// The granted tools, for a message.
+    pub(crate) fn names(&self) -> String {
+        let names = self.tools().map(|entry| entry.tool.name.as_str());
+        match names.take(MAX_NAMES_IN_MESSAGE + 1).collect::<Vec<_>>() {
+            names if names.is_empty() => "none".into(),
+            names if names.len() <= MAX_NAMES_IN_MESSAGE => names.join(", "),
+            _ => "too many to list; use host_tools.search(words)".into(),
+        }
+    }
+
+    /// The allow-list.
+    pub(crate) fn admit(&self, name: &str) -> Result<&Arc<Registered>, CallError> {
+        match self.registry.tools.get(name) {
+            Some(entry) if self.grants(name) => Ok(entry),
+            Some(_) => Err(CallError::new(
+                CallErrorKind::Denied,
+                format!("{name} is not granted to this run. Granted tools: {}", self.names()),
+            )),
+            None => Err(self.unknown(name)),
+        }
+    }
+
+    fn unknown(&self, name: &str) -> CallError {
+        let name = clip(name, 200);
+        let guess = closest(&name, self.tools().map(|entry| entry.tool.name.as_str()));
+        let guess = guess.map(|guess| format!(" Did you mean {guess}?")).unwrap_or_default();
+        let message =
+            format!("there is no tool named {name}.{guess} Granted tools: {}", self.names());
+        CallError::new(CallErrorKind::UnknownTool, message)
+    }
+
+    pub(crate) fn lookup(&self, name: &str) -> Result<Entry, CallError> {
+        let exact = self.registry.paths.get(name).map_or(name, String::as_str);
+        if let Some(entry) = self.registry.tools.get(exact) {
+            // The import succeeds, so that the refusal comes from the gate like any other.
+            let withheld = || Stub { name: exact.to_owned(), ..Stub::default() };
+            return Ok(Entry::Tool(if self.grants(exact) {
+                entry.stub().clone()
+            } else {
+                withheld()
+            }));
+        }
+        let prefix = if name.is_empty() { String::new() } else { format!("{name}.") };
+        if !name.is_empty() && !self.registry.paths.keys().any(|path| path.starts_with(&prefix)) {
+            return Err(self.unknown(name));
+        }
+        let below = self.tools().filter_map(|entry| entry.path.strip_prefix(&prefix));
+        let members: BTreeSet<_> = below.filter_map(|rest| rest.split('.').next()).collect();
+        Ok(Entry::Group(members.into_iter().map(str::to_owned).collect()))
+    }
+
+    /// The granted tools that share a word with the query, best first. All, for an empty query.
+    pub fn search(&self, query: &str, limit: usize) -> Vec<ToolInfo> {
+        let wanted: Vec<_> = words(query).take(MAX_QUERY_WORDS).collect();
+        let mut scored: Vec<_> = self.tools().map(|entry| (0.0, entry)).collect();
+        for word in &wanted {
+            let has = |text: &str| words(text).any(|found| is_same_word(&found, word));
+            let weights: Vec<f64> = (scored.iter())
+                .map(|(_, entry)| {
+                    3.0 * f64::from(has(&entry.tool.name)) + f64::from(has(&entry.tool.description))
+                })
+                .collect();
+            let holders = weights.iter().filter(|weight| **weight > 0.0).count().max(1);
+            let rarity = (1.0 + weights.len() as f64 / holders as f64).ln();
+            scored
+                .iter_mut()
+                .zip(weights)
+                .for_each(|((score, _), weight)| *score += weight * rarity);
+        }
+        scored.retain(|(score, _)| *score > 0.0 || wanted.is_empty());
+        scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+        scored.into_iter().take(limit).map(|(_, entry)| info(entry)).collect()
+    }
+}
+
+fn info(entry: &Registered) -> ToolInfo {
+    ToolInfo {
+        name: entry.tool.name.clone(),
+        signature: entry.signature(),
+        description: entry.tool.description.clone(),
+        doc: entry.stub().doc.clone(),
+        effect: entry.tool.effect,
+        input_schema: entry.tool.input_schema.clone(),
+        output_schema: entry.tool.output_schema.clone(),
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = String> {
+    text.split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+}
+
+/// Close enough to join "file" and "files", or "commit" and "commits".
+fn is_same_word(one: &str, other: &str) -> bool {
+    one == other
+        || (one.len().min(other.len()) >= 4 && (one.starts_with(other) || other.starts_with(one)))
+}
+
+/// The candidate that `typed` is most likely a misspelling of.
+pub(crate) fn closest<'a>(
+    typed: &str,
+    candidates: impl Iterator<Item = &'a str>,
+) -> Option<&'a str> {
+    let likeness = |candidate: &str| {
+        let contains = typed.contains(candidate) || candidate.contains(typed);
+        strsim::jaro_winkler(typed, candidate).max(if contains { 0.85 } else { 0.0 })
+    };
+    (candidates.map(|candidate| (likeness(candidate), candidate)))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}

@@ -1,0 +1,83 @@
+//! The built-in file tools. They reach files only through the sandbox's own [`Files`].
+//!
+//! [`Files`]: toolcell_core::Files
+
+mod patch;
+mod read;
+mod search;
+mod text;
+mod walk;
+mod write;
+
+use toolcell_core::workspace::SCRATCH_PATH;
+use toolcell_core::{FileError, Files, Limit};
+use toolcell_protocol::CallErrorKind;
+
+use crate::output::clip;
+use crate::{Tool, ToolError};
+
+/// As base64 or JSON, a file of this size still fits in a message.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_SIMILAR_FILES: usize = 5;
+
+pub fn file_tools() -> [Tool; 4] {
+    [
+        Tool::built_in("read_file", read::DESCRIPTION, read::read_file).read_only(),
+        Tool::built_in("search_files", search::DESCRIPTION, search::search_files).read_only(),
+        Tool::built_in("write_file", write::DESCRIPTION, write::write_file),
+        Tool::built_in("patch", patch::DESCRIPTION, patch::patch),
+    ]
+    .map(|tool| tool.on_resource("files"))
+}
+
+/// `~` is the script's home, never the user's.
+fn expand_home(path: &str) -> String {
+    match path.strip_prefix('~') {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{SCRATCH_PATH}{rest}"),
+        _ => path.to_owned(),
+    }
+}
+
+/// For `map_err`. `action` completes "cannot ... the path".
+fn cannot<'a>(action: &'a str, path: &'a str) -> impl FnOnce(FileError) -> ToolError + 'a {
+    move |error| {
+        let (kind, remedy) = match &error {
+            FileError::Refused(_) => (CallErrorKind::Denied, ""),
+            FileError::TooLarge { .. } => (CallErrorKind::TooLarge, "; use open() on it in pieces"),
+            error if error.is_not_found() => (CallErrorKind::NotFound, ""),
+            _ => (CallErrorKind::Failed, ""),
+        };
+        let message = format!("cannot {action} {}: {error}{remedy}", clip(path, 4096));
+        let limit = matches!(error, FileError::DiskLimit).then_some(Limit::Disk);
+        ToolError { limit, ..ToolError::of_kind(kind, message) }
+    }
+}
+
+fn read_existing(files: &dyn Files, path: &str) -> Result<Vec<u8>, ToolError> {
+    files.read(path, MAX_FILE_BYTES).map_err(|error| {
+        if !error.is_not_found() {
+            return cannot("read", path)(error);
+        }
+        let similar = similar_files(files, path);
+        let guess =
+            similar.first().map(|path| format!(". Did you mean {path}?")).unwrap_or_default();
+        ToolError::not_found(format!("File not found: {path}{guess}"))
+            .detail("similar_files", similar)
+    })
+}
+
+fn similar_files(files: &dyn Files, path: &str) -> Vec<String> {
+    let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+    let neighbours = files.list(if folder.is_empty() { "." } else { folder }).unwrap_or_default();
+    let name = name.to_lowercase();
+    let mut scored: Vec<_> = (neighbours.iter())
+        .map(|entry| (strsim::jaro_winkler(&name, &entry.name.to_lowercase()), &entry.name))
+        .filter(|(likeness, _)| *likeness > 0.85)
+        .collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+    scored.iter().take(MAX_SIMILAR_FILES).map(|(_, name)| format!("{folder}{name}")).collect()
+}
+
+fn is_false(flag: &bool) -> bool {
+    !flag
+}

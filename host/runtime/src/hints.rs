@@ -1,0 +1,72 @@
+//! Advice for the mistakes that models commonly make, on any backend.
+
+use toolcell_core::Limit;
+use toolcell_protocol::Exception;
+
+use crate::Catalog;
+
+const HERMES_HELPERS: [&str; 3] = ["json_parse", "shell_quote", "retry"];
+
+pub fn for_exception(
+    exception: &Exception,
+    catalog: &Catalog,
+    called_tools: bool,
+) -> Option<String> {
+    let message = exception.message.as_str();
+    let quoted = message.split('\'').nth(1).unwrap_or_default();
+    let is_tool = |name: &str| !name.is_empty() && catalog.lookup(name).is_ok();
+    match exception.kind.as_str() {
+        "NameError" if is_tool(quoted) || quoted == "ToolError" => {
+            Some(format!("Add `from host_tools import {quoted}`."))
+        }
+        "NameError" if HERMES_HELPERS.contains(&quoted) => {
+            Some(format!("Add `from hermes_tools import {quoted}`."))
+        }
+        "NameError" if ["host_tools", "hermes_tools"].contains(&quoted) => {
+            Some(format!("Add `import {quoted}`."))
+        }
+        "ImportError" if message.contains("'hermes_tools'") && is_tool(quoted) => {
+            Some(format!("Use `from host_tools import {quoted}`."))
+        }
+        "ImportError" if message.contains("'host_tools'") && HERMES_HELPERS.contains(&quoted) => {
+            Some(format!("Use `from hermes_tools import {quoted}`."))
+        }
+        "ImportError" if message.contains("'host_tools'") || message.contains("'hermes_tools'") => {
+            catalog.lookup(quoted).err().map(|error| error.message)
+        }
+        "TypeError" if message.contains("can't be awaited") || message.contains("'await' expression") => {
+            called_tools.then(|| "To await a tool, call `tool.aio(...)`.".into())
+        }
+        "AttributeError" | "TypeError" if called_tools && is_dict_used_as_text(message) => Some(
+            "Tools return dicts, already parsed. Take the field, as in read_file(path)[\"content\"]."
+                .into(),
+        ),
+        "FileNotFoundError" if quoted.starts_with('/') && !is_in_sandbox(quoted) => Some(
+            "A script sees only its workspace (the current directory) and /tmp. Use a relative path."
+                .into(),
+        ),
+        _ => None,
+    }
+}
+
+fn is_dict_used_as_text(message: &str) -> bool {
+    ["'dict' object has no attribute", "not dict", "not \"dict\"", "got 'dict'"]
+        .iter()
+        .any(|phrase| message.contains(phrase))
+}
+
+fn is_in_sandbox(path: &str) -> bool {
+    path.starts_with("/workspace/") || path.starts_with("/tmp/")
+}
+
+pub fn for_limit(limit: Limit) -> String {
+    let remedy = match limit {
+        Limit::Time => "Overlap slow calls with asyncio.gather, or do less in one script",
+        Limit::Cpu => "Look for an endless loop, or do less in one script",
+        Limit::Memory => "Process the data in pieces",
+        Limit::Disk => "Write less, or remove files when done with them",
+        Limit::ToolCalls => "Use fewer, broader calls",
+        _ => "Do less in one script",
+    };
+    format!("{remedy}. The user can raise the limit with {}.", limit.option())
+}

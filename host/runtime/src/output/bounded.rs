@@ -1,0 +1,100 @@
+//! Keeps the head and tail of a text of any length, in fixed memory.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+
+pub struct Bounded {
+    head: String,
+    tail: VecDeque<u8>,
+    max_bytes: usize,
+    total_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Kept {
+    /// With a marker where something was left out.
+    pub text: String,
+    pub total_bytes: u64,
+    pub omitted_bytes: u64,
+}
+
+impl Bounded {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { head: String::new(), tail: VecDeque::new(), max_bytes, total_bytes: 0 }
+    }
+
+    pub fn push(&mut self, mut text: &str) {
+        let is_in_head = self.total_bytes == self.head.len() as u64;
+        self.total_bytes += text.len() as u64;
+        if is_in_head {
+            // The end of an output usually holds its conclusion, so it gets the larger share.
+            let fits = text.floor_char_boundary(self.max_bytes / 5 * 2 - self.head.len());
+            self.head.push_str(&text[..fits]);
+            text = &text[fits..];
+        }
+        let room = self.max_bytes - self.head.len();
+        let newest = &text.as_bytes()[text.len().saturating_sub(room)..];
+        self.tail.drain(..(self.tail.len() + newest.len()).saturating_sub(room));
+        self.tail.extend(newest);
+    }
+
+    pub fn finish(&mut self) -> Kept {
+        let is_continuation = |byte: &u8| byte & 0xC0 == 0x80;
+        let tail: Vec<u8> = self.tail.drain(..).skip_while(is_continuation).collect();
+        let mut text = std::mem::take(&mut self.head);
+        let omitted_bytes = self.total_bytes - (text.len() + tail.len()) as u64;
+        if omitted_bytes > 0 {
+            text += &format!(
+                "\n\n... [OUTPUT TRUNCATED - {} bytes omitted out of {} total] ...\n\n",
+                with_commas(omitted_bytes),
+                with_commas(self.total_bytes),
+            );
+        }
+        text += &String::from_utf8_lossy(&tail);
+        Kept { text, total_bytes: self.total_bytes, omitted_bytes }
+    }
+}
+
+pub fn with_commas(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", with_commas(number / 1000), number % 1000),
+    }
+}
+
+/// The start of a text, for quoting it in a message.
+pub fn clip(text: &str, max_bytes: usize) -> Cow<'_, str> {
+    if text.len() <= max_bytes {
+        return text.into();
+    }
+    format!("{}...", &text[..text.floor_char_boundary(max_bytes)]).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn keeps_a_true_head_and_tail_within_the_bound(
+            writes in prop::collection::vec("[aé日🙂]{0,9}", 0..12),
+            max_bytes in 0..60_usize,
+        ) {
+            let whole = writes.concat();
+            let mut bounded = Bounded::new(max_bytes);
+            writes.iter().for_each(|write| bounded.push(write));
+            let kept = bounded.finish();
+            if whole.len() <= max_bytes {
+                prop_assert_eq!(kept.text, whole);
+            } else {
+                let parts: Vec<_> = kept.text.split("\n\n").collect();
+                let (head, tail) = (parts[0], parts[2]);
+                prop_assert!(whole.starts_with(head) && whole.ends_with(tail));
+                prop_assert!((max_bytes.saturating_sub(3)..=max_bytes).contains(&(head.len() + tail.len())));
+                prop_assert_eq!(kept.omitted_bytes as usize, whole.len() - head.len() - tail.len());
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What becomes of a script's stdout and stderr.
+
+mod bounded;
+mod capture;
+mod live;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use toolcell_core::{Output, OutputStream};
+
+pub use self::bounded::{clip, with_commas};
+pub use self::capture::{Capture, Captured};
+pub use self::live::{Live, Writers};
+use crate::Secrets;
+
+pub const MAX_STDERR_BYTES: usize = 10_000;
+
+pub struct Collector {
+    /// For stdout and stderr, until the run is over.
+    captures: Mutex<Option<[Capture; 2]>>,
+    live: Option<Arc<Live>>,
+}
+
+impl Collector {
+    pub fn new(max_stdout_bytes: usize, secrets: &Arc<Secrets>, live: Option<Arc<Live>>) -> Self {
+        let captures =
+            [max_stdout_bytes, MAX_STDERR_BYTES].map(|max| Capture::new(max, secrets.clone()));
+        Self { captures: Mutex::new(Some(captures)), live }
+    }
+
+    pub fn finish(&self) -> [Captured; 2] {
+        self.live.iter().for_each(|live| live.close());
+        self.captures
+            .lock()
+            .take()
+            .map(|captures| captures.map(Capture::finish))
+            .unwrap_or_default()
+    }
+}
+
+#[async_trait]
+impl Output for Collector {
+    fn has_room(&self) -> bool {
+        self.live.as_ref().is_none_or(|live| live.has_room())
+    }
+
+    async fn ready(&self) {
+        if let Some(live) = &self.live {
+            live.ready().await;
+        }
+    }
+
+    fn write(&self, stream: OutputStream, bytes: &[u8]) {
+        if let Some(captures) = &mut *self.captures.lock() {
+            captures[stream as usize].push(bytes);
+            self.live.iter().for_each(|live| live.write(stream, bytes));
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Writes up how a run ended.
+
+use std::collections::BTreeMap;
+
+use toolcell_core::workspace::Refusal;
+use toolcell_core::{Ending, Exit, Limit, Stop};
+use toolcell_protocol::{Completion, Exception};
+
+use crate::gate::Tally;
+use crate::output::{Capture, Captured, MAX_STDERR_BYTES, with_commas};
+use crate::{Receipt, RunResult, Settings, Status, hints};
+
+const TIMED_OUT: u8 = 124;
+const INTERRUPTED: u8 = 130;
+const KILLED: u8 = 137;
+const MAX_NOTE_BYTES: usize = 4000;
+const MAX_REFUSALS_LISTED: usize = 3;
+
+/// Everything that is known about a finished run.
+pub struct Report {
+    pub exit: Exit,
+    pub tally: Tally,
+    pub stdout: Captured,
+    pub stderr: Captured,
+    pub was_streamed: bool,
+    pub refusals: BTreeMap<String, Refusal>,
+}
+
+impl Report {
+    pub fn into_result(self, settings: &Settings) -> RunResult {
+        let mut result = RunResult::default();
+        let mut hints = self.exit.hints.clone();
+        let mut exception = None;
+        match &self.exit.ending {
+            Ending::Finished(completion) | Ending::Exited(completion) => {
+                exception = completion.exception.as_ref();
+                self.complete(completion, &mut result);
+            }
+            Ending::Stopped(Stop::Limit(limit)) => result.limit = Some(*limit),
+            Ending::Crashed { exit_code, cause } => {
+                result.exit_code = *exit_code;
+                result.error = Some(format!("The interpreter crashed: {cause}"));
+            }
+            _ => {
+                (result.status, result.exit_code) = (Status::Interrupted, INTERRUPTED);
+                result.error = Some("The script was interrupted.".into());
+            }
+        }
+        if let Some(limit) = result.limit {
+            (result.status, result.exit_code) = match limit {
+                Limit::Time | Limit::Cpu => (Status::Timeout, TIMED_OUT),
+                _ => (Status::Error, KILLED),
+            };
+            let stopped =
+                format!("The script was stopped at its {}.", settings.limits.describe(limit));
+            let traceback = result.error.take().filter(|_| !self.was_streamed);
+            result.error = Some(traceback.unwrap_or_default() + &stopped);
+            result.error_is_on_stderr = false;
+            hints.push(hints::for_limit(limit));
+        }
+        let called_tools = self.tally.made > 0;
+        hints.extend(
+            exception.and_then(|it| hints::for_exception(it, &settings.catalog, called_tools)),
+        );
+
+        // All of these can quote the script, so they are treated as its output is.
+        let show = |text: String, max_bytes| {
+            (!text.is_empty())
+                .then(|| Capture::whole(&text, max_bytes, &settings.secrets).kept.text)
+        };
+        let kept = &self.stdout.kept;
+        RunResult {
+            error: show(result.error.take().unwrap_or_default(), MAX_STDERR_BYTES + 200),
+            warning: show(self.warnings(exception).join("\n"), MAX_NOTE_BYTES),
+            hint: show(hints.join("\n"), MAX_NOTE_BYTES),
+            tool_calls_made: self.tally.made,
+            stdout_truncated: kept.omitted_bytes > 0,
+            stdout_bytes_captured: kept.total_bytes - kept.omitted_bytes,
+            stdout_bytes_total: kept.total_bytes,
+            stdout_bytes_omitted: kept.omitted_bytes,
+            receipt: Receipt {
+                calls_failed: self.tally.failed,
+                calls_refused: self.tally.refused,
+                tool_bytes: self.tally.result_bytes,
+                cpu_seconds: self.exit.usage.cpu_time.as_micros() as f64 / 1e6,
+                peak_memory_bytes: self.exit.usage.peak_memory_bytes,
+                secrets_masked: self.stdout.secrets_masked + self.stderr.secrets_masked,
+                ..Receipt::default()
+            },
+            output: self.stdout.kept.text,
+            stderr: self.stderr.kept.text,
+            ..result
+        }
+    }
+
+    fn complete(&self, completion: &Completion, result: &mut RunResult) {
+        result.exit_code = completion.exit_code;
+        result.error_is_on_stderr = true;
+        match &completion.exception {
+            _ if completion.exit_code == 0 => result.status = Status::Success,
+            Some(exception) => {
+                result.limit = (exception.kind == "MemoryError").then_some(Limit::Memory);
+                result.error = Some(exception.traceback.clone());
+            }
+            // A model is not shown stderr, which is where a script says why it gave up.
+            None => {
+                let said = &self.stderr.kept.text;
+                let error = format!("Script exited with code {}\n{said}", completion.exit_code);
+                result.error = Some(error.trim_end().to_owned());
+            }
+        }
+    }
+
+    fn warnings(&self, exception: Option<&Exception>) -> Vec<String> {
+        let Tally { failed, refused, writes_started, writes_finished, .. } = self.tally;
+        let mut warnings = self.exit.warnings.clone();
+        let in_traceback = exception.is_some_and(|it| it.kind.starts_with("Tool")).into();
+        if let Some(first) =
+            self.tally.first_failure.as_ref().filter(|_| failed + refused > in_traceback)
+        {
+            warnings.push(format!(
+                "{failed} tool calls failed and {refused} were refused, so the output may be \
+                 incomplete. The first was {first}"
+            ));
+        }
+        if writes_started > writes_finished {
+            warnings.push(format!(
+                "{} calls with side effects got no answer, and may or may not have taken effect.",
+                writes_started - writes_finished
+            ));
+        }
+        warnings.extend(self.tally.warnings.values().cloned());
+        let refusals = self.refusals.iter().take(MAX_REFUSALS_LISTED);
+        warnings.extend(refusals.map(|(path, refusal)| format!("Refused {path}: {refusal}.")));
+        if self.refusals.len() > MAX_REFUSALS_LISTED {
+            warnings.push("More paths were refused.".into());
+        }
+        // Whoever watches the stream has had all of it, byte for byte.
+        if self.stdout.kept.omitted_bytes > 0 && !self.was_streamed {
+            warnings.push(format!(
+                "{} bytes were cut from the middle of the output. Print less, or a summary.",
+                with_commas(self.stdout.kept.omitted_bytes)
+            ));
+        }
+        if self.stdout.had_invalid_bytes && !self.was_streamed {
+            warnings.push("The output had bytes that are not UTF-8; they show as \u{FFFD}.".into());
+        }
+        warnings
+    }
+}

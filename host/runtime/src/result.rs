@@ -1,0 +1,100 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use toolcell_core::{Enforcement, Limit};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    Success,
+    #[default]
+    Error,
+    /// The wall time or the CPU time ran out.
+    Timeout,
+    Interrupted,
+}
+
+/// The outcome of one run. Its JSON is the same from every entry point.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunResult {
+    pub status: Status,
+    /// Stdout, whatever the outcome: masked, without terminal escapes, and bounded.
+    pub output: String,
+    /// The script's own, or 124 for a time limit, 137 for another limit, 130 when interrupted.
+    pub exit_code: u8,
+    /// The traceback, or why else the run did not succeed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// What the model must know, such as failed calls that the script ignored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+    /// How to mend a common mistake.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+    /// The limit that ended the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
+    pub stderr: String,
+    /// Calls that reached a tool. Refused ones are not counted.
+    pub tool_calls_made: u64,
+    pub duration_seconds: f64,
+    pub stdout_truncated: bool,
+    pub stdout_bytes_captured: u64,
+    pub stdout_bytes_total: u64,
+    pub stdout_bytes_omitted: u64,
+    pub run_id: String,
+    pub backend: String,
+    pub receipt: Receipt,
+    /// The error is the script's own, and has already gone to its stderr.
+    #[serde(skip)]
+    pub(crate) error_is_on_stderr: bool,
+}
+
+/// What a run did and used.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Receipt {
+    pub calls_failed: u64,
+    pub calls_refused: u64,
+    /// The bytes of tool results, which the script saw and the model did not.
+    pub tool_bytes: u64,
+    pub cpu_seconds: f64,
+    pub peak_memory_bytes: u64,
+    pub files_changed: u64,
+    pub secrets_masked: u64,
+    pub enforcement: BTreeMap<Limit, Enforcement>,
+}
+
+impl RunResult {
+    /// The result of a run that could not take place.
+    pub fn not_run(error: impl Into<String>, exit_code: u8) -> Self {
+        Self { error: Some(error.into()), exit_code, ..Self::default() }
+    }
+
+    /// What a model is shown: the output, then the error, warning and hint where set.
+    pub fn for_model(&self) -> String {
+        let notes = self.notes(true);
+        let separator = if notes.is_empty() || self.output.is_empty() || self.output.ends_with('\n')
+        {
+            ""
+        } else {
+            "\n"
+        };
+        format!("{}{separator}{notes}", self.output)
+    }
+
+    /// What remains to be told to someone who has watched the streamed stdout and stderr.
+    pub fn for_terminal(&self) -> String {
+        self.notes(!self.error_is_on_stderr)
+    }
+
+    fn notes(&self, with_error: bool) -> String {
+        let error = self.error.as_ref().filter(|_| with_error);
+        [("error", error), ("warning", self.warning.as_ref()), ("hint", self.hint.as_ref())]
+            .iter()
+            .filter_map(|(label, text)| Some(format!("{label}: {}\n", text.as_ref()?.trim_end())))
+            .collect()
+    }
+}

@@ -1,0 +1,79 @@
+use std::fmt;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite};
+use toolcell_core::Input;
+
+use crate::output::Writers;
+
+/// Far above what a model can write, and small enough to refuse before any work is done.
+pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
+
+/// Code to run, and what it is connected to. Any string converts into one.
+pub struct Script {
+    pub(crate) code: String,
+    pub(crate) name: String,
+    pub(crate) args: Vec<String>,
+    pub(crate) stdin: Option<Input>,
+    pub(crate) writers: Option<Writers>,
+    pub(crate) interrupt: BoxFuture<'static, ()>,
+}
+
+impl Script {
+    /// By default it is called `script.py`, and has no arguments and an empty stdin.
+    pub fn new(code: impl Into<String>) -> Self {
+        Self {
+            code: code.into(),
+            name: "script.py".into(),
+            args: Vec::new(),
+            stdin: None,
+            writers: None,
+            interrupt: std::future::pending().boxed(),
+        }
+    }
+
+    /// Its name in tracebacks, as a path in the workspace. Modules beside it can be imported.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    pub fn args(self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { args: args.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    pub fn input(self, stdin: impl Into<Vec<u8>>) -> Self {
+        self.input_from(std::io::Cursor::new(stdin.into()))
+    }
+
+    /// Stdin that is read as the script asks for it.
+    pub fn input_from(self, stdin: impl AsyncRead + Send + Sync + 'static) -> Self {
+        Self { stdin: Some(Box::pin(stdin)), ..self }
+    }
+
+    /// Also sends output here as it is printed, masked but not cut. A failed write ends the run.
+    pub fn stream_to(
+        self,
+        stdout: impl AsyncWrite + Send + 'static,
+        stderr: impl AsyncWrite + Send + 'static,
+    ) -> Self {
+        Self { writers: Some([Box::pin(stdout), Box::pin(stderr)]), ..self }
+    }
+
+    /// Ends the run as interrupted when `signal` completes, keeping what was printed.
+    pub fn interrupt_on(self, signal: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self { interrupt: signal.boxed(), ..self }
+    }
+}
+
+impl<T: Into<String>> From<T> for Script {
+    fn from(code: T) -> Self {
+        Self::new(code)
+    }
+}
+
+impl fmt::Debug for Script {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Script").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,232 @@
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, SchemaGenerator};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use toolcell_core::Limit;
+use toolcell_protocol::{CallError, CallErrorKind, Json};
+
+use crate::gate::CallContext;
+
+/// Whether calling a tool can change anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Effect {
+    Read,
+    Write,
+}
+
+type Handler =
+    dyn Fn(Value, CallContext) -> BoxFuture<'static, Result<Json, ToolError>> + Send + Sync;
+type LazySchema = LazyLock<Value, Box<dyn FnOnce() -> Value + Send>>;
+
+/// Something that scripts can call. It runs on the host, with the host's authority.
+///
+/// A tool counts as a write unless it is marked [`read_only`](Self::read_only). Dots in its name
+/// make groups: scripts reach `shop.price` with `from host_tools import shop`.
+pub struct Tool {
+    pub(crate) name: String,
+    pub(crate) description: String,
+    // Made on first use, since a short run may need none of them.
+    pub(crate) input_schema: LazySchema,
+    pub(crate) output_schema: LazySchema,
+    pub(crate) effect: Effect,
+    pub(crate) timeout: Option<Duration>,
+    /// Calls that name the same resource happen in the order issued, except that reads overlap.
+    pub(crate) resource: Option<&'static str>,
+    pub(crate) handler: Box<Handler>,
+}
+
+impl Tool {
+    /// A tool from an async function. The schemas come from its types, and the parameters'
+    /// documentation from the doc comments of `A`'s fields.
+    ///
+    /// The function must not block its thread: see [`blocking`](Self::blocking). Its future is
+    /// dropped if the run ends first.
+    pub fn new<A, R, F>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        function: impl Fn(A) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + 'static,
+        R: Serialize + JsonSchema + 'static,
+        F: Future<Output = Result<R, ToolError>> + Send + 'static,
+    {
+        Self::typed::<A, R>(name.into(), description.into(), move |arguments, _| {
+            let called = parse(arguments).map(&function);
+            async move { encode(&called?.await?) }.boxed()
+        })
+    }
+
+    /// A tool from a function that blocks. It runs on a thread of its own, and to its end.
+    pub fn blocking<A, R>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        function: impl Fn(A) -> Result<R, ToolError> + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + 'static,
+        R: Serialize + JsonSchema + 'static,
+    {
+        Self::built_in(name.into(), description.into(), move |arguments, _| function(arguments))
+    }
+
+    /// A tool whose arguments are described by a JSON Schema of an object.
+    pub fn from_schema<F>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        input_schema: Value,
+        function: impl Fn(Value) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Value, ToolError>> + Send + 'static,
+    {
+        let input_schema: LazySchema = LazyLock::new(Box::new(|| input_schema));
+        Self { input_schema, ..Self::new(name, description, function) }
+    }
+
+    /// A blocking tool that works on the run's own sandbox.
+    pub(crate) fn built_in<A, R>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        function: impl Fn(A, &CallContext) -> Result<R, ToolError> + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + 'static,
+        R: Serialize + JsonSchema + 'static,
+    {
+        let function = Arc::new(function);
+        Self::typed::<A, R>(name.into(), description.into(), move |arguments, context| {
+            let function = function.clone();
+            let call = move || encode(&function(parse(arguments)?, &context)?);
+            async move { tokio::task::spawn_blocking(call).await? }.boxed()
+        })
+    }
+
+    fn typed<A: JsonSchema + 'static, R: JsonSchema + 'static>(
+        name: String,
+        description: String,
+        handler: impl Fn(Value, CallContext) -> BoxFuture<'static, Result<Json, ToolError>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        Self {
+            name,
+            description,
+            input_schema: LazyLock::new(Box::new(input_schema::<A>)),
+            output_schema: LazyLock::new(Box::new(|| {
+                schema::<R>(SchemaSettings::default().for_serialize())
+            })),
+            effect: Effect::Write,
+            timeout: None,
+            resource: None,
+            handler: Box::new(handler),
+        }
+    }
+
+    /// Declares that the tool changes nothing, so its calls do not count against the write limit.
+    pub fn read_only(self) -> Self {
+        Self { effect: Effect::Read, ..self }
+    }
+
+    /// Fails a call that takes longer. Without one, only the run's time limit applies.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Describes the result to models. It is not checked.
+    pub fn output_schema(self, schema: Value) -> Self {
+        Self { output_schema: LazyLock::new(Box::new(|| schema)), ..self }
+    }
+
+    pub(crate) fn on_resource(self, resource: &'static str) -> Self {
+        Self { resource: Some(resource), ..self }
+    }
+}
+
+impl fmt::Debug for Tool {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Tool").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+fn schema<T: JsonSchema>(mut settings: SchemaSettings) -> Value {
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
+    let mut schema = SchemaGenerator::new(settings).into_root_schema_for::<T>();
+    schema.remove("title");
+    schema.to_value()
+}
+
+fn input_schema<A: JsonSchema>() -> Value {
+    let mut schema = schema::<A>(SchemaSettings::default());
+    let flattens = ["allOf", "anyOf", "oneOf"].iter().any(|key| schema.get(key).is_some());
+    // Serde would drop a misspelt optional argument, and the call would do something else.
+    if schema["type"] == "object" && !flattens && schema.get("additionalProperties").is_none() {
+        schema["additionalProperties"] = false.into();
+    }
+    schema
+}
+
+fn parse<A: DeserializeOwned>(arguments: Value) -> Result<A, ToolError> {
+    serde_path_to_error::deserialize(arguments).map_err(|error| ToolError::invalid_arguments(error))
+}
+
+fn encode(result: &impl Serialize) -> Result<Json, ToolError> {
+    serde_json::value::to_raw_value(result)
+        .map_err(|error| ToolError::new(format!("the tool's result is not JSON: {error}")))
+}
+
+/// Why a call failed. The script gets it as an exception. `?` makes one from any error.
+#[derive(Debug)]
+pub struct ToolError {
+    pub(crate) error: Box<CallError>,
+    /// Set when the failure must end the whole run.
+    pub(crate) limit: Option<Limit>,
+}
+
+impl ToolError {
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self::of_kind(CallErrorKind::Failed, message)
+    }
+
+    /// The arguments fit the schema, but make no sense together.
+    pub fn invalid_arguments(message: impl fmt::Display) -> Self {
+        Self::of_kind(CallErrorKind::InvalidArguments, message)
+    }
+
+    pub fn not_found(message: impl fmt::Display) -> Self {
+        Self::of_kind(CallErrorKind::NotFound, message)
+    }
+
+    /// Adds a fact to the exception's `details`.
+    pub fn detail(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.error.details.insert(name.to_owned(), value.into());
+        self
+    }
+
+    pub(crate) fn of_kind(kind: CallErrorKind, message: impl fmt::Display) -> Self {
+        Self { error: Box::new(CallError::new(kind, message.to_string())), limit: None }
+    }
+}
+
+impl fmt::Display for ToolError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.error.message)
+    }
+}
+
+impl<E: std::error::Error> From<E> for ToolError {
+    fn from(error: E) -> Self {
+        Self::new(error)
+    }
+}

@@ -1,0 +1,3 @@
+from host_tools import wait
+
+wait()

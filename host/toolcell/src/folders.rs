@@ -1,0 +1,21 @@
+//! Where toolcell keeps its own files.
+
+use std::path::PathBuf;
+
+fn folder(variable: &str, usual: Option<PathBuf>) -> Option<PathBuf> {
+    let chosen = std::env::var_os(variable).filter(|path| !path.is_empty());
+    chosen.map(PathBuf::from).or(usual.map(|path| path.join("toolcell")))
+}
+
+pub fn home() -> Option<PathBuf> {
+    folder("TOOLCELL_HOME", dirs::config_dir())
+}
+
+pub fn cache() -> Option<PathBuf> {
+    folder("TOOLCELL_CACHE", dirs::cache_dir())
+}
+
+/// Where the command looks for its config: in `TOOLCELL_HOME`, else the platform's usual folder.
+pub fn config_file() -> Option<PathBuf> {
+    home().map(|home| home.join("config.toml"))
+}

@@ -1,0 +1,63 @@
+//! Turns a folder and the user's rules into what a run is granted.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use toolcell_core::PRIVATE_FOLDER_PREFIX;
+use toolcell_core::workspace::{Grant, Rules};
+
+use crate::Error;
+
+#[derive(Default)]
+pub struct FolderRules {
+    pub hide: Vec<String>,
+    pub protect: Vec<String>,
+    pub allow_git_writes: bool,
+    /// Files whose content the host will later trust.
+    pub reserved: Vec<PathBuf>,
+}
+
+impl FolderRules {
+    pub fn private(&self) -> Grant {
+        Grant::new(None, true, Rules::default().allow_git_writes(self.allow_git_writes))
+    }
+
+    pub fn grant(&self, role: &'static str, given: &Path, writable: bool) -> Result<Grant, Error> {
+        let unusable = |cause| Error::Folder { role, path: given.to_owned(), cause };
+        let folder = given.canonicalize().map_err(unusable)?;
+        std::fs::read_dir(&folder).map_err(unusable)?;
+
+        let mut hide = self.hide.clone();
+        for temporary in ways_in(&folder, &std::env::temp_dir()) {
+            // Other runs keep their private files there.
+            hide.push(
+                Path::new("/")
+                    .join(temporary)
+                    .join(format!("{PRIVATE_FOLDER_PREFIX}*"))
+                    .display()
+                    .to_string(),
+            );
+        }
+        let rules = Rules::default().hide(&hide).and_then(|rules| rules.protect(&self.protect));
+        let mut rules = rules.map_err(Error::invalid)?.allow_git_writes(self.allow_git_writes);
+        for inside in self.reserved.iter().flat_map(|path| ways_in(&folder, path)) {
+            if !inside.is_empty() {
+                rules = rules.reserve(&inside);
+            } else if writable {
+                return Err(unusable(io::Error::other("it is toolcell's own home or cache")));
+            }
+        }
+        Ok(Grant::new(Some(folder), writable, rules))
+    }
+}
+
+/// The names under which `path` is, or passes, inside `folder`. Each link on the way counts, since
+/// replacing it would redirect the path. The path need not exist yet.
+fn ways_in(folder: &Path, path: &Path) -> Vec<String> {
+    let path = std::path::absolute(path).unwrap_or_default();
+    (path.ancestors())
+        .filter_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)))
+        .filter_map(|way| Some(way.strip_prefix(folder).ok()?.to_string_lossy().into_owned()))
+        .filter(|inside| !inside.split('/').any(|name| name == ".."))
+        .collect()
+}

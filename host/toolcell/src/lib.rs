@@ -1,0 +1,38 @@
+//! Runs a script that a model wrote in a sandbox, and lets it call your tools.
+//!
+//! A [`Cell`] holds what scripts are granted: tools, a workspace and limits. Each
+//! [`run`](Cell::run) gets a fresh sandbox with that and nothing else.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), toolcell::Error> {
+//! let cell = toolcell::Cell::builder().workspace("data").build()?;
+//! let result = cell.run("import os; print(os.listdir())").await?;
+//! println!("{}", result.for_model());
+//! # Ok(()) }
+//! ```
+
+mod artifacts;
+mod builder;
+mod cell;
+mod error;
+mod folders;
+mod grant;
+
+pub use builder::CellBuilder;
+pub use cell::Cell;
+pub use error::Error;
+pub use folders::config_file;
+pub use toolcell_core::{Backend, Enforcement, Limit, Limits};
+pub use toolcell_runtime::{
+    Effect, MAX_SCRIPT_BYTES, Receipt, RunResult, Script, Status, Tool, ToolError, ToolInfo,
+};
+
+/// What it takes to implement a [`Backend`] of your own.
+pub mod backend {
+    pub use async_trait::async_trait;
+    pub use toolcell_core::{
+        Backend, BackendError, Bridge, Capabilities, Control, Ending, Execution, Exit, Output,
+        OutputStream, Sandbox, SandboxSpec, Stop, Usage,
+    };
+    pub use toolcell_protocol::{Completion, Exception, HostRequest, HostResponse, Program};
+}

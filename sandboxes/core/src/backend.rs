@@ -1,0 +1,174 @@
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use tokio::io::AsyncRead;
+use toolcell_protocol::{Completion, HostRequest, HostResponse, Program};
+
+use crate::{Control, Enforcement, Files, Limit, Limits, Sources, Stop, SystemSources, Workspace};
+
+/// A way to isolate a script.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// The name shown in results.
+    fn name(&self) -> &str;
+
+    /// What a sandbox would offer here. A backend may have to probe its machine to know.
+    async fn capabilities(&self) -> Result<Capabilities, BackendError>;
+
+    /// Starts a sandbox, which serves one run or session and is never used for another.
+    async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError>;
+}
+
+/// A live sandbox. Dropping it kills it.
+#[async_trait]
+pub trait Sandbox: Send {
+    /// Runs a program in the state that the last one left. Returns promptly once the execution's
+    /// [`Control`] stops. After any ending but [`Ending::Finished`] the sandbox is dead.
+    async fn execute(&mut self, execution: Execution) -> Result<Exit, BackendError>;
+
+    /// The files that the script sees.
+    fn files(&self) -> Option<Arc<dyn Files>> {
+        None
+    }
+}
+
+/// What a sandbox is granted. It gets nothing else.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct SandboxSpec {
+    pub limits: Limits,
+    pub workspace: Arc<Workspace>,
+    pub env: BTreeMap<String, String>,
+    pub network: bool,
+    /// Used where [`Capabilities::replayable`] is set.
+    pub sources: Arc<dyn Sources>,
+}
+
+impl SandboxSpec {
+    pub fn new(limits: Limits, workspace: Arc<Workspace>) -> Self {
+        let sources = Arc::new(SystemSources);
+        Self { limits, workspace, env: BTreeMap::new(), network: false, sources }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// For CPU, memory, disk and processes. One that is left out is not enforced.
+    pub enforcement: BTreeMap<Limit, Enforcement>,
+    /// The clock, randomness and the order of replies all come from the host.
+    pub replayable: bool,
+    /// Tells a model what the interpreter has and lacks.
+    pub description: String,
+}
+
+/// One program, with everything that it is connected to.
+#[non_exhaustive]
+pub struct Execution {
+    pub program: Program,
+    pub stdin: Input,
+    pub output: Arc<dyn Output>,
+    pub bridge: Arc<dyn Bridge>,
+    pub control: Control,
+}
+
+impl Execution {
+    pub fn new(
+        program: Program,
+        output: Arc<dyn Output>,
+        bridge: Arc<dyn Bridge>,
+        control: Control,
+    ) -> Self {
+        Self { program, stdin: Box::pin(tokio::io::empty()), output, bridge, control }
+    }
+}
+
+pub type Input = Pin<Box<dyn AsyncRead + Send + Sync>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputStream {
+    Stdout,
+    Stderr,
+}
+
+/// Receives what a script prints, as it prints it.
+#[async_trait]
+pub trait Output: Send + Sync {
+    /// Whether more may be written. A slow reader holds the script back.
+    fn has_room(&self) -> bool;
+    /// Completes when there is room.
+    async fn ready(&self);
+    fn write(&self, stream: OutputStream, bytes: &[u8]);
+}
+
+/// The host's end of the [`toolcell_protocol::Host`] service.
+pub trait Bridge: Send + Sync {
+    /// Requests take effect in the order in which their futures are first polled. Dropping a
+    /// future cancels its request.
+    fn serve(self: Arc<Self>, request: HostRequest) -> BoxFuture<'static, HostResponse>;
+}
+
+/// How an execution ended. A script that fails or reaches a limit is an outcome, not an error.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Exit {
+    pub ending: Ending,
+    pub usage: Usage,
+    /// Advice about what this kind of sandbox cannot do.
+    pub hints: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Exit {
+    pub fn new(ending: Ending, usage: Usage) -> Self {
+        Self { ending, usage, hints: Vec::new(), warnings: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Ending {
+    Finished(Completion),
+    /// The script ended its interpreter, as with `os._exit`.
+    Exited(Completion),
+    Stopped(Stop),
+    /// The script brought its interpreter down.
+    Crashed {
+        exit_code: u8,
+        cause: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub cpu_time: Duration,
+    pub peak_memory_bytes: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BackendError {
+    /// The backend cannot do what was asked, and will not do less.
+    #[error("{0}")]
+    Refused(String),
+    #[error("cannot {action}: {cause}")]
+    Failed { action: String, cause: Box<dyn Error + Send + Sync> },
+}
+
+impl BackendError {
+    /// For `map_err`. `action` completes "cannot ...".
+    pub fn while_trying<E>(action: impl Into<String>) -> impl FnOnce(E) -> Self
+    where
+        E: Into<Box<dyn Error + Send + Sync>>,
+    {
+        move |cause| Self::Failed { action: action.into(), cause: cause.into() }
+    }
+}
+
+/// Hears of slow preparation, such as compiling a guest: what is going on, then `None` when done.
+pub type Progress = Arc<dyn Fn(Option<&str>) + Send + Sync>;

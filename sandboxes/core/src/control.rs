@@ -1,0 +1,135 @@
+//! The one place that decides that an execution must stop.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::Limit;
+
+/// Why an execution was stopped from outside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stop {
+    Limit(Limit),
+    Interrupted,
+}
+
+/// An execution's kill switch and its deadline, which can pause.
+#[derive(Clone, Debug)]
+pub struct Control(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    reason: OnceLock<Stop>,
+    clock: Mutex<Clock>,
+    changed: Notify,
+}
+
+#[derive(Debug)]
+struct Clock {
+    /// What was left at `since`.
+    remaining: Duration,
+    since: Instant,
+    pauses: usize,
+}
+
+/// Longer than any run, and short enough for every timer.
+const FOREVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+impl Control {
+    /// Starts the clock.
+    pub fn new(timeout: Duration) -> Self {
+        let clock = Clock { remaining: timeout.min(FOREVER), since: Instant::now(), pauses: 0 };
+        Self(Arc::new(Shared {
+            reason: OnceLock::new(),
+            clock: Mutex::new(clock),
+            changed: Notify::new(),
+        }))
+    }
+
+    /// Asks for the execution to be killed. The first reason given stands.
+    pub fn stop(&self, reason: Stop) {
+        self.0.reason.get_or_init(|| reason);
+        self.0.changed.notify_waiters();
+    }
+
+    pub fn reason(&self) -> Option<Stop> {
+        self.0.reason.get().copied()
+    }
+
+    /// Holds the deadline until the guard is dropped, as while a person decides on a call.
+    pub fn pause(&self) -> Pause {
+        let mut clock = self.0.clock.lock();
+        if clock.pauses == 0 {
+            clock.remaining = clock.remaining.saturating_sub(clock.since.elapsed());
+        }
+        clock.pauses += 1;
+        Pause(self.clone())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let clock = self.0.clock.lock();
+        (clock.pauses == 0).then(|| clock.since + clock.remaining)
+    }
+
+    /// Completes when the execution must stop, whether on request or at its deadline.
+    pub async fn stopped(&self) -> Stop {
+        loop {
+            let changed = self.0.changed.notified();
+            if let Some(reason) = self.reason() {
+                return reason;
+            }
+            match self.deadline() {
+                Some(deadline) if deadline <= Instant::now() => self.stop(Stop::Limit(Limit::Time)),
+                Some(deadline) => drop(tokio::time::timeout_at(deadline, changed).await),
+                None => changed.await,
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+#[must_use = "the deadline runs again when this is dropped"]
+pub struct Pause(Control);
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        let shared = &self.0.0;
+        let mut clock = shared.clock.lock();
+        clock.pauses -= 1;
+        clock.since = Instant::now();
+        shared.changed.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[tokio::test(start_paused = true)]
+    async fn paused_time_does_not_count() {
+        let start = Instant::now();
+        let control = Control::new(3 * SECOND);
+        sleep(SECOND).await;
+        let pauses = (control.pause(), control.pause());
+        assert!(timeout(10 * SECOND, control.stopped()).await.is_err());
+        drop(pauses);
+        assert_eq!(control.stopped().await, Stop::Limit(Limit::Time));
+        assert_eq!(start.elapsed(), 13 * SECOND);
+    }
+
+    #[tokio::test]
+    async fn the_first_reason_stands() {
+        let control = Control::new(Duration::MAX);
+        control.stop(Stop::Interrupted);
+        control.stop(Stop::Limit(Limit::Cpu));
+        assert_eq!(control.stopped().await, Stop::Interrupted);
+    }
+}

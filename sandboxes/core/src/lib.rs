@@ -1,0 +1,21 @@
+//! What the runtime and every backend share. The runtime never names a backend, and a backend
+//! never sees a tool: they meet at [`Backend`], [`Sandbox`] and [`Bridge`].
+
+mod backend;
+mod control;
+mod files;
+mod limits;
+mod private_folder;
+mod sources;
+pub mod workspace;
+
+pub use backend::{
+    Backend, BackendError, Bridge, Capabilities, Ending, Execution, Exit, Input, Output,
+    OutputStream, Progress, Sandbox, SandboxSpec, Usage,
+};
+pub use control::{Control, Pause, Stop};
+pub use files::{DirEntry, FileError, FileKind, FileResult, Files, Metadata};
+pub use limits::{Enforcement, Limit, Limits};
+pub use private_folder::{PRIVATE_FOLDER_PREFIX, private_folder};
+pub use sources::{Sources, SystemSources};
+pub use workspace::Workspace;

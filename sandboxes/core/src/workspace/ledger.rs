@@ -1,0 +1,150 @@
+//! Counts the disk space that a run adds, and remembers which files it changed.
+
+use std::collections::{BTreeMap, HashMap};
+
+use nix::errno::Errno;
+use parking_lot::Mutex;
+
+use super::{Change, Observer};
+use crate::{FileError, FileKind, FileResult, Metadata};
+
+/// What each new name costs, so that the disk limit also bounds the number of files.
+const ENTRY_BYTES: u64 = 4096;
+/// A script must not use up the descriptors of a host that serves other runs.
+const MAX_OPEN_FILES: usize = 512;
+
+type Identity = (u64, u64);
+
+pub(super) struct Ledger {
+    limit_bytes: u64,
+    observer: Option<Observer>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    used_bytes: u64,
+    entries_created: u64,
+    open_files: usize,
+    accounts: HashMap<Identity, Account>,
+    /// Each changed file, and whether it was there before the run.
+    changed: BTreeMap<String, bool>,
+}
+
+/// Only what the run itself added is given back, and only once the disk has it back: a removed
+/// file keeps its space for as long as it is open.
+#[derive(Default)]
+struct Account {
+    bytes: u64,
+    handles: usize,
+    removed: bool,
+}
+
+impl Ledger {
+    pub fn new(limit_bytes: u64, observer: Option<Observer>) -> Self {
+        Self { limit_bytes, observer, state: Mutex::default() }
+    }
+
+    fn spend(&self, state: &mut State, bytes: u64) -> FileResult<()> {
+        let total = state.used_bytes.checked_add(bytes).filter(|total| *total <= self.limit_bytes);
+        state.used_bytes = total.ok_or(FileError::DiskLimit)?;
+        Ok(())
+    }
+
+    /// Pays for a new name, then makes it.
+    pub fn create<T>(&self, make: impl FnOnce() -> nix::Result<T>) -> FileResult<T> {
+        let mut state = self.state.lock();
+        self.spend(&mut state, ENTRY_BYTES)?;
+        let made = make();
+        match made {
+            Ok(_) => state.entries_created += 1,
+            Err(_) => state.used_bytes -= ENTRY_BYTES,
+        }
+        Ok(made?)
+    }
+
+    /// Call before a file changes size.
+    pub fn resize(&self, file: Identity, from: u64, to: u64) -> FileResult<()> {
+        let state = &mut *self.state.lock();
+        self.spend(state, to.saturating_sub(from))?;
+        let account = state.accounts.entry(file).or_default();
+        let refund = from.saturating_sub(to).min(account.bytes);
+        account.bytes = account.bytes + to.saturating_sub(from) - refund;
+        state.used_bytes -= refund;
+        Ok(())
+    }
+
+    /// Call after a name is gone, with what it was.
+    pub fn unlinked(&self, was: &Metadata) {
+        let state = &mut *self.state.lock();
+        if state.entries_created > 0 {
+            state.entries_created -= 1;
+            state.used_bytes -= ENTRY_BYTES;
+        }
+        if was.links <= 1
+            && let Some(account) = state.accounts.get_mut(&was.identity)
+        {
+            account.removed = true;
+            state.settle(was.identity);
+        }
+    }
+
+    pub fn opened(&self, file: Identity) -> FileResult<()> {
+        let mut state = self.state.lock();
+        if state.open_files >= MAX_OPEN_FILES {
+            return Err(Errno::EMFILE.into());
+        }
+        state.open_files += 1;
+        state.accounts.entry(file).or_default().handles += 1;
+        Ok(())
+    }
+
+    pub fn closed(&self, file: Identity) {
+        let mut state = self.state.lock();
+        state.open_files -= 1;
+        state.accounts.entry(file).and_modify(|account| account.handles -= 1);
+        state.settle(file);
+    }
+
+    pub fn announce(&self, change: Change<'_>) -> FileResult<()> {
+        Ok(self.observer.as_ref().map_or(Ok(()), |observer| observer(change))?)
+    }
+
+    /// Call after a change was made. A file that the run both made and removed does not count.
+    pub fn record(&self, change: Change<'_>, kind: FileKind) {
+        if kind == FileKind::Folder {
+            return;
+        }
+        let changed = &mut self.state.lock().changed;
+        let (gone, made) = match change {
+            Change::Create(path) => (None, Some((path, false))),
+            Change::Modify(path) => (None, Some((path, true))),
+            Change::Remove(path) => (Some(path), None),
+            Change::Rename { from, to } => (Some(from), Some((to, false))),
+        };
+        if let Some(path) = gone
+            && changed.remove(path) != Some(false)
+        {
+            changed.insert(path.to_owned(), true);
+        }
+        if let Some((path, existed)) = made {
+            changed.entry(path.to_owned()).or_insert(existed);
+        }
+    }
+
+    pub fn changed_files(&self) -> Vec<String> {
+        self.state.lock().changed.keys().cloned().collect()
+    }
+}
+
+impl State {
+    fn settle(&mut self, file: Identity) {
+        if let Some(account) = self.accounts.get(&file)
+            && account.handles == 0
+            && (account.removed || account.bytes == 0)
+        {
+            self.used_bytes -= account.bytes;
+            self.accounts.remove(&file);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The files of one run: `/workspace` and `/tmp`, behind one set of rules.
+//!
+//! The file tools and the WASI file system both come through here. A path is judged where it
+//! really leads, every byte added is counted, and each change is announced before it happens.
+
+mod ledger;
+mod open_file;
+mod operations;
+mod resolve;
+mod rules;
+mod whole_files;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
+use self::ledger::Ledger;
+pub use self::open_file::{OpenFile, OpenOptions};
+pub use self::resolve::Follow;
+pub use self::rules::{CREDENTIAL_PATTERNS, PatternError, Refusal, Rules};
+use crate::FileError;
+
+/// Where a script finds its workspace. It is also its current directory.
+pub const WORKSPACE_PATH: &str = "/workspace";
+/// A script's private scratch folder, and its home.
+pub const SCRATCH_PATH: &str = "/tmp";
+
+/// Enough to tell a model what went wrong, however many paths a script tries.
+const MAX_REFUSALS_KEPT: usize = 20;
+
+/// What a run is given to work on.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Grant {
+    /// A canonical path. Without one, the workspace is an empty, writable, private folder.
+    pub folder: Option<PathBuf>,
+    pub writable: bool,
+    pub rules: Arc<Rules>,
+}
+
+impl Grant {
+    pub fn new(folder: Option<PathBuf>, writable: bool, rules: Rules) -> Self {
+        Self { folder, writable, rules: Arc::new(rules) }
+    }
+}
+
+/// A change that is about to be made. Paths are relative to the workspace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change<'a> {
+    Create(&'a str),
+    Modify(&'a str),
+    Remove(&'a str),
+    Rename { from: &'a str, to: &'a str },
+}
+
+/// Sees each change to the workspace before it happens. An error prevents the change.
+pub type Observer = Box<dyn Fn(Change<'_>) -> io::Result<()> + Send + Sync>;
+
+pub struct Workspace {
+    grant: Grant,
+    project: Mount,
+    scratch: Mount,
+    ledger: Arc<Ledger>,
+    refusals: Mutex<BTreeMap<String, Refusal>>,
+}
+
+impl Workspace {
+    pub fn new(grant: Grant, disk_bytes: u64, observer: Option<Observer>) -> Self {
+        Self {
+            project: Mount::new(WORKSPACE_PATH, grant.folder.clone()),
+            scratch: Mount::new(SCRATCH_PATH, None),
+            grant,
+            ledger: Arc::new(Ledger::new(disk_bytes, observer)),
+            refusals: Mutex::default(),
+        }
+    }
+
+    pub fn grant(&self) -> &Grant {
+        &self.grant
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.grant.writable || self.grant.folder.is_none()
+    }
+
+    /// The files that were created, changed or removed, relative to the workspace.
+    pub fn changed_files(&self) -> Vec<String> {
+        self.ledger.changed_files()
+    }
+
+    /// Whether dropping this will have folders to remove, which may take a while.
+    pub fn has_private_files(&self) -> bool {
+        [&self.project, &self.scratch]
+            .iter()
+            .any(|mount| mount.root.get().is_some_and(|root| root.private.is_some()))
+    }
+
+    /// Remembers a refusal that the script sees only as an error number.
+    pub fn note_refusal(&self, path: &str, refusal: Refusal) {
+        let mut refusals = self.refusals.lock();
+        if refusals.len() < MAX_REFUSALS_KEPT {
+            let relative = path.strip_prefix("/workspace/").unwrap_or(path);
+            refusals.insert(relative.to_owned(), refusal);
+        }
+    }
+
+    pub fn take_refusals(&self) -> BTreeMap<String, Refusal> {
+        std::mem::take(&mut self.refusals.lock())
+    }
+
+    fn is_project(&self, mount: &Mount) -> bool {
+        std::ptr::eq(mount, &self.project)
+    }
+
+    fn check_read(&self, mount: &Mount, path: &str) -> Result<(), Refusal> {
+        // A private folder holds only what the script put there.
+        if mount.given.is_some() { self.grant.rules.check_read(path) } else { Ok(()) }
+    }
+
+    fn check_change(&self, mount: &Mount, path: &str) -> Result<(), Refusal> {
+        if mount.given.is_some() {
+            self.check_read(mount, path)?;
+            if !self.grant.writable {
+                return Err(Refusal::ReadOnly);
+            }
+            self.grant.rules.check_write(path)
+        } else if self.is_project(mount) {
+            // Its files can be kept as artifacts.
+            self.grant.rules.check_git(path)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+struct Mount {
+    guest_path: &'static str,
+    given: Option<PathBuf>,
+    /// Opened, or created, on first use: most runs never write a file.
+    root: OnceLock<Root>,
+}
+
+struct Root {
+    handle: Arc<OwnedFd>,
+    private: Option<TempDir>,
+}
+
+impl Mount {
+    fn new(guest_path: &'static str, given: Option<PathBuf>) -> Self {
+        Self { guest_path, given, root: OnceLock::new() }
+    }
+
+    fn is_untouched(&self) -> bool {
+        self.given.is_none() && self.root.get().is_none()
+    }
+
+    fn handle(&self) -> Result<Arc<OwnedFd>, FileError> {
+        if let Some(root) = self.root.get() {
+            return Ok(root.handle.clone());
+        }
+        let (path, private) = match &self.given {
+            Some(path) => (path.clone(), None),
+            None => {
+                let folder = crate::private_folder()?;
+                (folder.path().to_owned(), Some(folder))
+            }
+        };
+        let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+        let handle = Arc::new(nix::fcntl::open(&path, flags, Mode::empty())?);
+        Ok(self.root.get_or_init(|| Root { handle, private }).handle.clone())
+    }
+}

@@ -1,0 +1,303 @@
+//! Operations on names: looking, listing, making, moving and removing.
+
+use std::os::fd::OwnedFd;
+use std::time::SystemTime;
+
+use nix::dir::Dir;
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, readlinkat, renameat};
+use nix::sys::stat::{Mode, UtimensatFlags, fstat, fstatat, mkdirat, utimensat};
+use nix::sys::time::TimeSpec;
+use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
+
+use super::resolve::{Entry, Follow, MAX_DEPTH, Place, metadata, open_folder};
+use super::{Change, Refusal, Workspace};
+use crate::{DirEntry, FileKind, FileResult, Metadata};
+
+impl Workspace {
+    pub fn stat(&self, path: &str, follow: Follow) -> FileResult<Metadata> {
+        match self.resolve(path, follow)? {
+            Place::Top => Ok(virtual_folder(1)),
+            Place::Outside => Err(Errno::ENOENT.into()),
+            Place::MountRoot(mount) => {
+                // Its identity must not change when a private folder comes into being.
+                let stand_in = virtual_folder(2 + u64::from(self.is_project(mount)));
+                if mount.is_untouched() {
+                    return Ok(stand_in);
+                }
+                Ok(Metadata { identity: stand_in.identity, ..metadata(&fstat(mount.handle()?)?) })
+            }
+            Place::Entry(entry) => entry.existing(),
+        }
+    }
+
+    /// The absolute path that `path` leads to, without links.
+    pub fn canonical(&self, path: &str, follow: Follow) -> FileResult<String> {
+        match self.resolve(path, follow)? {
+            Place::Top => Ok("/".into()),
+            Place::Outside => Err(Errno::ENOENT.into()),
+            Place::MountRoot(mount) => Ok(mount.guest_path.into()),
+            Place::Entry(entry) => Ok(entry.guest_path()),
+        }
+    }
+
+    pub fn read_folder(&self, path: &str) -> FileResult<Vec<DirEntry>> {
+        match self.resolve(path, Follow::Yes)? {
+            Place::Top => [&self.scratch, &self.project]
+                .iter()
+                .map(|mount| {
+                    let metadata = self.stat(mount.guest_path, Follow::No)?;
+                    Ok(DirEntry { name: mount.guest_path[1..].into(), metadata })
+                })
+                .collect(),
+            Place::Outside => Err(Errno::ENOENT.into()),
+            Place::MountRoot(mount) if mount.is_untouched() => Ok(Vec::new()),
+            Place::MountRoot(mount) => entries(&*mount.handle()?),
+            Place::Entry(entry) => {
+                entry.existing()?;
+                self.check_read(entry.mount, &entry.path)?;
+                entries(&open_folder(&entry.parent, entry.name())?)
+            }
+        }
+    }
+
+    pub fn read_link(&self, path: &str) -> FileResult<String> {
+        match self.resolve(path, Follow::No)? {
+            Place::Entry(entry) => link_target(&entry.parent, entry.name()),
+            Place::Outside => Err(Errno::ENOENT.into()),
+            Place::Top | Place::MountRoot(_) => Err(Errno::EINVAL.into()),
+        }
+    }
+
+    pub fn create_folder(&self, path: &str) -> FileResult<()> {
+        let entry = self.resolve_to_create(path)?;
+        let make = || mkdirat(&entry.parent, entry.name(), Mode::from_bits_truncate(0o777));
+        self.change(&entry, Change::Create, FileKind::Folder, || self.ledger.create(make))
+    }
+
+    pub fn create_link(&self, target: &str, path: &str) -> FileResult<()> {
+        let entry = self.resolve_to_create(path)?;
+        // The script's absolute paths mean nothing on the host, where the link may outlive the run.
+        let target = match target.strip_prefix(entry.mount.guest_path) {
+            Some(inside) if inside.starts_with('/') => {
+                format!("{}{}", "../".repeat(depth(&entry.path)), &inside[1..])
+            }
+            _ => target.to_owned(),
+        };
+        check_link_stays_inside(&entry.path, &target)?;
+        let make = || symlinkat(target.as_str(), &entry.parent, entry.name());
+        self.change(&entry, Change::Create, FileKind::Link, || self.ledger.create(make))
+    }
+
+    pub fn create_hard_link(&self, original: &str, path: &str) -> FileResult<()> {
+        // The new name could change the file, so the old one must be allowed to.
+        let from = self.resolve_to_change(original, Follow::Yes)?;
+        let to = self.resolve_to_create(path)?;
+        if !std::ptr::eq(from.mount, to.mount) {
+            return Err(Errno::EXDEV.into());
+        }
+        let make = || linkat(&from.parent, from.name(), &to.parent, to.name(), AtFlags::empty());
+        self.change(&to, Change::Create, FileKind::File, || self.ledger.create(make))
+    }
+
+    pub fn remove_file(&self, path: &str) -> FileResult<()> {
+        self.unlink(path, UnlinkatFlags::NoRemoveDir)
+    }
+
+    pub fn remove_folder(&self, path: &str) -> FileResult<()> {
+        self.unlink(path, UnlinkatFlags::RemoveDir)
+    }
+
+    fn unlink(&self, path: &str, flags: UnlinkatFlags) -> FileResult<()> {
+        let was = self.stat(path, Follow::No)?;
+        let entry = self.resolve_to_change(path, Follow::No)?;
+        let remove = || Ok(unlinkat(&entry.parent, entry.name(), flags)?);
+        self.change(&entry, Change::Remove, was.kind, remove)?;
+        self.ledger.unlinked(&was);
+        Ok(())
+    }
+
+    pub fn move_entry(&self, from: &str, to: &str) -> FileResult<()> {
+        let moved = self.stat(from, Follow::No)?;
+        let from = self.resolve_to_change(from, Follow::No)?;
+        let to = self.resolve_to_change(to, Follow::No)?;
+        let mut contents = Vec::new();
+        self.check_move(&from, &to, (&from.parent, from.name()), moved.kind, "", &mut contents)?;
+
+        let (leaves, arrives) = (self.is_project(from.mount), self.is_project(to.mount));
+        let replaced = to.metadata.filter(|found| found.identity != moved.identity);
+        if replaced.is_some() && arrives {
+            self.ledger.announce(Change::Remove(&to.path))?;
+        }
+        if let Some(change) = move_as_change(leaves, arrives, &from.path, &to.path) {
+            self.ledger.announce(change)?;
+        }
+        renameat(&from.parent, from.name(), &to.parent, to.name())?;
+        if let Some(replaced) = replaced {
+            self.ledger.unlinked(&replaced);
+            if arrives {
+                self.ledger.record(Change::Remove(&to.path), replaced.kind);
+            }
+        }
+        for suffix in contents {
+            let (old, new) = (from.path.clone() + &suffix, to.path.clone() + &suffix);
+            if let Some(change) = move_as_change(leaves, arrives, &old, &new) {
+                self.ledger.record(change, FileKind::File);
+            }
+        }
+        Ok(())
+    }
+
+    /// Moving a folder moves all that it holds, so each of those must be free to go and to arrive.
+    fn check_move(
+        &self,
+        from: &Entry<'_>,
+        to: &Entry<'_>,
+        (parent, name): (&OwnedFd, &str),
+        kind: FileKind,
+        suffix: &str,
+        files: &mut Vec<String>,
+    ) -> FileResult<()> {
+        let new_path = format!("{}{suffix}", to.path);
+        self.check_change(from.mount, &format!("{}{suffix}", from.path))?;
+        self.check_change(to.mount, &new_path)?;
+        if depth(&new_path) > MAX_DEPTH {
+            return Err(Errno::ENAMETOOLONG.into());
+        }
+        if kind == FileKind::Link {
+            let target = link_target(parent, name)?;
+            // An absolute link is one that the user made, and moving it changes nothing.
+            if !target.starts_with('/') {
+                check_link_stays_inside(&new_path, &target)?;
+            }
+        }
+        if kind != FileKind::Folder {
+            files.push(suffix.to_owned());
+            return Ok(());
+        }
+        let folder = open_folder(parent, name)?;
+        entries(&folder)?.iter().try_for_each(|child| {
+            let suffix = format!("{suffix}/{}", child.name);
+            self.check_move(from, to, (&folder, &child.name), child.metadata.kind, &suffix, files)
+        })
+    }
+
+    /// A time that is `None` is left as it is.
+    pub fn set_times(
+        &self,
+        path: &str,
+        follow: Follow,
+        accessed: Option<SystemTime>,
+        modified: Option<SystemTime>,
+    ) -> FileResult<()> {
+        let kind = self.stat(path, follow)?.kind;
+        if matches!(self.resolve(path, follow)?, Place::MountRoot(_)) {
+            // `shutil.copytree` into the current directory ends with this.
+            return Ok(());
+        }
+        let entry = self.resolve_to_change(path, follow)?;
+        let [accessed, modified] = [accessed, modified].map(|time| {
+            let since_epoch =
+                time.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+            since_epoch.map_or(TimeSpec::UTIME_OMIT, TimeSpec::from_duration)
+        });
+        self.change(&entry, Change::Modify, kind, || {
+            let flags = UtimensatFlags::NoFollowSymlink;
+            Ok(utimensat(&entry.parent, entry.name(), &accessed, &modified, flags)?)
+        })
+    }
+
+    /// That a name exists comes first, so that `makedirs(exist_ok=True)` is no refused write.
+    fn resolve_to_create(&self, path: &str) -> FileResult<Entry<'_>> {
+        match self.stat(path, Follow::No) {
+            Ok(_) => Err(Errno::EEXIST.into()),
+            Err(_) => self.resolve_to_change(path, Follow::No),
+        }
+    }
+
+    /// Announces a change, makes it and records it.
+    pub(super) fn change<'e, T>(
+        &self,
+        entry: &'e Entry<'_>,
+        change: impl FnOnce(&'e str) -> Change<'e>,
+        kind: FileKind,
+        make: impl FnOnce() -> FileResult<T>,
+    ) -> FileResult<T> {
+        if !self.is_project(entry.mount) {
+            return make();
+        }
+        let change = change(&entry.path);
+        self.ledger.announce(change)?;
+        let made = make()?;
+        self.ledger.record(change, kind);
+        Ok(made)
+    }
+}
+
+/// What a move means for the workspace, when either end may be in the scratch folder.
+fn move_as_change<'a>(
+    leaves: bool,
+    arrives: bool,
+    from: &'a str,
+    to: &'a str,
+) -> Option<Change<'a>> {
+    match (leaves, arrives) {
+        (true, true) => Some(Change::Rename { from, to }),
+        (true, false) => Some(Change::Remove(from)),
+        (false, true) => Some(Change::Create(to)),
+        (false, false) => None,
+    }
+}
+
+fn depth(path: &str) -> usize {
+    path.matches('/').count()
+}
+
+/// A `..` after a name is refused too: that name could itself be a link, now or later.
+fn check_link_stays_inside(link: &str, target: &str) -> Result<(), Refusal> {
+    let mut names = target.split('/').filter(|name| !matches!(*name, "" | "."));
+    let ups = names.by_ref().take_while(|name| *name == "..").count();
+    if target.starts_with('/') || ups > depth(link) || names.any(|name| name == "..") {
+        return Err(Refusal::LinkLeadsOut);
+    }
+    Ok(())
+}
+
+fn link_target(parent: &OwnedFd, name: &str) -> FileResult<String> {
+    readlinkat(parent, name)?.into_string().map_err(|_| Errno::EILSEQ.into())
+}
+
+fn entries(folder: &OwnedFd) -> FileResult<Vec<DirEntry>> {
+    let mut found = Vec::new();
+    for entry in Dir::from_fd(open_folder(folder, ".")?)?.iter() {
+        let entry = entry?;
+        let name = entry.file_name();
+        if matches!(name.to_bytes(), b"." | b"..") {
+            continue;
+        }
+        match fstatat(folder, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+            // A name that is not UTF-8 is listed, so that it is seen, but cannot be opened.
+            Ok(stat) => found.push(DirEntry {
+                name: name.to_string_lossy().into_owned(),
+                metadata: metadata(&stat),
+            }),
+            Err(Errno::ENOENT) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    found.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(found)
+}
+
+fn virtual_folder(number: u64) -> Metadata {
+    Metadata {
+        kind: FileKind::Folder,
+        size: 0,
+        mode: 0o755,
+        links: 2,
+        accessed: SystemTime::UNIX_EPOCH,
+        modified: SystemTime::UNIX_EPOCH,
+        changed: SystemTime::UNIX_EPOCH,
+        identity: (0, number),
+    }
+}

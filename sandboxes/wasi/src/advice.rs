@@ -1,0 +1,76 @@
+//! Hints for a script that reached for something that WASI lacks.
+
+use toolcell_protocol::Exception;
+
+const NATIVE: &str = "--backend local or --backend docker";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Missing {
+    Processes,
+    Network,
+    Threads,
+    FileModes,
+    TimeZone,
+}
+
+impl Missing {
+    /// From the name that the guest reports.
+    pub fn named(feature: &str) -> Option<Self> {
+        Some(match feature {
+            "processes" => Self::Processes,
+            "network" => Self::Network,
+            "threads" => Self::Threads,
+            "file modes" => Self::FileModes,
+            _ => return None,
+        })
+    }
+
+    pub fn hint(self) -> String {
+        match self {
+            Self::Processes => format!("The wasi backend cannot start processes; {NATIVE} can."),
+            Self::Network => {
+                format!("The wasi backend has no sockets. Use a tool, or {NATIVE} with --network.")
+            }
+            Self::Threads => format!(
+                "On the wasi backend a thread runs only once the script waits for it, and then to \
+                 its end. ThreadPoolExecutor and asyncio.gather overlap tool calls; {NATIVE} has \
+                 real threads."
+            ),
+            Self::FileModes => {
+                format!("The wasi backend has no file modes, so chmod did nothing; {NATIVE} has.")
+            }
+            Self::TimeZone => format!(
+                "The wasi backend ignores TZ: local time is UTC. Use zoneinfo, or {NATIVE}."
+            ),
+        }
+    }
+}
+
+pub fn for_exception(exception: &Exception) -> Option<String> {
+    let message = exception.message.as_str();
+    match exception.kind.as_str() {
+        "ModuleNotFoundError" | "ImportError" => {
+            let module = message.strip_prefix("No module named ")?.split(';').next()?;
+            Some(format!(
+                "The wasi backend has Python's standard library (without ssl, ctypes, bz2, lzma \
+                 and mmap), yaml and the workspace's modules. For {module}, use {NATIVE} with a \
+                 Python that has it."
+            ))
+        }
+        "AttributeError" => {
+            let module = message.strip_prefix("module '")?.split('\'').next()?;
+            ["os", "signal", "socket", "select", "time", "shutil", "hashlib"]
+                .contains(&module)
+                .then(|| {
+                    format!("The wasi backend lacks parts of `{module}`; {NATIVE} has all of it.")
+                })
+        }
+        "OverflowError" if message.contains("index-sized") || message.contains("C ssize_t") => {
+            Some(format!("On the wasi backend sizes and indexes have 32 bits; {NATIVE} has 64."))
+        }
+        "DatabaseError" if message.contains("not a database") => Some(format!(
+            "SQLite on the wasi backend cannot open a database in WAL mode; {NATIVE} can."
+        )),
+        _ => None,
+    }
+}

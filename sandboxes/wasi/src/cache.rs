@@ -1,0 +1,137 @@
+//! Keeps a compiled guest on disk.
+//!
+//! The file is native code that will be run, so it must be exactly what was compiled. Hashing it
+//! would cost more than a whole run. Instead a seal beside it holds its hash and its file status,
+//! which any write changes, and the hash is checked only when the status differs.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use toolcell_core::BackendError;
+use wasmtime::Engine;
+use wasmtime::component::Component;
+
+use crate::engine::failed;
+
+/// The name changes whenever the layout inside does.
+pub const CACHE_FOLDER: &str = "guests-v1";
+/// Guests of other versions may still be in use for a while after an upgrade.
+const KEEP_OTHERS_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+pub struct Cache {
+    folder: PathBuf,
+    code: PathBuf,
+    seal: PathBuf,
+}
+
+impl Cache {
+    pub fn new(root: &Path, key: &str) -> Self {
+        let folder = root.join(CACHE_FOLDER);
+        let file = |extension| folder.join(key).with_extension(extension);
+        Self { code: file("cwasm"), seal: file("seal"), folder }
+    }
+
+    /// Succeeds only for a file that nothing has touched since it was sealed.
+    pub fn load(&self, engine: &Engine) -> Option<Component> {
+        let file = open_private(&self.code).ok()?;
+        let (_, sealed_status) = self.read_seal()?;
+        if status(&file).ok()? != sealed_status {
+            return None;
+        }
+        // By descriptor, since another file could take its name after the check.
+        let checked_file = format!("/dev/fd/{}", file.as_raw_fd());
+        #[allow(unsafe_code)]
+        // SAFETY: only this user can write the file and its seal, and the seal shows that the file
+        // is unchanged since `precompile_component` made it. It is replaced, never rewritten.
+        unsafe { Component::deserialize_file(engine, checked_file) }.ok()
+    }
+
+    pub fn load_or_store(
+        &self,
+        engine: &Engine,
+        compile: impl FnOnce() -> Result<Vec<u8>, BackendError>,
+    ) -> Result<Component, BackendError> {
+        // Another process may be compiling. Its lock ends with it, however it ends.
+        let lock = self.lock();
+        if lock.is_ok()
+            && self.reseal().is_some()
+            && let Some(component) = self.load(engine)
+        {
+            return Ok(component);
+        }
+        let code = compile()?;
+        if let Err(error) = lock.and_then(|_held| self.store(&code)) {
+            let folder = self.folder.display();
+            tracing::warn!(
+                "cannot keep the compiled guest in {folder}: {error}; set TOOLCELL_CACHE"
+            );
+        } else if let Some(component) = self.load(engine) {
+            return Ok(component);
+        }
+        #[allow(unsafe_code)]
+        // SAFETY: these bytes come straight from `precompile_component` on this engine.
+        unsafe { Component::deserialize(engine, &code) }.map_err(failed("load the compiled guest"))
+    }
+
+    fn lock(&self) -> io::Result<File> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        let folder = open_private(&self.folder)?;
+        folder.lock()?;
+        Ok(folder)
+    }
+
+    fn read_seal(&self) -> Option<(String, String)> {
+        let seal = io::read_to_string(open_private(&self.seal).ok()?).ok()?;
+        let (hash, status) = seal.split_once(' ')?;
+        Some((hash.to_owned(), status.to_owned()))
+    }
+
+    /// Accepts a file whose status changed but whose content did not, as in a restored cache.
+    fn reseal(&self) -> Option<()> {
+        let (hash, _) = self.read_seal()?;
+        let file = open_private(&self.code).ok()?;
+        let seal = format!("{hash} {}", status(&file).ok()?);
+        let actual = blake3::Hasher::new().update_reader(&file).ok()?.finalize();
+        (actual.to_hex().as_str() == hash)
+            .then(|| self.replace(&self.seal, seal.as_bytes()).ok())?
+    }
+
+    fn store(&self, code: &[u8]) -> io::Result<()> {
+        for entry in fs::read_dir(&self.folder)?.flatten() {
+            if entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEEP_OTHERS_FOR) {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        self.replace(&self.code, code)?;
+        let seal = format!("{} {}", blake3::hash(code), status(&File::open(&self.code)?)?);
+        self.replace(&self.seal, seal.as_bytes())
+    }
+
+    fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        // One name under the lock, so that what a killed process left is reused and not piled up.
+        let draft = self.folder.join("draft");
+        let mut file =
+            OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(content)?;
+        file.sync_all()?;
+        fs::rename(draft, path)
+    }
+}
+
+fn open_private(path: &Path) -> io::Result<File> {
+    let file = File::open(path)?;
+    let found = file.metadata()?;
+    if found.uid() != nix::unistd::geteuid().as_raw() || found.mode() & 0o022 != 0 {
+        return Err(io::Error::other("another user could write to it"));
+    }
+    Ok(file)
+}
+
+fn status(file: &File) -> io::Result<String> {
+    let found = file.metadata()?;
+    Ok(format!("{} {} {}.{}", found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
+}

@@ -1,0 +1,143 @@
+//! The requests that a guest has started and not yet collected.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::task::{AbortHandle, JoinSet};
+use toolcell_core::{Bridge, Control, Limit, Stop};
+use toolcell_protocol::{CallError, CallErrorKind, HostResponse, MAX_REQUESTS_IN_FLIGHT};
+use tracing::Instrument;
+use wasmtime::ensure;
+
+/// Dropping it cancels what is still running.
+pub struct Calls {
+    bridge: Arc<dyn Bridge>,
+    held: Arc<Held>,
+    /// A request that was answered at once has no task.
+    in_flight: HashMap<u32, Option<AbortHandle>>,
+    answered: VecDeque<Reply>,
+    running: JoinSet<Reply>,
+}
+
+struct Reply {
+    id: u32,
+    json: String,
+    _held: Holding,
+}
+
+/// Messages that the host holds for a guest count as its memory.
+struct Held {
+    bytes: AtomicU64,
+    limit_bytes: u64,
+    control: Control,
+}
+
+struct Holding(Arc<Held>, u64);
+
+impl Held {
+    fn add(self: &Arc<Self>, bytes: usize) -> Holding {
+        let bytes = bytes as u64;
+        if self.bytes.fetch_add(bytes, Relaxed) + bytes > self.limit_bytes {
+            self.control.stop(Stop::Limit(Limit::Memory));
+        }
+        Holding(self.clone(), bytes)
+    }
+
+    fn reply(self: &Arc<Self>, id: u32, response: &HostResponse) -> Reply {
+        let json = serde_json::to_string(response).expect("a response has only string keys");
+        Reply { id, _held: self.add(json.len()), json }
+    }
+}
+
+impl Drop for Holding {
+    fn drop(&mut self) {
+        self.0.bytes.fetch_sub(self.1, Relaxed);
+    }
+}
+
+impl Calls {
+    pub fn new(bridge: Arc<dyn Bridge>, control: Control, limit_bytes: u64) -> Self {
+        Self {
+            bridge,
+            held: Arc::new(Held { bytes: AtomicU64::new(0), limit_bytes, control }),
+            in_flight: HashMap::new(),
+            answered: VecDeque::new(),
+            running: JoinSet::new(),
+        }
+    }
+
+    pub fn start(&mut self, id: u32, request: &[u8]) -> wasmtime::Result<()> {
+        ensure!(self.in_flight.len() < MAX_REQUESTS_IN_FLIGHT, "too many requests in flight");
+        ensure!(!self.in_flight.contains_key(&id), "a request id was used twice");
+        let request_bytes = request.len();
+        let mut response = match serde_json::from_slice(request) {
+            Ok(request) => self.bridge.clone().serve(request),
+            Err(error) => {
+                let error = CallError::new(CallErrorKind::InvalidArguments, format!("{error}"));
+                std::future::ready(HostResponse::Call(Err(error))).boxed()
+            }
+        };
+        // Polling here fixes the order of calls, and a quick one never needs a task.
+        let task = match response.poll_unpin(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(response) => {
+                self.answered.push_back(self.held.reply(id, &response));
+                None
+            }
+            Poll::Pending => {
+                let (held, holding) = (self.held.clone(), self.held.add(request_bytes));
+                let reply = response.map(move |response| {
+                    drop(holding);
+                    held.reply(id, &response)
+                });
+                Some(self.running.spawn(reply.in_current_span()))
+            }
+        };
+        self.in_flight.insert(id, task);
+        Ok(())
+    }
+
+    pub async fn next(
+        &mut self,
+        timeout: Option<Duration>,
+    ) -> wasmtime::Result<Option<(u32, String)>> {
+        let reply = match (self.answered.pop_front(), timeout) {
+            (Some(reply), _) => Some(reply),
+            (None, None) => Some(self.next_finished().await?),
+            // Even an expired timer takes a tick of the runtime's clock.
+            (None, Some(Duration::ZERO)) => self.next_finished().now_or_never().transpose()?,
+            (None, Some(timeout)) => {
+                tokio::time::timeout(timeout, self.next_finished()).await.ok().transpose()?
+            }
+        };
+        Ok(reply.map(|reply| {
+            self.in_flight.remove(&reply.id);
+            (reply.id, reply.json)
+        }))
+    }
+
+    async fn next_finished(&mut self) -> wasmtime::Result<Reply> {
+        loop {
+            match self.running.join_next().await {
+                Some(Ok(reply)) if self.in_flight.contains_key(&reply.id) => return Ok(reply),
+                Some(Err(error)) if error.is_panic() => return Err(error.into()),
+                Some(_cancelled) => {}
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    pub fn cancel(&mut self, id: u32) {
+        if let Some(Some(task)) = self.in_flight.remove(&id) {
+            task.abort();
+        }
+        // A guest that only starts and cancels must not pile up finished tasks.
+        while let Some(finished) = self.running.try_join_next() {
+            self.answered.extend(finished);
+        }
+        self.answered.retain(|reply| self.in_flight.contains_key(&reply.id));
+    }
+}

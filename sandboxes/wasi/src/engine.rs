@@ -1,0 +1,119 @@
+//! The wasmtime engine and the loaded guest, shared by all sandboxes of a backend.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use toolcell_core::BackendError;
+use wasmtime::component::Component;
+use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
+
+use crate::WasiOptions;
+use crate::bindings::SandboxPre;
+use crate::cache::Cache;
+use crate::instance::{Instances, MAX_INSTANCES};
+use crate::state::{self, State};
+use crate::ticker::Ticker;
+
+const PYTHON_GUEST: &[u8] = include_bytes!("../../../guest-sdk/python/dist/guest.wasm.zst");
+
+/// Less traps on deeply nested JSON before Python can raise `RecursionError`.
+const WASM_STACK_BYTES: usize = 64 << 20;
+/// Host functions, and a tool's handler until it first waits, run on the guest's stack.
+const HOST_STACK_BYTES: usize = 4 << 20;
+/// Above the snapshot's size, so that it is mapped copy-on-write and never copied.
+const DENSE_IMAGE_BYTES: u64 = 128 << 20;
+pub const MAX_TABLE_ELEMENTS: usize = 50_000;
+
+pub struct Runtime {
+    pub instances: Instances,
+    pub ticker: Ticker,
+}
+
+impl Runtime {
+    pub async fn load(options: &WasiOptions) -> Result<Arc<Self>, BackendError> {
+        let engine = engine(options.pooled).map_err(failed("set up wasmtime"))?;
+        let mut compatibility = DefaultHasher::new();
+        engine.precompile_compatibility_hash().hash(&mut compatibility);
+        let key =
+            format!("python-{:.24}-{:016x}", env!("PYTHON_GUEST_HASH"), compatibility.finish());
+        let cache = Cache::new(&options.cache, &key);
+
+        let component = match cache.load(&engine) {
+            Some(component) => component,
+            None => {
+                let (engine, progress) = (engine.clone(), options.progress.clone());
+                let report = move |message| progress.iter().for_each(|report| report(message));
+                tokio::task::spawn_blocking(move || {
+                    report(Some("compiling the Python sandbox; later runs reuse it"));
+                    let component = cache.load_or_store(&engine, || compile(&engine));
+                    report(None);
+                    component
+                })
+                .await
+                .map_err(BackendError::while_trying("compile the Python guest"))??
+            }
+        };
+        let guest = link(&engine, &component).map_err(failed("link the Python guest"))?;
+        let no_thread = || BackendError::while_trying("start a thread");
+        Ok(Arc::new(Self {
+            instances: Instances::new(guest, options.pooled).map_err(no_thread())?,
+            ticker: Ticker::start(engine).map_err(no_thread())?,
+        }))
+    }
+}
+
+/// For `map_err`, keeping wasmtime's chain of causes.
+pub fn failed(action: &'static str) -> impl FnOnce(wasmtime::Error) -> BackendError {
+    move |error| BackendError::while_trying(action)(format!("{error:#}"))
+}
+
+fn engine(pooled: bool) -> wasmtime::Result<Engine> {
+    let mut config = Config::new();
+    config
+        .epoch_interruption(true)
+        .max_wasm_stack(WASM_STACK_BYTES)
+        .async_stack_size(WASM_STACK_BYTES + HOST_STACK_BYTES)
+        .memory_guaranteed_dense_image_size(DENSE_IMAGE_BYTES)
+        // Nobody reads a trap's wasm frames, and without them the compiled guest loads faster.
+        .wasm_backtrace_max_frames(None)
+        .generate_address_map(false)
+        .native_unwind_info(false);
+    if pooled {
+        // Zeroing also gives back the pages of a stack that one script made deep.
+        match Engine::new(config.clone().async_stack_zeroing(true).allocation_strategy(pool())) {
+            Ok(engine) => return Ok(engine),
+            Err(error) => {
+                tracing::warn!("no address space for a pool, so starts are slower: {error}")
+            }
+        }
+    }
+    Engine::new(&config)
+}
+
+fn pool() -> PoolingAllocationConfig {
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_component_instances(MAX_INSTANCES)
+        .total_memories(MAX_INSTANCES)
+        .total_stacks(MAX_INSTANCES)
+        .total_tables(MAX_INSTANCES * 4)
+        .total_core_instances(MAX_INSTANCES * 128)
+        .table_elements(MAX_TABLE_ELEMENTS)
+        .max_component_instance_size(8 << 20)
+        // Restoring the few pages that a script dirtied is cheaper than faulting them in again.
+        .pagemap_scan(Enabled::Auto)
+        .linear_memory_keep_resident(4 << 20)
+        .table_keep_resident(256 << 10)
+        .async_stack_keep_resident(64 << 10)
+        .max_unused_warm_slots(32);
+    pool
+}
+
+fn compile(engine: &Engine) -> Result<Vec<u8>, BackendError> {
+    let wasm = zstd::decode_all(PYTHON_GUEST)
+        .map_err(BackendError::while_trying("unpack the Python guest"))?;
+    engine.precompile_component(&wasm).map_err(failed("compile the Python guest"))
+}
+
+fn link(engine: &Engine, component: &Component) -> wasmtime::Result<SandboxPre<State>> {
+    SandboxPre::new(state::linker(engine)?.instantiate_pre(component)?)
+}

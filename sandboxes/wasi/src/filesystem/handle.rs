@@ -1,0 +1,130 @@
+//! What a guest's descriptor stands for, and the streams that read and write it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use toolcell_core::workspace::OpenFile;
+use toolcell_core::{FileError, FileResult, OutputStream as Which, Sources};
+use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, StreamResult};
+
+use crate::stdio::CHUNK_BYTES;
+
+#[derive(Clone)]
+pub enum Handle {
+    /// By its absolute path, so that every use of it is judged afresh.
+    Folder(String),
+    Bytes(Content),
+    Stdin,
+    Output(Which),
+}
+
+/// Something that can be read and written at an offset.
+#[derive(Clone)]
+pub enum Content {
+    File(Arc<OpenFile>),
+    Null,
+    Random(Arc<dyn Sources>),
+}
+
+impl Handle {
+    /// The few devices that ordinary scripts name. None is the host's.
+    pub fn device(path: &str, sources: &Arc<dyn Sources>) -> Option<Self> {
+        Some(match path.strip_prefix("/dev/")? {
+            "null" => Self::Bytes(Content::Null),
+            "random" | "urandom" => Self::Bytes(Content::Random(sources.clone())),
+            "stdin" => Self::Stdin,
+            "stdout" => Self::Output(Which::Stdout),
+            "stderr" => Self::Output(Which::Stderr),
+            _ => return None,
+        })
+    }
+}
+
+impl Content {
+    pub fn read(&self, length: usize, offset: u64) -> FileResult<Vec<u8>> {
+        let mut buffer = vec![0; length.min(CHUNK_BYTES)];
+        let filled = match self {
+            Self::File(file) => file.read_at(&mut buffer, offset)?,
+            Self::Null => 0,
+            Self::Random(sources) => {
+                sources.fill_random(&mut buffer);
+                buffer.len()
+            }
+        };
+        buffer.truncate(filled);
+        Ok(buffer)
+    }
+
+    pub fn write(&self, bytes: &[u8], offset: Option<u64>) -> FileResult<()> {
+        match self {
+            Self::File(file) => file.write_at(bytes, offset),
+            Self::Null | Self::Random(_) => Ok(()),
+        }
+    }
+}
+
+/// The trap that ends a run at its disk limit, whatever the script would catch.
+#[derive(Debug)]
+pub struct DiskLimitReached;
+
+impl std::fmt::Display for DiskLimitReached {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        FileError::DiskLimit.fmt(formatter)
+    }
+}
+
+impl std::error::Error for DiskLimitReached {}
+
+pub struct Cursor {
+    pub content: Content,
+    /// `None` appends.
+    pub offset: Option<u64>,
+}
+
+impl Cursor {
+    fn advance(&mut self, bytes: usize) {
+        self.offset = self.offset.map(|offset| offset.saturating_add(bytes as u64));
+    }
+}
+
+fn stream_error(error: FileError) -> StreamError {
+    match error {
+        FileError::DiskLimit => StreamError::Trap(DiskLimitReached.into()),
+        other => StreamError::LastOperationFailed(other.into()),
+    }
+}
+
+#[async_trait]
+impl Pollable for Cursor {
+    async fn ready(&mut self) {}
+}
+
+#[async_trait]
+impl InputStream for Cursor {
+    fn read(&mut self, size: usize) -> StreamResult<Bytes> {
+        let bytes = self.content.read(size, self.offset.unwrap_or(0)).map_err(stream_error)?;
+        if bytes.is_empty() && size > 0 {
+            return Err(StreamError::Closed);
+        }
+        self.advance(bytes.len());
+        Ok(bytes.into())
+    }
+}
+
+#[async_trait]
+impl OutputStream for Cursor {
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        self.content.write(&bytes, self.offset).map_err(stream_error)?;
+        self.advance(bytes.len());
+        Ok(())
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> StreamResult<usize> {
+        Ok(CHUNK_BYTES)
+    }
+}

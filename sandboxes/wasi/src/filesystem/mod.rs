@@ -1,0 +1,385 @@
+//! `wasi:filesystem` on top of the [`Workspace`]. A plain preopen has no path filter or quota.
+//!
+//! wasmtime's bindings are reused, but the table entries behind their resource types are ours.
+
+mod convert;
+mod handle;
+
+use std::fs::FileTimes;
+use std::sync::Arc;
+
+use toolcell_core::workspace::{Follow, OpenOptions};
+use toolcell_core::{FileError, FileKind, FileResult, Metadata, Workspace};
+use wasmtime::component::Resource;
+use wasmtime_wasi::p2::bindings::filesystem::preopens;
+use wasmtime_wasi::p2::bindings::filesystem::types::{
+    self, Advice, Descriptor, DescriptorFlags, DescriptorStat, DescriptorType, DirectoryEntry,
+    DirectoryEntryStream, ErrorCode, MetadataHashValue, NewTimestamp, OpenFlags, PathFlags,
+};
+use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, FsError, FsResult};
+
+pub use self::handle::DiskLimitReached;
+use self::handle::{Content, Cursor, Handle};
+use crate::state::State;
+
+type Fd = Resource<Descriptor>;
+
+/// Read on first use and let go at its end, since a guest may hold many open.
+enum Listing {
+    Unread(String),
+    Reading(std::vec::IntoIter<DirectoryEntry>),
+}
+
+/// Bounds the memory of listings that a guest has begun and not finished.
+const MAX_ENTRIES_HELD: usize = 2_000_000;
+
+fn retype<From: 'static, To: 'static>(resource: &Resource<From>) -> Resource<To> {
+    Resource::new_own(resource.rep())
+}
+
+impl State {
+    fn handle(&self, fd: &Fd) -> FsResult<&Handle> {
+        Ok(self.table.get(&retype(fd))?)
+    }
+
+    fn content(&self, fd: &Fd) -> FsResult<&Content> {
+        match self.handle(fd)? {
+            Handle::Bytes(content) => Ok(content),
+            Handle::Folder(_) => Err(ErrorCode::IsDirectory.into()),
+            Handle::Stdin | Handle::Output(_) => Err(ErrorCode::InvalidSeek.into()),
+        }
+    }
+
+    fn path(&self, folder: &Fd, relative: &str) -> FsResult<String> {
+        match self.handle(folder)? {
+            Handle::Folder(base) => Ok(format!("{}/{relative}", base.trim_end_matches('/'))),
+            _ => Err(ErrorCode::NotDirectory.into()),
+        }
+    }
+
+    /// Turns a failure into an error number, keeping the reason for a refusal for the result.
+    fn report<T>(&self, path: &str, result: FileResult<T>) -> FsResult<T> {
+        result.map_err(|error| match error {
+            FileError::DiskLimit => FsError::trap(DiskLimitReached),
+            error => {
+                if let FileError::Refused(refusal) = error {
+                    self.workspace.note_refusal(path, refusal);
+                }
+                convert::error_code(&error).into()
+            }
+        })
+    }
+
+    fn at<T>(
+        &self,
+        folder: &Fd,
+        relative: &str,
+        operation: impl FnOnce(&Workspace, &str) -> FileResult<T>,
+    ) -> FsResult<T> {
+        let path = self.path(folder, relative)?;
+        self.report(&path, operation(&self.workspace, &path))
+    }
+
+    fn metadata(&self, fd: &Fd) -> FsResult<Option<Metadata>> {
+        match self.handle(fd)? {
+            Handle::Folder(path) => {
+                self.report(path, self.workspace.stat(path, Follow::No).map(Some))
+            }
+            Handle::Bytes(Content::File(file)) => self.report("", file.metadata().map(Some)),
+            _ => Ok(None),
+        }
+    }
+
+    fn metadata_at(&self, fd: &Fd, flags: PathFlags, path: &str) -> FsResult<Option<Metadata>> {
+        let path = self.path(fd, path)?;
+        if Handle::device(&path, &self.sources).is_some() {
+            return Ok(None);
+        }
+        // Looking is not an attempt worth a warning: `os.walk` looks at every link.
+        let found = self.workspace.stat(&path, convert::follow(flags));
+        Ok(Some(found.map_err(|error| convert::error_code(&error))?))
+    }
+
+    fn output(&mut self, fd: &Fd, offset: Option<u64>) -> FsResult<Resource<DynOutputStream>> {
+        let stream: DynOutputStream = match self.handle(fd)? {
+            Handle::Output(which) => self.stdio.writer(*which),
+            _ => Box::new(Cursor { content: self.content(fd)?.clone(), offset }),
+        };
+        Ok(self.table.push(stream)?)
+    }
+}
+
+fn open(
+    workspace: &Workspace,
+    path: &str,
+    follow: Follow,
+    how: OpenFlags,
+    access: DescriptorFlags,
+) -> FileResult<Handle> {
+    let options = OpenOptions {
+        write: access.contains(DescriptorFlags::WRITE),
+        create: how.contains(OpenFlags::CREATE),
+        exclusive: how.contains(OpenFlags::EXCLUSIVE),
+        truncate: how.contains(OpenFlags::TRUNCATE),
+    };
+    if !(options.write || options.create || options.truncate) {
+        if workspace.stat(path, follow)?.kind == FileKind::Folder {
+            return Ok(Handle::Folder(workspace.canonical(path, follow)?));
+        } else if how.contains(OpenFlags::DIRECTORY) {
+            return Err(nix::errno::Errno::ENOTDIR.into());
+        }
+    }
+    Ok(Handle::Bytes(Content::File(Arc::new(workspace.open(path, follow, options)?))))
+}
+
+impl preopens::Host for State {
+    fn get_directories(&mut self) -> wasmtime::Result<Vec<(Fd, String)>> {
+        Ok(vec![(retype(&self.table.push(Handle::Folder("/".into()))?), "/".into())])
+    }
+}
+
+impl types::Host for State {
+    fn convert_error_code(&mut self, error: FsError) -> wasmtime::Result<ErrorCode> {
+        error.downcast()
+    }
+
+    fn filesystem_error_code(
+        &mut self,
+        error: Resource<wasmtime::Error>,
+    ) -> wasmtime::Result<Option<ErrorCode>> {
+        Ok(self.table.get(&error)?.downcast_ref().map(convert::error_code))
+    }
+}
+
+impl types::HostDescriptor for State {
+    async fn open_at(
+        &mut self,
+        fd: Fd,
+        flags: PathFlags,
+        path: String,
+        how: OpenFlags,
+        access: DescriptorFlags,
+    ) -> FsResult<Fd> {
+        let handle = self.at(&fd, &path, |workspace, path| {
+            Handle::device(path, &self.sources)
+                .map_or_else(|| open(workspace, path, convert::follow(flags), how, access), Ok)
+        })?;
+        Ok(retype(&self.table.push(handle)?))
+    }
+
+    fn drop(&mut self, fd: Fd) -> wasmtime::Result<()> {
+        self.table.delete::<Handle>(retype(&fd))?;
+        Ok(())
+    }
+
+    fn read_via_stream(&mut self, fd: Fd, offset: u64) -> FsResult<Resource<DynInputStream>> {
+        let stream: DynInputStream = match self.handle(&fd)? {
+            Handle::Stdin => self.stdio.reader(),
+            _ => Box::new(Cursor { content: self.content(&fd)?.clone(), offset: Some(offset) }),
+        };
+        Ok(self.table.push(stream)?)
+    }
+
+    fn write_via_stream(&mut self, fd: Fd, offset: u64) -> FsResult<Resource<DynOutputStream>> {
+        self.output(&fd, Some(offset))
+    }
+
+    fn append_via_stream(&mut self, fd: Fd) -> FsResult<Resource<DynOutputStream>> {
+        self.output(&fd, None)
+    }
+
+    async fn read(&mut self, fd: Fd, length: u64, offset: u64) -> FsResult<(Vec<u8>, bool)> {
+        let length = usize::try_from(length).unwrap_or(usize::MAX);
+        let bytes = self.report("", self.content(&fd)?.read(length, offset))?;
+        let at_end = bytes.is_empty();
+        Ok((bytes, at_end))
+    }
+
+    async fn write(&mut self, fd: Fd, bytes: Vec<u8>, offset: u64) -> FsResult<u64> {
+        self.report("", self.content(&fd)?.write(&bytes, Some(offset)))?;
+        Ok(bytes.len() as u64)
+    }
+
+    async fn set_size(&mut self, fd: Fd, size: u64) -> FsResult<()> {
+        match self.content(&fd)? {
+            Content::File(file) => self.report("", file.set_size(size)),
+            _ => Err(ErrorCode::Invalid.into()),
+        }
+    }
+
+    async fn set_times(
+        &mut self,
+        fd: Fd,
+        accessed: NewTimestamp,
+        modified: NewTimestamp,
+    ) -> FsResult<()> {
+        let Handle::Bytes(Content::File(file)) = self.handle(&fd)? else {
+            return self.set_times_at(fd, PathFlags::empty(), ".".into(), accessed, modified).await;
+        };
+        let mut times = FileTimes::new();
+        if let Some(time) = convert::time(accessed, &*self.sources)? {
+            times = times.set_accessed(time);
+        }
+        if let Some(time) = convert::time(modified, &*self.sources)? {
+            times = times.set_modified(time);
+        }
+        self.report("", file.set_times(times))
+    }
+
+    async fn set_times_at(
+        &mut self,
+        fd: Fd,
+        flags: PathFlags,
+        path: String,
+        accessed: NewTimestamp,
+        modified: NewTimestamp,
+    ) -> FsResult<()> {
+        let accessed = convert::time(accessed, &*self.sources)?;
+        let modified = convert::time(modified, &*self.sources)?;
+        self.at(&fd, &path, |workspace, path| {
+            workspace.set_times(path, convert::follow(flags), accessed, modified)
+        })
+    }
+
+    async fn advise(&mut self, _: Fd, _: u64, _: u64, _: Advice) -> FsResult<()> {
+        Ok(())
+    }
+
+    // Flushing to the device is left to the host's system: a script could stall a thread with it.
+    async fn sync(&mut self, _: Fd) -> FsResult<()> {
+        Ok(())
+    }
+
+    async fn sync_data(&mut self, _: Fd) -> FsResult<()> {
+        Ok(())
+    }
+
+    async fn get_flags(&mut self, fd: Fd) -> FsResult<DescriptorFlags> {
+        Ok(DescriptorFlags::READ
+            | match self.handle(&fd)? {
+                Handle::Folder(_) => DescriptorFlags::MUTATE_DIRECTORY,
+                Handle::Bytes(Content::File(file)) if !file.is_writable() => {
+                    DescriptorFlags::empty()
+                }
+                _ => DescriptorFlags::WRITE,
+            })
+    }
+
+    async fn get_type(&mut self, fd: Fd) -> FsResult<DescriptorType> {
+        Ok(match self.handle(&fd)? {
+            Handle::Folder(_) => DescriptorType::Directory,
+            _ => DescriptorType::RegularFile,
+        })
+    }
+
+    async fn stat(&mut self, fd: Fd) -> FsResult<DescriptorStat> {
+        self.metadata(&fd).map(convert::stat)
+    }
+
+    async fn stat_at(
+        &mut self,
+        fd: Fd,
+        flags: PathFlags,
+        path: String,
+    ) -> FsResult<DescriptorStat> {
+        self.metadata_at(&fd, flags, &path).map(convert::stat)
+    }
+
+    async fn metadata_hash(&mut self, fd: Fd) -> FsResult<MetadataHashValue> {
+        self.metadata(&fd).map(convert::hash)
+    }
+
+    async fn metadata_hash_at(
+        &mut self,
+        fd: Fd,
+        flags: PathFlags,
+        path: String,
+    ) -> FsResult<MetadataHashValue> {
+        // The C library asks this of each name in a listing, and stops at the first failure.
+        Ok(convert::hash(self.metadata_at(&fd, flags, &path).ok().flatten()))
+    }
+
+    async fn is_same_object(&mut self, one: Fd, other: Fd) -> wasmtime::Result<bool> {
+        let identity = |fd| Some(self.metadata(fd).ok()??.identity);
+        Ok(identity(&one).is_some_and(|known| Some(known) == identity(&other)))
+    }
+
+    async fn read_directory(&mut self, fd: Fd) -> FsResult<Resource<DirectoryEntryStream>> {
+        let path = self.path(&fd, "")?;
+        Ok(retype(&self.table.push(Listing::Unread(path))?))
+    }
+
+    async fn create_directory_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
+        self.at(&fd, &path, Workspace::create_folder)
+    }
+
+    async fn remove_directory_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
+        self.at(&fd, &path, Workspace::remove_folder)
+    }
+
+    async fn unlink_file_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
+        self.at(&fd, &path, Workspace::remove_file)
+    }
+
+    async fn readlink_at(&mut self, fd: Fd, path: String) -> FsResult<String> {
+        self.at(&fd, &path, Workspace::read_link)
+    }
+
+    async fn symlink_at(&mut self, fd: Fd, target: String, path: String) -> FsResult<()> {
+        self.at(&fd, &path, |workspace, path| workspace.create_link(&target, path))
+    }
+
+    async fn link_at(
+        &mut self,
+        fd: Fd,
+        _: PathFlags,
+        original: String,
+        new_fd: Fd,
+        path: String,
+    ) -> FsResult<()> {
+        let path = self.path(&new_fd, &path)?;
+        self.at(&fd, &original, |workspace, original| workspace.create_hard_link(original, &path))
+    }
+
+    async fn rename_at(&mut self, fd: Fd, from: String, new_fd: Fd, to: String) -> FsResult<()> {
+        let (from, to) = (self.path(&fd, &from)?, self.path(&new_fd, &to)?);
+        self.report(&format!("{from} -> {to}"), self.workspace.move_entry(&from, &to))
+    }
+}
+
+impl types::HostDirectoryEntryStream for State {
+    async fn read_directory_entry(
+        &mut self,
+        stream: Resource<DirectoryEntryStream>,
+    ) -> FsResult<Option<DirectoryEntry>> {
+        let stream: Resource<Listing> = retype(&stream);
+        if let Listing::Unread(path) = self.table.get(&stream)? {
+            let found = self.report(path, self.workspace.read_folder(path))?;
+            let held: usize = (self.table.iter_mut())
+                .filter_map(|entry| match entry.downcast_ref() {
+                    Some(Listing::Reading(entries)) => Some(entries.len()),
+                    _ => None,
+                })
+                .sum();
+            if held + found.len() > MAX_ENTRIES_HELD {
+                return Err(ErrorCode::InsufficientMemory.into());
+            }
+            let entries = found.into_iter().map(|entry| DirectoryEntry {
+                type_: convert::descriptor_type(entry.metadata.kind),
+                name: entry.name,
+            });
+            *self.table.get_mut(&stream)? = Listing::Reading(Vec::from_iter(entries).into_iter());
+        }
+        let Listing::Reading(entries) = self.table.get_mut(&stream)? else { return Ok(None) };
+        let next = entries.next();
+        if entries.len() == 0 {
+            *entries = Default::default();
+        }
+        Ok(next)
+    }
+
+    fn drop(&mut self, stream: Resource<DirectoryEntryStream>) -> wasmtime::Result<()> {
+        self.table.delete::<Listing>(retype(&stream))?;
+        Ok(())
+    }
+}

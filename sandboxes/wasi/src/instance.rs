@@ -1,0 +1,111 @@
+//! Instances of the guest. A long-lived host makes them ahead of need and removes them afterwards,
+//! on a thread of its own, since either takes longer than a short script. None is ever reused.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use toolcell_core::workspace::Grant;
+use toolcell_core::{Limits, SandboxSpec, Workspace};
+use toolcell_protocol::MAX_MESSAGE_BYTES;
+use wasmtime::component::ResourceTable;
+use wasmtime::{Store, UpdateDeadline};
+
+use crate::bindings::{Sandbox, SandboxPre};
+use crate::state::State;
+
+/// The most instances alive at once. Each reserves 4 GiB of address space, but no memory.
+pub const MAX_INSTANCES: u32 = 1024;
+const SPARES: usize = 2;
+/// When more than this wait to be removed, each run removes its own.
+const MAX_BACKLOG: usize = 2;
+
+pub struct Instance {
+    pub store: Store<State>,
+    pub guest: Sandbox,
+    _slot: OwnedSemaphorePermit,
+}
+
+pub struct Instances {
+    factory: Arc<Factory>,
+    keeper: Option<SyncSender<Instance>>,
+}
+
+struct Factory {
+    guest: SandboxPre<State>,
+    slots: Arc<Semaphore>,
+    spares: Mutex<Vec<Instance>>,
+    /// What an instance has before and after its run.
+    nothing: SandboxSpec,
+}
+
+impl Instances {
+    pub fn new(guest: SandboxPre<State>, keep_spares: bool) -> io::Result<Self> {
+        let no_files = Arc::new(Workspace::new(Grant::default(), 0, None));
+        let factory = Arc::new(Factory {
+            guest,
+            slots: Arc::new(Semaphore::new(MAX_INSTANCES as usize)),
+            spares: Mutex::default(),
+            nothing: SandboxSpec::new(Limits::default(), no_files),
+        });
+        if !keep_spares {
+            return Ok(Self { factory, keeper: None });
+        }
+        let (keeper, used) = sync_channel(MAX_BACKLOG);
+        let shared = factory.clone();
+        std::thread::Builder::new().name("toolcell-spares".into()).spawn(move || shared.keep(used))?;
+        Ok(Self { factory, keeper: Some(keeper) })
+    }
+
+    pub async fn take(&self, spec: &SandboxSpec) -> wasmtime::Result<Instance> {
+        let spare = self.factory.spares.lock().pop();
+        let mut instance = match spare {
+            Some(spare) => spare,
+            None => self.factory.make(self.factory.slots.clone().acquire_owned().await?).await?,
+        };
+        let state = instance.store.data_mut();
+        let snapshot_bytes = state.memory.peak_bytes;
+        *state = State::new(spec);
+        state.memory.peak_bytes = snapshot_bytes;
+        Ok(instance)
+    }
+
+    pub fn discard(&self, mut instance: Instance) {
+        // The run's files are let go now, so that they are gone when it returns.
+        let state = instance.store.data_mut();
+        state.table = ResourceTable::new();
+        state.workspace = self.factory.nothing.workspace.clone();
+        state.execution = None;
+        self.keeper.iter().zip([instance]).for_each(|(keeper, used)| drop(keeper.try_send(used)));
+    }
+}
+
+impl Factory {
+    async fn make(&self, slot: OwnedSemaphorePermit) -> wasmtime::Result<Instance> {
+        let mut store = Store::new(self.guest.engine(), State::new(&self.nothing));
+        store.limiter(|state| &mut state.memory);
+        store.set_hostcall_fuel(MAX_MESSAGE_BYTES);
+        store.set_epoch_deadline(1);
+        // Tokio's own yield lets timers and I/O run first, which a plain wake-up does not.
+        store.epoch_deadline_callback(|_| {
+            Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+        });
+        let guest = self.guest.instantiate_async(&mut store).await?;
+        Ok(Instance { store, guest, _slot: slot })
+    }
+
+    fn keep(&self, used: Receiver<Instance>) {
+        for instance in used {
+            drop(instance);
+            // If this fails, so will the next start, which can report it.
+            if self.spares.lock().len() < SPARES
+                && let Ok(slot) = self.slots.clone().try_acquire_owned()
+                && let Ok(spare) = futures::executor::block_on(self.make(slot))
+            {
+                self.spares.lock().push(spare);
+            }
+        }
+    }
+}

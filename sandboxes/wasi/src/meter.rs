@@ -1,0 +1,85 @@
+//! Measures and bounds the CPU time and memory of one guest.
+
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+use parking_lot::Mutex;
+use wasmtime::ResourceLimiter;
+
+use crate::engine::MAX_TABLE_ELEMENTS;
+
+/// A guest moves between threads, so its time is the sum of its turns on them.
+#[derive(Default)]
+pub struct CpuMeter(Mutex<Turns>);
+
+#[derive(Default)]
+struct Turns {
+    finished: Duration,
+    current_began: Option<Duration>,
+}
+
+impl CpuMeter {
+    pub fn measure<T>(&self, turn: impl FnOnce() -> T) -> T {
+        let began = thread_cpu_time();
+        self.0.lock().current_began = Some(began);
+        let result = turn();
+        let mut turns = self.0.lock();
+        turns.current_began = None;
+        turns.finished += thread_cpu_time().saturating_sub(began);
+        result
+    }
+
+    pub fn used(&self) -> Duration {
+        let turns = self.0.lock();
+        let current = turns.current_began.map(|began| thread_cpu_time().saturating_sub(began));
+        turns.finished + current.unwrap_or_default()
+    }
+}
+
+fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("every Unix has this clock").into()
+}
+
+/// With no memory left at all, CPython can retry for ever without raising `MemoryError`.
+const MAX_REFUSALS: u32 = 100_000;
+
+pub struct MemoryMeter {
+    limit_bytes: u64,
+    pub peak_bytes: u64,
+    pub refusals: u32,
+}
+
+impl MemoryMeter {
+    pub fn new(limit_bytes: u64) -> Self {
+        Self { limit_bytes, peak_bytes: 0, refusals: 0 }
+    }
+}
+
+impl ResourceLimiter for MemoryMeter {
+    fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        // Linear memory never shrinks, so the peak is also the total.
+        let total = self.peak_bytes.saturating_add(desired.saturating_sub(current) as u64);
+        let fits = total <= self.limit_bytes && maximum.is_none_or(|maximum| desired <= maximum);
+        if fits {
+            self.peak_bytes = total;
+        } else {
+            self.refusals += 1;
+            wasmtime::ensure!(self.refusals < MAX_REFUSALS, "out of memory");
+        }
+        Ok(fits)
+    }
+
+    fn table_growing(
+        &mut self,
+        _: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        Ok(desired <= MAX_TABLE_ELEMENTS)
+    }
+}

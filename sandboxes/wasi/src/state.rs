@@ -1,0 +1,175 @@
+//! What the host keeps for one guest, and the imports that the guest reaches it by.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use toolcell_core::{Control, Files, SandboxSpec, Sources, Workspace};
+use wasmtime::component::{HasSelf, Linker, ResourceTable};
+use wasmtime::{Engine, ensure, format_err};
+use wasmtime_wasi::p2::bindings::{cli, filesystem, random};
+use wasmtime_wasi::{HostMonotonicClock, HostWallClock, I32Exit, WasiCtx, WasiCtxView, WasiView};
+
+use crate::advice::Missing;
+use crate::bindings::toolcell::guest::host;
+use crate::calls::Calls;
+use crate::meter::{CpuMeter, MemoryMeter};
+use crate::stdio::Stdio;
+
+/// Several for each open file, and far fewer than would trouble the host.
+const MAX_RESOURCES: usize = 4096;
+const MAX_RANDOM_BYTES: u64 = 64 << 20;
+
+pub struct State {
+    wasi: WasiCtx,
+    pub table: ResourceTable,
+    pub workspace: Arc<Workspace>,
+    pub sources: Arc<dyn Sources>,
+    pub stdio: Arc<Stdio>,
+    pub cpu: Arc<CpuMeter>,
+    pub memory: MemoryMeter,
+    pub missing: BTreeSet<Missing>,
+    /// Set while a program runs.
+    pub execution: Option<(Calls, Control)>,
+}
+
+impl State {
+    pub fn new(spec: &SandboxSpec) -> Self {
+        let mut wasi = WasiCtx::builder();
+        wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
+        wasi.wall_clock(Clock(spec.sources.clone())).monotonic_clock(Clock(spec.sources.clone()));
+        for (name, value) in &spec.env {
+            wasi.env(name, value);
+        }
+        let mut table = ResourceTable::new();
+        table.set_max_capacity(MAX_RESOURCES);
+        Self {
+            wasi: wasi.build(),
+            table,
+            workspace: spec.workspace.clone(),
+            sources: spec.sources.clone(),
+            stdio: Arc::default(),
+            cpu: Arc::default(),
+            memory: MemoryMeter::new(spec.limits.memory_bytes),
+            missing: spec.env.contains_key("TZ").then_some(Missing::TimeZone).into_iter().collect(),
+            execution: None,
+        }
+    }
+
+    fn execution(&mut self) -> wasmtime::Result<&mut (Calls, Control)> {
+        self.execution.as_mut().ok_or_else(|| format_err!("no program is running"))
+    }
+}
+
+pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
+    type Own = HasSelf<State>;
+    let mut linker = Linker::new(engine);
+    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    let replacing = linker.allow_shadowing(true);
+    filesystem::types::add_to_linker::<_, Own>(replacing, |state| state)?;
+    filesystem::preopens::add_to_linker::<_, Own>(replacing, |state| state)?;
+    cli::stdin::add_to_linker::<_, Own>(replacing, |state| state)?;
+    cli::stdout::add_to_linker::<_, Own>(replacing, |state| state)?;
+    cli::stderr::add_to_linker::<_, Own>(replacing, |state| state)?;
+    random::random::add_to_linker::<_, Own>(replacing, |state| state)?;
+    random::insecure::add_to_linker::<_, Own>(replacing, |state| state)?;
+    random::insecure_seed::add_to_linker::<_, Own>(replacing, |state| state)?;
+    host::add_to_linker::<_, Own>(&mut linker, |state| state)?;
+    Ok(linker)
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}
+
+impl host::Host for State {
+    fn start_call(&mut self, id: u32, request: Vec<u8>) -> wasmtime::Result<()> {
+        let (calls, control) = self.execution()?;
+        calls.start(id, &request)?;
+        // A spent budget ends the script here, where it cannot catch anything.
+        ensure!(control.reason().is_none(), "stopped");
+        Ok(())
+    }
+
+    async fn wait_any(&mut self, timeout: Option<u64>) -> wasmtime::Result<Option<(u32, String)>> {
+        self.execution()?.0.next(timeout.map(Duration::from_nanos)).await
+    }
+
+    fn cancel(&mut self, id: u32) -> wasmtime::Result<()> {
+        self.execution()?.0.cancel(id);
+        Ok(())
+    }
+
+    fn cpu_nanoseconds(&mut self) -> wasmtime::Result<u64> {
+        Ok(self.cpu.used().as_nanos() as u64)
+    }
+
+    fn is_writable(&mut self, path: String) -> wasmtime::Result<bool> {
+        Ok(self.workspace.check_write(&path).is_ok())
+    }
+
+    fn unsupported(&mut self, feature: String) -> wasmtime::Result<()> {
+        self.missing.extend(Missing::named(&feature));
+        Ok(())
+    }
+
+    fn exit(&mut self, code: u8) -> wasmtime::Result<()> {
+        Err(I32Exit(code.into()).into())
+    }
+}
+
+struct Clock(Arc<dyn Sources>);
+
+impl HostWallClock for Clock {
+    fn resolution(&self) -> Duration {
+        Duration::from_nanos(1)
+    }
+
+    fn now(&self) -> Duration {
+        self.0.wall_clock()
+    }
+}
+
+impl HostMonotonicClock for Clock {
+    fn resolution(&self) -> u64 {
+        1
+    }
+
+    fn now(&self) -> u64 {
+        self.0.monotonic_clock().as_nanos() as u64
+    }
+}
+
+impl random::random::Host for State {
+    fn get_random_bytes(&mut self, length: u64) -> wasmtime::Result<Vec<u8>> {
+        ensure!(length <= MAX_RANDOM_BYTES, "more than 64 MiB of random bytes were asked for");
+        let mut bytes = vec![0; length as usize];
+        self.sources.fill_random(&mut bytes);
+        Ok(bytes)
+    }
+
+    fn get_random_u64(&mut self) -> wasmtime::Result<u64> {
+        let mut bytes = [0; 8];
+        self.sources.fill_random(&mut bytes);
+        Ok(u64::from_le_bytes(bytes))
+    }
+}
+
+impl random::insecure::Host for State {
+    fn get_insecure_random_bytes(&mut self, length: u64) -> wasmtime::Result<Vec<u8>> {
+        random::random::Host::get_random_bytes(self, length)
+    }
+
+    fn get_insecure_random_u64(&mut self) -> wasmtime::Result<u64> {
+        random::random::Host::get_random_u64(self)
+    }
+}
+
+impl random::insecure_seed::Host for State {
+    fn insecure_seed(&mut self) -> wasmtime::Result<(u64, u64)> {
+        use random::random::Host;
+        Ok((self.get_random_u64()?, self.get_random_u64()?))
+    }
+}

@@ -1,0 +1,131 @@
+//! Standard streams. The guest opens them once, and each execution connects its own ends.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::io::{AsyncBufRead, BufReader};
+use toolcell_core::{Input, Output, OutputStream as Which};
+use wasmtime::component::Resource;
+use wasmtime_wasi::p2::bindings::cli;
+use wasmtime_wasi::p2::{
+    DynInputStream, DynOutputStream, InputStream, OutputStream, Pollable, StreamError, StreamResult,
+};
+
+use crate::state::State;
+
+/// The most that one read or write moves, so that the guest yields between them.
+pub const CHUNK_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub struct Stdio {
+    input: Mutex<Option<BufReader<Input>>>,
+    output: Mutex<Option<Arc<dyn Output>>>,
+}
+
+impl Stdio {
+    pub fn connect(&self, ends: Option<(Input, Arc<dyn Output>)>) {
+        let (input, output) = ends.unzip();
+        *self.input.lock() = input.map(BufReader::new);
+        *self.output.lock() = output;
+    }
+
+    pub fn reader(self: &Arc<Self>) -> DynInputStream {
+        Box::new(Reader(self.clone()))
+    }
+
+    pub fn writer(self: &Arc<Self>, which: Which) -> DynOutputStream {
+        Box::new(Writer(self.clone(), which))
+    }
+}
+
+struct Reader(Arc<Stdio>);
+
+impl Reader {
+    fn poll_take(&self, context: &mut Context<'_>, size: usize) -> Poll<StreamResult<Bytes>> {
+        let mut input = self.0.input.lock();
+        let mut input = std::pin::Pin::new(input.as_mut().ok_or(StreamError::Closed)?);
+        let taken = match ready!(input.as_mut().poll_fill_buf(context)) {
+            Ok([]) => return Poll::Ready(Err(StreamError::Closed)),
+            Ok(buffered) => Bytes::copy_from_slice(&buffered[..size.min(buffered.len())]),
+            Err(error) => return Poll::Ready(Err(StreamError::LastOperationFailed(error.into()))),
+        };
+        input.consume(taken.len());
+        Poll::Ready(Ok(taken))
+    }
+}
+
+#[async_trait]
+impl Pollable for Reader {
+    async fn ready(&mut self) {
+        if poll_fn(|context| self.poll_take(context, 0)).await.is_err() {
+            // Asking a terminal again after its end of input would wait for a second one.
+            *self.0.input.lock() = None;
+        }
+    }
+}
+
+#[async_trait]
+impl InputStream for Reader {
+    fn read(&mut self, size: usize) -> StreamResult<Bytes> {
+        match self.poll_take(&mut Context::from_waker(Waker::noop()), size) {
+            Poll::Ready(taken) => taken,
+            Poll::Pending => Ok(Bytes::new()),
+        }
+    }
+
+    async fn blocking_read(&mut self, size: usize) -> StreamResult<Bytes> {
+        poll_fn(|context| self.poll_take(context, size)).await
+    }
+}
+
+struct Writer(Arc<Stdio>, Which);
+
+#[async_trait]
+impl Pollable for Writer {
+    async fn ready(&mut self) {
+        let output = self.0.output.lock().clone();
+        if let Some(output) = output {
+            output.ready().await;
+        }
+    }
+}
+
+#[async_trait]
+impl OutputStream for Writer {
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        self.0.output.lock().as_ref().ok_or(StreamError::Closed)?.write(self.1, &bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> StreamResult<usize> {
+        let output = self.0.output.lock();
+        let has_room = output.as_ref().ok_or(StreamError::Closed)?.has_room();
+        Ok(if has_room { CHUNK_BYTES } else { 0 })
+    }
+}
+
+impl cli::stdin::Host for State {
+    fn get_stdin(&mut self) -> wasmtime::Result<Resource<DynInputStream>> {
+        Ok(self.table.push(self.stdio.reader())?)
+    }
+}
+
+impl cli::stdout::Host for State {
+    fn get_stdout(&mut self) -> wasmtime::Result<Resource<DynOutputStream>> {
+        Ok(self.table.push(self.stdio.writer(Which::Stdout))?)
+    }
+}
+
+impl cli::stderr::Host for State {
+    fn get_stderr(&mut self) -> wasmtime::Result<Resource<DynOutputStream>> {
+        Ok(self.table.push(self.stdio.writer(Which::Stderr))?)
+    }
+}

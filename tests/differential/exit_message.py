@@ -1,0 +1,2 @@
+print("before")
+raise SystemExit("gave up")
