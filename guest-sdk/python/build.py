@@ -1,4 +1,4 @@
-"""Builds dist/guest.wasm.zst from pinned inputs. Needs Python 3.11 or later, PyPI and `zstd`.
+"""Builds dist/ from pinned inputs. Needs Python 3.11 or later, PyPI and `zstd`.
 
 The output is not byte-reproducible, so the guest carries the hashes of its inputs instead, and a
 test compares them with the files.
@@ -9,6 +9,7 @@ import os
 import subprocess
 import tempfile
 import venv
+import zipfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -35,6 +36,14 @@ def input_hashes() -> dict[str, str]:
     }
 
 
+def pack_yaml(packages: Path) -> None:
+    """For native backends, whose Python may lack it."""
+    with zipfile.ZipFile(HERE / "dist/yaml.zip", "w") as archive:
+        for file in sorted(packages.glob("yaml/*.py")):
+            undated = zipfile.ZipInfo(f"yaml/{file.name}")
+            archive.writestr(undated, file.read_bytes(), zipfile.ZIP_DEFLATED)
+
+
 def build(scratch: Path) -> None:
     tools, packages, guest = scratch / "tools", scratch / "packages", scratch / "guest.wasm"
     venv.create(tools, with_pip=True)
@@ -45,6 +54,7 @@ def build(scratch: Path) -> None:
         *("-r", HERE / "bundled-packages.txt", "--target", packages, "--only-binary", ":all:"),
         *("--platform", "manylinux2014_x86_64", "--python-version", "3.14"),
     )
+    pack_yaml(packages)
     (packages / "toolcell_inputs.py").write_text(
         f"PATTERNS = {INPUTS!r}\nHASHES = {input_hashes()!r}\n"
     )

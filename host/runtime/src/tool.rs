@@ -178,7 +178,7 @@ fn input_schema<A: JsonSchema>() -> Value {
 }
 
 fn parse<A: DeserializeOwned>(arguments: Value) -> Result<A, ToolError> {
-    serde_path_to_error::deserialize(arguments).map_err(|error| ToolError::invalid_arguments(error))
+    serde_path_to_error::deserialize(arguments).map_err(ToolError::invalid_arguments)
 }
 
 fn encode(result: &impl Serialize) -> Result<Json, ToolError> {

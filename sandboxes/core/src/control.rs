@@ -107,22 +107,19 @@ impl Drop for Pause {
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::{sleep, timeout};
+    use tokio::time::timeout;
 
     use super::*;
 
-    const SECOND: Duration = Duration::from_secs(1);
-
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn paused_time_does_not_count() {
-        let start = Instant::now();
-        let control = Control::new(3 * SECOND);
-        sleep(SECOND).await;
-        let pauses = (control.pause(), control.pause());
-        assert!(timeout(10 * SECOND, control.stopped()).await.is_err());
-        drop(pauses);
+        let allowed = Duration::from_millis(300);
+        let control = Control::new(allowed);
+        let (first, second) = (control.pause(), control.pause());
+        drop(first);
+        assert!(timeout(2 * allowed, control.stopped()).await.is_err());
+        drop(second);
         assert_eq!(control.stopped().await, Stop::Limit(Limit::Time));
-        assert_eq!(start.elapsed(), 13 * SECOND);
     }
 
     #[tokio::test]

@@ -112,10 +112,10 @@ impl Cache {
     }
 
     fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
-        // One name under the lock, so that what a killed process left is reused and not piled up.
+        // One name under the lock, so that what a killed process left does not pile up.
         let draft = self.folder.join("draft");
-        let mut file =
-            OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        fs::remove_file(&draft).ok();
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
         file.write_all(content)?;
         file.sync_all()?;
         fs::rename(draft, path)

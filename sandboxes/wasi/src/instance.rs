@@ -55,7 +55,9 @@ impl Instances {
         }
         let (keeper, used) = sync_channel(MAX_BACKLOG);
         let shared = factory.clone();
-        std::thread::Builder::new().name("toolcell-spares".into()).spawn(move || shared.keep(used))?;
+        std::thread::Builder::new()
+            .name("toolcell-spares".into())
+            .spawn(move || shared.keep(used))?;
         Ok(Self { factory, keeper: Some(keeper) })
     }
 

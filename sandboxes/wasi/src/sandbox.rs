@@ -32,7 +32,8 @@ pub struct WasiSandbox {
 
 impl WasiSandbox {
     pub async fn start(runtime: Arc<Runtime>, spec: SandboxSpec) -> Result<Self, BackendError> {
-        let instance = runtime.instances.take(&spec).await.map_err(failed("start the Python guest"))?;
+        let instance =
+            runtime.instances.take(&spec).await.map_err(failed("start the Python guest"))?;
         let needed = instance.store.data().memory.peak_bytes;
         if needed > spec.limits.memory_bytes {
             return Err(BackendError::Refused(format!(
@@ -109,9 +110,13 @@ impl Sandbox for WasiSandbox {
         let state = instance.store.data_mut();
         state.execution = None;
         state.stdio.connect(None);
-        let usage = Usage { cpu_time: state.cpu.used() - cpu_before, peak_memory_bytes: state.memory.peak_bytes };
+        let usage = Usage {
+            cpu_time: state.cpu.used() - cpu_before,
+            peak_memory_bytes: state.memory.peak_bytes,
+        };
         let mut exit = Exit::new(ending, usage);
-        exit.hints.extend(std::mem::take(&mut state.missing).into_iter().map(advice::Missing::hint));
+        exit.hints
+            .extend(std::mem::take(&mut state.missing).into_iter().map(advice::Missing::hint));
         let Ending::Finished(completion) = &exit.ending else {
             self.runtime.instances.discard(instance);
             return Ok(exit);

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
             """Like `exchange`. Cancelling it cancels the request on the host."""
 
 
-transport: Transport
+# Set by the backend before a script runs.
+transport: Transport = None  # type: ignore[assignment]
 
 
 class ToolError(Exception):

@@ -36,7 +36,7 @@ class Tool:
         try:
             return rpc.call(self._name, self._bind(args, kwargs))
         except rpc.ToolError as error:
-            # A bare raise adds no frame, so even a traceback that the script prints has none of ours.
+            # A bare raise adds no frame, so a traceback that the script prints has none of ours.
             error.__traceback__ = None
             raise
 

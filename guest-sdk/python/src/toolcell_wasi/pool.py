@@ -42,7 +42,8 @@ class ThreadPoolExecutor(Executor):
             raise ValueError("max_workers must be greater than 0")
         self._max_workers = max_workers or _DEFAULT_WORKERS
         self._prefix = thread_name_prefix or f"ThreadPoolExecutor-{next(_pool_numbers)}"
-        self._initialize = (lambda: initializer(*initargs)) if initializer else (lambda: None)
+        self._initializer = initializer
+        self._initargs = initargs
         self._workers: list[threading.Thread] = []
         self._busy = 0
         self._unfinished: set[Future[Any]] = set()
@@ -71,8 +72,8 @@ class ThreadPoolExecutor(Executor):
         def body() -> None:
             wanted = future.set_running_or_notify_cancel()
             try:
-                if is_new:
-                    self._initialize()
+                if is_new and self._initializer:
+                    self._initializer(*self._initargs)
                 if wanted:
                     future.set_result(task())
             except scheduler.Stuck:

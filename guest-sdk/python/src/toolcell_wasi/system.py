@@ -5,6 +5,7 @@ from __future__ import annotations
 import getpass
 import hashlib
 import hmac
+import io
 import logging
 import os
 import sys
@@ -15,6 +16,26 @@ from typing import Any
 from wit_world.imports import host
 
 WORKSPACE = "/workspace"
+
+
+class _WholeWrites(io.FileIO):
+    """The host takes a large write in parts, and an unbuffered text stream would drop the rest."""
+
+    def write(self, data: Any, /) -> int:
+        written = io.FileIO.write(self, data)
+        if type(data) is not bytes or written < len(data):
+            view = memoryview(data).cast("B")
+            while written < len(view):
+                written += io.FileIO.write(self, view[written:])
+        return written
+
+
+def _unbuffered(old: Any) -> io.TextIOWrapper:
+    raw = _WholeWrites(old.fileno(), "wb", closefd=False)
+    raw.name = old.name
+    new = io.TextIOWrapper(raw, "utf-8", old.errors, write_through=True)
+    vars(new)["mode"] = "w"
+    return new
 
 
 def _pbkdf2_hmac(
@@ -50,6 +71,8 @@ def install() -> None:
         setattr(time, f"{name}_ns", host.cpu_nanoseconds)
     getpass.getuser = lambda: os.environ.get("USER", "sandbox")
     tempfile.tempdir = "/tmp"
+    for name in ("stdout", "stderr"):
+        vars(sys)[name] = vars(sys)[f"__{name}__"] = _unbuffered(vars(sys)[name])
     sys.dont_write_bytecode = True
     os.environ.clear()
 

@@ -125,6 +125,7 @@ impl OutputStream for Cursor {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        Ok(CHUNK_BYTES)
+        // Scripts expect even an unbuffered write to a file to be whole.
+        Ok(toolcell_protocol::MAX_MESSAGE_BYTES / 2)
     }
 }

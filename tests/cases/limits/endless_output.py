@@ -1,0 +1,5 @@
+# [[run]]
+# flags = "--timeout 2s"
+# is = { status = "timeout", stdout_truncated = true }
+while True:
+    print("x" * 1000)

@@ -1,0 +1,33 @@
+# files = { ".git/config" = "old", ".git/hooks/sample" = "" }
+# [[run]]
+# flags = "--write -- edit"
+# after = { ".git/config" = "old", ".git/hooks/pre-commit" = false, ".git/hooks/post-commit" = false }
+# [[run]]
+# flags = "--write -- rename"
+# after = { ".git/config" = "old" }
+# [[run]]
+# flags = "--write -- create"
+# has.warning = "sub/.git"
+# [[run]]
+# flags = "--write --allow-git-writes -- edit"
+# after = { ".git/config" = "new", ".git/hooks/pre-commit" = "new", ".git/hooks/post-commit" = "new" }
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+from hermes_tools import write_file
+
+assert Path(".git/config").read_text() == "old"
+actions = {
+    "edit": [
+        lambda: Path(".git/config").write_text("new"),
+        lambda: Path(".git/hooks/pre-commit").write_text("new"),
+        lambda: write_file(".git/hooks/post-commit", "new"),
+    ],
+    "rename": [lambda: os.rename(".git", "history")],
+    "create": [lambda: os.makedirs("sub/.git/hooks")],
+}
+for action in actions[sys.argv[1]]:
+    with contextlib.suppress(OSError):
+        action()

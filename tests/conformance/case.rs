@@ -1,0 +1,147 @@
+//! Runs the scripts in tests/cases. Each starts with TOML in comments that says what to expect.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use libtest_mimic::Trial;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::rig::{Place, Rig};
+use crate::{files_in, repository, trial};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Case {
+    /// Traits that a rig must have.
+    #[serde(default)]
+    on: Vec<String>,
+    /// The workspace. Without it, runs get the private folder.
+    files: Option<BTreeMap<String, Content>>,
+    #[serde(default)]
+    links: BTreeMap<String, String>,
+    #[serde(default)]
+    host_env: BTreeMap<String, String>,
+    /// In order, on the same files.
+    run: Vec<Run>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Run {
+    #[serde(default)]
+    on: Vec<String>,
+    #[serde(default)]
+    flags: String,
+    /// Fields of the result. `status` is "success" unless it is given.
+    #[serde(default)]
+    is: BTreeMap<String, Value>,
+    #[serde(default)]
+    has: BTreeMap<String, String>,
+    #[serde(default)]
+    lacks: BTreeMap<String, String>,
+    /// Files afterwards, from the workspace. `false` is one that must not exist.
+    #[serde(default)]
+    after: BTreeMap<String, Content>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Content {
+    Text(String),
+    Bytes(Vec<u8>),
+    Exists(bool),
+}
+
+impl Content {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Bytes(bytes) => bytes,
+            Self::Exists(_) => &[],
+        }
+    }
+}
+
+pub fn trials(rig: &Rig) -> Vec<Trial> {
+    let topics = files_in(&repository().join("tests/cases"));
+    let applicable = |script: std::path::PathBuf| {
+        let mut case = Case::read(&script);
+        case.run.retain(|run| run.on.iter().chain(&case.on).all(|wanted| rig.is(wanted)));
+        let topic = script.parent()?.file_name()?.display();
+        let name = format!("{topic}::{}", script.file_stem()?.display());
+        (!case.run.is_empty()).then(|| trial(rig, &name, move |rig| case.check(rig, &script)))
+    };
+    topics.iter().flat_map(|topic| files_in(topic)).filter_map(applicable).collect()
+}
+
+impl Case {
+    fn read(script: &Path) -> Self {
+        let source = fs::read_to_string(script).unwrap();
+        let header: Vec<_> = source.lines().map_while(|line| line.strip_prefix('#')).collect();
+        toml::from_str(&header.join("\n"))
+            .unwrap_or_else(|error| panic!("{}: {error}", script.display()))
+    }
+
+    fn check(&self, rig: &Rig, script: &Path) {
+        let place = Place::new(rig);
+        let workspace = place.path("workspace");
+        fs::copy(script, place.path("case.py")).unwrap();
+        for (name, content) in self.files.iter().flatten() {
+            fs::create_dir_all(workspace.join(name).parent().unwrap()).unwrap();
+            fs::write(workspace.join(name), content.bytes()).unwrap();
+        }
+        for (name, target) in &self.links {
+            std::os::unix::fs::symlink(place.expand(target), workspace.join(name)).unwrap();
+        }
+        for run in &self.run {
+            let ran = (place.toolcell().args(["run", "case.py", "--json"]))
+                .args(self.files.iter().flat_map(|_| ["--workspace", "workspace"]))
+                .args(shlex::split(&place.expand(&run.flags)).unwrap())
+                .envs(&self.host_env)
+                .output()
+                .unwrap();
+            let said = String::from_utf8_lossy(&ran.stderr);
+            let result: Value = serde_json::from_slice(&ran.stdout).expect(&said);
+            assert_eq!(result["exit_code"], ran.status.code().unwrap());
+            run.check(&result, &workspace);
+            place.assert_no_folder_is_left();
+        }
+    }
+}
+
+impl Run {
+    fn check(&self, result: &Value, workspace: &Path) {
+        let context = format!("with flags {:?}, in {result:#}", self.flags);
+        let field = |name: &str| name.split('/').fold(result, |value, key| &value[key]);
+        let text = |name: &str| field(name).as_str().unwrap_or_default();
+        if !self.is.contains_key("status") {
+            assert_eq!(result["status"], "success", "{context}");
+        }
+        for (name, expected) in &self.is {
+            assert_eq!(field(name), expected, "{name} {context}");
+        }
+        for (name, part) in &self.has {
+            assert!(text(name).contains(part), "{name} lacks {part:?} {context}");
+        }
+        for (name, part) in &self.lacks {
+            assert!(!text(name).contains(part), "{name} has {part:?} {context}");
+        }
+        for (name, expected) in &self.after {
+            let path = workspace.join(name);
+            match expected {
+                Content::Exists(exists) => {
+                    assert_eq!(path.symlink_metadata().is_ok(), *exists, "{name} {context}");
+                }
+                content => {
+                    assert_eq!(
+                        fs::read(path).ok().as_deref(),
+                        Some(content.bytes()),
+                        "{name} {context}"
+                    );
+                }
+            }
+        }
+    }
+}

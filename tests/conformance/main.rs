@@ -1,0 +1,48 @@
+//! One suite, run through the real binary on every backend. See docs/testing.md.
+
+mod case;
+mod differential;
+mod endings;
+mod rig;
+
+use std::path::{Path, PathBuf};
+
+use libtest_mimic::{Arguments, Trial};
+
+use crate::rig::Rig;
+
+fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
+
+fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let mut files: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    files
+}
+
+fn trial(rig: &Rig, name: &str, check: impl FnOnce(&Rig) + Send + 'static) -> Trial {
+    let rig = rig.clone();
+    Trial::test(format!("{}::{name}", rig.name), move || {
+        check(&rig);
+        Ok(())
+    })
+}
+
+fn main() {
+    let arguments = Arguments::from_args();
+    let mut trials = Vec::new();
+    let mut left_out = Vec::new();
+    for rig in Rig::all() {
+        let own = [case::trials, differential::trials, endings::trials].map(|trials| trials(&rig));
+        trials.extend(own.into_iter().flatten().map(|it| it.with_ignored_flag(!rig.is_started)));
+        if !rig.is_started {
+            left_out.push(format!("  {}: needs {}", rig.name, rig.needs));
+        }
+    }
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    if !left_out.is_empty() && !arguments.list {
+        println!("Suites left out (tests/rigs/run starts them):\n{}\n", left_out.join("\n"));
+    }
+    conclusion.exit();
+}

@@ -1,0 +1,124 @@
+//! The backends under test, and a clean place to run the binary on one.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use tempfile::TempDir;
+
+/// Names the folder in which tests/rigs/run has started everything.
+const RIGS_VARIABLE: &str = "TOOLCELL_TEST_RIGS";
+/// The account that tests/rigs/run provides.
+const ORDINARY_USER: u32 = 61234;
+/// Only bounds a failure: no test passes or fails by its speed.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rig {
+    #[serde(skip)]
+    pub name: String,
+    #[serde(skip)]
+    pub is_started: bool,
+    /// What it takes, beyond Rust.
+    #[serde(default)]
+    pub needs: String,
+    flags: Vec<String>,
+    /// What cases choose rigs by.
+    pub traits: Vec<String>,
+    #[serde(default)]
+    as_ordinary_user: bool,
+}
+
+impl Rig {
+    pub fn all() -> Vec<Self> {
+        let rigs: BTreeMap<String, Self> = toml::from_str(include_str!("rigs.toml")).unwrap();
+        let are_started = std::env::var_os(RIGS_VARIABLE).is_some();
+        let named = |(name, rig): (String, Self)| Self {
+            name,
+            is_started: are_started || rig.needs.is_empty(),
+            ..rig
+        };
+        rigs.into_iter().map(named).collect()
+    }
+
+    /// `wanted` is a trait, or one after `!`.
+    pub fn is(&self, wanted: &str) -> bool {
+        match wanted.strip_prefix('!') {
+            Some(unwanted) => !self.is(unwanted),
+            None => self.traits.iter().any(|own| own == wanted),
+        }
+    }
+}
+
+pub struct Place<'a> {
+    rig: &'a Rig,
+    folder: TempDir,
+}
+
+impl<'a> Place<'a> {
+    pub fn new(rig: &'a Rig) -> Self {
+        assert!(rig.is_started, "this suite needs {}: run it under tests/rigs/run", rig.needs);
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["home", "temporary", "workspace"] {
+            fs::create_dir(folder.path().join(name)).unwrap();
+        }
+        Self { rig, folder }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Fills in `{place}`, `{repository}` and `{rigs}`.
+    pub fn expand(&self, text: &str) -> String {
+        text.replace("{place}", self.folder.path().to_str().unwrap())
+            .replace("{repository}", crate::repository().to_str().unwrap())
+            .replace("{rigs}", &std::env::var(RIGS_VARIABLE).unwrap_or_default())
+    }
+
+    /// Call it once the files are in place.
+    pub fn toolcell(&self) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_toolcell"));
+        let mut cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache");
+        if self.rig.as_ordinary_user {
+            let owner = format!("{ORDINARY_USER}:{ORDINARY_USER}");
+            let given = Command::new("chown").args(["-Rh", &owner]).arg(self.path("")).status();
+            assert!(given.unwrap().success());
+            // That account may have no way into the target folder.
+            command = Command::new(self.expand("{rigs}/bin/toolcell"));
+            command.uid(ORDINARY_USER).gid(ORDINARY_USER);
+            cache = self.expand("{rigs}/account/cache").into();
+        }
+        let path = format!("{}:{}", self.expand("{rigs}/bin"), std::env::var("PATH").unwrap());
+        command
+            .env_clear()
+            .envs(std::env::vars().filter(|(name, _)| name == "DOCKER_HOST"))
+            .env("PATH", path)
+            .env("HOME", self.path("home"))
+            .env("TMPDIR", self.path("temporary"))
+            .env("TOOLCELL_CACHE", cache)
+            .current_dir(self.path(""))
+            .stdin(Stdio::null())
+            .args(self.rig.flags.iter().map(|flag| self.expand(flag)));
+        command
+    }
+
+    pub fn assert_no_folder_is_left(&self) {
+        eventually("temporary folders are removed", || {
+            self.path("temporary").read_dir().unwrap().next().is_none()
+        });
+    }
+}
+
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}

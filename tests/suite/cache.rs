@@ -1,0 +1,45 @@
+use std::fs::{self, OpenOptions};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::process::Stdio;
+
+use crate::support::{Desk, assert_has, finish};
+
+/// One test, since each step needs a compile of several seconds and builds on the last.
+#[test]
+fn the_cache_survives_a_kill_a_race_and_damage() {
+    let desk = Desk::new();
+    let run = || {
+        let mut command = desk.toolcell(&["run", "-c", "print(1)"]);
+        command.env("TOOLCELL_CACHE", desk.path("cache"));
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    };
+
+    let mut killed = run().spawn().unwrap();
+    let mut progress = String::new();
+    BufReader::new(killed.stderr.as_mut().unwrap()).read_line(&mut progress).unwrap();
+    assert_has(&progress, "compiling");
+    killed.kill().unwrap();
+    killed.wait().unwrap();
+    desk.write("cache/guests-v1/draft", "half a file");
+
+    for racer in [run().spawn().unwrap(), run().spawn().unwrap()] {
+        assert_eq!(racer.wait_with_output().unwrap().stdout, b"1\n");
+    }
+    assert_eq!(finish(&mut run()).stderr, "");
+
+    let files = fs::read_dir(desk.path("cache/guests-v1")).unwrap().map(|it| it.unwrap().path());
+    let code: Vec<_> = files.filter(|path| path.extension().unwrap() == "cwasm").collect();
+    let [code] = &code[..] else { panic!("{code:?}") };
+    assert_eq!(code.metadata().unwrap().permissions().mode() & 0o077, 0);
+    OpenOptions::new()
+        .write(true)
+        .open(code)
+        .unwrap()
+        .write_all_at(&[0xCC; 4096], 1 << 20)
+        .unwrap();
+    let mended = finish(&mut run());
+    assert_eq!(mended.stdout, "1\n");
+    assert_has(&mended.stderr, "compiling");
+}

@@ -1,0 +1,104 @@
+use std::fs::File;
+
+use serde_json::{Value, json};
+
+use crate::support::{Desk, assert_has, finish, repository};
+
+#[test]
+fn the_readme_audit_names_just_the_bad_configs() {
+    let command = "run examples/audit_timeouts.py --workspace examples/fleet";
+    assert_has(include_str!("../../README.md"), &format!("cargo run --release -- {command}"));
+    let desk = Desk::new();
+    let ran = finish(desk.toolcell(&Vec::from_iter(command.split(' '))).current_dir(repository()));
+    let found: Vec<Value> = serde_json::from_str(&ran.stdout).unwrap();
+    let names =
+        "auth-reports auth-worker billing-worker email-cache ledger-api media-sync search-export";
+    assert_eq!(
+        Vec::from_iter(found.iter().map(|bad| bad["file"].clone())),
+        Vec::from_iter(names.split(' ').map(|name| json!(format!("services/{name}.yaml")))),
+    );
+    assert_eq!(ran.code, 0);
+}
+
+#[test]
+fn a_script_runs_however_it_was_saved() {
+    let source = "if True:\r\n    print('é')";
+    let wide: Vec<u8> =
+        format!("\u{feff}{source}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let desk = Desk::new();
+    for bytes in [source.into(), format!("\u{feff}{source}").into_bytes(), wide] {
+        desk.write("my script.py", bytes);
+        assert_eq!(desk.run(&["run", "my script.py"]).stdout, "é\n");
+        let piped = File::open(desk.path("my script.py")).unwrap();
+        assert_eq!(finish(desk.toolcell(&["run", "-"]).stdin(piped)).stdout, "é\n");
+    }
+}
+
+#[test]
+fn bad_usage_exits_with_2_and_names_the_cause() {
+    let desk = Desk::new();
+    desk.write("latin.py", b"print('\xe9')");
+    desk.write("huge.py", "#".repeat(toolcell::MAX_SCRIPT_BYTES + 1));
+    desk.write("home/config.toml", "");
+    for (arguments, cause) in [
+        ("run absent.py", "absent.py"),
+        ("run latin.py", "not UTF-8"),
+        ("run huge.py", "larger than the limit"),
+        ("run -", "empty"),
+        ("run -c pass --workspace absent", "cannot use absent as the workspace"),
+        ("run -c pass --workspace home --write", "toolcell's own"),
+        ("run -c pass --timeout soon", "such as 30s"),
+        ("run -c pass --tools reed_file", "read_file"),
+        ("run -c pass --env UNSET", "UNSET"),
+    ] {
+        let ran = desk.run(&Vec::from_iter(arguments.split(' ')));
+        assert_eq!(ran.code, 2, "{arguments}");
+        assert_has(&ran.stderr, cause);
+    }
+}
+
+#[test]
+fn what_wasi_cannot_grant_is_refused_with_a_result() {
+    for flag in ["--network", "--memory=1MB"] {
+        let ran = Desk::new().run(&["run", "-c", "print(1)", "--json", flag]);
+        let result: Value = serde_json::from_str(&ran.stdout).unwrap();
+        assert_eq!(
+            (ran.code, &result["status"], &result["output"]),
+            (125, &json!("error"), &json!(""))
+        );
+    }
+}
+
+#[test]
+fn streamed_output_is_masked_but_not_cut() {
+    let desk = Desk::new();
+    let mut command =
+        desk.toolcell(&["run", "--max-output=10", "-c", "print('plum-7731' + 'x' * 99)"]);
+    let ran = finish(command.env("API_KEY", "plum-7731"));
+    assert_eq!(ran.stdout, format!("[secret:API_KEY]{}\n", "x".repeat(99)));
+}
+
+#[test]
+fn the_json_log_has_a_span_for_each_run_and_call() {
+    let code = "import hermes_tools; hermes_tools.read_file('plum-7731')";
+    let desk = Desk::new();
+    let ran = finish(
+        desk.toolcell(&["run", "--json", "--log-format=json", "-c", code])
+            .env("API_KEY", "plum-7731"),
+    );
+    let events: Vec<Value> =
+        ran.stderr.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let [.., call, run] = &events[..] else { panic!("{events:?}") };
+    assert_eq!(call["span"]["tool"], "read_file");
+    assert_eq!(run["span"]["id"], serde_json::from_str::<Value>(&ran.stdout).unwrap()["run_id"]);
+    assert!(!ran.stderr.contains("7731"));
+}
+
+#[test]
+fn tools_are_listed_as_granted() {
+    let desk = Desk::new();
+    assert_has(&desk.run(&["tools"]).stdout, "search_files(pattern: str");
+    let description = desk.run(&["tools", "--description", "--tools", "read_file"]).stdout;
+    assert_has(&description, "read_file(path: str");
+    assert!(!description.contains("write_file"));
+}

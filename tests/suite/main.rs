@@ -1,0 +1,8 @@
+//! The library, the command line and the cache: what does not vary with the backend.
+
+mod cache;
+mod command_line;
+mod config;
+mod seams;
+mod support;
+mod tools;
