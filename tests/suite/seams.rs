@@ -67,8 +67,13 @@ async fn start(spec: SandboxSpec) -> Box<dyn Sandbox> {
 }
 
 async fn execute(sandbox: &mut dyn Sandbox, source: &str) -> String {
-    let program =
-        Program { source: source.into(), name: "cell.py".into(), args: vec![], last: false };
+    let program = Program {
+        source: source.into(),
+        name: "cell.py".into(),
+        args: vec![],
+        local_imports: true,
+        last: false,
+    };
     let (printed, control) = (Arc::new(Printed::default()), Control::new(Duration::MAX));
     sandbox
         .execute(Execution::new(program, printed.clone(), Arc::new(NoTools), control))

@@ -8,6 +8,8 @@ pub struct Program {
     /// The name in tracebacks and `argv[0]`, relative to the working directory.
     pub name: String,
     pub args: Vec<String>,
+    /// Modules may be imported from the working directory.
+    pub local_imports: bool,
     /// Nothing will run after it, so the guest does what an interpreter does on exit.
     pub last: bool,
 }

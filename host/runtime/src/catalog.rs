@@ -87,7 +87,12 @@ impl Catalog {
     fn unknown(&self, name: &str) -> CallError {
         let name = clip(name, 200);
         let guess = closest(&name, self.tools().map(|entry| entry.tool.name.as_str()));
-        let guess = guess.map(|guess| format!(" Did you mean {guess}?")).unwrap_or_default();
+        let guess = match &*name {
+            "terminal" | "process" => {
+                " The user can add it with --terminal local or docker.".into()
+            }
+            _ => guess.map(|guess| format!(" Did you mean {guess}?")).unwrap_or_default(),
+        };
         let message =
             format!("there is no tool named {name}.{guess} Granted tools: {}", self.names());
         CallError::new(CallErrorKind::UnknownTool, message)

@@ -10,10 +10,10 @@ const MAX_LISTING_BYTES: usize = 4500;
 
 pub fn write(settings: &Settings, capabilities: &Capabilities) -> String {
     let limits = &settings.limits;
-    let workspace = match (&settings.workspace.folder, settings.workspace.writable) {
-        (None, _) => "The current directory is an empty scratch folder.",
-        (Some(_), true) => "The current directory is the user's workspace, and is writable.",
-        (Some(_), false) => {
+    let workspace = match (settings.workspace.is_private(), settings.workspace.writable) {
+        (true, _) => "The current directory is an empty scratch folder.",
+        (false, true) => "The current directory is the user's workspace, and is writable.",
+        (false, false) => {
             "The current directory is the user's workspace, read-only; /tmp is writable."
         }
     };

@@ -9,8 +9,8 @@ use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 use toolcell_core::workspace::Grant;
 use toolcell_core::{
-    Backend, BackendError, Control, Ending, Enforcement, Execution, Exit, Limit, Limits,
-    SandboxSpec, Stop, Usage, Workspace,
+    Backend, BackendError, Control, Ending, Enforcement, Execution, Exit, Limit, Limits, Mechanism,
+    Sandbox, SandboxSpec, Stop, Usage, Workspace,
 };
 use toolcell_protocol::Program;
 use tracing::Instrument;
@@ -39,8 +39,8 @@ pub enum RunError {
     EmptyScript,
     #[error("the script is larger than the limit of {MAX_SCRIPT_BYTES} bytes")]
     ScriptTooLarge,
-    #[error("the {backend} backend cannot enforce {} here; leave it out or use another backend", .limit.option())]
-    Unenforceable { backend: String, limit: Limit },
+    #[error("the {backend} backend cannot enforce {} here ({how}); leave it out or use another backend", .limit.option())]
+    Unenforceable { backend: String, limit: Limit, how: String },
     #[error(transparent)]
     Backend(#[from] BackendError),
 }
@@ -52,8 +52,8 @@ pub struct Executor {
 
 impl Executor {
     /// The description of `execute_code` that a model reads.
-    pub async fn description(&self) -> Result<String, RunError> {
-        Ok(description::write(&self.settings, &self.backend.capabilities().await?))
+    pub fn description(&self) -> String {
+        description::write(&self.settings, &self.backend.capabilities())
     }
 
     /// A workspace for one run.
@@ -75,7 +75,6 @@ impl Executor {
         }
         let run_id = uuid::Uuid::now_v7().to_string();
         let span = tracing::info_span!("run", id = run_id, backend = self.backend.name());
-        let enforcement = self.enforcement().await?;
         let started = Instant::now();
         let report = self.run(script, workspace).instrument(span.clone()).await?;
 
@@ -84,7 +83,6 @@ impl Executor {
         result.backend = self.backend.name().to_owned();
         result.duration_seconds = started.elapsed().as_micros() as f64 / 1e6;
         result.receipt.files_changed = workspace.changed_files().len() as u64;
-        result.receipt.enforcement = enforcement;
         tracing::info!(
             parent: &span,
             status = ?result.status,
@@ -96,47 +94,57 @@ impl Executor {
         Ok(result)
     }
 
-    /// How each limit holds, provided that those the user set hold fully.
-    async fn enforcement(&self) -> Result<BTreeMap<Limit, Enforcement>, RunError> {
-        let mut enforcement = self.backend.capabilities().await?.enforcement;
+    /// Runs an empty script, to learn that the backend works and what holds it to each limit.
+    pub async fn probe(&self) -> Result<BTreeMap<Limit, Mechanism>, RunError> {
+        let report = self.run(Script::new("pass"), &self.workspace()).await?;
+        let mechanisms = report.mechanisms.clone();
+        match report.into_result(&self.settings).error {
+            Some(error) => Err(BackendError::while_trying("run an empty script")(error).into()),
+            None => Ok(mechanisms),
+        }
+    }
+
+    async fn start(&self, workspace: &Arc<Workspace>) -> Result<Box<dyn Sandbox>, BackendError> {
+        let mut spec = SandboxSpec::new(self.settings.limits.clone(), workspace.clone());
+        spec.env.clone_from(&self.settings.env);
+        spec.network = self.settings.network;
+        self.backend.start(spec).await
+    }
+
+    /// What holds each limit, provided that those the user set do hold.
+    fn mechanisms(&self, sandbox: &dyn Sandbox) -> Result<BTreeMap<Limit, Mechanism>, RunError> {
+        let mut mechanisms = sandbox.mechanisms();
         for limit in [Limit::Cpu, Limit::Memory, Limit::Disk, Limit::Processes] {
-            let holds = *enforcement.entry(limit).or_insert(Enforcement::NotEnforced);
-            if holds != Enforcement::Enforced && self.settings.limits.is_chosen(limit) {
-                return Err(RunError::Unenforceable { backend: self.backend.name().into(), limit });
+            let nothing = || Mechanism::new(Enforcement::NotEnforced, "nothing limits it");
+            let Mechanism { enforcement, how, .. } =
+                mechanisms.entry(limit).or_insert_with(nothing);
+            if *enforcement >= Enforcement::Sampled && self.settings.limits.is_chosen(limit) {
+                let (backend, how) = (self.backend.name().into(), how.clone());
+                return Err(RunError::Unenforceable { backend, limit, how });
             }
         }
         let ours = [Limit::Time, Limit::ToolCalls, Limit::Writes];
-        enforcement.extend(ours.map(|limit| (limit, Enforcement::Enforced)));
-        Ok(enforcement)
+        mechanisms
+            .extend(ours.map(|limit| (limit, Mechanism::new(Enforcement::Enforced, "the host"))));
+        Ok(mechanisms)
     }
 
-    async fn run(
-        &self,
-        script: Script,
-        workspace: &Arc<Workspace>,
-    ) -> Result<Report, BackendError> {
+    async fn run(&self, script: Script, workspace: &Arc<Workspace>) -> Result<Report, RunError> {
         let Settings { catalog, limits, secrets, .. } = &self.settings;
         let Script { code, name, args, stdin, writers, interrupt } = script;
         let mut interrupt = interrupt.fuse();
 
-        let mut spec = SandboxSpec::new(limits.clone(), workspace.clone());
-        spec.env.clone_from(&self.settings.env);
-        spec.network = self.settings.network;
         let mut sandbox = tokio::select! {
             biased;
             () = &mut interrupt => return Ok(interrupted_at_start()),
-            started = self.backend.start(spec) => started?,
+            started = self.start(workspace) => started?,
         };
+        let mechanisms = self.mechanisms(&*sandbox)?;
 
         // The clock starts here, since a first start may have to compile or download.
         let control = Control::new(limits.timeout);
-        let gate = Gate::new(
-            catalog.clone(),
-            limits.clone(),
-            control.clone(),
-            secrets.clone(),
-            sandbox.files(),
-        );
+        let gate =
+            Gate::new(catalog.clone(), limits.clone(), control.clone(), secrets.clone(), &*sandbox);
         let live = writers.as_ref().map(|_| Arc::new(Live::new(secrets)));
         let pump = live.clone().zip(writers).map(|(live, writers)| {
             let control = control.clone();
@@ -147,7 +155,7 @@ impl Executor {
         let collector = Arc::new(Collector::new(limits.max_output_bytes, secrets, live));
 
         let source = code.strip_prefix('\u{feff}').map_or_else(|| code.clone(), str::to_owned);
-        let program = Program { source, name, args, last: true };
+        let program = Program { source, name, args, local_imports: true, last: true };
         let mut execution =
             Execution::new(program, collector.clone(), Service::new(gate.clone()), control.clone());
         if let Some(stdin) = stdin {
@@ -164,7 +172,7 @@ impl Executor {
         let mut exit = executed
             .map_err(|_| BackendError::while_trying("run the script")("the backend panicked"))??;
         // A script must not outrun its kill and report success.
-        if let Some(reason) = control.reason() {
+        if let Some(reason) = control.reason().filter(|reason| *reason != Stop::Lost) {
             exit.ending = Ending::Stopped(reason);
         }
 
@@ -180,13 +188,15 @@ impl Executor {
             match pumped {
                 Some(Ok(Ok(()))) => {}
                 Some(Ok(Err(error))) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-                    return Err(BackendError::while_trying("write the script's output")(error));
+                    return Err(
+                        BackendError::while_trying("write the script's output")(error).into()
+                    );
                 }
                 _ => exit.ending = Ending::Stopped(Stop::Interrupted),
             }
         }
         let refusals = workspace.take_refusals();
-        Ok(Report { exit, tally: gate.tally(), stdout, stderr, was_streamed, refusals })
+        Ok(Report { exit, tally: gate.tally(), stdout, stderr, was_streamed, refusals, mechanisms })
     }
 }
 
@@ -195,6 +205,6 @@ const FLUSH_GRACE: std::time::Duration = std::time::Duration::from_secs(1);
 
 fn interrupted_at_start() -> Report {
     let exit = Exit::new(Ending::Stopped(Stop::Interrupted), Usage::default());
-    let (tally, stdout, stderr, refusals) = Default::default();
-    Report { exit, tally, stdout, stderr, was_streamed: false, refusals }
+    let (tally, stdout, stderr, refusals, mechanisms) = Default::default();
+    Report { exit, tally, stdout, stderr, was_streamed: false, refusals, mechanisms }
 }

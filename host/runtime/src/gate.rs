@@ -10,12 +10,13 @@ use parking_lot::Mutex;
 use tokio::sync::RwLock;
 use tokio::task::unconstrained;
 use tokio_util::sync::CancellationToken;
-use toolcell_core::{Control, Files, Limit, Limits, Stop};
+use toolcell_core::{Control, Files, Limit, Limits, Sandbox, Stop};
 use toolcell_protocol::{CallError, CallErrorKind, Json, MAX_MESSAGE_BYTES};
 use tracing::Instrument;
 
 use crate::output::clip;
 use crate::registry::Registered;
+use crate::terminal::Terminal;
 use crate::{Catalog, Effect, Secrets, Tool, ToolError, arguments};
 
 /// Reads of one resource at a time. Each may hold a thread and a whole file.
@@ -32,6 +33,7 @@ pub struct Gate {
     control: Control,
     secrets: Arc<Secrets>,
     files: Option<Arc<dyn Files>>,
+    terminal: Option<Terminal>,
     queues: Mutex<HashMap<&'static str, Arc<RwLock<()>>>>,
     tally: Mutex<Tally>,
 }
@@ -61,6 +63,10 @@ impl CallContext {
         self.gate.files.as_deref().ok_or_else(|| ToolError::new("this backend offers no files"))
     }
 
+    pub fn terminal(&self) -> Result<&Terminal, ToolError> {
+        self.gate.terminal.as_ref().ok_or_else(|| ToolError::new("this backend offers no shell"))
+    }
+
     /// Long blocking work checks this, since nothing else can stop it.
     pub fn check_wanted(&self) -> Result<(), ToolError> {
         if self.abandoned.is_cancelled() { Err(ToolError::new("cancelled")) } else { Ok(()) }
@@ -77,10 +83,11 @@ impl Gate {
         limits: Limits,
         control: Control,
         secrets: Arc<Secrets>,
-        files: Option<Arc<dyn Files>>,
+        sandbox: &dyn Sandbox,
     ) -> Arc<Self> {
+        let (files, terminal) = (sandbox.files(), sandbox.shell().map(Terminal::new));
         let (queues, tally) = Default::default();
-        Arc::new(Self { catalog, limits, control, secrets, files, queues, tally })
+        Arc::new(Self { catalog, limits, control, secrets, files, terminal, queues, tally })
     }
 
     pub fn tally(&self) -> Tally {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use toolcell_core::workspace::Refusal;
-use toolcell_core::{Ending, Exit, Limit, Stop};
+use toolcell_core::{Ending, Exit, Limit, Mechanism, Stop};
 use toolcell_protocol::{Completion, Exception};
 
 use crate::gate::Tally;
@@ -11,6 +11,7 @@ use crate::output::{Capture, Captured, MAX_STDERR_BYTES, with_commas};
 use crate::{Receipt, RunResult, Settings, Status, hints};
 
 const TIMED_OUT: u8 = 124;
+const BACKEND_FAILED: u8 = 125;
 const INTERRUPTED: u8 = 130;
 const KILLED: u8 = 137;
 const MAX_NOTE_BYTES: usize = 4000;
@@ -24,6 +25,7 @@ pub struct Report {
     pub stderr: Captured,
     pub was_streamed: bool,
     pub refusals: BTreeMap<String, Refusal>,
+    pub mechanisms: BTreeMap<Limit, Mechanism>,
 }
 
 impl Report {
@@ -40,6 +42,12 @@ impl Report {
             Ending::Crashed { exit_code, cause } => {
                 result.exit_code = *exit_code;
                 result.error = Some(format!("The interpreter crashed: {cause}"));
+            }
+            Ending::Lost(cause) => {
+                result.exit_code = BACKEND_FAILED;
+                result.error = Some(format!(
+                    "The run was lost: {cause}. It may have had effects, and was not run again."
+                ));
             }
             _ => {
                 (result.status, result.exit_code) = (Status::Interrupted, INTERRUPTED);
@@ -85,6 +93,9 @@ impl Report {
                 cpu_seconds: self.exit.usage.cpu_time.as_micros() as f64 / 1e6,
                 peak_memory_bytes: self.exit.usage.peak_memory_bytes,
                 secrets_masked: self.stdout.secrets_masked + self.stderr.secrets_masked,
+                enforcement: (self.mechanisms.iter())
+                    .map(|(limit, it)| (*limit, it.enforcement))
+                    .collect(),
                 ..Receipt::default()
             },
             output: self.stdout.kept.text,

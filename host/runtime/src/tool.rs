@@ -111,6 +111,23 @@ impl Tool {
         })
     }
 
+    /// The same for an async function.
+    pub(crate) fn built_in_async<A, R, F>(
+        name: &str,
+        description: &str,
+        function: fn(A, CallContext) -> F,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + 'static,
+        R: Serialize + JsonSchema + 'static,
+        F: Future<Output = Result<R, ToolError>> + Send + 'static,
+    {
+        Self::typed::<A, R>(name.into(), description.into(), move |arguments, context| {
+            let called = parse(arguments).map(|arguments| function(arguments, context));
+            async move { encode(&called?.await?) }.boxed()
+        })
+    }
+
     fn typed<A: JsonSchema + 'static, R: JsonSchema + 'static>(
         name: String,
         description: String,

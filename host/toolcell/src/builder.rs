@@ -3,12 +3,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use toolcell_core::Progress;
+use toolcell_core::workspace::Grant;
 use toolcell_core::workspace::SCRATCH_PATH;
-use toolcell_runtime::{Catalog, Executor, Registry, Secrets, Settings, file_tools, looks_secret};
-use toolcell_wasi::{WasiBackend, WasiOptions};
+use toolcell_runtime::{
+    Catalog, Executor, Paired, Registry, Secrets, Settings, file_tools, looks_secret,
+    terminal_tools,
+};
 
+use crate::choice::Surroundings;
 use crate::grant::FolderRules;
-use crate::{Backend, Cell, Error, Limits, Tool, folders};
+use crate::{Backend, BackendChoice, Cell, Error, Limits, Tool, folders};
 
 /// Says what scripts are granted.
 ///
@@ -17,11 +21,13 @@ use crate::{Backend, Cell, Error, Limits, Tool, folders};
 #[derive(Default)]
 #[must_use]
 pub struct CellBuilder {
-    backend: Option<Arc<dyn Backend>>,
+    backend: BackendChoice,
+    terminal: Option<BackendChoice>,
     tools: Vec<Tool>,
     granted: Option<Vec<String>>,
     limits: Limits,
     workspace: Option<PathBuf>,
+    remote_workspace: Option<String>,
     writable: bool,
     artifacts: Option<PathBuf>,
     rules: FolderRules,
@@ -34,9 +40,14 @@ pub struct CellBuilder {
 }
 
 impl CellBuilder {
-    /// Runs scripts on a backend of your own.
-    pub fn backend(self, backend: impl Backend + 'static) -> Self {
-        Self { backend: Some(Arc::new(backend)), ..self }
+    /// Where scripts run: a [`BackendChoice`], or a [`Backend`] of your own.
+    pub fn backend(self, backend: impl Into<BackendChoice>) -> Self {
+        Self { backend: backend.into(), ..self }
+    }
+
+    /// Gives `terminal` and the file tools a sandbox of their own, on another backend.
+    pub fn terminal(self, backend: impl Into<BackendChoice>) -> Self {
+        Self { terminal: Some(backend.into()), ..self }
     }
 
     pub fn tool(mut self, tool: Tool) -> Self {
@@ -56,6 +67,11 @@ impl CellBuilder {
     /// Makes a folder the script's current directory. It is read-only unless made writable.
     pub fn workspace(self, folder: impl Into<PathBuf>) -> Self {
         Self { workspace: Some(folder.into()), ..self }
+    }
+
+    /// Like [`workspace`](Self::workspace), for a folder on the machine that `ssh` or `command` reaches.
+    pub fn remote_workspace(self, folder: impl Into<String>) -> Self {
+        Self { remote_workspace: Some(folder.into()), ..self }
     }
 
     pub fn writable(self, writable: bool) -> Self {
@@ -128,21 +144,55 @@ impl CellBuilder {
         Self { progress: Some(Arc::new(report)), ..self }
     }
 
-    pub fn build(mut self) -> Result<Cell, Error> {
+    fn build_backend(&mut self) -> Result<Arc<dyn Backend>, Error> {
         let cache = (self.cache.take().or_else(folders::cache))
             .ok_or_else(|| Error::invalid("this user has no cache folder; set TOOLCELL_CACHE"))?;
-        self.rules.reserved.extend([cache.join(toolcell_wasi::CACHE_FOLDER), cache.clone()]);
+        let own =
+            [toolcell_wasi::CACHE_FOLDER, toolcell_native::CACHE_FOLDER].map(|it| cache.join(it));
+        self.rules.reserved.extend(own.into_iter().chain([cache.clone()]));
         self.rules.reserved.extend(folders::home().into_iter().chain(folders::config_file()));
 
-        let workspace = match (&self.workspace, &self.artifacts) {
-            (Some(_), Some(_)) => {
-                return Err(Error::invalid(
-                    "artifacts come from the private folder, which a run with a workspace does not have",
-                ));
+        let (single_run, progress) = (self.single_run, self.progress.take());
+        let mut around = Surroundings { cache, single_run, progress, trusted: Vec::new() };
+        let mut backend = self.backend.clone().build(&mut around)?;
+        if let Some(terminal) = self.terminal.clone() {
+            let terminal = terminal.build(&mut around)?;
+            if !terminal.capabilities().has_shell {
+                return Err(Error::invalid(format!(
+                    "{} cannot be the terminal: it has no shell",
+                    terminal.name()
+                )));
             }
-            (Some(folder), None) => self.rules.grant("workspace", folder, self.writable)?,
-            (None, _) => self.rules.private(),
+            backend = Arc::new(Paired { script: backend, terminal });
+        }
+        self.rules.trusted = around.trusted;
+        Ok(backend)
+    }
+
+    fn build_grant(&self) -> Result<Grant, Error> {
+        let is_remote = self.terminal.as_ref().unwrap_or(&self.backend).is_remote();
+        let problem = match (&self.workspace, &self.remote_workspace, &self.artifacts) {
+            (None, None, artifacts) => return Ok(self.rules.private(artifacts.is_some())),
+            (Some(folder), None, None) => {
+                return self.rules.grant("workspace", folder, self.writable);
+            }
+            (None, Some(folder), None) if is_remote => {
+                return self.rules.remote(folder, self.writable);
+            }
+            (None, Some(_), None) => {
+                "a remote workspace needs ssh or command as the backend or terminal"
+            }
+            (Some(_), Some(_), _) => "a run has either a workspace or a remote workspace",
+            _ => {
+                "artifacts come from the private folder, which a run with a workspace does not have"
+            }
         };
+        Err(Error::invalid(problem))
+    }
+
+    pub fn build(mut self) -> Result<Cell, Error> {
+        let backend = self.build_backend()?;
+        let workspace = self.build_grant()?;
         let artifacts = self.artifacts.map(|path| {
             let role = "artifacts folder";
             std::fs::create_dir_all(&path).map_err(|cause| Error::Folder {
@@ -154,7 +204,8 @@ impl CellBuilder {
         });
 
         let mut registry = Registry::default();
-        for tool in file_tools().into_iter().chain(self.tools) {
+        let shell = backend.capabilities().has_shell.then(terminal_tools).into_iter().flatten();
+        for tool in file_tools().into_iter().chain(shell).chain(self.tools) {
             registry.add(tool).map_err(Error::invalid)?;
         }
         let catalog = Catalog::new(registry, self.granted.as_deref()).map_err(Error::invalid)?;
@@ -173,9 +224,8 @@ impl CellBuilder {
         }
         self.env.entry("HOME".into()).or_insert(SCRATCH_PATH.into());
 
-        let options = WasiOptions { cache, pooled: !self.single_run, progress: self.progress };
         let executor = Executor {
-            backend: self.backend.unwrap_or_else(|| Arc::new(WasiBackend::new(options))),
+            backend,
             settings: Settings {
                 catalog,
                 limits: self.limits,

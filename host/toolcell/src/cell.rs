@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -5,7 +6,7 @@ use toolcell_core::workspace::Grant;
 use toolcell_core::{BackendError, Workspace};
 use toolcell_runtime::Executor;
 
-use crate::{CellBuilder, Error, RunResult, Script, ToolInfo, artifacts};
+use crate::{CellBuilder, Error, Limit, Mechanism, RunResult, Script, ToolInfo, artifacts};
 
 /// Runs scripts, each in a fresh sandbox. Clones share everything, and runs may overlap.
 #[derive(Clone)]
@@ -45,8 +46,13 @@ impl Cell {
     }
 
     /// The description of `execute_code` to give a model: the runtime, the limits and the tools.
-    pub async fn description(&self) -> Result<String, Error> {
-        Ok(self.executor.description().await?)
+    pub fn description(&self) -> String {
+        self.executor.description()
+    }
+
+    /// Runs an empty script, to learn that the backend works here and what holds it to each limit.
+    pub async fn probe(&self) -> Result<BTreeMap<Limit, Mechanism>, Error> {
+        Ok(self.executor.probe().await?)
     }
 
     /// The granted tools that match some keywords, best first. All, for an empty query.

@@ -15,11 +15,27 @@ pub struct FolderRules {
     pub allow_git_writes: bool,
     /// Files whose content the host will later trust.
     pub reserved: Vec<PathBuf>,
+    /// The same, where a script may read them.
+    pub trusted: Vec<PathBuf>,
 }
 
 impl FolderRules {
-    pub fn private(&self) -> Grant {
-        Grant::new(None, true, Rules::default().allow_git_writes(self.allow_git_writes))
+    pub fn private(&self, keeps_files: bool) -> Grant {
+        let mut grant =
+            Grant::new(None, true, Rules::default().allow_git_writes(self.allow_git_writes));
+        grant.keeps_private_files = keeps_files;
+        grant
+    }
+
+    pub fn remote(&self, folder: &str, writable: bool) -> Result<Grant, Error> {
+        let mut grant = Grant::new(None, writable, self.compile(&self.hide, &self.protect)?);
+        grant.remote_folder = Some(folder.to_owned());
+        Ok(grant)
+    }
+
+    fn compile(&self, hide: &[String], protect: &[String]) -> Result<Rules, Error> {
+        let rules = Rules::default().hide(hide).and_then(|rules| rules.protect(protect));
+        Ok(rules.map_err(Error::invalid)?.allow_git_writes(self.allow_git_writes))
     }
 
     pub fn grant(&self, role: &'static str, given: &Path, writable: bool) -> Result<Grant, Error> {
@@ -38,8 +54,11 @@ impl FolderRules {
                     .to_string(),
             );
         }
-        let rules = Rules::default().hide(&hide).and_then(|rules| rules.protect(&self.protect));
-        let mut rules = rules.map_err(Error::invalid)?.allow_git_writes(self.allow_git_writes);
+        let mut protect = self.protect.clone();
+        let trusted = self.trusted.iter().flat_map(|path| ways_in(&folder, path));
+        protect
+            .extend(trusted.filter(|inside| !inside.is_empty()).map(|inside| literally(&inside)));
+        let mut rules = self.compile(&hide, &protect)?;
         for inside in self.reserved.iter().flat_map(|path| ways_in(&folder, path)) {
             if !inside.is_empty() {
                 rules = rules.reserve(&inside);
@@ -49,6 +68,12 @@ impl FolderRules {
         }
         Ok(Grant::new(Some(folder), writable, rules))
     }
+}
+
+/// A pattern for this one path.
+fn literally(path: &str) -> String {
+    let escaped = |c: char| "\\*?[]{} ".contains(c).then_some('\\').into_iter().chain([c]);
+    "/".chars().chain(path.chars().flat_map(escaped)).collect()
 }
 
 /// The names under which `path` is, or passes, inside `folder`. Each link on the way counts, since

@@ -14,15 +14,17 @@
 mod artifacts;
 mod builder;
 mod cell;
+mod choice;
 mod error;
 mod folders;
 mod grant;
 
 pub use builder::CellBuilder;
 pub use cell::Cell;
+pub use choice::BackendChoice;
 pub use error::Error;
 pub use folders::config_file;
-pub use toolcell_core::{Backend, Enforcement, Limit, Limits};
+pub use toolcell_core::{Backend, Enforcement, Limit, Limits, Mechanism};
 pub use toolcell_runtime::{
     Effect, MAX_SCRIPT_BYTES, Receipt, RunResult, Script, Status, Tool, ToolError, ToolInfo,
 };

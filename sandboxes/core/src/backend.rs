@@ -9,7 +9,9 @@ use futures::future::BoxFuture;
 use tokio::io::AsyncRead;
 use toolcell_protocol::{Completion, HostRequest, HostResponse, Program};
 
-use crate::{Control, Enforcement, Files, Limit, Limits, Sources, Stop, SystemSources, Workspace};
+use crate::{
+    Control, Files, Limit, Limits, Mechanism, Shell, Sources, Stop, SystemSources, Workspace,
+};
 
 /// A way to isolate a script.
 #[async_trait]
@@ -17,8 +19,7 @@ pub trait Backend: Send + Sync {
     /// The name shown in results.
     fn name(&self) -> &str;
 
-    /// What a sandbox would offer here. A backend may have to probe its machine to know.
-    async fn capabilities(&self) -> Result<Capabilities, BackendError>;
+    fn capabilities(&self) -> Capabilities;
 
     /// Starts a sandbox, which serves one run or session and is never used for another.
     async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError>;
@@ -35,6 +36,32 @@ pub trait Sandbox: Send {
     fn files(&self) -> Option<Arc<dyn Files>> {
         None
     }
+
+    /// For CPU, memory, disk and processes. One that is left out is not enforced.
+    fn mechanisms(&self) -> BTreeMap<Limit, Mechanism> {
+        BTreeMap::new()
+    }
+
+    /// Present if [`Capabilities::has_shell`] is set.
+    fn shell(&self) -> Option<Arc<dyn Shell>> {
+        None
+    }
+
+    /// Whether its files are the very folders of its [`Workspace`] on this machine.
+    fn shares_files(&self) -> bool {
+        false
+    }
+
+    /// Like [`execute`](Self::execute), for a script that runs elsewhere and uses only this
+    /// sandbox's shell and files until `done` completes.
+    async fn stand_by(
+        &mut self,
+        _control: Control,
+        _is_last: bool,
+        _done: BoxFuture<'_, ()>,
+    ) -> Result<Exit, BackendError> {
+        Err(BackendError::Refused("this backend cannot be another's terminal".into()))
+    }
 }
 
 /// What a sandbox is granted. It gets nothing else.
@@ -45,6 +72,8 @@ pub struct SandboxSpec {
     pub workspace: Arc<Workspace>,
     pub env: BTreeMap<String, String>,
     pub network: bool,
+    /// Another sandbox should see the same files: see [`Sandbox::shares_files`].
+    pub share_files: bool,
     /// Used where [`Capabilities::replayable`] is set.
     pub sources: Arc<dyn Sources>,
 }
@@ -52,15 +81,23 @@ pub struct SandboxSpec {
 impl SandboxSpec {
     pub fn new(limits: Limits, workspace: Arc<Workspace>) -> Self {
         let sources = Arc::new(SystemSources);
-        Self { limits, workspace, env: BTreeMap::new(), network: false, sources }
+        Self {
+            limits,
+            workspace,
+            env: BTreeMap::new(),
+            network: false,
+            share_files: false,
+            sources,
+        }
     }
 }
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Capabilities {
-    /// For CPU, memory, disk and processes. One that is left out is not enforced.
-    pub enforcement: BTreeMap<Limit, Enforcement>,
+    pub has_shell: bool,
+    /// Its sandboxes can honour [`SandboxSpec::share_files`].
+    pub can_share_files: bool,
     /// The clock, randomness and the order of replies all come from the host.
     pub replayable: bool,
     /// Tells a model what the interpreter has and lacks.
@@ -142,6 +179,8 @@ pub enum Ending {
         exit_code: u8,
         cause: String,
     },
+    /// The sandbox went silent or broke the protocol. What the script did is unknown.
+    Lost(String),
 }
 
 #[derive(Clone, Copy, Debug, Default)]

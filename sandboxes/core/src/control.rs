@@ -15,6 +15,8 @@ use crate::Limit;
 pub enum Stop {
     Limit(Limit),
     Interrupted,
+    /// Another sandbox that the execution depends on is gone.
+    Lost,
 }
 
 /// An execution's kill switch and its deadline, which can pause.

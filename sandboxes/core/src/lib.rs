@@ -2,10 +2,12 @@
 //! never sees a tool: they meet at [`Backend`], [`Sandbox`] and [`Bridge`].
 
 mod backend;
+mod calls;
 mod control;
 mod files;
 mod limits;
 mod private_folder;
+mod shell;
 mod sources;
 pub mod workspace;
 
@@ -13,9 +15,11 @@ pub use backend::{
     Backend, BackendError, Bridge, Capabilities, Ending, Execution, Exit, Input, Output,
     OutputStream, Progress, Sandbox, SandboxSpec, Usage,
 };
+pub use calls::{Calls, CallsError};
 pub use control::{Control, Pause, Stop};
 pub use files::{DirEntry, FileError, FileKind, FileResult, Files, Metadata};
-pub use limits::{Enforcement, Limit, Limits};
+pub use limits::{Enforcement, Limit, Limits, Mechanism};
 pub use private_folder::{PRIVATE_FOLDER_PREFIX, private_folder};
+pub use shell::{Command, Process, Shell};
 pub use sources::{Sources, SystemSources};
 pub use workspace::Workspace;

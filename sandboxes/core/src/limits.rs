@@ -34,15 +34,32 @@ impl Limit {
     }
 }
 
-/// How a backend holds a script to a limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How a backend holds a script to a limit, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Enforcement {
     Enforced,
+    /// Each process is held to it, and their total is sampled.
+    PerProcess,
     /// Checked at intervals, so a script can pass the limit briefly before it is stopped.
     Sampled,
     NotEnforced,
+}
+
+/// What holds a sandbox to one limit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Mechanism {
+    pub enforcement: Enforcement,
+    /// A few words for people, such as "cgroup".
+    pub how: String,
+}
+
+impl Mechanism {
+    pub fn new(enforcement: Enforcement, how: impl Into<String>) -> Self {
+        Self { enforcement, how: how.into() }
+    }
 }
 
 /// What one run may use. A limit that was set here is enforced, or the run is refused.

@@ -2,7 +2,6 @@
 
 mod advice;
 mod cache;
-mod calls;
 mod engine;
 mod filesystem;
 mod instance;
@@ -17,9 +16,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
-use toolcell_core::{
-    Backend, BackendError, Capabilities, Enforcement, Limit, Progress, Sandbox, SandboxSpec,
-};
+use toolcell_core::{Backend, BackendError, Capabilities, Progress, Sandbox, SandboxSpec};
 
 pub use crate::cache::CACHE_FOLDER;
 use crate::engine::Runtime;
@@ -60,16 +57,14 @@ impl Backend for WasiBackend {
         "wasi"
     }
 
-    async fn capabilities(&self) -> Result<Capabilities, BackendError> {
+    fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::default();
-        capabilities.enforcement = [Limit::Cpu, Limit::Memory, Limit::Disk, Limit::Processes]
-            .map(|limit| (limit, Enforcement::Enforced))
-            .into();
+        capabilities.can_share_files = true;
         capabilities.replayable = true;
         capabilities.description = "Python 3.14 with its standard library and yaml. \
             No subprocesses, sockets or other packages."
             .into();
-        Ok(capabilities)
+        capabilities
     }
 
     async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {

@@ -1,5 +1,6 @@
 //! One live instance of the guest, serving one run or session.
 
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -7,15 +8,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytesize::ByteSize;
 use toolcell_core::{
-    BackendError, Control, Ending, Execution, Exit, Files, Limit, Limits, Sandbox, SandboxSpec,
-    Stop, Usage,
+    BackendError, Calls, Control, Ending, Enforcement, Execution, Exit, Files, Limit, Limits,
+    Mechanism, Sandbox, SandboxSpec, Stop, Usage,
 };
 use toolcell_protocol::Completion;
 use wasmtime::Trap;
 use wasmtime_wasi::I32Exit;
 
 use crate::advice;
-use crate::calls::Calls;
 use crate::engine::{Runtime, failed};
 use crate::filesystem::DiskLimitReached;
 use crate::instance::Instance;
@@ -128,6 +128,21 @@ impl Sandbox for WasiSandbox {
         }
         self.instance = Some(instance);
         Ok(exit)
+    }
+
+    fn mechanisms(&self) -> BTreeMap<Limit, Mechanism> {
+        [
+            (Limit::Cpu, "epoch interruption"),
+            (Limit::Memory, "the size of the linear memory"),
+            (Limit::Disk, "every write is counted"),
+            (Limit::Processes, "there are none"),
+        ]
+        .map(|(limit, how)| (limit, Mechanism::new(Enforcement::Enforced, how)))
+        .into()
+    }
+
+    fn shares_files(&self) -> bool {
+        true
     }
 
     fn files(&self) -> Option<Arc<dyn Files>> {

@@ -12,9 +12,9 @@ use wasmtime_wasi::{HostMonotonicClock, HostWallClock, I32Exit, WasiCtx, WasiCtx
 
 use crate::advice::Missing;
 use crate::bindings::toolcell::guest::host;
-use crate::calls::Calls;
 use crate::meter::{CpuMeter, MemoryMeter};
 use crate::stdio::Stdio;
+use toolcell_core::Calls;
 
 /// Several for each open file, and far fewer than would trouble the host.
 const MAX_RESOURCES: usize = 4096;
@@ -94,7 +94,7 @@ impl host::Host for State {
     }
 
     async fn wait_any(&mut self, timeout: Option<u64>) -> wasmtime::Result<Option<(u32, String)>> {
-        self.execution()?.0.next(timeout.map(Duration::from_nanos)).await
+        Ok(self.execution()?.0.next(timeout.map(Duration::from_nanos)).await?)
     }
 
     fn cancel(&mut self, id: u32) -> wasmtime::Result<()> {

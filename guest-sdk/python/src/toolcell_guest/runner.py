@@ -55,7 +55,7 @@ class Runner:
         path = f"{directory}/{name}"
         sys.argv = [name, *program["args"]]
         for folder in (directory, path.rpartition("/")[0]):
-            if folder not in sys.path:
+            if program["local_imports"] and folder not in sys.path:
                 sys.path.insert(0, folder)
         if not self._has_main:
             # Not sooner: what a snapshot holds is frozen, and would never be finalised.

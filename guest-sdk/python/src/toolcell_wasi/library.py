@@ -114,6 +114,8 @@ def seal() -> None:
 
 def let_workspace_shadow(code: CodeType) -> None:
     """As in native Python, a workspace's `secrets.py` wins over the preloaded one."""
+    if "/workspace" not in sys.path:
+        return
     for name in _shadowable.intersection(code.co_names):
         loaded = getattr(sys.modules.get(name), "__file__", None) or ""
         path = f"{sys.path[0]}/{name}.py"

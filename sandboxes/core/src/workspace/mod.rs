@@ -13,7 +13,7 @@ mod whole_files;
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use nix::fcntl::OFlag;
@@ -23,6 +23,7 @@ use tempfile::TempDir;
 
 use self::ledger::Ledger;
 pub use self::open_file::{OpenFile, OpenOptions};
+pub use self::operations::check_link_stays_inside;
 pub use self::resolve::Follow;
 pub use self::rules::{CREDENTIAL_PATTERNS, PatternError, Refusal, Rules};
 use crate::FileError;
@@ -41,13 +42,21 @@ const MAX_REFUSALS_KEPT: usize = 20;
 pub struct Grant {
     /// A canonical path. Without one, the workspace is an empty, writable, private folder.
     pub folder: Option<PathBuf>,
+    /// Instead of `folder`, one on the backend's own machine.
+    pub remote_folder: Option<String>,
     pub writable: bool,
     pub rules: Arc<Rules>,
+    /// The files of a private folder are wanted after the run.
+    pub keeps_private_files: bool,
 }
 
 impl Grant {
     pub fn new(folder: Option<PathBuf>, writable: bool, rules: Rules) -> Self {
-        Self { folder, writable, rules: Arc::new(rules) }
+        Self { folder, writable, rules: Arc::new(rules), ..Self::default() }
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.folder.is_none() && self.remote_folder.is_none()
     }
 }
 
@@ -69,7 +78,8 @@ pub struct Workspace {
     project: Mount,
     scratch: Mount,
     ledger: Arc<Ledger>,
-    refusals: Mutex<BTreeMap<String, Refusal>>,
+    refusals: Arc<Mutex<BTreeMap<String, Refusal>>>,
+    is_elsewhere: bool,
 }
 
 impl Workspace {
@@ -79,8 +89,43 @@ impl Workspace {
             scratch: Mount::new(SCRATCH_PATH, None),
             grant,
             ledger: Arc::new(Ledger::new(disk_bytes, observer)),
-            refusals: Mutex::default(),
+            refusals: Arc::default(),
+            is_elsewhere: false,
         }
+    }
+
+    /// For a script whose terminal has this workspace: only a scratch folder of its own.
+    pub fn seen_from_elsewhere(&self) -> Self {
+        Self {
+            project: Mount::new(WORKSPACE_PATH, None),
+            scratch: Mount::new(SCRATCH_PATH, None),
+            grant: Grant::default(),
+            ledger: self.ledger.clone(),
+            refusals: self.refusals.clone(),
+            is_elsewhere: true,
+        }
+    }
+
+    /// The workspace and the scratch folder on this machine, for a sandbox that mounts them.
+    pub fn host_folders(&self) -> Result<[&Path; 2], FileError> {
+        Ok([self.project.host_path()?, self.scratch.host_path()?])
+    }
+
+    /// The rules for a path that was resolved elsewhere, and starts with [`WORKSPACE_PATH`] or
+    /// [`SCRATCH_PATH`].
+    pub fn check_resolved(&self, path: &str, is_change: bool) -> Result<(), Refusal> {
+        for mount in [&self.project, &self.scratch] {
+            if let Ok(inside) = Path::new(path).strip_prefix(mount.guest_path) {
+                let check = if is_change { Self::check_change } else { Self::check_read };
+                return check(self, mount, &inside.to_string_lossy());
+            }
+        }
+        Err(Refusal::Outside)
+    }
+
+    /// Counts a change that a sandbox made without this layer.
+    pub fn note_change(&self, path: &str) {
+        self.ledger.record(Change::Modify(path), crate::FileKind::File);
     }
 
     pub fn grant(&self) -> &Grant {
@@ -88,7 +133,7 @@ impl Workspace {
     }
 
     pub fn is_writable(&self) -> bool {
-        self.grant.writable || self.grant.folder.is_none()
+        (self.grant.writable || self.grant.is_private()) && !self.is_elsewhere
     }
 
     /// The files that were created, changed or removed, relative to the workspace.
@@ -120,13 +165,21 @@ impl Workspace {
         std::ptr::eq(mount, &self.project)
     }
 
+    fn is_given(&self, mount: &Mount) -> bool {
+        self.is_project(mount) && !self.grant.is_private()
+    }
+
+    fn check_is_here(&self, mount: &Mount) -> Result<(), Refusal> {
+        if self.is_elsewhere && self.is_project(mount) { Err(Refusal::Elsewhere) } else { Ok(()) }
+    }
+
     fn check_read(&self, mount: &Mount, path: &str) -> Result<(), Refusal> {
         // A private folder holds only what the script put there.
-        if mount.given.is_some() { self.grant.rules.check_read(path) } else { Ok(()) }
+        if self.is_given(mount) { self.grant.rules.check_read(path) } else { Ok(()) }
     }
 
     fn check_change(&self, mount: &Mount, path: &str) -> Result<(), Refusal> {
-        if mount.given.is_some() {
+        if self.is_given(mount) {
             self.check_read(mount, path)?;
             if !self.grant.writable {
                 return Err(Refusal::ReadOnly);
@@ -160,6 +213,12 @@ impl Mount {
 
     fn is_untouched(&self) -> bool {
         self.given.is_none() && self.root.get().is_none()
+    }
+
+    fn host_path(&self) -> Result<&Path, FileError> {
+        self.handle()?;
+        let private = self.root.get().and_then(|root| root.private.as_ref()).map(TempDir::path);
+        Ok(private.or(self.given.as_deref()).expect("a mount is given or private"))
     }
 
     fn handle(&self) -> Result<Arc<OwnedFd>, FileError> {

@@ -1,7 +1,7 @@
 //! Opening a file, and reading and writing it within the disk limit.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::sync::{Arc, OnceLock};
 
 use nix::errno::Errno;
@@ -139,6 +139,11 @@ impl OpenFile {
     pub fn set_times(&self, times: std::fs::FileTimes) -> FileResult<()> {
         self.begin_change()?;
         Ok(self.file.set_times(times)?)
+    }
+
+    pub fn set_mode(&self, mode: u32) -> FileResult<()> {
+        self.begin_change()?;
+        Ok(self.file.set_permissions(std::fs::Permissions::from_mode(mode & 0o777))?)
     }
 
     /// Returns the size before the change.

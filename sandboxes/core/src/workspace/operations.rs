@@ -51,7 +51,10 @@ impl Workspace {
                 })
                 .collect(),
             Place::Outside => Err(Errno::ENOENT.into()),
-            Place::MountRoot(mount) if mount.is_untouched() => Ok(Vec::new()),
+            Place::MountRoot(mount) if mount.is_untouched() => {
+                self.check_is_here(mount)?;
+                Ok(Vec::new())
+            }
             Place::MountRoot(mount) => entries(&*mount.handle()?),
             Place::Entry(entry) => {
                 entry.existing()?;
@@ -254,7 +257,7 @@ fn depth(path: &str) -> usize {
 }
 
 /// A `..` after a name is refused too: that name could itself be a link, now or later.
-fn check_link_stays_inside(link: &str, target: &str) -> Result<(), Refusal> {
+pub fn check_link_stays_inside(link: &str, target: &str) -> Result<(), Refusal> {
     let mut names = target.split('/').filter(|name| !matches!(*name, "" | "."));
     let ups = names.by_ref().take_while(|name| *name == "..").count();
     if target.starts_with('/') || ups > depth(link) || names.any(|name| name == "..") {

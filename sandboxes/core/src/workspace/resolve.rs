@@ -149,6 +149,7 @@ impl<'w> Walk<'w> {
     }
 
     fn entry(&self, mount: &'w Mount, name: &str) -> FileResult<Entry<'w>> {
+        self.workspace.check_is_here(mount)?;
         let parent = match self.folders.last() {
             Some((_, handle)) => handle.clone(),
             None => mount.handle()?,

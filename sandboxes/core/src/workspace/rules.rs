@@ -51,6 +51,8 @@ pub enum Refusal {
     Outside,
     #[error("it is a device, pipe or socket")]
     Special,
+    #[error("the workspace is where the terminal is; use the file tools, such as read_file")]
+    Elsewhere,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -93,6 +95,10 @@ impl Rules {
 
     pub fn allow_git_writes(self, git_is_writable: bool) -> Self {
         Self { git_is_writable, ..self }
+    }
+
+    pub fn has_reserved_paths(&self) -> bool {
+        !self.reserved.is_empty()
     }
 
     pub fn check_read(&self, path: &str) -> Result<(), Refusal> {

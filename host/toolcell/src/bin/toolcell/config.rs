@@ -85,6 +85,12 @@ fn words(option: &Arg, value: &Value, folder: &Path) -> Result<Vec<String>, &'st
         Value::Array(items) if items.is_empty() && option.get_id() == "tools" => {
             Ok(vec![String::new()])
         }
+        Value::Array(items) if option.get_long() == Some("command") => {
+            let argv = items.iter().map(word).collect::<Result<Vec<_>, _>>()?;
+            Ok(vec![
+                shlex::try_join(argv.iter().map(String::as_str)).map_err(|_| "must have no NUL")?,
+            ])
+        }
         Value::Array(items) => items.iter().map(word).collect(),
         Value::Table(variables) if option.get_id() == "env" => {
             variables.iter().map(|(name, value)| Ok(format!("{name}={}", word(value)?))).collect()

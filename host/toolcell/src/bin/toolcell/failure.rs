@@ -7,7 +7,7 @@ const TOOLCELL_FAILED: u8 = 125;
 
 /// Why a command could not do its job.
 pub struct Failure {
-    message: String,
+    pub message: String,
     exit_code: u8,
 }
 

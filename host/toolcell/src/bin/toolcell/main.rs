@@ -1,7 +1,10 @@
 //! The `toolcell` command.
 
+mod backends;
 mod bench;
 mod config;
+mod doctor;
+mod exec;
 mod failure;
 mod options;
 mod progress;
@@ -29,6 +32,10 @@ struct Cli {
 enum Command {
     /// Run a script once
     Run(run::Arguments),
+    /// Run one shell command in a sandbox
+    Exec(exec::Arguments),
+    /// Show which backends work here, and which limits they enforce
+    Doctor(doctor::Arguments),
     /// List the tools that scripts can call
     Tools(tools::Arguments),
     /// Measure toolcell on this machine
@@ -39,7 +46,11 @@ enum Command {
 fn main() {
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let wants_result = matches!(&cli.command, Command::Run(arguments) if arguments.json);
+    let wants_result = matches!(
+        cli.command,
+        Command::Run(run::Arguments { json: true, .. })
+            | Command::Exec(exec::Arguments { json: true, .. })
+    );
     let exit_code = execute(cli, &matches).unwrap_or_else(|failure| failure.report(wants_result));
     std::process::exit(exit_code.into());
 }
@@ -55,6 +66,8 @@ fn execute(cli: Cli, matches: &ArgMatches) -> Result<u8, Failure> {
     let outcome = runtime.block_on(async {
         match cli.command {
             Command::Run(arguments) => run::run(arguments, &options).await,
+            Command::Exec(arguments) => exec::exec(arguments, &options).await,
+            Command::Doctor(arguments) => doctor::examine(arguments, &options).await,
             Command::Tools(arguments) => tools::list(arguments, &options).await,
             Command::Bench(benchmark) => bench::run(benchmark, &options).await,
         }

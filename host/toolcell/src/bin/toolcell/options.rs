@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Arg, Args, ValueEnum, ValueHint};
-use toolcell::{Cell, CellBuilder, Limits};
+use toolcell::{BackendChoice, Cell, CellBuilder, Limits};
 use tracing_subscriber::filter::LevelFilter;
 
+use crate::backends::BackendOptions;
 use crate::failure::Failure;
 use crate::progress;
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(mut_args = share)]
 pub struct Options {
-    /// Where scripts run [default: wasi]
-    #[arg(long, env = "TOOLCELL_BACKEND", help_heading = "Sandbox")]
-    pub backend: Option<BackendName>,
+    #[command(flatten)]
+    pub backends: BackendOptions,
     /// The script's language [default: by extension, else python]
     #[arg(long, env = "TOOLCELL_LANG", help_heading = "Sandbox")]
     pub lang: Option<Language>,
@@ -24,6 +24,9 @@ pub struct Options {
     /// A folder to be the script's current directory [default: an empty private one]
     #[arg(long, env = "TOOLCELL_WORKSPACE", value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = "Files")]
     pub workspace: Option<PathBuf>,
+    /// For ssh and command: work in place in this folder there, instead of on a copy
+    #[arg(long, env = "TOOLCELL_REMOTE_WORKSPACE", value_name = "DIR", help_heading = "Files")]
+    remote_workspace: Option<String>,
     /// Let the script change the workspace
     #[arg(long, env = "TOOLCELL_WRITE", help_heading = "Files")]
     write: Option<bool>,
@@ -92,7 +95,7 @@ pub struct Options {
         help_heading = "Grants"
     )]
     secret: Vec<String>,
-    /// Let the script open sockets (not on wasi)
+    /// Let the script open sockets (on wasi, only its terminal)
     #[arg(long, env = "TOOLCELL_NETWORK", help_heading = "Grants")]
     network: Option<bool>,
 
@@ -118,11 +121,6 @@ fn share(option: Arg) -> Arg {
         .num_args(0..=1)
         .require_equals(true)
         .default_missing_value("true")
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum BackendName {
-    Wasi,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -171,6 +169,13 @@ impl With for CellBuilder {}
 
 impl Options {
     pub fn builder(&self) -> Result<CellBuilder, Failure> {
+        let (script, terminal) = (self.backends.for_script(), self.backends.for_terminal());
+        let terminal = (terminal != script).then(|| self.backends.choose(terminal)).transpose()?;
+        Ok(self.builder_on(self.backends.choose(script)?)?.with(terminal, CellBuilder::terminal))
+    }
+
+    /// With every option but those that choose a backend.
+    pub fn builder_on(&self, backend: BackendChoice) -> Result<CellBuilder, Failure> {
         let limits = Limits::default()
             .with(self.timeout, Limits::timeout)
             .with(self.cpu_time, Limits::cpu_time)
@@ -188,7 +193,9 @@ impl Options {
             texts.iter().map(|text| variable(flag, text)).collect::<Result<Vec<_>, _>>()
         };
         Ok(Cell::builder()
+            .backend(backend)
             .limits(limits)
+            .with(&self.remote_workspace, CellBuilder::remote_workspace)
             .with(&self.workspace, CellBuilder::workspace)
             .with(self.write, CellBuilder::writable)
             .with(&self.artifacts, CellBuilder::artifacts)

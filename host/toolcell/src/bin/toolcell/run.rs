@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
-use toolcell::{MAX_SCRIPT_BYTES, Script};
+use toolcell::{Cell, MAX_SCRIPT_BYTES, Script};
 
 use crate::failure::{Failure, print_json};
 use crate::options::Options;
@@ -34,8 +34,14 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
     let cell = options.builder()?.single_run(true).build()?;
-    let script = load(&arguments, options)?.args(arguments.args).interrupt_on(asked_to_stop()?);
-    if arguments.json {
+    let script = load(&arguments, options)?.args(arguments.args);
+    to_the_end(&cell, script, arguments.json).await
+}
+
+/// Shows the outcome, and returns the exit code.
+pub async fn to_the_end(cell: &Cell, script: Script, as_json: bool) -> Result<u8, Failure> {
+    let script = script.interrupt_on(asked_to_stop()?);
+    if as_json {
         let result = cell.run(script).await?;
         print_json(&result)?;
         return Ok(result.exit_code);

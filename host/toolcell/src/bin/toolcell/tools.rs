@@ -23,7 +23,7 @@ pub async fn list(arguments: Arguments, options: &Options) -> Result<u8, Failure
     let query = arguments.query.join(" ");
     let tools = cell.tools(&query);
     if arguments.description {
-        print(&cell.description().await?)?;
+        print(&cell.description())?;
     } else if arguments.json {
         print_json(&tools)?;
     } else if tools.is_empty() {

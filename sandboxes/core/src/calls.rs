@@ -8,10 +8,21 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use tokio::task::{AbortHandle, JoinSet};
-use toolcell_core::{Bridge, Control, Limit, Stop};
 use toolcell_protocol::{CallError, CallErrorKind, HostResponse, MAX_REQUESTS_IN_FLIGHT};
 use tracing::Instrument;
-use wasmtime::ensure;
+
+use crate::{Bridge, Control, Limit, Stop};
+
+/// Ends the run.
+#[derive(Debug, thiserror::Error)]
+pub enum CallsError {
+    #[error("too many requests in flight")]
+    TooMany,
+    #[error("a request id was used twice")]
+    RepeatedId,
+    #[error("serving a request panicked")]
+    Panicked,
+}
 
 /// Dropping it cancels what is still running.
 pub struct Calls {
@@ -70,9 +81,13 @@ impl Calls {
         }
     }
 
-    pub fn start(&mut self, id: u32, request: &[u8]) -> wasmtime::Result<()> {
-        ensure!(self.in_flight.len() < MAX_REQUESTS_IN_FLIGHT, "too many requests in flight");
-        ensure!(!self.in_flight.contains_key(&id), "a request id was used twice");
+    pub fn start(&mut self, id: u32, request: &[u8]) -> Result<(), CallsError> {
+        if self.in_flight.len() >= MAX_REQUESTS_IN_FLIGHT {
+            return Err(CallsError::TooMany);
+        }
+        if self.in_flight.contains_key(&id) {
+            return Err(CallsError::RepeatedId);
+        }
         let request_bytes = request.len();
         let mut response = match serde_json::from_slice(request) {
             Ok(request) => self.bridge.clone().serve(request),
@@ -103,7 +118,7 @@ impl Calls {
     pub async fn next(
         &mut self,
         timeout: Option<Duration>,
-    ) -> wasmtime::Result<Option<(u32, String)>> {
+    ) -> Result<Option<(u32, String)>, CallsError> {
         let reply = match (self.answered.pop_front(), timeout) {
             (Some(reply), _) => Some(reply),
             (None, None) => Some(self.next_finished().await?),
@@ -119,11 +134,11 @@ impl Calls {
         }))
     }
 
-    async fn next_finished(&mut self) -> wasmtime::Result<Reply> {
+    async fn next_finished(&mut self) -> Result<Reply, CallsError> {
         loop {
             match self.running.join_next().await {
                 Some(Ok(reply)) if self.in_flight.contains_key(&reply.id) => return Ok(reply),
-                Some(Err(error)) if error.is_panic() => return Err(error.into()),
+                Some(Err(error)) if error.is_panic() => return Err(CallsError::Panicked),
                 Some(_cancelled) => {}
                 None => std::future::pending().await,
             }

@@ -1,0 +1,65 @@
+"""Turns a fork of the supervisor into a script, a command or a file server."""
+
+from __future__ import annotations
+
+import _signal
+import os
+import sys
+
+from toolcell_native import processes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from toolcell_native.meter import Meter
+
+FAILED_TO_START = 125
+
+
+class World:
+    """What the children are given."""
+
+    def __init__(
+        self, workspace: str, scratch: str, env: dict[str, str], rpc_fd: int | None, yaml_zip: bytes
+    ) -> None:
+        self.workspace, self.scratch, self.env = workspace, scratch, env
+        self.rpc_fd, self.yaml_zip = rpc_fd, yaml_zip
+
+    def real_path(self, path: str) -> str:
+        """Unconfined, the two folders are not where their names say."""
+        for name, real in (("/workspace", self.workspace), ("/tmp", self.scratch)):
+            if f"{path}/".startswith((f"{self.workspace}/", f"{self.scratch}/")):
+                break
+            if f"{path}/".startswith(f"{name}/"):
+                return real + path[len(name) :]
+        return path
+
+
+def become(role: str, fds: list[int], world: World, meter: Meter) -> NoReturn:
+    code = FAILED_TO_START
+    try:
+        _signal.set_wakeup_fd(-1)
+        _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+        os.setsid()
+        # A file server must still work when the script has used everything up.
+        if role != "files":
+            meter.subject()
+        processes.keep_only(fds)
+        if role != "files":
+            _become_ordinary()
+        __import__(f"toolcell_native.{role}", fromlist=["serve"]).serve(world, *fds)
+        code = 0
+    finally:
+        os._exit(code)
+
+
+def _become_ordinary() -> None:
+    """It holds nothing of the supervisor's any more, and should be the first to go for memory."""
+    if linux := sys.modules.get("toolcell_native.linux"):
+        linux.prctl(linux.PR_SET_DUMPABLE, 1)
+    try:
+        with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
+            file.write(b"1000")
+    except OSError:
+        return  # Read-only where the supervisor is outside the cgroup anyway.

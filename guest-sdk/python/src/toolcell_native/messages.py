@@ -1,0 +1,40 @@
+"""A JSON header and a body of bytes, after their two lengths."""
+
+from __future__ import annotations
+
+import os
+
+from toolcell_guest import wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, BinaryIO
+
+
+def write_all(fd: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(fd, view) :]
+
+
+def encode(value: object) -> bytes:
+    # A file name that is not UTF-8 is shown, and cannot be used.
+    return wire.dumps(value).encode(errors="replace")
+
+
+def send(fd: int, header: object, body: bytes = b"") -> None:
+    text = encode(header)
+    write_all(fd, len(text).to_bytes(4, "big") + len(body).to_bytes(4, "big") + text + body)
+
+
+def _exactly(stream: BinaryIO, size: int) -> bytes:
+    data = stream.read(size)
+    if len(data) < size:
+        raise EOFError
+    return data
+
+
+def receive(stream: BinaryIO) -> tuple[Any, bytes]:
+    lengths = _exactly(stream, 8)
+    header = _exactly(stream, int.from_bytes(lengths[:4], "big"))
+    return wire.loads(header.decode()), _exactly(stream, int.from_bytes(lengths[4:], "big"))

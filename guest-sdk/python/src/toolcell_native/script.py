@@ -1,0 +1,107 @@
+"""The process in which programs run."""
+
+from __future__ import annotations
+
+import _signal
+import _socket
+import gc
+import os
+import sys
+import time
+
+from toolcell_guest import rpc
+from toolcell_guest.runner import Runner
+from toolcell_native import messages
+from toolcell_native.transport import StreamTransport
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import CodeType, ModuleType
+
+    from toolcell_native.children import World
+
+
+class _BundledYaml:
+    """The last place that imports look, so an installed PyYAML wins."""
+
+    def __init__(self, archive: bytes) -> None:
+        self._archive = archive
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if name.partition(".")[0] != "yaml":
+            return None
+        import io
+        import zipfile
+        from importlib.machinery import ModuleSpec
+
+        self._files = zipfile.ZipFile(io.BytesIO(self._archive))
+        file = "yaml/__init__.py" if name == "yaml" else f"{name.replace('.', '/')}.py"
+        if file not in self._files.namelist():
+            return None
+        return ModuleSpec(name, self, origin=file, is_package=name == "yaml")  # type: ignore[arg-type]
+
+    def create_module(self, spec: object) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        file = vars(module)["__spec__"].origin
+        exec(compile(self._files.read(file), file, "exec", dont_inherit=True), vars(module))
+
+
+def _fork_for_multiprocessing(code: CodeType) -> None:
+    """The other start methods import the script from its file, and it has none."""
+    pending = [code]
+    for inner in pending:
+        pending += [it for it in inner.co_consts if isinstance(it, type(code))]
+        if any(name.startswith(("multiprocessing", "ProcessPool")) for name in inner.co_names):
+            import multiprocessing.context
+
+            default = vars(multiprocessing.context)["_default_context"]
+            default._default_context = multiprocessing.get_context("fork")
+            return
+
+
+def _take_standard_streams(supervisor: _socket.socket) -> None:
+    rights = supervisor.recvmsg(1, _socket.CMSG_SPACE(12))[1][0][2]
+    for number, fd in enumerate(memoryview(rights).cast("i")):
+        os.dup2(fd, number)
+        os.close(fd)
+    # The old one may hold input of the last program, or have seen its end.
+    stdin = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)
+    vars(sys).update(stdin=stdin, __stdin__=stdin)
+
+
+def _prepare(world: World) -> None:
+    os.environ.clear()
+    os.environ.update(world.env)
+    time.tzset()
+    _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+    # Not at start-up, where a package's .pth file would have run outside the sandbox.
+    import site
+
+    site.main()
+    sys.path[:0] = filter(None, world.env.get("PYTHONPATH", "").split(":"))
+    sys.meta_path.append(_BundledYaml(world.yaml_zip))
+    gc.freeze()
+
+
+def serve(world: World, supervisor_fd: int, programs_fd: int, *fds: int) -> None:
+    if world.rpc_fd is None:
+        replies_fd, completions_fd, requests_fd = fds
+    else:
+        completions_fd, replies_fd = fds
+        requests_fd = replies_fd
+        os.set_inheritable(replies_fd, False)
+    supervisor = _socket.socket(fileno=supervisor_fd)
+    programs = open(programs_fd, "rb")
+    rpc.transport = StreamTransport(replies_fd, requests_fd)
+    _prepare(world)
+    runner, own_pid = Runner(_fork_for_multiprocessing), os.getpid()
+    while True:
+        program = messages.receive(programs)[0]
+        _take_standard_streams(supervisor)
+        completion = runner.execute(program, world.workspace)
+        if os.getpid() != own_pid:
+            os._exit(completion["exit_code"])
+        messages.send(completions_fd, completion)

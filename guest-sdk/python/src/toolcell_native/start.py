@@ -1,0 +1,174 @@
+"""Sets the sandbox up as the host asks, then supervises it.
+
+Unless a container already isolates us, the first process stays outside as the keeper: it waits for
+the supervisor and removes whatever the run had, however the run ends.
+"""
+
+from __future__ import annotations
+
+import _signal
+import os
+import sys
+
+from toolcell_native import cgroups, messages, processes
+from toolcell_native.children import World
+from toolcell_native.meter import Meter
+from toolcell_native.supervisor import Supervisor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, BinaryIO, NoReturn
+
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# A connection can drop without a sign, and the heartbeat begins only with the supervisor.
+_SETUP_SECONDS = 1800
+_DIRECT_RPC_FD = 3
+
+
+class CannotConfine(Exception):
+    pass
+
+
+def main(stream: BinaryIO, cache: str, yaml_zip: bytes) -> NoReturn:
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    try:
+        setup = messages.receive(stream)[0]
+        supervisor = _set_up(setup, stream, cache, yaml_zip)
+    except EOFError:
+        os._exit(0)
+    except CannotConfine as problem:
+        messages.send(1, {"CannotConfine": str(problem)})
+    except OSError as problem:
+        messages.send(1, {"Failed": str(problem)})
+    else:
+        supervisor.run()
+    os._exit(0)
+
+
+def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes) -> Supervisor:
+    isolation, limits = setup["isolation"], setup["limits"]
+    if setup["in_place"]:
+        _ask_for_masks(setup, stream, cache)
+    store = None
+    if setup["copy"]:
+        from toolcell_native import copy
+
+        store = copy.open_store(cache, setup["copy"]["store"])
+
+    workspace, scratch = "/workspace", "/tmp"
+    if isolation == "container":
+        groups = cgroups.of_container(limits)
+    else:
+        groups = cgroups.create(limits)
+        if isolation == "none":
+            workspace, scratch = _start_unconfined(setup, groups)
+        else:
+            _start_confined(setup, groups)
+    _signal.signal(_signal.SIGALRM, lambda *_: os._exit(1))
+    _signal.alarm(_SETUP_SECONDS)
+
+    listing = copy.fill(workspace, setup["copy"], store, stream) if setup["copy"] else None
+    if isolation != "none":
+        _seal(setup, groups)
+    if setup["copy"] and isolation != "kernel":
+        listing = copy.take_write_permission(workspace, setup)
+    os.chdir(workspace)
+
+    bounded = {scratch: not setup["scratch"], workspace: not setup["source"]}
+    disks = [path for path in bounded if bounded[path]] if isolation != "none" else []
+    meter = Meter(limits, groups, disks, is_isolated=isolation != "none")
+    rpc = _DIRECT_RPC_FD if setup["direct_rpc"] else None
+    world = World(workspace, scratch, _environment(setup, scratch), rpc, yaml_zip)
+    _signal.alarm(0)
+    _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)
+    ready = {"python": sys.executable, "limits": meter.methods(), "listing": listing}
+    messages.send(1, {"Ready": ready})
+    return Supervisor(world, meter)
+
+
+def _ask_for_masks(setup: dict[str, Any], stream: BinaryIO, cache: str) -> None:
+    """The rules live on the host, which cannot see a workspace that is here."""
+    from toolcell_native import listing
+
+    source = setup["source"] = os.path.realpath(os.path.expanduser(setup["source"]))
+    if setup["writable"] and cache and f"{os.path.realpath(cache)}/".startswith(f"{source}/"):
+        raise OSError(f"{source} holds toolcell's cache, so it cannot be a writable workspace")
+    messages.send(1, {"Found": listing.survey(source)})
+    setup["masks"] = messages.receive(stream)[0]
+
+
+def _start_confined(setup: dict[str, Any], groups: cgroups.Groups) -> None:
+    try:
+        from toolcell_native import jail
+
+        jail.enter_user_namespace()
+    except (OSError, ImportError) as problem:
+        groups.remove()
+        raise CannotConfine(problem) from None
+    _fork_from_keeper(groups, None)
+    try:
+        jail.build(setup)
+    except OSError as problem:
+        raise CannotConfine(problem) from None
+
+
+def _start_unconfined(setup: dict[str, Any], groups: cgroups.Groups) -> tuple[str, str]:
+    import tempfile
+
+    folder = os.path.realpath(tempfile.mkdtemp(prefix="toolcell-run-"))
+    processes.adopt_orphans()
+    _fork_from_keeper(groups, folder)
+    processes.adopt_orphans()
+    for name in ("workspace", "tmp"):
+        os.mkdir(f"{folder}/{name}")
+    return setup["source"] or f"{folder}/workspace", setup["scratch"] or f"{folder}/tmp"
+
+
+def _fork_from_keeper(groups: cgroups.Groups, folder: str | None) -> None:
+    supervisor = os.fork()
+    if not supervisor:
+        os.setsid()
+        return
+    for number in (_signal.SIGHUP, _signal.SIGINT, _signal.SIGTERM):
+        _signal.signal(number, lambda *_: os.kill(supervisor, _signal.SIGKILL))
+    processes.keep_only([])
+    os.waitpid(supervisor, 0)
+    for number in (_signal.SIGHUP, _signal.SIGINT, _signal.SIGTERM):
+        _signal.signal(number, _signal.SIG_IGN)
+    if folder:
+        from toolcell_native import copy
+
+        processes.kill_descendants(os.getpid())
+        copy.remove_tree(folder)
+    groups.remove()
+    os._exit(0)
+
+
+def _seal(setup: dict[str, Any], groups: cgroups.Groups) -> None:
+    try:
+        from toolcell_native import jail, linux, seccomp
+
+        if os.getpid() != 1:
+            raise OSError("the sandbox has no process namespace of its own")
+        if setup["isolation"] == "kernel":
+            jail.seal(setup)
+        if not setup["copy"]:
+            jail.check_mounts(setup)
+        linux.drop_privileges()
+        shares_sockets = setup["network"] and not linux.scope_abstract_sockets()
+        seccomp.install(not shares_sockets, allow_shared_memory="memory" in groups.enforced)
+    except (OSError, ImportError) as problem:
+        raise CannotConfine(problem) from None
+
+
+def _environment(setup: dict[str, Any], scratch: str) -> dict[str, str]:
+    isolation = setup["isolation"]
+    # A container's variables are its image's.
+    variables = dict(os.environ) if isolation == "container" else {}
+    path = _SYSTEM_PATH if isolation == "kernel" else os.environ.get("PATH", _SYSTEM_PATH)
+    variables.update(PATH=f"{os.path.dirname(sys.executable)}:{path}", TMPDIR=scratch)
+    variables.setdefault("LANG", "C.UTF-8")
+    variables.update(setup["env"])
+    if variables.get("HOME", "/tmp") == "/tmp":
+        variables["HOME"] = scratch
+    return variables

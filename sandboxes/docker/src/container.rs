@@ -1,0 +1,119 @@
+//! A container's life, from its creation to the removal of what a killed host left.
+
+use std::collections::HashMap;
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use bollard::Docker;
+use bollard::container::LogOutput;
+use bollard::errors::Error;
+use bollard::models::ContainerCreateBody;
+use bollard::query_parameters::{
+    AttachContainerOptions, EventsOptions, ListContainersOptions, RemoveContainerOptions,
+    WaitContainerOptions,
+};
+use futures::{StreamExt, TryStreamExt};
+use tokio::time::timeout;
+use tokio_util::io::StreamReader;
+use toolcell_native::{Binds, LastWords, Link, Postmortem};
+
+/// Its value is the time by which the container runs, or else its host has died.
+const LABEL: &str = "toolcell.running-by";
+const SECONDS_TO_START: u64 = 120;
+const GRACE: Duration = Duration::from_secs(10);
+const KILLED: i64 = 137;
+
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+pub async fn start(
+    client: &Docker,
+    mut settings: ContainerCreateBody,
+    binds: Binds,
+) -> Result<Link, Error> {
+    settings.labels = Some([(LABEL.into(), (now() + SECONDS_TO_START).to_string())].into());
+    let id = client.create_container(None, settings).await?.id;
+    let linked = attach_and_start(client.clone(), id.clone(), binds).await;
+    if linked.is_err() {
+        remove(client, &id).await;
+    }
+    linked
+}
+
+async fn attach_and_start(client: Docker, id: String, binds: Binds) -> Result<Link, Error> {
+    let streams = AttachContainerOptions {
+        stream: true,
+        stdin: true,
+        stdout: true,
+        stderr: true,
+        ..Default::default()
+    };
+    let attached = client.attach_container(&id, Some(streams)).await?;
+    let mut removal =
+        client.wait_container(&id, Some(WaitContainerOptions { condition: "removed".into() }));
+    let removal = tokio::spawn(async move { removal.next().await });
+    client.start_container(&id, None).await?;
+
+    let last_words = LastWords::default();
+    let listener = last_words.clone();
+    let stdout = attached.output.map_err(io::Error::other).map_ok(move |output| match output {
+        LogOutput::StdErr { message } => {
+            listener.push(&message);
+            Default::default()
+        }
+        output => output.into_bytes(),
+    });
+    let gone = async move {
+        let mut postmortem = Postmortem::default();
+        let mut ending = String::new();
+        match timeout(GRACE, removal).await {
+            Ok(Ok(Some(Ok(_)))) => {}
+            Ok(Ok(Some(Err(Error::DockerContainerWaitError { code, .. })))) => {
+                ending = format!("the container exited with code {code}");
+                postmortem.ran_out_of_memory =
+                    code == KILLED && ran_out_of_memory(&client, &id).await;
+            }
+            _ => remove(&client, &id).await,
+        }
+        drop(binds);
+        Postmortem { said: last_words.or(ending), ..postmortem }
+    };
+    Ok(Link {
+        reader: Box::pin(StreamReader::new(stdout)),
+        writer: attached.input,
+        rpc: None,
+        gone: Box::pin(gone),
+    })
+}
+
+async fn ran_out_of_memory(client: &Docker, id: &str) -> bool {
+    let filters = filters([("container", &[id]), ("event", &["oom"])]);
+    let mut events =
+        client.events(Some(EventsOptions { since: Some("1".into()), until: None, filters }));
+    matches!(timeout(Duration::from_secs(1), events.next()).await, Ok(Some(Ok(_))))
+}
+
+async fn remove(client: &Docker, id: &str) {
+    let options = RemoveContainerOptions { force: true, v: true, link: false };
+    timeout(GRACE, client.remove_container(id, Some(options))).await.ok();
+}
+
+/// A container that has started removes itself. This is for one whose host died before that.
+pub async fn reap(client: &Docker) {
+    let filters = filters([("label", &[LABEL]), ("status", &["created", "exited"])]);
+    let options = ListContainersOptions { all: true, filters, ..Default::default() };
+    for container in client.list_containers(Some(options)).await.unwrap_or_default() {
+        let deadline = container.labels.and_then(|labels| labels.get(LABEL)?.parse().ok());
+        if let Some(id) = container.id.filter(|_| deadline.is_some_and(|it: u64| it < now())) {
+            remove(client, &id).await;
+        }
+    }
+}
+
+fn filters(wanted: [(&str, &[&str]); 2]) -> Option<HashMap<String, Vec<String>>> {
+    let owned = |(key, values): (&str, &[&str])| {
+        (key.into(), values.iter().map(|it| it.to_string()).collect())
+    };
+    Some(wanted.map(owned).into())
+}

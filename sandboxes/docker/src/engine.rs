@@ -1,0 +1,77 @@
+//! Finds the engine, and learns whether it shares this machine's files.
+
+use std::path::PathBuf;
+
+use bollard::Docker;
+use nix::unistd::{getegid, geteuid};
+use toolcell_core::BackendError;
+
+const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
+
+pub struct Engine {
+    pub client: Docker,
+    /// The container user who is, on this machine, the one that runs toolcell. Without one, the
+    /// engine cannot work on this machine's folders.
+    pub owner: Option<String>,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn address() -> String {
+    variable("DOCKER_HOST").unwrap_or_else(|| {
+        let below = |name, socket| variable(name).map(|folder| PathBuf::from(folder).join(socket));
+        let usual = [
+            below("XDG_RUNTIME_DIR", "docker.sock"),
+            Some(SYSTEM_SOCKET.into()),
+            below("HOME", ".docker/run/docker.sock"),
+            below("XDG_RUNTIME_DIR", "podman/podman.sock"),
+            Some("/run/podman/podman.sock".into()),
+        ];
+        let found = usual.into_iter().flatten().find(|socket| socket.exists());
+        format!("unix://{}", found.unwrap_or(SYSTEM_SOCKET.into()).display())
+    })
+}
+
+pub fn may_be_on_this_machine() -> bool {
+    cfg!(target_os = "linux") && address().starts_with("unix://")
+}
+
+impl Engine {
+    pub async fn connect() -> Result<Self, BackendError> {
+        let address = address();
+        let wants_tls = variable("DOCKER_TLS_VERIFY").is_some() && !address.starts_with("unix://");
+        if wants_tls || address.starts_with("ssh://") || address.starts_with("https://") {
+            return Err(BackendError::Refused(
+                "toolcell reaches Docker through a Unix socket or plain TCP, not TLS or SSH; \
+                 forward the engine's socket, or use --backend ssh"
+                    .into(),
+            ));
+        }
+        let unreachable = |error: bollard::errors::Error| {
+            let causes =
+                std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+            BackendError::Refused(format!(
+                "cannot reach Docker at {address}: {}; start it, let this user use its socket, or \
+                 set DOCKER_HOST",
+                causes.last().unwrap_or(&error)
+            ))
+        };
+        let client = Docker::connect_with_host(&address).map_err(unreachable)?;
+        let client = client.negotiate_version().await.map_err(unreachable)?;
+        let info = client.info().await.map_err(unreachable)?;
+
+        let has =
+            |name| info.security_options.iter().flatten().any(|it| it == &format!("name={name}"));
+        // From inside a container or beside a virtual machine, our paths mean nothing to it.
+        let own_name = nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok());
+        let is_here = may_be_on_this_machine() && info.name == own_name;
+        // SELinux would have us relabel the user's files.
+        let owner = (is_here && !has("userns") && !has("selinux")).then(|| match has("rootless") {
+            true => "0:0".into(),
+            false => format!("{}:{}", geteuid(), getegid()),
+        });
+        Ok(Self { client, owner })
+    }
+}

@@ -1,0 +1,71 @@
+//! A launcher for [`toolcell_native::NativeBackend`] on a Docker or Podman engine.
+
+mod container;
+mod engine;
+mod image;
+mod settings;
+
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+use toolcell_core::{BackendError, Progress};
+use toolcell_native::{Binds, Isolation, Launcher, Link, Plan, Site};
+
+use crate::engine::Engine;
+use crate::image::Image;
+
+pub struct DockerOptions {
+    pub image: String,
+    /// In the image.
+    pub python: String,
+    pub may_pull: bool,
+    pub progress: Option<Progress>,
+}
+
+pub struct Docker {
+    options: DockerOptions,
+    prepared: OnceCell<(Engine, Image)>,
+}
+
+impl Docker {
+    pub fn new(options: DockerOptions) -> Self {
+        Self { options, prepared: OnceCell::new() }
+    }
+
+    async fn prepared(&self) -> Result<&(Engine, Image), BackendError> {
+        let prepare = || async {
+            let engine = Engine::connect().await?;
+            let (image, ()) = tokio::join!(
+                Image::find(&engine.client, &self.options),
+                container::reap(&engine.client)
+            );
+            Ok((engine, image?))
+        };
+        self.prepared.get_or_try_init(prepare).await
+    }
+}
+
+#[async_trait]
+impl Launcher for Docker {
+    fn name(&self) -> &str {
+        "docker"
+    }
+
+    fn may_mount(&self) -> bool {
+        engine::may_be_on_this_machine()
+    }
+
+    async fn site(&self) -> Result<Site, BackendError> {
+        let mounts = self.prepared().await?.0.owner.is_some();
+        Ok(Site { mounts, has_cgroup: true, ..Site::remote(Isolation::Container) })
+    }
+
+    async fn launch(&self, plan: &Plan) -> Result<Link, BackendError> {
+        let ((engine, image), binds) = (self.prepared().await?, Binds::of(plan)?);
+        let settings = settings::of(plan, &binds, engine, image, &self.options.python);
+        let started = container::start(&engine.client, settings, binds).await;
+        started.map_err(BackendError::while_trying(format!(
+            "start a container of {}",
+            self.options.image
+        )))
+    }
+}

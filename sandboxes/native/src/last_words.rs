@@ -1,0 +1,50 @@
+use std::collections::VecDeque;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use parking_lot::Mutex;
+use tokio::io::AsyncWrite;
+
+const KEPT_BYTES: usize = 1500;
+
+/// The end of what a launched program wrote to stderr. Clones share it.
+#[derive(Clone, Default)]
+pub struct LastWords(Arc<Mutex<VecDeque<u8>>>);
+
+impl LastWords {
+    pub fn push(&self, bytes: &[u8]) {
+        let mut kept = self.0.lock();
+        kept.extend(bytes);
+        let excess = kept.len().saturating_sub(KEPT_BYTES);
+        kept.drain(..excess);
+    }
+
+    /// On one line, or `otherwise` if there were none.
+    pub fn or(&self, otherwise: String) -> String {
+        let text = String::from_utf8_lossy(self.0.lock().make_contiguous()).into_owned();
+        let words = text.split(|c: char| c.is_whitespace() || c.is_control());
+        let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+        if words.is_empty() { otherwise } else { words.join(" ") }
+    }
+}
+
+impl AsyncWrite for LastWords {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.push(bytes);
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

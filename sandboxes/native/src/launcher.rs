@@ -1,0 +1,74 @@
+use std::pin::Pin;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use serde::Serialize;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::UnixStream;
+use toolcell_core::BackendError;
+
+use crate::Plan;
+
+pub type Reader = Pin<Box<dyn AsyncRead + Send>>;
+pub type Writer = Pin<Box<dyn AsyncWrite + Send>>;
+
+/// Starts Python with [`crate::python_arguments`].
+#[async_trait]
+pub trait Launcher: Send + Sync + 'static {
+    fn name(&self) -> &str;
+    /// False if no site of its ever [`mounts`](Site::mounts).
+    fn may_mount(&self) -> bool;
+    async fn site(&self) -> Result<Site, BackendError>;
+    async fn launch(&self, plan: &Plan) -> Result<Link, BackendError>;
+    /// Hears which executable ran, so that a slow shim is needed only once.
+    fn found_python(&self, _path: &str) {}
+}
+
+/// What the place where sandboxes run can do.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub isolation: Isolation,
+    /// It can mount folders of this machine. Otherwise a workspace is copied.
+    pub mounts: bool,
+    /// Its private folders can be a file system of a fixed size. Otherwise they are the host's.
+    pub has_tmpfs: bool,
+    /// The launcher puts the supervisor and the script in a cgroup with the plan's limits.
+    pub has_cgroup: bool,
+    /// The launcher passes a socket as descriptor 3, so that calls skip the supervisor.
+    pub direct_rpc: bool,
+}
+
+impl Site {
+    /// One that shares nothing with this machine.
+    pub fn remote(isolation: Isolation) -> Self {
+        let has_tmpfs = isolation != Isolation::None;
+        Self { isolation, mounts: false, has_tmpfs, has_cgroup: false, direct_rpc: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Isolation {
+    /// The supervisor confines itself, or refuses.
+    Kernel,
+    /// The launcher makes the supervisor the first process of a container.
+    Container,
+    /// The user passed `--unconfined`.
+    None,
+}
+
+/// A started Python. It exits when `writer` closes.
+pub struct Link {
+    pub reader: Reader,
+    pub writer: Writer,
+    pub rpc: Option<UnixStream>,
+    /// First polled once `writer` is closed. Completes soon, when nothing of the sandbox is left.
+    pub gone: BoxFuture<'static, Postmortem>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Postmortem {
+    /// The end of its stderr, and how it exited.
+    pub said: String,
+    pub ran_out_of_memory: bool,
+}

@@ -1,0 +1,146 @@
+//! Everything that a sandbox is set up with. Sandboxes with equal plans are interchangeable.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+use toolcell_core::{BackendError, Limit, SandboxSpec};
+
+use crate::workspace::copy::Copy;
+use crate::workspace::listing::{Listing, Survey};
+use crate::workspace::masks::{Mask, masks};
+use crate::{Isolation, Site};
+
+/// What the supervisor and its file servers may take of a container's limits.
+const SUPERVISOR_BYTES: u64 = 24 << 20;
+const SUPERVISOR_PROCESSES: u64 = 2;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Plan {
+    pub(crate) isolation: Isolation,
+    pub network: bool,
+    pub limits: PlannedLimits,
+    env: BTreeMap<String, String>,
+    /// The folder to mount as the workspace. Without one it is a tmpfs.
+    pub source: Option<String>,
+    pub(crate) source_inode: Option<u64>,
+    /// The same for `/tmp`.
+    pub scratch: Option<String>,
+    pub(crate) writable: bool,
+    /// `source` is on the sandbox's machine, which will ask for the masks.
+    pub(crate) in_place: bool,
+    pub(crate) masks: Vec<Mask>,
+    pub(crate) copy: Option<Copy>,
+    /// A folder of the host that must not show through the system's folders.
+    conceal: Option<String>,
+    direct_rpc: bool,
+    /// What is mounted cannot be used by any user but the one who runs toolcell.
+    #[serde(skip)]
+    pub needs_owner: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct PlannedLimits {
+    cpu_seconds: f64,
+    memory_bytes: u64,
+    pub disk_bytes: u64,
+    processes: u64,
+    /// Where [`Site::has_cgroup`].
+    pub container_memory_bytes: Option<u64>,
+    pub container_processes: Option<u64>,
+}
+
+impl Plan {
+    /// Also returns the workspace on this machine as it was found. It blocks.
+    pub(crate) fn new(spec: &SandboxSpec, site: &Site) -> Result<(Self, Listing), BackendError> {
+        let (workspace, limits) = (&spec.workspace, &spec.limits);
+        let grant = workspace.grant();
+        let mut plan = Self {
+            isolation: site.isolation,
+            network: spec.network,
+            limits: PlannedLimits {
+                cpu_seconds: limits.cpu_time.as_secs_f64().min(1e9),
+                memory_bytes: limits.memory_bytes.min(1 << 60),
+                disk_bytes: limits.disk_bytes.min(1 << 40),
+                processes: limits.max_processes.min(1 << 20),
+                container_memory_bytes: None,
+                container_processes: None,
+            },
+            env: spec.env.clone(),
+            source: grant.remote_folder.clone(),
+            source_inode: None,
+            scratch: None,
+            writable: workspace.is_writable(),
+            in_place: grant.remote_folder.is_some(),
+            masks: Vec::new(),
+            copy: None,
+            conceal: grant.folder.as_deref().map(text).transpose()?,
+            direct_rpc: site.direct_rpc,
+            needs_owner: false,
+        };
+        if plan.in_place && site.isolation == Isolation::None && !plan.writable {
+            return Err(BackendError::Refused(
+                "--unconfined cannot keep a remote workspace read-only; add --write".into(),
+            ));
+        }
+        let listing = plan.place_files(spec, site)?;
+        if site.has_cgroup {
+            // A tmpfs counts as memory, and the copy is not the script's doing.
+            let allowance = SUPERVISOR_BYTES + plan.copied_bytes();
+            plan.limits.container_memory_bytes = Some(plan.limits.memory_bytes + allowance);
+            plan.limits.container_processes = Some(plan.limits.processes + SUPERVISOR_PROCESSES);
+        }
+        Ok((plan, listing))
+    }
+
+    fn place_files(&mut self, spec: &SandboxSpec, site: &Site) -> Result<Listing, BackendError> {
+        let (workspace, grant) = (&spec.workspace, spec.workspace.grant());
+        let survey = grant.folder.as_deref().map(|folder| Survey::of(folder, &grant.rules));
+        let survey =
+            survey.transpose().map_err(BackendError::while_trying("list the workspace"))?;
+        // Only a tmpfs has a fixed size.
+        let needs_tmpfs = site.has_tmpfs && spec.limits.is_chosen(Limit::Disk);
+        // A mount cannot guard a name that does not exist yet, and the rules for a copy can.
+        let must_copy = (self.writable && (needs_tmpfs || grant.rules.has_reserved_paths()))
+            || survey.as_ref().is_some_and(|it| !it.suits_a_mount(self.writable));
+        let mounts = site.mounts && !self.in_place && !must_copy;
+
+        if (mounts && spec.share_files && !needs_tmpfs) || (site.mounts && !site.has_tmpfs) {
+            let folders = workspace.host_folders();
+            let [folder, scratch] = folders.map_err(BackendError::while_trying("make a folder"))?;
+            (self.scratch, self.needs_owner) = (Some(text(scratch)?), true);
+            if grant.is_private() {
+                self.source = Some(text(folder)?);
+            }
+        }
+        let (Some(folder), Some(survey)) = (&grant.folder, survey) else {
+            return Ok(Listing::new());
+        };
+        self.masks = masks(&survey.listing, &grant.rules, self.writable)?;
+        if mounts {
+            (self.source, self.source_inode) = (Some(text(folder)?), Some(survey.inode));
+            self.needs_owner |= self.writable || !survey.is_readable_by_all;
+        } else {
+            if site.isolation != Isolation::Kernel {
+                // Nothing could make a stand-in unreadable, so these are simply absent.
+                self.masks.retain(|mask| !mask.kind.hides());
+            }
+            self.copy = Some(Copy::of(workspace, &survey.listing, &self.masks)?);
+        }
+        Ok(survey.listing)
+    }
+
+    pub fn copied_bytes(&self) -> u64 {
+        self.copy.as_ref().map_or(0, Copy::bytes_on_disk)
+    }
+
+    /// Whether both folders are those of the host's `Workspace`.
+    pub(crate) fn shares_files(&self) -> bool {
+        self.source.is_some() && self.scratch.is_some()
+    }
+}
+
+fn text(path: &Path) -> Result<String, BackendError> {
+    let refused = || BackendError::Refused(format!("the name of {} is not UTF-8", path.display()));
+    path.to_str().map(String::from).ok_or_else(refused)
+}

@@ -1,0 +1,282 @@
+//! One live sandbox, serving one run or session.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use nix::sys::signal::Signal;
+use tokio::io::AsyncReadExt;
+use tokio_util::task::AbortOnDropHandle;
+use toolcell_core::{
+    BackendError, Calls, Control, Ending, Enforcement, Execution, Exit, Files, Limit, Mechanism,
+    Output, OutputStream, Sandbox, SandboxSpec, Shell, Stop, Usage,
+};
+use toolcell_protocol::{Completion, MAX_MESSAGE_BYTES, Program};
+
+use crate::connection::Connection;
+use crate::files::RemoteFiles;
+use crate::rpc::Rpc;
+use crate::shell::NativeShell;
+use crate::stream::{Child, Order, Outlet, Role, Stream};
+use crate::workspace::Tracker;
+use crate::workspace::listing::Listing;
+use crate::{Isolation, Plan, advice, messages};
+
+/// How long the supervisor may take to answer once a script is over.
+const GRACE: Duration = Duration::from_secs(10);
+const PROTOCOL_ERROR: u8 = 1;
+
+pub struct NativeSandbox {
+    connection: Connection,
+    plan: Plan,
+    spec: SandboxSpec,
+    script: Option<(Child, Rpc)>,
+    shell: Arc<NativeShell>,
+    files: Arc<RemoteFiles>,
+    tracker: Arc<Tracker>,
+    waits_until_gone: bool,
+}
+
+/// As a shell reports it. A negative code is a signal.
+pub fn exit_code(code: i32) -> u8 {
+    if code < 0 { 128u8.wrapping_sub(code as u8) } else { code as u8 }
+}
+
+impl NativeSandbox {
+    pub fn new(
+        mut connection: Connection,
+        plan: Plan,
+        found: Listing,
+        spec: SandboxSpec,
+        waits_until_gone: bool,
+    ) -> Self {
+        let (stream, workspace) = (connection.stream.clone(), spec.workspace.clone());
+        let files = Arc::new(RemoteFiles::new(stream.clone(), workspace.clone()));
+        let tracker =
+            Tracker::new(&plan, workspace, files.clone(), found, connection.listing.take());
+        tracker.amend(&mut connection.mechanisms);
+        let (shell, tracker) = (Arc::new(NativeShell::new(stream)), Arc::new(tracker));
+        Self { connection, plan, spec, script: None, shell, files, tracker, waits_until_gone }
+    }
+
+    fn begin(&self, control: &Control) -> Result<AbortOnDropHandle<()>, BackendError> {
+        if self.connection.stream.has_ended() {
+            return Err(BackendError::Refused("this sandbox has ended".into()));
+        }
+        self.connection.stream.begin(control);
+        Ok(AbortOnDropHandle::new(tokio::spawn(self.tracker.clone().watch_disk(control.clone()))))
+    }
+
+    fn start_script(&mut self) -> (Child, Rpc) {
+        let stream = &self.connection.stream;
+        if let Some((requests, replies)) =
+            self.connection.direct_rpc.take().map(|it| it.into_split())
+        {
+            return (
+                stream.spawn(Role::Script, 1, 1),
+                Rpc::new(Box::pin(requests), Box::pin(replies)),
+            );
+        }
+        let mut child = stream.spawn(Role::Script, 2, 2);
+        let rpc = Rpc::new(Box::pin(child.outputs.remove(1)), Box::pin(child.inputs.remove(1)));
+        (child, rpc)
+    }
+
+    /// Ends the execution in the sandbox, and accounts for it.
+    async fn conclude(
+        &mut self,
+        ending: Ending,
+        is_last: bool,
+        control: &Control,
+        flush: impl Future<Output = ()>,
+    ) -> Exit {
+        let stream = self.connection.stream.clone();
+        let is_over = is_last || !matches!(ending, Ending::Finished(_));
+        let settled = tokio::time::timeout(GRACE, stream.settle(is_over)).await.ok().flatten();
+        if settled.is_none() {
+            stream.end("it stopped answering".into());
+        }
+        flush.await;
+
+        let mut exit = Exit::new(ending, Usage::default());
+        if let Some(settled) = &settled {
+            let cpu_time = Duration::try_from_secs_f64(settled.cpu_seconds).unwrap_or_default();
+            exit.usage = Usage { cpu_time, peak_memory_bytes: settled.peak_memory_bytes };
+        } else {
+            let postmortem = self.connection.gone.clone().await;
+            if postmortem.ran_out_of_memory {
+                control.stop(Stop::Limit(Limit::Memory));
+            }
+            let cause = [stream.ended().await, postmortem.said].join("; ");
+            exit.ending = Ending::Lost(cause.trim_end_matches([';', ' ', '.']).into());
+        }
+        let (tracker, stopper) = (self.tracker.clone(), control.clone());
+        let account = move || tracker.account(settled.map(|it| it.has_files), &stopper);
+        let failed = |_| vec!["The changes to the workspace could not be checked.".into()];
+        exit.warnings = tokio::task::spawn_blocking(account).await.unwrap_or_else(failed);
+        if self.plan.isolation == Isolation::None {
+            exit.warnings.push("The script ran unconfined.".into());
+        }
+        if let Some(reason) = control.reason() {
+            exit.ending = Ending::Stopped(reason);
+        }
+        if is_over || control.reason().is_some() {
+            stream.end("its run is over".into());
+            if self.waits_until_gone {
+                self.connection.gone.clone().await;
+            }
+        }
+        exit
+    }
+}
+
+#[async_trait]
+impl Sandbox for NativeSandbox {
+    async fn execute(&mut self, execution: Execution) -> Result<Exit, BackendError> {
+        let Execution { program, mut stdin, output, bridge, control, .. } = execution;
+        let _disk_watch = self.begin(&control)?;
+        let (mut child, mut rpc) = self.script.take().unwrap_or_else(|| self.start_script());
+        let stream = self.connection.stream.clone();
+        let (mut inputs, outputs) =
+            stream.open(1, 2, |inputs, outputs| Order::Connect { inputs, outputs });
+        let _feeding = AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::io::copy(&mut stdin, &mut inputs[0]).await
+        }));
+        let channels = Vec::from_iter(outputs.iter().map(|outlet| outlet.channel));
+        let relays = (outputs.into_iter().zip([OutputStream::Stdout, OutputStream::Stderr]))
+            .map(|(outlet, which)| relay(outlet, which, output.clone(), control.clone()));
+        let mut relays = AbortOnDropHandle::new(tokio::spawn(futures::future::join_all(relays)));
+
+        let calls = Calls::new(bridge, control.clone(), self.spec.limits.memory_bytes);
+        let work = async {
+            tokio::select! {
+                ending = run(&stream, &mut child, &program) => ending,
+                error = rpc.serve(calls) => Ending::Crashed {
+                    exit_code: PROTOCOL_ERROR,
+                    cause: format!("it sent a bad request: {error}"),
+                },
+            }
+        };
+        let ending = supervise(&self.connection.stream, &control, work).await;
+        self.script = Some((child, rpc));
+
+        let mut hint = None;
+        if let Ending::Finished(Completion { exception: Some(exception), .. }) = &ending {
+            hint = advice::for_exception(exception, &self.plan);
+            // The file that filled the disk may be gone again.
+            let disk = self.connection.mechanisms.get(&Limit::Disk).map(|it| it.enforcement);
+            if disk == Some(Enforcement::Enforced) && exception.message.starts_with("[Errno 28]") {
+                control.stop(Stop::Limit(Limit::Disk));
+            }
+        }
+        let flush = async {
+            channels.into_iter().for_each(|channel| stream.order(&Order::Finish { channel }));
+            tokio::select! {
+                _ = &mut relays => {}
+                _ = control.stopped() => drop(tokio::time::timeout(GRACE, &mut relays).await),
+            }
+        };
+        let mut exit = self.conclude(ending, program.last, &control, flush).await;
+        exit.hints.extend(hint);
+        Ok(exit)
+    }
+
+    async fn stand_by(
+        &mut self,
+        control: Control,
+        is_last: bool,
+        done: BoxFuture<'_, ()>,
+    ) -> Result<Exit, BackendError> {
+        let _disk_watch = self.begin(&control)?;
+        let work = async {
+            done.await;
+            Ending::Finished(Completion::default())
+        };
+        let ending = supervise(&self.connection.stream, &control, work).await;
+        Ok(self.conclude(ending, is_last, &control, async {}).await)
+    }
+
+    fn files(&self) -> Option<Arc<dyn Files>> {
+        Some(self.files.clone())
+    }
+
+    fn shell(&self) -> Option<Arc<dyn Shell>> {
+        Some(self.shell.clone())
+    }
+
+    fn mechanisms(&self) -> BTreeMap<Limit, Mechanism> {
+        self.connection.mechanisms.clone()
+    }
+
+    fn shares_files(&self) -> bool {
+        self.plan.shares_files()
+    }
+}
+
+/// Waits for `work`, unless the execution is stopped or the sandbox lost first.
+async fn supervise(
+    stream: &Stream,
+    control: &Control,
+    work: impl Future<Output = Ending>,
+) -> Ending {
+    tokio::select! {
+        biased;
+        reason = control.stopped() => Ending::Stopped(reason),
+        cause = stream.ended() => Ending::Lost(cause),
+        ending = work => ending,
+    }
+}
+
+/// Until the program completes, or its process ends without saying so.
+async fn run(stream: &Stream, child: &mut Child, program: &Program) -> Ending {
+    let channel = child.outputs[0].channel;
+    let mut completed = pin!(async {
+        messages::send(&mut child.inputs[0], program, &[]).await?;
+        messages::receive(&mut child.outputs[0], MAX_MESSAGE_BYTES as u64, 0).await
+    });
+    let exited = tokio::select! {
+        completed = &mut completed => match completed {
+            Ok((completion, _)) => return Ending::Finished(completion),
+            Err(_) => (&mut child.exited).await,
+        },
+        exited = &mut child.exited => {
+            // A process that it forked may hold the pipe open.
+            stream.order(&Order::Finish { channel });
+            if let Ok((completion, _)) = completed.await {
+                return Ending::Exited(completion);
+            }
+            exited
+        }
+    };
+    match exited {
+        Ok(code @ 0..) => {
+            Ending::Exited(Completion { exit_code: exit_code(code), exception: None })
+        }
+        Ok(code) => {
+            let signal = Signal::try_from(code.wrapping_neg()).map_or("a signal", Signal::as_str);
+            Ending::Crashed {
+                exit_code: exit_code(code),
+                cause: format!("it was ended by {signal}"),
+            }
+        }
+        Err(_) => Ending::Lost(stream.ended().await),
+    }
+}
+
+async fn relay(mut outlet: Outlet, which: OutputStream, output: Arc<dyn Output>, control: Control) {
+    let mut chunk = Vec::with_capacity(64 << 10);
+    while outlet.read_buf(&mut chunk).await.is_ok_and(|size| size > 0) {
+        output.write(which, &chunk);
+        chunk.clear();
+        // Once it is stopped, only what was under way is left, and that must not be lost.
+        if !output.has_room() {
+            tokio::select! {
+                () = output.ready() => {}
+                _ = control.stopped() => {}
+            }
+        }
+    }
+}

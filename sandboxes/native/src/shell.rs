@@ -1,0 +1,93 @@
+//! Each command gets a fresh shell. What carries over is kept here, with the sandbox.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use toolcell_core::{Command, Process, Shell};
+
+use crate::messages;
+use crate::sandbox::exit_code;
+use crate::stream::{Child, Order, Role, Stream};
+
+const MAX_STATE_BYTES: u64 = 1 << 20;
+
+/// Opaque here: it goes back to the same sandbox.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct State {
+    directory: Option<String>,
+    exports: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Job {
+    command: String,
+    workdir: Option<String>,
+    state: State,
+}
+
+#[derive(Deserialize)]
+struct Outcome {
+    exit_code: u8,
+    /// What the command changed.
+    changed: State,
+}
+
+pub struct NativeShell {
+    stream: Arc<Stream>,
+    state: Arc<Mutex<State>>,
+}
+
+impl NativeShell {
+    pub fn new(stream: Arc<Stream>) -> Self {
+        Self { stream, state: Arc::default() }
+    }
+}
+
+impl Shell for NativeShell {
+    fn start(&self, command: Command) -> Process {
+        let Child { id, exited, mut inputs, mut outputs } = self.stream.spawn(Role::Command, 2, 2);
+        let (mut jobs, stdin) = (inputs.remove(0), inputs.remove(0));
+        let (mut outcomes, output) = (outputs.remove(0), outputs.remove(0));
+        let job = Job {
+            command: command.line,
+            workdir: command.workdir,
+            state: self.state.lock().clone(),
+        };
+        let (stream, state, channel) = (self.stream.clone(), self.state.clone(), output.channel);
+
+        let ended = async move {
+            let mut outcome = pin!(async {
+                messages::send(&mut jobs, &job, &[]).await?;
+                messages::receive::<Outcome>(&mut outcomes, MAX_STATE_BYTES, 0).await
+            });
+            let code = match outcome.as_mut().await {
+                Ok((Outcome { exit_code, changed }, _)) => {
+                    if !command.is_background {
+                        let mut state = state.lock();
+                        state.directory = changed.directory.or(state.directory.take());
+                        state.exports = changed.exports.or(state.exports.take());
+                    }
+                    Ok(exit_code)
+                }
+                Err(_) => match exited.await {
+                    Ok(code @ ..0) => Ok(exit_code(code)),
+                    Ok(_) => Err(io::Error::other("the command could not be started")),
+                    Err(_) => Err(io::Error::other("the sandbox was lost")),
+                },
+            };
+            stream.order(&Order::Finish { channel });
+            code
+        };
+        let stream = self.stream.clone();
+        Process {
+            stdin: Box::pin(stdin),
+            output: Box::pin(output),
+            exit_code: ended.boxed(),
+            kill: Arc::new(move || stream.order(&Order::Kill { child: id })),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! A plan's mounts, for a container engine to make.
+
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+
+use tempfile::TempDir;
+use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
+use toolcell_core::{BackendError, private_folder};
+
+use super::masks::MaskKind;
+use crate::Plan;
+
+pub struct Bind {
+    pub source: String,
+    pub target: String,
+    pub writable: bool,
+}
+
+/// Keep it for as long as the container lives.
+pub struct Binds {
+    pub binds: Vec<Bind>,
+    /// Holds a file and a folder that nobody may read.
+    stand_ins: Option<TempDir>,
+}
+
+impl Binds {
+    pub fn of(plan: &Plan) -> Result<Self, BackendError> {
+        let mut binds = Self { binds: Vec::new(), stand_ins: None };
+        if let Some(scratch) = &plan.scratch {
+            binds.add(scratch.clone(), SCRATCH_PATH.into(), true);
+        }
+        let Some(folder) = &plan.source else { return Ok(binds) };
+        binds.add(folder.clone(), WORKSPACE_PATH.into(), plan.writable);
+        for mask in &plan.masks {
+            let source = match mask.kind {
+                MaskKind::HiddenFile => binds.stand_in("file")?,
+                MaskKind::HiddenFolder => binds.stand_in("folder")?,
+                MaskKind::ReadOnly | MaskKind::Pinned => format!("{folder}/{}", mask.path),
+            };
+            binds.add(
+                source,
+                format!("{WORKSPACE_PATH}/{}", mask.path),
+                mask.kind == MaskKind::Pinned,
+            );
+        }
+        Ok(binds)
+    }
+
+    fn add(&mut self, source: String, target: String, writable: bool) {
+        self.binds.push(Bind { source, target, writable });
+    }
+
+    fn stand_in(&mut self, name: &str) -> Result<String, BackendError> {
+        let make = || {
+            let folder = private_folder()?;
+            DirBuilder::new().mode(0o000).create(folder.path().join("folder"))?;
+            OpenOptions::new()
+                .write(true)
+                .create_new(true)
+                .mode(0o000)
+                .open(folder.path().join("file"))?;
+            std::io::Result::Ok(folder)
+        };
+        let folder = self.stand_ins.take().map_or_else(make, Ok);
+        let folder =
+            self.stand_ins.insert(folder.map_err(BackendError::while_trying("make a folder"))?);
+        Ok(folder.path().join(name).display().to_string())
+    }
+}
+
+impl Drop for Binds {
+    fn drop(&mut self) {
+        // The recursive removal would stop at a folder that it cannot open.
+        self.stand_ins.iter().for_each(|it| drop(fs::remove_dir(it.path().join("folder"))));
+    }
+}

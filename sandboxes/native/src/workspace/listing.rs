@@ -1,0 +1,233 @@
+//! What a workspace holds, and how two listings of it differ.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+use toolcell_core::workspace::Rules;
+use toolcell_core::{FileKind, Metadata};
+
+/// The supervisor has the same.
+const MAX_ENTRIES: usize = 500_000;
+const PAGE_BYTES: u64 = 4096;
+
+/// By path from the workspace, so a folder comes before what it holds.
+pub type Listing = BTreeMap<String, Node>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    File,
+    Folder,
+    Link,
+    Special,
+    /// A folder that cannot be listed, or a name that is not UTF-8.
+    Unreadable,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    pub kind: Kind,
+    pub size: u64,
+    pub mode: u32,
+    pub inode: u64,
+    /// Both in nanoseconds since the epoch.
+    pub modified: u64,
+    pub changed: u64,
+    pub target: Option<String>,
+}
+
+impl Node {
+    pub fn of(found: &fs::Metadata) -> Self {
+        let time = |seconds: i64, nanoseconds: i64| {
+            (seconds.max(0) as u64).saturating_mul(1_000_000_000).saturating_add(nanoseconds as u64)
+        };
+        let kind = match found.file_type() {
+            kind if kind.is_file() => Kind::File,
+            kind if kind.is_dir() => Kind::Folder,
+            kind if kind.is_symlink() => Kind::Link,
+            _ => Kind::Special,
+        };
+        Self {
+            kind,
+            size: found.size(),
+            mode: found.mode() & 0o7777,
+            inode: found.ino(),
+            modified: time(found.mtime(), found.mtime_nsec()),
+            changed: time(found.ctime(), found.ctime_nsec()),
+            target: None,
+        }
+    }
+
+    pub fn metadata(&self) -> Metadata {
+        let time = |nanoseconds| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds);
+        Metadata {
+            kind: match self.kind {
+                Kind::File => FileKind::File,
+                Kind::Folder => FileKind::Folder,
+                Kind::Link => FileKind::Link,
+                Kind::Special | Kind::Unreadable => FileKind::Special,
+            },
+            size: self.size,
+            mode: self.mode & 0o777,
+            links: 1,
+            accessed: time(self.modified),
+            modified: time(self.modified),
+            changed: time(self.changed),
+            identity: (0, self.inode),
+        }
+    }
+
+    /// At least a page, so that the disk limit also bounds the number of files.
+    pub fn bytes_on_disk(&self) -> u64 {
+        self.size.max(1).div_ceil(PAGE_BYTES).saturating_mul(PAGE_BYTES)
+    }
+}
+
+pub fn bytes_on_disk(listing: &Listing) -> u64 {
+    listing.values().fold(0, |total, node| total.saturating_add(node.bytes_on_disk()))
+}
+
+/// A folder of this machine.
+pub struct Survey {
+    pub listing: Listing,
+    pub inode: u64,
+    pub is_readable_by_all: bool,
+    has_others_files: bool,
+    has_others_private_files: bool,
+    has_mounts: bool,
+}
+
+impl Survey {
+    /// Does not look into folders that the rules hide.
+    pub fn of(root: &Path, rules: &Rules) -> io::Result<Self> {
+        let top = root.metadata()?;
+        let mut survey = Self {
+            listing: Listing::new(),
+            inode: top.ino(),
+            is_readable_by_all: true,
+            has_others_files: false,
+            has_others_private_files: false,
+            has_mounts: false,
+        };
+        let user = nix::unistd::geteuid().as_raw();
+        survey.note_access(&top, user);
+        let mut folders = vec![String::new()];
+        while let Some(folder) = folders.pop() {
+            let entries = fs::read_dir(root.join(&folder)).and_then(|entries| {
+                let described = entries.map(|entry| entry.and_then(|it| Ok((it.metadata()?, it))));
+                // A running script may remove what was just listed.
+                let is_gone = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+                described
+                    .filter(|it| !it.as_ref().is_err_and(is_gone))
+                    .collect::<io::Result<Vec<_>>>()
+            });
+            let entries = match (entries, survey.listing.get_mut(folder.trim_end_matches('/'))) {
+                (Err(_), Some(node)) => {
+                    node.kind = Kind::Unreadable;
+                    continue;
+                }
+                (entries, _) => entries?,
+            };
+            for (found, entry) in entries {
+                let (name, mut node) = (entry.file_name(), Node::of(&found));
+                let path = format!("{folder}{}", name.display());
+                if name.to_str().is_none() {
+                    node.kind = Kind::Unreadable;
+                } else if node.kind == Kind::Link {
+                    node.target =
+                        fs::read_link(entry.path()).ok().map(|it| it.display().to_string());
+                } else if rules.check_read(&path).is_ok() {
+                    survey.note_access(&found, user);
+                    survey.has_mounts |= found.is_dir() && found.dev() != top.dev();
+                    folders.extend(found.is_dir().then(|| format!("{path}/")));
+                }
+                survey.listing.insert(path, node);
+            }
+            if survey.listing.len() > MAX_ENTRIES {
+                return Err(io::Error::other(format!(
+                    "it has more than {MAX_ENTRIES} files; leave some folders out with --hide"
+                )));
+            }
+        }
+        Ok(survey)
+    }
+
+    fn note_access(&mut self, found: &fs::Metadata, user: u32) {
+        let needed = if found.is_dir() { 0o005 } else { 0o004 };
+        let (is_public, is_others) = (found.mode() & needed == needed, found.uid() != user);
+        self.is_readable_by_all &= is_public;
+        self.has_others_files |= is_others;
+        self.has_others_private_files |= is_others && !is_public;
+    }
+
+    /// In a sandbox root has no capabilities, and so less access than it has here. An engine may
+    /// also leave an inner mount writable.
+    pub fn suits_a_mount(&self, writable: bool) -> bool {
+        let needs_capabilities =
+            self.has_others_private_files || (writable && self.has_others_files);
+        !(nix::unistd::geteuid().is_root() && needs_capabilities) && (writable || !self.has_mounts)
+    }
+}
+
+pub struct Difference<'a> {
+    pub path: &'a str,
+    pub before: Option<&'a Node>,
+    pub after: Option<&'a Node>,
+}
+
+/// In an order in which they can be made: removals from the inside out, then the rest.
+pub fn differences<'a>(before: &'a Listing, after: &'a Listing) -> io::Result<Vec<Difference<'a>>> {
+    let is_plain = |path: &String| path.split('/').all(|name| !matches!(name, "" | "." | ".."));
+    if !before.keys().chain(after.keys()).all(is_plain) {
+        return Err(io::Error::other("the sandbox listed a path that leaves the workspace"));
+    }
+    let is_unreadable = |path: &str| after.get(path).is_some_and(|it| it.kind == Kind::Unreadable);
+    // What can no longer be seen has not been removed.
+    let is_unseen = |path: &str| {
+        is_unreadable(path) || path.match_indices('/').any(|(end, _)| is_unreadable(&path[..end]))
+    };
+    let stays = |old: &Node, new: &Node| old.kind == new.kind && old.target == new.target;
+    let removed = (before.iter().rev())
+        .filter(|(path, old)| {
+            !after.get(*path).is_some_and(|new| stays(old, new)) && !is_unseen(path)
+        })
+        .map(|(path, old)| Difference { path, before: Some(old), after: None });
+    let made = after.iter().filter_map(|(path, new)| {
+        let old = before.get(path).filter(|old| stays(old, new));
+        let is_same = old.is_some_and(|old| old == new || new.kind != Kind::File);
+        (!is_same).then_some(Difference { path, before: old, after: Some(new) })
+    });
+    Ok(removed.chain(made).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn listing(entries: &[(&str, Kind)]) -> Listing {
+        let node =
+            |kind| Node { kind, size: 0, mode: 0, inode: 0, modified: 0, changed: 0, target: None };
+        entries.iter().map(|(path, kind)| (path.to_string(), node(*kind))).collect()
+    }
+
+    #[test]
+    fn a_folder_that_became_unreadable_loses_no_files() {
+        let before = listing(&[("a", Kind::Folder), ("a/b", Kind::File)]);
+        let after = listing(&[("a", Kind::Unreadable)]);
+        assert!(differences(&before, &after).unwrap().iter().all(|it| it.after.is_some()));
+    }
+
+    #[test]
+    fn a_path_that_leaves_the_workspace_is_refused() {
+        for path in ["../x", "/etc/x", "a/../../x", ""] {
+            assert!(
+                differences(&Listing::new(), &listing(&[(path, Kind::File)])).is_err(),
+                "{path}"
+            );
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! How a native sandbox gets its workspace, and how what it changed is accounted for.
+//!
+//! A workspace is either mounted, with masks over what the rules forbid, or copied. The changes to
+//! a copy come back through the host's [`Workspace`]; those to a mount are reviewed afterwards.
+
+pub mod binds;
+mod bring_back;
+pub mod copy;
+pub mod listing;
+pub mod masks;
+mod review;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use toolcell_core::{Control, Enforcement, FileResult, Files, Limit, Mechanism, Stop, Workspace};
+
+use self::listing::{Listing, Survey, bytes_on_disk, differences};
+use crate::Plan;
+use crate::files::RemoteFiles;
+
+const MIN_SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
+/// Sampling may take a tenth of one core, however large the workspace.
+const PAUSE_PER_SAMPLE: u32 = 10;
+const MAX_PROBLEMS_LISTED: usize = 5;
+
+enum Place {
+    ReadOnly,
+    /// A folder of this machine.
+    Mounted(PathBuf),
+    /// A folder of the sandbox's machine.
+    InPlace,
+    /// A copy of a folder of this machine, or a private folder.
+    Inside,
+}
+
+pub struct Tracker {
+    place: Place,
+    workspace: Arc<Workspace>,
+    files: Arc<RemoteFiles>,
+    /// The folders of this machine that the script can write to, and their size at the start.
+    sampled: (Vec<PathBuf>, u64),
+    disk_bytes: u64,
+    listings: Mutex<Listings>,
+}
+
+/// The workspace when it was last accounted for.
+struct Listings {
+    on_host: Listing,
+    in_sandbox: Listing,
+}
+
+impl Tracker {
+    pub fn new(
+        plan: &Plan,
+        workspace: Arc<Workspace>,
+        files: Arc<RemoteFiles>,
+        on_host: Listing,
+        in_sandbox: Option<Listing>,
+    ) -> Self {
+        let place = match &plan.source {
+            _ if !plan.writable => Place::ReadOnly,
+            Some(_) if plan.in_place => Place::InPlace,
+            Some(folder) => Place::Mounted(folder.into()),
+            None => Place::Inside,
+        };
+        let mut sampled = (Vec::from_iter(plan.scratch.iter().map(PathBuf::from)), 0);
+        if let Place::Mounted(folder) = &place {
+            sampled.0.push(folder.clone());
+            sampled.1 = bytes_on_disk(&on_host);
+        }
+        let listings = Mutex::new(Listings { on_host, in_sandbox: in_sandbox.unwrap_or_default() });
+        Self { place, workspace, files, sampled, disk_bytes: plan.limits.disk_bytes, listings }
+    }
+
+    /// The supervisor speaks only for its own tmpfs.
+    pub fn amend(&self, mechanisms: &mut BTreeMap<Limit, Mechanism>) {
+        let mechanism = match self.place {
+            Place::InPlace => {
+                Mechanism::new(Enforcement::NotEnforced, "a remote workspace has no quota")
+            }
+            _ if self.sampled.0.is_empty() => return,
+            _ => Mechanism::new(Enforcement::Sampled, "the host measures the mounted folders"),
+        };
+        mechanisms.insert(Limit::Disk, mechanism);
+    }
+
+    pub async fn watch_disk(self: Arc<Self>, control: Control) {
+        let mut pause = MIN_SAMPLE_INTERVAL;
+        while !self.sampled.0.is_empty() {
+            tokio::time::sleep(pause).await;
+            let (tracker, started) = (self.clone(), Instant::now());
+            if tokio::task::spawn_blocking(move || tracker.is_over_disk_limit())
+                .await
+                .unwrap_or(true)
+            {
+                return control.stop(Stop::Limit(Limit::Disk));
+            }
+            pause = MIN_SAMPLE_INTERVAL.max(started.elapsed() * PAUSE_PER_SAMPLE);
+        }
+    }
+
+    fn is_over_disk_limit(&self) -> bool {
+        let (folders, at_start) = &self.sampled;
+        let size = |folder: &PathBuf| self.survey(folder).map(|listing| bytes_on_disk(&listing));
+        // One that cannot be measured has too many files, or is being hidden.
+        let total =
+            folders.iter().try_fold(0u64, |total, it| Some(total.saturating_add(size(it).ok()?)));
+        total.is_none_or(|total| total.saturating_sub(*at_start) > self.disk_bytes)
+    }
+
+    fn survey(&self, folder: &std::path::Path) -> FileResult<Listing> {
+        Ok(Survey::of(folder, &self.workspace.grant().rules)?.listing)
+    }
+
+    /// Returns warnings. `has_files` is unknown if the sandbox was lost. It blocks.
+    pub fn account(&self, has_files: Option<bool>, control: &Control) -> Vec<String> {
+        let mut problems = self.try_account(has_files, control).unwrap_or_else(|error| {
+            vec![match self.place {
+                Place::Inside => {
+                    format!("The script's changes to files did not come back: {error}.")
+                }
+                _ => format!("The script's changes to files could not be checked: {error}."),
+            }]
+        });
+        if problems.len() > MAX_PROBLEMS_LISTED {
+            let more = problems.split_off(MAX_PROBLEMS_LISTED).len();
+            problems.push(format!("There were problems with {more} more paths."));
+        }
+        problems
+    }
+
+    fn try_account(&self, has_files: Option<bool>, control: &Control) -> FileResult<Vec<String>> {
+        let (workspace, grant) = (&*self.workspace, self.workspace.grant());
+        let Listings { on_host, in_sandbox } = &mut *self.listings.lock();
+        let is_dropped = grant.is_private() && !grant.keeps_private_files;
+        let (before, now, files): (_, _, &dyn Files) = match (&self.place, has_files) {
+            (Place::ReadOnly, _) => return Ok(Vec::new()),
+            (Place::Mounted(folder), _) => (&mut *on_host, self.survey(folder)?, workspace),
+            (_, None) if is_dropped => return Ok(Vec::new()),
+            (_, None) => return Err(std::io::Error::other("the sandbox was lost").into()),
+            (_, Some(false)) => (&mut *in_sandbox, Listing::new(), &*self.files),
+            (_, Some(true)) => (&mut *in_sandbox, self.files.survey()?, &*self.files),
+        };
+        let before = std::mem::replace(before, now.clone());
+        let changes = differences(&before, &now)?;
+        if matches!(self.place, Place::Inside) && !is_dropped {
+            return Ok(bring_back::apply(&changes, files, workspace, on_host, control));
+        }
+        Ok(review::review(&changes, files, workspace))
+    }
+}

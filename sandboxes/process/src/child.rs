@@ -1,0 +1,62 @@
+//! A child process as the link to a sandbox.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tokio::process::{Child, Command};
+use tokio::time::timeout;
+use toolcell_core::BackendError;
+use toolcell_native::{LastWords, Link, Postmortem};
+
+/// How long it may take to clean up after its stdin closes, and again after SIGTERM.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// `remedy` is for a program that cannot be started. `kept` lives until the child is gone.
+pub fn link(
+    mut command: Command,
+    remedy: &str,
+    kept: impl Send + 'static,
+) -> Result<Link, BackendError> {
+    // A group of its own, so that Ctrl-C reaches only the host, which then ends the run in order.
+    command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let program = command.as_std().get_program().display().to_string();
+    let mut child = (command.spawn()).map_err(|error| {
+        BackendError::Refused(format!("cannot run {program}: {error}; {remedy}"))
+    })?;
+    let (Some(writer), Some(reader), Some(mut stderr)) =
+        (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        unreachable!("all three are piped")
+    };
+    let last_words = LastWords::default();
+    let mut listener = last_words.clone();
+    let listening = tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut listener).await });
+
+    let gone = async move {
+        end(&mut child).await;
+        // A daemon that it started, such as ssh's ControlPersist, may hold stderr open.
+        timeout(Duration::from_millis(200), listening).await.ok();
+        drop(kept);
+        let ending = match child.try_wait().ok().flatten().map(|it| (it.code(), it.signal())) {
+            Some((Some(code @ 1..), _)) => format!("{program} exited with code {code}"),
+            Some((_, Some(signal))) => format!("{program} was ended by signal {signal}"),
+            _ => String::new(),
+        };
+        Postmortem { said: last_words.or(ending), ran_out_of_memory: false }
+    };
+    Ok(Link { reader: Box::pin(reader), writer: Box::pin(writer), rpc: None, gone: Box::pin(gone) })
+}
+
+async fn end(child: &mut Child) {
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        if timeout(GRACE, child.wait()).await.is_ok() {
+            return;
+        }
+        // It has not been reaped, so the number is still its own.
+        child.id().iter().for_each(|id| _ = killpg(Pid::from_raw(*id as i32), signal));
+    }
+    timeout(GRACE, child.wait()).await.ok();
+}

@@ -1,0 +1,87 @@
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use async_trait::async_trait;
+use command_fds::{CommandFdExt, FdMapping};
+use tokio::process::Command;
+use toolcell_core::BackendError;
+use toolcell_native::{CACHE_FOLDER, Isolation, Launcher, Link, Plan, Site, python_arguments};
+
+use crate::child;
+
+const REMEDY: &str = "install Python 3.9 or later, or name one with --python";
+/// Enough for a version manager's shim to find its Python.
+const INHERITED: [&str; 4] = ["PATH", "HOME", "TMPDIR", "PYENV_VERSION"];
+/// Where the supervisor expects the socket.
+const RPC_FD: i32 = 3;
+
+/// This machine's Python, which confines itself.
+pub struct Local {
+    python: PathBuf,
+    behind_shim: OnceLock<PathBuf>,
+    cache: String,
+    isolation: Isolation,
+}
+
+impl Local {
+    /// `python` is an executable, a name on the `PATH`, or a virtualenv.
+    pub fn new(python: &Path, cache: &Path, isolation: Isolation) -> Self {
+        let in_environment = python.join("bin/python");
+        let python = if in_environment.is_file() { &in_environment } else { python };
+        let found = which::which(python).unwrap_or_else(|_| python.to_owned());
+        let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
+        Self {
+            python: if found.exists() { absolute(found) } else { found },
+            behind_shim: OnceLock::new(),
+            cache: absolute(cache.join(CACHE_FOLDER)).to_str().unwrap_or_default().to_owned(),
+            isolation,
+        }
+    }
+
+    /// What runs before the confinement does, and so must stay out of a script's reach.
+    pub fn trusted_paths(&self) -> Vec<PathBuf> {
+        let executables = [Some(self.python.clone()), self.python.canonicalize().ok()];
+        let mut paths = Vec::new();
+        for folder in executables.iter().flatten().filter_map(|it| it.parent()) {
+            let prefix = folder.parent().unwrap_or(folder);
+            paths.extend(["lib", "lib64", "pyvenv.cfg"].map(|name| prefix.join(name)));
+            paths.push(folder.to_owned());
+        }
+        paths.retain(|path| path.exists());
+        paths
+    }
+}
+
+#[async_trait]
+impl Launcher for Local {
+    fn name(&self) -> &str {
+        "local"
+    }
+
+    fn may_mount(&self) -> bool {
+        self.isolation == Isolation::Kernel
+    }
+
+    async fn site(&self) -> Result<Site, BackendError> {
+        Ok(Site { mounts: self.may_mount(), direct_rpc: true, ..Site::remote(self.isolation) })
+    }
+
+    async fn launch(&self, _: &Plan) -> Result<Link, BackendError> {
+        let failed = || BackendError::while_trying::<std::io::Error>("connect to the sandbox");
+        let (ours, theirs) = UnixStream::pair().map_err(failed())?;
+        let rpc = ours.set_nonblocking(true).and_then(|()| ours.try_into()).map_err(failed())?;
+
+        let mut command = Command::new(self.behind_shim.get().unwrap_or(&self.python));
+        let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        // Not the current directory, where a file could tell a shim what to run.
+        command.args(python_arguments(&self.cache)).current_dir("/").env_clear().envs(inherited);
+        let socket = FdMapping { parent_fd: theirs.into(), child_fd: RPC_FD };
+        command.fd_mappings(vec![socket]).expect("one mapping cannot collide");
+        Ok(Link { rpc: Some(rpc), ..child::link(command, REMEDY, ())? })
+    }
+
+    fn found_python(&self, path: &str) {
+        self.behind_shim.get_or_init(|| path.into());
+    }
+}
