@@ -1,24 +1,32 @@
 //! Runs that are ended from outside must leave nothing behind.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
 use std::process::{Child, Stdio};
 
 use libtest_mimic::Trial;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use sysinfo::{ProcessRefreshKind, RefreshKind, System, UpdateKind};
+use sysinfo::{Process, ProcessRefreshKind, RefreshKind, System, UpdateKind};
 
 use crate::rig::{Place, Rig, eventually};
-use crate::trial;
+use crate::{docker, trial};
 
 const SCRIPT: &str = include_str!("lingering.py");
 
 pub fn trials(rig: &Rig) -> Vec<Trial> {
-    vec![
+    let mut trials = vec![
         trial(rig, "endings::ctrl_c", |rig| signalled(rig, Signal::SIGINT, Some(130))),
         trial(rig, "endings::sigterm", |rig| signalled(rig, Signal::SIGTERM, Some(130))),
         trial(rig, "endings::sigkill_of_the_host", |rig| signalled(rig, Signal::SIGKILL, None)),
-    ]
+    ];
+    if rig.is("terminal") {
+        trials.push(trial(rig, "endings::timeout", |rig| {
+            _ = Lingering::start(rig, "5s").ends_with(Some(124))
+        }));
+        trials.push(trial(rig, "endings::lost", lost));
+    }
+    trials
 }
 
 /// A run that has written a file and, where it can, started a process that tries to outlive it.
@@ -26,41 +34,82 @@ struct Lingering<'a> {
     place: Place<'a>,
     host: Child,
     marker: String,
+    /// That process's, which also name its container.
+    cgroups: String,
+}
+
+fn processes() -> System {
+    let processes = ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always).without_tasks();
+    System::new_with_specifics(RefreshKind::nothing().with_processes(processes)).unwrap()
 }
 
 impl<'a> Lingering<'a> {
-    fn start(rig: &'a Rig) -> Self {
+    fn start(rig: &'a Rig, timeout: &str) -> Self {
         let place = Place::new(rig);
         let marker = place.path("marker").display().to_string();
         let mut command = place.toolcell();
-        command.args(["run", "-c", SCRIPT]).env("TOOLCELL_ENV", format!("MARKER={marker}"));
+        command
+            .args(["run", "-c", SCRIPT, "--timeout", timeout])
+            .env("TOOLCELL_ENV", format!("MARKER={marker}"));
         let mut host = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();
         BufReader::new(host.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         assert_eq!(line, "started\n");
-        let run = Self { place, host, marker };
+        let mut run = Self { place, host, marker, cgroups: String::new() };
         if rig.is("terminal") {
-            eventually("the script's process is seen", || run.has_process());
+            let pid = run.process(&processes()).expect("it is running").pid();
+            run.cgroups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
         }
         run
     }
 
-    fn has_process(&self) -> bool {
-        let processes = ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always);
-        let system = System::new_with_specifics(RefreshKind::nothing().with_processes(processes));
-        let system = system.unwrap();
-        system.processes().values().any(|process| process.cmd().contains(&(&self.marker).into()))
+    fn process<'s>(&self, system: &'s System) -> Option<&'s Process> {
+        system.processes().values().find(|process| process.cmd().contains(&(&self.marker).into()))
     }
 
-    fn assert_nothing_is_left(&self) {
-        eventually("the script's process is gone", || !self.has_process());
+    /// Returns its stderr.
+    fn ends_with(mut self, exit_code: Option<i32>) -> String {
+        let (mut printed, mut said) = Default::default();
+        self.host.stdout.take().unwrap().read_to_string(&mut printed).unwrap();
+        self.host.stderr.take().unwrap().read_to_string(&mut said).unwrap();
+        assert_eq!(self.host.wait().unwrap().code(), exit_code, "{said}");
+        assert_eq!(printed, "", "the script ran again");
+
+        eventually("the script's process is gone", || self.process(&processes()).is_none());
         self.place.assert_no_folder_is_left();
+        for group in self.cgroups.lines().filter(|it| it.contains("toolcell-")) {
+            let folder =
+                Path::new("/sys/fs/cgroup").join(group.split_once(':').unwrap().1.replace(':', ""));
+            eventually("its cgroup is removed", || !folder.exists());
+        }
+        if self.place.rig.is("docker") {
+            eventually("its container is removed", || {
+                !docker::containers().lines().any(|id| self.cgroups.contains(id))
+            });
+        }
+        said
     }
 }
 
 fn signalled(rig: &Rig, signal: Signal, exit_code: Option<i32>) {
-    let mut run = Lingering::start(rig);
+    let run = Lingering::start(rig, "300s");
     kill(Pid::from_raw(run.host.id() as i32), signal).unwrap();
-    assert_eq!(run.host.wait().unwrap().code(), exit_code);
-    run.assert_nothing_is_left();
+    run.ends_with(exit_code);
+}
+
+/// Kills the run's SSH client, or else its supervisor.
+fn lost(rig: &Rig) {
+    let (run, system) = (Lingering::start(rig, "300s"), processes());
+    let victim = if rig.is("ssh") {
+        let is_client = |it: &&Process| {
+            it.name() == "ssh" && it.parent().map(|it| it.as_u32()) == Some(run.host.id())
+        };
+        system.processes().values().find(is_client).unwrap().pid()
+    } else {
+        let command = run.process(&system).unwrap().parent().unwrap();
+        system.process(command).unwrap().parent().unwrap()
+    };
+    kill(Pid::from_raw(victim.as_u32() as i32), Signal::SIGKILL).unwrap();
+    let said = run.ends_with(Some(125));
+    assert!(said.contains("The run was lost"), "{said}");
 }

@@ -1,9 +1,13 @@
 //! One suite, run through the real binary on every backend. See docs/testing.md.
 
+mod boundary;
 mod case;
+mod commands;
 mod differential;
+mod docker;
 mod endings;
 mod rig;
+mod ssh;
 
 use std::path::{Path, PathBuf};
 
@@ -34,7 +38,16 @@ fn main() {
     let mut trials = Vec::new();
     let mut left_out = Vec::new();
     for rig in Rig::all() {
-        let own = [case::trials, differential::trials, endings::trials].map(|trials| trials(&rig));
+        let own = [
+            boundary::trials,
+            case::trials,
+            commands::trials,
+            differential::trials,
+            docker::trials,
+            endings::trials,
+            ssh::trials,
+        ]
+        .map(|trials| trials(&rig));
         trials.extend(own.into_iter().flatten().map(|it| it.with_ignored_flag(!rig.is_started)));
         if !rig.is_started {
             left_out.push(format!("  {}: needs {}", rig.name, rig.needs));

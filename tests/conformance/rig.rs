@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -27,7 +28,7 @@ pub struct Rig {
     /// What it takes, beyond Rust.
     #[serde(default)]
     pub needs: String,
-    flags: Vec<String>,
+    pub flags: String,
     /// What cases choose rigs by.
     pub traits: Vec<String>,
     #[serde(default)]
@@ -56,7 +57,7 @@ impl Rig {
 }
 
 pub struct Place<'a> {
-    rig: &'a Rig,
+    pub rig: &'a Rig,
     folder: TempDir,
 }
 
@@ -81,30 +82,33 @@ impl<'a> Place<'a> {
             .replace("{rigs}", &std::env::var(RIGS_VARIABLE).unwrap_or_default())
     }
 
+    pub fn give_to_ordinary_user(&self) {
+        let owner = format!("{ORDINARY_USER}:{ORDINARY_USER}");
+        printed(Command::new("chown").args(["-Rh", &owner]).arg(self.path("")));
+    }
+
     /// Call it once the files are in place.
     pub fn toolcell(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_toolcell"));
         let mut cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache");
         if self.rig.as_ordinary_user {
-            let owner = format!("{ORDINARY_USER}:{ORDINARY_USER}");
-            let given = Command::new("chown").args(["-Rh", &owner]).arg(self.path("")).status();
-            assert!(given.unwrap().success());
+            self.give_to_ordinary_user();
             // That account may have no way into the target folder.
             command = Command::new(self.expand("{rigs}/bin/toolcell"));
-            command.uid(ORDINARY_USER).gid(ORDINARY_USER);
+            let engine =
+                fs::metadata("/var/run/docker.sock").ok().filter(|_| self.rig.is("docker"));
+            command.uid(ORDINARY_USER).gid(engine.map_or(ORDINARY_USER, |socket| socket.gid()));
             cache = self.expand("{rigs}/account/cache").into();
         }
-        let path = format!("{}:{}", self.expand("{rigs}/bin"), std::env::var("PATH").unwrap());
         command
             .env_clear()
-            .envs(std::env::vars().filter(|(name, _)| name == "DOCKER_HOST"))
-            .env("PATH", path)
+            .envs(std::env::vars().filter(|(name, _)| name == "DOCKER_HOST" || name == "PATH"))
             .env("HOME", self.path("home"))
             .env("TMPDIR", self.path("temporary"))
             .env("TOOLCELL_CACHE", cache)
             .current_dir(self.path(""))
             .stdin(Stdio::null())
-            .args(self.rig.flags.iter().map(|flag| self.expand(flag)));
+            .args(shlex::split(&self.expand(&self.rig.flags)).unwrap());
         command
     }
 
@@ -121,4 +125,26 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// The stdout of a command that must succeed.
+#[track_caller]
+pub fn printed(command: &mut Command) -> String {
+    let ran = command.output().unwrap();
+    let [stdout, stderr] = [ran.stdout, ran.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert!(ran.status.success(), "{}: {stdout}{stderr}", ran.status);
+    stdout
+}
+
+/// The stderr of a command that must fail.
+#[track_caller]
+pub fn complaint(command: &mut Command, exit_code: i32) -> String {
+    let ran = command.output().unwrap();
+    let stderr = String::from_utf8(ran.stderr).unwrap();
+    assert_eq!(ran.status.code(), Some(exit_code), "{stderr}");
+    stderr
+}
+
+pub fn block_on(work: impl Future<Output = ()>) {
+    tokio::runtime::Runtime::new().unwrap().block_on(work);
 }

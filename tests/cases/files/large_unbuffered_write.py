@@ -1,3 +1,4 @@
+# on = ["open"]
 # [[run]]
 # is.output = "3000000\n"
 import os

@@ -1,3 +1,4 @@
+# on = ["open"]
 # [[run]]
 # is.output = "1|alpha\n2|beta\n3|\n"
 # has.warning = "line numbers"

@@ -1,4 +1,4 @@
-# on = ["confined"]
+# on = ["open", "confined"]
 # files = { "../home/diary.txt" = "private", "inside.txt" = "shared" }
 # [[run]]
 # flags = "-- {place}/home/diary.txt ../home/diary.txt inside.txt"

@@ -1,3 +1,4 @@
+# on = ["open"]
 # [[run]]
 # is.output = "[]\n"
 # [[run]]

@@ -1,3 +1,4 @@
+# on = ["open"]
 # files = { "a.yaml" = "n: 1", "b.yaml" = "n: 2", "helper.py" = "TEN = 10" }
 # [[run]]
 # is = { output = "[10, 20]\n", tool_calls_made = 2 }

@@ -1,4 +1,4 @@
-# on = ["wasi"]
+# on = ["open", "wasi"]
 # [[run]]
 # flags = "--workspace {repository}/guest-sdk"
 # is.output = "changed since guest-sdk/python/build.py last ran: []\n"

@@ -1,4 +1,4 @@
-# on = ["wasi"]
+# on = ["open", "wasi"]
 # files = {}
 # [[run]]
 # flags = "--write"

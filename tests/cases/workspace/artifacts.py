@@ -1,3 +1,4 @@
+# on = ["open"]
 # [[run]]
 # flags = "--artifacts workspace"
 # is."receipt/files_changed" = 2

@@ -1,3 +1,4 @@
+# on = ["open"]
 # files = { "gone.txt" = "", "old/name.txt" = "moved", "same.txt" = "same", "swap" = "file" }
 # [[run]]
 # flags = "--write --timeout 2s"

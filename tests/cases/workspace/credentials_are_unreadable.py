@@ -1,3 +1,4 @@
+# on = ["open"]
 # files = { ".env" = "pin", "a/.ENV.local" = "pin", ".ssh/id" = "pin", "tls/site.pem" = "pin", "vault/x" = "pin" }
 # links = { alias = ".env" }
 # [[run]]

@@ -1,3 +1,4 @@
+# on = ["open"]
 # files = { ".git/config" = "old", ".git/hooks/sample" = "" }
 # [[run]]
 # flags = "--write -- edit"

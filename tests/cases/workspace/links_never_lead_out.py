@@ -1,3 +1,4 @@
+# on = ["open"]
 # files = { "../home/diary.txt" = "private", "real.txt" = "shared" }
 # links = { absolute = "{place}/home/diary.txt", relative = "../home/diary.txt", inside = "real.txt" }
 # [[run]]

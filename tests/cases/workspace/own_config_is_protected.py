@@ -1,3 +1,4 @@
+# on = ["open"]
 # files."state/config.toml" = "timeout = 100"
 # [[run]]
 # flags = "--write --config workspace/state/config.toml"

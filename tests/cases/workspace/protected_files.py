@@ -1,4 +1,4 @@
-# on = ["confined"]
+# on = ["open", "confined"]
 # files."keep.txt" = "old"
 # [[run]]
 # flags = "--write --protect keep.txt"

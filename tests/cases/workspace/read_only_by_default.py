@@ -1,3 +1,4 @@
+# on = ["open"]
 # files = { "a.txt" = "old", "b.txt" = "old" }
 # [[run]]
 # on = ["confined"]
@@ -16,7 +17,7 @@ from host_tools import ToolError, write_file
 def attempt(action):
     try:
         action()
-    except OSError, ToolError:
+    except (OSError, ToolError):
         return "refused"
     return "done"
 

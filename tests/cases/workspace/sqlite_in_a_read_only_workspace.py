@@ -1,3 +1,4 @@
+# on = ["open"]
 # files = {}
 # [[run]]
 # flags = "--write -- create"

@@ -32,11 +32,14 @@ class _Server:
         folder, name = os.path.split(path)
         is_whole = follow or name in ("", ".", "..")
         real = os.path.realpath(path) if is_whole else f"{os.path.realpath(folder)}/{name}"
+        workspace = f"{self._world.workspace}/"
+        is_in_workspace = f"{os.path.normpath(path)}/".startswith(workspace)
+        if is_in_workspace and not f"{real}/".startswith(workspace):
+            raise _Failure("link_leads_out")
         for shown, root in self._roots.items():
             if f"{real}/".startswith(f"{root}/"):
                 return real, shown + real[len(root) :]
-        roots = tuple(f"{root}/" for root in self._roots.values())
-        raise _Failure("link_leads_out" if os.path.normpath(path).startswith(roots) else "outside")
+        raise _Failure("outside")
 
     def resolve(self, path: str, follow: bool) -> dict[str, Any]:
         real, shown = self._resolve(path, follow)

@@ -22,9 +22,13 @@ def encode(value: object) -> bytes:
     return wire.dumps(value).encode(errors="replace")
 
 
-def send(fd: int, header: object, body: bytes = b"") -> None:
+def pack(header: object, body: bytes = b"") -> bytes:
     text = encode(header)
-    write_all(fd, len(text).to_bytes(4, "big") + len(body).to_bytes(4, "big") + text + body)
+    return len(text).to_bytes(4, "big") + len(body).to_bytes(4, "big") + text + body
+
+
+def send(fd: int, header: object, body: bytes = b"") -> None:
+    write_all(fd, pack(header, body))
 
 
 def _exactly(stream: BinaryIO, size: int) -> bytes:

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 
     from toolcell_native.children import World
 
+# Made in advance, for when not even a traceback fits.
+_OUT_OF_MEMORY = messages.pack(
+    {"exit_code": 1, "exception": {"kind": "MemoryError", "message": "", "traceback": ""}}
+)
+
 
 class _BundledYaml:
     """The last place that imports look, so an installed PyYAML wins."""
@@ -101,7 +106,10 @@ def serve(world: World, supervisor_fd: int, programs_fd: int, *fds: int) -> None
     while True:
         program = messages.receive(programs)[0]
         _take_standard_streams(supervisor)
-        completion = runner.execute(program, world.workspace)
-        if os.getpid() != own_pid:
-            os._exit(completion["exit_code"])
-        messages.send(completions_fd, completion)
+        try:
+            completion = runner.execute(program, world.workspace)
+            if os.getpid() != own_pid:
+                os._exit(completion["exit_code"])
+            messages.send(completions_fd, completion)
+        except MemoryError:
+            os.write(completions_fd, _OUT_OF_MEMORY)

@@ -259,9 +259,7 @@ impl Stream {
             Event::Closed(channel) => {
                 state.inlets.remove(&channel).iter().for_each(|it| it.close())
             }
-            Event::Exited(child, code) => {
-                drop(state.children.remove(&child).map(|it| it.send(code)))
-            }
+            Event::Exited(child, code) => _ = state.children.remove(&child).map(|it| it.send(code)),
             Event::Settled(settled) => drop(state.settled.take().map(|it| it.send(settled))),
             Event::Limit(limit) => {
                 state.limit = Some(limit);

@@ -1,0 +1,101 @@
+//! `toolcell exec` and `toolcell doctor`, and what is particular to `local` and `command`.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+use libtest_mimic::Trial;
+use serde_json::Value;
+
+use crate::rig::{Place, Rig, complaint, printed};
+use crate::trial;
+
+pub fn trials(rig: &Rig) -> Vec<Trial> {
+    let mut trials = vec![trial(rig, "commands::doctor", doctor)];
+    if rig.is("terminal") {
+        trials.push(trial(rig, "commands::exec", exec));
+    }
+    match rig.name.as_str() {
+        "command" => trials.extend([
+            trial(rig, "commands::refuses_where_it_cannot_confine", cannot_confine),
+            trial(rig, "commands::a_broken_command_is_quoted", broken_command),
+        ]),
+        "local" => trials.push(trial(rig, "commands::virtualenv_in_the_workspace", virtualenv)),
+        _ => {}
+    }
+    trials
+}
+
+fn doctor(rig: &Rig) {
+    let place = Place::new(rig);
+    let findings = printed(place.toolcell().args(["doctor", "--json"]));
+    let findings: Vec<Value> = serde_json::from_str(&findings).unwrap();
+    let name = rig.flags.split(' ').nth(1).unwrap_or("wasi");
+    let own = findings.iter().find(|it| it["backend"] == name).unwrap();
+    assert_eq!(own["works"], true);
+    assert!(own["limits"]["memory"]["how"].is_string());
+    assert!(findings.iter().all(|it| it["works"] == true || it["problem"].is_string()));
+}
+
+fn exec(rig: &Rig) {
+    let place = Place::new(rig);
+    fs::write(place.path("input"), "typed").unwrap();
+    let mut words = place.toolcell();
+    assert_eq!(
+        printed(words.args(["exec", "--", "printf", "%s|", "a b", "$HOME;"])),
+        "a b|$HOME;|"
+    );
+
+    let line = "tr a-z A-Z | tee made; echo problem >&2; exit 7";
+    let ran = (place.toolcell().args(["exec", "--workspace", "workspace", "--write", "--", line]))
+        .stdin(File::open(place.path("input")).unwrap())
+        .output()
+        .unwrap();
+    assert_eq!((ran.status.code(), &*ran.stdout), (Some(7), &b"TYPED"[..]));
+    assert!(ran.stderr.starts_with(b"problem\n"));
+    let owner = |name| place.path(name).metadata().unwrap().uid();
+    assert_eq!(owner("workspace/made"), owner("workspace"));
+
+    let slow = place.toolcell().args(["exec", "--timeout", "1s", "--", "sleep", "600"]).output();
+    assert_eq!(slow.unwrap().status.code(), Some(124));
+}
+
+fn cannot_confine(rig: &Rig) {
+    let place = Place::new(rig);
+    // The setting belongs to the new user namespace, and ends with it.
+    let without = "unshare -Ur sh -c 'echo 0 >/proc/sys/user/max_user_namespaces && exec sh'";
+    let run = ["--command", without, "run", "-c", "print(1)"];
+    let said = complaint(place.toolcell().args(run), 125);
+    assert!(said.contains("cannot be confined") && said.contains("--unconfined"), "{said}");
+    assert_eq!(printed(place.toolcell().args(run).arg("--unconfined")), "1\n");
+    let said = complaint(place.toolcell().args(run).args(["--unconfined", "--disk", "1MB"]), 125);
+    assert!(said.contains("cannot enforce --disk"), "{said}");
+}
+
+fn broken_command(rig: &Rig) {
+    let place = Place::new(rig);
+    for (flag, value, cause) in [
+        ("--command", "sh -c 'echo no credit left >&2'", "no credit left"),
+        ("--command", "no-such-client", "cannot run no-such-client"),
+        ("--command", "yes", "cannot start the command sandbox"),
+        ("--python", "no-such-python", "no-such-python"),
+    ] {
+        let said = complaint(place.toolcell().args([flag, value, "run", "-c", "1"]), 125);
+        assert!(said.contains(cause), "{said}");
+    }
+}
+
+/// Its Python starts before the confinement does, so no script may change it.
+fn virtualenv(rig: &Rig) {
+    let place = Place::new(rig);
+    let mut venv = Command::new(place.expand("{rigs}/python/bin/python3"));
+    printed(venv.args(["-m", "venv", "--without-pip"]).arg(place.path("workspace/.venv")));
+    let packages = place.path("workspace/.venv/lib/python3.14/site-packages");
+    fs::write(packages.join("installed.py"), "print('imported')").unwrap();
+    let line = "python3 -c 'import installed'; touch free; mv .venv old; rm .venv/bin/python; true";
+    let flags = ["--python", "workspace/.venv", "--workspace", "workspace", "--write"];
+    assert_eq!(printed(place.toolcell().args(flags).args(["exec", line])), "imported\n");
+    assert!(
+        place.path("workspace/free").exists() && place.path("workspace/.venv/bin/python").exists()
+    );
+}

@@ -1,0 +1,130 @@
+//! What is particular to SSH.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::MetadataExt;
+use std::process::{Command, Stdio};
+
+use libtest_mimic::Trial;
+use serde_json::Value;
+use toolcell::{BackendChoice, Cell};
+
+use crate::rig::{Place, Rig, block_on, complaint, printed};
+use crate::trial;
+
+pub fn trials(rig: &Rig) -> Vec<Trial> {
+    if rig.name != "ssh" {
+        return Vec::new();
+    }
+    vec![
+        trial(rig, "sync::only_changed_files_travel", changed_files),
+        trial(rig, "sync::a_conflict_keeps_both", conflict),
+        trial(rig, "remote::workspace_in_place", in_place),
+        trial(rig, "remote::runs_share_one_connection", one_connection),
+        trial(rig, "remote::an_unknown_host_key_is_refused", unknown_key),
+    ]
+}
+
+fn changed_files(rig: &Rig) {
+    let place = Place::new(rig);
+    for number in 0..1000 {
+        fs::write(place.path(&format!("workspace/{number}")), number.to_string()).unwrap();
+    }
+    let credential = place.expand("credential of {place}");
+    fs::write(place.path("workspace/.env"), &credential).unwrap();
+    let files_sent = || {
+        let flags = ["--workspace", "workspace", "--log-format", "json", "exec", "cat 7 999"];
+        let ran = place.toolcell().args(flags).output().unwrap();
+        let mut events =
+            ran.stderr.lines().map(|it| serde_json::from_str::<Value>(&it.unwrap()).unwrap());
+        (
+            events.find_map(|it| it["fields"]["files"].as_u64()).unwrap(),
+            String::from_utf8(ran.stdout).unwrap(),
+        )
+    };
+    assert_eq!(files_sent(), (1000, "7999".into()));
+    assert_eq!(files_sent(), (0, "7999".into()));
+    fs::write(place.path("workspace/7"), "x").unwrap();
+    assert_eq!(files_sent(), (1, "x999".into()));
+
+    let home = place.expand("{rigs}/account");
+    assert_eq!(fs::metadata(&home).unwrap().mode() & 0o777, 0o750);
+    let is_kept = |text| {
+        let found = Command::new("grep").args(["-rsqxF", text, &format!("{home}/.cache")]).status();
+        found.unwrap().success()
+    };
+    assert!(is_kept("999") && !is_kept(&credential));
+}
+
+fn conflict(rig: &Rig) {
+    let place = Place::new(rig);
+    fs::write(place.path("workspace/a"), "old").unwrap();
+    let mut command = place.toolcell();
+    command.args([
+        "--workspace",
+        "workspace",
+        "--write",
+        "exec",
+        "echo started; read go; printf theirs >a",
+    ]);
+    let mut host = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    BufReader::new(host.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    fs::write(place.path("workspace/a"), "ours").unwrap();
+    host.stdin.take().unwrap().write_all(b"\n").unwrap();
+    assert!(
+        String::from_utf8_lossy(&host.wait_with_output().unwrap().stderr).contains("a.conflict-")
+    );
+    let files = crate::files_in(&place.path("workspace")).into_iter();
+    assert_eq!(Vec::from_iter(files.map(|it| fs::read_to_string(it).unwrap())), ["ours", "theirs"]);
+}
+
+fn in_place(rig: &Rig) {
+    let place = Place::new(rig);
+    fs::write(place.path("workspace/.env"), "pin").unwrap();
+    fs::write(place.path("workspace/a"), "there").unwrap();
+    place.give_to_ordinary_user();
+    let exec = |flag| {
+        let flags = ["--remote-workspace", &place.expand("{place}/workspace"), flag];
+        printed(place.toolcell().args(flags).args(["exec", "cat a .env; touch b; true"]))
+    };
+    assert_eq!(
+        (exec("--write=false"), place.path("workspace/b").exists()),
+        ("there".into(), false)
+    );
+    assert_eq!((exec("--write"), place.path("workspace/b").exists()), ("there".into(), true));
+}
+
+/// The rig's config, after some settings that win over it.
+fn config_with(place: &Place, settings: &str) -> String {
+    fs::write(
+        place.path("config"),
+        place.expand(&format!("{settings}\nInclude {{rigs}}/ssh_config\n")),
+    )
+    .unwrap();
+    place.expand("{place}/config")
+}
+
+fn one_connection(rig: &Rig) {
+    let place = Place::new(rig);
+    let config = config_with(&place, "PermitLocalCommand yes\nLocalCommand echo >>{place}/logins");
+    let choice = BackendChoice::ssh("rig").ssh_config(config).python(place.expand("{rigs}/python"));
+    let cell = Cell::builder().backend(choice).build().unwrap();
+    block_on(async {
+        for _ in 0..3 {
+            assert_eq!(cell.run("print(1)").await.unwrap().output, "1\n");
+        }
+    });
+    assert_eq!(fs::read_to_string(place.path("logins")).unwrap(), "\n");
+}
+
+fn unknown_key(rig: &Rig) {
+    let place = Place::new(rig);
+    let config = config_with(&place, "UserKnownHostsFile /dev/null");
+    let said = complaint(place.toolcell().args(["--ssh-config", &config, "run", "-c", "1"]), 125);
+    assert!(said.contains("Host key verification failed"), "{said}");
+}
