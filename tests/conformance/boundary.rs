@@ -16,9 +16,11 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
 
 fn check(rig: &Rig) {
     let place = Place::new(rig);
+    // A container's loopback is its own. It knows the host as the first address of its bridge.
     let address = match rig.is("docker") {
         true => {
-            docker(&["network", "inspect", "bridge", "-f", "{{(index .IPAM.Config 0).Gateway}}"])
+            let subnet = docker(&["network", "inspect", "bridge", "-f", "{{(index .IPAM.Config 0).Subnet}}"]);
+            format!("{}.1", subnet.rsplit_once('.').unwrap().0)
         }
         false => "127.0.0.1".into(),
     };

@@ -33,8 +33,9 @@ pub use toolcell_runtime::{
 pub mod backend {
     pub use async_trait::async_trait;
     pub use toolcell_core::{
-        Backend, BackendError, Bridge, Capabilities, Control, Ending, Execution, Exit, Output,
-        OutputStream, Sandbox, SandboxSpec, Stop, Usage,
+        Backend, BackendError, Bridge, Capabilities, Command, Control, DirEntry, Ending, Execution,
+        Exit, FileError, FileKind, Files, Metadata, Output, OutputStream, Process, Sandbox,
+        SandboxSpec, Shell, Stop, Usage,
     };
     pub use toolcell_protocol::{Completion, Exception, HostRequest, HostResponse, Program};
 }

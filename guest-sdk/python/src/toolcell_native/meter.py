@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
     from toolcell_native.cgroups import Groups
 
-# The keeper, the supervisor and two file servers count against RLIMIT_NPROC too.
-_OWN_PROCESSES = 4
+# The supervisor, its file server and the threads of a launcher count against RLIMIT_NPROC too.
+_OWN_PROCESSES = 16
 # RLIMIT_DATA counts each thread's whole stack, used or not.
 _THREAD_STACK_BYTES = 2 << 20
 

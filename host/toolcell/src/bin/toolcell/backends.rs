@@ -34,7 +34,7 @@ pub struct BackendOptions {
     pub ssh_host: Option<String>,
     /// For ssh: a file to use instead of ~/.ssh/config
     #[arg(long, env = "TOOLCELL_SSH_CONFIG", value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = "Sandbox")]
-    ssh_config: Option<PathBuf>,
+    pub ssh_config: Option<PathBuf>,
     /// For command: a command line whose stdin and stdout lead to sh
     #[arg(
         id = "command_line",

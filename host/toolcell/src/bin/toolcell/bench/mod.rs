@@ -1,5 +1,7 @@
 //! `toolcell bench`.
 
+mod cases;
+mod measure;
 mod memory;
 mod speed;
 

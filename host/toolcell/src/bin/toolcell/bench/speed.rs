@@ -1,27 +1,26 @@
-//! `toolcell bench speed`. The cases take turns, so that a busy machine slows them alike.
+//! `toolcell bench speed`.
 
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::process::Command;
 
 use clap::Args;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
-use toolcell::{Cell, Tool};
 
+use super::cases::Cases;
+use super::measure::{Figure, output};
 use super::memory;
+use crate::backends::BackendName;
 use crate::failure::{Failure, print, print_json};
 use crate::options::Options;
-use crate::progress;
 
-const WARM_UP_ROUNDS: usize = 3;
-const BACK_TO_BACK_RUNS: u32 = 20;
-const SETTLE: Duration = Duration::from_millis(10);
 const MEMORY_TARGET_BYTES: u64 = 5_000_000;
 
 #[derive(Args)]
+#[command(after_help = "It measures wasi, local, docker (with --image) and ssh (with --ssh-host), \
+where they work. --backend picks one.")]
 pub struct Arguments {
-    /// How often each case is measured
+    /// How often each case is measured; fewer for docker and ssh
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// Print the figures as JSON
@@ -29,159 +28,43 @@ pub struct Arguments {
     json: bool,
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Echo {
-    value: i64,
-}
-
-enum Work {
-    Process(Command),
-    Script(Cell, &'static str),
-    /// The mean of runs with no pause between them, which leaves no time to prepare sandboxes.
-    BackToBack(Cell, &'static str),
-}
-
-struct Case {
-    name: &'static str,
-    target_ratio: Option<f64>,
-    work: Work,
-    expected_output: &'static str,
-}
-
-#[derive(Serialize)]
-struct Figure {
-    name: &'static str,
-    median_ms: f64,
-    p90_ms: f64,
-    ratio: f64,
-    target_ratio: Option<f64>,
-}
-
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Report {
     machine: String,
     python: String,
-    rounds: u16,
     cases: Vec<Figure>,
+    /// By backend, with the reason.
+    left_out: BTreeMap<String, String>,
     idle_sandbox_bytes: Option<u64>,
 }
 
 pub async fn run(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
-    // The real executable: a shim, such as pyenv's, would flatter every ratio.
     let python = output(Command::new("python3").args(["-c", "import sys; print(sys.executable)"]))?;
-    let python = python.trim();
-    let echo =
-        Tool::new("echo", "Returns its argument.", |echo: Echo| async move { Ok(echo.value) });
-    let cell = Cell::builder()
-        .tool(echo.read_only())
-        .on_progress(progress::reporter(options.log_format.is_some()));
-    let cell = cell.build()?;
-    cell.run("pass").await?;
-    let idle_sandbox_bytes = memory::bytes_per_idle_sandbox().await?;
+    let cases = Cases { python: python.trim(), options };
+    let version = output(Command::new(cases.python).arg("-V"))?;
+    let python = format!("{} at {}", version.trim(), cases.python);
+    let mut report = Report { machine: machine(), python, ..Report::default() };
 
-    let process = |program: &std::path::Path, arguments: &[&str]| {
-        let mut command = Command::new(program);
-        command.args(arguments);
-        Work::Process(command)
-    };
-    let case = |name, target_ratio, work, expected_output| Case {
-        name,
-        target_ratio,
-        work,
-        expected_output,
-    };
-    let mut cases = vec![
-        case(
-            "python3 -I -S -c pass",
-            None,
-            process(python.as_ref(), &["-I", "-S", "-c", "pass"]),
-            "",
-        ),
-        case("fresh sandbox, print(1)", Some(0.15), Work::Script(cell.clone(), "print(1)"), "1\n"),
-        case("the same, back to back", None, Work::BackToBack(cell.clone(), "print(1)"), "1\n"),
-        case(
-            "toolcell run -c 'print(1)'",
-            Some(1.5),
-            process(&std::env::current_exe()?, &["run", "-c", "print(1)"]),
-            "1\n",
-        ),
-        case(
-            "1,000 tool calls",
-            Some(3.0),
-            Work::Script(cell, include_str!("calls.py")),
-            "499500\n",
-        ),
-    ];
-    let report = Report {
-        machine: machine(),
-        python: format!("{} at {python}", output(Command::new(python).arg("-V"))?.trim()),
-        rounds: arguments.rounds,
-        cases: measure(&mut cases, arguments.rounds.into()).await?,
-        idle_sandbox_bytes,
-    };
-    if arguments.json {
-        print_json(&report)?
-    } else {
-        print(&report.table())?
-    }
-    Ok(0)
-}
-
-async fn measure(cases: &mut [Case], rounds: usize) -> Result<Vec<Figure>, Failure> {
-    let mut samples = vec![Vec::new(); cases.len()];
-    for round in 0..WARM_UP_ROUNDS + rounds {
-        for (case, samples) in cases.iter_mut().zip(&mut samples) {
-            let took = case.time().await?;
-            samples.extend((round >= WARM_UP_ROUNDS).then_some(took.as_secs_f64() * 1000.0));
-        }
-    }
-    samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
-    let baseline = samples[0][rounds / 2];
-    let figure = |(case, samples): (&Case, &Vec<f64>)| Figure {
-        name: case.name,
-        median_ms: samples[rounds / 2],
-        p90_ms: samples[rounds * 9 / 10],
-        ratio: samples[rounds / 2] / baseline,
-        target_ratio: case.target_ratio,
-    };
-    Ok(cases.iter().zip(&samples).map(figure).collect())
-}
-
-impl Case {
-    async fn time(&mut self) -> Result<Duration, Failure> {
-        // What the previous case left to do in the background must not slow this one.
-        tokio::time::sleep(SETTLE).await;
-        let (started, mut runs) = (Instant::now(), 1);
-        let printed = match &mut self.work {
-            Work::Process(command) => output(command)?,
-            Work::Script(cell, code) => cell.run(*code).await?.for_model(),
-            Work::BackToBack(cell, code) => {
-                runs = BACK_TO_BACK_RUNS;
-                for _ in 1..runs {
-                    cell.run(*code).await?;
-                }
-                cell.run(*code).await?.for_model()
+    let all = vec![BackendName::Wasi, BackendName::Local, BackendName::Docker, BackendName::Ssh];
+    for backend in options.backends.backend.map_or(all, |chosen| vec![chosen]) {
+        let group = match backend {
+            BackendName::Wasi => {
+                let group = cases.wasi().await?;
+                report.idle_sandbox_bytes = memory::bytes_per_idle_sandbox().await?;
+                Ok(group)
             }
+            BackendName::Local => cases.local().await,
+            BackendName::Docker => cases.docker().await,
+            BackendName::Ssh => cases.ssh().await,
+            _ => Err(Failure::usage("it has no cases")),
         };
-        let took = started.elapsed() / runs;
-        if printed != self.expected_output {
-            return Err(Failure::internal(format!(
-                "{} gave the wrong output: {printed}",
-                self.name
-            )));
+        match group {
+            Ok(group) => report.cases.extend(group.measure(arguments.rounds.into()).await?),
+            Err(failure) => _ = report.left_out.insert(backend.as_text(), failure.message),
         }
-        Ok(took)
     }
-}
-
-fn output(command: &mut Command) -> Result<String, Failure> {
-    let ran = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output();
-    let program = command.get_program().display();
-    let ran = ran.map_err(|error| Failure::internal(format!("cannot run {program}: {error}")))?;
-    if !ran.status.success() {
-        return Err(Failure::internal(format!("{program} failed: {}", ran.status)));
-    }
-    Ok(String::from_utf8_lossy(&ran.stdout).into_owned())
+    if arguments.json { print_json(&report)? } else { print(&report.table())? }
+    Ok(0)
 }
 
 fn machine() -> String {
@@ -195,33 +78,30 @@ fn machine() -> String {
 impl Report {
     fn table(&self) -> String {
         let verdict = |met| if met { "met" } else { "MISSED" };
-        let mut table =
-            format!("{}\n{}\nmedians of {} rounds\n", self.machine, self.python, self.rounds);
+        let mut table = format!("{}\n{}\n", self.machine, self.python);
         if cfg!(debug_assertions) {
             table += "this is a debug build: use --release for real figures\n";
         }
-        table +=
-            &format!("\n{:<34}{:>10}{:>10}{:>8}  target\n", "", "median ms", "p90 ms", "ratio");
-        for Figure { name, median_ms, p90_ms, ratio, target_ratio } in &self.cases {
-            let target =
-                target_ratio.map(|target| format!("  {target} {}", verdict(*ratio <= target)));
+        table += &format!("\n{:<30}{:>7}{:>11}{:>10}{:>8}  target", "", "rounds", "median ms", "p90 ms", "ratio");
+        for Figure { name, rounds, median_ms, p90_ms, ratio, compared_with, target_ratio } in &self.cases {
+            let gap = if name == compared_with { "\n" } else { "" };
+            let target = target_ratio.map(|target| format!("  {target} {}", verdict(*ratio <= target)));
             table += &format!(
-                "{name:<34}{median_ms:>10.2}{p90_ms:>10.2}{ratio:>8.2}{}\n",
+                "{gap}{name:<30}{rounds:>7}{median_ms:>11.2}{p90_ms:>10.2}{ratio:>8.2}{}\n",
                 target.unwrap_or_default()
             );
         }
-        let memory =
-            self.idle_sandbox_bytes.map_or("not measured on this system".into(), |bytes| {
-                format!(
-                    "{:.2} MB (target under 5 MB: {})",
-                    bytes as f64 / 1e6,
-                    verdict(bytes < MEMORY_TARGET_BYTES)
-                )
-            });
+        if let Some(bytes) = self.idle_sandbox_bytes {
+            table += &format!(
+                "\nprivate memory of each of {} idle sandboxes: {:.2} MB (target under 5 MB: {})\n",
+                memory::SANDBOXES,
+                bytes as f64 / 1e6,
+                verdict(bytes < MEMORY_TARGET_BYTES)
+            );
+        }
+        for (backend, reason) in &self.left_out {
+            table += &format!("\n{backend} was left out: {reason}\n");
+        }
         table
-            + &format!(
-                "\nprivate memory of each of {} idle sandboxes: {memory}\n",
-                memory::SANDBOXES
-            )
     }
 }
