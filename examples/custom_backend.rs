@@ -40,9 +40,11 @@ impl Sandbox for CallList {
         let interpret = async {
             for line in program.source.lines() {
                 let (name, arguments) = line.split_once(' ').unwrap_or((line, "{}"));
-                let arguments = serde_json::from_str(arguments).map_err(|error| error.to_string())?;
+                let arguments =
+                    serde_json::from_str(arguments).map_err(|error| error.to_string())?;
                 // The allow-list, the schema and the budgets are behind the bridge.
-                match bridge.clone().serve(HostRequest::Call { name: name.into(), arguments }).await {
+                match bridge.clone().serve(HostRequest::Call { name: name.into(), arguments }).await
+                {
                     HostResponse::Call(Ok(result)) => {
                         output.write(OutputStream::Stdout, format!("{result}\n").as_bytes());
                     }
@@ -69,7 +71,8 @@ struct Text {
 
 #[tokio::main]
 async fn main() -> Result<(), toolcell::Error> {
-    let shout = Tool::new("shout", "Upper case.", |it: Text| async move { Ok(it.text.to_uppercase()) });
+    let shout =
+        Tool::new("shout", "Upper case.", |it: Text| async move { Ok(it.text.to_uppercase()) });
     let limits = Limits::default().max_tool_calls(2);
     let cell = Cell::builder().backend(CallList).tool(shout).limits(limits).build()?;
     let script = ["one", "two", "three"].map(|text| format!(r#"shout {{"text": "{text}"}}"#));

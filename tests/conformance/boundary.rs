@@ -19,7 +19,13 @@ fn check(rig: &Rig) {
     // A container's loopback is its own. It knows the host as the first address of its bridge.
     let address = match rig.is("docker") {
         true => {
-            let subnet = docker(&["network", "inspect", "bridge", "-f", "{{(index .IPAM.Config 0).Subnet}}"]);
+            let subnet = docker(&[
+                "network",
+                "inspect",
+                "bridge",
+                "-f",
+                "{{(index .IPAM.Config 0).Subnet}}",
+            ]);
             format!("{}.1", subnet.rsplit_once('.').unwrap().0)
         }
         false => "127.0.0.1".into(),

@@ -91,9 +91,15 @@ fn virtualenv(rig: &Rig) {
     let mut venv = Command::new(place.expand("{rigs}/python/bin/python3"));
     printed(venv.args(["-m", "venv", "--without-pip"]).arg(place.path("workspace/.venv")));
     let packages = place.path("workspace/.venv/lib/python3.14/site-packages");
-    fs::write(packages.join("installed.py"), "print('imported')").unwrap();
+    fs::write(packages.join("editable.pth"), "/workspace/source").unwrap();
+    fs::create_dir(place.path("workspace/source")).unwrap();
+    fs::write(place.path("workspace/source/installed.py"), "print('imported')").unwrap();
     let line = "python3 -c 'import installed'; touch free; mv .venv old; rm .venv/bin/python; true";
     let flags = ["--python", "workspace/.venv", "--workspace", "workspace", "--write"];
+    assert_eq!(
+        printed(place.toolcell().args(flags).args(["run", "-c", "import installed"])),
+        "imported\n"
+    );
     assert_eq!(printed(place.toolcell().args(flags).args(["exec", line])), "imported\n");
     assert!(
         place.path("workspace/free").exists() && place.path("workspace/.venv/bin/python").exists()

@@ -12,8 +12,8 @@ use toolcell_wasi::{WasiBackend, WasiOptions};
 
 use crate::{Backend, Error};
 
-/// Containers that a long-lived host starts in advance.
-const SPARE_CONTAINERS: usize = 2;
+/// Sandboxes that a long-lived host starts in advance.
+const SPARES: usize = 2;
 
 /// Where scripts or their terminal run. Any [`Backend`] of your own converts into one.
 #[derive(Clone, Default)]
@@ -122,11 +122,11 @@ impl BackendChoice {
             Kind::Local => {
                 let local = Local::new(python.as_ref(), &around.cache, isolation);
                 around.trusted.extend(local.trusted_paths());
-                NativeBackend::new(local, single_run)
+                NativeBackend::new(local, single_run).with_spares(SPARES)
             }
             Kind::Docker(image) => {
                 let options = DockerOptions { image, python, may_pull: !self.never_pull, progress };
-                NativeBackend::new(Docker::new(options), single_run).with_spares(SPARE_CONTAINERS)
+                NativeBackend::new(Docker::new(options), single_run).with_spares(SPARES)
             }
             Kind::Apptainer(image) => {
                 around.trusted.extend(Some(PathBuf::from(&image)).filter(|path| path.exists()));

@@ -82,7 +82,7 @@ async fn attach_and_start(client: Docker, id: String, binds: Binds) -> Result<Li
     Ok(Link {
         reader: Box::pin(StreamReader::new(stdout)),
         writer: attached.input,
-        rpc: None,
+        rpc: Box::new(|| None),
         gone: Box::pin(gone),
     })
 }

@@ -4,6 +4,7 @@ mod container;
 mod engine;
 mod image;
 mod settings;
+mod shortcut;
 
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
@@ -12,6 +13,7 @@ use toolcell_native::{Binds, Isolation, Launcher, Link, Plan, Site};
 
 use crate::engine::Engine;
 use crate::image::Image;
+use crate::shortcut::Shortcut;
 
 pub struct DockerOptions {
     pub image: String,
@@ -56,16 +58,23 @@ impl Launcher for Docker {
 
     async fn site(&self) -> Result<Site, BackendError> {
         let mounts = self.prepared().await?.0.owner.is_some();
-        Ok(Site { mounts, has_cgroup: true, ..Site::remote(Isolation::Container) })
+        Ok(Site {
+            mounts,
+            has_cgroup: true,
+            direct_rpc: mounts,
+            ..Site::remote(Isolation::Container)
+        })
     }
 
     async fn launch(&self, plan: &Plan) -> Result<Link, BackendError> {
-        let ((engine, image), binds) = (self.prepared().await?, Binds::of(plan)?);
+        let ((engine, image), mut binds) = (self.prepared().await?, Binds::of(plan)?);
+        let (shortcut, bind) = engine.owner.as_ref().and_then(|_| Shortcut::new().ok()).unzip();
+        binds.binds.extend(bind);
         let settings = settings::of(plan, &binds, engine, image, &self.options.python);
-        let started = container::start(&engine.client, settings, binds).await;
-        started.map_err(BackendError::while_trying(format!(
-            "start a container of {}",
-            self.options.image
-        )))
+        let action = format!("start a container of {}", self.options.image);
+        let link = container::start(&engine.client, settings, binds)
+            .await
+            .map_err(BackendError::while_trying(action))?;
+        Ok(Link { rpc: Box::new(|| shortcut?.accept()), ..link })
     }
 }

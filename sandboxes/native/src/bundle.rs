@@ -41,6 +41,7 @@ pub static BUNDLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
         "toolcell_native/listing.py",
         "toolcell_native/messages.py",
         "toolcell_native/meter.py",
+        "toolcell_native/packages.py",
         "toolcell_native/processes.py",
         "toolcell_native/script.py",
         "toolcell_native/seccomp.py",

@@ -78,6 +78,7 @@ impl Connection {
                 });
             }
         };
+        let direct_rpc = rpc().map(|it| it.set_nonblocking(true).and_then(|()| it.try_into()));
         launcher.found_python(&ready.python);
         let (stream, closed) = Stream::start(setup.reader, setup.writer);
         let gone = tokio::spawn(closed.then(|()| gone)).map(Result::unwrap_or_default);
@@ -86,7 +87,9 @@ impl Connection {
         Ok(Self {
             _end_on_drop: stream.end_on_drop(),
             stream,
-            direct_rpc: rpc,
+            direct_rpc: direct_rpc
+                .transpose()
+                .map_err(BackendError::while_trying("connect to the sandbox"))?,
             mechanisms: mechanisms.collect(),
             listing: ready.listing,
             gone: gone.boxed().shared(),

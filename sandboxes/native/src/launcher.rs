@@ -1,10 +1,10 @@
+use std::os::unix::net::UnixStream;
 use std::pin::Pin;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::UnixStream;
 use toolcell_core::BackendError;
 
 use crate::Plan;
@@ -34,7 +34,7 @@ pub struct Site {
     pub has_tmpfs: bool,
     /// The launcher puts the supervisor and the script in a cgroup with the plan's limits.
     pub has_cgroup: bool,
-    /// The launcher passes a socket as descriptor 3, so that calls skip the supervisor.
+    /// The launcher passes a socket, as descriptor 3 or by a mount, so that calls skip the supervisor.
     pub direct_rpc: bool,
 }
 
@@ -61,7 +61,8 @@ pub enum Isolation {
 pub struct Link {
     pub reader: Reader,
     pub writer: Writer,
-    pub rpc: Option<UnixStream>,
+    /// Called once the supervisor is ready. See [`Site::direct_rpc`].
+    pub rpc: Box<dyn FnOnce() -> Option<UnixStream> + Send>,
     /// First polled once `writer` is closed. Completes soon, when nothing of the sandbox is left.
     pub gone: BoxFuture<'static, Postmortem>,
 }

@@ -47,7 +47,12 @@ pub fn link(
         };
         Postmortem { said: last_words.or(ending), ran_out_of_memory: false }
     };
-    Ok(Link { reader: Box::pin(reader), writer: Box::pin(writer), rpc: None, gone: Box::pin(gone) })
+    Ok(Link {
+        reader: Box::pin(reader),
+        writer: Box::pin(writer),
+        rpc: Box::new(|| None),
+        gone: Box::pin(gone),
+    })
 }
 
 async fn end(child: &mut Child) {

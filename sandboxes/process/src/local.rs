@@ -68,17 +68,15 @@ impl Launcher for Local {
     }
 
     async fn launch(&self, _: &Plan) -> Result<Link, BackendError> {
-        let failed = || BackendError::while_trying::<std::io::Error>("connect to the sandbox");
-        let (ours, theirs) = UnixStream::pair().map_err(failed())?;
-        let rpc = ours.set_nonblocking(true).and_then(|()| ours.try_into()).map_err(failed())?;
-
+        let (ours, theirs) =
+            UnixStream::pair().map_err(BackendError::while_trying("make a socket"))?;
         let mut command = Command::new(self.behind_shim.get().unwrap_or(&self.python));
         let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         // Not the current directory, where a file could tell a shim what to run.
         command.args(python_arguments(&self.cache)).current_dir("/").env_clear().envs(inherited);
         let socket = FdMapping { parent_fd: theirs.into(), child_fd: RPC_FD };
         command.fd_mappings(vec![socket]).expect("one mapping cannot collide");
-        Ok(Link { rpc: Some(rpc), ..child::link(command, REMEDY, ())? })
+        Ok(Link { rpc: Box::new(|| Some(ours)), ..child::link(command, REMEDY, ())? })
     }
 
     fn found_python(&self, path: &str) {

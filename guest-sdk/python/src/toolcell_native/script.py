@@ -11,13 +11,12 @@ import time
 
 from toolcell_guest import rpc
 from toolcell_guest.runner import Runner
-from toolcell_native import messages
+from toolcell_native import messages, packages
 from toolcell_native.transport import StreamTransport
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-    from types import CodeType, ModuleType
+    from types import CodeType
 
     from toolcell_native.children import World
 
@@ -25,33 +24,6 @@ if TYPE_CHECKING:
 _OUT_OF_MEMORY = messages.pack(
     {"exit_code": 1, "exception": {"kind": "MemoryError", "message": "", "traceback": ""}}
 )
-
-
-class _BundledYaml:
-    """The last place that imports look, so an installed PyYAML wins."""
-
-    def __init__(self, archive: bytes) -> None:
-        self._archive = archive
-
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name.partition(".")[0] != "yaml":
-            return None
-        import io
-        import zipfile
-        from importlib.machinery import ModuleSpec
-
-        self._files = zipfile.ZipFile(io.BytesIO(self._archive))
-        file = "yaml/__init__.py" if name == "yaml" else f"{name.replace('.', '/')}.py"
-        if file not in self._files.namelist():
-            return None
-        return ModuleSpec(name, self, origin=file, is_package=name == "yaml")  # type: ignore[arg-type]
-
-    def create_module(self, spec: object) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        file = vars(module)["__spec__"].origin
-        exec(compile(self._files.read(file), file, "exec", dont_inherit=True), vars(module))
 
 
 def _fork_for_multiprocessing(code: CodeType) -> None:
@@ -82,12 +54,7 @@ def _prepare(world: World) -> None:
     os.environ.update(world.env)
     time.tzset()
     _signal.signal(_signal.SIGINT, _signal.default_int_handler)
-    # Not at start-up, where a package's .pth file would have run outside the sandbox.
-    import site
-
-    site.main()
-    sys.path[:0] = filter(None, world.env.get("PYTHONPATH", "").split(":"))
-    sys.meta_path.append(_BundledYaml(world.yaml_zip))
+    packages.install(world.env.get("PYTHONPATH", ""), world.yaml_zip)
     gc.freeze()
 
 

@@ -7,6 +7,7 @@ the supervisor and removes whatever the run had, however the run ends.
 from __future__ import annotations
 
 import _signal
+import _socket
 import os
 import sys
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # A connection can drop without a sign, and the heartbeat begins only with the supervisor.
 _SETUP_SECONDS = 1800
-_DIRECT_RPC_FD = 3
+_DIRECT_RPC_FD, _DIRECT_RPC_PATH = 3, "/dev/toolcell-rpc"
 
 
 class CannotConfine(Exception):
@@ -68,6 +69,7 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
     _signal.alarm(_SETUP_SECONDS)
 
     listing = copy.fill(workspace, setup["copy"], store, stream) if setup["copy"] else None
+    rpc = _direct_rpc(isolation) if setup["direct_rpc"] else None
     if isolation != "none":
         _seal(setup, groups)
     if setup["copy"] and isolation != "kernel":
@@ -77,7 +79,6 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
     bounded = {scratch: not setup["scratch"], workspace: not setup["source"]}
     disks = [path for path in bounded if bounded[path]] if isolation != "none" else []
     meter = Meter(limits, groups, disks, is_isolated=isolation != "none")
-    rpc = _DIRECT_RPC_FD if setup["direct_rpc"] else None
     world = World(workspace, scratch, _environment(setup, scratch), rpc, yaml_zip)
     _signal.alarm(0)
     _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)
@@ -95,6 +96,13 @@ def _ask_for_masks(setup: dict[str, Any], stream: BinaryIO, cache: str) -> None:
         raise OSError(f"{source} holds toolcell's cache, so it cannot be a writable workspace")
     messages.send(1, {"Found": listing.survey(source)})
     setup["masks"] = messages.receive(stream)[0]
+
+
+def _direct_rpc(isolation: str) -> int | None:
+    if isolation != "container":
+        return _DIRECT_RPC_FD
+    client = _socket.socket(_socket.AF_UNIX)
+    return None if client.connect_ex(_DIRECT_RPC_PATH) else client.detach()
 
 
 def _start_confined(setup: dict[str, Any], groups: cgroups.Groups) -> None:

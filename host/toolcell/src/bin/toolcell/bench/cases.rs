@@ -42,20 +42,26 @@ fn print_one(cell: &Cell) -> Work {
 impl Cases<'_> {
     /// With default settings, and known to work.
     async fn cell(&self, backend: BackendChoice) -> Result<Cell, Failure> {
-        let echo = Tool::new("echo", "Returns its argument.", |echo: Echo| async move { Ok(echo.value) });
+        let echo =
+            Tool::new("echo", "Returns its argument.", |echo: Echo| async move { Ok(echo.value) });
         let cell = Cell::builder().backend(backend.never_pull(true)).tool(echo.read_only());
-        let cell = cell.on_progress(progress::reporter(self.options.log_format.is_some())).build()?;
+        let cell =
+            cell.on_progress(progress::reporter(self.options.log_format.is_some())).build()?;
         cell.probe().await?;
         Ok(cell)
     }
 
     fn bare_python(&self) -> Case {
-        Case::new("python3 -I -S -c pass", Work::Process(command(self.python, &["-I", "-S", "-c", "pass"]), ""))
+        Case::new(
+            "python3 -I -S -c pass",
+            Work::Process(command(self.python, &["-I", "-S", "-c", "pass"]), ""),
+        )
     }
 
     pub async fn wasi(&self) -> Result<Group, Failure> {
         let cell = self.cell(BackendChoice::wasi()).await?;
-        let whole = command(std::env::current_exe()?, &["run", "--backend", "wasi", "-c", "print(1)"]);
+        let whole =
+            command(std::env::current_exe()?, &["run", "--backend", "wasi", "-c", "print(1)"]);
         let calls = Work::Script(cell.clone(), include_str!("calls.py"), "499500\n");
         let cases = vec![
             self.bare_python(),
@@ -69,26 +75,37 @@ impl Cases<'_> {
 
     pub async fn local(&self) -> Result<Group, Failure> {
         let cell = self.cell(BackendChoice::local().python(self.python)).await?;
+        let cold = Cell::builder().backend(BackendChoice::local().python(self.python));
+        let cold = cold.single_run(true).build()?;
         let cases = vec![
             self.bare_python(),
             Case::new("local: fresh run, print(1)", print_one(&cell)).at_most(3.0),
-            Case::new("local: back to back", Work::BackToBack(cell.clone(), 5)),
-            Case::new("local: 1,000 tool calls", Work::Calls(cell, 1000)).at_most(STREAM_CALLS_TARGET),
+            Case::new("local: back to back", Work::BackToBack(cell.clone(), 10)).at_most(3.0),
+            Case::new("local: none started in advance", print_one(&cold)),
+            Case::new("local: 1,000 tool calls", Work::Calls(cell, 1000))
+                .at_most(STREAM_CALLS_TARGET),
         ];
-        Ok(Group { cases, max_rounds: usize::MAX, pause: 10 * SHORT_PAUSE })
+        Ok(Group { cases, max_rounds: usize::MAX, pause: 15 * SHORT_PAUSE })
     }
 
     pub async fn docker(&self) -> Result<Group, Failure> {
         let image = self.options.backends.image.as_deref().unwrap_or(DEFAULT_IMAGE);
         let cell = self.cell(BackendChoice::docker(image)).await?;
-        let mut cold = command("docker", &["run", "--rm", "--network=none", image, "python3", "-c", "print(1)"]);
+        let mut cold = command(
+            "docker",
+            &["run", "--rm", "--network=none", image, "python3", "-c", "print(1)"],
+        );
         output(&mut cold)?;
         let cases = vec![
             Case::new("docker run --rm, print(1)", Work::Process(cold, "1\n")),
             Case::new("docker: warm run, print(1)", print_one(&cell)).at_most(0.2),
             Case::new("docker: back to back", Work::BackToBack(cell.clone(), 10)),
             Case { baseline: 3, ..self.bare_python() },
-            Case { baseline: 3, ..Case::new("docker: 1,000 tool calls", Work::Calls(cell, 1000)) },
+            Case {
+                baseline: 3,
+                ..Case::new("docker: 1,000 tool calls", Work::Calls(cell, 1000))
+                    .at_most(STREAM_CALLS_TARGET)
+            },
         ];
         Ok(Group { cases, max_rounds: 5, pause: Duration::from_millis(1500) })
     }
@@ -98,7 +115,11 @@ impl Cases<'_> {
         let cell = self.cell(backends.choose(BackendName::Ssh)?).await?;
         let mut cat = command("ssh", &["-T"]);
         cat.args(backends.ssh_config.iter().flat_map(|file| [OsStr::new("-F"), file.as_ref()]));
-        cat.arg("--").args(&backends.ssh_host).arg("cat").stdin(Stdio::piped()).stdout(Stdio::piped());
+        cat.arg("--")
+            .args(&backends.ssh_host)
+            .arg("cat")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         let cases = vec![
             Case::new("50 round trips over SSH", Work::Echoes(cat.spawn()?, 50)),
             Case::new("ssh: 50 tool calls", Work::Calls(cell.clone(), 50)),

@@ -86,12 +86,17 @@ impl Group {
 
 impl Work {
     async fn time(&mut self) -> Result<Duration, Failure> {
-        let wrong = |printed: &str| Failure::internal(format!("a case gave the wrong output: {printed}"));
-        let check = |printed: String, expected| if printed == expected { Ok(()) } else { Err(wrong(&printed)) };
+        let wrong =
+            |printed: &str| Failure::internal(format!("a case gave the wrong output: {printed}"));
+        let check = |printed: String, expected| {
+            if printed == expected { Ok(()) } else { Err(wrong(&printed)) }
+        };
         let started = Instant::now();
         match self {
             Self::Process(command, expected) => check(output(command)?, *expected)?,
-            Self::Script(cell, code, expected) => check(cell.run(*code).await?.for_model(), *expected)?,
+            Self::Script(cell, code, expected) => {
+                check(cell.run(*code).await?.for_model(), *expected)?
+            }
             Self::BackToBack(cell, runs) => {
                 for _ in 0..*runs {
                     check(cell.run("print(1)").await?.for_model(), "1\n")?;
@@ -101,7 +106,8 @@ impl Work {
             Self::Calls(cell, count) => {
                 let script = Script::new(include_str!("timed_calls.py")).args([count.to_string()]);
                 let result = cell.run(script).await?;
-                let seconds = result.output.trim().parse().map_err(|_| wrong(&result.for_model()))?;
+                let seconds =
+                    result.output.trim().parse().map_err(|_| wrong(&result.for_model()))?;
                 return Ok(Duration::from_secs_f64(seconds));
             }
             Self::Echoes(child, count) => {

@@ -17,8 +17,10 @@ use crate::options::Options;
 const MEMORY_TARGET_BYTES: u64 = 5_000_000;
 
 #[derive(Args)]
-#[command(after_help = "It measures wasi, local, docker (with --image) and ssh (with --ssh-host), \
-where they work. --backend picks one.")]
+#[command(
+    after_help = "It measures wasi, local, docker (with --image) and ssh (with --ssh-host), \
+where they work. --backend picks one."
+)]
 pub struct Arguments {
     /// How often each case is measured; fewer for docker and ssh
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..))]
@@ -63,7 +65,11 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<u8, Failure>
             Err(failure) => _ = report.left_out.insert(backend.as_text(), failure.message),
         }
     }
-    if arguments.json { print_json(&report)? } else { print(&report.table())? }
+    if arguments.json {
+        print_json(&report)?
+    } else {
+        print(&report.table())?
+    }
     Ok(0)
 }
 
@@ -82,10 +88,16 @@ impl Report {
         if cfg!(debug_assertions) {
             table += "this is a debug build: use --release for real figures\n";
         }
-        table += &format!("\n{:<30}{:>7}{:>11}{:>10}{:>8}  target", "", "rounds", "median ms", "p90 ms", "ratio");
-        for Figure { name, rounds, median_ms, p90_ms, ratio, compared_with, target_ratio } in &self.cases {
+        table += &format!(
+            "\n{:<30}{:>7}{:>11}{:>10}{:>8}  target",
+            "", "rounds", "median ms", "p90 ms", "ratio"
+        );
+        for Figure { name, rounds, median_ms, p90_ms, ratio, compared_with, target_ratio } in
+            &self.cases
+        {
             let gap = if name == compared_with { "\n" } else { "" };
-            let target = target_ratio.map(|target| format!("  {target} {}", verdict(*ratio <= target)));
+            let target =
+                target_ratio.map(|target| format!("  {target} {}", verdict(*ratio <= target)));
             table += &format!(
                 "{gap}{name:<30}{rounds:>7}{median_ms:>11.2}{p90_ms:>10.2}{ratio:>8.2}{}\n",
                 target.unwrap_or_default()
