@@ -7,6 +7,7 @@ mod differential;
 mod docker;
 mod endings;
 mod rig;
+mod sessions;
 mod ssh;
 
 use std::path::{Path, PathBuf};
@@ -45,6 +46,7 @@ fn main() {
             differential::trials,
             docker::trials,
             endings::trials,
+            sessions::trials,
             ssh::trials,
         ]
         .map(|trials| trials(&rig));

@@ -2,6 +2,7 @@
 
 mod cache;
 mod command_line;
+mod command_tools;
 mod config;
 mod seams;
 mod support;

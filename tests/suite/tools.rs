@@ -39,7 +39,7 @@ async fn calls_overlap_on_the_host() {
 async fn a_typed_function_becomes_a_documented_stub() {
     let double = Tool::blocking("maths.double-it", "Doubles.", |it: Number| Ok(it.value * 2));
     let cell = cell().tool(double.read_only()).build().unwrap();
-    assert_has(&cell.description(), "maths.double_it(value: int) -> int");
+    assert_has(&cell.description().await, "maths.double_it(value: int) -> int");
     let result = cell.run(include_str!("scripts/typed_tool.py")).await.unwrap();
     assert_has(&result.output, "42 42\n");
     assert_has(&result.output, "Any whole number.");

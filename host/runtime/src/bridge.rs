@@ -29,7 +29,13 @@ impl Host for &Service {
     }
 
     async fn lookup(self, _: Context, name: String) -> Result<Entry, CallError> {
-        self.gate.catalog.lookup(&name)
+        let tools = &self.gate.tools;
+        if name.is_empty() {
+            tools.complete().await
+        } else {
+            tools.with(&name).await.map_err(|it| self.gate.unavailable(it))?
+        }
+        .lookup(&name)
     }
 
     async fn search(
@@ -38,7 +44,12 @@ impl Host for &Service {
         query: String,
         limit: usize,
     ) -> Result<Vec<Summary>, CallError> {
-        let found = self.gate.catalog.search(&query, limit).into_iter();
+        let found = self.gate.tools.complete().await.search(&query, limit).into_iter();
+        self.gate
+            .tools
+            .problems()
+            .iter()
+            .for_each(|problem| self.gate.warn(problem, Some(problem)));
         Ok(found
             .map(|tool| Summary {
                 name: tool.name,

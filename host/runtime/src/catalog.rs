@@ -1,15 +1,16 @@
 //! The tools that a run is granted, and the ways to find them.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use regex::Regex;
 use serde::Serialize;
 use serde_json::Value;
 use toolcell_protocol::{CallError, CallErrorKind, Entry, Stub};
 
 use crate::output::clip;
 use crate::registry::Registered;
-use crate::{Effect, Registry, RegistryError};
+use crate::{Effect, Registry};
 
 const MAX_NAMES_IN_MESSAGE: usize = 20;
 const MAX_QUERY_WORDS: usize = 32;
@@ -17,8 +18,7 @@ const MAX_QUERY_WORDS: usize = 32;
 #[derive(Clone)]
 pub struct Catalog {
     registry: Arc<Registry>,
-    /// `None` grants every tool. An empty set grants none.
-    granted: Option<Arc<BTreeSet<String>>>,
+    allow_lists: Arc<[Vec<String>]>,
 }
 
 /// A tool as it is shown to people and models.
@@ -36,26 +36,42 @@ pub struct ToolInfo {
     pub output_schema: Value,
 }
 
+/// Whether `name` is `group`, or a name in it.
+pub(crate) fn is_within(name: &str, group: &str) -> bool {
+    name.strip_prefix(group).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
 impl Catalog {
-    /// A name in `granted` is that of a tool or of a group.
-    pub fn new(registry: Registry, granted: Option<&[String]>) -> Result<Self, RegistryError> {
-        let all = Self { registry: Arc::new(registry), granted: None };
-        let Some(wanted) = granted else { return Ok(all) };
-        let mut granted = BTreeSet::new();
-        for name in wanted {
-            let group = format!("{name}.");
-            let is_meant = |known: &&String| *known == name || known.starts_with(&group);
-            let meant: Vec<_> = all.registry.tools.keys().filter(is_meant).cloned().collect();
-            if meant.is_empty() {
-                return Err(RegistryError::Unknown { name: name.clone(), known: all.names() });
-            }
-            granted.extend(meant);
-        }
-        Ok(Self { granted: Some(Arc::new(granted)), ..all })
+    pub(crate) fn new(registry: Arc<Registry>, allow_lists: Arc<[Vec<String>]>) -> Self {
+        Self { registry, allow_lists }
     }
 
     fn grants(&self, name: &str) -> bool {
-        self.granted.as_ref().is_none_or(|granted| granted.contains(name))
+        self.allow_lists.iter().all(|list| list.iter().any(|allowed| is_within(name, allowed)))
+    }
+
+    pub(crate) fn knows(&self, name: &str) -> bool {
+        self.registry.tools.contains_key(name)
+            || self.registry.paths.contains_key(name)
+            || self.group(name).is_some()
+    }
+
+    /// The import path of the source that has this path, or else this name.
+    fn group(&self, name: &str) -> Option<&str> {
+        let groups = || self.registry.groups.iter();
+        let found = groups()
+            .find(|(_, path)| path == name)
+            .or_else(|| groups().find(|(own, _)| own == name));
+        found.map(|(_, path)| path.as_str())
+    }
+
+    /// A granted tool, by its exact name or its import path.
+    pub fn describe(&self, name: &str) -> Result<ToolInfo, String> {
+        self.admit(self.exact(name)).map(|entry| info(entry)).map_err(|error| error.message)
+    }
+
+    fn exact<'a>(&'a self, name: &'a str) -> &'a str {
+        self.registry.paths.get(name).map_or(name, String::as_str)
     }
 
     pub(crate) fn tools(&self) -> impl Iterator<Item = &Arc<Registered>> {
@@ -91,6 +107,8 @@ impl Catalog {
             "terminal" | "process" => {
                 " The user can add it with --terminal local or docker.".into()
             }
+            "web_extract" | "http_request" => " The user can add it with --allow-host.".into(),
+            "web_search" => " The user can add it with a [search] table in the config.".into(),
             _ => guess.map(|guess| format!(" Did you mean {guess}?")).unwrap_or_default(),
         };
         let message =
@@ -99,7 +117,7 @@ impl Catalog {
     }
 
     pub(crate) fn lookup(&self, name: &str) -> Result<Entry, CallError> {
-        let exact = self.registry.paths.get(name).map_or(name, String::as_str);
+        let exact = self.exact(name);
         if let Some(entry) = self.registry.tools.get(exact) {
             // The import succeeds, so that the refusal comes from the gate like any other.
             let withheld = || Stub { name: exact.to_owned(), ..Stub::default() };
@@ -109,8 +127,13 @@ impl Catalog {
                 withheld()
             }));
         }
-        let prefix = if name.is_empty() { String::new() } else { format!("{name}.") };
-        if !name.is_empty() && !self.registry.paths.keys().any(|path| path.starts_with(&prefix)) {
+        let group = self.group(name);
+        let prefix =
+            if name.is_empty() { String::new() } else { format!("{}.", group.unwrap_or(name)) };
+        if !name.is_empty()
+            && group.is_none()
+            && !self.registry.paths.keys().any(|path| path.starts_with(&prefix))
+        {
             return Err(self.unknown(name));
         }
         let below = self.tools().filter_map(|entry| entry.path.strip_prefix(&prefix));
@@ -123,10 +146,11 @@ impl Catalog {
         let wanted: Vec<_> = words(query).take(MAX_QUERY_WORDS).collect();
         let mut scored: Vec<_> = self.tools().map(|entry| (0.0, entry)).collect();
         for word in &wanted {
-            let has = |text: &str| words(text).any(|found| is_same_word(&found, word));
-            let weights: Vec<f64> = (scored.iter())
-                .map(|(_, entry)| {
-                    3.0 * f64::from(has(&entry.tool.name)) + f64::from(has(&entry.tool.description))
+            let has =
+                |words: &[String]| f64::from(words.iter().any(|found| is_same_word(found, word)));
+            let weights: Vec<f64> = (scored.iter().map(|(_, entry)| entry.words()))
+                .map(|[name, description]| {
+                    has(name) * (2.0 + 2.0 / name.len().max(1) as f64) + has(description)
                 })
                 .collect();
             let holders = weights.iter().filter(|weight| **weight > 0.0).count().max(1);
@@ -154,10 +178,12 @@ fn info(entry: &Registered) -> ToolInfo {
     }
 }
 
-fn words(text: &str) -> impl Iterator<Item = String> {
-    text.split(|c: char| !c.is_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .map(str::to_lowercase)
+/// Also the parts of camelCase, and each character of a script without spaces.
+pub(crate) fn words(text: &str) -> impl Iterator<Item = String> {
+    static WORD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\p{Lu}*[\p{Ll}\p{N}]+|\p{Lu}+|\p{Lo}").expect("the pattern is valid")
+    });
+    WORD.find_iter(text).map(|word| word.as_str().to_lowercase())
 }
 
 /// Close enough to join "file" and "files", or "commit" and "commits".

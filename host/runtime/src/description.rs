@@ -1,16 +1,21 @@
 //! The description of `execute_code`, generated from what a run really gets.
 
+use std::collections::BTreeMap;
+
 use toolcell_core::Capabilities;
 
-use crate::Settings;
+use crate::output::clip;
+use crate::{Catalog, Terms};
 
 const TEMPLATE: &str = include_str!("description.md");
 /// A longer list would cost every request more than a search costs the few that need one.
-const MAX_LISTING_BYTES: usize = 4500;
+const MAX_LISTING_BYTES: usize = 8000;
+const MAX_SUMMARY_BYTES: usize = 200;
+const MAX_OVERVIEW_BYTES: usize = 1200;
 
-pub fn write(settings: &Settings, capabilities: &Capabilities) -> String {
-    let limits = &settings.limits;
-    let workspace = match (settings.workspace.is_private(), settings.workspace.writable) {
+pub fn write(terms: &Terms, catalog: &Catalog, capabilities: &Capabilities) -> String {
+    let Terms { limits, workspace, .. } = terms;
+    let folder = match (workspace.is_private(), workspace.writable) {
         (true, _) => "The current directory is an empty scratch folder.",
         (false, true) => "The current directory is the user's workspace, and is writable.",
         (false, false) => {
@@ -21,31 +26,56 @@ pub fn write(settings: &Settings, capabilities: &Capabilities) -> String {
         "{:?}, {} tool calls, {} bytes of output",
         limits.timeout, limits.max_tool_calls, limits.max_output_bytes
     );
+    let added = (workspace.packages.iter())
+        .map(|it| format!(" The user added: {}.", clip(&it.names.join(", "), MAX_SUMMARY_BYTES)));
+    let problems = terms.tools.problems().join("; ");
+    let problems = if problems.is_empty() {
+        problems
+    } else {
+        format!("\n\nNot available: {}", clip(&problems, 2 * MAX_SUMMARY_BYTES))
+    };
     // Tools come last, so that nothing in their text is taken for a placeholder.
     TEMPLATE
-        .replace("{runtime}", &capabilities.description)
-        .replace("{workspace}", workspace)
+        .replace("{runtime}", &(capabilities.description.clone() + &added.collect::<String>()))
+        .replace("{workspace}", folder)
         .replace("{limits}", &limits)
-        .replace("{tools}", &tools(settings))
+        .replace("{tools}", &(tools(catalog) + &problems))
 }
 
-fn tools(settings: &Settings) -> String {
+fn tools(catalog: &Catalog) -> String {
     let mut listing = String::new();
-    for entry in settings.catalog.tools() {
-        let summary = entry.tool.description.lines().next().unwrap_or_default();
-        listing += &format!("\n{}\n    {summary}", entry.signature());
+    for entry in catalog.tools() {
+        let summary = entry.tool.description.trim().lines().next().unwrap_or_default();
+        listing += &format!("\n{}\n    {}", entry.signature(), clip(summary, MAX_SUMMARY_BYTES));
         if listing.len() > MAX_LISTING_BYTES {
-            return format!(
-                "There are {} tools. Find them with `print(host_tools.search(\"some words\"))`, \
-                 and read about one with `print(host_tools.describe(name))`.",
-                settings.catalog.tools().count()
-            );
+            return overview(catalog);
         }
     }
     if listing.is_empty() {
         return "No tools are granted.".into();
     }
     format!(
-        "`host_tools.describe(name)` explains a tool's arguments. Import these by name:\n{listing}"
+        "`host_tools.describe(name)` explains a tool's arguments. Import these by name (for a.b, import a):\n{listing}"
+    )
+}
+
+fn overview(catalog: &Catalog) -> String {
+    let mut tops: BTreeMap<_, usize> = BTreeMap::new();
+    for entry in catalog.tools() {
+        let top =
+            entry.path.split_once('.').map_or((true, &*entry.path), |(group, _)| (false, group));
+        *tops.entry(top).or_default() += 1;
+    }
+    let shown =
+        tops.iter().map(
+            |((is_tool, name), count)| {
+                if *is_tool { name.to_string() } else { format!("{name}.* ({count})") }
+            },
+        );
+    format!(
+        "There are {} tools: {}.\nFind them with `print(host_tools.search(\"some words\"))`, and read \
+         about one with `print(host_tools.describe(name))`. For a.b, import a.",
+        catalog.tools().count(),
+        clip(&Vec::from_iter(shown).join(", "), MAX_OVERVIEW_BYTES),
     )
 }

@@ -1,88 +1,112 @@
-//! One run, from start to result.
+//! One run, from its request to its result.
 
 use std::collections::BTreeMap;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures::FutureExt;
-use tokio_util::task::AbortOnDropHandle;
 use toolcell_core::workspace::Grant;
-use toolcell_core::{
-    Backend, BackendError, Control, Ending, Enforcement, Execution, Exit, Limit, Limits, Mechanism,
-    Sandbox, SandboxSpec, Stop, Usage, Workspace,
-};
-use toolcell_protocol::Program;
+use toolcell_core::{Backend, BackendError, Ending, Limit, Mechanism, Stop};
 use tracing::Instrument;
 
-use crate::bridge::Service;
-use crate::gate::Gate;
-use crate::output::{Collector, Live};
 use crate::report::Report;
-use crate::{Catalog, MAX_SCRIPT_BYTES, RunResult, Script, Secrets, description};
+use crate::sessions::Turn;
+use crate::started::{Interrupt, Started};
+use crate::{
+    MAX_SCRIPT_BYTES, Overflow, RunResult, Script, Secrets, SessionState, Sessions, Terms,
+    artifacts, description,
+};
 
-/// What every run of an [`Executor`] is granted.
 pub struct Settings {
-    pub catalog: Catalog,
-    pub limits: Limits,
-    pub workspace: Grant,
+    /// The most that a run gets.
+    pub terms: Terms,
     pub env: BTreeMap<String, String>,
-    pub network: bool,
     pub secrets: Arc<Secrets>,
+    /// Where the files of the private folder are kept.
+    pub artifacts: Option<Grant>,
+    pub overflow: Option<Arc<Overflow>>,
 }
 
 /// The run could not take place. A script that fails is a [`RunResult`] instead.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum RunError {
-    #[error("the script is empty")]
-    EmptyScript,
-    #[error("the script is larger than the limit of {MAX_SCRIPT_BYTES} bytes")]
-    ScriptTooLarge,
+    #[error("{0}")]
+    Invalid(String),
+    /// The request asked for more than the host grants.
+    #[error("{0}")]
+    Widened(String),
+    /// It may work later.
+    #[error("{0}")]
+    Busy(String),
+    #[error("the server is shutting down")]
+    Draining,
     #[error("the {backend} backend cannot enforce {} here ({how}); leave it out or use another backend", .limit.option())]
     Unenforceable { backend: String, limit: Limit, how: String },
     #[error(transparent)]
     Backend(#[from] BackendError),
 }
 
+impl RunError {
+    pub fn to_result(&self) -> RunResult {
+        let is_bad_usage = matches!(self, Self::Invalid(_) | Self::Widened(_));
+        RunResult::not_run(self.to_string(), if is_bad_usage { 2 } else { 125 })
+    }
+}
+
 pub struct Executor {
     pub backend: Arc<dyn Backend>,
     pub settings: Settings,
+    pub sessions: Sessions,
 }
 
 impl Executor {
     /// The description of `execute_code` that a model reads.
-    pub fn description(&self) -> String {
-        description::write(&self.settings, &self.backend.capabilities())
+    pub async fn description(&self) -> String {
+        let Settings { terms, secrets, .. } = &self.settings;
+        let catalog = terms.tools.complete().await;
+        secrets.mask(&description::write(terms, &catalog, &self.backend.capabilities())).0
     }
 
-    /// A workspace for one run.
-    pub fn workspace(&self) -> Arc<Workspace> {
-        let Settings { workspace, limits, .. } = &self.settings;
-        Arc::new(Workspace::new(workspace.clone(), limits.disk_bytes, None))
+    /// Why some sources of tools have none.
+    pub fn problems(&self) -> Vec<String> {
+        let Settings { terms, secrets, .. } = &self.settings;
+        terms.tools.problems().iter().map(|problem| secrets.mask(problem).0).collect()
     }
 
-    pub async fn execute(
-        &self,
-        script: Script,
-        workspace: &Arc<Workspace>,
-    ) -> Result<RunResult, RunError> {
-        if script.code.len() > MAX_SCRIPT_BYTES {
-            return Err(RunError::ScriptTooLarge);
+    /// Runs an empty script, to learn that the backend works and what holds it to each limit.
+    pub async fn probe(&self) -> Result<BTreeMap<Limit, Mechanism>, RunError> {
+        let (settings, mut never) = (&self.settings, std::future::pending().boxed().fuse());
+        let mut started = Started::new(&*self.backend, settings, &settings.terms).await?;
+        let report =
+            started.run(Script::new("pass"), &mut never, settings, &settings.terms).await?;
+        match report.into_result("", settings, &settings.terms).error {
+            Some(error) => Err(BackendError::while_trying("run an empty script")(error).into()),
+            None => Ok(started.mechanisms),
         }
-        if script.code.trim().is_empty() {
-            return Err(RunError::EmptyScript);
-        }
-        let run_id = uuid::Uuid::now_v7().to_string();
+    }
+
+    /// Whatever can be refused before anything is started or waited for.
+    pub(crate) fn check(&self, script: &Script) -> Result<Terms, RunError> {
+        let problem = match script {
+            _ if script.code.len() > MAX_SCRIPT_BYTES => {
+                format!("the script is larger than the limit of {MAX_SCRIPT_BYTES} bytes")
+            }
+            _ if script.code.trim().is_empty() && !script.only_ends_session() => {
+                "the script is empty".into()
+            }
+            _ => return self.settings.terms.tightened(&script.restrictions),
+        };
+        Err(RunError::Invalid(problem))
+    }
+
+    pub async fn execute(&self, script: Script) -> Result<RunResult, RunError> {
+        let terms = self.check(&script)?;
+        let (run_id, started) = (script.id.clone(), Instant::now());
         let span = tracing::info_span!("run", id = run_id, backend = self.backend.name());
-        let started = Instant::now();
-        let report = self.run(script, workspace).instrument(span.clone()).await?;
-
-        let mut result = report.into_result(&self.settings);
+        let mut result = self.run(script, terms).instrument(span.clone()).await?;
         result.run_id = run_id;
         result.backend = self.backend.name().to_owned();
         result.duration_seconds = started.elapsed().as_micros() as f64 / 1e6;
-        result.receipt.files_changed = workspace.changed_files().len() as u64;
         tracing::info!(
             parent: &span,
             status = ?result.status,
@@ -94,117 +118,73 @@ impl Executor {
         Ok(result)
     }
 
-    /// Runs an empty script, to learn that the backend works and what holds it to each limit.
-    pub async fn probe(&self) -> Result<BTreeMap<Limit, Mechanism>, RunError> {
-        let report = self.run(Script::new("pass"), &self.workspace()).await?;
-        let mechanisms = report.mechanisms.clone();
-        match report.into_result(&self.settings).error {
-            Some(error) => Err(BackendError::while_trying("run an empty script")(error).into()),
-            None => Ok(mechanisms),
+    async fn run(&self, mut script: Script, mut terms: Terms) -> Result<RunResult, RunError> {
+        let (settings, id, session) = (&self.settings, script.id.clone(), script.session.clone());
+        let state =
+            |is_new, is_alive| session.clone().map(|name| SessionState { name, is_new, is_alive });
+        if let Some(name) = session.as_ref().filter(|_| script.only_ends_session()) {
+            self.sessions.end(name).await;
+            let result =
+                Report::of(Ending::Finished(Default::default())).into_result(&id, settings, &terms);
+            return Ok(RunResult { session: state(false, false), ..result });
         }
-    }
-
-    async fn start(&self, workspace: &Arc<Workspace>) -> Result<Box<dyn Sandbox>, BackendError> {
-        let mut spec = SandboxSpec::new(self.settings.limits.clone(), workspace.clone());
-        spec.env.clone_from(&self.settings.env);
-        spec.network = self.settings.network;
-        self.backend.start(spec).await
-    }
-
-    /// What holds each limit, provided that those the user set do hold.
-    fn mechanisms(&self, sandbox: &dyn Sandbox) -> Result<BTreeMap<Limit, Mechanism>, RunError> {
-        let mut mechanisms = sandbox.mechanisms();
-        for limit in [Limit::Cpu, Limit::Memory, Limit::Disk, Limit::Processes] {
-            let nothing = || Mechanism::new(Enforcement::NotEnforced, "nothing limits it");
-            let Mechanism { enforcement, how, .. } =
-                mechanisms.entry(limit).or_insert_with(nothing);
-            if *enforcement >= Enforcement::Sampled && self.settings.limits.is_chosen(limit) {
-                let (backend, how) = (self.backend.name().into(), how.clone());
-                return Err(RunError::Unenforceable { backend, limit, how });
-            }
-        }
-        let ours = [Limit::Time, Limit::ToolCalls, Limit::Writes];
-        mechanisms
-            .extend(ours.map(|limit| (limit, Mechanism::new(Enforcement::Enforced, "the host"))));
-        Ok(mechanisms)
-    }
-
-    async fn run(&self, script: Script, workspace: &Arc<Workspace>) -> Result<Report, RunError> {
-        let Settings { catalog, limits, secrets, .. } = &self.settings;
-        let Script { code, name, args, stdin, writers, interrupt } = script;
-        let mut interrupt = interrupt.fuse();
-
-        let mut sandbox = tokio::select! {
+        let mut interrupt: Interrupt = script.take_interrupt().fuse();
+        let obtained = tokio::select! {
             biased;
-            () = &mut interrupt => return Ok(interrupted_at_start()),
-            started = self.start(workspace) => started?,
+            () = &mut interrupt => None,
+            obtained = self.obtain(session.as_deref(), script.reset, &mut terms) => Some(obtained?),
         };
-        let mechanisms = self.mechanisms(&*sandbox)?;
-
-        // The clock starts here, since a first start may have to compile or download.
-        let control = Control::new(limits.timeout);
-        let gate =
-            Gate::new(catalog.clone(), limits.clone(), control.clone(), secrets.clone(), &*sandbox);
-        let live = writers.as_ref().map(|_| Arc::new(Live::new(secrets)));
-        let pump = live.clone().zip(writers).map(|(live, writers)| {
-            let control = control.clone();
-            AbortOnDropHandle::new(tokio::spawn(async move {
-                live.pump(writers).await.inspect_err(|_| control.stop(Stop::Interrupted))
-            }))
-        });
-        let collector = Arc::new(Collector::new(limits.max_output_bytes, secrets, live));
-
-        let source = code.strip_prefix('\u{feff}').map_or_else(|| code.clone(), str::to_owned);
-        let program = Program { source, name, args, local_imports: true, last: true };
-        let mut execution =
-            Execution::new(program, collector.clone(), Service::new(gate.clone()), control.clone());
-        if let Some(stdin) = stdin {
-            execution.stdin = stdin;
-        }
-        let mut executing = AssertUnwindSafe(sandbox.execute(execution)).catch_unwind();
-        let executed = loop {
-            tokio::select! {
-                biased;
-                () = &mut interrupt => control.stop(Stop::Interrupted),
-                executed = &mut executing => break executed,
-            }
+        let Some((mut started, turn)) = obtained else {
+            return Ok(
+                Report::of(Ending::Stopped(Stop::Interrupted)).into_result(&id, settings, &terms)
+            );
         };
-        let mut exit = executed
-            .map_err(|_| BackendError::while_trying("run the script")("the backend panicked"))??;
-        // A script must not outrun its kill and report success.
-        if let Some(reason) = control.reason().filter(|reason| *reason != Stop::Lost) {
-            exit.ending = Ending::Stopped(reason);
-        }
+        let earlier_loss = turn.as_ref().and_then(Turn::take_loss).filter(|_| !script.reset);
+        let mut report = started.run(script, &mut interrupt, settings, &terms).await?;
 
-        let [stdout, stderr] = collector.finish();
-        let was_streamed = pump.is_some();
-        if let Some(pump) = pump {
-            let pumped = match exit.ending {
-                Ending::Stopped(Stop::Interrupted) => {
-                    tokio::time::timeout(FLUSH_GRACE, pump).await.ok()
-                }
-                _ => tokio::select! { pumped = pump => Some(pumped), () = &mut interrupt => None },
-            };
-            match pumped {
-                Some(Ok(Ok(()))) => {}
-                Some(Ok(Err(error))) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-                    return Err(
-                        BackendError::while_trying("write the script's output")(error).into()
-                    );
-                }
-                _ => exit.ending = Ending::Stopped(Stop::Interrupted),
-            }
+        let is_alive = turn.is_some() && matches!(report.exit.ending, Ending::Finished(_));
+        let warnings = &mut report.exit.warnings;
+        warnings.extend(
+            earlier_loss.map(|cause| format!("The session started afresh, since {cause}.")),
+        );
+        if turn.is_some() && !is_alive {
+            warnings
+                .push("The session has ended: its variables and private files are lost.".into());
         }
-        let refusals = workspace.take_refusals();
-        Ok(Report { exit, tally: gate.tally(), stdout, stderr, was_streamed, refusals, mechanisms })
+        if let Some(target) = &settings.artifacts {
+            warnings
+                .extend(artifacts::keep(&started.workspace, target, terms.limits.disk_bytes).await);
+        }
+        let session = state(started.runs == 1, is_alive);
+        let (kept, ended) = if is_alive { (Some(started), None) } else { (None, Some(started)) };
+        turn.into_iter().zip([kept]).for_each(|(mut turn, kept)| turn.give_back(kept));
+        futures::future::OptionFuture::from(ended.map(Started::discard)).await;
+        Ok(RunResult { session, ..report.into_result(&id, settings, &terms) })
     }
-}
 
-/// How long an interrupted run waits for a reader of its output that may have stalled.
-const FLUSH_GRACE: std::time::Duration = std::time::Duration::from_secs(1);
-
-fn interrupted_at_start() -> Report {
-    let exit = Exit::new(Ending::Stopped(Stop::Interrupted), Usage::default());
-    let (tally, stdout, stderr, refusals, mechanisms) = Default::default();
-    Report { exit, tally, stdout, stderr, was_streamed: false, refusals, mechanisms }
+    /// The session's sandbox if it has one, or else a fresh one.
+    async fn obtain(
+        &self,
+        session: Option<&str>,
+        reset: bool,
+        terms: &mut Terms,
+    ) -> Result<(Started, Option<Turn>), RunError> {
+        let mut turn = match session {
+            Some(name) => Some(self.sessions.enter(name).await?),
+            None => None,
+        };
+        if let Some(turn) = &mut turn {
+            if let Some(kept) = turn.peek().filter(|_| !reset) {
+                terms.join(&kept.terms)?;
+            } else if let Some(old) = turn.take() {
+                turn.give_back(None);
+                old.discard().await;
+            }
+        }
+        let started = match turn.as_mut().and_then(Turn::take) {
+            Some(kept) => kept,
+            None => Started::new(&*self.backend, &self.settings, terms).await?,
+        };
+        Ok((started, turn))
+    }
 }

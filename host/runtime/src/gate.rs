@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use futures::FutureExt;
@@ -10,14 +11,15 @@ use parking_lot::Mutex;
 use tokio::sync::RwLock;
 use tokio::task::unconstrained;
 use tokio_util::sync::CancellationToken;
-use toolcell_core::{Control, Files, Limit, Limits, Sandbox, Stop};
+use toolcell_core::{Control, Files, Limit, Limits, Stop};
 use toolcell_protocol::{CallError, CallErrorKind, Json, MAX_MESSAGE_BYTES};
 use tracing::Instrument;
 
 use crate::output::clip;
 use crate::registry::Registered;
+use crate::started::Started;
 use crate::terminal::Terminal;
-use crate::{Catalog, Effect, Secrets, Tool, ToolError, arguments};
+use crate::{Call, Effect, Script, Secrets, Terms, Tool, ToolError, Toolbox, arguments};
 
 /// Reads of one resource at a time. Each may hold a thread and a whole file.
 const MAX_READERS: u32 = 8;
@@ -28,12 +30,14 @@ const MAX_QUOTED_BYTES: usize = 400;
 
 /// One execution's gate.
 pub struct Gate {
-    pub catalog: Catalog,
+    pub tools: Toolbox,
+    run_id: String,
+    calls_made: Arc<AtomicU64>,
     limits: Limits,
     control: Control,
     secrets: Arc<Secrets>,
     files: Option<Arc<dyn Files>>,
-    terminal: Option<Terminal>,
+    terminal: Option<Arc<Terminal>>,
     queues: Mutex<HashMap<&'static str, Arc<RwLock<()>>>>,
     tally: Mutex<Tally>,
 }
@@ -59,12 +63,16 @@ pub struct CallContext {
 }
 
 impl CallContext {
+    pub fn call(&self) -> Call {
+        Call { run_id: self.gate.run_id.clone() }
+    }
+
     pub fn files(&self) -> Result<&dyn Files, ToolError> {
         self.gate.files.as_deref().ok_or_else(|| ToolError::new("this backend offers no files"))
     }
 
     pub fn terminal(&self) -> Result<&Terminal, ToolError> {
-        self.gate.terminal.as_ref().ok_or_else(|| ToolError::new("this backend offers no shell"))
+        self.gate.terminal.as_deref().ok_or_else(|| ToolError::new("this backend offers no shell"))
     }
 
     /// Long blocking work checks this, since nothing else can stop it.
@@ -79,15 +87,32 @@ impl CallContext {
 
 impl Gate {
     pub fn new(
-        catalog: Catalog,
-        limits: Limits,
+        script: &Script,
+        terms: &Terms,
         control: Control,
         secrets: Arc<Secrets>,
-        sandbox: &dyn Sandbox,
+        on: &Started,
     ) -> Arc<Self> {
-        let (files, terminal) = (sandbox.files(), sandbox.shell().map(Terminal::new));
-        let (queues, tally) = Default::default();
-        Arc::new(Self { catalog, limits, control, secrets, files, terminal, queues, tally })
+        Arc::new(Self {
+            tools: terms.tools.clone(),
+            run_id: script.id.clone(),
+            calls_made: script.calls_made.clone(),
+            limits: terms.limits.clone(),
+            control,
+            secrets,
+            files: on.sandbox.files(),
+            terminal: on.terminal.clone(),
+            queues: Mutex::default(),
+            tally: Mutex::default(),
+        })
+    }
+
+    /// A failed import does not show its cause, so the result must. A server that cannot start may
+    /// quote its credential.
+    pub fn unavailable(&self, mut error: CallError) -> CallError {
+        error.message = self.secrets.mask(&error.message).0;
+        self.warn(&error.message, Some(&error.message));
+        error
     }
 
     pub fn tally(&self) -> Tally {
@@ -113,7 +138,9 @@ impl Gate {
     pub async fn call(self: Arc<Self>, name: String, arguments: Json) -> Result<Json, CallError> {
         let span = tracing::info_span!("call", tool = self.quote(&name));
         let started = Instant::now();
-        let admitted = self.catalog.admit(&name).and_then(|entry| {
+        let catalog = self.tools.with(&name).await.map_err(|error| self.unavailable(error));
+        let admitted = catalog.and_then(|catalog| {
+            let entry = catalog.admit(&name)?;
             arguments::check(entry, &arguments).map(|arguments| (entry.clone(), arguments))
         });
         drop(arguments);
@@ -150,7 +177,8 @@ impl Gate {
         arguments: serde_json::Value,
     ) -> Result<Json, CallError> {
         let tool = &entry.tool;
-        if let Err(limit) = self.spend(tool.effect) {
+        let effect = tool.effect_by.map_or(tool.effect, |effect| effect(&arguments));
+        if let Err(limit) = self.spend(effect) {
             return self.end_run(limit).await;
         }
         if self.control.reason().is_some() {
@@ -169,7 +197,7 @@ impl Gate {
                 CallError::new(CallErrorKind::Timeout, format!("no answer within {timeout:?}"))
             })?,
         };
-        self.tally.lock().writes_finished += u64::from(tool.effect == Effect::Write);
+        self.tally.lock().writes_finished += u64::from(effect == Effect::Write);
 
         match handled.unwrap_or_else(|_| Err(ToolError::new("the tool panicked"))) {
             Ok(json) if json.get().len() <= MAX_RESULT_BYTES => Ok(json),
@@ -184,7 +212,13 @@ impl Gate {
             Err(ToolError { error, .. }) if error.kind == CallErrorKind::InvalidArguments => {
                 Err(arguments::invalid(entry, &error.message))
             }
-            Err(ToolError { error, .. }) => Err(*error),
+            Err(ToolError { mut error, .. }) => {
+                // A file tool's errors quote the script's own data. Others may quote a credential.
+                if tool.resource.is_none() {
+                    error.message = self.secrets.mask(&error.message).0;
+                }
+                Err(*error)
+            }
         }
     }
 
@@ -198,6 +232,7 @@ impl Gate {
             return Err(Limit::Writes);
         }
         tally.made += 1;
+        self.calls_made.store(tally.made, Relaxed);
         tally.writes_started += u64::from(is_write);
         Ok(())
     }

@@ -50,11 +50,27 @@ impl Secrets {
         self.finder = OnceLock::new();
     }
 
+    /// Adds a configured header or variable, if it looks like a credential. Of "Bearer x", x is one.
+    pub fn add_setting(&mut self, name: &str, value: &str) {
+        if looks_secret(name, value) || name.eq_ignore_ascii_case("cookie") {
+            let schemes = ["bearer", "basic", "token"];
+            let credential = value
+                .split_once(' ')
+                .filter(|(scheme, _)| schemes.contains(&&*scheme.to_lowercase()));
+            self.add(name, credential.map_or(value, |(_, credential)| credential));
+        }
+    }
+
     /// Returns the masked text and the number of secrets in it.
     pub fn mask(&self, text: &str) -> (String, u64) {
-        let mut masked = Vec::with_capacity(text.len());
-        let (count, _) = self.mask_up_to(text.as_bytes(), 0, text.len(), &mut masked);
+        let (masked, count) = self.mask_bytes(text.as_bytes());
         (String::from_utf8_lossy(&masked).into_owned(), count)
+    }
+
+    pub(crate) fn mask_bytes(&self, bytes: &[u8]) -> (Vec<u8>, u64) {
+        let mut masked = Vec::with_capacity(bytes.len());
+        let (count, _) = self.mask_up_to(bytes, 0, bytes.len(), &mut masked);
+        (masked, count)
     }
 
     /// Copies `bytes[from..to]`, masking secrets that start before `to`. Overlapping secrets make

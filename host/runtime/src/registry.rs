@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use jsonschema::Validator;
 use toolcell_protocol::Stub;
 
+use crate::catalog::{is_within, words};
 use crate::{Tool, stubs};
 
 const MAX_NAME_BYTES: usize = 256;
@@ -13,19 +14,21 @@ const MAX_NAME_BYTES: usize = 256;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum RegistryError {
-    #[error("two tools are named {0:?}")]
+    #[error("two tools or servers are named {0:?}")]
     Duplicate(String),
-    #[error("{0:?} cannot name a tool: use 1 to 256 bytes, without spaces or commas")]
+    #[error("{0:?} cannot name a tool: use 1 to 256 printable bytes")]
     BadName(String),
     #[error("there is no tool named {name:?} to grant; the tools are: {known}")]
     Unknown { name: String, known: String },
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Registry {
     pub(crate) tools: BTreeMap<String, Arc<Registered>>,
     /// From import path to exact name.
     pub(crate) paths: HashMap<String, String>,
+    /// The name and import path of each source.
+    pub(crate) groups: Vec<(String, String)>,
 }
 
 pub(crate) struct Registered {
@@ -34,26 +37,77 @@ pub(crate) struct Registered {
     pub path: String,
     validator: OnceLock<Result<Validator, String>>,
     stub: OnceLock<Stub>,
+    words: OnceLock<[Vec<String>; 2]>,
+}
+
+fn check_name(name: &str) -> Result<(), RegistryError> {
+    if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        return Err(RegistryError::BadName(name.to_owned()));
+    }
+    Ok(())
 }
 
 impl Registry {
     pub fn add(&mut self, tool: Tool) -> Result<(), RegistryError> {
-        let name = tool.name.clone();
-        let is_unusable = |c: char| c.is_whitespace() || c.is_control() || c == ',';
-        if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(is_unusable) {
-            return Err(RegistryError::BadName(name));
+        check_name(&tool.name)?;
+        if self.tools.contains_key(&tool.name) {
+            return Err(RegistryError::Duplicate(tool.name));
         }
-        if self.tools.contains_key(&name) {
-            return Err(RegistryError::Duplicate(name));
-        }
-        let mut path = stubs::import_path(&name);
+        self.insert(stubs::import_path(&tool.name), tool);
+        Ok(())
+    }
+
+    fn insert(&mut self, mut path: String, tool: Tool) {
         while self.paths.contains_key(&path) {
             path.push('_');
         }
-        self.paths.insert(path.clone(), name.clone());
-        let (validator, stub) = Default::default();
-        self.tools.insert(name, Arc::new(Registered { tool, path, validator, stub }));
-        Ok(())
+        self.paths.insert(path.clone(), tool.name.clone());
+        let (validator, stub, words) = Default::default();
+        self.tools
+            .insert(tool.name.clone(), Arc::new(Registered { tool, path, validator, stub, words }));
+    }
+
+    /// Returns the group's import path, which nothing else has.
+    pub(crate) fn reserve_group(&mut self, name: &str) -> Result<String, RegistryError> {
+        check_name(name)?;
+        let is_taken =
+            self.groups.iter().any(|(other, _)| is_within(name, other) || is_within(other, name))
+                || self.tools.keys().any(|tool| tool != name && is_within(tool, name));
+        if is_taken {
+            return Err(RegistryError::Duplicate(name.to_owned()));
+        }
+        let mut path = stubs::import_path(&name.replace('.', "_"));
+        while self
+            .paths
+            .keys()
+            .chain(self.groups.iter().map(|(_, it)| it))
+            .any(|it| is_within(it, &path))
+        {
+            path.push('_');
+        }
+        self.groups.push((name.to_owned(), path.clone()));
+        Ok(path)
+    }
+
+    /// Replaces the group's tools.
+    pub(crate) fn fill_group(&mut self, group: &str, group_path: &str, mut tools: Vec<Tool>) {
+        let prefix = format!("{group}.");
+        self.tools.retain(|name, _| !name.starts_with(&prefix));
+        self.paths.retain(|_, name| !name.starts_with(&prefix));
+        // A name that is already an identifier keeps it, whatever order the source lists them in.
+        tools.sort_by_cached_key(|tool| {
+            (stubs::identifier(&tool.name) != tool.name, tool.name.clone())
+        });
+        for mut tool in tools {
+            let path = format!("{group_path}.{}", stubs::identifier(&tool.name));
+            tool.name.insert_str(0, &prefix);
+            match check_name(&tool.name) {
+                Ok(()) if !self.tools.contains_key(&tool.name) => self.insert(path, tool),
+                _ => {
+                    tracing::warn!(tool = ?tool.name, "left out a tool with a bad or repeated name")
+                }
+            }
+        }
     }
 }
 
@@ -65,6 +119,12 @@ impl Registered {
 
     pub fn stub(&self) -> &Stub {
         self.stub.get_or_init(|| stubs::stub(&self.tool))
+    }
+
+    /// Of its name, and of its description.
+    pub fn words(&self) -> &[Vec<String>; 2] {
+        self.words
+            .get_or_init(|| [&self.tool.name, &self.tool.description].map(|it| words(it).collect()))
     }
 
     pub fn signature(&self) -> String {

@@ -8,7 +8,7 @@ use toolcell_protocol::{Completion, Exception};
 
 use crate::gate::Tally;
 use crate::output::{Capture, Captured, MAX_STDERR_BYTES, with_commas};
-use crate::{Receipt, RunResult, Settings, Status, hints};
+use crate::{Receipt, RunResult, Settings, Status, Terms, hints, overflow};
 
 const TIMED_OUT: u8 = 124;
 const BACKEND_FAILED: u8 = 125;
@@ -25,11 +25,21 @@ pub struct Report {
     pub stderr: Captured,
     pub was_streamed: bool,
     pub refusals: BTreeMap<String, Refusal>,
+    pub files_changed: u64,
     pub mechanisms: BTreeMap<Limit, Mechanism>,
 }
 
 impl Report {
-    pub fn into_result(self, settings: &Settings) -> RunResult {
+    /// For a run in which no script ran.
+    pub fn of(ending: Ending) -> Self {
+        let (tally, stdout, stderr, was_streamed, refusals, files_changed, mechanisms) =
+            Default::default();
+        let exit = Exit::new(ending, Default::default());
+        Self { exit, tally, stdout, stderr, was_streamed, refusals, files_changed, mechanisms }
+    }
+
+    pub fn into_result(mut self, run_id: &str, settings: &Settings, terms: &Terms) -> RunResult {
+        let catalog = terms.tools.now();
         let mut result = RunResult::default();
         let mut hints = self.exit.hints.clone();
         let mut exception = None;
@@ -60,16 +70,24 @@ impl Report {
                 _ => (Status::Error, KILLED),
             };
             let stopped =
-                format!("The script was stopped at its {}.", settings.limits.describe(limit));
+                format!("The script was stopped at its {}.", terms.limits.describe(limit));
             let traceback = result.error.take().filter(|_| !self.was_streamed);
             result.error = Some(traceback.unwrap_or_default() + &stopped);
             result.error_is_on_stderr = false;
             hints.push(hints::for_limit(limit));
         }
         let called_tools = self.tally.made > 0;
-        hints.extend(
-            exception.and_then(|it| hints::for_exception(it, &settings.catalog, called_tools)),
-        );
+        hints.extend(exception.and_then(|it| hints::for_exception(it, &catalog, called_tools)));
+
+        if let (Some(overflow), Some(whole)) = (&settings.overflow, self.stdout.whole.take())
+            && self.stdout.kept.omitted_bytes > 0
+            && catalog.admit(overflow::TOOL_NAME).is_ok()
+        {
+            overflow.keep(run_id, whole);
+            hints.push(format!(
+                "A script can get what was cut: host_tools.read_output({run_id:?})[\"content\"]."
+            ));
+        }
 
         // All of these can quote the script, so they are treated as its output is.
         let show = |text: String, max_bytes| {
@@ -96,7 +114,7 @@ impl Report {
                 enforcement: (self.mechanisms.iter())
                     .map(|(limit, it)| (*limit, it.enforcement))
                     .collect(),
-                ..Receipt::default()
+                files_changed: self.files_changed,
             },
             output: self.stdout.kept.text,
             stderr: self.stderr.kept.text,

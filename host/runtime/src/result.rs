@@ -47,9 +47,22 @@ pub struct RunResult {
     pub run_id: String,
     pub backend: String,
     pub receipt: Receipt,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<SessionState>,
     /// The error is the script's own, and has already gone to its stderr.
     #[serde(skip)]
     pub(crate) error_is_on_stderr: bool,
+}
+
+/// What became of the session that a run named.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SessionState {
+    pub name: String,
+    /// This run started it, and so found no earlier state.
+    pub is_new: bool,
+    /// Its state is there for the next run.
+    pub is_alive: bool,
 }
 
 /// What a run did and used.

@@ -1,4 +1,7 @@
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -6,36 +9,77 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use toolcell_core::Input;
 
 use crate::output::Writers;
+use crate::terms::Restrictions;
 
 /// Far above what a model can write, and small enough to refuse before any work is done.
 pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
 
 /// Code to run, and what it is connected to. Any string converts into one.
 pub struct Script {
+    pub(crate) id: String,
     pub(crate) code: String,
-    pub(crate) name: String,
+    pub(crate) name: Option<String>,
     pub(crate) args: Vec<String>,
     pub(crate) stdin: Option<Input>,
     pub(crate) writers: Option<Writers>,
     pub(crate) interrupt: BoxFuture<'static, ()>,
+    pub(crate) session: Option<String>,
+    pub(crate) reset: bool,
+    pub(crate) restrictions: Restrictions,
+    /// For whoever reports its progress.
+    pub(crate) calls_made: Arc<AtomicU64>,
 }
 
 impl Script {
     /// By default it is called `script.py`, and has no arguments and an empty stdin.
     pub fn new(code: impl Into<String>) -> Self {
         Self {
+            id: uuid::Uuid::now_v7().to_string(),
             code: code.into(),
-            name: "script.py".into(),
+            name: None,
             args: Vec::new(),
             stdin: None,
             writers: None,
             interrupt: std::future::pending().boxed(),
+            session: None,
+            reset: false,
+            restrictions: Restrictions::default(),
+            calls_made: Arc::default(),
         }
+    }
+
+    /// The `run_id` that its result will have.
+    pub fn run_id(&self) -> &str {
+        &self.id
+    }
+
+    /// Shares variables, imports and files with the other scripts of this session, which run in turn.
+    pub fn session(self, name: impl Into<String>) -> Self {
+        Self { session: Some(name.into()), ..self }
+    }
+
+    /// Starts the session afresh. With no code, it only ends the session.
+    pub fn reset(self, reset: bool) -> Self {
+        Self { reset, ..self }
+    }
+
+    pub(crate) fn only_ends_session(&self) -> bool {
+        self.reset && self.session.is_some() && self.code.trim().is_empty()
+    }
+
+    /// Stops it sooner than the cell's limit would.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.restrictions.timeout = Some(timeout);
+        self
+    }
+
+    pub(crate) fn take_interrupt(&mut self) -> BoxFuture<'static, ()> {
+        std::mem::replace(&mut self.interrupt, std::future::pending().boxed())
     }
 
     /// Its name in tracebacks, as a path in the workspace. Modules beside it can be imported.
     pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..self }
+        Self { name: Some(name.into()), ..self }
     }
 
     pub fn args(self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {

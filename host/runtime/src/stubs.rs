@@ -13,7 +13,7 @@ const TAKEN: [&str; 5] = ["call", "search", "describe", "ToolError", "ToolArgume
 /// Deeper structure costs a model more than it tells, and a schema may refer to itself.
 const MAX_DEPTH: usize = 4;
 
-fn identifier(name: &str) -> String {
+pub fn identifier(name: &str) -> String {
     let mut identifier = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     if !identifier.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
         identifier.insert(0, '_');

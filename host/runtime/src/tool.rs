@@ -23,6 +23,14 @@ pub enum Effect {
     Write,
 }
 
+/// What a tool may know of one call.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Call {
+    /// That of the run's result, and of its [`Script`](crate::Script).
+    pub run_id: String,
+}
+
 type Handler =
     dyn Fn(Value, CallContext) -> BoxFuture<'static, Result<Json, ToolError>> + Send + Sync;
 type LazySchema = LazyLock<Value, Box<dyn FnOnce() -> Value + Send>>;
@@ -38,6 +46,8 @@ pub struct Tool {
     pub(crate) input_schema: LazySchema,
     pub(crate) output_schema: LazySchema,
     pub(crate) effect: Effect,
+    /// For a tool whose calls differ, as GET does from POST.
+    pub(crate) effect_by: Option<fn(&Value) -> Effect>,
     pub(crate) timeout: Option<Duration>,
     /// Calls that name the same resource happen in the order issued, except that reads overlap.
     pub(crate) resource: Option<&'static str>,
@@ -89,8 +99,23 @@ impl Tool {
     where
         F: Future<Output = Result<Value, ToolError>> + Send + 'static,
     {
-        let input_schema: LazySchema = LazyLock::new(Box::new(|| input_schema));
-        Self { input_schema, ..Self::new(name, description, function) }
+        Self::new(name, description, function).input_schema(input_schema)
+    }
+
+    /// Like [`new`](Self::new), for a function that also needs to know about the [`Call`].
+    pub fn with_call<A, R, F>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        function: impl Fn(A, Call) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + 'static,
+        R: Serialize + JsonSchema + 'static,
+        F: Future<Output = Result<R, ToolError>> + Send + 'static,
+    {
+        Self::built_in_async(name, description, move |arguments, context: CallContext| {
+            function(arguments, context.call())
+        })
     }
 
     /// A blocking tool that works on the run's own sandbox.
@@ -113,9 +138,9 @@ impl Tool {
 
     /// The same for an async function.
     pub(crate) fn built_in_async<A, R, F>(
-        name: &str,
-        description: &str,
-        function: fn(A, CallContext) -> F,
+        name: impl Into<String>,
+        description: impl Into<String>,
+        function: impl Fn(A, CallContext) -> F + Send + Sync + 'static,
     ) -> Self
     where
         A: DeserializeOwned + JsonSchema + 'static,
@@ -144,6 +169,7 @@ impl Tool {
                 schema::<R>(SchemaSettings::default().for_serialize())
             })),
             effect: Effect::Write,
+            effect_by: None,
             timeout: None,
             resource: None,
             handler: Box::new(handler),
@@ -158,6 +184,15 @@ impl Tool {
     /// Fails a call that takes longer. Without one, only the run's time limit applies.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Replaces the schema that arguments are checked against.
+    pub fn input_schema(self, schema: Value) -> Self {
+        Self { input_schema: LazyLock::new(Box::new(|| schema)), ..self }
+    }
+
+    pub(crate) fn effect_by(self, effect: fn(&Value) -> Effect) -> Self {
+        Self { effect_by: Some(effect), ..self }
     }
 
     /// Describes the result to models. It is not checked.
@@ -201,6 +236,12 @@ fn parse<A: DeserializeOwned>(arguments: Value) -> Result<A, ToolError> {
 fn encode(result: &impl Serialize) -> Result<Json, ToolError> {
     serde_json::value::to_raw_value(result)
         .map_err(|error| ToolError::new(format!("the tool's result is not JSON: {error}")))
+}
+
+/// Text as a result. Only an object or array is parsed: "1.10" and "007" may be no numbers.
+pub fn parsed_if_json(text: &str) -> Json {
+    let parsed = text.trim_start().starts_with(['{', '[']).then(|| serde_json::from_str(text).ok());
+    parsed.flatten().unwrap_or_else(|| serde_json::value::to_raw_value(text).expect("text is JSON"))
 }
 
 /// Why a call failed. The script gets it as an exception. `?` makes one from any error.

@@ -1,18 +1,23 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use toolcell_core::Progress;
 use toolcell_core::workspace::Grant;
-use toolcell_core::workspace::SCRATCH_PATH;
+use toolcell_core::workspace::{PACKAGES_PATH, SCRATCH_PATH};
+use toolcell_mcp::Mount;
 use toolcell_runtime::{
-    Catalog, Executor, Paired, Registry, Secrets, Settings, file_tools, looks_secret,
-    terminal_tools,
+    Executor, Overflow, Paired, Registry, Secrets, Sessions, Settings, Terms, ToolSource, Toolbox,
+    WebSettings, file_tools, looks_secret, terminal_tools, web_tools,
 };
 
 use crate::choice::Surroundings;
 use crate::grant::FolderRules;
-use crate::{Backend, BackendChoice, Cell, Error, Limits, Tool, folders};
+use crate::{Backend, BackendChoice, Cell, Error, Limits, McpServer, Tool, folders, packages};
+
+const DEFAULT_MAX_SESSIONS: usize = 16;
+const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// Says what scripts are granted.
 ///
@@ -30,9 +35,14 @@ pub struct CellBuilder {
     remote_workspace: Option<String>,
     writable: bool,
     artifacts: Option<PathBuf>,
-    rules: FolderRules,
+    packages: Vec<PathBuf>,
+    mounts: Vec<Mount>,
+    pub(crate) web: WebSettings,
+    max_sessions: Option<usize>,
+    session_timeout: Option<Duration>,
+    pub(crate) rules: FolderRules,
     env: BTreeMap<String, String>,
-    secrets: Secrets,
+    pub(crate) secrets: Secrets,
     network: bool,
     cache: Option<PathBuf>,
     single_run: bool,
@@ -53,6 +63,50 @@ impl CellBuilder {
     pub fn tool(mut self, tool: Tool) -> Self {
         self.tools.push(tool);
         self
+    }
+
+    /// Makes a server's tools the group `name`. Its credentials stay on the host, and are masked.
+    pub fn mount(mut self, name: impl Into<String>, server: McpServer) -> Self {
+        let mount = Mount::new(name.into(), server, &mut self.secrets);
+        self.rules.trusted.extend(mount.files());
+        self.mounts.push(mount);
+        self
+    }
+
+    /// Adds `web_extract` and `http_request`, for a host such as `example.com`, `*.example.com`,
+    /// `*` or `10.0.0.0/8`. A private address must be allowed as an address.
+    pub fn allow_host(mut self, host: impl Into<String>) -> Self {
+        self.web.allowed_hosts.push(host.into());
+        self
+    }
+
+    /// Allows a host, and adds a header to requests for it. The script never holds the value.
+    pub fn credential(
+        mut self,
+        host: impl Into<String>,
+        header: impl Into<String>,
+        value: impl Into<String>,
+    ) -> Self {
+        let (header, value) = (header.into(), value.into());
+        self.secrets.add_setting(&header, &value);
+        self.web.credentials.entry(host.into()).or_default().insert(header, value);
+        self
+    }
+
+    /// Makes a pure-Python wheel or folder importable on `wasi`.
+    pub fn package(mut self, wheel_or_folder: impl Into<PathBuf>) -> Self {
+        self.packages.push(wheel_or_folder.into());
+        self
+    }
+
+    /// The most sessions that are alive at once. By default 16.
+    pub fn max_sessions(self, count: usize) -> Self {
+        Self { max_sessions: Some(count), ..self }
+    }
+
+    /// Ends a session after this long without a run. By default 30 minutes.
+    pub fn session_timeout(self, idle: Duration) -> Self {
+        Self { session_timeout: Some(idle), ..self }
     }
 
     /// Grants only these tools or groups. An empty list grants none.
@@ -165,7 +219,7 @@ impl CellBuilder {
             }
             backend = Arc::new(Paired { script: backend, terminal });
         }
-        self.rules.trusted = around.trusted;
+        self.rules.trusted.extend(around.trusted);
         Ok(backend)
     }
 
@@ -190,9 +244,40 @@ impl CellBuilder {
         Err(Error::invalid(problem))
     }
 
+    fn build_tools(
+        &mut self,
+        backend: &dyn Backend,
+        overflow: Option<Arc<Overflow>>,
+    ) -> Result<Toolbox, Error> {
+        let own = std::mem::take(&mut self.tools);
+        let shell = backend.capabilities().has_shell.then(terminal_tools).into_iter().flatten();
+        let web = web_tools(std::mem::take(&mut self.web)).map_err(Error::invalid)?;
+        let mut registry = Registry::default();
+        own.into_iter().try_for_each(|tool| registry.add(tool)).map_err(Error::invalid)?;
+        for tool in
+            file_tools().into_iter().chain(shell).chain(web).chain(overflow.map(Overflow::tool))
+        {
+            // The user's own tool of that name stands, also when a later release adds a built-in one.
+            registry.add(tool).ok();
+        }
+        let sources = self.mounts.drain(..).map(|mount| Arc::new(mount) as Arc<dyn ToolSource>);
+        let all = Toolbox::new(registry, sources.collect()).map_err(Error::invalid)?;
+        self.granted
+            .as_ref()
+            .map_or(Ok(all.clone()), |names| all.only(names).map_err(Error::invalid))
+    }
+
     pub fn build(mut self) -> Result<Cell, Error> {
         let backend = self.build_backend()?;
-        let workspace = self.build_grant()?;
+        let mut workspace = self.build_grant()?;
+        if self.backend.is_wasi() && !self.packages.is_empty() {
+            workspace.packages = Some(Arc::new(packages::gather(&self.packages)?));
+            let path = self.env.entry("PYTHONPATH".into()).or_default();
+            *path = format!("{path}:{PACKAGES_PATH}").trim_start_matches(':').into();
+        }
+        // With one run there is no later script to read it.
+        let overflow = (!self.single_run).then(Arc::<Overflow>::default);
+        let tools = self.build_tools(&*backend, overflow.clone())?;
         let artifacts = self.artifacts.map(|path| {
             let role = "artifacts folder";
             std::fs::create_dir_all(&path).map_err(|cause| Error::Folder {
@@ -202,13 +287,6 @@ impl CellBuilder {
             })?;
             self.rules.grant(role, &path, true)
         });
-
-        let mut registry = Registry::default();
-        let shell = backend.capabilities().has_shell.then(terminal_tools).into_iter().flatten();
-        for tool in file_tools().into_iter().chain(shell).chain(self.tools) {
-            registry.add(tool).map_err(Error::invalid)?;
-        }
-        let catalog = Catalog::new(registry, self.granted.as_deref()).map_err(Error::invalid)?;
 
         for (name, value) in &self.env {
             if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
@@ -224,17 +302,15 @@ impl CellBuilder {
         }
         self.env.entry("HOME".into()).or_insert(SCRATCH_PATH.into());
 
-        let executor = Executor {
-            backend,
-            settings: Settings {
-                catalog,
-                limits: self.limits,
-                workspace,
-                env: self.env,
-                network: self.network,
-                secrets: Arc::new(self.secrets),
-            },
+        let settings = Settings {
+            terms: Terms { tools, limits: self.limits, workspace, network: self.network },
+            env: self.env,
+            secrets: Arc::new(self.secrets),
+            artifacts: artifacts.transpose()?,
+            overflow,
         };
-        Ok(Cell { executor: Arc::new(executor), artifacts: artifacts.transpose()? })
+        let idle = self.session_timeout.unwrap_or(DEFAULT_SESSION_TIMEOUT);
+        let sessions = Sessions::new(self.max_sessions.unwrap_or(DEFAULT_MAX_SESSIONS), idle);
+        Ok(Cell { executor: Arc::new(Executor { backend, settings, sessions }) })
     }
 }

@@ -2,17 +2,16 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use toolcell_core::workspace::Grant;
-use toolcell_core::{BackendError, Workspace};
-use toolcell_runtime::Executor;
+use serde_json::Value;
+use toolcell_runtime::{Executor, execute_code_schema};
 
-use crate::{CellBuilder, Error, Limit, Mechanism, RunResult, Script, ToolInfo, artifacts};
+use crate::{CellBuilder, Error, Limit, Mechanism, RunResult, Script, ToolInfo};
 
-/// Runs scripts, each in a fresh sandbox. Clones share everything, and runs may overlap.
+/// Runs scripts, each in a fresh sandbox or its session's. Clones share everything, and runs may
+/// overlap. It needs a Tokio runtime with timers and I/O.
 #[derive(Clone)]
 pub struct Cell {
     pub(crate) executor: Arc<Executor>,
-    pub(crate) artifacts: Option<Grant>,
 }
 
 impl Cell {
@@ -20,34 +19,28 @@ impl Cell {
         CellBuilder::default()
     }
 
-    /// `execute_code`. It needs a Tokio runtime with timers. Dropping the future kills the script.
+    /// `execute_code`. Dropping the future kills the script.
     pub async fn run(&self, script: impl Into<Script>) -> Result<RunResult, Error> {
-        let workspace = self.executor.workspace();
-        let mut result = self.executor.execute(script.into(), &workspace).await?;
-        if !workspace.has_private_files() {
-            return Ok(result);
-        }
-        let settings = &self.executor.settings;
-        let target = self
-            .artifacts
-            .clone()
-            .map(|grant| Workspace::new(grant, settings.limits.disk_bytes, None));
-        let keep_and_remove =
-            move || target.map(|target| artifacts::keep(&workspace, &target)).unwrap_or_default();
-        let problems = tokio::task::spawn_blocking(keep_and_remove).await;
-        let problems = problems.map_err(BackendError::while_trying("keep the artifacts"))?;
-        if let Some(first) = problems.first() {
-            let lost =
-                format!("{} artifacts could not be kept. The first was {first}.", problems.len());
-            let lines = result.warning.take().into_iter().chain([settings.secrets.mask(&lost).0]);
-            result.warning = Some(lines.collect::<Vec<_>>().join("\n"));
-        }
-        Ok(result)
+        Ok(self.executor.execute(script.into()).await?)
     }
 
     /// The description of `execute_code` to give a model: the runtime, the limits and the tools.
-    pub fn description(&self) -> String {
-        self.executor.description()
+    pub async fn description(&self) -> String {
+        self.executor.description().await
+    }
+
+    /// The JSON Schema of `execute_code`'s arguments, which [`run_json`](Self::run_json) takes.
+    pub fn input_schema(&self) -> Value {
+        execute_code_schema().into()
+    }
+
+    /// Runs what a model asked for. Even a bad request gives a result, which the model can act on.
+    pub async fn run_json(&self, arguments: Value) -> RunResult {
+        let Value::Object(request) = arguments else {
+            return RunResult::not_run("the arguments must be an object", 2);
+        };
+        let outcome = async { self.executor.execute(Script::from_request(request)?).await };
+        outcome.await.unwrap_or_else(|error| error.to_result())
     }
 
     /// Runs an empty script, to learn that the backend works here and what holds it to each limit.
@@ -56,16 +49,20 @@ impl Cell {
     }
 
     /// The granted tools that match some keywords, best first. All, for an empty query.
-    pub fn tools(&self, query: &str) -> Vec<ToolInfo> {
-        self.executor.settings.catalog.search(query, usize::MAX)
+    pub async fn tools(&self, query: &str) -> Vec<ToolInfo> {
+        self.executor.settings.terms.tools.complete().await.search(query, usize::MAX)
+    }
+
+    /// Ends the sessions and lets mounted servers exit in order. Dropping the cell kills them.
+    pub async fn close(&self) {
+        self.executor.sessions.end_all().await;
+        self.executor.settings.terms.tools.close().await;
     }
 }
 
 impl fmt::Debug for Cell {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Cell")
-            .field("backend", &self.executor.backend.name())
-            .finish_non_exhaustive()
+        let backend = self.executor.backend.name();
+        formatter.debug_struct("Cell").field("backend", &backend).finish_non_exhaustive()
     }
 }

@@ -103,6 +103,10 @@ impl BackendChoice {
         Self { never_pull, ..self }
     }
 
+    pub(crate) fn is_wasi(&self) -> bool {
+        matches!(self.kind, Kind::Wasi)
+    }
+
     /// Whether it has files of its own, so that a workspace can be there.
     pub(crate) fn is_remote(&self) -> bool {
         matches!(self.kind, Kind::Ssh(_) | Kind::Command(_))

@@ -28,7 +28,9 @@ impl From<RunError> for Error {
     fn from(error: RunError) -> Self {
         match error {
             RunError::Backend(error) => Self::Backend(error),
-            RunError::Unenforceable { .. } => BackendError::Refused(error.to_string()).into(),
+            RunError::Unenforceable { .. } | RunError::Busy(_) => {
+                BackendError::Refused(error.to_string()).into()
+            }
             other => Self::invalid(other),
         }
     }

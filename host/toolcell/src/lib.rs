@@ -11,13 +11,15 @@
 //! # Ok(()) }
 //! ```
 
-mod artifacts;
 mod builder;
 mod cell;
 mod choice;
+#[doc(hidden)]
+pub mod cli;
 mod error;
 mod folders;
 mod grant;
+mod packages;
 
 pub use builder::CellBuilder;
 pub use cell::Cell;
@@ -25,8 +27,10 @@ pub use choice::BackendChoice;
 pub use error::Error;
 pub use folders::config_file;
 pub use toolcell_core::{Backend, Enforcement, Limit, Limits, Mechanism};
+pub use toolcell_mcp::McpServer;
 pub use toolcell_runtime::{
-    Effect, MAX_SCRIPT_BYTES, Receipt, RunResult, Script, Status, Tool, ToolError, ToolInfo,
+    Call, Effect, MAX_SCRIPT_BYTES, Receipt, RunResult, Script, SessionState, Status, Tool,
+    ToolError, ToolInfo,
 };
 
 /// What it takes to implement a [`Backend`] of your own.

@@ -5,6 +5,7 @@ mod backend;
 mod calls;
 mod control;
 mod files;
+mod last_words;
 mod limits;
 mod private_folder;
 mod shell;
@@ -18,6 +19,7 @@ pub use backend::{
 pub use calls::{Calls, CallsError};
 pub use control::{Control, Pause, Stop};
 pub use files::{DirEntry, FileError, FileKind, FileResult, Files, Metadata};
+pub use last_words::LastWords;
 pub use limits::{Enforcement, Limit, Limits, Mechanism};
 pub use private_folder::{PRIVATE_FOLDER_PREFIX, private_folder};
 pub use shell::{Command, Process, Shell};

@@ -15,7 +15,8 @@ use bollard::query_parameters::{
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
-use toolcell_native::{Binds, LastWords, Link, Postmortem};
+use toolcell_core::LastWords;
+use toolcell_native::{Binds, Link, Postmortem};
 
 /// Its value is the time by which the container runs, or else its host has died.
 const LABEL: &str = "toolcell.running-by";

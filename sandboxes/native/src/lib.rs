@@ -6,7 +6,6 @@ mod backend;
 mod bundle;
 mod connection;
 mod files;
-mod last_words;
 mod launcher;
 mod messages;
 mod plan;
@@ -18,7 +17,6 @@ mod workspace;
 
 pub use backend::NativeBackend;
 pub use bundle::{CACHE_FOLDER, python_arguments};
-pub use last_words::LastWords;
 pub use launcher::{Isolation, Launcher, Link, Postmortem, Site};
 pub use plan::Plan;
 pub use workspace::binds::{Bind, Binds};

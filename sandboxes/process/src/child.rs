@@ -8,8 +8,8 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
-use toolcell_core::BackendError;
-use toolcell_native::{LastWords, Link, Postmortem};
+use toolcell_core::{BackendError, LastWords};
+use toolcell_native::{Link, Postmortem};
 
 /// How long it may take to clean up after its stdin closes, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);

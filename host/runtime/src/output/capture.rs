@@ -29,12 +29,15 @@ pub struct Capture {
     unfinished_escape: String,
     mask: StreamMask,
     bounded: Bounded,
+    /// The same text, under a much larger bound.
+    pub(super) whole: Option<Bounded>,
     had_invalid_bytes: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Captured {
     pub kept: Kept,
+    pub whole: Option<Kept>,
     pub secrets_masked: u64,
     pub had_invalid_bytes: bool,
 }
@@ -46,6 +49,7 @@ impl Capture {
             unfinished_escape: String::new(),
             mask: StreamMask::new(secrets),
             bounded: Bounded::new(max_bytes),
+            whole: None,
             had_invalid_bytes: false,
         }
     }
@@ -65,13 +69,16 @@ impl Capture {
             }
             text = ESCAPE.replace_all(&text, "").into_owned();
         }
-        self.bounded.push(&String::from_utf8_lossy(&self.mask.push(text.as_bytes(), is_last)));
+        let masked = self.mask.push(text.as_bytes(), is_last);
+        let masked = String::from_utf8_lossy(&masked);
+        self.whole.iter_mut().chain([&mut self.bounded]).for_each(|it| it.push(&masked));
     }
 
     pub fn finish(mut self) -> Captured {
         self.process(b"", true);
         Captured {
             kept: self.bounded.finish(),
+            whole: self.whole.as_mut().map(Bounded::finish),
             secrets_masked: self.mask.count,
             had_invalid_bytes: self.had_invalid_bytes,
         }

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use toolcell_core::{Output, OutputStream};
 
-pub use self::bounded::{Bounded, clip, with_commas};
+pub use self::bounded::{Bounded, Kept, clip, with_commas};
 pub use self::capture::{Capture, Captured};
 pub use self::live::{Live, Writers};
 use crate::Secrets;
@@ -24,9 +24,15 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(max_stdout_bytes: usize, secrets: &Arc<Secrets>, live: Option<Arc<Live>>) -> Self {
-        let captures =
+    pub fn new(
+        max_stdout_bytes: usize,
+        keeps_overflow: bool,
+        secrets: &Arc<Secrets>,
+        live: Option<Arc<Live>>,
+    ) -> Self {
+        let mut captures =
             [max_stdout_bytes, MAX_STDERR_BYTES].map(|max| Capture::new(max, secrets.clone()));
+        captures[0].whole = keeps_overflow.then(|| Bounded::new(crate::overflow::MAX_RUN_BYTES));
         Self { captures: Mutex::new(Some(captures)), live }
     }
 

@@ -132,8 +132,8 @@ impl Ledger {
         }
     }
 
-    pub fn changed_files(&self) -> Vec<String> {
-        self.state.lock().changed.keys().cloned().collect()
+    pub fn take_changed_files(&self) -> Vec<String> {
+        std::mem::take(&mut self.state.lock().changed).into_keys().collect()
     }
 }
 

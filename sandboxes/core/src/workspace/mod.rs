@@ -32,6 +32,7 @@ use crate::FileError;
 pub const WORKSPACE_PATH: &str = "/workspace";
 /// A script's private scratch folder, and its home.
 pub const SCRATCH_PATH: &str = "/tmp";
+pub const PACKAGES_PATH: &str = "/site-packages";
 
 /// Enough to tell a model what went wrong, however many paths a script tries.
 const MAX_REFUSALS_KEPT: usize = 20;
@@ -48,6 +49,15 @@ pub struct Grant {
     pub rules: Arc<Rules>,
     /// The files of a private folder are wanted after the run.
     pub keeps_private_files: bool,
+    /// Shown read-only at [`PACKAGES_PATH`].
+    pub packages: Option<Arc<Packages>>,
+}
+
+/// A folder of importable modules.
+#[derive(Debug)]
+pub struct Packages {
+    pub folder: TempDir,
+    pub names: Vec<String>,
 }
 
 impl Grant {
@@ -77,6 +87,7 @@ pub struct Workspace {
     grant: Grant,
     project: Mount,
     scratch: Mount,
+    packages: Option<Mount>,
     ledger: Arc<Ledger>,
     refusals: Arc<Mutex<BTreeMap<String, Refusal>>>,
     is_elsewhere: bool,
@@ -87,6 +98,7 @@ impl Workspace {
         Self {
             project: Mount::new(WORKSPACE_PATH, grant.folder.clone()),
             scratch: Mount::new(SCRATCH_PATH, None),
+            packages: Mount::of_packages(&grant),
             grant,
             ledger: Arc::new(Ledger::new(disk_bytes, observer)),
             refusals: Arc::default(),
@@ -99,7 +111,8 @@ impl Workspace {
         Self {
             project: Mount::new(WORKSPACE_PATH, None),
             scratch: Mount::new(SCRATCH_PATH, None),
-            grant: Grant::default(),
+            packages: Mount::of_packages(&self.grant),
+            grant: Grant { packages: self.grant.packages.clone(), ..Grant::default() },
             ledger: self.ledger.clone(),
             refusals: self.refusals.clone(),
             is_elsewhere: true,
@@ -136,9 +149,9 @@ impl Workspace {
         (self.grant.writable || self.grant.is_private()) && !self.is_elsewhere
     }
 
-    /// The files that were created, changed or removed, relative to the workspace.
-    pub fn changed_files(&self) -> Vec<String> {
-        self.ledger.changed_files()
+    /// The files that were created, changed or removed since the last call.
+    pub fn take_changed_files(&self) -> Vec<String> {
+        self.ledger.take_changed_files()
     }
 
     /// Whether dropping this will have folders to remove, which may take a while.
@@ -159,6 +172,10 @@ impl Workspace {
 
     pub fn take_refusals(&self) -> BTreeMap<String, Refusal> {
         std::mem::take(&mut self.refusals.lock())
+    }
+
+    fn mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.packages.iter().chain([&self.scratch, &self.project])
     }
 
     fn is_project(&self, mount: &Mount) -> bool {
@@ -188,6 +205,8 @@ impl Workspace {
         } else if self.is_project(mount) {
             // Its files can be kept as artifacts.
             self.grant.rules.check_git(path)
+        } else if mount.guest_path == PACKAGES_PATH {
+            Err(Refusal::Outside)
         } else {
             Ok(())
         }
@@ -209,6 +228,10 @@ struct Root {
 impl Mount {
     fn new(guest_path: &'static str, given: Option<PathBuf>) -> Self {
         Self { guest_path, given, root: OnceLock::new() }
+    }
+
+    fn of_packages(grant: &Grant) -> Option<Self> {
+        Some(Self::new(PACKAGES_PATH, Some(grant.packages.as_ref()?.folder.path().to_owned())))
     }
 
     fn is_untouched(&self) -> bool {

@@ -21,7 +21,9 @@ impl Workspace {
             Place::Outside => Err(Errno::ENOENT.into()),
             Place::MountRoot(mount) => {
                 // Its identity must not change when a private folder comes into being.
-                let stand_in = virtual_folder(2 + u64::from(self.is_project(mount)));
+                let stand_in = virtual_folder(
+                    2 + self.mounts().take_while(|it| !std::ptr::eq(*it, mount)).count() as u64,
+                );
                 if mount.is_untouched() {
                     return Ok(stand_in);
                 }
@@ -43,8 +45,8 @@ impl Workspace {
 
     pub fn read_folder(&self, path: &str) -> FileResult<Vec<DirEntry>> {
         match self.resolve(path, Follow::Yes)? {
-            Place::Top => [&self.scratch, &self.project]
-                .iter()
+            Place::Top => self
+                .mounts()
                 .map(|mount| {
                     let metadata = self.stat(mount.guest_path, Follow::No)?;
                     Ok(DirEntry { name: mount.guest_path[1..].into(), metadata })

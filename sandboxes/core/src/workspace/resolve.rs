@@ -124,8 +124,7 @@ impl<'w> Walk<'w> {
                 continue;
             }
             let Some(mount) = self.mount else {
-                let mounts = [&self.workspace.project, &self.workspace.scratch];
-                self.mount = mounts.into_iter().find(|mount| mount.guest_path[1..] == name);
+                self.mount = self.workspace.mounts().find(|mount| mount.guest_path[1..] == name);
                 if self.mount.is_none() {
                     return Ok(Place::Outside);
                 }

@@ -1,0 +1,15 @@
+//! MCP both ways: servers mounted as groups of tools, and `execute_code` served to a client.
+
+mod connection;
+mod mount;
+mod results;
+mod server;
+mod settings;
+
+pub use mount::Mount;
+pub use server::{Server, serve_stdio};
+pub use settings::McpServer;
+
+fn implementation() -> rmcp::model::Implementation {
+    rmcp::model::Implementation::new("toolcell", env!("CARGO_PKG_VERSION"))
+}

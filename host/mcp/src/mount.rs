@@ -1,0 +1,163 @@
+//! An MCP server as a group of tools.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rmcp::ServiceError;
+use rmcp::model::CallToolRequestParams;
+use serde_json::Value;
+use tokio::sync::{Mutex, Notify};
+use toolcell_runtime::{Json, Secrets, Tool, ToolError, ToolSource, cause};
+
+use crate::connection::Connection;
+use crate::{McpServer, results};
+
+#[derive(Clone)]
+pub struct Mount(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    server: McpServer,
+    connection: Mutex<Option<Arc<Connection>>>,
+    list_changed: Arc<Notify>,
+}
+
+impl Mount {
+    /// Adds the server's credentials to `secrets`.
+    pub fn new(name: String, server: McpServer, secrets: &mut Secrets) -> Self {
+        server.add_secrets(secrets);
+        Self(Arc::new(Shared {
+            name,
+            server,
+            connection: Mutex::default(),
+            list_changed: Arc::default(),
+        }))
+    }
+
+    /// What it runs on the host, and so what no script may change.
+    pub fn files(&self) -> Vec<std::path::PathBuf> {
+        let McpServer { command, args, cwd, .. } = &self.0.server;
+        toolcell_runtime::named_files(command.iter().chain(args), cwd.as_deref())
+    }
+
+    fn unavailable(&self, cause: impl std::fmt::Display) -> String {
+        format!("the MCP server {} is not available: {cause}", self.0.name)
+    }
+
+    async fn connection(&self) -> Result<Arc<Connection>, String> {
+        let Shared { server, connection, list_changed, .. } = &*self.0;
+        let mut slot = connection.lock().await;
+        if let Some(live) =
+            slot.as_ref().filter(|it| !it.service.is_transport_closed() && !it.service.is_closed())
+        {
+            return Ok(live.clone());
+        }
+        let opened =
+            Connection::open(server, list_changed).await.map_err(|it| self.unavailable(it))?;
+        let opened = Arc::new(opened);
+        if slot.replace(opened.clone()).is_some() {
+            tracing::info!(server = self.0.name, "MCP server restarted");
+            list_changed.notify_one();
+        }
+        Ok(opened)
+    }
+
+    fn tool(&self, listed: rmcp::model::Tool) -> Tool {
+        let server = &self.0.server;
+        let is_hinted =
+            server.trust && listed.annotations.is_some_and(|it| it.read_only_hint == Some(true));
+        let is_read =
+            is_hinted || server.read_only.iter().any(|name| name == "*" || *name == listed.name);
+        let (mount, name) = (self.clone(), listed.name.to_string());
+        let description = listed.description.map(String::from).or(listed.title).unwrap_or_default();
+        let schema = Value::Object((*listed.input_schema).clone());
+        let mut tool = Tool::new(listed.name, description.trim(), move |arguments| {
+            mount.clone().call(name.clone(), arguments, is_read)
+        })
+        .input_schema(schema);
+        if let Some(schema) = listed.output_schema {
+            tool = tool.output_schema(Value::Object((*schema).clone()));
+        }
+        if let Some(timeout) = server.call_timeout {
+            tool = tool.timeout(timeout);
+        }
+        if is_read { tool.read_only() } else { tool }
+    }
+
+    /// Dropping the future cancels the call on the server.
+    async fn call(
+        self,
+        name: String,
+        arguments: Value,
+        mut may_repeat: bool,
+    ) -> Result<Json, ToolError> {
+        let request =
+            CallToolRequestParams::new(name).with_arguments(serde_json::from_value(arguments)?);
+        loop {
+            let connection = self.connection().await.map_err(ToolError::new)?;
+            let error = match connection.service.call_tool(request.clone()).await {
+                Ok(result) => return results::for_script(result),
+                Err(ServiceError::McpError(refusal)) => {
+                    return Err(ToolError::new(refusal.message)
+                        .detail("code", refusal.code.0)
+                        .detail("data", refusal.data));
+                }
+                Err(error @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
+                    error
+                }
+                Err(error) => return Err(ToolError::new(cause(&error))),
+            };
+            // Other calls on it go on, but the next one gets a new connection.
+            self.retire(&connection).await;
+            if !std::mem::take(&mut may_repeat) {
+                let said = connection.last_words(cause(&error));
+                return Err(ToolError::new(format!(
+                    "the MCP server {} failed during the call, which may or may not have taken effect \
+                     and was not repeated: {said}",
+                    self.0.name
+                )));
+            }
+        }
+    }
+
+    async fn retire(&self, connection: &Arc<Connection>) {
+        if self.0.connection.lock().await.take_if(|it| Arc::ptr_eq(it, connection)).is_some() {
+            self.0.list_changed.notify_one();
+        }
+    }
+}
+
+#[async_trait]
+impl ToolSource for Mount {
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    async fn list(&self) -> Result<Vec<Tool>, String> {
+        let connection = self.connection().await?;
+        if connection.service.peer_info().is_some_and(|it| it.capabilities.tools.is_none()) {
+            return Ok(Vec::new());
+        }
+        let listed =
+            tokio::time::timeout(self.0.server.patience(), connection.service.list_all_tools())
+                .await;
+        let listed = listed.map_err(|_| self.unavailable("it did not list its tools in time"))?;
+        Ok(listed
+            .map_err(|error| self.unavailable(cause(&error)))?
+            .into_iter()
+            .map(|it| self.tool(it))
+            .collect())
+    }
+
+    async fn changed(&self) {
+        self.0.list_changed.notified().await;
+    }
+
+    async fn close(&self) {
+        // One that is still starting has had no calls, and is killed.
+        if let Some(connection) = self.0.connection.try_lock().ok().and_then(|mut slot| slot.take())
+        {
+            connection.close().await;
+        }
+    }
+}

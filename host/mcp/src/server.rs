@@ -1,0 +1,218 @@
+//! `execute_code`, `search_tools` and `describe_tool` for an MCP client.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, JsonObject,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
+    ServerConfig, SubscriptionFilter, Tool, ToolAnnotations, object,
+};
+use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use serde::Deserialize;
+use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
+use toolcell_runtime::{
+    Dispatcher, RunError, RunResult, Script, Status, Toolbox, execute_code_schema,
+};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+/// Room for the largest script, after escaping.
+const MAX_MESSAGE_BYTES: usize = 32 << 20;
+const MAX_HITS: usize = 50;
+const MAX_SUMMARY_CHARS: usize = 200;
+
+/// One for each client.
+pub struct Server {
+    dispatcher: Arc<Dispatcher>,
+    announcer: OnceLock<AbortOnDropHandle<()>>,
+}
+
+#[derive(Deserialize)]
+struct Search {
+    #[serde(default)]
+    query: String,
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize)]
+struct Describe {
+    name: String,
+}
+
+/// Until the client leaves.
+pub async fn serve_stdio(dispatcher: Arc<Dispatcher>) -> Result<(), String> {
+    let (stdin, stdout) = rmcp::transport::io::stdio_pipes();
+    let transport =
+        AsyncRwTransport::new_server(stdin, stdout).with_max_line_length(MAX_MESSAGE_BYTES);
+    match Server::new(dispatcher).serve(transport).await {
+        Ok(service) => service.waiting().await.map(drop).map_err(|error| error.to_string()),
+        Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+fn parse<T: for<'a> Deserialize<'a>>(arguments: JsonObject) -> Result<T, String> {
+    serde_json::from_value(arguments.into()).map_err(|error| format!("bad arguments: {error}"))
+}
+
+impl Server {
+    pub fn new(dispatcher: Arc<Dispatcher>) -> Self {
+        Self { dispatcher, announcer: OnceLock::new() }
+    }
+
+    fn tools(&self) -> &Toolbox {
+        &self.dispatcher.executor.settings.terms.tools
+    }
+
+    async fn execute(
+        &self,
+        arguments: JsonObject,
+        context: RequestContext<RoleServer>,
+    ) -> Result<RunResult, RunError> {
+        let mut ticket = self.dispatcher.submit(Script::from_request(arguments)?)?;
+        let token = context.meta.get_progress_token();
+        for tick in 1u32.. {
+            tokio::select! {
+                result = ticket.result() => return result,
+                () = context.ct.cancelled() => break,
+                () = tokio::time::sleep(PROGRESS_INTERVAL) => {}
+            }
+            if let Some(token) = token.clone() {
+                // It must grow, and a script may work for long without a call.
+                let progress =
+                    ProgressNotificationParam::new(token, (PROGRESS_INTERVAL * tick).as_secs_f64());
+                let message = format!("{} tool calls so far", ticket.calls_made());
+                context.peer.notify_progress(progress.with_message(message)).await.ok();
+            }
+        }
+        ticket.cancel();
+        ticket.result().await
+    }
+
+    async fn search(&self, Search { query, limit }: Search) -> String {
+        let hits = self.tools().complete().await.search(&query, limit.unwrap_or(10).min(MAX_HITS));
+        let mut lines = Vec::from_iter(hits.iter().map(|tool| {
+            let summary =
+                tool.description.lines().next().unwrap_or_default().chars().take(MAX_SUMMARY_CHARS);
+            format!("{}\n    {}", tool.signature, String::from_iter(summary))
+        }));
+        lines.extend(hits.is_empty().then(|| "No tool matches. Try other words.".into()));
+        lines.extend(self.tools().problems());
+        lines.join("\n")
+    }
+
+    async fn describe(&self, Describe { name }: Describe) -> Result<String, String> {
+        let tool =
+            self.tools().with(&name).await.map_err(|error| error.message)?.describe(&name)?;
+        let import = tool.signature.split(['.', '(']).next().unwrap_or_default();
+        Ok(format!(
+            "from host_tools import {import}\n{}\n\n{}\n\nSchema of the arguments: {}",
+            tool.signature, tool.doc, tool.input_schema
+        ))
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        let capabilities =
+            ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build();
+        ServerConfig::new(capabilities).with_server_info(crate::implementation())
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let search = json!({"type": "object", "properties": {"query": {"type": "string"}, "limit": {"type": "integer"}}, "required": ["query"]});
+        let describe = json!({"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]});
+        let harmless = || ToolAnnotations::new().read_only(true);
+        Ok(ListToolsResult::with_all_items(vec![
+            Tool::new(
+                "execute_code",
+                self.dispatcher.executor.description().await,
+                execute_code_schema(),
+            ),
+            Tool::new(
+                "search_tools",
+                "Find tools that scripts can call, by keywords, best first.",
+                object(search),
+            )
+            .annotate(harmless()),
+            Tool::new(
+                "describe_tool",
+                "Show a tool's signature and documentation.",
+                object(describe),
+            )
+            .annotate(harmless()),
+        ]))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let arguments = request.arguments.unwrap_or_default();
+        let answer = match &*request.name {
+            "execute_code" => {
+                let result =
+                    self.execute(arguments, context).await.unwrap_or_else(|it| it.to_result());
+                let text = Some(result.for_model()).filter(|text| !text.is_empty());
+                let mut answer = CallToolResult::success(vec![ContentBlock::text(
+                    text.unwrap_or("(no output)".into()),
+                )]);
+                answer.is_error = Some(result.status != Status::Success);
+                answer.structured_content = serde_json::to_value(result).ok();
+                return Ok(answer.into());
+            }
+            "search_tools" => async { Ok(self.search(parse(arguments)?).await) }.await,
+            "describe_tool" => async { self.describe(parse(arguments)?).await }.await,
+            _ => {
+                return Err(ErrorData::invalid_params(
+                    "unknown tool; scripts call the rest, through execute_code",
+                    None,
+                ));
+            }
+        };
+        let shown = |text: String| {
+            vec![ContentBlock::text(self.dispatcher.executor.settings.secrets.mask(&text).0)]
+        };
+        Ok(answer
+            .map_or_else(
+                |it| CallToolResult::error(shown(it)),
+                |it| CallToolResult::success(shown(it)),
+            )
+            .into())
+    }
+
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        let mut changes = self.tools().changes();
+        let announce = async move {
+            while changes.changed().await.is_ok()
+                && context.peer.notify_tool_list_changed().await.is_ok()
+            {}
+        };
+        self.announcer.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(announce)));
+    }
+
+    fn accepted_subscription_filter(
+        &self,
+        requested: &SubscriptionFilter,
+    ) -> Option<SubscriptionFilter> {
+        Some(requested.supported_by(&self.get_info().capabilities))
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
+        let mut changes = self.tools().changes();
+        loop {
+            tokio::select! {
+                () = context.cancelled() => return Ok(()),
+                Ok(()) = changes.changed() => drop(context.sink().notify_tool_list_changed().await),
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+"""A function's schemas, and the conversions between its types and JSON."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import docstring_parser
+import pydantic
+import pydantic_core
+
+from toolcell._tool import Tool
+
+
+class Signature:
+    def __init__(self, tool: Tool) -> None:
+        self.function = tool.function
+        inner = _defining_function(tool.function)
+        self.name: str = tool.name or getattr(inner, "__name__", "")
+        if not tool.name and not self.name.isidentifier():
+            raise ValueError(f"{tool.function!r} needs a name: pass Tool(function, name=...)")
+        doc = docstring_parser.parse(inspect.getdoc(inner) or "")
+        hints = _hints(inner)
+        # What a partial has bound is the host's choice, and not the script's to replace.
+        bound = getattr(tool.function, "keywords", {})
+        parameters = inspect.signature(tool.function).parameters
+        given = [it for name, it in parameters.items() if name not in bound]
+        self._named = [it for it in given if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)]
+        notes = {it.arg_name: it.description for it in doc.params}
+        # By alias, since a model's own fields cannot have every name that a parameter can.
+        fields: dict[str, Any] = {
+            f"field_{place}": _field(it, hints.get(it.name, Any), notes.get(it.name))
+            for place, it in enumerate(self._named)
+        }
+        is_open = any(it.kind is it.VAR_KEYWORD for it in given)
+        self._bound = set(bound)
+        config = pydantic.ConfigDict(extra="allow" if is_open else "forbid")
+        try:
+            self._model = pydantic.create_model("Arguments", __config__=config, **fields)
+            input_schema = self._model.model_json_schema()
+        except pydantic.PydanticUserError as error:
+            raise TypeError(f"a parameter of {self.name} cannot be JSON: {error}") from None
+        text = "\n".join(filter(None, [doc.short_description, doc.long_description]))
+        self.declaration = {
+            "name": self.name,
+            "description": tool.description or text,
+            "input_schema": input_schema,
+            "output_schema": _output_schema(hints.get("return", Any)),
+            "read_only": tool.read_only,
+        }
+
+    def call(self, arguments: str) -> Any:
+        parsed = self._model.model_validate_json(arguments)
+        args, kwargs = [], dict(parsed.model_extra or {})
+        if fixed := self._bound & kwargs.keys():
+            raise TypeError(f"{fixed.pop()} cannot be passed")
+        for place, parameter in enumerate(self._named):
+            is_given = f"field_{place}" in parsed.model_fields_set
+            is_own = is_given or isinstance(parameter.default, pydantic.fields.FieldInfo)
+            value = getattr(parsed, f"field_{place}") if is_own else parameter.default
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                args.append(value)
+            else:
+                kwargs[parameter.name] = value
+        return self.function(*args, **kwargs)
+
+    @staticmethod
+    def encode(result: Any) -> str:
+        return pydantic_core.to_json(result, inf_nan_mode="strings").decode()
+
+
+def _defining_function(function: Callable[..., Any]) -> Any:
+    while isinstance(function, functools.partial):
+        function = function.func
+    is_plain = inspect.isroutine(function) or inspect.isclass(function)
+    return function if is_plain or hasattr(function, "__wrapped__") else type(function).__call__
+
+
+def _hints(function: Any) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(function, include_extras=True)
+    except NameError as error:
+        raise TypeError(f"a type hint of {function.__name__} is not defined: {error}") from None
+
+
+def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> tuple[Any, Any]:
+    named = pydantic.Field(alias=parameter.name)
+    noted = [pydantic.Field(description=note)] if note else []
+    default = ... if parameter.default is parameter.empty else parameter.default
+    return typing.Annotated[(hint, named, *noted)], default
+
+
+def _output_schema(hint: Any) -> dict[str, Any]:
+    try:
+        return pydantic.TypeAdapter(hint).json_schema(mode="serialization")
+    except pydantic.PydanticUserError:
+        return {}  # It only documents the result.

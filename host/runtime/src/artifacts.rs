@@ -1,0 +1,62 @@
+//! Keeps the files of a private folder. They are a script's, so the workspace rules guard the target.
+
+use std::sync::Arc;
+
+use toolcell_core::workspace::{Follow, Grant, OpenOptions};
+use toolcell_core::{FileKind, FileResult, Files, Workspace};
+
+/// Returns a warning if some could not be kept.
+pub async fn keep(from: &Arc<Workspace>, target: &Grant, disk_bytes: u64) -> Option<String> {
+    let (from, to) = (from.clone(), Workspace::new(target.clone(), disk_bytes, None));
+    let problems = tokio::task::spawn_blocking(move || copy_all(&from, &to)).await;
+    let problems = problems.unwrap_or_else(|error| vec![error.to_string()]);
+    Some(format!(
+        "{} artifacts could not be kept. The first was {}.",
+        problems.len(),
+        problems.first()?
+    ))
+}
+
+fn copy_all(from: &Workspace, to: &Workspace) -> Vec<String> {
+    let mut problems = Vec::new();
+    let mut pending = vec![(".".to_owned(), FileKind::Folder)];
+    while let Some((path, kind)) = pending.pop() {
+        let kept = match kind {
+            FileKind::Folder => from.read_folder(&path).and_then(|entries| {
+                if to.metadata(&path).is_err() {
+                    to.create_folder(&path)?;
+                }
+                pending.extend(
+                    entries.iter().map(|it| (format!("{path}/{}", it.name), it.metadata.kind)),
+                );
+                Ok(())
+            }),
+            FileKind::Link => from.read_link(&path).and_then(|target| {
+                if to.read_link(&path).is_ok() {
+                    to.remove_file(&path)?;
+                }
+                to.create_link(&target, &path)
+            }),
+            FileKind::File | FileKind::Special => copy_file(from, to, &path),
+        };
+        problems
+            .extend(kept.err().map(|error| format!("{}: {error}", path.trim_start_matches("./"))));
+    }
+    problems
+}
+
+fn copy_file(from: &Workspace, to: &Workspace, path: &str) -> FileResult<()> {
+    let source = from.open(path, Follow::No, OpenOptions::default())?;
+    let replace = OpenOptions { write: true, create: true, truncate: true, exclusive: false };
+    let target = to.open(path, Follow::No, replace)?;
+    let (mut buffer, mut offset) = (vec![0; 256 << 10], 0);
+    loop {
+        match source.read_at(&mut buffer, offset)? {
+            0 => return Ok(()),
+            read => {
+                target.write_at(&buffer[..read], Some(offset))?;
+                offset += read as u64;
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! A program of the host as a tool. No shell ever sees an argument.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use regex::Regex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use toolcell_protocol::Json;
+
+use crate::host_process::{HostProcess, host_command, named_files};
+use crate::{Tool, ToolError, optional_duration, parsed_if_json};
+
+const MAX_OUTPUT_BYTES: u64 = 16 << 20;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+static PLACEHOLDER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\{([A-Za-z_][A-Za-z0-9_-]*)\}").expect("the pattern is valid"));
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CommandTool {
+    #[serde(default)]
+    description: String,
+    /// The program, then its arguments, in which `{name}` stands for the tool's argument.
+    command: Vec<String>,
+    #[serde(default = "no_arguments", alias = "schema", alias = "parameters")]
+    input_schema: Value,
+    /// A text with placeholders. By default the program gets all arguments as JSON.
+    stdin: Option<String>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    cwd: Option<PathBuf>,
+    #[serde(default, deserialize_with = "optional_duration")]
+    timeout: Option<Duration>,
+    #[serde(default)]
+    read_only: bool,
+}
+
+fn no_arguments() -> Value {
+    json!({"type": "object", "additionalProperties": false})
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+impl CommandTool {
+    pub fn into_tool(self, name: &str) -> Result<Tool, String> {
+        jsonschema::options()
+            .offline()
+            .build(&self.input_schema)
+            .map_err(|error| format!("bad schema: {error}"))?;
+        if self.command.first().is_none_or(|program| !self.placeholders(program).is_empty()) {
+            return Err("its command must start with a fixed program".into());
+        }
+        let (timeout, read_only) = (self.timeout.unwrap_or(DEFAULT_TIMEOUT), self.read_only);
+        let (description, schema, command) =
+            (self.description.clone(), self.input_schema.clone(), Arc::new(self));
+        let tool = Tool::new(name, description, move |arguments| command.clone().call(arguments))
+            .input_schema(schema);
+        Ok(if read_only { tool.read_only() } else { tool }.timeout(timeout))
+    }
+
+    /// What it runs on the host, and so what no script may change.
+    pub fn files(&self) -> Vec<PathBuf> {
+        named_files(&self.command, self.cwd.as_deref())
+    }
+
+    /// Braces around anything but a parameter's name are ordinary text, as in an awk program.
+    fn placeholders<'t>(&self, template: &'t str) -> Vec<&'t str> {
+        let names = PLACEHOLDER.captures_iter(template).map(|found| found.extract::<1>().1[0]);
+        names.filter(|name| self.input_schema["properties"].get(name).is_some()).collect()
+    }
+
+    fn value<'a>(&'a self, name: &str, arguments: &'a Value) -> &'a Value {
+        let given = Some(&arguments[name]).filter(|it| !it.is_null());
+        given.unwrap_or(&self.input_schema["properties"][name]["default"])
+    }
+
+    /// Nothing if an argument is absent, and a word for each item of a list that stands alone.
+    fn fill(&self, template: &str, arguments: &Value) -> Vec<String> {
+        let names = self.placeholders(template);
+        let values = Vec::from_iter(names.iter().map(|name| self.value(name, arguments)));
+        match values[..] {
+            _ if values.iter().any(|value| value.is_null()) => Vec::new(),
+            [Value::Array(items)] if template.len() == names[0].len() + 2 => {
+                items.iter().map(text).collect()
+            }
+            _ => {
+                let replace = |found: &regex::Captures<'_>| match names.contains(&&found[1]) {
+                    true => text(self.value(&found[1], arguments)),
+                    false => found[0].to_owned(),
+                };
+                vec![PLACEHOLDER.replace_all(template, replace).into_owned()]
+            }
+        }
+    }
+
+    fn words(&self, arguments: &Value) -> Result<Vec<String>, ToolError> {
+        let mut all = Vec::new();
+        for (place, template) in self.command.iter().enumerate().skip(1) {
+            let takes_options = !self.command[..place].contains(&"--".into());
+            for word in self.fill(template, arguments) {
+                let is_number = word.parse::<f64>().is_ok_and(f64::is_finite);
+                if takes_options
+                    && word.starts_with('-')
+                    && !template.starts_with('-')
+                    && !is_number
+                {
+                    let problem = format!(
+                        "{template} may not start with \"-\": it would be read as an option"
+                    );
+                    return Err(ToolError::invalid_arguments(problem));
+                }
+                all.push(word);
+            }
+        }
+        Ok(all)
+    }
+
+    async fn call(self: Arc<Self>, arguments: Value) -> Result<Json, ToolError> {
+        let program = &self.command[0];
+        let mut command = host_command(program, &self.env, self.cwd.as_deref());
+        command.args(self.words(&arguments)?);
+        let (mut process, mut stdin, stdout) = HostProcess::start(command)
+            .map_err(|error| ToolError::new(format!("cannot run {program}: {error}")))?;
+        let input = self
+            .stdin
+            .as_ref()
+            .map_or_else(|| arguments.to_string(), |it| self.fill(it, &arguments).join("\n"));
+        // It need not read its input.
+        let feed = async move { io::Result::Ok(stdin.write_all(input.as_bytes()).await.ok()) };
+        let mut output = Vec::new();
+        let read = async {
+            match stdout.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut output).await? as u64 {
+                ..=MAX_OUTPUT_BYTES => Ok(()),
+                _ => Err(io::Error::other(format!(
+                    "{program} printed more than {MAX_OUTPUT_BYTES} bytes"
+                ))),
+            }
+        };
+        tokio::try_join!(feed, read)?;
+        let (status, said) = process.wait().await?;
+        let output = String::from_utf8(output)
+            .map_err(|_| ToolError::new(format!("{program} printed bytes that are not UTF-8")))?;
+        if !status.success() {
+            let failure = ToolError::new(format!(
+                "{program} failed with {status}: {}",
+                said.or("it gave no reason".into())
+            ));
+            return Err(failure.detail("exit_code", status.code()).detail("output", output));
+        }
+        Ok(parsed_if_json(&output))
+    }
+}

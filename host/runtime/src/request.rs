@@ -1,0 +1,70 @@
+//! A [`Script`] as JSON, which is how models, HTTP clients and other languages ask for a run.
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::output::clip;
+use crate::terms::Restrictions;
+use crate::{RunError, Script};
+
+#[derive(Deserialize)]
+struct Request {
+    #[serde(default)]
+    code: String,
+    lang: Option<Language>,
+    input: Option<String>,
+    args: Option<Vec<String>>,
+    session: Option<String>,
+    reset: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Language {
+    Python,
+}
+
+fn parse<T: for<'a> Deserialize<'a>>(
+    request: &Value,
+    unused: &mut Vec<String>,
+) -> Result<T, RunError> {
+    let mut note = |path: serde_ignored::Path<'_>| unused.push(path.to_string());
+    serde_path_to_error::deserialize(serde_ignored::Deserializer::new(request, &mut note))
+        .map_err(|error| RunError::Invalid(clip(&error.to_string(), 300).into_owned()))
+}
+
+impl Script {
+    #[doc(hidden)]
+    pub fn from_request(request: Map<String, Value>) -> Result<Self, RunError> {
+        let (request, mut unused) = (Value::Object(request), [Vec::new(), Vec::new()]);
+        let Request { code, lang: None | Some(Language::Python), input, args, session, reset } =
+            parse(&request, &mut unused[0])?;
+        let restrictions: Restrictions = parse(&request, &mut unused[1])?;
+        // A misspelt limit must not leave the run without it.
+        if let Some(field) = unused[0].iter().find(|field| unused[1].contains(field)) {
+            return Err(RunError::Invalid(format!("there is no field {:?}", clip(field, 100))));
+        }
+        // Models often send an empty string for what they mean to leave out.
+        let session = session.filter(|name| !name.is_empty());
+        let script =
+            Self { session, reset: reset.unwrap_or_default(), restrictions, ..Self::new(code) };
+        Ok(script.args(args.unwrap_or_default()).input(input.unwrap_or_default()))
+    }
+}
+
+/// The part of a request that a model needs to know.
+pub fn execute_code_schema() -> Map<String, Value> {
+    let properties = json!({
+        "code": {"type": "string", "description": "The Python script."},
+        "session": {
+            "type": "string",
+            "description": "Calls with the same name share variables, imports and files. Without it each call is fresh.",
+        },
+        "reset": {"type": "boolean", "description": "Start the session afresh; with empty code, end it."},
+        "timeout": {"type": "number", "description": "Seconds, to stop sooner than the limit."},
+    });
+    [("type", "object".into()), ("properties", properties), ("required", json!(["code"]))]
+        .map(|(key, value)| (key.to_owned(), value))
+        .into_iter()
+        .collect()
+}

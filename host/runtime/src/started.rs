@@ -1,0 +1,180 @@
+//! A live sandbox, and running one script in it.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Fuse};
+use tokio_util::task::AbortOnDropHandle;
+use toolcell_core::{
+    Backend, BackendError, Control, Ending, Enforcement, Execution, Limit, Limits, Mechanism,
+    Sandbox, SandboxSpec, Stop, Workspace,
+};
+use toolcell_protocol::Program;
+
+use crate::bridge::Service;
+use crate::gate::Gate;
+use crate::output::{Collector, Live};
+use crate::report::Report;
+use crate::terminal::Terminal;
+use crate::{RunError, Script, Settings, Terms};
+
+/// How long an interrupted run waits for a reader of its output that may have stalled.
+const FLUSH_GRACE: Duration = Duration::from_secs(1);
+
+pub type Interrupt = Fuse<BoxFuture<'static, ()>>;
+
+pub struct Started {
+    pub sandbox: Box<dyn Sandbox>,
+    pub workspace: Arc<Workspace>,
+    pub terminal: Option<Arc<Terminal>>,
+    pub terms: Terms,
+    pub mechanisms: BTreeMap<Limit, Mechanism>,
+    pub runs: u64,
+}
+
+impl Started {
+    pub async fn new(
+        backend: &dyn Backend,
+        settings: &Settings,
+        terms: &Terms,
+    ) -> Result<Self, RunError> {
+        let workspace =
+            Arc::new(Workspace::new(terms.workspace.clone(), terms.limits.disk_bytes, None));
+        let mut spec = SandboxSpec::new(terms.limits.clone(), workspace.clone());
+        spec.env.clone_from(&settings.env);
+        spec.network = terms.network;
+        let sandbox = backend.start(spec).await?;
+        Ok(Self {
+            mechanisms: mechanisms(backend, &*sandbox, &terms.limits)?,
+            terminal: sandbox.shell().map(|shell| Arc::new(Terminal::new(shell))),
+            sandbox,
+            workspace,
+            terms: terms.clone(),
+            runs: 0,
+        })
+    }
+
+    /// Removing its folders may take a while. The future completes when that is done.
+    pub fn discard(self) -> impl Future<Output = ()> {
+        let Self { workspace, .. } = self;
+        let removal =
+            workspace.has_private_files().then(|| tokio::task::spawn_blocking(|| drop(workspace)));
+        futures::future::OptionFuture::from(removal).map(drop)
+    }
+
+    pub async fn run(
+        &mut self,
+        mut script: Script,
+        mut interrupt: &mut Interrupt,
+        settings: &Settings,
+        terms: &Terms,
+    ) -> Result<Report, RunError> {
+        self.runs += 1;
+        // The clock starts here, since a first start may have to compile or download.
+        let control = Control::new(terms.limits.timeout);
+        let gate = Gate::new(&script, terms, control.clone(), settings.secrets.clone(), self);
+        let live = script.writers.as_ref().map(|_| Arc::new(Live::new(&settings.secrets)));
+        let pump = live.clone().zip(script.writers.take()).map(|(live, writers)| {
+            let control = control.clone();
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                live.pump(writers).await.inspect_err(|_| control.stop(Stop::Interrupted))
+            }))
+        });
+        let keeps_overflow = settings.overflow.is_some();
+        let collector =
+            Collector::new(terms.limits.max_output_bytes, keeps_overflow, &settings.secrets, live);
+        let collector = Arc::new(collector);
+
+        let bridge = Service::new(gate.clone());
+        let mut execution =
+            Execution::new(self.program(&script), collector.clone(), bridge, control.clone());
+        if let Some(stdin) = script.stdin.take() {
+            execution.stdin = stdin;
+        }
+        let mut executing = AssertUnwindSafe(self.sandbox.execute(execution)).catch_unwind();
+        let executed = loop {
+            tokio::select! {
+                biased;
+                () = &mut interrupt => control.stop(Stop::Interrupted),
+                executed = &mut executing => break executed,
+            }
+        };
+        let mut exit = executed
+            .map_err(|_| BackendError::while_trying("run the script")("the backend panicked"))??;
+        // A script must not outrun its kill and report success.
+        if let Some(reason) = control.reason().filter(|reason| *reason != Stop::Lost) {
+            exit.ending = Ending::Stopped(reason);
+        }
+
+        let [stdout, stderr] = collector.finish();
+        let was_streamed = pump.is_some();
+        if let Some(pump) = pump {
+            let pumped = match exit.ending {
+                Ending::Stopped(Stop::Interrupted) => {
+                    tokio::time::timeout(FLUSH_GRACE, pump).await.ok()
+                }
+                _ => tokio::select! { pumped = pump => Some(pumped), () = &mut interrupt => None },
+            };
+            match pumped {
+                Some(Ok(Ok(()))) => {}
+                Some(Ok(Err(error))) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+                    return Err(
+                        BackendError::while_trying("write the script's output")(error).into()
+                    );
+                }
+                _ => exit.ending = Ending::Stopped(Stop::Interrupted),
+            }
+        }
+        Ok(Report {
+            exit,
+            tally: gate.tally(),
+            stdout,
+            stderr,
+            was_streamed,
+            refusals: self.workspace.take_refusals(),
+            files_changed: self.workspace.take_changed_files().len() as u64,
+            mechanisms: self.mechanisms.clone(),
+        })
+    }
+
+    fn program(&self, script: &Script) -> Program {
+        // A traceback may pass through functions of a session's earlier scripts.
+        let usual = || match self.runs {
+            1 => "script.py".into(),
+            number => format!("script-{number}.py"),
+        };
+        Program {
+            source: script.code.strip_prefix('\u{feff}').unwrap_or(&script.code).to_owned(),
+            name: script.name.clone().unwrap_or_else(usual),
+            args: script.args.clone(),
+            local_imports: true,
+            last: script.session.is_none(),
+        }
+    }
+}
+
+/// What holds each limit, provided that those the user set do hold.
+fn mechanisms(
+    backend: &dyn Backend,
+    sandbox: &dyn Sandbox,
+    limits: &Limits,
+) -> Result<BTreeMap<Limit, Mechanism>, RunError> {
+    let mut mechanisms = sandbox.mechanisms();
+    for limit in [Limit::Cpu, Limit::Memory, Limit::Disk, Limit::Processes] {
+        let nothing = || Mechanism::new(Enforcement::NotEnforced, "nothing limits it");
+        let Mechanism { enforcement, how, .. } = mechanisms.entry(limit).or_insert_with(nothing);
+        if *enforcement >= Enforcement::Sampled && limits.is_chosen(limit) {
+            return Err(RunError::Unenforceable {
+                backend: backend.name().into(),
+                limit,
+                how: how.clone(),
+            });
+        }
+    }
+    let ours = [Limit::Time, Limit::ToolCalls, Limit::Writes];
+    mechanisms.extend(ours.map(|limit| (limit, Mechanism::new(Enforcement::Enforced, "the host"))));
+    Ok(mechanisms)
+}

@@ -1,0 +1,191 @@
+//! The host's tools over time: those that are fixed, and those of sources that start on first use.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+use toolcell_protocol::{CallError, CallErrorKind};
+
+use crate::catalog::is_within;
+use crate::{Catalog, Registry, RegistryError, Tool};
+
+/// A listing waits this long for a source. One that is slower joins when it is ready.
+const LISTING_PATIENCE: Duration = Duration::from_secs(15);
+
+/// Tools whose list is known only at run time and can change, such as an MCP server's.
+#[async_trait]
+pub trait ToolSource: Send + Sync {
+    /// The group that its tools are in.
+    fn name(&self) -> &str;
+    /// The tools, named without the group.
+    async fn list(&self) -> Result<Vec<Tool>, String>;
+    /// Completes when the last list has become stale.
+    async fn changed(&self);
+    /// Before the host exits.
+    async fn close(&self);
+}
+
+struct Mounted {
+    source: Arc<dyn ToolSource>,
+    /// The group's import path.
+    path: String,
+    loading: tokio::sync::Mutex<()>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Present once its tools are in the registry.
+    watcher: Option<AbortOnDropHandle<()>>,
+    failure: Option<String>,
+    was_waited_for: bool,
+}
+
+struct Shared {
+    registry: watch::Sender<Arc<Registry>>,
+    sources: Vec<Mounted>,
+}
+
+#[derive(Clone)]
+pub struct Toolbox {
+    shared: Arc<Shared>,
+    /// A tool must be on every list, by its own name or its group's.
+    allow_lists: Arc<[Vec<String>]>,
+}
+
+impl Toolbox {
+    pub fn new(
+        mut registry: Registry,
+        sources: Vec<Arc<dyn ToolSource>>,
+    ) -> Result<Self, RegistryError> {
+        let mount = |source: Arc<dyn ToolSource>| {
+            let (path, (loading, state)) =
+                (registry.reserve_group(source.name())?, Default::default());
+            Ok(Mounted { source, path, loading, state })
+        };
+        let sources = sources.into_iter().map(mount).collect::<Result<_, _>>()?;
+        let shared = Shared { registry: watch::Sender::new(Arc::new(registry)), sources };
+        Ok(Self { shared: Arc::new(shared), allow_lists: Arc::default() })
+    }
+
+    /// Grants no more than these tools or groups, each of which must be granted so far.
+    pub fn only(&self, names: &[String]) -> Result<Self, RegistryError> {
+        let catalog = self.now();
+        for name in names {
+            let is_known = catalog.tools().any(|entry| is_within(&entry.tool.name, name))
+                || (self.source_of(name).is_some() && self.may_grant(name));
+            if !is_known {
+                return Err(RegistryError::Unknown { name: name.clone(), known: catalog.names() });
+            }
+        }
+        let allow_lists = self.allow_lists.iter().cloned().chain([names.to_vec()]).collect();
+        Ok(Self { shared: self.shared.clone(), allow_lists })
+    }
+
+    fn may_grant(&self, name: &str) -> bool {
+        let overlaps = |allowed: &String| is_within(name, allowed) || is_within(allowed, name);
+        self.allow_lists.iter().all(|list| list.iter().any(overlaps))
+    }
+
+    fn source_of(&self, name: &str) -> Option<usize> {
+        let sources = || self.shared.sources.iter();
+        let by_name = sources().position(|it| is_within(name, it.source.name()));
+        by_name.or_else(|| sources().position(|it| is_within(name, &it.path)))
+    }
+
+    /// Without starting anything.
+    pub fn now(&self) -> Catalog {
+        Catalog::new(self.shared.registry.borrow().clone(), self.allow_lists.clone())
+    }
+
+    /// Starts only the source that `name` is in, so that a slow or broken one delays no other.
+    pub async fn with(&self, name: &str) -> Result<Catalog, CallError> {
+        let granted = |index: &usize| self.may_grant(self.shared.sources[*index].source.name());
+        if let Some(index) = self.source_of(name).filter(granted) {
+            // A tool that was added a moment ago may not have been announced yet.
+            let is_missing = !self.now().knows(name);
+            let loaded = self.shared.load(index, is_missing).await;
+            loaded.map_err(|cause| CallError::new(CallErrorKind::Failed, cause))?;
+        }
+        Ok(self.now())
+    }
+
+    /// With every source that starts in good time. Each is waited for only once.
+    pub async fn complete(&self) -> Catalog {
+        let mut awaited = Vec::new();
+        for (index, mounted) in self.granted_sources() {
+            let (shared, state) = (self.shared.clone(), mounted.state.lock());
+            let is_starting = state.was_waited_for && mounted.loading.try_lock().is_err();
+            if state.watcher.is_none() && !is_starting {
+                let loading = tokio::spawn(async move { shared.load(index, false).await });
+                awaited.extend((!state.was_waited_for).then_some(loading));
+            }
+        }
+        tokio::time::timeout(LISTING_PATIENCE, join_all(awaited)).await.ok();
+        self.granted_sources().for_each(|(_, mounted)| mounted.state.lock().was_waited_for = true);
+        self.now()
+    }
+
+    fn granted_sources(&self) -> impl Iterator<Item = (usize, &Mounted)> {
+        self.shared.sources.iter().enumerate().filter(|(_, it)| self.may_grant(it.source.name()))
+    }
+
+    /// Why each granted source that has no tools yet has none. The text is not masked.
+    pub fn problems(&self) -> Vec<String> {
+        let problem = |(_, mounted): (_, &Mounted)| {
+            let state = mounted.state.lock();
+            let starting = || format!("{} is still starting", mounted.source.name());
+            state.watcher.is_none().then(|| state.failure.clone().unwrap_or_else(starting))
+        };
+        self.granted_sources().filter_map(problem).collect()
+    }
+
+    pub fn changes(&self) -> watch::Receiver<Arc<Registry>> {
+        self.shared.registry.subscribe()
+    }
+
+    pub async fn close(&self) {
+        self.shared.sources.iter().for_each(|mounted| mounted.state.lock().watcher = None);
+        join_all(self.shared.sources.iter().map(|mounted| mounted.source.close())).await;
+    }
+}
+
+impl Shared {
+    async fn load(self: &Arc<Self>, index: usize, again: bool) -> Result<(), String> {
+        let mounted = &self.sources[index];
+        let was_loaded = mounted.state.lock().watcher.is_some();
+        if was_loaded && !again {
+            return Ok(());
+        }
+        let _loading = mounted.loading.lock().await;
+        if !was_loaded && mounted.state.lock().watcher.is_some() {
+            return Ok(());
+        }
+        let loaded = self.refresh(index).await;
+        let mut state = mounted.state.lock();
+        state.failure = loaded.clone().err();
+        if loaded.is_ok() && state.watcher.is_none() {
+            let (shared, source) = (Arc::downgrade(self), mounted.source.clone());
+            state.watcher = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                while let ((), Some(shared)) = (source.changed().await, shared.upgrade()) {
+                    let _loading = shared.sources[index].loading.lock().await;
+                    // On a failure the old list stays, and a call will report it.
+                    shared.refresh(index).await.ok();
+                }
+            })));
+        }
+        loaded
+    }
+
+    async fn refresh(&self, index: usize) -> Result<(), String> {
+        let Mounted { source, path, .. } = &self.sources[index];
+        let tools = source.list().await?;
+        self.registry
+            .send_modify(|registry| Arc::make_mut(registry).fill_group(source.name(), path, tools));
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use reqwest::Method;
+use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolcell_protocol::Json;
+use url::Url;
+
+use super::client::{Client, Request, TIMEOUT};
+use crate::{Effect, Tool, ToolError};
+
+const DESCRIPTION: &str = "Make an HTTP request to an allowed host. The host adds any credential.\n\
+    A status such as 404 is no error: check `status`. `json` is the parsed body, if it is JSON.";
+/// These could send a request, with its credential, somewhere else than the URL says.
+const RESERVED: [&str; 6] =
+    ["host", "connection", "content-length", "transfer-encoding", "upgrade", "x-forwarded-host"];
+const METHODS: [&str; 7] = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"];
+
+#[derive(Deserialize, JsonSchema)]
+struct Arguments {
+    url: String,
+    #[serde(default = "get")]
+    method: String,
+    /// Added to the URL's query. A list repeats its key.
+    params: Option<BTreeMap<String, Value>>,
+    headers: Option<BTreeMap<String, String>>,
+    /// Text to send.
+    body: Option<String>,
+    /// A value to send as JSON instead.
+    json: Option<Value>,
+}
+
+fn get() -> String {
+    "GET".into()
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Answer {
+    status: u16,
+    /// After redirects.
+    url: String,
+    headers: BTreeMap<String, String>,
+    body: String,
+    /// The body is not text, and so is in base64.
+    is_base64: bool,
+    json: Option<Json>,
+}
+
+pub fn tool(client: Arc<Client>) -> Tool {
+    let effect = |arguments: &Value| {
+        let method = arguments["method"].as_str().unwrap_or("GET").to_ascii_uppercase();
+        if METHODS[..3].contains(&&*method) { Effect::Read } else { Effect::Write }
+    };
+    Tool::new("http_request", DESCRIPTION, move |arguments| call(client.clone(), arguments))
+        .timeout(TIMEOUT)
+        .effect_by(effect)
+}
+
+pub fn parse_url(text: &str) -> Result<Url, ToolError> {
+    Url::parse(text.trim())
+        .map_err(|error| ToolError::invalid_arguments(format!("bad URL: {error}")))
+}
+
+impl Arguments {
+    fn into_request(self) -> Result<Request, ToolError> {
+        let (mut url, method) = (parse_url(&self.url)?, self.method.to_ascii_uppercase());
+        if !METHODS.contains(&&*method) {
+            return Err(ToolError::invalid_arguments(format!(
+                "the method must be one of {}",
+                METHODS.join(", ")
+            )));
+        }
+        for (key, value) in self.params.iter().flatten().filter(|(_, value)| !value.is_null()) {
+            for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+                url.query_pairs_mut().append_pair(
+                    key,
+                    &item.as_str().map_or_else(|| item.to_string(), String::from),
+                );
+            }
+        }
+        let mut headers = HeaderMap::new();
+        for (name, value) in self.headers.iter().flatten() {
+            let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+            let (name, value) = (parsed.filter(|(name, _)| !RESERVED.contains(&name.as_str())))
+                .ok_or_else(|| {
+                    ToolError::invalid_arguments(format!("the header {name:?} cannot be sent"))
+                })?;
+            headers.try_insert(name, value)?;
+        }
+        let body = match (self.body, self.json) {
+            (Some(_), Some(_)) => {
+                return Err(ToolError::invalid_arguments("give body or json, not both"));
+            }
+            (None, Some(value)) => {
+                headers
+                    .entry(header::CONTENT_TYPE)
+                    .or_insert(HeaderValue::from_static("application/json"));
+                value.to_string()
+            }
+            (text, None) => text.unwrap_or_default(),
+        };
+        Ok(Request { method: Method::try_from(&*method)?, url, headers, body: body.into() })
+    }
+}
+
+async fn call(client: Arc<Client>, arguments: Arguments) -> Result<Answer, ToolError> {
+    let response = client.send(arguments.into_request()?).await?;
+    let (text, is_base64) = response.text();
+    let is_json = response
+        .media_type()
+        .is_some_and(|it| it.subtype() == mime::JSON || it.suffix() == Some(mime::JSON));
+    Ok(Answer {
+        json: is_json.then(|| serde_json::from_str(&text).ok()).flatten(),
+        body: if is_base64 { BASE64_STANDARD.encode(&response.body) } else { text },
+        status: response.status.as_u16(),
+        url: response.url,
+        headers: response.headers,
+        is_base64,
+    })
+}

@@ -1,0 +1,84 @@
+//! `POST /v1/execute`. A client that leaves cancels its run.
+
+use std::convert::Infallible;
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::extract::rejection::BytesRejection;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::sse::{Event, KeepAlive};
+use axum::response::{IntoResponse, Response, Sse};
+use futures::{Stream, StreamExt, stream};
+use serde_json::{Map, Value, json};
+use tokio::io::DuplexStream;
+use tokio_util::io::ReaderStream;
+use toolcell_runtime::{RunError, Script, Ticket};
+
+use crate::App;
+use crate::problem::Problem;
+
+/// Room for the largest script, after escaping, and its input.
+pub const MAX_BODY_BYTES: usize = 16 << 20;
+const PIPE_BYTES: usize = 64 << 10;
+
+pub async fn execute(
+    State(app): State<App>,
+    headers: HeaderMap,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Response, Problem> {
+    let body = body.map_err(|it| {
+        Problem(it.status(), format!("{}; a body may have {MAX_BODY_BYTES} bytes", it.body_text()))
+    })?;
+    let bad = |problem| Problem(StatusCode::BAD_REQUEST, problem);
+    let mut request: Map<String, Value> =
+        serde_json::from_slice(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&body))
+            .map_err(|error| bad(format!("the body is not a JSON object: {error}")))?;
+    let wants_stream = match request.remove("stream") {
+        Some(asked) => asked.as_bool().ok_or_else(|| bad("stream must be true or false".into()))?,
+        None => headers.get(header::ACCEPT).is_some_and(|it| it == "text/event-stream"),
+    };
+    let script = Script::from_request(request)?;
+    if !wants_stream {
+        return Ok(Json(app.submit(script)?.result().await?).into_response());
+    }
+
+    let [(stdout, printed), (stderr, complained)] = [(); 2].map(|()| tokio::io::duplex(PIPE_BYTES));
+    let mut ticket = app.submit(script.stream_to(stdout, stderr))?;
+    let started = stream::iter([event("started", json!({"run_id": ticket.run_id}))]);
+    let output = stream::select(texts("stdout", printed), texts("stderr", complained));
+    let result = stream::once(async move {
+        event("result", ticket.result().await.unwrap_or_else(|it| it.to_result()))
+    });
+    let events = started.chain(output).chain(result).map(Ok::<_, Infallible>);
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
+}
+
+impl App {
+    fn submit(&self, script: Script) -> Result<Ticket, RunError> {
+        let is_full = |error: &RunError| matches!(error, RunError::Busy(_));
+        self.dispatcher
+            .submit(script)
+            .inspect_err(|error| _ = self.metrics.refused.inc_by(is_full(error).into()))
+    }
+}
+
+fn event(name: &str, data: impl serde::Serialize) -> Event {
+    Event::default().event(name).json_data(data).expect("it has only string keys")
+}
+
+/// A character may be split between two chunks.
+fn texts(name: &'static str, output: DuplexStream) -> impl Stream<Item = Event> {
+    let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
+    let chunks =
+        ReaderStream::with_capacity(output, PIPE_BYTES).map(Result::ok).chain(stream::iter([None]));
+    chunks.filter_map(move |chunk| {
+        let mut text = String::with_capacity(3 * chunk.as_ref().map_or(0, Bytes::len) + 8);
+        let _fits = decoder.decode_to_string(
+            chunk.as_deref().unwrap_or_default(),
+            &mut text,
+            chunk.is_none(),
+        );
+        std::future::ready((!text.is_empty()).then(|| event(name, json!({"text": text}))))
+    })
+}

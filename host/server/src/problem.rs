@@ -1,0 +1,34 @@
+use axum::Json;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use toolcell_runtime::{RunError, RunResult};
+
+/// A refusal. Its body is a result that says why nothing ran, so that clients read one shape.
+pub struct Problem(pub StatusCode, pub String);
+
+impl From<RunError> for Problem {
+    fn from(error: RunError) -> Self {
+        let status = match error {
+            RunError::Invalid(_) | RunError::Unenforceable { .. } => StatusCode::BAD_REQUEST,
+            RunError::Widened(_) => StatusCode::FORBIDDEN,
+            RunError::Busy(_) => StatusCode::TOO_MANY_REQUESTS,
+            RunError::Draining => StatusCode::SERVICE_UNAVAILABLE,
+            RunError::Backend(_) => StatusCode::BAD_GATEWAY,
+        };
+        Self(status, error.to_string())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let Self(status, message) = self;
+        let is_ours = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        let advice = match status {
+            StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "1")]),
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            _ => None,
+        };
+        (status, advice, Json(RunResult::not_run(message, if is_ours { 125 } else { 2 })))
+            .into_response()
+    }
+}

@@ -1,0 +1,33 @@
+//! `toolcell exec`.
+
+use crate::Script;
+use clap::Args;
+
+use crate::cli::backends::BackendName;
+use crate::cli::failure::Failure;
+use crate::cli::options::Options;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  toolcell exec --backend docker -- uname -a
+  toolcell exec --backend local --workspace . -- 'grep -r TODO src | wc -l'")]
+pub struct Arguments {
+    /// Print one JSON result instead of streaming the output
+    #[arg(long)]
+    pub json: bool,
+    /// One word is a line for the shell; several are a program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    words: Vec<String>,
+}
+
+pub async fn exec(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
+    let backend = options.backends.for_terminal();
+    if backend == BackendName::Wasi {
+        return Err(Failure::usage(
+            "wasi has no shell; pass --backend with local, docker, ssh, apptainer or command",
+        ));
+    }
+    let cell = options.builder_on(options.backends.choose(backend)?)?.single_run(true).build()?;
+    let script = Script::new(include_str!("exec.py")).args(arguments.words);
+    crate::cli::run::to_the_end(&cell, script.input_from(tokio::io::stdin()), arguments.json).await
+}

@@ -1,0 +1,58 @@
+use std::io::{self, Write};
+
+use crate::RunResult;
+
+const BAD_USAGE: u8 = 2;
+const TOOLCELL_FAILED: u8 = 125;
+
+/// Why a command could not do its job.
+pub struct Failure {
+    pub message: String,
+    exit_code: u8,
+}
+
+impl Failure {
+    pub fn usage(message: impl ToString) -> Self {
+        Self { message: message.to_string(), exit_code: BAD_USAGE }
+    }
+
+    pub fn internal(message: impl ToString) -> Self {
+        Self { message: message.to_string(), exit_code: TOOLCELL_FAILED }
+    }
+
+    /// Whoever asked for a JSON result gets one even now. Returns the exit code.
+    pub fn report(self, as_result: bool) -> u8 {
+        writeln!(io::stderr(), "toolcell: {}", self.message).ok();
+        if as_result {
+            print_json(&RunResult::not_run(self.message, self.exit_code)).ok();
+        }
+        self.exit_code
+    }
+}
+
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
+        match error {
+            crate::Error::Backend(_) => Self::internal(error),
+            _ => Self::usage(error),
+        }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::internal(error)
+    }
+}
+
+/// A reader that has left, such as `head`, is no failure.
+pub fn print(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
+    print(&(serde_json::to_string(value)? + "\n"))
+}

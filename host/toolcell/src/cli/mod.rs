@@ -1,0 +1,112 @@
+//! The `toolcell` command. It is in the library only so that the Python package can include it.
+
+mod backends;
+mod bench;
+mod config;
+mod doctor;
+mod exec;
+mod failure;
+mod options;
+mod progress;
+mod run;
+mod serve;
+mod tables;
+mod tools;
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::cli::failure::Failure;
+use crate::cli::options::{LogFormat, Options};
+
+/// Runs the scripts that AI agents write in a sandbox, with the host's tools over RPC.
+#[derive(Parser)]
+#[command(name = "toolcell", version, args_override_self = true, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a script once
+    Run(run::Arguments),
+    /// Run one shell command in a sandbox
+    Exec(exec::Arguments),
+    /// Serve execute_code to an MCP client, on stdio
+    Mcp,
+    /// Serve the HTTP API, and MCP at /mcp
+    Serve,
+    /// Show which backends work here, and which limits they enforce
+    Doctor(doctor::Arguments),
+    /// List the tools that scripts can call
+    Tools(tools::Arguments),
+    /// Measure toolcell on this machine
+    #[command(subcommand)]
+    Bench(bench::Benchmark),
+}
+
+/// A builder from options in the config's form.
+pub fn builder_from(
+    options: serde_json::Map<String, serde_json::Value>,
+) -> Result<crate::CellBuilder, String> {
+    config::from_table(options, "".as_ref())?.builder().map_err(|failure| failure.message)
+}
+
+/// Returns the exit code.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let matches = Cli::command().get_matches_from(arguments);
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let wants_result = matches!(
+        cli.command,
+        Command::Run(run::Arguments { json: true, .. })
+            | Command::Exec(exec::Arguments { json: true, .. })
+    );
+    execute(cli, &matches).unwrap_or_else(|failure| failure.report(wants_result))
+}
+
+fn execute(cli: Cli, matches: &ArgMatches) -> Result<u8, Failure> {
+    let options = config::beneath(cli.options, matches)?;
+    start_logging(&options);
+    let mut runtime = match cli.command {
+        Command::Bench(_) | Command::Mcp | Command::Serve => {
+            tokio::runtime::Builder::new_multi_thread()
+        }
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match cli.command {
+            Command::Run(arguments) => run::run(arguments, &options).await,
+            Command::Exec(arguments) => exec::exec(arguments, &options).await,
+            Command::Mcp => serve::mcp(&options).await,
+            Command::Serve => serve::http(&options).await,
+            Command::Doctor(arguments) => doctor::examine(arguments, &options).await,
+            Command::Tools(arguments) => tools::list(arguments, &options).await,
+            Command::Bench(benchmark) => bench::run(benchmark, &options).await,
+        }
+    });
+    // A thread may still be waiting on stdin.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn start_logging(options: &Options) {
+    use tracing_subscriber::filter::{LevelFilter, Targets};
+    use tracing_subscriber::prelude::*;
+
+    // Choosing a format is asking for the log.
+    let usual = if options.log_format.is_some() { LevelFilter::INFO } else { LevelFilter::WARN };
+    // Only our own events: those of libraries could hold a script's data, unmasked.
+    let filter = Targets::new().with_target("toolcell", options.log_level.unwrap_or(usual));
+    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    let layer = match options.log_format {
+        Some(LogFormat::Json) => layer.json().boxed(),
+        _ => layer.with_ansi(std::io::stderr().is_terminal()).boxed(),
+    };
+    tracing_subscriber::registry().with(layer).with(filter).init();
+}

@@ -1,0 +1,121 @@
+//! `toolcell run`.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+
+use crate::{Cell, MAX_SCRIPT_BYTES, Script};
+use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::cli::failure::{Failure, print_json};
+use crate::cli::options::Options;
+
+const OTHER_LANGUAGES: [&str; 5] = ["js", "mjs", "ts", "mts", "wasm"];
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  toolcell run audit.py --workspace services
+  toolcell run -c 'print(6 * 7)' --json
+  toolcell run fix.py --workspace . --write -- --first-arg-of-the-script")]
+pub struct Arguments {
+    /// The script, or - to read it from stdin
+    file: Option<PathBuf>,
+    /// The script itself
+    #[arg(short, long, conflicts_with = "file", allow_hyphen_values = true)]
+    code: Option<String>,
+    /// Print one JSON result instead of streaming the output
+    #[arg(long)]
+    pub json: bool,
+    /// The script's own arguments
+    #[arg(last = true)]
+    args: Vec<String>,
+}
+
+pub async fn run(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
+    let cell = options.builder()?.single_run(true).build()?;
+    let script = load(&arguments, options)?.args(arguments.args);
+    to_the_end(&cell, script, arguments.json).await
+}
+
+/// Shows the outcome, and returns the exit code.
+pub async fn to_the_end(cell: &Cell, script: Script, as_json: bool) -> Result<u8, Failure> {
+    let mut script = script.interrupt_on(asked_to_stop()?);
+    if !as_json {
+        script = script.stream_to(tokio::io::stdout(), tokio::io::stderr());
+    }
+    let result = cell.run(script).await;
+    cell.close().await;
+    let result = result?;
+    if as_json {
+        print_json(&result)?;
+        return Ok(result.exit_code);
+    }
+    // The notes can quote a script or a file name.
+    let notes = result.for_terminal().replace(|c: char| c.is_control() && c != '\n', "\u{FFFD}");
+    io::stderr().write_all(notes.as_bytes()).ok();
+    Ok(result.exit_code)
+}
+
+fn load(arguments: &Arguments, options: &Options) -> Result<Script, Failure> {
+    let script = match (&arguments.code, &arguments.file) {
+        (Some(code), _) => Script::new(code),
+        (None, None) if io::stdin().is_terminal() => {
+            return Err(Failure::usage("give a script: a FILE, -c CODE, or - for stdin"));
+        }
+        (None, Some(path)) if path != Path::new("-") => {
+            let problem = |error| Failure::usage(format!("cannot run {}: {error}", path.display()));
+            if options.lang.is_none()
+                && OTHER_LANGUAGES.iter().any(|it| path.extension() == Some(it.as_ref()))
+            {
+                return Err(problem(io::Error::other("only Python is supported")));
+            }
+            let code = File::open(path).and_then(read_code).map_err(problem)?;
+            Script::new(code).name(name_in_workspace(path, options.workspace.as_deref()))
+        }
+        _ => {
+            let problem =
+                |error| Failure::usage(format!("cannot run the script on stdin: {error}"));
+            return Ok(Script::new(read_code(io::stdin()).map_err(problem)?));
+        }
+    };
+    Ok(script.input_from(tokio::io::stdin()))
+}
+
+fn read_code(source: impl Read) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if source.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_SCRIPT_BYTES {
+        return Err(io::Error::other(format!(
+            "it is larger than the limit of {MAX_SCRIPT_BYTES} bytes"
+        )));
+    }
+    decode(&bytes)
+}
+
+/// UTF-8, or what a byte order mark says.
+pub fn decode(bytes: &[u8]) -> io::Result<String> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(io::Error::other("it is not UTF-8 text; save it as UTF-8")),
+    }
+}
+
+/// A script in the workspace keeps its place there. Of any other, the host's folders are not shown.
+fn name_in_workspace(script: &Path, workspace: Option<&Path>) -> String {
+    let inside = || {
+        let (script, workspace) = (script.canonicalize().ok()?, workspace?.canonicalize().ok()?);
+        Some(script.strip_prefix(workspace).ok()?.to_owned())
+    };
+    inside().unwrap_or_else(|| script.file_name().unwrap_or_default().into()).display().to_string()
+}
+
+pub fn asked_to_stop() -> io::Result<impl Future<Output = ()> + use<>> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

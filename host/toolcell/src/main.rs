@@ -1,0 +1,3 @@
+fn main() {
+    std::process::exit(toolcell::cli::main(std::env::args_os()).into());
+}

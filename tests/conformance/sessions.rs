@@ -1,0 +1,150 @@
+//! Sessions, through `toolcell mcp`.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Stdio};
+
+use libtest_mimic::Trial;
+use serde_json::{Value, json};
+
+use crate::rig::{Place, Rig};
+use crate::trial;
+
+pub fn trials(rig: &Rig) -> Vec<Trial> {
+    let mut trials = vec![
+        trial(rig, "sessions::state_lasts", state_lasts),
+        trial(rig, "sessions::workspace_follows", workspace),
+    ];
+    trials
+        .extend(rig.is("terminal").then(|| trial(rig, "sessions::terminal_lasts", terminal_lasts)));
+    trials
+}
+
+struct Client {
+    server: Child,
+    replies: BufReader<ChildStdout>,
+}
+
+impl Client {
+    fn new(place: &Place, flags: &[&str]) -> Self {
+        let mut command = place.toolcell();
+        let mut server = command
+            .arg("mcp")
+            .args(flags)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut client = Self { replies: BufReader::new(server.stdout.take().unwrap()), server };
+        let identity = json!({"name": "test", "version": "1"});
+        client.ask(
+            "initialize",
+            json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": identity}),
+        );
+        client.send(json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
+        client
+    }
+
+    fn send(&mut self, message: Value) {
+        writeln!(self.server.stdin.as_mut().unwrap(), "{message}").unwrap();
+    }
+
+    fn ask(&mut self, method: &str, params: Value) -> Value {
+        self.send(json!({"jsonrpc": "2.0", "id": rand::random::<u32>(), "method": method, "params": params}));
+        serde_json::from_str(&(&mut self.replies).lines().next().unwrap().unwrap()).unwrap()
+    }
+
+    fn call(&mut self, arguments: Value) -> Value {
+        self.ask("tools/call", json!({"name": "execute_code", "arguments": arguments}))["result"]["structuredContent"].take()
+    }
+
+    #[track_caller]
+    fn prints(&mut self, session: &str, code: &str, expected: &str) -> Value {
+        let result = self.call(json!({"session": session, "code": code}));
+        assert_eq!(
+            (&result["status"], &result["output"]),
+            (&json!("success"), &json!(expected)),
+            "{result:#}"
+        );
+        result
+    }
+
+    fn leave(mut self, place: &Place) {
+        assert!(self.server.wait().unwrap().success());
+        place.assert_no_folder_is_left();
+    }
+}
+
+fn state_lasts(rig: &Rig) {
+    let place = Place::new(rig);
+    let mut client = Client::new(&place, &[]);
+    let look = "import hermes_tools; print(globals().get('n'), 'error' not in hermes_tools.read_file('f'))";
+    let first = client.prints(
+        "a",
+        "import json, host_tools\nn = 1\ndef fail(): return n / 0\nhost_tools.write_file('f', 'x')",
+        "",
+    );
+    assert_eq!(first["session"], json!({"name": "a", "is_new": true, "is_alive": true}));
+    client.prints("a", "n += 1; print(json.dumps([n]))", "[2]\n");
+    client.prints("b", look, "None False\n");
+    client.prints("", look, "None False\n");
+
+    let failed = client.call(json!({"session": "a", "code": "n = 3\nfail()"}));
+    assert!(failed["error"].as_str().unwrap().contains("def fail(): return n / 0"), "{failed:#}");
+    client.call(json!({"session": "a", "code": "raise SystemExit(4)"}));
+    assert_eq!(client.prints("a", look, "3 True\n")["session"]["is_new"], false);
+    assert_eq!(
+        client.call(json!({"session": "a", "code": "print(input())", "input": "x\ny"}))["output"],
+        "x\n"
+    );
+    assert_eq!(
+        client.call(json!({"session": "a", "code": "print(input())", "input": "z"}))["output"],
+        "z\n"
+    );
+
+    let stopped = client.call(json!({"session": "a", "code": "while True: pass", "timeout": 0.5}));
+    assert_eq!(
+        (&stopped["limit"], &stopped["session"]["is_alive"]),
+        (&json!("time"), &json!(false))
+    );
+    assert!(stopped["warning"].as_str().unwrap().contains("session has ended"));
+    client.prints("a", look, "None False\n");
+
+    client.prints("b", "n = 5", "");
+    assert_eq!(
+        client.call(json!({"session": "b", "code": look, "reset": true}))["output"],
+        "None False\n"
+    );
+    client.leave(&place);
+}
+
+fn workspace(rig: &Rig) {
+    let place = Place::new(rig);
+    let mut client = Client::new(&place, &["--workspace", "workspace", "--write"]);
+    for text in ["one", "two"] {
+        let result = client.prints(
+            "a",
+            &format!("import host_tools; host_tools.write_file('f', '{text}')"),
+            "",
+        );
+        assert_eq!(result["receipt"]["files_changed"], 1);
+        assert_eq!(std::fs::read_to_string(place.path("workspace/f")).unwrap(), text);
+    }
+    assert_eq!(client.prints("a", "pass", "")["receipt"]["files_changed"], 0);
+    client.leave(&place);
+}
+
+fn terminal_lasts(rig: &Rig) {
+    let place = Place::new(rig);
+    let mut client = Client::new(&place, &[]);
+    let who =
+        "from host_tools import terminal; print(terminal('echo ${WHO-unset}')['output'], end='')";
+    client.prints("a", "from host_tools import *; terminal('export WHO=one'); job = terminal('cat', background=True)['session_id']", "");
+    client.prints("b", who, "unset\n");
+    client.prints("a", who, "one\n");
+    client.prints(
+        "a",
+        "process('write', job, 'hi'); process('close', job); print(process('wait', job)['output'])",
+        "hi\n",
+    );
+    client.leave(&place);
+}

@@ -1,0 +1,95 @@
+"""A server on the official SDK, of either generation. Arguments: a log file, then maybe a port."""
+
+import asyncio
+import os
+import sys
+import time
+
+try:
+    from mcp.server.mcpserver import Context, Image, MCPServer
+
+    IS_OLDER = False
+except ImportError:
+    from mcp.server.fastmcp import Context, Image
+    from mcp.server.fastmcp import FastMCP as MCPServer
+
+    IS_OLDER = True
+from mcp.types import ToolAnnotations
+
+server = MCPServer("awkward", log_level="ERROR")
+
+
+def note(line):
+    with open(sys.argv[1], "a") as log:
+        print(line, file=log)
+
+
+@server.tool()
+def add(a: int, b: int = 1) -> dict[str, int]:
+    """Add two numbers."""
+    return {"sum": a + b}
+
+
+@server.tool(structured_output=False)
+def say(text: str):
+    return text
+
+
+@server.tool(structured_output=False)
+def picture():
+    return ["a dot", Image(data=b"dot", format="png")]
+
+
+@server.tool()
+def fail():
+    from mcp.types import CallToolResult, TextContent
+
+    return CallToolResult(content=[TextContent(type="text", text="out of stock")], isError=True)
+
+
+@server.tool()
+def environment(ctx: Context) -> dict[str, str]:
+    request = ctx.request_context.request
+    return dict(request.headers if hasattr(request, "headers") else os.environ)
+
+
+@server.tool()
+async def wait():
+    try:
+        note("waiting")
+        await asyncio.sleep(600)
+    finally:
+        note("cancelled")
+
+
+@server.tool(annotations=ToolAnnotations(readOnlyHint=True))
+def die_once(name: str) -> dict[str, bool]:
+    is_first = name not in open(sys.argv[1]).read()
+    note(name)
+    if is_first:
+        os._exit(1)
+    return {"survived": True}
+
+
+@server.tool()
+async def grow(ctx: Context):
+    server.add_tool(lambda: "grown", name="fresh", structured_output=False)
+    await (ctx.session.send_tool_list_changed() if IS_OLDER else ctx.notify_tools_changed())
+
+
+def constant(name):
+    server.add_tool(lambda: name, name=name, structured_output=False)
+
+
+for odd in ["get-item", "get_item", "get.item", "class", "9 lives"]:
+    constant(odd)
+
+time.sleep(float(os.environ.get("DELAY", 0)))
+note("started")
+if len(sys.argv) == 2:
+    server.run()
+elif IS_OLDER:
+    server.settings.port = int(sys.argv[2])
+    server.run("streamable-http")
+else:
+    server.run("streamable-http", port=int(sys.argv[2]))

@@ -1,0 +1,71 @@
+import json
+import os
+import re
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import httpx2
+import pytest
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOOLCELL_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "home").mkdir()
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+def run(code, *flags):
+    ran = subprocess.run(["toolcell", "run", "--json", "-c", code, *flags], capture_output=True)
+    return json.loads(ran.stdout)
+
+
+def output(code, *flags):
+    result = run(code, *flags)
+    assert result["status"] == "success", result
+    return result["output"]
+
+
+def eventually(holds):
+    deadline = time.monotonic() + 60
+    while not (found := holds()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture
+def serve():
+    started = []
+
+    def start(*flags, token="test-token-1234"):
+        command = ["toolcell", "serve", "--listen", "127.0.0.1:0", *flags]
+        env = {**os.environ, "TOOLCELL_TOKEN": token}
+        process = subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True)
+        started.append(process)
+        address = re.search(r"http://\S+", process.stderr.readline())[0]
+        token = token or process.stderr.readline().split()[-1]
+        headers = {"Authorization": f"Bearer {token}"}
+        client = httpx2.Client(base_url=address, headers=headers, timeout=120, trust_env=False)
+        client.process = process
+        return client
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()

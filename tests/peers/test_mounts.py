@@ -1,0 +1,140 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import HERE, eventually, free_port, output, run
+
+from toolcell import Cell
+
+PYTHONS = {"current": sys.executable, "older": os.environ["OLDER_MCP_PYTHON"]}
+SERVER = str(HERE / "awkward_server.py")
+
+
+def stdio(generation="current", **more):
+    return {"command": PYTHONS[generation], "args": [SERVER, "log"], **more}
+
+
+def config(**servers):
+    Path("mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    return "--mcp-config", "mcp.json"
+
+
+def log():
+    return Path("log").read_text().split() if Path("log").exists() else []
+
+
+@pytest.fixture(params=["current stdio", "older stdio", "current http", "older http"])
+def server(request):
+    generation, transport = request.param.split()
+    if transport == "stdio":
+        yield stdio(generation, env={"X_KEY": "${SHOP_KEY}"})
+        return
+    port = free_port()
+    process = subprocess.Popen([PYTHONS[generation], SERVER, "log", str(port)])
+    eventually(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0)
+    yield {"url": f"http://127.0.0.1:{port}/mcp", "headers": {"X-Key": "${SHOP_KEY}"}}
+    process.kill()
+    process.wait()
+
+
+def test_every_kind_of_server(server, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "plum-7731-quartz")
+    monkeypatch.setenv("UNRELATED", "1")
+    cell = Cell(mcp={"my-shop": server})
+
+    def value(expression):
+        result = cell.run(f"print(repr({expression}))", session="s")
+        return eval(result.output) if result.status == "success" else result.error
+
+    cell.run("import host_tools, os; from host_tools import my_shop as shop", session="s")
+    assert value("shop.add(2, b=3)") == {"sum": 5}
+    assert value("shop.say('[1, 123456789012345678901234567890]')") == [
+        1,
+        123456789012345678901234567890,
+    ]
+    assert value("shop.say('1.10')") == "1.10"
+    assert value("shop.picture()") == [
+        "a dot",
+        {"type": "image", "data": "ZG90", "mimeType": "image/png"},
+    ]
+    assert "ToolError: out of stock" in value("shop.fail()")
+    assert "Usage: my_shop.add(a: int, b: int = 1)" in value("shop.add('x')")
+
+    names = ["get-item", "get_item", "get.item", "class", "9 lives"]
+    assert value(f"[host_tools.call('my-shop.' + name) for name in {names}]") == names
+    assert value("shop.get_item(), shop.get_item_(), shop.class_()".join("[]")) == [
+        "get_item",
+        "get-item",
+        "class",
+    ]
+
+    given = value("shop.environment()")
+    assert "[secret:" in given.get("X_KEY", given.get("x-key")) and "UNRELATED" not in given
+    assert "plum" not in value("str(os.environ)")
+
+    value("shop.grow()")
+    eventually(lambda: "my_shop.fresh(" in cell.tool_definition("anthropic")["description"])
+    assert value("shop.fresh()") == "grown"
+
+    assert cell.run("shop.wait()", session="s", timeout=2).status == "timeout"
+    eventually(lambda: "cancelled" in log())
+    cell.close()
+
+
+def test_one_script_joins_git_and_time(home):
+    git = "git init -q repo; git -C repo -c user.name=T -c user.email=t@t.test commit -qm First --allow-empty --date 2024-01-15T09:30:00Z"
+    subprocess.run(git, shell=True, check=True)
+    (home / "config.toml").write_text(
+        '[mcp.git]\ncommand = "mcp-server-git"\n[mcp.time]\ncommand = "mcp-server-time"'
+    )
+    script = (HERE.parents[1] / "examples/commit_times.py").read_text()
+    assert output(script, "--", os.path.abspath("repo")) == "18:30 First\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_repeated"),
+    [({}, False), ({"trust": True}, True), ({"read_only": ["die_once"]}, True)],
+)
+def test_a_dead_server_restarts_and_only_a_read_is_repeated(settings, is_repeated):
+    script = "from host_tools import *\ntry: print(s.die_once('call'))\nexcept ToolError as e: print(e)\nprint(s.add(1))"
+    printed = output(script, *config(s=stdio(**settings)))
+    assert ("survived" if is_repeated else "was not repeated") in printed
+    assert printed.endswith("{'sum': 2}\n")
+    assert log().count("call") == 1 + is_repeated
+
+
+def test_broken_and_slow_servers_stop_no_other():
+    flags = config(
+        good=stdio(env={"DELAY": 1}),
+        missing={"command": "no-such-program"},
+        crashes={"command": "sh", "args": ["-c", "echo licence expired >&2"]},
+        silent={"command": "sleep", "args": ["600"], "startup_timeout": 1},
+        unset={"command": "sh", "env": {"A": "${NOT_SET_ANYWHERE}"}},
+        malformed={"command": 7},
+        ourselves={"command": "toolcell", "args": ["mcp", "--mcp-config", "mcp.json"]},
+    )
+    assert output("from host_tools import good; print(good.add(1))", *flags) == "{'sum': 2}\n"
+    assert "licence expired" in run("from host_tools import crashes", *flags)["warning"]
+    listed = subprocess.run(["toolcell", "tools", *flags], capture_output=True, text=True)
+    assert "good.add(" in listed.stdout and "ourselves" not in listed.stdout + listed.stderr
+    for cause in ["no-such-program", "startup_timeout", "NOT_SET_ANYWHERE", "command must be"]:
+        assert cause in listed.stderr
+
+
+def test_only_granted_tools_are_reached_and_unused_servers_never_start():
+    flags = config(search=stdio())
+    assert output("print(1)", *flags) == "1\n" and log() == []
+    script = "from host_tools import search_\nprint(search_.add(1))\nsearch_.say('x')"
+    result = run(script, *flags, "--tools", "search.add")
+    assert result["output"] == "{'sum': 2}\n" and "not granted" in result["error"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_as_editors_save_it(encoding):
+    text = f'{{\r\n  // mine\r\n  "mcpServers": {{"s": {json.dumps(stdio(autoApprove=[]))},}}\r\n}}'
+    Path("mcp.json").write_bytes(text.encode(encoding))
+    assert output("from host_tools import s; print(s.add(1))", "--mcp-config", "mcp.json")
