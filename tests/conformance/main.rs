@@ -56,8 +56,9 @@ fn main() {
         }
     }
     let conclusion = libtest_mimic::run(&arguments, trials);
-    if !left_out.is_empty() && !arguments.list {
-        println!("Suites left out (tests/rigs/run starts them):\n{}\n", left_out.join("\n"));
+    left_out.push("  peers: needs Python and PyPI, and runs only as tests/peers/run".into());
+    if !arguments.list {
+        println!("Suites left out (tests/rigs/run starts the rigs):\n{}\n", left_out.join("\n"));
     }
     conclusion.exit();
 }

@@ -168,7 +168,7 @@ impl Run {
         let work = self.work()?;
         runtime()?.spawn(async move {
             let outcome = work.await;
-            let report = |py: Python<'_>| match outcome {
+            let report = move |py: Python<'_>| match outcome {
                 Ok(result) => done.call1(py, (result,)),
                 Err(error) => done.call1(py, (error.into_value(py),)),
             };
