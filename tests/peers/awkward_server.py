@@ -53,6 +53,11 @@ def environment(ctx: Context) -> dict[str, str]:
     return dict(request.headers if hasattr(request, "headers") else os.environ)
 
 
+@server.tool(structured_output=False)
+def key(ctx: Context):
+    return dict(ctx.request_context.meta)["toolcell/idempotencyKey"]
+
+
 @server.tool()
 async def wait():
     try:

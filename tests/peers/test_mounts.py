@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 from conftest import HERE, eventually, free_port, output, run
-
 from toolcell import Cell
 
 PYTHONS = {"current": sys.executable, "older": os.environ["OLDER_MCP_PYTHON"]}
@@ -72,6 +71,7 @@ def test_every_kind_of_server(server, monkeypatch):
         "class",
     ]
 
+    assert value("shop.key()").endswith("-1")
     given = value("shop.environment()")
     assert "[secret:" in given.get("X_KEY", given.get("x-key")) and "UNRELATED" not in given
     assert "plum" not in value("str(os.environ)")
@@ -138,3 +138,11 @@ def test_a_config_as_editors_save_it(encoding):
     text = f'{{\r\n  // mine\r\n  "mcpServers": {{"s": {json.dumps(stdio(autoApprove=[]))},}}\r\n}}'
     Path("mcp.json").write_bytes(text.encode(encoding))
     assert output("from host_tools import s; print(s.add(1))", "--mcp-config", "mcp.json")
+
+
+def test_a_config_that_mounts_toolcell_itself_comes_to_an_end(home):
+    inner = f'[mcp.inner]\ncommand = "toolcell"\nargs = ["mcp", "--config", "{home}/config.toml"]'
+    (home / "config.toml").write_text(inner + '\nenv.TOOLCELL_CACHE = "${TOOLCELL_CACHE}"')
+    code = "from host_tools import inner; print(inner.search_tools('x'))"
+    printed = output(f"from host_tools import inner; print(inner.execute_code({code!r})['output'])")
+    assert "mounted in itself" in printed

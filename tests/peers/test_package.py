@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Literal, Optional
 
 import pytest
-from conftest import HERE, output, run
-
 import toolcell
+from conftest import HERE, eventually, output, run
 from toolcell import BackendError, Cell, Tool
 
 
@@ -82,6 +81,31 @@ def test_failures_reach_the_script_without_the_hosts_code():
     assert "serialize" in cell.run("import host_tools; host_tools.odd()").error
     assert cell.run("import host_tools; print(host_tools.fetch('a'))").output == "Ta\n"
     assert "no argument" in cell.run("import host_tools; host_tools.fetch('a', token='x')").error
+
+
+def test_declared_effects_and_the_idempotency_key():
+    keys = []
+
+    def pay(order: int, *, idempotency_key: str) -> int:
+        keys.append(idempotency_key)
+        return 1 // (len(keys) - 1)
+
+    cell = Cell([Tool(pay, resource="order:{order}", idempotent=True, retries=1)])
+    result = cell.run("from host_tools import pay; print(pay(7)); pay(7, idempotency_key='mine')")
+    assert result.output == "1\n" and "no argument" in result.error
+    assert keys == [f"{result.run_id}-1"] * 2
+    with pytest.raises(ValueError, match="retrys"):
+        Cell([Tool(pay, retrys=1)])
+
+
+@pytest.mark.parametrize("backend", ["wasi", "local"])
+def test_a_cell_need_not_be_closed(backend, tmp_path):
+    program = f"import toolcell\nfor _ in range(3): cell = toolcell.Cell(backend={backend!r}); print(cell.run('open(\"a\", \"w\")', session='s').status)"
+    (tmp_path / "scratch").mkdir()
+    env = {**os.environ, "TMPDIR": str(tmp_path / "scratch")}
+    ran = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "success\n" * 3, "")
+    eventually(lambda: not os.listdir(tmp_path / "scratch"))
 
 
 def test_bad_settings_raise():

@@ -22,6 +22,7 @@ class Handler(BaseHTTPRequestHandler):
             "key": self.headers["authorization"],
         }
         self.server.seen.append(seen)
+        self.server.key = self.headers["idempotency-key"]
         page = int(query.get("pageno", query.get("offset", 0)))
         hits = [
             {"title": query.get("q"), "url": f"u{page}{n}", "content": "c", "description": "d"}
@@ -116,6 +117,7 @@ def test_the_script_never_holds_a_credential(sites, home, monkeypatch):
     assert site.seen == [
         {"method": "POST", "query": {"q": "a&b=é"}, "body": "[1]", "key": "Bearer plum-7731-quartz"}
     ]
+    assert site.key.endswith("-1")
     assert "write limit" in call(post, "--max-writes", "0")
 
     away = f"http_request('{site.url}/away?to={other.url}/echo')['json']['key']"

@@ -46,7 +46,10 @@ fn stdin_has_the_arguments_and_json_is_parsed() {
 
 #[test]
 fn a_command_gets_only_its_own_environment() {
-    assert_has(&call("variables().split()"), "['GIVEN=yes']");
+    assert_has(
+        &call("[line.split('=')[0] for line in variables().split()]"),
+        "['GIVEN', 'TOOLCELL_IDEMPOTENCY_KEY']",
+    );
 }
 
 #[test]

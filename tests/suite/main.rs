@@ -4,6 +4,7 @@ mod cache;
 mod command_line;
 mod command_tools;
 mod config;
+mod effects;
 mod seams;
 mod support;
 mod tools;

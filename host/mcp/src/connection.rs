@@ -21,6 +21,15 @@ use crate::McpServer;
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 const DEFAULT_STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 
+const DEPTH_VARIABLE: &str = "TOOLCELL_MOUNT_DEPTH";
+const MAX_DEPTH: u8 = 2;
+
+/// A toolcell whose config mounts toolcell would start copies of itself without end.
+fn next_depth() -> Result<u8, String> {
+    let depth = std::env::var(DEPTH_VARIABLE).ok().and_then(|it| it.parse().ok()).unwrap_or(0);
+    if depth < MAX_DEPTH { Ok(depth + 1) } else { Err("toolcell is mounted in itself".into()) }
+}
+
 pub struct Client {
     list_changed: Arc<Notify>,
 }
@@ -76,6 +85,9 @@ impl Connection {
             (Some(program), None) => {
                 let mut command = host_command(program, &server.env, server.cwd.as_deref());
                 command.args(&server.args);
+                if server.args.iter().chain([program]).any(|word| word.contains("toolcell")) {
+                    command.env(DEPTH_VARIABLE, next_depth()?.to_string());
+                }
                 let (mut process, stdin, stdout) = HostProcess::start(command)
                     .map_err(|error| format!("cannot run {program}: {error}"))?;
                 let transport = AsyncRwTransport::new_client(stdout, stdin)

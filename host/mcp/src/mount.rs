@@ -7,7 +7,7 @@ use rmcp::ServiceError;
 use rmcp::model::CallToolRequestParams;
 use serde_json::Value;
 use tokio::sync::{Mutex, Notify};
-use toolcell_runtime::{Json, Secrets, Tool, ToolError, ToolSource, cause};
+use toolcell_runtime::{Call, Effects, Json, Secrets, Tool, ToolError, ToolSource, cause};
 
 use crate::connection::Connection;
 use crate::{McpServer, results};
@@ -64,15 +64,15 @@ impl Mount {
 
     fn tool(&self, listed: rmcp::model::Tool) -> Tool {
         let server = &self.0.server;
-        let is_hinted =
-            server.trust && listed.annotations.is_some_and(|it| it.read_only_hint == Some(true));
+        let hints = listed.annotations.filter(|_| server.trust).unwrap_or_default();
+        let is_hinted = hints.read_only_hint == Some(true);
         let is_read =
             is_hinted || server.read_only.iter().any(|name| name == "*" || *name == listed.name);
         let (mount, name) = (self.clone(), listed.name.to_string());
         let description = listed.description.map(String::from).or(listed.title).unwrap_or_default();
         let schema = Value::Object((*listed.input_schema).clone());
-        let mut tool = Tool::new(listed.name, description.trim(), move |arguments| {
-            mount.clone().call(name.clone(), arguments, is_read)
+        let mut tool = Tool::with_call(listed.name, description.trim(), move |arguments, call| {
+            mount.clone().call(name.clone(), arguments, call)
         })
         .input_schema(schema);
         if let Some(schema) = listed.output_schema {
@@ -81,18 +81,20 @@ impl Mount {
         if let Some(timeout) = server.call_timeout {
             tool = tool.timeout(timeout);
         }
-        if is_read { tool.read_only() } else { tool }
+        tool.effects(
+            Effects::default().read_only(is_read).idempotent(hints.idempotent_hint == Some(true)),
+        )
     }
 
     /// Dropping the future cancels the call on the server.
-    async fn call(
-        self,
-        name: String,
-        arguments: Value,
-        mut may_repeat: bool,
-    ) -> Result<Json, ToolError> {
-        let request =
+    async fn call(self, name: String, arguments: Value, call: Call) -> Result<Json, ToolError> {
+        let mut request =
             CallToolRequestParams::new(name).with_arguments(serde_json::from_value(arguments)?);
+        request
+            .meta
+            .get_or_insert_default()
+            .insert("toolcell/idempotencyKey".into(), call.idempotency_key.into());
+        let mut may_repeat = call.may_repeat;
         loop {
             let connection = self.connection().await.map_err(ToolError::new)?;
             let error = match connection.service.call_tool(request.clone()).await {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
-use toolcell::{Call, Error, Script, Tool, ToolError};
+use toolcell::{Call, Effects, Error, Script, Tool, ToolError};
 
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
@@ -78,16 +78,18 @@ struct Declared {
     description: String,
     input_schema: Value,
     output_schema: Value,
-    read_only: bool,
+    effects: Effects,
 }
 
-/// `dispatch(run_id, name, arguments)` returns whether it worked, and the result or the message.
+/// `dispatch(run_id, key, name, arguments)` returns whether it worked, and the result or the message.
 fn tool(declared: Declared, dispatch: Arc<Py<PyAny>>) -> Tool {
     let name = declared.name.clone();
     let handler = move |arguments: Value, call: Call| {
-        let (dispatch, request) =
-            (dispatch.clone(), (call.run_id, name.clone(), arguments.to_string()));
+        let (dispatch, name) = (dispatch.clone(), name.clone());
+        // It owns `call`, so that the next call on its resource waits even after a timeout.
         let in_python = move || {
+            let call = call;
+            let request = (&call.run_id, &call.idempotency_key, name, arguments.to_string());
             Python::try_attach(|py| dispatch.call1(py, request)?.extract::<(bool, String)>(py))
         };
         async move {
@@ -100,7 +102,7 @@ fn tool(declared: Declared, dispatch: Arc<Py<PyAny>>) -> Tool {
     };
     let tool = Tool::with_call(declared.name, declared.description, handler);
     let tool = tool.input_schema(declared.input_schema).output_schema(declared.output_schema);
-    if declared.read_only { tool.read_only() } else { tool }
+    tool.effects(declared.effects)
 }
 
 #[pyclass(frozen)]

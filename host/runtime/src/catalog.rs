@@ -47,7 +47,17 @@ impl Catalog {
     }
 
     fn grants(&self, name: &str) -> bool {
-        self.allow_lists.iter().all(|list| list.iter().any(|allowed| is_within(name, allowed)))
+        let steers = self
+            .registry
+            .tools
+            .get(name)
+            .is_some_and(|it| it.tool.effects.steers_agent == Some(true));
+        let is_named = self.registry.granted_by_name.iter().any(|allowed| allowed == name);
+        (is_named || !steers)
+            && self
+                .allow_lists
+                .iter()
+                .all(|list| list.iter().any(|allowed| is_within(name, allowed)))
     }
 
     pub(crate) fn knows(&self, name: &str) -> bool {
@@ -172,7 +182,7 @@ fn info(entry: &Registered) -> ToolInfo {
         signature: entry.signature(),
         description: entry.tool.description.clone(),
         doc: entry.stub().doc.clone(),
-        effect: entry.tool.effect,
+        effect: entry.tool.effects.effect(),
         input_schema: entry.tool.input_schema.clone(),
         output_schema: entry.tool.output_schema.clone(),
     }

@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use toolcell_protocol::Json;
 
 use crate::host_process::{HostProcess, host_command, named_files};
-use crate::{Tool, ToolError, optional_duration, parsed_if_json};
+use crate::{Call, Tool, ToolError, optional_duration, parsed_if_json};
 
 const MAX_OUTPUT_BYTES: u64 = 16 << 20;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -60,8 +60,10 @@ impl CommandTool {
         let (timeout, read_only) = (self.timeout.unwrap_or(DEFAULT_TIMEOUT), self.read_only);
         let (description, schema, command) =
             (self.description.clone(), self.input_schema.clone(), Arc::new(self));
-        let tool = Tool::new(name, description, move |arguments| command.clone().call(arguments))
-            .input_schema(schema);
+        let tool = Tool::with_call(name, description, move |arguments, call| {
+            command.clone().call(arguments, call)
+        })
+        .input_schema(schema);
         Ok(if read_only { tool.read_only() } else { tool }.timeout(timeout))
     }
 
@@ -122,10 +124,12 @@ impl CommandTool {
         Ok(all)
     }
 
-    async fn call(self: Arc<Self>, arguments: Value) -> Result<Json, ToolError> {
+    async fn call(self: Arc<Self>, arguments: Value, call: Call) -> Result<Json, ToolError> {
         let program = &self.command[0];
         let mut command = host_command(program, &self.env, self.cwd.as_deref());
-        command.args(self.words(&arguments)?);
+        command
+            .args(self.words(&arguments)?)
+            .env("TOOLCELL_IDEMPOTENCY_KEY", &call.idempotency_key);
         let (mut process, mut stdin, stdout) = HostProcess::start(command)
             .map_err(|error| ToolError::new(format!("cannot run {program}: {error}")))?;
         let input = self

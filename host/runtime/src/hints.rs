@@ -66,6 +66,9 @@ pub fn for_limit(limit: Limit) -> String {
         Limit::Memory => "Process the data in pieces",
         Limit::Disk => "Write less, or remove files when done with them",
         Limit::ToolCalls => "Use fewer, broader calls",
+        Limit::Writes => {
+            "Write less. A tool counts as a write unless the user lists it in read_only, or sets trust for its server"
+        }
         _ => "Do less in one script",
     };
     format!("{remedy}. The user can raise the limit with {}.", limit.option())

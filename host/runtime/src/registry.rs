@@ -7,7 +7,8 @@ use jsonschema::Validator;
 use toolcell_protocol::Stub;
 
 use crate::catalog::{is_within, words};
-use crate::{Tool, stubs};
+use crate::gate::Pace;
+use crate::{Effects, Tool, stubs};
 
 const MAX_NAME_BYTES: usize = 256;
 
@@ -18,7 +19,9 @@ pub enum RegistryError {
     Duplicate(String),
     #[error("{0:?} cannot name a tool: use 1 to 256 printable bytes")]
     BadName(String),
-    #[error("there is no tool named {name:?} to grant; the tools are: {known}")]
+    #[error("the effects of {name} cannot be used: {problem}")]
+    BadEffects { name: String, problem: String },
+    #[error("there is no tool named {name:?} to grant or declare; the tools are: {known}")]
     Unknown { name: String, known: String },
 }
 
@@ -29,6 +32,11 @@ pub struct Registry {
     pub(crate) paths: HashMap<String, String>,
     /// The name and import path of each source.
     pub(crate) groups: Vec<(String, String)>,
+    /// The user's word on a tool or group, which wins over a tool's own.
+    pub(crate) declared: BTreeMap<String, Effects>,
+    /// The host's own allow-list. A request's cannot add a tool that steers the agent.
+    pub(crate) granted_by_name: Vec<String>,
+    pub(crate) pace: Arc<Pace>,
 }
 
 pub(crate) struct Registered {
@@ -48,8 +56,24 @@ fn check_name(name: &str) -> Result<(), RegistryError> {
 }
 
 impl Registry {
-    pub fn add(&mut self, tool: Tool) -> Result<(), RegistryError> {
+    pub fn new(
+        declared: BTreeMap<String, Effects>,
+        granted_by_name: Vec<String>,
+    ) -> Result<Self, RegistryError> {
+        for (name, effects) in &declared {
+            effects
+                .check_numbers()
+                .map_err(|problem| RegistryError::BadEffects { name: name.clone(), problem })?;
+        }
+        Ok(Self { declared, granted_by_name, ..Self::default() })
+    }
+
+    pub fn add(&mut self, mut tool: Tool) -> Result<(), RegistryError> {
         check_name(&tool.name)?;
+        let own = self.declared.get(&tool.name).cloned().unwrap_or_default();
+        tool = tool.effects(own);
+        tool.check_effects()
+            .map_err(|problem| RegistryError::BadEffects { name: tool.name.clone(), problem })?;
         if self.tools.contains_key(&tool.name) {
             return Err(RegistryError::Duplicate(tool.name));
         }
@@ -57,7 +81,14 @@ impl Registry {
         Ok(())
     }
 
-    fn insert(&mut self, mut path: String, tool: Tool) {
+    fn insert(&mut self, mut path: String, mut tool: Tool) {
+        // A group's name sorts before those in it.
+        let name = tool.name.clone();
+        for (_, effects) in self.declared.iter().filter(|(declared, _)| is_within(&name, declared))
+        {
+            tool = tool.effects(effects.clone());
+        }
+        self.pace.register(&tool);
         while self.paths.contains_key(&path) {
             path.push('_');
         }

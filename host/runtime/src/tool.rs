@@ -12,7 +12,8 @@ use serde_json::Value;
 use toolcell_core::Limit;
 use toolcell_protocol::{CallError, CallErrorKind, Json};
 
-use crate::gate::CallContext;
+use crate::Effects;
+use crate::gate::{CallContext, Turn};
 
 /// Whether calling a tool can change anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -24,11 +25,19 @@ pub enum Effect {
 }
 
 /// What a tool may know of one call.
-#[derive(Clone, Debug)]
+///
+/// The next call on its resource waits until this is dropped, so move it into work that goes on
+/// after a timeout.
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Call {
     /// That of the run's result, and of its [`Script`](crate::Script).
     pub run_id: String,
+    /// The same for every attempt of this call, and for no other call.
+    pub idempotency_key: String,
+    /// It is declared a read, or idempotent.
+    pub may_repeat: bool,
+    pub(crate) _held: Option<Turn>,
 }
 
 type Handler =
@@ -45,12 +54,10 @@ pub struct Tool {
     // Made on first use, since a short run may need none of them.
     pub(crate) input_schema: LazySchema,
     pub(crate) output_schema: LazySchema,
-    pub(crate) effect: Effect,
+    pub(crate) effects: Effects,
     /// For a tool whose calls differ, as GET does from POST.
-    pub(crate) effect_by: Option<fn(&Value) -> Effect>,
-    pub(crate) timeout: Option<Duration>,
-    /// Calls that name the same resource happen in the order issued, except that reads overlap.
-    pub(crate) resource: Option<&'static str>,
+    effect_by: Option<fn(&Value) -> Effect>,
+    pub(crate) uses_files: bool,
     pub(crate) handler: Box<Handler>,
 }
 
@@ -168,22 +175,40 @@ impl Tool {
             output_schema: LazyLock::new(Box::new(|| {
                 schema::<R>(SchemaSettings::default().for_serialize())
             })),
-            effect: Effect::Write,
+            effects: Effects::default(),
             effect_by: None,
-            timeout: None,
-            resource: None,
+            uses_files: false,
             handler: Box::new(handler),
         }
     }
 
     /// Declares that the tool changes nothing, so its calls do not count against the write limit.
     pub fn read_only(self) -> Self {
-        Self { effect: Effect::Read, ..self }
+        self.effects(Effects::default().read_only(true))
     }
 
     /// Fails a call that takes longer. Without one, only the run's time limit applies.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
+        self.effects(Effects::default().timeout(timeout))
+    }
+
+    /// Adds to what is declared about it.
+    pub fn effects(self, effects: Effects) -> Self {
+        Self { effects: effects.over(self.effects), ..self }
+    }
+
+    pub(crate) fn effect_of(&self, arguments: &Value) -> Effect {
+        let by_call = self.effect_by.filter(|_| self.effects.read_only.is_none());
+        by_call.map_or(self.effects.effect(), |effect| effect(arguments))
+    }
+
+    pub(crate) fn check_effects(&self) -> Result<(), String> {
+        let Effects { retries, fallback, .. } = &self.effects;
+        let repeats = retries.is_some_and(|it| it > 0) || fallback.is_some();
+        if repeats && self.effect_by.is_none() && !self.effects.may_repeat(self.effects.effect()) {
+            return Err("retries and fallback need it to be read_only or idempotent".into());
+        }
+        self.effects.check_numbers()
     }
 
     /// Replaces the schema that arguments are checked against.
@@ -200,8 +225,8 @@ impl Tool {
         Self { output_schema: LazyLock::new(Box::new(|| schema)), ..self }
     }
 
-    pub(crate) fn on_resource(self, resource: &'static str) -> Self {
-        Self { resource: Some(resource), ..self }
+    pub(crate) fn using_files(self) -> Self {
+        Self { uses_files: true, ..self }
     }
 }
 

@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use toolcell_protocol::{CallError, CallErrorKind};
 
 use crate::catalog::is_within;
+use crate::gate::Pace;
 use crate::{Catalog, Registry, RegistryError, Tool};
 
 /// A listing waits this long for a source. One that is slower joins when it is ready.
@@ -48,6 +49,7 @@ struct State {
 struct Shared {
     registry: watch::Sender<Arc<Registry>>,
     sources: Vec<Mounted>,
+    pace: Arc<Pace>,
 }
 
 #[derive(Clone)]
@@ -68,8 +70,22 @@ impl Toolbox {
             Ok(Mounted { source, path, loading, state })
         };
         let sources = sources.into_iter().map(mount).collect::<Result<_, _>>()?;
-        let shared = Shared { registry: watch::Sender::new(Arc::new(registry)), sources };
-        Ok(Self { shared: Arc::new(shared), allow_lists: Arc::default() })
+        let (pace, registry) = (registry.pace.clone(), Arc::new(registry));
+        let shared = Shared { registry: watch::Sender::new(registry.clone()), sources, pace };
+        let all = Self { shared: Arc::new(shared), allow_lists: Arc::default() };
+        let is_known = |name: &str| {
+            all.source_of(name).is_some() || registry.tools.keys().any(|tool| is_within(tool, name))
+        };
+        let fallbacks =
+            registry.tools.values().filter_map(|entry| entry.tool.effects.fallback.as_ref());
+        if let Some(name) = registry.declared.keys().chain(fallbacks).find(|name| !is_known(name)) {
+            return Err(RegistryError::Unknown { name: name.clone(), known: all.now().names() });
+        }
+        Ok(all)
+    }
+
+    pub(crate) fn pace(&self) -> &Pace {
+        &self.shared.pace
     }
 
     /// Grants no more than these tools or groups, each of which must be granted so far.

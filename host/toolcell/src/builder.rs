@@ -8,13 +8,15 @@ use toolcell_core::workspace::Grant;
 use toolcell_core::workspace::{PACKAGES_PATH, SCRATCH_PATH};
 use toolcell_mcp::Mount;
 use toolcell_runtime::{
-    Executor, Overflow, Paired, Registry, Secrets, Sessions, Settings, Terms, ToolSource, Toolbox,
-    WebSettings, file_tools, looks_secret, terminal_tools, web_tools,
+    Executor, Overflow, Paired, Registry, RegistryError, Secrets, Sessions, Settings, Terms,
+    ToolSource, Toolbox, WebSettings, file_tools, looks_secret, terminal_tools, web_tools,
 };
 
 use crate::choice::Surroundings;
 use crate::grant::FolderRules;
-use crate::{Backend, BackendChoice, Cell, Error, Limits, McpServer, Tool, folders, packages};
+use crate::{
+    Backend, BackendChoice, Cell, Effects, Error, Limits, McpServer, Tool, folders, packages,
+};
 
 const DEFAULT_MAX_SESSIONS: usize = 16;
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -37,6 +39,7 @@ pub struct CellBuilder {
     artifacts: Option<PathBuf>,
     packages: Vec<PathBuf>,
     mounts: Vec<Mount>,
+    effects: BTreeMap<String, Effects>,
     pub(crate) web: WebSettings,
     max_sessions: Option<usize>,
     session_timeout: Option<Duration>,
@@ -70,6 +73,12 @@ impl CellBuilder {
         let mount = Mount::new(name.into(), server, &mut self.secrets);
         self.rules.trusted.extend(mount.files());
         self.mounts.push(mount);
+        self
+    }
+
+    /// Declares the effects of a tool or a group, such as a mounted server's, over their own.
+    pub fn effects(mut self, name: impl Into<String>, effects: Effects) -> Self {
+        self.effects.insert(name.into(), effects);
         self
     }
 
@@ -252,13 +261,20 @@ impl CellBuilder {
         let own = std::mem::take(&mut self.tools);
         let shell = backend.capabilities().has_shell.then(terminal_tools).into_iter().flatten();
         let web = web_tools(std::mem::take(&mut self.web)).map_err(Error::invalid)?;
-        let mut registry = Registry::default();
+        let mut registry = Registry::new(
+            std::mem::take(&mut self.effects),
+            self.granted.clone().unwrap_or_default(),
+        )
+        .map_err(Error::invalid)?;
         own.into_iter().try_for_each(|tool| registry.add(tool)).map_err(Error::invalid)?;
         for tool in
             file_tools().into_iter().chain(shell).chain(web).chain(overflow.map(Overflow::tool))
         {
             // The user's own tool of that name stands, also when a later release adds a built-in one.
-            registry.add(tool).ok();
+            match registry.add(tool) {
+                Ok(()) | Err(RegistryError::Duplicate(_)) => {}
+                Err(error) => return Err(Error::invalid(error)),
+            }
         }
         let sources = self.mounts.drain(..).map(|mount| Arc::new(mount) as Arc<dyn ToolSource>);
         let all = Toolbox::new(registry, sources.collect()).map_err(Error::invalid)?;

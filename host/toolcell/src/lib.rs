@@ -29,8 +29,8 @@ pub use folders::config_file;
 pub use toolcell_core::{Backend, Enforcement, Limit, Limits, Mechanism};
 pub use toolcell_mcp::McpServer;
 pub use toolcell_runtime::{
-    Call, Effect, MAX_SCRIPT_BYTES, Receipt, RunResult, Script, SessionState, Status, Tool,
-    ToolError, ToolInfo,
+    Call, Effect, Effects, MAX_SCRIPT_BYTES, Receipt, RunResult, Script, SessionState, Status,
+    Tool, ToolError, ToolInfo,
 };
 
 /// What it takes to implement a [`Backend`] of your own.

@@ -33,6 +33,8 @@ class WitWorld:
         if not _started:
             _started = True
             system.start()
+        else:
+            system.renew_stdin()
         sqlite.script_mentions_local_time |= "localtime" in program
         return wire.dumps(_runner.execute(wire.loads(program), system.WORKSPACE))
 

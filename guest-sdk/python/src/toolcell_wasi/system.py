@@ -82,3 +82,9 @@ def start() -> None:
     os.chdir(WORKSPACE)
     sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(":"))
     vars(logging)["_startTime"] = time.time_ns()
+
+
+def renew_stdin() -> None:
+    """The old one may hold input of a session's last script."""
+    stdin = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)
+    vars(sys).update(stdin=stdin, __stdin__=stdin)

@@ -22,7 +22,7 @@ _log = logging.getLogger("toolcell")
 
 @functools.cache
 def _background_loop(process: int) -> AbstractEventLoop:
-    """One for all blocking runs, since clients and locks belong to the loop that first used them."""
+    """One for all blocking runs, since a client or lock belongs to the loop that first used it."""
     import asyncio
 
     loop = asyncio.new_event_loop()
@@ -54,11 +54,11 @@ class Calls:
             for future in list(run.waiting):
                 future.cancel()
 
-    def dispatch(self, run_id: str, name: str, arguments: str) -> tuple[bool, str]:
+    def dispatch(self, run_id: str, key: str, name: str, arguments: str) -> tuple[bool, str]:
         signature = self._signatures[name]
         try:
             context = self._runs[run_id].context.copy()
-            result = context.run(signature.call, arguments)
+            result = context.run(signature.call, arguments, key)
             if isinstance(result, Awaitable):
                 result = context.run(self._wait, run_id, result)
             return True, signature.encode(result)

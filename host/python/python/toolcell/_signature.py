@@ -11,8 +11,9 @@ from typing import Any
 import docstring_parser
 import pydantic
 import pydantic_core
-
 from toolcell._tool import Tool
+
+_KEY = "idempotency_key"
 
 
 class Signature:
@@ -27,7 +28,10 @@ class Signature:
         # What a partial has bound is the host's choice, and not the script's to replace.
         bound = getattr(tool.function, "keywords", {})
         parameters = inspect.signature(tool.function).parameters
-        given = [it for name, it in parameters.items() if name not in bound]
+        keyed = parameters.get(_KEY)
+        self._wants_key = keyed is not None and keyed.kind is keyed.KEYWORD_ONLY
+        self._bound = {*bound, *[_KEY] * self._wants_key}
+        given = [it for name, it in parameters.items() if name not in self._bound]
         self._named = [it for it in given if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)]
         notes = {it.arg_name: it.description for it in doc.params}
         # By alias, since a model's own fields cannot have every name that a parameter can.
@@ -36,7 +40,6 @@ class Signature:
             for place, it in enumerate(self._named)
         }
         is_open = any(it.kind is it.VAR_KEYWORD for it in given)
-        self._bound = set(bound)
         config = pydantic.ConfigDict(extra="allow" if is_open else "forbid")
         try:
             self._model = pydantic.create_model("Arguments", __config__=config, **fields)
@@ -49,10 +52,10 @@ class Signature:
             "description": tool.description or text,
             "input_schema": input_schema,
             "output_schema": _output_schema(hints.get("return", Any)),
-            "read_only": tool.read_only,
+            "effects": tool.effects,
         }
 
-    def call(self, arguments: str) -> Any:
+    def call(self, arguments: str, key: str) -> Any:
         parsed = self._model.model_validate_json(arguments)
         args, kwargs = [], dict(parsed.model_extra or {})
         if fixed := self._bound & kwargs.keys():
@@ -65,6 +68,8 @@ class Signature:
                 args.append(value)
             else:
                 kwargs[parameter.name] = value
+        if self._wants_key:
+            kwargs[_KEY] = key
         return self.function(*args, **kwargs)
 
     @staticmethod

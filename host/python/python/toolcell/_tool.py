@@ -7,7 +7,8 @@ from typing import Any
 class Tool:
     """A function with settings. A plain function is a tool too, and counts as a write.
 
-    Its schemas come from its type hints, and its documentation from its docstring.
+    Its schemas come from its type hints, and its documentation from its docstring. `effects` are
+    those of the config: `read_only=True`, `resource="order:{order_id}"`, `retries=3` and so on.
     """
 
     def __init__(
@@ -16,7 +17,7 @@ class Tool:
         *,
         name: str | None = None,
         description: str | None = None,
-        read_only: bool = False,
+        **effects: Any,
     ) -> None:
         self.function, self.name = function, name
-        self.description, self.read_only = description, read_only
+        self.description, self.effects = description, effects

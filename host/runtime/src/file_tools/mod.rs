@@ -27,7 +27,7 @@ pub fn file_tools() -> [Tool; 4] {
         Tool::built_in("write_file", write::DESCRIPTION, write::write_file),
         Tool::built_in("patch", patch::DESCRIPTION, patch::patch),
     ]
-    .map(|tool| tool.on_resource("files"))
+    .map(Tool::using_files)
 }
 
 /// `~` is the script's home, never the user's.

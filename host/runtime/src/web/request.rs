@@ -12,7 +12,7 @@ use toolcell_protocol::Json;
 use url::Url;
 
 use super::client::{Client, Request, TIMEOUT};
-use crate::{Effect, Tool, ToolError};
+use crate::{Call, Effect, Tool, ToolError};
 
 const DESCRIPTION: &str = "Make an HTTP request to an allowed host. The host adds any credential.\n\
     A status such as 404 is no error: check `status`. `json` is the parsed body, if it is JSON.";
@@ -56,9 +56,11 @@ pub fn tool(client: Arc<Client>) -> Tool {
         let method = arguments["method"].as_str().unwrap_or("GET").to_ascii_uppercase();
         if METHODS[..3].contains(&&*method) { Effect::Read } else { Effect::Write }
     };
-    Tool::new("http_request", DESCRIPTION, move |arguments| call(client.clone(), arguments))
-        .timeout(TIMEOUT)
-        .effect_by(effect)
+    Tool::with_call("http_request", DESCRIPTION, move |arguments, call| {
+        send(client.clone(), arguments, call)
+    })
+    .timeout(TIMEOUT)
+    .effect_by(effect)
 }
 
 pub fn parse_url(text: &str) -> Result<Url, ToolError> {
@@ -108,8 +110,12 @@ impl Arguments {
     }
 }
 
-async fn call(client: Arc<Client>, arguments: Arguments) -> Result<Answer, ToolError> {
-    let response = client.send(arguments.into_request()?).await?;
+async fn send(client: Arc<Client>, arguments: Arguments, call: Call) -> Result<Answer, ToolError> {
+    let mut request = arguments.into_request()?;
+    if !request.method.is_safe() {
+        request.headers.entry("idempotency-key").or_insert(call.idempotency_key.try_into()?);
+    }
+    let response = client.send(request).await?;
     let (text, is_base64) = response.text();
     let is_json = response
         .media_type()

@@ -90,8 +90,10 @@ fn execute(cli: Cli, matches: &ArgMatches) -> Result<u8, Failure> {
             Command::Bench(benchmark) => bench::run(benchmark, &options).await,
         }
     });
-    // A thread may still be waiting on stdin.
-    runtime.shutdown_background();
+    // A thread may still be waiting on stdin. Workers need a moment to kill what their tasks started.
+    let has_workers =
+        runtime.handle().runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread;
+    runtime.shutdown_timeout(std::time::Duration::from_millis(if has_workers { 200 } else { 0 }));
     outcome
 }
 

@@ -9,7 +9,7 @@ use toolcell_runtime::{CommandTool, SearchProvider, looks_secret};
 
 use crate::{CellBuilder, McpServer};
 
-pub const NAMES: [&str; 4] = ["mcp", "tool", "http", "search"];
+pub const NAMES: [&str; 5] = ["effects", "mcp", "tool", "http", "search"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Tables {
@@ -134,6 +134,10 @@ impl Tables {
             builder.rules.trusted.extend(tool.files());
             builder = builder.tool(tool.into_tool(&name).map_err(within("tool", &name))?);
         }
+        for (name, entry) in self.entries("effects")? {
+            builder =
+                builder.effects(&name, reader.read(entry, true).map_err(within("effects", &name))?);
+        }
         for (host, entry) in self.entries("http")? {
             let Credential { headers } = reader.read(entry, true).map_err(within("http", &host))?;
             builder = headers
@@ -173,9 +177,7 @@ pub fn mount_from_json(
             .flatten()
             .filter_map(Value::as_str)
             .any(|it| it.starts_with("--mcp-config"))
-            || !entry["env"]["TOOLCELL_MCP_CONFIG"].is_null()
-            || (entry["command"].as_str().is_some_and(|it| Path::new(it).ends_with("toolcell"))
-                && entry["args"] == serde_json::json!(["mcp"]));
+            || !entry["env"]["TOOLCELL_MCP_CONFIG"].is_null();
         let is_overridden = taken.all.get("mcp").is_some_and(|own| own.get(name).is_some());
         if is_us || is_overridden || entry["disabled"] == true {
             continue;

@@ -1,30 +1,30 @@
 //! The one path that every tool call takes: allow-list, schema, budget, ordering, timeout.
 
-use std::collections::{BTreeMap, HashMap};
-use std::panic::AssertUnwindSafe;
+mod attempts;
+mod order;
+mod pace;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::RwLock;
-use tokio::task::unconstrained;
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use toolcell_core::{Control, Files, Limit, Limits, Stop};
-use toolcell_protocol::{CallError, CallErrorKind, Json, MAX_MESSAGE_BYTES};
+use toolcell_protocol::{CallError, Json};
 use tracing::Instrument;
 
+use self::order::Order;
+pub use self::order::Turn;
+pub use self::pace::Pace;
 use crate::output::clip;
 use crate::registry::Registered;
 use crate::started::Started;
 use crate::terminal::Terminal;
-use crate::{Call, Effect, Script, Secrets, Terms, Tool, ToolError, Toolbox, arguments};
+use crate::{Call, Effect, Script, Secrets, Terms, ToolError, Toolbox, arguments};
 
-/// Reads of one resource at a time. Each may hold a thread and a whole file.
-const MAX_READERS: u32 = 8;
-/// Room for the envelope around a result.
-const MAX_RESULT_BYTES: usize = MAX_MESSAGE_BYTES - 1024;
 const MAX_WARNINGS: usize = 10;
 const MAX_QUOTED_BYTES: usize = 400;
 
@@ -38,7 +38,8 @@ pub struct Gate {
     secrets: Arc<Secrets>,
     files: Option<Arc<dyn Files>>,
     terminal: Option<Arc<Terminal>>,
-    queues: Mutex<HashMap<&'static str, Arc<RwLock<()>>>>,
+    order: Order,
+    calls_issued: AtomicU64,
     tally: Mutex<Tally>,
 }
 
@@ -58,13 +59,17 @@ pub struct Tally {
 pub struct CallContext {
     gate: Arc<Gate>,
     abandoned: CancellationToken,
-    /// Its place in the order of calls, kept until the work is really over.
-    _turn: Option<Box<dyn Send + Sync>>,
+    number: u64,
+    may_repeat: bool,
+    /// Its place in the order of calls and in its group, kept until the work is really over.
+    held: Option<Turn>,
 }
 
 impl CallContext {
     pub fn call(&self) -> Call {
-        Call { run_id: self.gate.run_id.clone() }
+        let run_id = self.gate.run_id.clone();
+        let idempotency_key = format!("{run_id}-{}", self.number);
+        Call { run_id, idempotency_key, may_repeat: self.may_repeat, _held: self.held.clone() }
     }
 
     pub fn files(&self) -> Result<&dyn Files, ToolError> {
@@ -102,7 +107,8 @@ impl Gate {
             secrets,
             files: on.sandbox.files(),
             terminal: on.terminal.clone(),
-            queues: Mutex::default(),
+            order: Order::default(),
+            calls_issued: AtomicU64::new(0),
             tally: Mutex::default(),
         })
     }
@@ -138,16 +144,13 @@ impl Gate {
     pub async fn call(self: Arc<Self>, name: String, arguments: Json) -> Result<Json, CallError> {
         let span = tracing::info_span!("call", tool = self.quote(&name));
         let started = Instant::now();
-        let catalog = self.tools.with(&name).await.map_err(|error| self.unavailable(error));
-        let admitted = catalog.and_then(|catalog| {
-            let entry = catalog.admit(&name)?;
-            arguments::check(entry, &arguments).map(|arguments| (entry.clone(), arguments))
-        });
+        let number = self.calls_issued.fetch_add(1, Relaxed) + 1;
+        let admitted = self.admit(&name, &arguments).await;
         drop(arguments);
         let was_admitted = admitted.is_ok();
         let result = match admitted {
             Ok((entry, arguments)) => {
-                self.dispatch(&entry, arguments).instrument(span.clone()).await
+                self.dispatch(&entry, arguments, number).instrument(span.clone()).await
             }
             Err(refusal) => Err(refusal),
         };
@@ -171,58 +174,24 @@ impl Gate {
         result
     }
 
-    async fn dispatch(
-        self: &Arc<Self>,
-        entry: &Registered,
-        arguments: serde_json::Value,
-    ) -> Result<Json, CallError> {
-        let tool = &entry.tool;
-        let effect = tool.effect_by.map_or(tool.effect, |effect| effect(&arguments));
-        if let Err(limit) = self.spend(effect) {
-            return self.end_run(limit).await;
-        }
-        if self.control.reason().is_some() {
-            return std::future::pending().await;
-        }
-        let abandoned = CancellationToken::new();
-        let _cancel_on_drop = abandoned.clone().drop_guard();
-        let context =
-            CallContext { gate: self.clone(), abandoned, _turn: self.wait_turn(tool).await };
+    /// The allow-list and the schema.
+    async fn admit(
+        &self,
+        name: &str,
+        arguments: &Json,
+    ) -> Result<(Arc<Registered>, Value), CallError> {
+        let catalog = self.tools.with(name).await.map_err(|error| self.unavailable(error))?;
+        let entry = catalog.admit(name)?;
+        Ok((entry.clone(), arguments::check(entry, arguments)?))
+    }
 
-        let handled =
-            AssertUnwindSafe(async { (tool.handler)(arguments, context).await }).catch_unwind();
-        let handled = match tool.timeout {
-            None => handled.await,
-            Some(timeout) => tokio::time::timeout(timeout, handled).await.map_err(|_| {
-                CallError::new(CallErrorKind::Timeout, format!("no answer within {timeout:?}"))
-            })?,
-        };
-        self.tally.lock().writes_finished += u64::from(effect == Effect::Write);
-
-        match handled.unwrap_or_else(|_| Err(ToolError::new("the tool panicked"))) {
-            Ok(json) if json.get().len() <= MAX_RESULT_BYTES => Ok(json),
-            Ok(json) => Err(CallError::new(
-                CallErrorKind::TooLarge,
-                format!(
-                    "the call ran, but its result has {} bytes and the limit is {MAX_RESULT_BYTES}",
-                    json.get().len()
-                ),
-            )),
-            Err(ToolError { limit: Some(limit), .. }) => self.end_run(limit).await,
-            Err(ToolError { error, .. }) if error.kind == CallErrorKind::InvalidArguments => {
-                Err(arguments::invalid(entry, &error.message))
-            }
-            Err(ToolError { mut error, .. }) => {
-                // A file tool's errors quote the script's own data. Others may quote a credential.
-                if tool.resource.is_none() {
-                    error.message = self.secrets.mask(&error.message).0;
-                }
-                Err(*error)
-            }
+    async fn spend(&self, effect: Effect) {
+        if let Err(limit) = self.try_to_spend(effect) {
+            self.end_run(limit).await
         }
     }
 
-    fn spend(&self, effect: Effect) -> Result<(), Limit> {
+    fn try_to_spend(&self, effect: Effect) -> Result<(), Limit> {
         let mut tally = self.tally.lock();
         let is_write = effect == Effect::Write;
         if tally.made >= self.limits.max_tool_calls {
@@ -242,15 +211,5 @@ impl Gate {
         self.tally.lock().refused += 1;
         self.control.stop(Stop::Limit(limit));
         std::future::pending().await
-    }
-
-    async fn wait_turn(&self, tool: &Tool) -> Option<Box<dyn Send + Sync>> {
-        let new_queue = || Arc::new(RwLock::with_max_readers((), MAX_READERS));
-        let queue = self.queues.lock().entry(tool.resource?).or_insert_with(new_queue).clone();
-        // The lock is fair. Unconstrained, the first poll always takes its place in the queue.
-        Some(match tool.effect {
-            Effect::Read => Box::new(unconstrained(queue.read_owned()).await),
-            Effect::Write => Box::new(unconstrained(queue.write_owned()).await),
-        })
     }
 }
