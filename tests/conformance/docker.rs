@@ -62,7 +62,8 @@ fn reap(rig: &Rig) {
 }
 
 fn warm(_: &Rig) {
-    let cell = Cell::builder().backend(BackendChoice::docker(IMAGE)).build().unwrap();
+    let cell =
+        Cell::builder().journal(false).backend(BackendChoice::docker(IMAGE)).build().unwrap();
     let script = "import os; print(os.listdir('/tmp'), open('/proc/self/mountinfo').read()); open('/tmp/x', 'w')";
     block_on(async {
         let mut used = HashSet::new();

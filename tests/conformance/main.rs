@@ -9,6 +9,7 @@ mod endings;
 mod rig;
 mod sessions;
 mod ssh;
+mod transactions;
 
 use std::path::{Path, PathBuf};
 
@@ -48,6 +49,7 @@ fn main() {
             endings::trials,
             sessions::trials,
             ssh::trials,
+            transactions::trials,
         ]
         .map(|trials| trials(&rig));
         trials.extend(own.into_iter().flatten().map(|it| it.with_ignored_flag(!rig.is_started)));

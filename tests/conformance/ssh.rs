@@ -113,7 +113,7 @@ fn one_connection(rig: &Rig) {
     let place = Place::new(rig);
     let config = config_with(&place, "PermitLocalCommand yes\nLocalCommand echo >>{place}/logins");
     let choice = BackendChoice::ssh("rig").ssh_config(config).python(place.expand("{rigs}/python"));
-    let cell = Cell::builder().backend(choice).build().unwrap();
+    let cell = Cell::builder().journal(false).backend(choice).build().unwrap();
     block_on(async {
         for _ in 0..3 {
             assert_eq!(cell.run("print(1)").await.unwrap().output, "1\n");

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import time
@@ -10,6 +11,7 @@ import httpx2
 import pytest
 
 HERE = Path(__file__).parent
+APPROVER = {"Authorization": "Bearer approval-token-5678"}
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +25,16 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def bank(home):
+    shutil.copy(HERE.parent / "suite/bank.toml", home / "config.toml")
+
+
+def paid():
+    """Whom the bank's tool has paid, in order."""
+    return re.findall(r'"to":"(.*?)"', Path("paid").read_text())
 
 
 def run(code, *flags):
@@ -56,6 +68,7 @@ def serve():
     def start(*flags, token="test-token-1234"):
         command = ["toolcell", "serve", "--listen", "127.0.0.1:0", *flags]
         env = {**os.environ, "TOOLCELL_TOKEN": token}
+        env["TOOLCELL_APPROVAL_TOKEN"] = APPROVER["Authorization"].split()[1]
         process = subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True)
         started.append(process)
         address = re.search(r"http://\S+", process.stderr.readline())[0]

@@ -3,6 +3,8 @@ use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use tokio::sync::Barrier;
 use toolcell::{Call, CellBuilder, Effects, RunResult, Tool, ToolError};
@@ -43,6 +45,48 @@ async fn calls_on_one_resource_keep_their_order() {
     });
     let calls = "get.aio(7), put.aio(7, 90), get.aio('7'), put.aio(7.0, 1), get.aio(7)";
     assert_eq!(gather(cell().tool(put).tool(get), calls).await.output, "[0, 0, 90, 90, 1]\n");
+}
+
+/// Whatever the calls and however long each takes, gathering them gives what making them in turn would.
+#[tokio::test]
+async fn any_gathered_calls_act_as_if_made_in_turn() {
+    let stored = Arc::new(Mutex::new([0; 3]));
+    let access = |name, effects: Effects| {
+        let stored = stored.clone();
+        tool(name, effects.resource("order:{id}"), move |arguments, _| {
+            let (stored, [id, value]) =
+                (stored.clone(), ["id", "value"].map(|it| arguments[it].as_u64().unwrap()));
+            async move {
+                tokio::time::sleep(Duration::from_millis(value % 5)).await;
+                let slot = &mut stored.lock().unwrap()[id as usize];
+                Ok(if name == "put" { std::mem::replace(slot, value) } else { *slot }.into())
+            }
+        })
+    };
+    let cell = cell()
+        .tool(access("put", Effects::default()))
+        .tool(access("get", Effects::default().read_only(true)));
+    let (cell, mut model) = (cell.build().unwrap(), [0; 3]);
+    for seed in 0..40 {
+        let mut random = StdRng::seed_from_u64(seed);
+        let (calls, expected): (Vec<_>, Vec<_>) = (0..30)
+            .map(|_| {
+                let (writes, id, value) = (
+                    random.random_bool(0.4),
+                    random.random_range(0..3),
+                    random.random_range(1..1000),
+                );
+                let found =
+                    if writes { std::mem::replace(&mut model[id], value) } else { model[id] };
+                (format!("{}.aio({id}, {value})", if writes { "put" } else { "get" }), found)
+            })
+            .unzip();
+        let code = format!(
+            "import asyncio; from host_tools import *; print(await asyncio.gather({}))",
+            calls.join(", ")
+        );
+        assert_eq!(cell.run(code).await.unwrap().output, format!("{expected:?}\n"), "seed {seed}");
+    }
 }
 
 #[tokio::test]

@@ -1,10 +1,12 @@
 //! The library, the command line and the cache: what does not vary with the backend.
 
+mod approvals;
 mod cache;
 mod command_line;
 mod command_tools;
 mod config;
+mod crashes;
 mod effects;
-mod seams;
+mod journal;
 mod support;
 mod tools;

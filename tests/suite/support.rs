@@ -14,7 +14,7 @@ pub fn repository() -> PathBuf {
 }
 
 pub fn cell() -> CellBuilder {
-    Cell::builder().cache(cache()).single_run(true)
+    Cell::builder().home(cache().with_file_name("home")).cache(cache()).single_run(true)
 }
 
 /// A folder that is both the current directory and, in `home`, toolcell's home.
@@ -26,7 +26,26 @@ pub struct Ran {
     pub stderr: String,
 }
 
+impl Ran {
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|_| panic!("{}{}", self.stdout, self.stderr))
+    }
+}
+
 impl Desk {
+    /// With the tools and rules of `bank.toml`.
+    pub fn bank() -> Self {
+        let desk = Self::new();
+        desk.write("home/config.toml", include_str!("bank.toml"));
+        desk
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
     pub fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }

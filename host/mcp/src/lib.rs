@@ -1,11 +1,14 @@
 //! MCP both ways: servers mounted as groups of tools, and `execute_code` served to a client.
 
 mod connection;
+mod elicitation;
+mod execute;
 mod mount;
 mod results;
 mod server;
 mod settings;
 
+pub use execute::Executions;
 pub use mount::Mount;
 pub use server::{Server, serve_stdio};
 pub use settings::McpServer;

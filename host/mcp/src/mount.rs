@@ -117,7 +117,7 @@ impl Mount {
                     "the MCP server {} failed during the call, which may or may not have taken effect \
                      and was not repeated: {said}",
                     self.0.name
-                )));
+                )).detail("outcome", "unknown"));
             }
         }
     }

@@ -1,12 +1,11 @@
 //! `execute_code`, `search_tools` and `describe_tool` for an MCP client.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, JsonObject,
-    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
-    ServerConfig, SubscriptionFilter, Tool, ToolAnnotations, object,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter,
+    Tool, ToolAnnotations, object,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::transport::async_rw::AsyncRwTransport;
@@ -14,11 +13,10 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::Deserialize;
 use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
-use toolcell_runtime::{
-    Dispatcher, RunError, RunResult, Script, Status, Toolbox, execute_code_schema,
-};
+use toolcell_runtime::{Dispatcher, Toolbox, execute_code_schema};
 
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+use crate::Executions;
+
 /// Room for the largest script, after escaping.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 const MAX_HITS: usize = 50;
@@ -26,7 +24,7 @@ const MAX_SUMMARY_CHARS: usize = 200;
 
 /// One for each client.
 pub struct Server {
-    dispatcher: Arc<Dispatcher>,
+    executions: Arc<Executions>,
     announcer: OnceLock<AbortOnDropHandle<()>>,
 }
 
@@ -47,7 +45,8 @@ pub async fn serve_stdio(dispatcher: Arc<Dispatcher>) -> Result<(), String> {
     let (stdin, stdout) = rmcp::transport::io::stdio_pipes();
     let transport =
         AsyncRwTransport::new_server(stdin, stdout).with_max_line_length(MAX_MESSAGE_BYTES);
-    match Server::new(dispatcher).serve(transport).await {
+    // The client started us, and its model cannot answer an elicitation.
+    match Server::new(Executions::new(dispatcher, |_| true)).serve(transport).await {
         Ok(service) => service.waiting().await.map(drop).map_err(|error| error.to_string()),
         Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         Err(error) => Err(error.to_string()),
@@ -59,37 +58,12 @@ fn parse<T: for<'a> Deserialize<'a>>(arguments: JsonObject) -> Result<T, String>
 }
 
 impl Server {
-    pub fn new(dispatcher: Arc<Dispatcher>) -> Self {
-        Self { dispatcher, announcer: OnceLock::new() }
+    pub fn new(executions: Arc<Executions>) -> Self {
+        Self { executions, announcer: OnceLock::new() }
     }
 
     fn tools(&self) -> &Toolbox {
-        &self.dispatcher.executor.settings.terms.tools
-    }
-
-    async fn execute(
-        &self,
-        arguments: JsonObject,
-        context: RequestContext<RoleServer>,
-    ) -> Result<RunResult, RunError> {
-        let mut ticket = self.dispatcher.submit(Script::from_request(arguments)?)?;
-        let token = context.meta.get_progress_token();
-        for tick in 1u32.. {
-            tokio::select! {
-                result = ticket.result() => return result,
-                () = context.ct.cancelled() => break,
-                () = tokio::time::sleep(PROGRESS_INTERVAL) => {}
-            }
-            if let Some(token) = token.clone() {
-                // It must grow, and a script may work for long without a call.
-                let progress =
-                    ProgressNotificationParam::new(token, (PROGRESS_INTERVAL * tick).as_secs_f64());
-                let message = format!("{} tool calls so far", ticket.calls_made());
-                context.peer.notify_progress(progress.with_message(message)).await.ok();
-            }
-        }
-        ticket.cancel();
-        ticket.result().await
+        &self.executions.dispatcher.executor.settings.terms.tools
     }
 
     async fn search(&self, Search { query, limit }: Search) -> String {
@@ -133,7 +107,7 @@ impl ServerHandler for Server {
         Ok(ListToolsResult::with_all_items(vec![
             Tool::new(
                 "execute_code",
-                self.dispatcher.executor.description().await,
+                self.executions.dispatcher.executor.description().await,
                 execute_code_schema(),
             ),
             Tool::new(
@@ -156,19 +130,11 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        if request.name == "execute_code" {
+            return Ok(self.executions.call(request, context).await);
+        }
         let arguments = request.arguments.unwrap_or_default();
         let answer = match &*request.name {
-            "execute_code" => {
-                let result =
-                    self.execute(arguments, context).await.unwrap_or_else(|it| it.to_result());
-                let text = Some(result.for_model()).filter(|text| !text.is_empty());
-                let mut answer = CallToolResult::success(vec![ContentBlock::text(
-                    text.unwrap_or("(no output)".into()),
-                )]);
-                answer.is_error = Some(result.status != Status::Success);
-                answer.structured_content = serde_json::to_value(result).ok();
-                return Ok(answer.into());
-            }
             "search_tools" => async { Ok(self.search(parse(arguments)?).await) }.await,
             "describe_tool" => async { self.describe(parse(arguments)?).await }.await,
             _ => {
@@ -179,7 +145,9 @@ impl ServerHandler for Server {
             }
         };
         let shown = |text: String| {
-            vec![ContentBlock::text(self.dispatcher.executor.settings.secrets.mask(&text).0)]
+            vec![ContentBlock::text(
+                self.executions.dispatcher.executor.settings.secrets.mask(&text).0,
+            )]
         };
         Ok(answer
             .map_or_else(

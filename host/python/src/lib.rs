@@ -1,6 +1,7 @@
 //! What the Python package builds on. Everything crosses as JSON text.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
-use toolcell::{Call, Effects, Error, Script, Tool, ToolError};
+use toolcell::{Answer, Call, Effects, Error, Finding, Question, Script, Tool, ToolError};
 
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
@@ -19,7 +20,7 @@ pyo3::create_exception!(
     toolcell,
     BackendError,
     PyRuntimeError,
-    "The sandbox could not run the script."
+    "The sandbox could not run the script, or the journal cannot be used."
 );
 
 /// With the process that its threads belong to.
@@ -39,7 +40,7 @@ fn invalid(problem: impl ToString) -> PyErr {
 
 fn raised(error: Error) -> PyErr {
     match error {
-        Error::Backend(_) => BackendError::new_err(error.to_string()),
+        Error::Backend(_) | Error::Journal(_) => BackendError::new_err(error.to_string()),
         _ => invalid(error),
     }
 }
@@ -105,29 +106,86 @@ fn tool(declared: Declared, dispatch: Arc<Py<PyAny>>) -> Tool {
     tool.effects(declared.effects)
 }
 
+/// `ask(run_id, question)` returns the answer's name. Anything else leaves the run pending.
+async fn approval(ask: Arc<Py<PyAny>>, question: Question) -> Answer {
+    let in_python = move || {
+        let request = (&question.run_id, to_json(&question).ok()?);
+        let word =
+            Python::try_attach(|py| ask.call1(py, request).ok()?.extract::<String>(py).ok())??;
+        serde_json::from_value(word.into()).ok()
+    };
+    tokio::task::spawn_blocking(in_python).await.ok().flatten().unwrap_or(Answer::Later)
+}
+
+fn from_json<T: for<'a> Deserialize<'a>>(json: &str) -> PyResult<T> {
+    serde_json::from_str(json).map_err(invalid)
+}
+
 #[pyclass(frozen)]
 struct Cell(toolcell::Cell);
 
 #[pymethods]
 impl Cell {
     #[new]
-    fn new(options: &str, tools: &str, dispatch: Py<PyAny>) -> PyResult<Self> {
-        let builder = toolcell::cli::builder_from(serde_json::from_str(options).map_err(invalid)?);
-        let (tools, dispatch) =
-            (serde_json::from_str::<Vec<Declared>>(tools).map_err(invalid)?, Arc::new(dispatch));
-        let builder = tools.into_iter().fold(builder.map_err(invalid)?, |builder, it| {
-            builder.tool(tool(it, dispatch.clone()))
-        });
+    fn new(
+        options: &str,
+        home: Option<PathBuf>,
+        tools: &str,
+        dispatch: Py<PyAny>,
+        ask: Option<Py<PyAny>>,
+    ) -> PyResult<Self> {
+        let mut builder = toolcell::cli::builder_from(from_json(options)?).map_err(invalid)?;
+        let dispatch = Arc::new(dispatch);
+        for declared in from_json::<Vec<Declared>>(tools)? {
+            builder = builder.tool(tool(declared, dispatch.clone()));
+        }
+        if let Some(home) = home {
+            builder = builder.home(home);
+        }
+        if let Some(ask) = ask.map(Arc::new) {
+            builder = builder.on_approval(move |question| approval(ask.clone(), question));
+        }
         builder.build().map(Self).map_err(raised)
     }
 
     fn prepare(&self, request: &str) -> PyResult<Run> {
-        let stop = CancellationToken::new();
-        let script = Script::from_request(serde_json::from_str(request).map_err(invalid)?)
-            .map_err(invalid)?;
-        let (id, script) =
-            (script.run_id().to_owned(), script.interrupt_on(stop.clone().cancelled_owned()));
-        Ok(Run { id, stop, pending: Some((self.0.clone(), script)).into() })
+        Ok(Run::new(&self.0, Script::from_request(from_json(request)?).map_err(invalid)?))
+    }
+
+    fn resumption(
+        &self,
+        py: Python<'_>,
+        run: &str,
+        done: &str,
+        not_done: Vec<u64>,
+    ) -> PyResult<Run> {
+        let done = from_json::<Vec<_>>(done)?
+            .into_iter()
+            .map(|(call, result)| (call, Finding::Done(result)));
+        let findings = done.chain(not_done.into_iter().map(|call| (call, Finding::NotDone)));
+        Ok(Run::new(&self.0, wait(py, None, self.0.resumption(run, findings))?.map_err(raised)?))
+    }
+
+    fn answer(&self, py: Python<'_>, question: &str, answer: String) -> PyResult<()> {
+        let answer = serde_json::from_value(answer.into()).map_err(invalid)?;
+        wait(py, None, self.0.answer(&from_json(question)?, answer))?.map_err(raised)
+    }
+
+    fn show(&self, py: Python<'_>, run: &str) -> PyResult<String> {
+        to_json(wait(py, None, self.0.show(run))?.map_err(raised)?)
+    }
+
+    fn diff(&self, py: Python<'_>, run: &str) -> PyResult<String> {
+        wait(py, None, self.0.diff(run))?.map_err(raised)
+    }
+
+    fn undo(&self, py: Python<'_>, run: &str, keep_edits: bool) -> PyResult<String> {
+        to_json(wait(py, None, self.0.undo(run, keep_edits))?.map_err(raised)?)
+    }
+
+    /// It needs no runtime, so that it works at exit and after a fork.
+    fn flush(&self, py: Python<'_>) {
+        py.detach(|| futures::executor::block_on(self.0.flush()));
     }
 
     fn definition(&self, py: Python<'_>) -> PyResult<String> {
@@ -148,6 +206,13 @@ struct Run {
 }
 
 impl Run {
+    fn new(cell: &toolcell::Cell, script: Script) -> Self {
+        let stop = CancellationToken::new();
+        let (id, script) =
+            (script.run_id().to_owned(), script.interrupt_on(stop.clone().cancelled_owned()));
+        Self { id, stop, pending: Some((cell.clone(), script)).into() }
+    }
+
     fn work(&self) -> PyResult<impl Future<Output = PyResult<(String, String)>> + use<>> {
         let pending = self.pending.lock().ok().and_then(|mut it| it.take());
         let (cell, script) = pending.ok_or_else(|| invalid("it has already run"))?;

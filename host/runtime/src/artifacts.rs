@@ -7,7 +7,7 @@ use toolcell_core::{FileKind, FileResult, Files, Workspace};
 
 /// Returns a warning if some could not be kept.
 pub async fn keep(from: &Arc<Workspace>, target: &Grant, disk_bytes: u64) -> Option<String> {
-    let (from, to) = (from.clone(), Workspace::new(target.clone(), disk_bytes, None));
+    let (from, to) = (from.clone(), Workspace::new(target.clone(), disk_bytes));
     let problems = tokio::task::spawn_blocking(move || copy_all(&from, &to)).await;
     let problems = problems.unwrap_or_else(|error| vec![error.to_string()]);
     Some(format!(

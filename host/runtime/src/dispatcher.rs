@@ -33,6 +33,8 @@ pub enum RunState {
     Queued,
     Running,
     Finished,
+    /// Its host went away before it ended.
+    Crashed,
 }
 
 #[derive(Clone, Serialize)]

@@ -8,10 +8,11 @@ use regex::{Captures, Regex};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::compensation::Compensation;
 use crate::{Effect, optional_duration};
 
 const MAX_RETRIES: u8 = 10;
-static PLACEHOLDER: LazyLock<Regex> =
+pub(crate) static PLACEHOLDER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\{([^{}]+)\}").expect("the pattern is valid"));
 
 /// A tool's side effects. With nothing declared it is a write that is never repeated, and whose
@@ -31,6 +32,8 @@ pub struct Effects {
     pub(crate) rate: Option<f64>,
     pub(crate) fallback: Option<String>,
     pub(crate) steers_agent: Option<bool>,
+    pub(crate) approval: Option<bool>,
+    pub(crate) compensate: Option<Compensation>,
 }
 
 impl Effects {
@@ -86,6 +89,22 @@ impl Effects {
         Self { steers_agent: Some(steers_agent), ..self }
     }
 
+    /// Each call waits for a person, unless a [`Rule`](crate::Rule) says otherwise.
+    pub fn approval(self, is_needed: bool) -> Self {
+        Self { approval: Some(is_needed), ..self }
+    }
+
+    /// The call that undo makes for each of this tool's. In its arguments, `{amount}` stands for an
+    /// argument of that call and `{result.id}` for a part of its result. Null passes the same ones.
+    pub fn compensate(self, tool: impl Into<String>, arguments: Value) -> Self {
+        Self { compensate: Some(Compensation { tool: tool.into(), arguments }), ..self }
+    }
+
+    /// The other tools that it names.
+    pub(crate) fn tools(&self) -> impl Iterator<Item = &String> {
+        self.fallback.iter().chain(self.compensate.as_ref().map(|it| &it.tool))
+    }
+
     /// With what `under` declares wherever this is silent.
     pub(crate) fn over(self, under: Self) -> Self {
         Self {
@@ -99,6 +118,8 @@ impl Effects {
             rate: self.rate.or(under.rate),
             fallback: self.fallback.or(under.fallback),
             steers_agent: self.steers_agent.or(under.steers_agent),
+            approval: self.approval.or(under.approval),
+            compensate: self.compensate.or(under.compensate),
         }
     }
 

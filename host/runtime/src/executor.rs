@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use toolcell_core::workspace::Grant;
 use toolcell_core::{Backend, BackendError, Ending, Limit, Mechanism, Stop};
 use tracing::Instrument;
 
+use crate::account::Account;
+use crate::journal::{Journal, JournalError};
 use crate::report::Report;
 use crate::sessions::Turn;
 use crate::started::{Interrupt, Started};
 use crate::{
-    MAX_SCRIPT_BYTES, Overflow, RunResult, Script, Secrets, SessionState, Sessions, Terms,
-    artifacts, description,
+    Approver, MAX_SCRIPT_BYTES, Overflow, Policy, RunResult, Script, Secrets, SessionState,
+    Sessions, Terms, artifacts, description,
 };
 
 pub struct Settings {
@@ -25,6 +27,30 @@ pub struct Settings {
     /// Where the files of the private folder are kept.
     pub artifacts: Option<Grant>,
     pub overflow: Option<Arc<Overflow>>,
+    pub policy: Arc<Policy>,
+    pub approver: Option<Approver>,
+    pub approval_timeout: Duration,
+    pub journal: Option<Arc<dyn Journal>>,
+    pub keeps_undo: bool,
+    /// By name, what must be the same for a run to be resumed.
+    pub grants: Arc<BTreeMap<String, String>>,
+    /// How the command line made these settings.
+    pub options: Arc<serde_json::Value>,
+}
+
+impl Settings {
+    /// For a run that can change a workspace.
+    pub(crate) fn why_no_undo(&self, terms: &Terms) -> Option<String> {
+        let grant = &terms.workspace;
+        let why = match grant {
+            _ if !grant.writable || grant.is_private() => return None,
+            _ if grant.remote_folder.is_some() => "a remote workspace is changed in place",
+            _ if self.journal.is_none() => "the journal is off",
+            _ if !self.keeps_undo && !grant.is_dry_run => "undo was turned off",
+            _ => return None,
+        };
+        Some(why.into())
+    }
 }
 
 /// The run could not take place. A script that fails is a [`RunResult`] instead.
@@ -38,6 +64,11 @@ pub enum RunError {
     /// It may work later.
     #[error("{0}")]
     Busy(String),
+    /// An earlier run cannot safely be resumed, approved or undone.
+    #[error("{0}")]
+    Unsafe(String),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
     #[error("the server is shutting down")]
     Draining,
     #[error("the {backend} backend cannot enforce {} here ({how}); leave it out or use another backend", .limit.option())]
@@ -48,7 +79,10 @@ pub enum RunError {
 
 impl RunError {
     pub fn to_result(&self) -> RunResult {
-        let is_bad_usage = matches!(self, Self::Invalid(_) | Self::Widened(_));
+        let is_bad_usage = matches!(
+            self,
+            Self::Invalid(_) | Self::Widened(_) | Self::Journal(JournalError::Refused(_))
+        );
         RunResult::not_run(self.to_string(), if is_bad_usage { 2 } else { 125 })
     }
 }
@@ -76,9 +110,12 @@ impl Executor {
     /// Runs an empty script, to learn that the backend works and what holds it to each limit.
     pub async fn probe(&self) -> Result<BTreeMap<Limit, Mechanism>, RunError> {
         let (settings, mut never) = (&self.settings, std::future::pending().boxed().fuse());
-        let mut started = Started::new(&*self.backend, settings, &settings.terms).await?;
+        // Nothing can be written, so nothing needs a record.
+        let (account, mut terms) = (Account::default(), settings.terms.clone());
+        terms.workspace.writable &= !terms.workspace.is_dry_run;
+        let mut started = Started::new(&*self.backend, settings, &terms, &account).await?;
         let report =
-            started.run(Script::new("pass"), &mut never, settings, &settings.terms).await?;
+            started.run(Script::new("pass"), &mut never, settings, &terms, &account).await?;
         match report.into_result("", settings, &settings.terms).error {
             Some(error) => Err(BackendError::while_trying("run an empty script")(error).into()),
             None => Ok(started.mechanisms),
@@ -94,19 +131,41 @@ impl Executor {
             _ if script.code.trim().is_empty() && !script.only_ends_session() => {
                 "the script is empty".into()
             }
-            _ => return self.settings.terms.tightened(&script.restrictions),
+            _ => return self.check_dry_run(self.settings.terms.tightened(&script.restrictions)?),
         };
         Err(RunError::Invalid(problem))
     }
 
-    pub async fn execute(&self, script: Script) -> Result<RunResult, RunError> {
+    fn check_dry_run(&self, terms: Terms) -> Result<Terms, RunError> {
+        let grant = &terms.workspace;
+        let why = match grant {
+            _ if !grant.is_dry_run => return Ok(terms),
+            _ if grant.remote_folder.is_some() => {
+                "a remote workspace is changed in place; use --workspace"
+            }
+            _ if terms.network => "what a script sends over the network cannot be held back",
+            _ if self.settings.journal.is_none() => "it needs the journal",
+            _ => return Ok(terms),
+        };
+        Err(RunError::Invalid(format!("a dry run is refused, since {why}")))
+    }
+
+    pub async fn execute(&self, mut script: Script) -> Result<RunResult, RunError> {
         let terms = self.check(&script)?;
         let (run_id, started) = (script.id.clone(), Instant::now());
         let span = tracing::info_span!("run", id = run_id, backend = self.backend.name());
-        let mut result = self.run(script, terms).instrument(span.clone()).await?;
+        let mut account =
+            Account::open(&*self.backend, &self.settings, &terms, &mut script).await?;
+        let outcome = self.run(script, terms.clone(), &mut account).instrument(span.clone()).await;
+        let (mut result, failure) = match outcome {
+            Ok(result) => (result, None),
+            Err(error) => (error.to_result(), Some(error)),
+        };
         result.run_id = run_id;
         result.backend = self.backend.name().to_owned();
         result.duration_seconds = started.elapsed().as_micros() as f64 / 1e6;
+        account.close(&mut result, &terms).await;
+        failure.map_or(Ok(()), Err)?;
         tracing::info!(
             parent: &span,
             status = ?result.status,
@@ -118,7 +177,12 @@ impl Executor {
         Ok(result)
     }
 
-    async fn run(&self, mut script: Script, mut terms: Terms) -> Result<RunResult, RunError> {
+    async fn run(
+        &self,
+        mut script: Script,
+        mut terms: Terms,
+        account: &mut Account,
+    ) -> Result<RunResult, RunError> {
         let (settings, id, session) = (&self.settings, script.id.clone(), script.session.clone());
         let state =
             |is_new, is_alive| session.clone().map(|name| SessionState { name, is_new, is_alive });
@@ -132,7 +196,7 @@ impl Executor {
         let obtained = tokio::select! {
             biased;
             () = &mut interrupt => None,
-            obtained = self.obtain(session.as_deref(), script.reset, &mut terms) => Some(obtained?),
+            obtained = self.obtain(session.as_deref(), script.reset, &mut terms, account) => Some(obtained?),
         };
         let Some((mut started, turn)) = obtained else {
             return Ok(
@@ -140,7 +204,17 @@ impl Executor {
             );
         };
         let earlier_loss = turn.as_ref().and_then(Turn::take_loss).filter(|_| !script.reset);
-        let mut report = started.run(script, &mut interrupt, settings, &terms).await?;
+        let mut report = started.run(script, &mut interrupt, settings, &terms, account).await?;
+        account
+            .conclude(&mut report, started.workspace.clone(), terms.limits.max_output_bytes)
+            .await;
+        if terms.workspace.remote_folder.is_some() {
+            let why = settings.why_no_undo(&terms);
+            report
+                .exit
+                .warnings
+                .extend(why.map(|why| format!("There is no undo for this run's files: {why}.")));
+        }
 
         let is_alive = turn.is_some() && matches!(report.exit.ending, Ending::Finished(_));
         let warnings = &mut report.exit.warnings;
@@ -151,7 +225,7 @@ impl Executor {
             warnings
                 .push("The session has ended: its variables and private files are lost.".into());
         }
-        if let Some(target) = &settings.artifacts {
+        if let Some(target) = settings.artifacts.as_ref().filter(|_| !terms.workspace.is_dry_run) {
             warnings
                 .extend(artifacts::keep(&started.workspace, target, terms.limits.disk_bytes).await);
         }
@@ -168,6 +242,7 @@ impl Executor {
         session: Option<&str>,
         reset: bool,
         terms: &mut Terms,
+        account: &Account,
     ) -> Result<(Started, Option<Turn>), RunError> {
         let mut turn = match session {
             Some(name) => Some(self.sessions.enter(name).await?),
@@ -183,7 +258,7 @@ impl Executor {
         }
         let started = match turn.as_mut().and_then(Turn::take) {
             Some(kept) => kept,
-            None => Started::new(&*self.backend, &self.settings, terms).await?,
+            None => Started::new(&*self.backend, &self.settings, terms, account).await?,
         };
         Ok((started, turn))
     }

@@ -1,8 +1,12 @@
 //! Hides known secret values in what is shown or logged. A script's own data is never masked.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Match};
+use serde_json::Value;
+
+use crate::output::clip;
 
 /// A shorter value of a secret-like variable is too likely to be an ordinary word or number.
 const MIN_GUESSED_CHARS: usize = 8;
@@ -33,18 +37,25 @@ pub fn looks_secret(name: &str, value: &str) -> bool {
 #[derive(Default)]
 pub struct Secrets {
     values: Vec<String>,
-    labels: Vec<String>,
+    names: Vec<String>,
     finder: OnceLock<AhoCorasick>,
 }
 
 impl Secrets {
     pub fn add(&mut self, name: &str, value: &str) {
         // Scripts print JSON, and strip the newline that a value read from a file ends with.
-        let escaped = serde_json::Value::from(value).to_string();
-        for form in [value, value.trim(), &escaped[1..escaped.len() - 1]] {
+        let escaped = Value::from(value).to_string();
+        let escaped = &escaped[1..escaped.len() - 1];
+        let unit = |unit| {
+            char::from_u32(u32::from(unit))
+                .filter(char::is_ascii)
+                .map_or(format!("\\u{unit:04x}"), String::from)
+        };
+        let in_ascii = String::from_iter(escaped.encode_utf16().map(unit));
+        for form in [value, value.trim(), escaped, &in_ascii] {
             if !form.trim().is_empty() && !self.values.iter().any(|known| known == form) {
                 self.values.push(form.to_owned());
-                self.labels.push(format!("[secret:{name}]"));
+                self.names.push(name.to_owned());
             }
         }
         self.finder = OnceLock::new();
@@ -67,6 +78,49 @@ impl Secrets {
         (String::from_utf8_lossy(&masked).into_owned(), count)
     }
 
+    /// These, and some more by name and value.
+    pub(crate) fn with(&self, more: &[(String, String)]) -> Self {
+        let (values, names) = (self.values.clone(), self.names.clone());
+        let mut all = Self { values, names, finder: OnceLock::new() };
+        more.iter().for_each(|(name, value)| all.add(name, value));
+        all
+    }
+
+    /// The name and value of each that occurs.
+    pub fn found_in(&self, bytes: &[u8]) -> BTreeSet<(&str, &str)> {
+        let hits = (!self.values.is_empty()).then(|| self.finder().find_overlapping_iter(bytes));
+        let named = |hit: Match| (&*self.names[hit.pattern()], &*self.values[hit.pattern()]);
+        hits.into_iter().flatten().map(named).collect()
+    }
+
+    pub(crate) fn mask_value(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.mask(&text).0.into(),
+            Value::Array(items) => items.into_iter().map(|it| self.mask_value(it)).collect(),
+            Value::Object(fields) => fields
+                .into_iter()
+                .map(|(key, it)| (self.mask(&key).0, self.mask_value(it)))
+                .collect(),
+            other => match self.mask(&other.to_string()) {
+                (_, 0) => other,
+                (masked, _) => masked.into(),
+            },
+        }
+    }
+
+    /// It becomes text, and is cut, if it has more than `max_bytes`.
+    pub(crate) fn mask_json(&self, json: &str, max_bytes: usize) -> Value {
+        let parsed = (json.len() <= max_bytes).then(|| serde_json::from_str(json).ok()).flatten();
+        parsed.map_or_else(|| clip(&self.mask(json).0, max_bytes).into(), |it| self.mask_value(it))
+    }
+
+    fn finder(&self) -> &AhoCorasick {
+        self.finder.get_or_init(|| {
+            let kind = Some(AhoCorasickKind::NoncontiguousNFA);
+            AhoCorasick::builder().kind(kind).build(&self.values).expect("secrets fit in memory")
+        })
+    }
+
     pub(crate) fn mask_bytes(&self, bytes: &[u8]) -> (Vec<u8>, u64) {
         let mut masked = Vec::with_capacity(bytes.len());
         let (count, _) = self.mask_up_to(bytes, 0, bytes.len(), &mut masked);
@@ -84,20 +138,17 @@ impl Secrets {
     ) -> (u64, usize) {
         let mut count = 0;
         if !self.values.is_empty() {
-            let finder = self.finder.get_or_init(|| {
-                let kind = Some(AhoCorasickKind::NoncontiguousNFA);
-                AhoCorasick::builder()
-                    .kind(kind)
-                    .build(&self.values)
-                    .expect("secrets fit in memory")
-            });
             let mut found: Vec<_> =
-                finder.find_overlapping_iter(bytes).filter(|hit| hit.start() < to).collect();
+                self.finder().find_overlapping_iter(bytes).filter(|hit| hit.start() < to).collect();
             found.sort_by_key(|hit| (hit.start(), std::cmp::Reverse(hit.end())));
             for hit in found {
                 if hit.start() >= from {
                     out.extend_from_slice(&bytes[from..hit.start()]);
-                    out.extend_from_slice(self.labels[hit.pattern()].as_bytes());
+                    out.extend(
+                        ["[secret:", &self.names[hit.pattern()], "]"]
+                            .iter()
+                            .flat_map(|it| it.bytes()),
+                    );
                     count += 1;
                 }
                 from = from.max(hit.end());

@@ -38,7 +38,8 @@ impl Backend for Paired {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = self.script.capabilities();
         capabilities.has_shell = self.terminal.capabilities().has_shell;
-        (capabilities.can_share_files, capabilities.replayable) = (false, false);
+        (capabilities.can_share_files, capabilities.replays_with) = (false, None);
+        capabilities.is_confined &= self.terminal.capabilities().is_confined;
         if !self.may_share_files() {
             capabilities.description +=
                 " The workspace is where the terminal is: use the file tools, not open().";
@@ -51,10 +52,9 @@ impl Backend for Paired {
         for_terminal.share_files = self.may_share_files();
         let terminal = self.terminal.start(for_terminal).await?;
 
-        let shares_files = terminal.shares_files();
-        if !shares_files {
-            spec.workspace = Arc::new(spec.workspace.seen_from_elsewhere());
-        }
+        let shared = terminal.shared_files();
+        let shares_files = shared.is_some();
+        spec.workspace = shared.unwrap_or_else(|| Arc::new(spec.workspace.seen_from_elsewhere()));
         // A script that cannot have the network itself still has it through its terminal.
         spec.network &= self.script.capabilities().has_shell;
         let script = self.script.start(spec).await?;
@@ -85,6 +85,10 @@ impl Sandbox for Pair {
             exit.ending = Ending::Lost(format!("its terminal is gone: {cause}"));
         }
         Ok(exit)
+    }
+
+    async fn refresh(&mut self) -> Option<String> {
+        self.terminal.refresh().await
     }
 
     fn files(&self) -> Option<Arc<dyn Files>> {

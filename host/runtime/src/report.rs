@@ -6,10 +6,11 @@ use toolcell_core::workspace::Refusal;
 use toolcell_core::{Ending, Exit, Limit, Mechanism, Stop};
 use toolcell_protocol::{Completion, Exception};
 
-use crate::gate::Tally;
+use crate::gate::{Hold, Tally};
 use crate::output::{Capture, Captured, MAX_STDERR_BYTES, with_commas};
-use crate::{Receipt, RunResult, Settings, Status, Terms, hints, overflow};
+use crate::{Preview, Receipt, RunResult, Settings, Status, Terms, hints, overflow};
 
+const PENDING: u8 = 75;
 const TIMED_OUT: u8 = 124;
 const BACKEND_FAILED: u8 = 125;
 const INTERRUPTED: u8 = 130;
@@ -27,6 +28,8 @@ pub struct Report {
     pub refusals: BTreeMap<String, Refusal>,
     pub files_changed: u64,
     pub mechanisms: BTreeMap<Limit, Mechanism>,
+    /// For a dry run, with whether it was cut short.
+    pub diff: Option<(String, bool)>,
 }
 
 impl Report {
@@ -35,7 +38,17 @@ impl Report {
         let (tally, stdout, stderr, was_streamed, refusals, files_changed, mechanisms) =
             Default::default();
         let exit = Exit::new(ending, Default::default());
-        Self { exit, tally, stdout, stderr, was_streamed, refusals, files_changed, mechanisms }
+        Self {
+            exit,
+            tally,
+            stdout,
+            stderr,
+            was_streamed,
+            refusals,
+            files_changed,
+            mechanisms,
+            diff: None,
+        }
     }
 
     pub fn into_result(mut self, run_id: &str, settings: &Settings, terms: &Terms) -> RunResult {
@@ -43,7 +56,28 @@ impl Report {
         let mut result = RunResult::default();
         let mut hints = self.exit.hints.clone();
         let mut exception = None;
+        // A script that gave up a held call cannot make the run a success.
+        let is_cut_off =
+            matches!(self.exit.ending, Ending::Stopped(Stop::Limit(_) | Stop::Interrupted));
+        let hold = self.tally.hold.take().filter(|_| !is_cut_off);
         match &self.exit.ending {
+            _ if let Some(Hold::Pending(question)) = hold => {
+                (result.status, result.exit_code) = (Status::PendingApproval, PENDING);
+                result.error =
+                    Some(format!("The run has stopped before this call. {}", question.describe()));
+                hints.push(match settings.journal {
+                    Some(_) => format!(
+                        "Only the user can approve it, with `toolcell runs approve {run_id}`, which goes on \
+                         from here. Running the script again would repeat its earlier writes."
+                    ),
+                    None => "With the journal off, a pending run cannot go on.".into(),
+                });
+                result.approval = Some(question);
+            }
+            _ if let Some(Hold::Failed(why)) = &hold => {
+                result.exit_code = BACKEND_FAILED;
+                result.error = Some(format!("The run was stopped: {why}."));
+            }
             Ending::Finished(completion) | Ending::Exited(completion) => {
                 exception = completion.exception.as_ref();
                 self.complete(completion, &mut result);
@@ -89,6 +123,9 @@ impl Report {
             ));
         }
 
+        let mut warnings = self.warnings(exception);
+        let preview = self.preview(result.status, terms.limits.max_output_bytes, &mut warnings);
+
         // All of these can quote the script, so they are treated as its output is.
         let show = |text: String, max_bytes| {
             (!text.is_empty())
@@ -97,7 +134,7 @@ impl Report {
         let kept = &self.stdout.kept;
         RunResult {
             error: show(result.error.take().unwrap_or_default(), MAX_STDERR_BYTES + 200),
-            warning: show(self.warnings(exception).join("\n"), MAX_NOTE_BYTES),
+            warning: show(warnings.join("\n"), MAX_NOTE_BYTES),
             hint: show(hints.join("\n"), MAX_NOTE_BYTES),
             tool_calls_made: self.tally.made,
             stdout_truncated: kept.omitted_bytes > 0,
@@ -116,10 +153,40 @@ impl Report {
                     .collect(),
                 files_changed: self.files_changed,
             },
+            preview,
             output: self.stdout.kept.text,
             stderr: self.stderr.kept.text,
             ..result
         }
+    }
+
+    fn preview(
+        &mut self,
+        status: Status,
+        max_bytes: usize,
+        warnings: &mut Vec<String>,
+    ) -> Option<Preview> {
+        let (mut diff, mut is_cut) = self.diff.take()?;
+        if diff.len() > max_bytes {
+            diff.truncate(
+                diff[..diff.floor_char_boundary(max_bytes)].rfind('\n').map_or(0, |end| end + 1),
+            );
+            is_cut = true;
+        }
+        let skipped_writes = std::mem::take(&mut self.tally.skipped);
+        let gaps = [
+            (
+                !skipped_writes.is_empty(),
+                "the script got placeholders for the writes that were not made, and may act otherwise on their real results (if a tool only reads, declare it read_only, or trust its server)",
+            ),
+            (is_cut, "the diff was cut, and runs diff has all of it"),
+            (status != Status::Success, "the script did not get to its end"),
+        ];
+        let gaps = Vec::from_iter(gaps.iter().filter(|(applies, _)| *applies).map(|(_, gap)| *gap));
+        if !gaps.is_empty() {
+            warnings.insert(0, format!("The preview is incomplete: {}.", gaps.join("; ")));
+        }
+        Some(Preview { diff, skipped_writes, is_complete: gaps.is_empty() })
     }
 
     fn complete(&self, completion: &Completion, result: &mut RunResult) {

@@ -61,6 +61,7 @@ pub fn execute_code_schema() -> Map<String, Value> {
             "description": "Calls with the same name share variables, imports and files. Without it each call is fresh.",
         },
         "reset": {"type": "boolean", "description": "Start the session afresh; with empty code, end it."},
+        "dry_run": {"type": "boolean", "description": "Show the diff and list the writes, without making them."},
         "timeout": {"type": "number", "description": "Seconds, to stop sooner than the limit."},
     });
     [("type", "object".into()), ("properties", properties), ("required", json!(["code"]))]

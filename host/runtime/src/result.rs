@@ -1,7 +1,13 @@
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use toolcell_core::{Enforcement, Limit};
+
+use crate::Question;
+
+const MAX_WRITES_LISTED: usize = 25;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -13,6 +19,8 @@ pub enum Status {
     /// The wall time or the CPU time ran out.
     Timeout,
     Interrupted,
+    /// A call needs an approval that nobody was there to give.
+    PendingApproval,
 }
 
 /// The outcome of one run. Its JSON is the same from every entry point.
@@ -22,7 +30,8 @@ pub struct RunResult {
     pub status: Status,
     /// Stdout, whatever the outcome: masked, without terminal escapes, and bounded.
     pub output: String,
-    /// The script's own, or 124 for a time limit, 137 for another limit, 130 when interrupted.
+    /// The script's own, or 124 for a time limit, 137 for another limit, 130 when interrupted, 75
+    /// when an approval is pending.
     pub exit_code: u8,
     /// The traceback, or why else the run did not succeed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -49,9 +58,57 @@ pub struct RunResult {
     pub receipt: Receipt,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<SessionState>,
+    /// The call that a pending run waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Question>,
+    /// What a dry run would have changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<Preview>,
     /// The error is the script's own, and has already gone to its stderr.
     #[serde(skip)]
     pub(crate) error_is_on_stderr: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Preview {
+    /// Unified, masked, and cut at the limit on output.
+    pub diff: String,
+    pub skipped_writes: Vec<SkippedWrite>,
+    /// False if the diff was cut, the script failed, or it got a placeholder for a write's result
+    /// and so may act otherwise in a real run.
+    pub is_complete: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SkippedWrite {
+    pub tool: String,
+    /// Masked. Long ones are cut, and are then text.
+    pub arguments: Value,
+}
+
+impl fmt::Display for Preview {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let files = if self.diff.is_empty() {
+            "No file would change."
+        } else {
+            "These files would change:"
+        };
+        write!(formatter, "Dry run: nothing was kept. {files}\n{}", self.diff)?;
+        let writes = &self.skipped_writes;
+        for SkippedWrite { tool, arguments } in writes.iter().take(MAX_WRITES_LISTED) {
+            writeln!(formatter, "Not called: {tool} {arguments}")?;
+        }
+        if writes.len() > MAX_WRITES_LISTED {
+            writeln!(
+                formatter,
+                "Not called: {} more, which runs show lists.",
+                writes.len() - MAX_WRITES_LISTED
+            )?;
+        }
+        Ok(())
+    }
 }
 
 /// What became of the session that a run named.
@@ -86,9 +143,10 @@ impl RunResult {
         Self { error: Some(error.into()), exit_code, ..Self::default() }
     }
 
-    /// What a model is shown: the output, then the error, warning and hint where set.
+    /// What a model is shown: the output, then the preview, error, warning and hint where set.
     pub fn for_model(&self) -> String {
-        let notes = self.notes(true);
+        let preview = self.preview.as_ref().map(Preview::to_string).unwrap_or_default();
+        let notes = preview + &self.notes(true);
         let separator = if notes.is_empty() || self.output.is_empty() || self.output.ends_with('\n')
         {
             ""

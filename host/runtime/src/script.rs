@@ -6,9 +6,11 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
-use toolcell_core::Input;
 
+use crate::Approver;
+use crate::journal::Stdin;
 use crate::output::Writers;
+use crate::resume::Past;
 use crate::terms::Restrictions;
 
 /// Far above what a model can write, and small enough to refuse before any work is done.
@@ -20,7 +22,7 @@ pub struct Script {
     pub(crate) code: String,
     pub(crate) name: Option<String>,
     pub(crate) args: Vec<String>,
-    pub(crate) stdin: Option<Input>,
+    pub(crate) stdin: Stdin,
     pub(crate) writers: Option<Writers>,
     pub(crate) interrupt: BoxFuture<'static, ()>,
     pub(crate) session: Option<String>,
@@ -28,6 +30,9 @@ pub struct Script {
     pub(crate) restrictions: Restrictions,
     /// For whoever reports its progress.
     pub(crate) calls_made: Arc<AtomicU64>,
+    pub(crate) approver: Option<Approver>,
+    /// If it goes on with an earlier run.
+    pub(crate) past: Option<Box<Past>>,
 }
 
 impl Script {
@@ -38,13 +43,15 @@ impl Script {
             code: code.into(),
             name: None,
             args: Vec::new(),
-            stdin: None,
+            stdin: Stdin::Whole(Vec::new()),
             writers: None,
             interrupt: std::future::pending().boxed(),
             session: None,
             reset: false,
             restrictions: Restrictions::default(),
             calls_made: Arc::default(),
+            approver: None,
+            past: None,
         }
     }
 
@@ -73,6 +80,18 @@ impl Script {
         self
     }
 
+    /// Shows what it would change, and changes nothing. See [`RunResult::preview`](crate::RunResult::preview).
+    pub fn dry_run(mut self, is_dry_run: bool) -> Self {
+        self.restrictions.dry_run = is_dry_run.then_some(true);
+        self
+    }
+
+    /// Who is asked about its calls, in place of the cell's own.
+    #[doc(hidden)]
+    pub fn approver(self, approver: Option<Approver>) -> Self {
+        Self { approver, ..self }
+    }
+
     pub(crate) fn take_interrupt(&mut self) -> BoxFuture<'static, ()> {
         std::mem::replace(&mut self.interrupt, std::future::pending().boxed())
     }
@@ -87,12 +106,12 @@ impl Script {
     }
 
     pub fn input(self, stdin: impl Into<Vec<u8>>) -> Self {
-        self.input_from(std::io::Cursor::new(stdin.into()))
+        Self { stdin: Stdin::Whole(stdin.into()), ..self }
     }
 
-    /// Stdin that is read as the script asks for it.
+    /// Stdin that is read once the script asks for it, and then up to 1 MiB ahead.
     pub fn input_from(self, stdin: impl AsyncRead + Send + Sync + 'static) -> Self {
-        Self { stdin: Some(Box::pin(stdin)), ..self }
+        Self { stdin: Stdin::Stream(Box::pin(stdin)), ..self }
     }
 
     /// Also sends output here as it is printed, masked but not cut. A failed write ends the run.

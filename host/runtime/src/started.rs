@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +11,14 @@ use futures::future::{BoxFuture, Fuse};
 use tokio_util::task::AbortOnDropHandle;
 use toolcell_core::{
     Backend, BackendError, Control, Ending, Enforcement, Execution, Limit, Limits, Mechanism,
-    Sandbox, SandboxSpec, Stop, Workspace,
+    Sandbox, SandboxSpec, Stop, Tape, Workspace,
 };
 use toolcell_protocol::Program;
 
+use crate::account::Account;
 use crate::bridge::Service;
-use crate::gate::Gate;
+use crate::gate::{Gate, Hold};
+use crate::journal::{Entry, recorded_input};
 use crate::output::{Collector, Live};
 use crate::report::Report;
 use crate::terminal::Terminal;
@@ -33,6 +36,8 @@ pub struct Started {
     pub terms: Terms,
     pub mechanisms: BTreeMap<Limit, Mechanism>,
     pub runs: u64,
+    /// That of its first run.
+    tape: Arc<Tape>,
 }
 
 impl Started {
@@ -40,12 +45,13 @@ impl Started {
         backend: &dyn Backend,
         settings: &Settings,
         terms: &Terms,
+        account: &Account,
     ) -> Result<Self, RunError> {
-        let workspace =
-            Arc::new(Workspace::new(terms.workspace.clone(), terms.limits.disk_bytes, None));
+        let workspace = Arc::new(Workspace::new(terms.workspace.clone(), terms.limits.disk_bytes));
         let mut spec = SandboxSpec::new(terms.limits.clone(), workspace.clone());
         spec.env.clone_from(&settings.env);
         spec.network = terms.network;
+        (spec.is_transaction, spec.tape) = (account.changes.is_some(), account.tape.clone());
         let sandbox = backend.start(spec).await?;
         Ok(Self {
             mechanisms: mechanisms(backend, &*sandbox, &terms.limits)?,
@@ -54,6 +60,7 @@ impl Started {
             workspace,
             terms: terms.clone(),
             runs: 0,
+            tape: account.tape.clone(),
         })
     }
 
@@ -71,11 +78,19 @@ impl Started {
         mut interrupt: &mut Interrupt,
         settings: &Settings,
         terms: &Terms,
+        account: &Account,
     ) -> Result<Report, RunError> {
         self.runs += 1;
+        let mut stale = None;
+        if self.runs > 1 {
+            account.note(Entry::Final("it depends on the earlier calls of its session".into()));
+            self.tape.stop();
+            stale = self.sandbox.refresh().await;
+        }
+        account.changes.iter().for_each(|changes| self.workspace.observe(changes.clone()));
         // The clock starts here, since a first start may have to compile or download.
         let control = Control::new(terms.limits.timeout);
-        let gate = Gate::new(&script, terms, control.clone(), settings.secrets.clone(), self);
+        let gate = Gate::new(&mut script, settings, terms, account, control.clone(), Some(self));
         let live = script.writers.as_ref().map(|_| Arc::new(Live::new(&settings.secrets)));
         let pump = live.clone().zip(script.writers.take()).map(|(live, writers)| {
             let control = control.clone();
@@ -91,14 +106,22 @@ impl Started {
         let bridge = Service::new(gate.clone());
         let mut execution =
             Execution::new(self.program(&script), collector.clone(), bridge, control.clone());
-        if let Some(stdin) = script.stdin.take() {
-            execution.stdin = stdin;
-        }
+        let recorded = script.past.take().map(|past| (past.input, past.record.start.is_replayable));
+        // A native sandbox asks for stdin whether or not its script does.
+        let (recorded, holder) = recorded.map_or((Vec::new(), None), |(input, is_replay)| {
+            (input, is_replay.then(|| gate.clone()))
+        });
+        let stop = move |why: &str| {
+            holder.iter().for_each(|gate| gate.begin_hold(Hold::Failed(why.into())))
+        };
+        execution.stdin = recorded_input(recorded, script.stdin, account.recorder.clone(), stop);
+        let mut diverged = pin!(account.tape.diverged().fuse());
         let mut executing = AssertUnwindSafe(self.sandbox.execute(execution)).catch_unwind();
         let executed = loop {
             tokio::select! {
                 biased;
                 () = &mut interrupt => control.stop(Stop::Interrupted),
+                () = &mut diverged => control.stop(Stop::Held),
                 executed = &mut executing => break executed,
             }
         };
@@ -128,9 +151,17 @@ impl Started {
                 _ => exit.ending = Ending::Stopped(Stop::Interrupted),
             }
         }
+        let mut tally = gate.tally();
+        if let Some(what) = account.divergence() {
+            let why =
+                format!("the replay diverged from its record, since {what}. No new call was made");
+            tally.hold.get_or_insert(Hold::Failed(why));
+        }
+        exit.warnings.extend(stale);
         Ok(Report {
             exit,
-            tally: gate.tally(),
+            tally,
+            diff: None,
             stdout,
             stderr,
             was_streamed,

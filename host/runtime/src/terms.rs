@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use toolcell_core::workspace::Grant;
 use toolcell_core::{Limit, Limits};
 
-use crate::units::{optional_duration, optional_size};
+use crate::units::{as_seconds, optional_duration, optional_size};
 use crate::{RunError, Toolbox};
 
 #[derive(Clone)]
@@ -18,12 +18,12 @@ pub struct Terms {
 }
 
 /// The names are those of the command line's options.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Restrictions {
-    #[serde(deserialize_with = "optional_duration")]
+    #[serde(deserialize_with = "optional_duration", serialize_with = "as_seconds")]
     pub(crate) timeout: Option<Duration>,
-    #[serde(deserialize_with = "optional_duration")]
+    #[serde(deserialize_with = "optional_duration", serialize_with = "as_seconds")]
     cpu_time: Option<Duration>,
     #[serde(deserialize_with = "optional_size")]
     memory: Option<u64>,
@@ -37,6 +37,7 @@ pub struct Restrictions {
     tools: Option<Vec<String>>,
     write: Option<bool>,
     network: Option<bool>,
+    pub(crate) dry_run: Option<bool>,
 }
 
 fn tighten<T: PartialOrd + std::fmt::Debug>(
@@ -81,6 +82,11 @@ impl Terms {
             terms.tools =
                 self.tools.only(names).map_err(|error| RunError::Widened(error.to_string()))?;
         }
+        if asked.dry_run == Some(false) && self.workspace.is_dry_run {
+            return Err(RunError::Widened("this host makes only dry runs".into()));
+        }
+        terms.workspace.is_dry_run |= asked.dry_run == Some(true);
+        terms.workspace.writable |= terms.workspace.is_dry_run && asked.write != Some(false);
         Ok(terms)
     }
 
@@ -93,6 +99,7 @@ impl Terms {
             (Limit::Disk.option(), own.disk_bytes < fixed.disk_bytes),
             (Limit::Processes.option(), own.max_processes < fixed.max_processes),
             ("--write", !self.workspace.writable && session.workspace.writable),
+            ("--dry-run", self.workspace.is_dry_run != session.workspace.is_dry_run),
             ("--network", !self.network && session.network),
         ];
         if let Some((option, _)) = tighter.iter().find(|(_, is_tighter)| *is_tighter) {

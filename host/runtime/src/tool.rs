@@ -58,6 +58,7 @@ pub struct Tool {
     /// For a tool whose calls differ, as GET does from POST.
     effect_by: Option<fn(&Value) -> Effect>,
     pub(crate) uses_files: bool,
+    pub(crate) uses_shell: bool,
     pub(crate) handler: Box<Handler>,
 }
 
@@ -178,6 +179,7 @@ impl Tool {
             effects: Effects::default(),
             effect_by: None,
             uses_files: false,
+            uses_shell: false,
             handler: Box::new(handler),
         }
     }
@@ -227,6 +229,10 @@ impl Tool {
 
     pub(crate) fn using_files(self) -> Self {
         Self { uses_files: true, ..self }
+    }
+
+    pub(crate) fn using_shell(self) -> Self {
+        Self { uses_shell: true, ..self }
     }
 }
 

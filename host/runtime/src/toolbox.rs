@@ -12,7 +12,7 @@ use toolcell_protocol::{CallError, CallErrorKind};
 
 use crate::catalog::is_within;
 use crate::gate::Pace;
-use crate::{Catalog, Registry, RegistryError, Tool};
+use crate::{Catalog, Effects, Registry, RegistryError, Tool};
 
 /// A listing waits this long for a source. One that is slower joins when it is ready.
 const LISTING_PATIENCE: Duration = Duration::from_secs(15);
@@ -73,15 +73,43 @@ impl Toolbox {
         let (pace, registry) = (registry.pace.clone(), Arc::new(registry));
         let shared = Shared { registry: watch::Sender::new(registry.clone()), sources, pace };
         let all = Self { shared: Arc::new(shared), allow_lists: Arc::default() };
-        let is_known = |name: &str| {
-            all.source_of(name).is_some() || registry.tools.keys().any(|tool| is_within(tool, name))
-        };
-        let fallbacks =
-            registry.tools.values().filter_map(|entry| entry.tool.effects.fallback.as_ref());
-        if let Some(name) = registry.declared.keys().chain(fallbacks).find(|name| !is_known(name)) {
-            return Err(RegistryError::Unknown { name: name.clone(), known: all.now().names() });
-        }
+        let declared =
+            registry.tools.values().map(|it| &it.tool.effects).chain(registry.declared.values());
+        let named = registry.declared.keys().chain(declared.flat_map(Effects::tools));
+        all.check_names(named.map(String::as_str))?;
         Ok(all)
+    }
+
+    /// Whether each is a tool, a group or in a source, granted or not.
+    pub fn check_names<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a str>,
+    ) -> Result<(), RegistryError> {
+        let registry = self.shared.registry.borrow().clone();
+        let is_known = |name: &str| {
+            self.source_of(name).is_some()
+                || registry.tools.keys().any(|tool| is_within(tool, name))
+        };
+        match names.into_iter().find(|name| !is_known(name)) {
+            Some(name) => {
+                Err(RegistryError::Unknown { name: name.into(), known: self.now().names() })
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn unrestricted(&self) -> Self {
+        Self { shared: self.shared.clone(), allow_lists: Arc::default() }
+    }
+
+    /// The granted tools and sources, without starting any.
+    pub fn summary(&self) -> String {
+        let catalog = self.now();
+        let tools = catalog.tools().map(|entry| entry.tool.name.as_str());
+        let sources = self.granted_sources().map(|(_, mounted)| mounted.source.name());
+        // Whether a host has that one depends only on how long it lives.
+        let names = tools.chain(sources).filter(|name| *name != crate::overflow::TOOL_NAME);
+        Vec::from_iter(names).join(", ")
     }
 
     pub(crate) fn pace(&self) -> &Pace {

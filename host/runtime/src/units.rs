@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
@@ -36,4 +36,8 @@ pub fn optional_duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Du
 
 pub fn optional_size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
     amount(from, parse_size)
+}
+
+pub fn as_seconds<S: Serializer>(time: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+    time.map(|time| time.as_secs_f64()).serialize(to)
 }

@@ -13,7 +13,7 @@ use futures::{Stream, StreamExt, stream};
 use serde_json::{Map, Value, json};
 use tokio::io::DuplexStream;
 use tokio_util::io::ReaderStream;
-use toolcell_runtime::{RunError, Script, Ticket};
+use toolcell_runtime::{Approver, RunError, Script, Ticket};
 
 use crate::App;
 use crate::problem::Problem;
@@ -34,11 +34,26 @@ pub async fn execute(
     let mut request: Map<String, Value> =
         serde_json::from_slice(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&body))
             .map_err(|error| bad(format!("the body is not a JSON object: {error}")))?;
-    let wants_stream = match request.remove("stream") {
-        Some(asked) => asked.as_bool().ok_or_else(|| bad("stream must be true or false".into()))?,
-        None => headers.get(header::ACCEPT).is_some_and(|it| it == "text/event-stream"),
+    let mut switch = |name: &str| {
+        let given = request
+            .remove(name)
+            .map(|it| it.as_bool().ok_or_else(|| bad(format!("{name} must be true or false"))));
+        given.transpose()
     };
-    let script = Script::from_request(request)?;
+    let wants_stream = switch("stream")?
+        .unwrap_or(headers.get(header::ACCEPT).is_some_and(|it| it == "text/event-stream"));
+    let (asked, questions) = futures::channel::mpsc::unbounded();
+    // The answer comes through the journal, from whoever has the approval token.
+    let wait = move |question| {
+        asked.unbounded_send(event("approval", question)).ok();
+        std::future::pending()
+    };
+    let approver =
+        (switch("wait_for_approval")? == Some(true)).then(|| Approver::new("nobody", wait));
+    if approver.is_some() {
+        app.dispatcher.executor.journal()?;
+    }
+    let script = Script::from_request(request)?.approver(approver);
     if !wants_stream {
         return Ok(Json(app.submit(script)?.result().await?).into_response());
     }
@@ -47,6 +62,9 @@ pub async fn execute(
     let mut ticket = app.submit(script.stream_to(stdout, stderr))?;
     let started = stream::iter([event("started", json!({"run_id": ticket.run_id}))]);
     let output = stream::select(texts("stdout", printed), texts("stderr", complained));
+    let output = stream::select(output.map(Some).chain(stream::iter([None])), questions.map(Some));
+    let output =
+        output.take_while(|it| std::future::ready(it.is_some())).filter_map(std::future::ready);
     let result = stream::once(async move {
         event("result", ticket.result().await.unwrap_or_else(|it| it.to_result()))
     });
@@ -55,7 +73,7 @@ pub async fn execute(
 }
 
 impl App {
-    fn submit(&self, script: Script) -> Result<Ticket, RunError> {
+    pub fn submit(&self, script: Script) -> Result<Ticket, RunError> {
         let is_full = |error: &RunError| matches!(error, RunError::Busy(_));
         self.dispatcher
             .submit(script)

@@ -1,4 +1,4 @@
-//! Who may talk to the server at all.
+//! Who may talk to the server, and about what.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -10,26 +10,40 @@ use axum::middleware::Next;
 use axum::response::Response;
 use subtle::ConstantTimeEq;
 
+use crate::page;
 use crate::problem::Problem;
 
 /// They tell nothing, and an orchestrator's probe has no token.
 const OPEN_PATHS: [&str; 2] = ["/health", "/healthz"];
+/// For an MCP client, which executes and whose user approves.
+const APPROVAL_HEADER: &str = "toolcell-approval-token";
 
 pub struct Guard {
     pub token: String,
+    pub approval_token: String,
     pub host_names: Vec<String>,
+}
+
+/// What a request has proved. Handlers find it among its extensions.
+#[derive(Clone, Copy)]
+pub struct Credentials {
+    pub may_execute: bool,
+    pub may_approve: bool,
 }
 
 pub async fn check(
     State(guard): State<Arc<Guard>>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    admit(&guard, &request)?;
+    check_address(&guard, &request)?;
+    let credentials = guard.credentials(&request);
+    check_rights(credentials, request.uri().path())?;
+    request.extensions_mut().insert(credentials);
     Ok(next.run(request).await)
 }
 
-fn admit(guard: &Guard, request: &Request) -> Result<(), Problem> {
+fn check_address(guard: &Guard, request: &Request) -> Result<(), Problem> {
     let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let host = header(header::HOST).unwrap_or_default();
     if !host.parse().is_ok_and(|host| guard.is_ours(&host)) {
@@ -46,21 +60,49 @@ fn admit(guard: &Guard, request: &Request) -> Result<(), Problem> {
             "a page of another origin may not call this server".into(),
         ));
     }
-    let offered = header(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-    let is_known = offered.is_some_and(|(scheme, token)| {
-        scheme.eq_ignore_ascii_case("bearer")
-            && token.trim().as_bytes().ct_eq(guard.token.as_bytes()).into()
-    });
-    if !is_known && !OPEN_PATHS.contains(&request.uri().path()) {
-        return Err(Problem(
-            StatusCode::UNAUTHORIZED,
-            "send the server's token as Authorization: Bearer TOKEN".into(),
-        ));
-    }
     Ok(())
 }
 
+fn check_rights(
+    Credentials { may_execute, may_approve }: Credentials,
+    path: &str,
+) -> Result<(), Problem> {
+    let is_about_runs = path == "/v1/runs" || path.starts_with("/v1/runs/");
+    let is_answer = is_about_runs && (path.ends_with("/approve") || path.ends_with("/deny"));
+    let (status, why) = match path {
+        _ if OPEN_PATHS.contains(&path) || page::PATHS.contains(&path) => return Ok(()),
+        _ if !may_execute && !may_approve => {
+            (StatusCode::UNAUTHORIZED, "send the server's token as Authorization: Bearer TOKEN")
+        }
+        _ if is_answer && !may_approve => {
+            (StatusCode::FORBIDDEN, "only the approval token can approve or deny")
+        }
+        _ if !is_about_runs && !may_execute => {
+            (StatusCode::FORBIDDEN, "the approval token is only for /v1/runs")
+        }
+        _ => return Ok(()),
+    };
+    Err(Problem(status, why.into()))
+}
+
 impl Guard {
+    fn credentials(&self, request: &Request) -> Credentials {
+        let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
+        let offered =
+            header(header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
+        let bearer = offered
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .map(|(_, token)| token);
+        let is = |given: Option<&str>, token: &str| {
+            given.is_some_and(|it| it.trim().as_bytes().ct_eq(token.as_bytes()).into())
+        };
+        Credentials {
+            may_execute: is(bearer, &self.token),
+            may_approve: is(bearer, &self.approval_token)
+                || is(header(APPROVAL_HEADER), &self.approval_token),
+        }
+    }
+
     /// DNS rebinding needs a name, so any address will do.
     fn is_ours(&self, authority: &Authority) -> bool {
         let host = authority.host();

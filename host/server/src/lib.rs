@@ -3,8 +3,10 @@
 mod execute;
 mod guard;
 mod metrics;
+mod page;
 mod problem;
 mod routes;
+mod runs;
 
 use std::io;
 use std::sync::Arc;
@@ -23,6 +25,8 @@ const FAREWELL: Duration = Duration::from_secs(2);
 
 pub struct ServerOptions {
     pub token: String,
+    /// It can look at runs and answer their questions, and cannot execute.
+    pub approval_token: String,
     /// Names that clients may use for this server, beside addresses and `localhost`.
     pub host_names: Vec<String>,
     pub runs_at_once: usize,
@@ -47,7 +51,11 @@ pub async fn serve(
     let room = [options.runs_at_once, options.runs_queued];
     let dispatcher = Dispatcher::new(executor, room, move |result| counted.count(result));
     let (closing, streams_end) = (CancellationToken::new(), CancellationToken::new());
-    let guard = Guard { token: options.token, host_names: options.host_names };
+    let guard = Guard {
+        token: options.token,
+        approval_token: options.approval_token,
+        host_names: options.host_names,
+    };
     let router =
         routes::router(App { dispatcher: dispatcher.clone(), metrics }, guard, streams_end.clone());
     let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));

@@ -1,16 +1,26 @@
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use toolcell_runtime::journal::JournalError;
 use toolcell_runtime::{RunError, RunResult};
 
 /// A refusal. Its body is a result that says why nothing ran, so that clients read one shape.
 pub struct Problem(pub StatusCode, pub String);
+
+impl Problem {
+    pub fn not_found(what: &str) -> Self {
+        Self(StatusCode::NOT_FOUND, format!("there is no such {what}"))
+    }
+}
 
 impl From<RunError> for Problem {
     fn from(error: RunError) -> Self {
         let status = match error {
             RunError::Invalid(_) | RunError::Unenforceable { .. } => StatusCode::BAD_REQUEST,
             RunError::Widened(_) => StatusCode::FORBIDDEN,
+            RunError::Unsafe(_) => StatusCode::CONFLICT,
+            RunError::Journal(JournalError::Refused(_)) => StatusCode::NOT_FOUND,
+            RunError::Journal(JournalError::Failed(_)) => StatusCode::INTERNAL_SERVER_ERROR,
             RunError::Busy(_) => StatusCode::TOO_MANY_REQUESTS,
             RunError::Draining => StatusCode::SERVICE_UNAVAILABLE,
             RunError::Backend(_) => StatusCode::BAD_GATEWAY,

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::{delete, get, post};
@@ -10,12 +11,13 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
-use toolcell_runtime::{Run, ToolInfo};
+use toolcell_mcp::Executions;
+use toolcell_runtime::ToolInfo;
 
-use crate::App;
 use crate::execute::{MAX_BODY_BYTES, execute};
-use crate::guard::{self, Guard};
+use crate::guard::{self, Credentials, Guard};
 use crate::problem::Problem;
+use crate::{App, page, runs};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -25,8 +27,12 @@ pub fn router(app: App, guard: Guard, streams_end: CancellationToken) -> Router 
         .disable_allowed_hosts()
         .with_max_request_body_bytes(MAX_BODY_BYTES)
         .with_cancellation_token(streams_end);
-    let dispatcher = app.dispatcher.clone();
-    let server = move || Ok(toolcell_mcp::Server::new(dispatcher.clone()));
+    let executions = Executions::new(app.dispatcher.clone(), |context| {
+        let credentials =
+            context.extensions.get::<Parts>().and_then(|it| it.extensions.get::<Credentials>());
+        credentials.is_some_and(|it| it.may_approve)
+    });
+    let server = move || Ok(toolcell_mcp::Server::new(executions.clone()));
     let openapi = ([(header::CONTENT_TYPE, "application/json")], include_str!("../openapi.json"));
     Router::new()
         .route("/v1/execute", post(execute))
@@ -34,9 +40,13 @@ pub fn router(app: App, guard: Guard, streams_end: CancellationToken) -> Router 
         .route("/v1/tools/{*name}", get(tool))
         .route("/v1/sessions", get(sessions))
         .route("/v1/sessions/{name}", delete(end_session))
-        .route("/v1/runs", get(runs))
-        .route("/v1/runs/{id}", get(run))
-        .route("/v1/runs/{id}/cancel", post(cancel))
+        .route("/v1/runs", get(runs::list))
+        .route("/v1/runs/{id}", get(runs::show))
+        .route("/v1/runs/{id}/diff", get(runs::diff))
+        .route("/v1/runs/{id}/cancel", post(runs::cancel))
+        .route("/v1/runs/{id}/approve", post(runs::approve))
+        .route("/v1/runs/{id}/deny", post(runs::deny))
+        .merge(page::routes())
         .route("/health", get(health))
         .route("/healthz", get(health))
         .route("/metrics", get(metrics))
@@ -45,14 +55,10 @@ pub fn router(app: App, guard: Guard, streams_end: CancellationToken) -> Router 
             "/mcp",
             StreamableHttpService::new(server, Arc::new(LocalSessionManager::default()), settings),
         )
-        .fallback(async || not_found("route; /openapi.json lists them"))
+        .fallback(async || Problem::not_found("route; /openapi.json lists them"))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(Arc::new(guard), guard::check))
         .with_state(app)
-}
-
-fn not_found(what: &str) -> Problem {
-    Problem(StatusCode::NOT_FOUND, format!("there is no such {what}"))
 }
 
 #[derive(Deserialize)]
@@ -89,30 +95,7 @@ async fn end_session(
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
     let existed = app.dispatcher.executor.sessions.end(&name).await;
-    existed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| not_found("session"))
-}
-
-async fn runs(State(app): State<App>) -> Json<Value> {
-    let mut runs = app.dispatcher.runs();
-    runs.iter_mut().for_each(|run| run.result = None);
-    Json(json!({"runs": runs}))
-}
-
-fn find(app: &App, id: &str) -> Result<Run, Problem> {
-    app.dispatcher.runs().into_iter().find(|run| run.run_id == id).ok_or_else(|| not_found("run"))
-}
-
-async fn run(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Run>, Problem> {
-    find(&app, &id).map(Json)
-}
-
-async fn cancel(
-    State(app): State<App>,
-    Path(id): Path<String>,
-) -> Result<(StatusCode, Json<Run>), Problem> {
-    let run = find(&app, &id)?;
-    run.cancel();
-    Ok((StatusCode::ACCEPTED, Json(run)))
+    existed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| Problem::not_found("session"))
 }
 
 async fn health(State(app): State<App>) -> impl IntoResponse {

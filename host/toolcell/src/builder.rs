@@ -8,23 +8,27 @@ use toolcell_core::workspace::Grant;
 use toolcell_core::workspace::{PACKAGES_PATH, SCRATCH_PATH};
 use toolcell_mcp::Mount;
 use toolcell_runtime::{
-    Executor, Overflow, Paired, Registry, RegistryError, Secrets, Sessions, Settings, Terms,
-    ToolSource, Toolbox, WebSettings, file_tools, looks_secret, terminal_tools, web_tools,
+    Executor, Overflow, Paired, Policy, Registry, RegistryError, Secrets, Sessions, Settings,
+    Terms, ToolSource, Toolbox, WebSettings, file_tools, looks_secret, terminal_tools, web_tools,
 };
 
 use crate::choice::Surroundings;
-use crate::grant::FolderRules;
+use crate::grant::{self, FolderRules};
+use crate::side_effects::Safety;
 use crate::{
     Backend, BackendChoice, Cell, Effects, Error, Limits, McpServer, Tool, folders, packages,
 };
 
+/// Built in, and present only on some backends or with some options. A rule may always name them.
+const OCCASIONAL_TOOLS: [&str; 6] =
+    ["terminal", "process", "web_extract", "web_search", "http_request", "read_output"];
 const DEFAULT_MAX_SESSIONS: usize = 16;
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// Says what scripts are granted.
 ///
 /// By default: the WASI backend, the default [`Limits`], the file tools, an empty private folder,
-/// no environment and no network.
+/// no environment, no network, and a journal of runs in toolcell's home folder.
 #[derive(Default)]
 #[must_use]
 pub struct CellBuilder {
@@ -47,9 +51,10 @@ pub struct CellBuilder {
     env: BTreeMap<String, String>,
     pub(crate) secrets: Secrets,
     network: bool,
-    cache: Option<PathBuf>,
+    pub(crate) cache: Option<PathBuf>,
     single_run: bool,
     progress: Option<Progress>,
+    pub(crate) safety: Safety,
 }
 
 impl CellBuilder {
@@ -213,7 +218,10 @@ impl CellBuilder {
         let own =
             [toolcell_wasi::CACHE_FOLDER, toolcell_native::CACHE_FOLDER].map(|it| cache.join(it));
         self.rules.reserved.extend(own.into_iter().chain([cache.clone()]));
-        self.rules.reserved.extend(folders::home().into_iter().chain(folders::config_file()));
+        for home in [folders::home(), self.safety.home.clone()].into_iter().flatten() {
+            self.rules.reserved.extend([home.join(folders::STATE), home]);
+        }
+        self.rules.reserved.extend(folders::config_file());
 
         let (single_run, progress) = (self.single_run, self.progress.take());
         let mut around = Surroundings { cache, single_run, progress, trusted: Vec::new() };
@@ -285,7 +293,11 @@ impl CellBuilder {
 
     pub fn build(mut self) -> Result<Cell, Error> {
         let backend = self.build_backend()?;
+        // Before the grant, so that a workspace that holds the journal masks it.
+        let store = self.safety.open_store()?;
+        self.writable |= self.safety.is_dry_run;
         let mut workspace = self.build_grant()?;
+        workspace.is_dry_run = self.safety.is_dry_run;
         if self.backend.is_wasi() && !self.packages.is_empty() {
             workspace.packages = Some(Arc::new(packages::gather(&self.packages)?));
             let path = self.env.entry("PYTHONPATH".into()).or_default();
@@ -293,7 +305,14 @@ impl CellBuilder {
         }
         // With one run there is no later script to read it.
         let overflow = (!self.single_run).then(Arc::<Overflow>::default);
+        let hosts =
+            [self.web.allowed_hosts.clone(), self.web.credentials.keys().cloned().collect()]
+                .concat();
         let tools = self.build_tools(&*backend, overflow.clone())?;
+        let policy = Policy::new(self.safety.rules).map_err(Error::invalid)?;
+        let named = policy.names().filter(|name| !OCCASIONAL_TOOLS.contains(name));
+        (tools.check_names(named))
+            .map_err(|error| Error::invalid(format!("a rule cannot apply: {error}")))?;
         let artifacts = self.artifacts.map(|path| {
             let role = "artifacts folder";
             std::fs::create_dir_all(&path).map_err(|cause| Error::Folder {
@@ -318,15 +337,23 @@ impl CellBuilder {
         }
         self.env.entry("HOME".into()).or_insert(SCRATCH_PATH.into());
 
+        let terms = Terms { tools, limits: self.limits, workspace, network: self.network };
         let settings = Settings {
-            terms: Terms { tools, limits: self.limits, workspace, network: self.network },
+            grants: Arc::new(grant::summary(&*backend, &terms, &self.rules, &self.env, &hosts)),
+            terms,
             env: self.env,
             secrets: Arc::new(self.secrets),
             artifacts: artifacts.transpose()?,
             overflow,
+            policy: Arc::new(policy),
+            approver: self.safety.approver,
+            approval_timeout: self.safety.approval_timeout,
+            journal: store.clone().map(|store| store as _),
+            keeps_undo: self.safety.keeps_undo,
+            options: Arc::new(self.safety.options),
         };
         let idle = self.session_timeout.unwrap_or(DEFAULT_SESSION_TIMEOUT);
         let sessions = Sessions::new(self.max_sessions.unwrap_or(DEFAULT_MAX_SESSIONS), idle);
-        Ok(Cell { executor: Arc::new(Executor { backend, settings, sessions }) })
+        Ok(Cell { executor: Arc::new(Executor { backend, settings, sessions }), store })
     }
 }

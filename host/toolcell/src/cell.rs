@@ -12,6 +12,7 @@ use crate::{CellBuilder, Error, Limit, Mechanism, RunResult, Script, ToolInfo};
 #[derive(Clone)]
 pub struct Cell {
     pub(crate) executor: Arc<Executor>,
+    pub(crate) store: Option<Arc<toolcell_store::Store>>,
 }
 
 impl Cell {
@@ -57,6 +58,15 @@ impl Cell {
     pub async fn close(&self) {
         self.executor.sessions.end_all().await;
         self.executor.settings.terms.tools.close().await;
+        self.flush().await;
+    }
+
+    /// Waits until the journal has every run so far.
+    #[doc(hidden)]
+    pub async fn flush(&self) {
+        if let Some(store) = &self.store {
+            store.flush().await.ok();
+        }
     }
 }
 

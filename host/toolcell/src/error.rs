@@ -3,6 +3,7 @@ use std::path::PathBuf;
 
 use toolcell_core::BackendError;
 use toolcell_runtime::RunError;
+use toolcell_runtime::journal::JournalError;
 
 /// Something kept a script from running. A script that fails is a [`crate::RunResult`] instead.
 #[derive(Debug, thiserror::Error)]
@@ -14,6 +15,12 @@ pub enum Error {
     #[error("cannot use {} as the {role}: {cause}", .path.display())]
     #[non_exhaustive]
     Folder { role: &'static str, path: PathBuf, cause: io::Error },
+    /// An earlier run cannot safely be approved, resumed or undone.
+    #[error("{0}")]
+    Unsafe(String),
+    /// The journal cannot be read or written.
+    #[error("{0}")]
+    Journal(String),
     #[error(transparent)]
     Backend(#[from] BackendError),
 }
@@ -31,6 +38,8 @@ impl From<RunError> for Error {
             RunError::Unenforceable { .. } | RunError::Busy(_) => {
                 BackendError::Refused(error.to_string()).into()
             }
+            RunError::Unsafe(why) => Self::Unsafe(why),
+            RunError::Journal(JournalError::Failed(why)) => Self::Journal(why),
             other => Self::invalid(other),
         }
     }

@@ -4,8 +4,12 @@ use std::path::PathBuf;
 
 fn folder(variable: &str, usual: Option<PathBuf>) -> Option<PathBuf> {
     let chosen = std::env::var_os(variable).filter(|path| !path.is_empty());
-    chosen.map(PathBuf::from).or(usual.map(|path| path.join("toolcell")))
+    let path = chosen.map(PathBuf::from).or(usual.map(|path| path.join("toolcell")))?;
+    std::path::absolute(path).ok()
 }
+
+/// Where the journal is, within a home.
+pub const STATE: &str = "state";
 
 pub fn home() -> Option<PathBuf> {
     folder("TOOLCELL_HOME", dirs::config_dir())

@@ -1,12 +1,15 @@
 //! Turns a folder and the user's rules into what a run is granted.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use toolcell_core::PRIVATE_FOLDER_PREFIX;
 use toolcell_core::workspace::{Grant, Rules};
 
-use crate::Error;
+use toolcell_runtime::Terms;
+
+use crate::{Backend, Error};
 
 #[derive(Default)]
 pub struct FolderRules {
@@ -68,6 +71,40 @@ impl FolderRules {
         }
         Ok(Grant::new(Some(folder), writable, rules))
     }
+}
+
+/// By name, what must be the same for a run to be resumed. Limits and rules may change.
+pub fn summary(
+    backend: &dyn Backend,
+    terms: &Terms,
+    rules: &FolderRules,
+    env: &BTreeMap<String, String>,
+    hosts: &[String],
+) -> BTreeMap<String, String> {
+    let grant = &terms.workspace;
+    let folder =
+        grant.folder.as_ref().map(|it| it.display().to_string()).or(grant.remote_folder.clone());
+    // Too short to confirm a guess at a secret.
+    let variable = |(name, value): (&String, &String)| {
+        format!("{name}#{}", &blake3::hash(value.as_bytes()).to_hex()[..4])
+    };
+    let list = |items: &[String]| format!("{:?}", std::collections::BTreeSet::from_iter(items));
+    let all = [
+        ("the backend", backend.name().to_owned()),
+        ("the guest", backend.capabilities().replays_with.unwrap_or("native".into())),
+        ("the workspace", folder.unwrap_or("private".into())),
+        ("--write", grant.writable.to_string()),
+        ("--dry-run", grant.is_dry_run.to_string()),
+        ("--hide", format!("{:?}", rules.hide)),
+        ("--protect", format!("{:?}", rules.protect)),
+        ("--allow-git-writes", rules.allow_git_writes.to_string()),
+        ("--network", terms.network.to_string()),
+        ("--env", list(&Vec::from_iter(env.iter().map(variable)))),
+        ("--allow-host", list(hosts)),
+        ("--package", list(grant.packages.as_ref().map_or(&[], |it| &it.names))),
+        ("the list of tools", format!("[{}]", terms.tools.summary())),
+    ];
+    all.map(|(name, value)| (name.to_owned(), value)).into()
 }
 
 /// A pattern for this one path.

@@ -20,6 +20,8 @@ mod error;
 mod folders;
 mod grant;
 mod packages;
+mod runs;
+mod side_effects;
 
 pub use builder::CellBuilder;
 pub use cell::Cell;
@@ -29,8 +31,8 @@ pub use folders::config_file;
 pub use toolcell_core::{Backend, Enforcement, Limit, Limits, Mechanism};
 pub use toolcell_mcp::McpServer;
 pub use toolcell_runtime::{
-    Call, Effect, Effects, MAX_SCRIPT_BYTES, Receipt, RunResult, Script, SessionState, Status,
-    Tool, ToolError, ToolInfo,
+    Answer, Call, Effect, Effects, Finding, MAX_SCRIPT_BYTES, Preview, Question, Receipt, Rule,
+    RunResult, Script, SessionState, SkippedWrite, Status, Tool, ToolError, ToolInfo, UndoReport,
 };
 
 /// What it takes to implement a [`Backend`] of your own.

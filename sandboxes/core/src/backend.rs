@@ -9,9 +9,7 @@ use futures::future::BoxFuture;
 use tokio::io::AsyncRead;
 use toolcell_protocol::{Completion, HostRequest, HostResponse, Program};
 
-use crate::{
-    Control, Files, Limit, Limits, Mechanism, Shell, Sources, Stop, SystemSources, Workspace,
-};
+use crate::{Control, Files, Limit, Limits, Mechanism, Shell, Stop, Tape, Workspace};
 
 /// A way to isolate a script.
 #[async_trait]
@@ -32,6 +30,12 @@ pub trait Sandbox: Send {
     /// [`Control`] stops. After any ending but [`Ending::Finished`] the sandbox is dead.
     async fn execute(&mut self, execution: Execution) -> Result<Exit, BackendError>;
 
+    /// Called between a session's executions, to take in what others changed in the workspace.
+    /// Returns a warning if it could not.
+    async fn refresh(&mut self) -> Option<String> {
+        None
+    }
+
     /// The files that the script sees.
     fn files(&self) -> Option<Arc<dyn Files>> {
         None
@@ -47,9 +51,10 @@ pub trait Sandbox: Send {
         None
     }
 
-    /// Whether its files are the very folders of its [`Workspace`] on this machine.
-    fn shares_files(&self) -> bool {
-        false
+    /// Its files, if another sandbox of this machine can work on them too.
+    #[doc(hidden)]
+    fn shared_files(&self) -> Option<Arc<Workspace>> {
+        None
     }
 
     /// Like [`execute`](Self::execute), for a script that runs elsewhere and uses only this
@@ -72,23 +77,19 @@ pub struct SandboxSpec {
     pub workspace: Arc<Workspace>,
     pub env: BTreeMap<String, String>,
     pub network: bool,
-    /// Another sandbox should see the same files: see [`Sandbox::shares_files`].
+    /// Another sandbox should see the same files.
     pub share_files: bool,
-    /// Used where [`Capabilities::replayable`] is set.
-    pub sources: Arc<dyn Sources>,
+    /// The workspace may change only through [`Self::workspace`], which keeps what undo needs.
+    pub is_transaction: bool,
+    /// Used where [`Capabilities::replays_with`] is set.
+    #[doc(hidden)]
+    pub tape: Arc<Tape>,
 }
 
 impl SandboxSpec {
     pub fn new(limits: Limits, workspace: Arc<Workspace>) -> Self {
-        let sources = Arc::new(SystemSources);
-        Self {
-            limits,
-            workspace,
-            env: BTreeMap::new(),
-            network: false,
-            share_files: false,
-            sources,
-        }
+        let (env, network, share_files, is_transaction, tape) = Default::default();
+        Self { limits, workspace, env, network, share_files, is_transaction, tape }
     }
 }
 
@@ -98,8 +99,12 @@ pub struct Capabilities {
     pub has_shell: bool,
     /// Its sandboxes can honour [`SandboxSpec::share_files`].
     pub can_share_files: bool,
-    /// The clock, randomness and the order of replies all come from the host.
-    pub replayable: bool,
+    /// The guest's identity, if its clock, randomness and order of replies all come from the tape.
+    #[doc(hidden)]
+    pub replays_with: Option<String>,
+    /// Without a network, its scripts and shells change nothing but their files, and it honours
+    /// [`SandboxSpec::is_transaction`].
+    pub is_confined: bool,
     /// Tells a model what the interpreter has and lacks.
     pub description: String,
 }

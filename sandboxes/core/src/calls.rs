@@ -134,6 +134,19 @@ impl Calls {
         }))
     }
 
+    /// The reply to this request, whatever else finishes first.
+    pub async fn reply_to(&mut self, id: u32) -> Result<String, CallsError> {
+        loop {
+            let found = self.answered.iter().position(|reply| reply.id == id);
+            if let Some(reply) = found.and_then(|at| self.answered.remove(at)) {
+                self.in_flight.remove(&id);
+                return Ok(reply.json);
+            }
+            let other = self.next_finished().await?;
+            self.answered.push_back(other);
+        }
+    }
+
     async fn next_finished(&mut self) -> Result<Reply, CallsError> {
         loop {
             match self.running.join_next().await {

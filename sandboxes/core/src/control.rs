@@ -17,6 +17,8 @@ pub enum Stop {
     Interrupted,
     /// Another sandbox that the execution depends on is gone.
     Lost,
+    /// The host will say why, as when a call needs an approval that nobody can give.
+    Held,
 }
 
 /// An execution's kill switch and its deadline, which can pause.

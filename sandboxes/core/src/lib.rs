@@ -9,7 +9,7 @@ mod last_words;
 mod limits;
 mod private_folder;
 mod shell;
-mod sources;
+mod tape;
 pub mod workspace;
 
 pub use backend::{
@@ -21,7 +21,7 @@ pub use control::{Control, Pause, Stop};
 pub use files::{DirEntry, FileError, FileKind, FileResult, Files, Metadata};
 pub use last_words::LastWords;
 pub use limits::{Enforcement, Limit, Limits, Mechanism};
-pub use private_folder::{PRIVATE_FOLDER_PREFIX, private_folder};
+pub use private_folder::{PRIVATE_FOLDER_PREFIX, PrivateFolder, private_folder};
 pub use shell::{Command, Process, Shell};
-pub use sources::{Sources, SystemSources};
+pub use tape::{Mark, Phase, Tape};
 pub use workspace::Workspace;

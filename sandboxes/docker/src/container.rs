@@ -9,8 +9,8 @@ use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{
-    AttachContainerOptions, EventsOptions, ListContainersOptions, RemoveContainerOptions,
-    WaitContainerOptions,
+    AttachContainerOptions, DownloadFromContainerOptions, EventsOptions, ListContainersOptions,
+    RemoveContainerOptions, WaitContainerOptions,
 };
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::timeout;
@@ -32,14 +32,38 @@ pub async fn start(
     client: &Docker,
     mut settings: ContainerCreateBody,
     binds: Binds,
+    layer: Option<String>,
 ) -> Result<Link, Error> {
     settings.labels = Some([(LABEL.into(), (now() + SECONDS_TO_START).to_string())].into());
-    let id = client.create_container(None, settings).await?.id;
+    let id = client.create_container(None, settings.clone()).await?.id;
     let linked = attach_and_start(client.clone(), id.clone(), binds).await;
     if linked.is_err() {
         remove(client, &id).await;
     }
-    linked
+    let (link, client) = (linked?, client.clone());
+    let gone = async move {
+        let postmortem = link.gone.await;
+        if let Some(layer) = layer {
+            timeout(GRACE, empty_work_folder(&client, settings, &layer)).await.ok();
+        }
+        postmortem
+    };
+    Ok(Link { gone: Box::pin(gone), ..link })
+}
+
+/// After a removal the kernel leaves a file there that only root can delete. Mounting the overlay
+/// once more deletes it, and the engine does that to look at a file.
+async fn empty_work_folder(client: &Docker, mut settings: ContainerCreateBody, layer: &str) {
+    let work = format!("{layer}/work/work");
+    if std::fs::remove_dir_all(&work).is_ok() || std::fs::remove_dir(&work).is_ok() {
+        return;
+    }
+    let mounts = settings.host_config.iter_mut().flat_map(|it| &mut it.mounts);
+    mounts.for_each(|mounts| mounts.truncate(1));
+    let Ok(created) = client.create_container(None, settings).await else { return };
+    let nothing = DownloadFromContainerOptions { path: "/.nothing".into() };
+    client.download_from_container(&created.id, Some(nothing)).boxed().next().await;
+    remove(client, &created.id).await;
 }
 
 async fn attach_and_start(client: Docker, id: String, binds: Binds) -> Result<Link, Error> {

@@ -60,6 +60,7 @@ impl Launcher for Docker {
         let mounts = self.prepared().await?.0.owner.is_some();
         Ok(Site {
             mounts,
+            layers: mounts,
             has_cgroup: true,
             direct_rpc: mounts,
             ..Site::remote(Isolation::Container)
@@ -72,7 +73,7 @@ impl Launcher for Docker {
         binds.binds.extend(bind);
         let settings = settings::of(plan, &binds, engine, image, &self.options.python);
         let action = format!("start a container of {}", self.options.image);
-        let link = container::start(&engine.client, settings, binds)
+        let link = container::start(&engine.client, settings, binds, plan.layer.clone())
             .await
             .map_err(BackendError::while_trying(action))?;
         Ok(Link { rpc: Box::new(|| shortcut?.accept()), ..link })

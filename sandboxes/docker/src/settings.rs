@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
+    MountVolumeOptions, MountVolumeOptionsDriverConfig,
 };
 use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
 use toolcell_native::{Binds, Plan, python_arguments};
@@ -40,7 +41,7 @@ pub fn of(
         memory,
         memory_swap: memory,
         pids_limit: plan.limits.container_processes.map(|count| count as i64),
-        mounts: Some(mounts.collect()),
+        mounts: Some(overlay(plan).into_iter().chain(mounts).collect()),
         tmpfs: Some(in_memory_folders(plan, binds, image)),
         // A log would put every tool result and file on the engine's disk.
         log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
@@ -66,6 +67,27 @@ pub fn of(
     }
 }
 
+/// A volume without a name, which goes with its container.
+fn overlay(plan: &Plan) -> Option<Mount> {
+    let (source, layer) = plan.source.as_ref().zip(plan.layer.as_ref())?;
+    let folders = format!("lowerdir={source},upperdir={layer}/upper,workdir={layer}/work");
+    let flags = format!("{folders},userxattr,index=off,nosuid,nodev");
+    let options = [("type", "overlay"), ("device", "overlay"), ("o", &flags)];
+    let options = Some(options.map(|(name, value)| (name.into(), value.into())).into());
+    let driver_config =
+        Some(MountVolumeOptionsDriverConfig { name: Some("local".into()), options });
+    Some(Mount {
+        typ: Some(MountType::VOLUME),
+        target: Some(WORKSPACE_PATH.into()),
+        volume_options: Some(MountVolumeOptions {
+            no_copy: Some(true),
+            driver_config,
+            ..Default::default()
+        }),
+        ..Mount::default()
+    })
+}
+
 fn in_memory_folders(plan: &Plan, binds: &Binds, image: &Image) -> HashMap<String, String> {
     let mut folders: HashMap<_, _> =
         image.volumes.iter().map(|path| (path.clone(), "ro,size=4k".to_owned())).collect();
@@ -75,6 +97,7 @@ fn in_memory_folders(plan: &Plan, binds: &Binds, image: &Image) -> HashMap<Strin
             format!("rw,exec,nosuid,nodev,mode=1777,nr_blocks={pages},nr_inodes={}", pages + 64);
         folders.insert(path.into(), options);
     }
+    folders.retain(|path, _| !(plan.layer.is_some() && path == WORKSPACE_PATH));
     folders.retain(|path, _| !binds.binds.iter().any(|bind| bind.target == *path));
     folders
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 
-use tempfile::TempDir;
+use toolcell_core::PrivateFolder;
 use toolcell_core::private_folder;
 use toolcell_native::Bind;
 
@@ -14,7 +14,7 @@ const TARGET: &str = "/dev/toolcell-rpc";
 
 pub struct Shortcut {
     listener: UnixListener,
-    _folder: TempDir,
+    _folder: PrivateFolder,
 }
 
 impl Shortcut {

@@ -1,20 +1,24 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinError, JoinHandle};
 use toolcell_core::{Backend, BackendError, Capabilities, Sandbox, SandboxSpec};
 
 use crate::connection::Connection;
+use crate::plan::FolderUse;
 use crate::sandbox::NativeSandbox;
-use crate::{Launcher, Plan};
+use crate::workspace::listing::Listing;
+use crate::{Launcher, Plan, Site};
 
 type Starting = JoinHandle<Result<Connection, BackendError>>;
 
 pub struct NativeBackend {
     launcher: Arc<dyn Launcher>,
     single_run: bool,
+    lacks_layers: AtomicBool,
     spares_wanted: usize,
     spares: Mutex<VecDeque<(Plan, Starting)>>,
 }
@@ -25,6 +29,7 @@ impl NativeBackend {
         Self {
             launcher: Arc::new(launcher),
             single_run,
+            lacks_layers: AtomicBool::new(false),
             spares_wanted: 0,
             spares: Mutex::default(),
         }
@@ -55,6 +60,24 @@ impl NativeBackend {
         }
         spare.map(|(_, starting)| starting)
     }
+
+    async fn start_as(
+        &self,
+        plan: Plan,
+        found: Listing,
+        spec: &SandboxSpec,
+    ) -> Result<Box<dyn Sandbox>, BackendError> {
+        // Nothing has run in a spare, so one that failed can be passed over.
+        let spare = match self.take_spare(&plan, spec) {
+            Some(starting) => starting.await.map_err(panicked)?.ok(),
+            None => None,
+        };
+        let connection = match spare.filter(|spare| !spare.stream.has_ended()) {
+            Some(spare) => spare,
+            None => self.open(&plan, spec).await.map_err(panicked)??,
+        };
+        Ok(Box::new(NativeSandbox::new(connection, plan, found, spec.clone(), self.single_run)))
+    }
 }
 
 #[async_trait]
@@ -66,6 +89,7 @@ impl Backend for NativeBackend {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.has_shell = true;
+        capabilities.is_confined = self.launcher.is_confined();
         capabilities.can_share_files = self.launcher.may_mount();
         capabilities.description = "Python 3.9 or later with its standard library, yaml and \
             whatever is installed there. Subprocesses and threads work."
@@ -74,20 +98,28 @@ impl Backend for NativeBackend {
     }
 
     async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
-        let panicked = || BackendError::while_trying("start the sandbox");
-        let (site, planned) = (self.launcher.site().await?, spec.clone());
-        let planning = tokio::task::spawn_blocking(move || Plan::new(&planned, &site));
-        let (plan, found) = planning.await.map_err(panicked())??;
-
-        // Nothing has run in a spare, so one that failed can be passed over.
-        let spare = match self.take_spare(&plan, &spec) {
-            Some(starting) => starting.await.map_err(panicked())?.ok(),
-            None => None,
-        };
-        let connection = match spare.filter(|spare| !spare.stream.has_ended()) {
-            Some(spare) => spare,
-            None => self.open(&plan, &spec).await.map_err(panicked())??,
-        };
-        Ok(Box::new(NativeSandbox::new(connection, plan, found, spec, self.single_run)))
+        let mut site = self.launcher.site().await?;
+        site.layers &= !self.lacks_layers.load(Relaxed);
+        let (plan, found) = plan(&spec, site.clone()).await?;
+        let wants_layer = plan.folder_for == Some(FolderUse::Layer);
+        match self.start_as(plan, found, &spec).await {
+            // Only trying tells whether this kernel, engine and file system can make an overlay.
+            Err(error) if wants_layer => {
+                tracing::info!("the workspace is copied, since an overlay failed: {error}");
+                let (plan, found) = self::plan(&spec, Site { layers: false, ..site }).await?;
+                let copied = self.start_as(plan, found, &spec).await;
+                copied.inspect(|_| self.lacks_layers.store(true, Relaxed))
+            }
+            started => started,
+        }
     }
+}
+
+async fn plan(spec: &SandboxSpec, site: Site) -> Result<(Plan, Listing), BackendError> {
+    let spec = spec.clone();
+    tokio::task::spawn_blocking(move || Plan::new(&spec, &site)).await.map_err(panicked)?
+}
+
+fn panicked(error: JoinError) -> BackendError {
+    BackendError::while_trying("start the sandbox")(error)
 }

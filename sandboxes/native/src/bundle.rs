@@ -37,6 +37,7 @@ pub static BUNDLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
         "toolcell_native/copy.py",
         "toolcell_native/files.py",
         "toolcell_native/jail.py",
+        "toolcell_native/layered.py",
         "toolcell_native/linux.py",
         "toolcell_native/listing.py",
         "toolcell_native/messages.py",

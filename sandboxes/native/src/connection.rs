@@ -1,17 +1,20 @@
 //! The dialogue that turns a started Python into a supervised sandbox.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio_util::sync::DropGuard;
-use toolcell_core::{BackendError, Enforcement, Limit, Mechanism, Workspace};
+use toolcell_core::{BackendError, Enforcement, Limit, Mechanism, PrivateFolder, Workspace};
 
 use crate::bundle::{BUNDLE, GREETING};
 use crate::launcher::{Reader, Writer};
@@ -51,6 +54,10 @@ pub struct Connection {
     pub mechanisms: BTreeMap<Limit, Mechanism>,
     /// The workspace as the sandbox first saw it, unless it is this machine's own.
     pub listing: Option<Listing>,
+    /// See [`Plan::with_folder`].
+    pub folder: Option<Arc<PrivateFolder>>,
+    /// See [`Plan::shares_layer`].
+    pub layer: Option<OwnedFd>,
     /// Completes some time after the stream has ended.
     pub gone: Shared<BoxFuture<'static, Postmortem>>,
     _end_on_drop: DropGuard,
@@ -62,6 +69,8 @@ impl Connection {
         plan: &Plan,
         workspace: Arc<Workspace>,
     ) -> Result<Self, BackendError> {
+        let (plan, folder) =
+            &plan.with_folder().map_err(BackendError::while_trying("make a folder"))?;
         let Link { reader, writer, rpc, gone } = launcher.launch(plan).await?;
         let mut setup = Setup { reader: BufReader::new(reader), writer, plan, workspace };
         let ready = match setup.run().await {
@@ -78,9 +87,13 @@ impl Connection {
                 });
             }
         };
-        let direct_rpc = rpc().map(|it| it.set_nonblocking(true).and_then(|()| it.try_into()));
+        let rpc = rpc();
+        let layer = rpc.as_ref().filter(|_| plan.shares_layer).and_then(receive_handle);
+        let direct_rpc = rpc.map(|it| it.set_nonblocking(true).and_then(|()| it.try_into()));
         launcher.found_python(&ready.python);
         let (stream, closed) = Stream::start(setup.reader, setup.writer);
+        let in_use = folder.clone();
+        let gone = gone.inspect(move |_| drop(in_use));
         let gone = tokio::spawn(closed.then(|()| gone)).map(Result::unwrap_or_default);
         let mechanisms = (ready.limits.into_iter())
             .map(|(limit, (enforcement, how))| (limit, Mechanism::new(enforcement, how)));
@@ -92,9 +105,21 @@ impl Connection {
                 .map_err(BackendError::while_trying("connect to the sandbox"))?,
             mechanisms: mechanisms.collect(),
             listing: ready.listing,
+            folder: folder.clone(),
+            layer,
             gone: gone.boxed().shared(),
         })
     }
+}
+
+/// It was sent before the supervisor said that it is ready, and so before any script ran.
+fn receive_handle(socket: &std::os::unix::net::UnixStream) -> Option<OwnedFd> {
+    let (mut byte, mut space) = ([0], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut rights = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(socket, &mut [IoSliceMut::new(&mut byte)], &mut rights, RecvFlags::DONTWAIT).ok()?;
+    let RecvAncillaryMessage::ScmRights(mut handles) = rights.drain().next()? else { return None };
+    // The copy is not inherited by the programs that the host starts.
+    handles.next()?.try_clone().ok()
 }
 
 struct Setup<'a> {

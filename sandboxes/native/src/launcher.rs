@@ -18,6 +18,9 @@ pub trait Launcher: Send + Sync + 'static {
     fn name(&self) -> &str;
     /// False if no site of its ever [`mounts`](Site::mounts).
     fn may_mount(&self) -> bool;
+    fn is_confined(&self) -> bool {
+        true
+    }
     async fn site(&self) -> Result<Site, BackendError>;
     async fn launch(&self, plan: &Plan) -> Result<Link, BackendError>;
     /// Hears which executable ran, so that a slow shim is needed only once.
@@ -30,6 +33,8 @@ pub struct Site {
     pub isolation: Isolation,
     /// It can mount folders of this machine. Otherwise a workspace is copied.
     pub mounts: bool,
+    /// It may be able to put an overlay on such a folder.
+    pub layers: bool,
     /// Its private folders can be a file system of a fixed size. Otherwise they are the host's.
     pub has_tmpfs: bool,
     /// The launcher puts the supervisor and the script in a cgroup with the plan's limits.
@@ -42,7 +47,14 @@ impl Site {
     /// One that shares nothing with this machine.
     pub fn remote(isolation: Isolation) -> Self {
         let has_tmpfs = isolation != Isolation::None;
-        Self { isolation, mounts: false, has_tmpfs, has_cgroup: false, direct_rpc: false }
+        Self {
+            isolation,
+            mounts: false,
+            layers: false,
+            has_tmpfs,
+            has_cgroup: false,
+            direct_rpc: false,
+        }
     }
 }
 

@@ -1,14 +1,17 @@
 //! Everything that a sandbox is set up with. Sandboxes with equal plans are interchangeable.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Serialize;
-use toolcell_core::{BackendError, Limit, SandboxSpec};
+use toolcell_core::{BackendError, Limit, PrivateFolder, SandboxSpec, private_folder};
 
 use crate::workspace::copy::Copy;
+use crate::workspace::layer::Layer;
 use crate::workspace::listing::{Listing, Survey};
-use crate::workspace::masks::{Mask, masks};
+use crate::workspace::masks::{Mask, MaskKind, masks};
 use crate::{Isolation, Site};
 
 /// What the supervisor and its file servers may take of a container's limits.
@@ -24,7 +27,14 @@ pub struct Plan {
     /// The folder to mount as the workspace. Without one it is a tmpfs.
     pub source: Option<String>,
     pub(crate) source_inode: Option<u64>,
-    /// The same for `/tmp`.
+    /// Holds the `upper` and `work` folders of an overlay on `source`.
+    pub layer: Option<String>,
+    /// The supervisor sends a handle of that overlay over the socket for calls.
+    pub(crate) shares_layer: bool,
+    /// What a sandbox needs a folder of this machine for. Each gets its own.
+    #[serde(skip)]
+    pub(crate) folder_for: Option<FolderUse>,
+    /// The same as `source`, for `/tmp`.
     pub scratch: Option<String>,
     pub(crate) writable: bool,
     /// `source` is on the sandbox's machine, which will ask for the masks.
@@ -37,6 +47,12 @@ pub struct Plan {
     /// What is mounted cannot be used by any user but the one who runs toolcell.
     #[serde(skip)]
     pub needs_owner: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum FolderUse {
+    Layer,
+    Copy,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -69,6 +85,9 @@ impl Plan {
             env: spec.env.clone(),
             source: grant.remote_folder.clone(),
             source_inode: None,
+            layer: None,
+            shares_layer: false,
+            folder_for: None,
             scratch: None,
             writable: workspace.is_writable(),
             in_place: grant.remote_folder.is_some(),
@@ -100,8 +119,18 @@ impl Plan {
             survey.transpose().map_err(BackendError::while_trying("list the workspace"))?;
         // Only a tmpfs has a fixed size.
         let needs_tmpfs = site.has_tmpfs && spec.limits.is_chosen(Limit::Disk);
+        let is_transaction = spec.is_transaction && self.writable;
+        // Commas and colons would split the mount's options.
+        let layers = site.layers
+            && survey
+                .as_ref()
+                .is_some_and(|it| it.suits_a_layer(site.isolation == Isolation::Kernel))
+            && !self.conceal.as_ref().is_some_and(|it| {
+                it.contains([',', ':', '\\']) && site.isolation != Isolation::Kernel
+            });
         // A mount cannot guard a name that does not exist yet, and the rules for a copy can.
         let must_copy = (self.writable && (needs_tmpfs || grant.rules.has_reserved_paths()))
+            || (is_transaction && !layers)
             || survey.as_ref().is_some_and(|it| !it.suits_a_mount(self.writable));
         let mounts = site.mounts && !self.in_place && !must_copy;
 
@@ -120,7 +149,13 @@ impl Plan {
         if mounts {
             (self.source, self.source_inode) = (Some(text(folder)?), Some(survey.inode));
             self.needs_owner |= self.writable || !survey.is_readable_by_all;
+            if is_transaction {
+                (self.folder_for, self.shares_layer) = (Some(FolderUse::Layer), spec.share_files);
+                // The real folders are never renamed, and a writable mount would bypass the layer.
+                self.masks.retain(|mask| mask.kind != MaskKind::Pinned);
+            }
         } else {
+            self.folder_for = (site.mounts && !site.has_tmpfs).then_some(FolderUse::Copy);
             if site.isolation != Isolation::Kernel {
                 // Nothing could make a stand-in unreadable, so these are simply absent.
                 self.masks.retain(|mask| !mask.kind.hides());
@@ -134,9 +169,25 @@ impl Plan {
         self.copy.as_ref().map_or(0, Copy::bytes_on_disk)
     }
 
+    /// The plan of one sandbox, with the folder that it needs.
+    pub(crate) fn with_folder(&self) -> io::Result<(Self, Option<Arc<PrivateFolder>>)> {
+        let mut plan = self.clone();
+        let Some(purpose) = self.folder_for else { return Ok((plan, None)) };
+        let folder = private_folder()?;
+        let path = Some(text(folder.path()).map_err(io::Error::other)?);
+        match (purpose, &self.source) {
+            (FolderUse::Layer, Some(source)) => {
+                Layer::prepare(folder.path(), source.as_ref())?;
+                plan.layer = path;
+            }
+            _ => plan.source = path,
+        }
+        Ok((plan, Some(folder.into())))
+    }
+
     /// Whether both folders are those of the host's `Workspace`.
     pub(crate) fn shares_files(&self) -> bool {
-        self.source.is_some() && self.scratch.is_some()
+        self.source.is_some() && self.scratch.is_some() && self.folder_for.is_none()
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::io::AsyncReadExt;
 use tokio_util::task::AbortOnDropHandle;
 use toolcell_core::{
     BackendError, Calls, Control, Ending, Enforcement, Execution, Exit, Files, Limit, Mechanism,
-    Output, OutputStream, Sandbox, SandboxSpec, Shell, Stop, Usage,
+    Output, OutputStream, Sandbox, SandboxSpec, Shell, Stop, Usage, Workspace,
 };
 use toolcell_protocol::{Completion, MAX_MESSAGE_BYTES, Program};
 
@@ -36,6 +36,7 @@ pub struct NativeSandbox {
     script: Option<(Child, Rpc)>,
     shell: Arc<NativeShell>,
     files: Arc<RemoteFiles>,
+    shared: Option<Arc<Workspace>>,
     tracker: Arc<Tracker>,
     waits_until_gone: bool,
 }
@@ -55,11 +56,24 @@ impl NativeSandbox {
     ) -> Self {
         let (stream, workspace) = (connection.stream.clone(), spec.workspace.clone());
         let files = Arc::new(RemoteFiles::new(stream.clone(), workspace.clone()));
-        let tracker =
-            Tracker::new(&plan, workspace, files.clone(), found, connection.listing.take());
+        let shared = match connection.layer.take() {
+            Some(layer) => workspace.seen_through(layer).ok().map(Arc::new),
+            None => plan.shares_files().then(|| workspace.clone()),
+        };
+        let tracker = Tracker::new(&plan, workspace, files.clone(), found, &mut connection);
         tracker.amend(&mut connection.mechanisms);
         let (shell, tracker) = (Arc::new(NativeShell::new(stream)), Arc::new(tracker));
-        Self { connection, plan, spec, script: None, shell, files, tracker, waits_until_gone }
+        Self {
+            connection,
+            plan,
+            spec,
+            script: None,
+            shell,
+            files,
+            shared,
+            tracker,
+            waits_until_gone,
+        }
     }
 
     fn begin(&self, control: &Control) -> Result<AbortOnDropHandle<()>, BackendError> {
@@ -211,8 +225,13 @@ impl Sandbox for NativeSandbox {
         self.connection.mechanisms.clone()
     }
 
-    fn shares_files(&self) -> bool {
-        self.plan.shares_files()
+    async fn refresh(&mut self) -> Option<String> {
+        let tracker = self.tracker.clone();
+        tokio::task::spawn_blocking(move || tracker.refresh()).await.ok()?
+    }
+
+    fn shared_files(&self) -> Option<Arc<Workspace>> {
+        self.shared.clone()
     }
 }
 

@@ -63,8 +63,13 @@ impl Launcher for Local {
         self.isolation == Isolation::Kernel
     }
 
+    fn is_confined(&self) -> bool {
+        self.isolation != Isolation::None
+    }
+
     async fn site(&self) -> Result<Site, BackendError> {
-        Ok(Site { mounts: self.may_mount(), direct_rpc: true, ..Site::remote(self.isolation) })
+        let mounts = self.may_mount();
+        Ok(Site { mounts, layers: mounts, direct_rpc: true, ..Site::remote(self.isolation) })
     }
 
     async fn launch(&self, _: &Plan) -> Result<Link, BackendError> {

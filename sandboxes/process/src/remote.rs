@@ -56,6 +56,10 @@ impl Launcher for AnyCommand {
         false
     }
 
+    fn is_confined(&self) -> bool {
+        self.python.isolation != Isolation::None
+    }
+
     async fn site(&self) -> Result<Site, BackendError> {
         Ok(Site::remote(self.python.isolation))
     }

@@ -3,10 +3,10 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
 use tokio::sync::Mutex;
+use toolcell_core::PrivateFolder;
 use toolcell_core::{BackendError, private_folder};
 use toolcell_native::{Launcher, Link, Plan, Site};
 
@@ -41,7 +41,7 @@ pub struct Ssh {
 struct Master {
     process: Child,
     _stdin: ChildStdin,
-    folder: TempDir,
+    folder: PrivateFolder,
 }
 
 impl Ssh {
@@ -54,7 +54,7 @@ impl Ssh {
         Self { host, config, python, shared: (!single_run).then(Mutex::default) }
     }
 
-    fn shell(&self, more_settings: &[&str], socket_folder: Option<&TempDir>) -> Command {
+    fn shell(&self, more_settings: &[&str], socket_folder: Option<&PrivateFolder>) -> Command {
         let mut command = Command::new("ssh");
         if let Some(config) = &self.config {
             command.arg("-F").arg(config);
@@ -105,6 +105,10 @@ impl Launcher for Ssh {
 
     fn may_mount(&self) -> bool {
         false
+    }
+
+    fn is_confined(&self) -> bool {
+        self.python.isolation != toolcell_native::Isolation::None
     }
 
     async fn site(&self) -> Result<Site, BackendError> {

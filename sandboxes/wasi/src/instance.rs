@@ -43,7 +43,7 @@ struct Factory {
 
 impl Instances {
     pub fn new(guest: SandboxPre<State>, keep_spares: bool) -> io::Result<Self> {
-        let no_files = Arc::new(Workspace::new(Grant::default(), 0, None));
+        let no_files = Arc::new(Workspace::new(Grant::default(), 0));
         let factory = Arc::new(Factory {
             guest,
             slots: Arc::new(Semaphore::new(MAX_INSTANCES as usize)),

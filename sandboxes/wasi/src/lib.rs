@@ -60,7 +60,8 @@ impl Backend for WasiBackend {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.can_share_files = true;
-        capabilities.replayable = true;
+        capabilities.replays_with = Some(format!("python-{:.24}", env!("PYTHON_GUEST_HASH")));
+        capabilities.is_confined = true;
         capabilities.description = "Python 3.14 with its standard library and yaml. \
             No subprocesses, sockets or other packages."
             .into();

@@ -141,10 +141,6 @@ impl Sandbox for WasiSandbox {
         .into()
     }
 
-    fn shares_files(&self) -> bool {
-        true
-    }
-
     fn files(&self) -> Option<Arc<dyn Files>> {
         Some(self.instance.as_ref()?.store.data().workspace.clone())
     }

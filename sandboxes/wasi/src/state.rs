@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use toolcell_core::{Control, Files, SandboxSpec, Sources, Workspace};
+use toolcell_core::{Control, Files, Mark, SandboxSpec, Tape, Workspace};
 use wasmtime::component::{HasSelf, Linker, ResourceTable};
 use wasmtime::{Engine, ensure, format_err};
 use wasmtime_wasi::p2::bindings::{cli, filesystem, random};
@@ -24,9 +24,11 @@ pub struct State {
     wasi: WasiCtx,
     pub table: ResourceTable,
     pub workspace: Arc<Workspace>,
-    pub sources: Arc<dyn Sources>,
+    pub tape: Arc<Tape>,
     pub stdio: Arc<Stdio>,
     pub cpu: Arc<CpuMeter>,
+    /// A replay is quicker than its run, and the clock must not go back after it.
+    cpu_lead: u64,
     pub memory: MemoryMeter,
     pub missing: BTreeSet<Missing>,
     /// Set while a program runs.
@@ -37,7 +39,7 @@ impl State {
     pub fn new(spec: &SandboxSpec) -> Self {
         let mut wasi = WasiCtx::builder();
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
-        wasi.wall_clock(Clock(spec.sources.clone())).monotonic_clock(Clock(spec.sources.clone()));
+        wasi.wall_clock(Clock(spec.tape.clone())).monotonic_clock(Clock(spec.tape.clone()));
         for (name, value) in &spec.env {
             wasi.env(name, value);
         }
@@ -47,9 +49,10 @@ impl State {
             wasi: wasi.build(),
             table,
             workspace: spec.workspace.clone(),
-            sources: spec.sources.clone(),
+            tape: spec.tape.clone(),
             stdio: Arc::default(),
             cpu: Arc::default(),
+            cpu_lead: 0,
             memory: MemoryMeter::new(spec.limits.memory_bytes),
             missing: spec.env.contains_key("TZ").then_some(Missing::TimeZone).into_iter().collect(),
             execution: None,
@@ -86,6 +89,7 @@ impl WasiView for State {
 
 impl host::Host for State {
     fn start_call(&mut self, id: u32, request: Vec<u8>) -> wasmtime::Result<()> {
+        self.tape.check(Mark::Request, &request, || "the script made another call".into());
         let (calls, control) = self.execution()?;
         calls.start(id, &request)?;
         // A spent budget ends the script here, where it cannot catch anything.
@@ -94,7 +98,15 @@ impl host::Host for State {
     }
 
     async fn wait_any(&mut self, timeout: Option<u64>) -> wasmtime::Result<Option<(u32, String)>> {
-        Ok(self.execution()?.0.next(timeout.map(Duration::from_nanos)).await?)
+        let played = self.tape.play(Mark::Reply);
+        let calls = &mut self.execution()?.0;
+        if let Some(played) = played {
+            let Ok(id) = played.try_into() else { return Ok(None) };
+            return Ok(Some((id, calls.reply_to(id).await?)));
+        }
+        let reply = calls.next(timeout.map(Duration::from_nanos)).await?;
+        self.tape.record(Mark::Reply, reply.as_ref().map_or(u64::MAX, |(id, _)| (*id).into()));
+        Ok(reply)
     }
 
     fn cancel(&mut self, id: u32) -> wasmtime::Result<()> {
@@ -103,7 +115,10 @@ impl host::Host for State {
     }
 
     fn cpu_nanoseconds(&mut self) -> wasmtime::Result<u64> {
-        Ok(self.cpu.used().as_nanos() as u64)
+        let used = self.cpu.used().as_nanos() as u64;
+        let seen = self.tape.number(Mark::CpuClock, used + self.cpu_lead);
+        self.cpu_lead = seen.saturating_sub(used);
+        Ok(seen)
     }
 
     fn is_writable(&mut self, path: String) -> wasmtime::Result<bool> {
@@ -120,7 +135,7 @@ impl host::Host for State {
     }
 }
 
-struct Clock(Arc<dyn Sources>);
+struct Clock(Arc<Tape>);
 
 impl HostWallClock for Clock {
     fn resolution(&self) -> Duration {
@@ -138,7 +153,7 @@ impl HostMonotonicClock for Clock {
     }
 
     fn now(&self) -> u64 {
-        self.0.monotonic_clock().as_nanos() as u64
+        self.0.monotonic_nanoseconds()
     }
 }
 
@@ -146,13 +161,13 @@ impl random::random::Host for State {
     fn get_random_bytes(&mut self, length: u64) -> wasmtime::Result<Vec<u8>> {
         ensure!(length <= MAX_RANDOM_BYTES, "more than 64 MiB of random bytes were asked for");
         let mut bytes = vec![0; length as usize];
-        self.sources.fill_random(&mut bytes);
+        self.tape.fill_random(&mut bytes);
         Ok(bytes)
     }
 
     fn get_random_u64(&mut self) -> wasmtime::Result<u64> {
         let mut bytes = [0; 8];
-        self.sources.fill_random(&mut bytes);
+        self.tape.fill_random(&mut bytes);
         Ok(u64::from_le_bytes(bytes))
     }
 }

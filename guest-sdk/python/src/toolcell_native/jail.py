@@ -108,7 +108,7 @@ def seal(setup: dict[str, Any]) -> None:
 
 def check_mounts(setup: dict[str, Any]) -> None:
     """A path that became a link since the host looked could have mounted something else."""
-    if setup["source_inode"] not in (None, os.stat("/workspace").st_ino):
+    if not setup["layer"] and setup["source_inode"] not in (None, os.stat("/workspace").st_ino):
         raise OSError("another folder was mounted in place of the workspace")
     for mask in setup["masks"]:
         found = os.lstat(f"/workspace/{mask['path']}")
@@ -160,11 +160,28 @@ def _mount_writable_folders(setup: dict[str, Any]) -> None:
         "/tmp": setup["scratch"],
         "/dev/shm": None,
     }.items():
+        if path == "/workspace" and setup["layer"]:
+            _mount_overlay(setup)
+            continue
         if not source:
             os.makedirs(f"/disk{path}")
         _bind(f"/host{source}" if source else f"/disk{path}", path, _NO_SUID | _NO_DEVICES)
     linux.call("umount2", "/disk", _DETACH)
     os.rmdir("/disk")
+
+
+def _mount_overlay(setup: dict[str, Any]) -> None:
+    # Under names of our own, since a comma or colon would split the options.
+    _bind(f"/host{setup['source']}", "/disk/lower")
+    _bind(f"/host{setup['layer']}", "/disk/layer")
+    if os.stat("/disk/lower").st_ino != setup["source_inode"]:
+        raise OSError("another folder was mounted in place of the workspace")
+    folders = "lowerdir=/disk/lower,upperdir=/disk/layer/upper,workdir=/disk/layer/work"
+    # Without `volatile`, unmounting it would flush the host's whole file system.
+    _mount("overlay", "/workspace", f"{folders},userxattr,volatile")
+    # The overlay would keep showing files that the user has since replaced, as git does.
+    for path in (mask["path"] for mask in setup["masks"] if mask["kind"] == "read_only"):
+        _bind(f"/disk/lower/{path}", f"/workspace/{path}", _READ_ONLY)
 
 
 def _write_accounts() -> None:

@@ -75,6 +75,12 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
     if setup["copy"] and isolation != "kernel":
         listing = copy.take_write_permission(workspace, setup)
     os.chdir(workspace)
+    if setup["layer"]:
+        from toolcell_native import layered
+
+        layered.install()
+    if setup["shares_layer"] and rpc is not None:
+        _send_handle(rpc, workspace)
 
     bounded = {scratch: not setup["scratch"], workspace: not setup["source"]}
     disks = [path for path in bounded if bounded[path]] if isolation != "none" else []
@@ -103,6 +109,14 @@ def _direct_rpc(isolation: str) -> int | None:
         return _DIRECT_RPC_FD
     client = _socket.socket(_socket.AF_UNIX)
     return None if client.connect_ex(_DIRECT_RPC_PATH) else client.detach()
+
+
+def _send_handle(socket_fd: int, folder: str) -> None:
+    socket, handle = _socket.socket(fileno=socket_fd), os.open(folder, os.O_RDONLY)
+    rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, handle.to_bytes(4, sys.byteorder))
+    socket.sendmsg([b"."], [rights])
+    socket.detach()
+    os.close(handle)
 
 
 def _start_confined(setup: dict[str, Any], groups: cgroups.Groups) -> None:

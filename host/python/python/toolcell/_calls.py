@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
+import json
 import logging
 import os
 import threading
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -18,6 +19,16 @@ if TYPE_CHECKING:
     from toolcell._signature import Signature
 
 _log = logging.getLogger("toolcell")
+_ANSWERS = ("once", "run", "always", "deny", "later")
+
+
+def answer_name(answer: object) -> str:
+    """Only True approves, not whatever is truthy."""
+    if answer is None or isinstance(answer, bool):
+        return {True: "once", False: "deny", None: "later"}[answer]
+    if isinstance(answer, str) and answer in _ANSWERS:
+        return answer
+    raise ValueError(f"an answer must be True, False or one of {', '.join(_ANSWERS)}")
 
 
 @functools.cache
@@ -45,7 +56,9 @@ class Calls:
     @contextlib.contextmanager
     def serving(self, run_id: str, loop: AbstractEventLoop | None) -> Iterator[None]:
         """Async functions run on `loop`, and are cancelled when the run is over."""
-        self._runs[run_id] = run = _Run(loop)
+        run = _Run(loop)
+        if self._runs.setdefault(run_id, run) is not run:
+            raise ValueError("that run is still under way")
         try:
             yield
         finally:
@@ -57,15 +70,25 @@ class Calls:
     def dispatch(self, run_id: str, key: str, name: str, arguments: str) -> tuple[bool, str]:
         signature = self._signatures[name]
         try:
-            context = self._runs[run_id].context.copy()
-            result = context.run(signature.call, arguments, key)
-            if isinstance(result, Awaitable):
-                result = context.run(self._wait, run_id, result)
-            return True, signature.encode(result)
+            return True, signature.encode(self._call(run_id, signature.call, arguments, key))
         except BaseException as error:
             # The script gets no traceback, which would show it the host's code.
             _log.debug("the tool %s failed", name, exc_info=True)
             return False, f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+
+    def ask(self, approve: Callable[[dict[str, Any]], object], run_id: str, question: str) -> str:
+        try:
+            return answer_name(self._call(run_id, approve, json.loads(question)))
+        except BaseException:
+            # An async callback is cancelled when its run is over, which is no failure.
+            if run_id in self._runs:
+                _log.warning("the approve callback failed, so the run is pending", exc_info=True)
+            return "later"
+
+    def _call(self, run_id: str, function: Callable[..., Any], *arguments: object) -> Any:
+        context = self._runs[run_id].context.copy()
+        result = context.run(function, *arguments)
+        return context.run(self._wait, run_id, result) if isinstance(result, Awaitable) else result
 
     def _wait(self, run_id: str, awaitable: Awaitable[Any]) -> Any:
         import asyncio

@@ -1,12 +1,14 @@
 from __future__ import annotations
 
+import functools
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from toolcell import _native
-from toolcell._calls import Calls
+from toolcell._calls import Calls, answer_name
 from toolcell._result import Result
 from toolcell._tool import Tool
 
@@ -20,6 +22,10 @@ class Cell:
     `tools` are your functions, sync or async. `only_tools` is the command line's `--tools`, and
     the other options are its other flags and the config's tables: `workspace="data"`,
     `backend="docker"`, `timeout=30`, `mcp={"git": {"command": "mcp-server-git"}}`.
+
+    `approve`, sync or async, gets each call that needs approval as a dict with its `tool` and
+    `arguments`. It returns True, "run" or "always" to approve, False to deny, or None to leave the
+    run pending. `home` is where the journal is kept.
     """
 
     def __init__(
@@ -27,13 +33,18 @@ class Cell:
         tools: Iterable[Callable[..., Any] | Tool] = (),
         *,
         only_tools: Sequence[str] | None = None,
+        approve: Callable[[dict[str, Any]], object] | None = None,
+        home: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
         signatures = [_signature(tool) for tool in tools]
         self._calls = Calls(signatures)
         declarations = json.dumps([signature.declaration for signature in signatures])
         settings = _encode(**options, tools=only_tools)
-        self._native = _native.Cell(settings, declarations, self._calls.dispatch)
+        ask = functools.partial(self._calls.ask, approve) if approve else None
+        self._native = _native.Cell(settings, home, declarations, self._calls.dispatch, ask)
+        # A run without effects is recorded a moment after it ends, and Python may exit by then.
+        weakref.finalize(self, self._native.flush)
 
     def run(
         self,
@@ -51,9 +62,7 @@ class Cell:
         start BackendError. Ctrl-C stops the script.
         """
         request = _encode(code=code, session=session, reset=reset, input=input, args=args, **limits)
-        run = self._native.prepare(request)
-        with self._calls.serving(run.id, None):
-            return Result(*run.finish())
+        return self._finish(self._native.prepare(request))
 
     async def arun(
         self,
@@ -66,10 +75,61 @@ class Cell:
         **limits: Any,
     ) -> Result:
         """Like `run`. Async tools run on the caller's loop, and cancelling stops the script."""
+        request = _encode(code=code, session=session, reset=reset, input=input, args=args, **limits)
+        return await self._afinish(self._native.prepare(request))
+
+    def answer(self, question: Mapping[str, Any], answer: bool | str) -> None:
+        """Answer a pending result's `approval`, as `approve` would. Then `resume` the run."""
+        self._native.answer(json.dumps(dict(question)), answer_name(answer))
+
+    def resume(
+        self, run_id: str, *, done: Mapping[int, Any] | None = None, not_done: Iterable[int] = ()
+    ) -> Result:
+        """Go on with a run that is pending, was stopped or crashed, repeating no finished write.
+
+        Each write whose outcome is unknown must be in `done`, with its result, or in `not_done`.
+        """
+        return self._finish(self._resumption(run_id, done, not_done))
+
+    async def aresume(
+        self, run_id: str, *, done: Mapping[int, Any] | None = None, not_done: Iterable[int] = ()
+    ) -> Result:
+        """Like `resume`, as `arun` is like `run`."""
+        return await self._afinish(self._resumption(run_id, done, not_done))
+
+    def show(self, run_id: str) -> dict[str, Any]:
+        """The run's script, calls and result, as `toolcell runs show --json` prints them."""
+        run: dict[str, Any] = json.loads(self._native.show(run_id))
+        return run
+
+    def diff(self, run_id: str) -> str:
+        """What the run changed in its workspace, as a unified diff."""
+        return self._native.diff(run_id)
+
+    def undo(self, run_id: str, *, keep_edits: bool = False) -> dict[str, Any]:
+        """Restore the run's files and compensate its writes. Look at the report's `not_undone`.
+
+        If a file was edited since, it raises ValueError, or with `keep_edits` leaves that file.
+        """
+        run_id = self.show(run_id)["run_id"]
+        with self._calls.serving(run_id, None):
+            report: dict[str, Any] = json.loads(self._native.undo(run_id, keep_edits))
+        return report
+
+    def _resumption(
+        self, run_id: str, done: Mapping[int, Any] | None, not_done: Iterable[int]
+    ) -> _native.Run:
+        results = json.dumps(list((done or {}).items()), allow_nan=False)
+        return self._native.resumption(run_id, results, list(not_done))
+
+    def _finish(self, run: _native.Run) -> Result:
+        with self._calls.serving(run.id, None):
+            return Result(*run.finish())
+
+    async def _afinish(self, run: _native.Run) -> Result:
         import asyncio
 
-        request = _encode(code=code, session=session, reset=reset, input=input, args=args, **limits)
-        run, loop = self._native.prepare(request), asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
         ended: asyncio.Future[tuple[str, str] | Exception] = loop.create_future()
         with self._calls.serving(run.id, loop):
             run.start(lambda outcome: loop.call_soon_threadsafe(ended.set_result, outcome))

@@ -16,6 +16,8 @@ class Result:
     hint: str | None = None
     limit: str | None = None
     session: dict[str, Any] | None = None
+    approval: dict[str, Any] | None = None
+    preview: dict[str, Any] | None = None
     tool_calls_made: int
     duration_seconds: float
     stdout_truncated: bool

@@ -10,9 +10,11 @@ use tokio_util::sync::CancellationToken;
 use toolcell_protocol::{CallError, CallErrorKind, Json, MAX_MESSAGE_BYTES};
 
 use super::order::{Resource, Turn};
-use super::{CallContext, Gate};
+use super::{CallContext, Gate, Underway};
+use crate::approval::Verdict;
+use crate::journal::{CallState, Reach};
 use crate::registry::Registered;
-use crate::{Effect, ToolError, arguments};
+use crate::{Effect, Tool, ToolError, arguments};
 
 /// Room for the envelope around a result.
 const MAX_RESULT_BYTES: usize = MAX_MESSAGE_BYTES - 1024;
@@ -27,13 +29,11 @@ fn may_pass(outcome: &Result<Json, CallError>) -> bool {
 }
 
 impl Gate {
-    /// `number` is the call's place among those that the run issued.
     pub(super) async fn dispatch(
         self: &Arc<Self>,
-        entry: &Registered,
-        arguments: Value,
-        number: u64,
+        call: &mut Underway<'_>,
     ) -> Result<Json, CallError> {
+        let (entry, arguments) = self.admit(&call.record.tool, &call.record.arguments).await?;
         let (tool, effect) = (&entry.tool, entry.tool.effect_of(&arguments));
         let declared = tool.effects.resource_of(&arguments, &tool.input_schema);
         let declared = declared.map_err(|problem| {
@@ -42,30 +42,32 @@ impl Gate {
                 format!("{} is wrongly declared: {problem}", tool.name),
             )
         })?;
+        let reason = self.judge(tool, &arguments, call)?;
         self.spend(effect).await;
         let declared = declared.map(|name| Resource::Declared(blake3::hash(name.as_bytes())));
-        let turn = match tool.uses_files.then_some(Resource::Files).or(declared) {
-            Some(resource) => Some(self.order.wait(resource, effect).await),
-            None => None,
-        };
+        // Before any approval, so that a later call on the resource cannot pass one that waits.
+        if let Some(resource) = tool.uses_files.then_some(Resource::Files).or(declared) {
+            call.turn = Some(self.order.wait(resource, effect).await);
+        }
+        if !call.is_replayed {
+            self.tape.caught_up().await;
+        }
 
         let fallback = tool.effects.fallback.as_ref().filter(|_| tool.effects.may_repeat(effect));
         let fallback = fallback.map(|name| (name, arguments.clone()));
-        let outcome = self.persist(entry, arguments, number, &turn).await;
+        let outcome = self.persist(&entry, arguments, reason, call).await;
         let (Some((name, arguments)), Err(error)) =
             (fallback.filter(|_| may_pass(&outcome)), &outcome)
         else {
             return outcome;
         };
         let stand_in = async {
-            let (entry, arguments) = self
-                .admit(
-                    name,
-                    &serde_json::value::to_raw_value(&arguments).expect("it was parsed from JSON"),
-                )
-                .await?;
+            let given =
+                serde_json::value::to_raw_value(&arguments).expect("it was parsed from JSON");
+            let (entry, arguments) = self.admit(name, &given).await?;
+            let reason = self.judge(&entry.tool, &arguments, call)?;
             self.spend(entry.tool.effect_of(&arguments)).await;
-            self.persist(&entry, arguments, number, &turn).await
+            self.persist(&entry, arguments, reason, call).await
         };
         let both = |second: CallError| {
             let mut first = error.clone();
@@ -83,19 +85,70 @@ impl Gate {
         Ok(answer)
     }
 
+    /// The rules. Returns why the call needs approval, if it does.
+    fn judge(
+        &self,
+        tool: &Tool,
+        arguments: &Value,
+        call: &mut Underway<'_>,
+    ) -> Result<Option<String>, CallError> {
+        let verdict = match call.is_replayed {
+            true => Verdict::Allow,
+            false => self.policy.judge(tool, arguments, self.has_stakes),
+        };
+        if let Verdict::Deny(reason) = verdict {
+            return Err(CallError::new(
+                CallErrorKind::Denied,
+                format!("{} is denied, since {reason}", tool.name),
+            ));
+        }
+        let (effect, record) = (tool.effect_of(arguments), &mut call.record);
+        let reach = match effect {
+            Effect::Read => Reach::Read,
+            Effect::Write if tool.uses_files || (tool.uses_shell && self.is_confined) => {
+                Reach::Files
+            }
+            Effect::Write => Reach::Write,
+        };
+        // A fallback that only reads does not take back what its tool may have done.
+        if record.state == CallState::Waiting || reach == Reach::Write {
+            record.tool.clone_from(&tool.name);
+            (record.reach, record.may_repeat) = (reach, tool.effects.may_repeat(effect));
+        }
+        let is_harmless = self.is_dry_run && reach == Reach::Files;
+        Ok(if let (Verdict::Ask(reason), false) = (verdict, is_harmless) {
+            Some(reason)
+        } else {
+            None
+        })
+    }
+
     async fn persist(
         self: &Arc<Self>,
         entry: &Registered,
         mut arguments: Value,
-        number: u64,
-        turn: &Option<Turn>,
+        reason_to_ask: Option<String>,
+        call: &mut Underway<'_>,
     ) -> Result<Json, CallError> {
+        if self.is_dry_run && call.record.reach == Reach::Write {
+            call.record.state = CallState::Skipped;
+            return Ok(self.skip(&call.record));
+        }
+        if let Some(reason) = reason_to_ask {
+            self.get_consent(call, &entry.tool.name, &arguments, reason).await?;
+        }
         let (effects, effect) = (&entry.tool.effects, entry.tool.effect_of(&arguments));
         let mut retries = effects.retries.filter(|_| effects.may_repeat(effect)).unwrap_or(0);
         let mut pause = FIRST_PAUSE;
         loop {
+            let permit = self.tools.pace().wait(&entry.tool).await;
+            if pause == FIRST_PAUSE {
+                call.start(effect).await;
+            }
             let given = if retries > 0 { arguments.clone() } else { arguments.take() };
-            let outcome = self.attempt(entry, given, number, turn.clone()).await;
+            let held = (permit.is_some() || call.turn.is_some())
+                .then(|| Arc::new((permit, call.turn.clone())) as Turn);
+            let outcome = self.attempt(entry, given, call.record.number, held).await;
             if retries == 0 || !may_pass(&outcome) {
                 let is_answered =
                     !outcome.as_ref().is_err_and(|error| error.kind == CallErrorKind::Timeout);
@@ -114,16 +167,14 @@ impl Gate {
         self: &Arc<Self>,
         entry: &Registered,
         arguments: Value,
-        number: u64,
-        turn: Option<Turn>,
+        number: i64,
+        held: Option<Turn>,
     ) -> Result<Json, CallError> {
         let tool = &entry.tool;
-        let permit = self.tools.pace().wait(tool).await;
         // No call may begin once its run has been stopped.
         if self.control.reason().is_some() {
             return std::future::pending().await;
         }
-        let held = (permit.is_some() || turn.is_some()).then(|| Arc::new((permit, turn)) as Turn);
         let abandoned = CancellationToken::new();
         let _cancel_on_drop = abandoned.clone().drop_guard();
         let may_repeat = tool.effects.may_repeat(tool.effect_of(&arguments));

@@ -1,29 +1,41 @@
-//! The one path that every tool call takes: allow-list, schema, budget, ordering, timeout.
+//! The one path that every tool call takes: allow-list, schema, rules, budget, ordering, approval,
+//! journal, timeout.
 
 mod attempts;
+mod consent;
+mod context;
 mod order;
 mod pace;
+mod underway;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio_util::sync::CancellationToken;
-use toolcell_core::{Control, Files, Limit, Limits, Stop};
+use tokio_util::task::TaskTracker;
+use toolcell_core::{Control, Files, Limit, Limits, Phase, Stop, Tape};
 use toolcell_protocol::{CallError, Json};
 use tracing::Instrument;
 
+pub use self::context::CallContext;
 use self::order::Order;
 pub use self::order::Turn;
 pub use self::pace::Pace;
+use self::underway::Underway;
+use crate::account::Account;
+use crate::journal::{CallRecord, CallState, Entry, Pending, Reach, Recorder, Urgency};
 use crate::output::clip;
 use crate::registry::Registered;
 use crate::started::Started;
 use crate::terminal::Terminal;
-use crate::{Call, Effect, Script, Secrets, Terms, ToolError, Toolbox, arguments};
+use crate::{
+    Approver, Effect, Policy, Question, Script, Secrets, Settings, SkippedWrite, Terms, Toolbox,
+    arguments,
+};
 
 const MAX_WARNINGS: usize = 10;
 const MAX_QUOTED_BYTES: usize = 400;
@@ -39,12 +51,30 @@ pub struct Gate {
     files: Option<Arc<dyn Files>>,
     terminal: Option<Arc<Terminal>>,
     order: Order,
-    calls_issued: AtomicU64,
+    calls_issued: AtomicI64,
     tally: Mutex<Tally>,
+    policy: Arc<Policy>,
+    approver: Option<Approver>,
+    approval_timeout: Duration,
+    /// By digest. Whoever holds the lock may ask.
+    answers: tokio::sync::Mutex<Vec<(String, consent::Given)>>,
+    /// The workspace, which is part of what an approval covers.
+    place: Option<String>,
+    is_dry_run: bool,
+    is_confined: bool,
+    /// A shell command or a file tool could change something that outlives the run.
+    has_stakes: bool,
+    recorder: Option<Arc<Recorder>>,
+    tape: Arc<Tape>,
+    /// The calls that a resumed run made before.
+    recorded: HashMap<i64, CallRecord>,
+    writes_in_flight: TaskTracker,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
+    /// Of the budgets for calls and for writes.
+    spent: (u64, u64),
     pub made: u64,
     pub failed: u64,
     pub refused: u64,
@@ -53,64 +83,100 @@ pub struct Tally {
     pub result_bytes: u64,
     pub first_failure: Option<String>,
     pub warnings: BTreeMap<String, String>,
+    /// A write has reached beyond the sandbox.
+    pub has_effects: bool,
+    pub skipped: Vec<SkippedWrite>,
+    pub hold: Option<Hold>,
 }
 
-/// What a built-in tool may know of its run.
-pub struct CallContext {
-    gate: Arc<Gate>,
-    abandoned: CancellationToken,
-    number: u64,
-    may_repeat: bool,
-    /// Its place in the order of calls and in its group, kept until the work is really over.
-    held: Option<Turn>,
+/// Why the gate ended a run that may go on later.
+#[derive(Clone, Debug)]
+pub enum Hold {
+    Pending(Question),
+    Failed(String),
 }
 
-impl CallContext {
-    pub fn call(&self) -> Call {
-        let run_id = self.gate.run_id.clone();
-        let idempotency_key = format!("{run_id}-{}", self.number);
-        Call { run_id, idempotency_key, may_repeat: self.may_repeat, _held: self.held.clone() }
-    }
-
-    pub fn files(&self) -> Result<&dyn Files, ToolError> {
-        self.gate.files.as_deref().ok_or_else(|| ToolError::new("this backend offers no files"))
-    }
-
-    pub fn terminal(&self) -> Result<&Terminal, ToolError> {
-        self.gate.terminal.as_deref().ok_or_else(|| ToolError::new("this backend offers no shell"))
-    }
-
-    /// Long blocking work checks this, since nothing else can stop it.
-    pub fn check_wanted(&self) -> Result<(), ToolError> {
-        if self.abandoned.is_cancelled() { Err(ToolError::new("cancelled")) } else { Ok(()) }
-    }
-
-    pub fn warn(&self, key: &str, text: Option<&str>) {
-        self.gate.warn(key, text);
-    }
+pub fn idempotency_key(run_id: &str, number: i64) -> String {
+    format!("{run_id}-{}{}", if number < 0 { "undo-" } else { "" }, number.unsigned_abs())
 }
 
 impl Gate {
     pub fn new(
-        script: &Script,
+        script: &mut Script,
+        settings: &Settings,
         terms: &Terms,
+        account: &Account,
         control: Control,
-        secrets: Arc<Secrets>,
-        on: &Started,
+        on: Option<&Started>,
     ) -> Arc<Self> {
+        let (grant, is_replay) = (&terms.workspace, account.tape.phase() == Phase::Playing);
+        let past = script.past.as_deref_mut();
+        let (answers, recorded) =
+            past.map(|it| (it.approvals(), it.take_calls(is_replay))).unwrap_or_default();
+        let keeps_changes = grant.writable && !grant.is_private() && !grant.is_dry_run;
         Arc::new(Self {
             tools: terms.tools.clone(),
             run_id: script.id.clone(),
             calls_made: script.calls_made.clone(),
             limits: terms.limits.clone(),
             control,
-            secrets,
-            files: on.sandbox.files(),
-            terminal: on.terminal.clone(),
+            secrets: settings.secrets.clone(),
+            files: on.and_then(|on| on.sandbox.files()),
+            terminal: on.and_then(|on| on.terminal.clone()),
             order: Order::default(),
-            calls_issued: AtomicU64::new(0),
+            calls_issued: AtomicI64::new(0),
             tally: Mutex::default(),
+            policy: settings.policy.clone(),
+            approver: script.approver.clone().or(settings.approver.clone()),
+            approval_timeout: settings.approval_timeout,
+            answers: answers.into(),
+            place: grant
+                .folder
+                .as_ref()
+                .map(|it| it.display().to_string())
+                .or(grant.remote_folder.clone()),
+            is_dry_run: grant.is_dry_run,
+            is_confined: account.is_confined,
+            has_stakes: keeps_changes || !account.is_confined,
+            recorder: account.recorder.clone(),
+            tape: account.tape.clone(),
+            recorded,
+            writes_in_flight: TaskTracker::new(),
         })
+    }
+
+    fn note(&self, entry: Entry) {
+        self.recorder.iter().zip([entry]).for_each(|(recorder, entry)| recorder.note(entry));
+    }
+
+    fn flush(&self, urgency: Urgency) -> Pending<()> {
+        let flushed = self.recorder.as_ref().map(|recorder| recorder.flush(urgency));
+        flushed.unwrap_or_else(|| std::future::ready(Ok(())).boxed())
+    }
+
+    /// Before the run was resumed.
+    fn was_started(&self, number: i64) -> bool {
+        self.recorded.get(&number).is_some_and(|call| call.state != CallState::Waiting)
+    }
+
+    /// Never answers.
+    async fn hold<T>(&self, hold: Hold) -> T {
+        self.begin_hold(hold);
+        std::future::pending().await
+    }
+
+    /// Starts no more calls, and stops the run once no write would be cut off.
+    pub fn begin_hold(&self, hold: Hold) {
+        self.tally.lock().hold.get_or_insert(hold);
+        self.writes_in_flight.close();
+        let (writes, control) = (self.writes_in_flight.clone(), self.control.clone());
+        // A task, since the script may give up the call that led here.
+        tokio::spawn(async move {
+            tokio::select! {
+                () = writes.wait() => control.stop(Stop::Held),
+                _ = control.stopped() => {}
+            }
+        });
     }
 
     /// A failed import does not show its cause, so the result must. A server that cannot start may
@@ -142,18 +208,32 @@ impl Gate {
     }
 
     pub async fn call(self: Arc<Self>, name: String, arguments: Json) -> Result<Json, CallError> {
+        let number = self.calls_issued.fetch_add(1, Relaxed) + 1;
+        self.call_as(number, name, arguments).await
+    }
+
+    pub async fn call_as(
+        self: Arc<Self>,
+        number: i64,
+        name: String,
+        arguments: Json,
+    ) -> Result<Json, CallError> {
         let span = tracing::info_span!("call", tool = self.quote(&name));
         let started = Instant::now();
-        let number = self.calls_issued.fetch_add(1, Relaxed) + 1;
-        let admitted = self.admit(&name, &arguments).await;
-        drop(arguments);
-        let was_admitted = admitted.is_ok();
-        let result = match admitted {
-            Ok((entry, arguments)) => {
-                self.dispatch(&entry, arguments, number).instrument(span.clone()).await
+        let recorded = self.recorded.get(&number).and_then(|it| Some((it, it.outcome.as_ref()?)));
+        let (result, state) = match recorded {
+            Some((call, outcome)) => {
+                self.replay(call, outcome.is_ok()).await;
+                (outcome.clone(), call.state)
             }
-            Err(refusal) => Err(refusal),
+            None => {
+                let mut call = Underway::new(&self, number, name.clone(), arguments, false);
+                let result = self.dispatch(&mut call).instrument(span.clone()).await;
+                call.end(&result).await;
+                (result, call.record.state)
+            }
         };
+        let was_admitted = state != CallState::Refused;
 
         let microseconds = started.elapsed().as_micros() as u64;
         let mut tally = self.tally.lock();
@@ -172,6 +252,50 @@ impl Gate {
             }
         }
         result
+    }
+
+    /// Counts a call that the journal answers. What it did to the files is done again.
+    async fn replay(self: &Arc<Self>, call: &CallRecord, had_worked: bool) {
+        let effect = if call.reach == Reach::Read { Effect::Read } else { Effect::Write };
+        match (call.state, call.reach) {
+            (CallState::Refused, _) => {}
+            (CallState::Skipped, _) => {
+                self.spend(effect).await;
+                self.skip(call);
+            }
+            (_, Reach::Files) => {
+                let mut again = Underway::new(
+                    self,
+                    call.number,
+                    call.tool.clone(),
+                    call.arguments.clone(),
+                    true,
+                );
+                let works = self.dispatch(&mut again).await.is_ok();
+                drop(again);
+                if works != had_worked {
+                    let what = format!("call {} ({}) had another outcome", call.number, call.tool);
+                    if self.tape.phase() == Phase::Playing {
+                        self.tape.diverge(what.clone());
+                    }
+                    self.hold(Hold::Failed(format!("the replay diverged: {what}"))).await
+                }
+            }
+            _ => {
+                self.spend(effect).await;
+                self.count_start(effect == Effect::Write);
+                self.tally.lock().writes_finished += u64::from(effect == Effect::Write);
+            }
+        }
+    }
+
+    /// What the script gets for a write in a dry run.
+    fn skip(&self, call: &CallRecord) -> Json {
+        let arguments = self.secrets.mask_json(call.arguments.get(), 5 * MAX_QUOTED_BYTES);
+        self.tally.lock().skipped.push(SkippedWrite { tool: call.tool.clone(), arguments });
+        let note = "This is a placeholder: in a dry run the call is not made, so it has no result.";
+        let placeholder = serde_json::json!({"dry_run": true, "tool": call.tool, "note": note});
+        serde_json::value::to_raw_value(&placeholder).expect("a value is JSON")
     }
 
     /// The allow-list and the schema.
@@ -194,16 +318,22 @@ impl Gate {
     fn try_to_spend(&self, effect: Effect) -> Result<(), Limit> {
         let mut tally = self.tally.lock();
         let is_write = effect == Effect::Write;
-        if tally.made >= self.limits.max_tool_calls {
+        let (calls, writes) = tally.spent;
+        if calls >= self.limits.max_tool_calls {
             return Err(Limit::ToolCalls);
         }
-        if is_write && tally.writes_started >= self.limits.max_writes {
+        if is_write && writes >= self.limits.max_writes {
             return Err(Limit::Writes);
         }
+        tally.spent = (calls + 1, writes + u64::from(is_write));
+        Ok(())
+    }
+
+    fn count_start(&self, is_write: bool) {
+        let mut tally = self.tally.lock();
         tally.made += 1;
         self.calls_made.store(tally.made, Relaxed);
         tally.writes_started += u64::from(is_write);
-        Ok(())
     }
 
     /// Never answers, so that the script has no error to catch and carry on from.

@@ -13,10 +13,12 @@ use crate::Tool;
 #[derive(Default)]
 pub struct Pace(Mutex<HashMap<String, Arc<Group>>>);
 
+type Slots = (u16, Arc<Semaphore>);
+
 #[derive(Default)]
 struct Group {
     /// The tightest that any of its tools declares.
-    bounds: Mutex<(Option<(u16, Arc<Semaphore>)>, Duration)>,
+    bounds: Mutex<(Option<Slots>, Duration)>,
     last_start: tokio::sync::Mutex<Option<Instant>>,
 }
 

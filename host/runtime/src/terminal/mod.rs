@@ -17,6 +17,7 @@ pub fn terminal_tools() -> [Tool; 2] {
         Tool::built_in_async("terminal", foreground::DESCRIPTION, foreground::terminal),
         Tool::built_in_async("process", background::DESCRIPTION, background::process),
     ]
+    .map(Tool::using_shell)
 }
 
 pub struct Terminal {

@@ -63,7 +63,7 @@ async fn probe(
         return Err(Failure::usage("not tried, since that would download an image; pass --image"));
     }
     let choice = options.backends.choose(name)?.never_pull(true);
-    let cell = options.builder_on(choice)?.single_run(true).build()?;
+    let cell = options.builder_on(choice)?.single_run(true).journal(false).build()?;
     let probed = tokio::time::timeout(PATIENCE, cell.probe()).await;
     Ok(probed.map_err(|_| Failure::internal(format!("no answer within {PATIENCE:?}")))??)
 }

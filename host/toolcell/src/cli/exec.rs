@@ -6,6 +6,7 @@ use clap::Args;
 use crate::cli::backends::BackendName;
 use crate::cli::failure::Failure;
 use crate::cli::options::Options;
+use crate::cli::prompt::Console;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -27,7 +28,12 @@ pub async fn exec(arguments: Arguments, options: &Options) -> Result<u8, Failure
             "wasi has no shell; pass --backend with local, docker, ssh, apptainer or command",
         ));
     }
+    let mut options = options.clone();
+    for flag in ["backend", "terminal"] {
+        options.invocation.flags.insert(flag.into(), vec![backend.as_text()]);
+    }
     let cell = options.builder_on(options.backends.choose(backend)?)?.single_run(true).build()?;
-    let script = Script::new(include_str!("exec.py")).args(arguments.words);
-    crate::cli::run::to_the_end(&cell, script.input_from(tokio::io::stdin()), arguments.json).await
+    let (script, console) =
+        (Script::new(include_str!("exec.py")).args(arguments.words), Console::find());
+    crate::cli::run::to_the_end(&cell, console.feed(script), &console, arguments.json).await
 }

@@ -1,6 +1,9 @@
 use std::io::{self, Write};
 
-use crate::RunResult;
+use toolcell_runtime::journal::JournalError;
+use toolcell_runtime::{RunError, plain_text};
+
+use crate::{Error, RunResult};
 
 const BAD_USAGE: u8 = 2;
 const TOOLCELL_FAILED: u8 = 125;
@@ -22,7 +25,7 @@ impl Failure {
 
     /// Whoever asked for a JSON result gets one even now. Returns the exit code.
     pub fn report(self, as_result: bool) -> u8 {
-        writeln!(io::stderr(), "toolcell: {}", self.message).ok();
+        writeln!(io::stderr(), "toolcell: {}", plain_text(&self.message)).ok();
         if as_result {
             print_json(&RunResult::not_run(self.message, self.exit_code)).ok();
         }
@@ -30,12 +33,24 @@ impl Failure {
     }
 }
 
-impl From<crate::Error> for Failure {
-    fn from(error: crate::Error) -> Self {
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
         match error {
-            crate::Error::Backend(_) => Self::internal(error),
+            Error::Backend(_) | Error::Unsafe(_) | Error::Journal(_) => Self::internal(error),
             _ => Self::usage(error),
         }
+    }
+}
+
+impl From<RunError> for Failure {
+    fn from(error: RunError) -> Self {
+        Error::from(error).into()
+    }
+}
+
+impl From<JournalError> for Failure {
+    fn from(error: JournalError) -> Self {
+        RunError::from(error).into()
     }
 }
 

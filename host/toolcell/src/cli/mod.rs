@@ -6,10 +6,14 @@ mod config;
 mod doctor;
 mod exec;
 mod failure;
+mod invocation;
 mod options;
 mod progress;
+mod prompt;
 mod run;
+mod runs;
 mod serve;
+mod side_effects;
 mod tables;
 mod tools;
 
@@ -19,6 +23,7 @@ use std::io::IsTerminal;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::cli::failure::Failure;
+use crate::cli::invocation::Invocation;
 use crate::cli::options::{LogFormat, Options};
 
 /// Runs the scripts that AI agents write in a sandbox, with the host's tools over RPC.
@@ -37,6 +42,8 @@ enum Command {
     Run(run::Arguments),
     /// Run one shell command in a sandbox
     Exec(exec::Arguments),
+    /// Look at recorded runs, and approve, resume or undo them
+    Runs(runs::Arguments),
     /// Serve execute_code to an MCP client, on stdio
     Mcp,
     /// Serve the HTTP API, and MCP at /mcp
@@ -54,23 +61,31 @@ enum Command {
 pub fn builder_from(
     options: serde_json::Map<String, serde_json::Value>,
 ) -> Result<crate::CellBuilder, String> {
-    config::from_table(options, "".as_ref())?.builder().map_err(|failure| failure.message)
+    let builder = config::from_table(options, "".as_ref())?.builder();
+    let mut builder = builder.map_err(|failure| failure.message)?;
+    builder.safety.options = serde_json::Value::Null;
+    Ok(builder)
 }
 
 /// Returns the exit code.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let matches = Cli::command().get_matches_from(arguments);
+    let mut command = Cli::command();
+    let matches = command.try_get_matches_from_mut(arguments).unwrap_or_else(|error| error.exit());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let wants_result = matches!(
-        cli.command,
-        Command::Run(run::Arguments { json: true, .. })
-            | Command::Exec(exec::Arguments { json: true, .. })
-    );
-    execute(cli, &matches).unwrap_or_else(|failure| failure.report(wants_result))
+    let wants_result = match &cli.command {
+        Command::Run(run::Arguments { json, .. }) | Command::Exec(exec::Arguments { json, .. }) => {
+            *json
+        }
+        Command::Runs(arguments) => arguments.wants_result(),
+        _ => false,
+    };
+    let invocation = Invocation::of(&command, &matches);
+    execute(cli, &matches, invocation).unwrap_or_else(|failure| failure.report(wants_result))
 }
 
-fn execute(cli: Cli, matches: &ArgMatches) -> Result<u8, Failure> {
-    let options = config::beneath(cli.options, matches)?;
+fn execute(cli: Cli, matches: &ArgMatches, invocation: Invocation) -> Result<u8, Failure> {
+    let mut options = config::beneath(cli.options, matches)?;
+    options.invocation = invocation;
     start_logging(&options);
     let mut runtime = match cli.command {
         Command::Bench(_) | Command::Mcp | Command::Serve => {
@@ -83,6 +98,7 @@ fn execute(cli: Cli, matches: &ArgMatches) -> Result<u8, Failure> {
         match cli.command {
             Command::Run(arguments) => run::run(arguments, &options).await,
             Command::Exec(arguments) => exec::exec(arguments, &options).await,
+            Command::Runs(arguments) => runs::act(arguments, &options).await,
             Command::Mcp => serve::mcp(&options).await,
             Command::Serve => serve::http(&options).await,
             Command::Doctor(arguments) => doctor::examine(arguments, &options).await,

@@ -11,8 +11,10 @@ use tracing_subscriber::filter::LevelFilter;
 
 use crate::cli::backends::BackendOptions;
 use crate::cli::failure::Failure;
+use crate::cli::invocation::Invocation;
 use crate::cli::progress;
 use crate::cli::serve::ServeOptions;
+use crate::cli::side_effects::SideEffectOptions;
 use crate::cli::tables::{self, Tables};
 
 #[derive(Args, Clone, Debug, Default)]
@@ -118,9 +120,13 @@ pub struct Options {
     mcp_config: Vec<PathBuf>,
 
     #[command(flatten)]
+    side_effects: SideEffectOptions,
+    #[command(flatten)]
     pub serving: ServeOptions,
     #[arg(skip)]
     pub tables: Tables,
+    #[arg(skip)]
+    pub invocation: Invocation,
 
     /// Settings in TOML [default: config.toml in toolcell's home folder]
     #[arg(long, env = "TOOLCELL_CONFIG", value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = "Setup")]
@@ -166,7 +172,7 @@ fn variable(flag: &str, text: &str) -> Result<(String, String), Failure> {
 }
 
 /// Applies a builder's method for each value that was given: none, one or many.
-trait With: Sized {
+pub trait With: Sized {
     fn with<T>(self, values: impl IntoIterator<Item = T>, set: impl Fn(Self, T) -> Self) -> Self {
         values.into_iter().fold(self, set)
     }
@@ -207,7 +213,8 @@ impl Options {
             builder = tables::mount_from_json(builder, &path, &self.tables)
                 .map_err(|problem| Failure::usage(format!("{}: {problem}", path.display())))?;
         }
-        Ok(builder
+        builder.safety.options = self.invocation.clone().without_secrets();
+        Ok((self.side_effects.apply(builder))
             .with(&self.package, CellBuilder::package)
             .with(&self.allow_host, CellBuilder::allow_host)
             .with(self.serving.max_sessions, CellBuilder::max_sessions)
@@ -236,5 +243,6 @@ impl Options {
         self.hide.splice(..0, config.hide);
         self.protect.splice(..0, config.protect);
         self.secret.splice(..0, config.secret);
+        self.side_effects.keep_restrictions_of(config.side_effects);
     }
 }

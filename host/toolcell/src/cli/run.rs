@@ -7,9 +7,11 @@ use std::path::{Path, PathBuf};
 use crate::{Cell, MAX_SCRIPT_BYTES, Script};
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
+use toolcell_runtime::plain_text;
 
-use crate::cli::failure::{Failure, print_json};
+use crate::cli::failure::{Failure, print, print_json};
 use crate::cli::options::Options;
+use crate::cli::prompt::Console;
 
 const OTHER_LANGUAGES: [&str; 5] = ["js", "mjs", "ts", "mts", "wasm"];
 
@@ -34,15 +36,21 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
     let cell = options.builder()?.single_run(true).build()?;
-    let script = load(&arguments, options)?.args(arguments.args);
-    to_the_end(&cell, script, arguments.json).await
+    let console = Console::find();
+    let script = load(&arguments, options, &console)?.args(arguments.args);
+    to_the_end(&cell, script, &console, arguments.json).await
 }
 
 /// Shows the outcome, and returns the exit code.
-pub async fn to_the_end(cell: &Cell, script: Script, as_json: bool) -> Result<u8, Failure> {
-    let mut script = script.interrupt_on(asked_to_stop()?);
+pub async fn to_the_end(
+    cell: &Cell,
+    script: Script,
+    console: &Console,
+    as_json: bool,
+) -> Result<u8, Failure> {
+    let mut script = script.interrupt_on(asked_to_stop()?).approver(console.approver());
     if !as_json {
-        script = script.stream_to(tokio::io::stdout(), tokio::io::stderr());
+        script = console.show(script);
     }
     let result = cell.run(script).await;
     cell.close().await;
@@ -51,13 +59,14 @@ pub async fn to_the_end(cell: &Cell, script: Script, as_json: bool) -> Result<u8
         print_json(&result)?;
         return Ok(result.exit_code);
     }
-    // The notes can quote a script or a file name.
-    let notes = result.for_terminal().replace(|c: char| c.is_control() && c != '\n', "\u{FFFD}");
-    io::stderr().write_all(notes.as_bytes()).ok();
+    if let Some(preview) = &result.preview {
+        print(&plain_text(&preview.to_string()))?;
+    }
+    io::stderr().write_all(plain_text(&result.for_terminal()).as_bytes()).ok();
     Ok(result.exit_code)
 }
 
-fn load(arguments: &Arguments, options: &Options) -> Result<Script, Failure> {
+fn load(arguments: &Arguments, options: &Options, console: &Console) -> Result<Script, Failure> {
     let script = match (&arguments.code, &arguments.file) {
         (Some(code), _) => Script::new(code),
         (None, None) if io::stdin().is_terminal() => {
@@ -79,7 +88,7 @@ fn load(arguments: &Arguments, options: &Options) -> Result<Script, Failure> {
             return Ok(Script::new(read_code(io::stdin()).map_err(problem)?));
         }
     };
-    Ok(script.input_from(tokio::io::stdin()))
+    Ok(console.feed(script))
 }
 
 fn read_code(source: impl Read) -> io::Result<String> {

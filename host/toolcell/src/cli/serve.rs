@@ -14,7 +14,8 @@ use super::options::Options;
 use super::run::asked_to_stop;
 use crate::Cell;
 
-const TOKEN_VARIABLE: &str = "TOOLCELL_TOKEN";
+const TOKENS: [(&str, &str); 2] =
+    [("TOOLCELL_TOKEN", "the token"), ("TOOLCELL_APPROVAL_TOKEN", "the approval token")];
 const DEFAULT_ADDRESS: &str = "127.0.0.1:8722";
 const DEFAULT_QUEUE: u16 = 64;
 const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
@@ -83,12 +84,21 @@ pub async fn mcp(options: &Options) -> Result<u8, Failure> {
 }
 
 pub async fn http(options: &Options) -> Result<u8, Failure> {
-    let given = std::env::var(TOKEN_VARIABLE)
-        .ok()
-        .map(|it| it.trim().to_owned())
-        .filter(|it| !it.is_empty());
-    let token = given.clone().unwrap_or_else(|| format!("{:032x}", rand::random::<u128>()));
-    let cell = options.builder()?.mask(TOKEN_VARIABLE, &token).build()?;
+    let mut generated = String::new();
+    let [token, approval_token] = TOKENS.map(|(variable, name)| {
+        let given =
+            std::env::var(variable).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+        given.unwrap_or_else(|| {
+            let token = format!("{:032x}", rand::random::<u128>());
+            generated += &format!("toolcell: {name} is {token}\n");
+            token
+        })
+    });
+    if token == approval_token {
+        return Err(Failure::usage("TOOLCELL_APPROVAL_TOKEN must differ from TOOLCELL_TOKEN"));
+    }
+    let cell =
+        options.builder()?.mask(TOKENS[0].0, &token).mask(TOKENS[1].0, &approval_token).build()?;
     let address = options.serving.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
     let listener = (TcpListener::bind(address).await)
         .map_err(|error| Failure::usage(format!("cannot listen on {address}: {error}")))?;
@@ -104,8 +114,6 @@ pub async fn http(options: &Options) -> Result<u8, Failure> {
         }
         abort.cancel();
     });
-    let generated =
-        if given.is_some() { String::new() } else { format!("toolcell: the token is {token}\n") };
     write!(
         std::io::stderr(),
         "toolcell: listening on http://{}\n{generated}",
@@ -116,7 +124,7 @@ pub async fn http(options: &Options) -> Result<u8, Failure> {
 
     let ([runs_at_once, runs_queued], host_names) =
         (options.serving.room(), options.serving.host_name.clone());
-    let settings = ServerOptions { token, host_names, runs_at_once, runs_queued };
+    let settings = ServerOptions { token, approval_token, host_names, runs_at_once, runs_queued };
     toolcell_server::serve(listener, cell.executor.clone(), settings, stages).await?;
     cell.close().await;
     Ok(0)

@@ -9,7 +9,7 @@ use toolcell_runtime::{CommandTool, SearchProvider, looks_secret};
 
 use crate::{CellBuilder, McpServer};
 
-pub const NAMES: [&str; 5] = ["effects", "mcp", "tool", "http", "search"];
+pub const NAMES: [&str; 6] = ["effects", "rule", "mcp", "tool", "http", "search"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Tables {
@@ -137,6 +137,14 @@ impl Tables {
         for (name, entry) in self.entries("effects")? {
             builder =
                 builder.effects(&name, reader.read(entry, true).map_err(within("effects", &name))?);
+        }
+        let rules =
+            self.all.get("rule").map_or(Some(&[][..]), |it| it.as_array().map(Vec::as_slice));
+        for (index, entry) in rules.ok_or("each rule must be a [[rule]] table")?.iter().enumerate()
+        {
+            let rule = reader.read(entry.clone(), true);
+            builder =
+                builder.rule(rule.map_err(|problem| format!("[[rule]] {}: {problem}", index + 1))?);
         }
         for (host, entry) in self.entries("http")? {
             let Credential { headers } = reader.read(entry, true).map_err(within("http", &host))?;

@@ -19,7 +19,7 @@ pub struct Arguments {
 }
 
 pub async fn list(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
-    let cell = options.builder()?.single_run(true).build()?;
+    let cell = options.builder()?.single_run(true).journal(false).build()?;
     let query = arguments.query.join(" ");
     let tools = cell.tools(&query).await;
     cell.executor.problems().iter().for_each(|problem| eprintln!("toolcell: {problem}"));

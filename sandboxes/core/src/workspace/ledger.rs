@@ -1,11 +1,12 @@
 //! Counts the disk space that a run adds, and remembers which files it changed.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use parking_lot::Mutex;
 
-use super::{Change, Observer};
+use super::observer::{Changing, Observer};
 use crate::{FileError, FileKind, FileResult, Metadata};
 
 /// What each new name costs, so that the disk limit also bounds the number of files.
@@ -15,9 +16,18 @@ const MAX_OPEN_FILES: usize = 512;
 
 type Identity = (u64, u64);
 
+/// Paths are relative to the workspace.
+#[derive(Clone, Copy)]
+pub(super) enum Change<'a> {
+    Create(&'a str),
+    Modify(&'a str),
+    Remove(&'a str),
+    Rename { from: &'a str, to: &'a str },
+}
+
 pub(super) struct Ledger {
-    limit_bytes: u64,
-    observer: Option<Observer>,
+    pub limit_bytes: u64,
+    pub observer: Mutex<Option<Arc<dyn Observer>>>,
     state: Mutex<State>,
 }
 
@@ -41,8 +51,8 @@ struct Account {
 }
 
 impl Ledger {
-    pub fn new(limit_bytes: u64, observer: Option<Observer>) -> Self {
-        Self { limit_bytes, observer, state: Mutex::default() }
+    pub fn new(limit_bytes: u64) -> Self {
+        Self { limit_bytes, observer: Mutex::default(), state: Mutex::default() }
     }
 
     fn spend(&self, state: &mut State, bytes: u64) -> FileResult<()> {
@@ -106,8 +116,9 @@ impl Ledger {
         state.settle(file);
     }
 
-    pub fn announce(&self, change: Change<'_>) -> FileResult<()> {
-        Ok(self.observer.as_ref().map_or(Ok(()), |observer| observer(change))?)
+    pub fn begin_change(&self) -> FileResult<Changing> {
+        let observer = self.observer.lock().clone();
+        Changing::begin(observer)
     }
 
     /// Call after a change was made. A file that the run both made and removed does not count.
@@ -127,8 +138,8 @@ impl Ledger {
         {
             changed.insert(path.to_owned(), true);
         }
-        if let Some((path, existed)) = made {
-            changed.entry(path.to_owned()).or_insert(existed);
+        if let Some((path, existed)) = made.filter(|(path, _)| !changed.contains_key(*path)) {
+            changed.insert(path.to_owned(), existed);
         }
     }
 

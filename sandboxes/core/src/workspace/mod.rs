@@ -4,29 +4,31 @@
 //! really leads, every byte added is counted, and each change is announced before it happens.
 
 mod ledger;
+mod mount;
+mod observer;
 mod open_file;
 mod operations;
 mod resolve;
 mod rules;
+mod shadow;
 mod whole_files;
 
 use std::collections::BTreeMap;
-use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use nix::fcntl::OFlag;
-use nix::sys::stat::Mode;
 use parking_lot::Mutex;
-use tempfile::TempDir;
 
-use self::ledger::Ledger;
+use self::ledger::{Change, Ledger};
+use self::mount::Mount;
+pub use self::observer::{Found, Observer};
 pub use self::open_file::{OpenFile, OpenOptions};
 pub use self::operations::check_link_stays_inside;
 pub use self::resolve::Follow;
 pub use self::rules::{CREDENTIAL_PATTERNS, PatternError, Refusal, Rules};
-use crate::FileError;
+pub use self::whole_files::is_draft;
+use crate::{FileError, PrivateFolder};
 
 /// Where a script finds its workspace. It is also its current directory.
 pub const WORKSPACE_PATH: &str = "/workspace";
@@ -46,6 +48,8 @@ pub struct Grant {
     /// Instead of `folder`, one on the backend's own machine.
     pub remote_folder: Option<String>,
     pub writable: bool,
+    /// The script sees its changes, and `folder` never does.
+    pub is_dry_run: bool,
     pub rules: Arc<Rules>,
     /// The files of a private folder are wanted after the run.
     pub keeps_private_files: bool,
@@ -56,7 +60,7 @@ pub struct Grant {
 /// A folder of importable modules.
 #[derive(Debug)]
 pub struct Packages {
-    pub folder: TempDir,
+    pub folder: PrivateFolder,
     pub names: Vec<String>,
 }
 
@@ -70,19 +74,6 @@ impl Grant {
     }
 }
 
-/// A change that is about to be made. Paths are relative to the workspace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Change<'a> {
-    Create(&'a str),
-    Modify(&'a str),
-    Remove(&'a str),
-    Rename { from: &'a str, to: &'a str },
-}
-
-/// Sees each change to the workspace before it happens. An error prevents the change.
-pub type Observer = Box<dyn Fn(Change<'_>) -> io::Result<()> + Send + Sync>;
-
 pub struct Workspace {
     grant: Grant,
     project: Mount,
@@ -94,13 +85,13 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub fn new(grant: Grant, disk_bytes: u64, observer: Option<Observer>) -> Self {
+    pub fn new(grant: Grant, disk_bytes: u64) -> Self {
         Self {
-            project: Mount::new(WORKSPACE_PATH, grant.folder.clone()),
+            project: Mount::of_project(&grant),
             scratch: Mount::new(SCRATCH_PATH, None),
             packages: Mount::of_packages(&grant),
             grant,
-            ledger: Arc::new(Ledger::new(disk_bytes, observer)),
+            ledger: Arc::new(Ledger::new(disk_bytes)),
             refusals: Arc::default(),
             is_elsewhere: false,
         }
@@ -117,6 +108,17 @@ impl Workspace {
             refusals: self.refusals.clone(),
             is_elsewhere: true,
         }
+    }
+
+    /// For a script that works on its terminal's view of this workspace, whose changes that
+    /// terminal will bring back. The scratch folder is the same.
+    pub fn seen_through(&self, view: OwnedFd) -> Result<Self, FileError> {
+        Ok(Self {
+            project: Mount::of_project(&self.grant).opened_as(view.into()),
+            scratch: Mount::new(SCRATCH_PATH, None).opened_as(self.scratch.handle()?),
+            refusals: self.refusals.clone(),
+            ..Self::new(self.grant.clone(), self.ledger.limit_bytes)
+        })
     }
 
     /// The workspace and the scratch folder on this machine, for a sandbox that mounts them.
@@ -156,9 +158,7 @@ impl Workspace {
 
     /// Whether dropping this will have folders to remove, which may take a while.
     pub fn has_private_files(&self) -> bool {
-        [&self.project, &self.scratch]
-            .iter()
-            .any(|mount| mount.root.get().is_some_and(|root| root.private.is_some()))
+        self.mounts().any(Mount::has_private_files)
     }
 
     /// Remembers a refusal that the script sees only as an error number.
@@ -210,53 +210,5 @@ impl Workspace {
         } else {
             Ok(())
         }
-    }
-}
-
-struct Mount {
-    guest_path: &'static str,
-    given: Option<PathBuf>,
-    /// Opened, or created, on first use: most runs never write a file.
-    root: OnceLock<Root>,
-}
-
-struct Root {
-    handle: Arc<OwnedFd>,
-    private: Option<TempDir>,
-}
-
-impl Mount {
-    fn new(guest_path: &'static str, given: Option<PathBuf>) -> Self {
-        Self { guest_path, given, root: OnceLock::new() }
-    }
-
-    fn of_packages(grant: &Grant) -> Option<Self> {
-        Some(Self::new(PACKAGES_PATH, Some(grant.packages.as_ref()?.folder.path().to_owned())))
-    }
-
-    fn is_untouched(&self) -> bool {
-        self.given.is_none() && self.root.get().is_none()
-    }
-
-    fn host_path(&self) -> Result<&Path, FileError> {
-        self.handle()?;
-        let private = self.root.get().and_then(|root| root.private.as_ref()).map(TempDir::path);
-        Ok(private.or(self.given.as_deref()).expect("a mount is given or private"))
-    }
-
-    fn handle(&self) -> Result<Arc<OwnedFd>, FileError> {
-        if let Some(root) = self.root.get() {
-            return Ok(root.handle.clone());
-        }
-        let (path, private) = match &self.given {
-            Some(path) => (path.clone(), None),
-            None => {
-                let folder = crate::private_folder()?;
-                (folder.path().to_owned(), Some(folder))
-            }
-        };
-        let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-        let handle = Arc::new(nix::fcntl::open(&path, flags, Mode::empty())?);
-        Ok(self.root.get_or_init(|| Root { handle, private }).handle.clone())
     }
 }

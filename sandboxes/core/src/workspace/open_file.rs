@@ -1,14 +1,15 @@
 //! Opening a file, and reading and writing it within the disk limit.
 
 use std::fs::File;
-use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::sync::{Arc, OnceLock};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, fstat};
 
 use super::ledger::Ledger;
+use super::observer::{Changing, Found};
 use super::resolve::{Entry, Follow, Place, metadata};
 use super::{Change, Refusal, Workspace};
 use crate::{FileKind, FileResult, Metadata};
@@ -30,7 +31,6 @@ pub struct OpenFile {
     ledger: Arc<Ledger>,
     /// Its path, if it is in the workspace proper.
     watched_path: Option<String>,
-    announced: OnceLock<()>,
 }
 
 impl Workspace {
@@ -59,11 +59,7 @@ impl Workspace {
             Some(FileKind::File) if writes => self.check_change(entry.mount, &entry.path)?,
             Some(FileKind::File) => self.check_read(entry.mount, &entry.path)?,
         }
-        // O_NONBLOCK, in case a pipe has just taken the file's place.
-        let access = if writes { OFlag::O_RDWR } else { OFlag::O_RDONLY };
-        let flags = access | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-        let handle = openat(&entry.parent, entry.name(), flags, Mode::empty())?;
-        let mut file = OpenFile::new(handle.into(), writes, &self.ledger)?;
+        let mut file = OpenFile::new(entry.open(writes)?, writes, &self.ledger)?;
         file.watched_path = self.watched_path(&entry);
         if options.truncate {
             file.set_size(0)?;
@@ -85,9 +81,7 @@ impl Workspace {
         let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
         let mode = Mode::from_bits_truncate(mode as _);
         let handle = self.ledger.create(|| openat(&entry.parent, name, flags, mode))?;
-        let file = OpenFile::new(handle.into(), true, &self.ledger)?;
-        file.announced.get_or_init(|| ());
-        Ok(file)
+        OpenFile::new(handle.into(), true, &self.ledger)
     }
 }
 
@@ -104,8 +98,12 @@ impl OpenFile {
             writable,
             ledger: ledger.clone(),
             watched_path: None,
-            announced: OnceLock::new(),
         })
+    }
+
+    /// If it was opened in the workspace proper.
+    pub fn path(&self) -> Option<&str> {
+        self.watched_path.as_deref()
     }
 
     pub fn is_writable(&self) -> bool {
@@ -122,7 +120,7 @@ impl OpenFile {
 
     /// Without an offset, appends.
     pub fn write_at(&self, bytes: &[u8], offset: Option<u64>) -> FileResult<()> {
-        let size = self.begin_change()?;
+        let (_changing, size) = (self.begin_change()?, self.metadata()?.size);
         let offset = offset.unwrap_or(size);
         let end = offset.saturating_add(bytes.len() as u64);
         if end > size && !bytes.is_empty() {
@@ -132,31 +130,25 @@ impl OpenFile {
     }
 
     pub fn set_size(&self, new_size: u64) -> FileResult<()> {
-        self.ledger.resize(self.identity, self.begin_change()?, new_size)?;
+        let _changing = self.begin_change()?;
+        self.ledger.resize(self.identity, self.metadata()?.size, new_size)?;
         Ok(self.file.set_len(new_size)?)
     }
 
     pub fn set_times(&self, times: std::fs::FileTimes) -> FileResult<()> {
-        self.begin_change()?;
+        let _changing = self.begin_change()?;
         Ok(self.file.set_times(times)?)
     }
 
-    pub fn set_mode(&self, mode: u32) -> FileResult<()> {
-        self.begin_change()?;
-        Ok(self.file.set_permissions(std::fs::Permissions::from_mode(mode & 0o777))?)
-    }
-
-    /// Returns the size before the change.
-    fn begin_change(&self) -> FileResult<u64> {
+    fn begin_change(&self) -> FileResult<Changing> {
         if !self.writable {
             return Err(Errno::EBADF.into());
         }
-        if let (Some(path), None) = (&self.watched_path, self.announced.get()) {
-            self.ledger.announce(Change::Modify(path))?;
-            self.ledger.record(Change::Modify(path), FileKind::File);
-            self.announced.get_or_init(|| ());
-        }
-        Ok(self.metadata()?.size)
+        let Some(path) = &self.watched_path else { return Ok(Changing::default()) };
+        let changing = self.ledger.begin_change()?;
+        changing.announce(path, &|| Ok(Found::File(self.file.try_clone()?)))?;
+        self.ledger.record(Change::Modify(path), FileKind::File);
+        Ok(changing)
     }
 }
 

@@ -5,13 +5,13 @@ use std::time::SystemTime;
 
 use nix::dir::Dir;
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, readlinkat, renameat};
+use nix::fcntl::{AtFlags, renameat};
 use nix::sys::stat::{Mode, UtimensatFlags, fstat, fstatat, mkdirat, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
-use super::resolve::{Entry, Follow, MAX_DEPTH, Place, metadata, open_folder};
-use super::{Change, Refusal, Workspace};
+use super::resolve::{Entry, Follow, MAX_DEPTH, Place, link_target, metadata, open_folder};
+use super::{Change, Mount, Refusal, Workspace};
 use crate::{DirEntry, FileKind, FileResult, Metadata};
 
 impl Workspace {
@@ -57,18 +57,18 @@ impl Workspace {
                 self.check_is_here(mount)?;
                 Ok(Vec::new())
             }
-            Place::MountRoot(mount) => entries(&*mount.handle()?),
+            Place::MountRoot(mount) => entries(mount, &*mount.handle()?),
             Place::Entry(entry) => {
                 entry.existing()?;
                 self.check_read(entry.mount, &entry.path)?;
-                entries(&open_folder(&entry.parent, entry.name())?)
+                entries(entry.mount, &open_folder(&entry.parent, entry.name())?)
             }
         }
     }
 
     pub fn read_link(&self, path: &str) -> FileResult<String> {
         match self.resolve(path, Follow::No)? {
-            Place::Entry(entry) => link_target(&entry.parent, entry.name()),
+            Place::Entry(entry) => entry.link_target(),
             Place::Outside => Err(Errno::ENOENT.into()),
             Place::Top | Place::MountRoot(_) => Err(Errno::EINVAL.into()),
         }
@@ -101,6 +101,9 @@ impl Workspace {
         if !std::ptr::eq(from.mount, to.mount) {
             return Err(Errno::EXDEV.into());
         }
+        if self.is_project(from.mount) {
+            self.ledger.begin_change()?.announce(&from.path, &|| self.look_at(&from))?;
+        }
         let make = || linkat(&from.parent, from.name(), &to.parent, to.name(), AtFlags::empty());
         self.change(&to, Change::Create, FileKind::File, || self.ledger.create(make))
     }
@@ -116,38 +119,49 @@ impl Workspace {
     fn unlink(&self, path: &str, flags: UnlinkatFlags) -> FileResult<()> {
         let was = self.stat(path, Follow::No)?;
         let entry = self.resolve_to_change(path, Follow::No)?;
+        entry.prepare_removal()?;
         let remove = || Ok(unlinkat(&entry.parent, entry.name(), flags)?);
         self.change(&entry, Change::Remove, was.kind, remove)?;
-        self.ledger.unlinked(&was);
+        self.unlinked(&was);
         Ok(())
+    }
+
+    pub(super) fn unlinked(&self, was: &Metadata) {
+        self.ledger.unlinked(was);
+        self.project.shadow().iter().for_each(|shadow| shadow.forget(was));
     }
 
     pub fn move_entry(&self, from: &str, to: &str) -> FileResult<()> {
         let moved = self.stat(from, Follow::No)?;
         let from = self.resolve_to_change(from, Follow::No)?;
         let to = self.resolve_to_change(to, Follow::No)?;
+        if from.mount.shadow().is_some() && !self.is_project(to.mount) {
+            // A stand-in has content only inside its shadow. `shutil.move` copies instead.
+            return Err(Errno::EXDEV.into());
+        }
         let mut contents = Vec::new();
         self.check_move(&from, &to, (&from.parent, from.name()), moved.kind, "", &mut contents)?;
 
         let (leaves, arrives) = (self.is_project(from.mount), self.is_project(to.mount));
         let replaced = to.metadata.filter(|found| found.identity != moved.identity);
-        if replaced.is_some() && arrives {
-            self.ledger.announce(Change::Remove(&to.path))?;
-        }
-        if let Some(change) = move_as_change(leaves, arrives, &from.path, &to.path) {
-            self.ledger.announce(change)?;
+        to.prepare_removal()?;
+        let changing = self.ledger.begin_change()?;
+        for end in [&from, &to].into_iter().filter(|end| self.is_project(end.mount)) {
+            for path in contents.iter().map(|(suffix, _)| end.path.clone() + suffix) {
+                changing.announce(&path, &|| self.look(&path))?;
+            }
         }
         renameat(&from.parent, from.name(), &to.parent, to.name())?;
         if let Some(replaced) = replaced {
-            self.ledger.unlinked(&replaced);
+            self.unlinked(&replaced);
             if arrives {
                 self.ledger.record(Change::Remove(&to.path), replaced.kind);
             }
         }
-        for suffix in contents {
+        for (suffix, kind) in contents {
             let (old, new) = (from.path.clone() + &suffix, to.path.clone() + &suffix);
             if let Some(change) = move_as_change(leaves, arrives, &old, &new) {
-                self.ledger.record(change, FileKind::File);
+                self.ledger.record(change, kind);
             }
         }
         Ok(())
@@ -161,7 +175,7 @@ impl Workspace {
         (parent, name): (&OwnedFd, &str),
         kind: FileKind,
         suffix: &str,
-        files: &mut Vec<String>,
+        contents: &mut Vec<(String, FileKind)>,
     ) -> FileResult<()> {
         let new_path = format!("{}{suffix}", to.path);
         self.check_change(from.mount, &format!("{}{suffix}", from.path))?;
@@ -176,14 +190,21 @@ impl Workspace {
                 check_link_stays_inside(&new_path, &target)?;
             }
         }
+        contents.push((suffix.to_owned(), kind));
         if kind != FileKind::Folder {
-            files.push(suffix.to_owned());
             return Ok(());
         }
         let folder = open_folder(parent, name)?;
-        entries(&folder)?.iter().try_for_each(|child| {
+        entries(from.mount, &folder)?.iter().try_for_each(|child| {
             let suffix = format!("{suffix}/{}", child.name);
-            self.check_move(from, to, (&folder, &child.name), child.metadata.kind, &suffix, files)
+            self.check_move(
+                from,
+                to,
+                (&folder, &child.name),
+                child.metadata.kind,
+                &suffix,
+                contents,
+            )
         })
     }
 
@@ -231,10 +252,10 @@ impl Workspace {
         if !self.is_project(entry.mount) {
             return make();
         }
-        let change = change(&entry.path);
-        self.ledger.announce(change)?;
+        let changing = self.ledger.begin_change()?;
+        changing.announce(&entry.path, &|| self.look_at(entry))?;
         let made = make()?;
-        self.ledger.record(change, kind);
+        self.ledger.record(change(&entry.path), kind);
         Ok(made)
     }
 }
@@ -268,11 +289,8 @@ pub fn check_link_stays_inside(link: &str, target: &str) -> Result<(), Refusal> 
     Ok(())
 }
 
-fn link_target(parent: &OwnedFd, name: &str) -> FileResult<String> {
-    readlinkat(parent, name)?.into_string().map_err(|_| Errno::EILSEQ.into())
-}
-
-fn entries(folder: &OwnedFd) -> FileResult<Vec<DirEntry>> {
+fn entries(mount: &Mount, folder: &OwnedFd) -> FileResult<Vec<DirEntry>> {
+    mount.prepare(folder, None)?;
     let mut found = Vec::new();
     for entry in Dir::from_fd(open_folder(folder, ".")?)?.iter() {
         let entry = entry?;

@@ -3,11 +3,13 @@
 //! The walk opens one name at a time from a held folder and never lets the kernel follow a link,
 //! so the rules judge the same file that is then used, whatever changes meanwhile.
 
+use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use nix::NixPath;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, readlinkat};
 use nix::sys::stat::{FileStat, Mode, SFlag, fstatat};
@@ -20,11 +22,12 @@ const MAX_PATH_BYTES: usize = 4096;
 /// Bounds the descriptors that a walk holds, and the recursion that removes a private folder.
 pub(super) const MAX_DEPTH: usize = 128;
 
-/// Whether a link in the last position is followed. Earlier ones always are.
+/// Whether a link in the last position is followed. Earlier ones are, but for `Never`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Follow {
     Yes,
     No,
+    Never,
 }
 
 pub(super) enum Place<'w> {
@@ -52,6 +55,40 @@ impl Entry<'_> {
 
     pub fn existing(&self) -> FileResult<Metadata> {
         self.metadata.ok_or(Errno::ENOENT.into())
+    }
+
+    pub fn link_target(&self) -> FileResult<String> {
+        link_target(&self.parent, self.name())
+    }
+
+    /// Call before a file is changed in place.
+    pub fn make_own(&self) -> FileResult<()> {
+        self.mount.shadow().map_or(Ok(()), |shadow| shadow.fill(self))
+    }
+
+    /// Checks no rule.
+    pub fn open(&self, writes: bool) -> FileResult<File> {
+        if writes {
+            self.make_own()?;
+        } else if let Some(shadow) = self.mount.shadow()
+            && let Some(real) = shadow.real_file(self.existing()?.identity)?
+        {
+            return Ok(real);
+        }
+        // O_NONBLOCK, in case a pipe has just taken the file's place.
+        let access = if writes { OFlag::O_RDWR } else { OFlag::O_RDONLY };
+        let flags = access | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+        Ok(openat(&self.parent, self.name(), flags, Mode::empty())?.into())
+    }
+
+    /// Call before it is removed or replaced, which needs a folder to be empty.
+    pub fn prepare_removal(&self) -> FileResult<()> {
+        if self.mount.shadow().is_some()
+            && self.metadata.is_some_and(|it| it.kind == FileKind::Folder)
+        {
+            self.mount.prepare(&open_folder(&self.parent, self.name())?, None)?;
+        }
+        Ok(())
     }
 
     pub fn guest_path(&self) -> String {
@@ -132,7 +169,9 @@ impl<'w> Walk<'w> {
             };
             let entry = self.entry(mount, &name)?;
             let is_link = entry.metadata.is_some_and(|found| found.kind == FileKind::Link);
-            if is_link && (!is_last || follow == Follow::Yes) {
+            if is_link && !is_last && follow == Follow::Never {
+                return Err(Errno::ENOTDIR.into());
+            } else if is_link && (!is_last || follow == Follow::Yes) {
                 self.follow_link(&entry)?;
             } else if is_last {
                 return Ok(Place::Entry(entry));
@@ -155,6 +194,7 @@ impl<'w> Walk<'w> {
         };
         let mut path: String = self.folders.iter().flat_map(|(name, _)| [name, "/"]).collect();
         path.push_str(name);
+        mount.prepare(&parent, Some(name))?;
         let metadata = match fstatat(&parent, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
             Ok(stat) => Some(metadata(&stat)),
             Err(Errno::ENOENT) => None,
@@ -193,7 +233,14 @@ impl<'w> Walk<'w> {
     }
 }
 
-pub(super) fn open_folder(parent: &OwnedFd, name: &str) -> nix::Result<OwnedFd> {
+pub(super) fn link_target(parent: &OwnedFd, name: &str) -> FileResult<String> {
+    readlinkat(parent, name)?.into_string().map_err(|_| Errno::EILSEQ.into())
+}
+
+pub(super) fn open_folder(
+    parent: &OwnedFd,
+    name: &(impl NixPath + ?Sized),
+) -> nix::Result<OwnedFd> {
     let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
     openat(parent, name, flags, Mode::empty())
 }

@@ -70,6 +70,11 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// For the host's own work on paths that have passed a run's rules before.
+    pub fn none() -> Self {
+        Self { hidden: Gitignore::empty().into(), git_is_writable: true, ..Self::default() }
+    }
+
     /// Hides more than [`CREDENTIAL_PATTERNS`], or less with a leading `!`.
     pub fn hide(mut self, patterns: &[String]) -> Result<Self, PatternError> {
         if !patterns.is_empty() {

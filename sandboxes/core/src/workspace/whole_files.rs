@@ -13,6 +13,14 @@ use super::resolve::{Entry, Follow};
 use super::{Change, OpenFile, OpenOptions, Refusal, Workspace};
 use crate::{DirEntry, FileError, FileKind, FileResult, Files, Metadata};
 
+const DRAFT_PREFIX: &str = ".toolcell-";
+
+/// Whether a file has a name that a killed host may have left behind.
+pub fn is_draft(name: &str) -> bool {
+    let number = name.strip_prefix(DRAFT_PREFIX);
+    number.is_some_and(|it| it.len() == 16 && u64::from_str_radix(it, 16).is_ok())
+}
+
 impl Files for Workspace {
     fn metadata(&self, path: &str) -> FileResult<Metadata> {
         self.stat(path, Follow::Yes)
@@ -39,7 +47,9 @@ impl Files for Workspace {
         let created_folder = self.create_parents(path)?;
         let entry = self.resolve_to_change(path, Follow::Yes)?;
         let change = if entry.metadata.is_some() { Change::Modify } else { Change::Create };
-        self.change(&entry, change, FileKind::File, || self.replace(&entry, content))?;
+        self.change(&entry, change, FileKind::File, || {
+            self.replace(&entry, |draft| fill(draft, &entry, content))
+        })?;
         Ok((entry.guest_path(), created_folder))
     }
 
@@ -94,19 +104,23 @@ impl Workspace {
     }
 
     /// Writes beside the file and renames, so that a failure leaves the old content whole.
-    fn replace(&self, entry: &Entry<'_>, content: &[u8]) -> FileResult<()> {
-        let draft_name = format!(".toolcell-{:016x}", rand::random::<u64>());
+    pub(super) fn replace(
+        &self,
+        entry: &Entry<'_>,
+        fill: impl FnOnce(&OpenFile) -> FileResult<()>,
+    ) -> FileResult<()> {
+        let draft_name = format!("{DRAFT_PREFIX}{:016x}", rand::random::<u64>());
         let mode = entry.metadata.map_or(0o666, |old| old.mode);
         let draft = self.create_file(entry, &draft_name, mode)?;
         let drafted = draft.metadata()?;
-        let written = fill(&draft, entry, content).and_then(|()| {
+        let written = fill(&draft).and_then(|()| {
             Ok(renameat(&entry.parent, draft_name.as_str(), &entry.parent, entry.name())?)
         });
         if written.is_err() {
             unlinkat(&entry.parent, draft_name.as_str(), UnlinkatFlags::NoRemoveDir)?;
             self.ledger.unlinked(&drafted);
         } else if let Some(old) = &entry.metadata {
-            self.ledger.unlinked(old);
+            self.unlinked(old);
         }
         written
     }

@@ -1,9 +1,9 @@
 //! A plan's mounts, for a container engine to make.
 
-use std::fs::{self, DirBuilder, OpenOptions};
+use std::fs::{DirBuilder, OpenOptions};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 
-use tempfile::TempDir;
+use toolcell_core::PrivateFolder;
 use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
 use toolcell_core::{BackendError, private_folder};
 
@@ -20,7 +20,7 @@ pub struct Bind {
 pub struct Binds {
     pub binds: Vec<Bind>,
     /// Holds a file and a folder that nobody may read.
-    stand_ins: Option<TempDir>,
+    stand_ins: Option<PrivateFolder>,
 }
 
 impl Binds {
@@ -30,8 +30,10 @@ impl Binds {
             binds.add(scratch.clone(), SCRATCH_PATH.into(), true);
         }
         let Some(folder) = &plan.source else { return Ok(binds) };
-        binds.add(folder.clone(), WORKSPACE_PATH.into(), plan.writable);
-        for mask in &plan.masks {
+        if plan.layer.is_none() {
+            binds.add(folder.clone(), WORKSPACE_PATH.into(), plan.writable || plan.copy.is_some());
+        }
+        for mask in plan.masks.iter().filter(|_| plan.copy.is_none()) {
             let source = match mask.kind {
                 MaskKind::HiddenFile => binds.stand_in("file")?,
                 MaskKind::HiddenFolder => binds.stand_in("folder")?,
@@ -65,12 +67,5 @@ impl Binds {
         let folder =
             self.stand_ins.insert(folder.map_err(BackendError::while_trying("make a folder"))?);
         Ok(folder.path().join(name).display().to_string())
-    }
-}
-
-impl Drop for Binds {
-    fn drop(&mut self) {
-        // The recursive removal would stop at a folder that it cannot open.
-        self.stand_ins.iter().for_each(|it| drop(fs::remove_dir(it.path().join("folder"))));
     }
 }

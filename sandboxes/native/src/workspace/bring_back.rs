@@ -1,10 +1,10 @@
 //! Makes the changes of a copy in the real workspace, under its rules.
 
 use std::io;
-use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
-use toolcell_core::workspace::{Follow, OpenOptions};
-use toolcell_core::{Control, FileError, FileResult, Files, Limit, Stop, Workspace};
+use toolcell_core::workspace::Follow;
+use toolcell_core::{Control, FileError, FileKind, FileResult, Files, Limit, Stop, Workspace};
 
 use super::copy::MAX_COPY_BYTES;
 use super::listing::{Difference, Kind, Listing, Node};
@@ -54,7 +54,30 @@ pub fn apply(
             }
         }
     }
+    // Last and from the inside out, since a folder may become read-only.
+    for Difference { path, before, after } in changes.iter().rev() {
+        if let Some(node) = after.filter(|node| node.kind == Kind::Folder)
+            && workspace.stat(path, Follow::Never).is_ok_and(|own| own.kind == FileKind::Folder)
+            && workspace.check_resolved(&format!("/workspace/{path}"), true).is_ok()
+            && let Err(error) = set_mode(workspace, path, *before, node)
+        {
+            target.warnings.push(format!("The mode of {path} did not come back: {error}."));
+        }
+    }
     target.warnings
+}
+
+/// Others never gain the right to write.
+fn set_mode(
+    workspace: &Workspace,
+    path: &str,
+    before: Option<&Node>,
+    node: &Node,
+) -> FileResult<()> {
+    let own = workspace.stat(path, Follow::Never)?.mode;
+    let wanted = node.mode & (0o755 | own);
+    let is_chosen = before.is_none_or(|before| before.mode != node.mode);
+    if is_chosen && wanted != own { workspace.set_mode(path, wanted) } else { Ok(()) }
 }
 
 impl Target<'_> {
@@ -66,13 +89,16 @@ impl Target<'_> {
         let (workspace, path) = (self.workspace, change.path);
         workspace.check_resolved(&format!("/workspace/{path}"), true)?;
         let (now, was) = (self.look(path)?, self.origin.get(path).cloned());
-        let is_untouched = now.as_ref().map(fingerprint) == was.as_ref().map(fingerprint);
+        let is_untouched =
+            now.as_ref().map(Node::fingerprint) == was.as_ref().map(Node::fingerprint);
         match (change.after, now.map(|node| node.kind)) {
             (None, None) => {}
             (None, Some(Kind::Folder)) => workspace.remove_folder(path)?,
             (None, Some(_)) if is_untouched => workspace.remove_file(path)?,
             (None, Some(_)) => {
-                return Err(io::Error::other("it was removed there, and changed here").into());
+                return Err(
+                    io::Error::other("a conflict: it was removed there, and changed here").into()
+                );
             }
             (Some(Node { kind: Kind::Folder, .. }), Some(Kind::Folder)) => {}
             (Some(Node { kind: Kind::Folder, .. }), _) => workspace.create_folder(path)?,
@@ -83,12 +109,18 @@ impl Target<'_> {
                 if !is_same && !is_untouched {
                     return self.keep_both(path, &content);
                 }
+                let read_only =
+                    was.map(|was| was.mode).filter(|mode| !is_same && mode & 0o200 == 0);
+                read_only.iter().try_for_each(|mode| workspace.set_mode(path, mode | 0o200))?;
                 if !is_same {
                     workspace.write(path, &content)?;
                 }
-                if change.before.is_none_or(|before| before.mode != node.mode) {
-                    let writing = OpenOptions { write: true, ..OpenOptions::default() };
-                    workspace.open(path, Follow::No, writing)?.set_mode(node.mode & 0o755)?;
+                read_only.iter().try_for_each(|mode| workspace.set_mode(path, *mode))?;
+                set_mode(workspace, path, change.before, node)?;
+                // Build tools compare these.
+                if change.before.is_none_or(|before| before.modified != node.modified) {
+                    let time = SystemTime::UNIX_EPOCH + Duration::from_nanos(node.modified);
+                    workspace.set_times(path, Follow::Never, None, Some(time))?;
                 }
             }
             (Some(_), _) => {
@@ -103,19 +135,15 @@ impl Target<'_> {
     }
 
     fn look(&self, path: &str) -> FileResult<Option<Node>> {
-        let place: PathBuf = self.workspace.host_folders()?[0].join(path);
-        Ok(place.symlink_metadata().ok().as_ref().map(Node::of))
+        Ok(self.workspace.stat(path, Follow::Never).ok().as_ref().map(Node::from))
     }
 
     fn keep_both(&mut self, path: &str, content: &[u8]) -> FileResult<()> {
         let beside = format!("{path}.conflict-{}", &blake3::hash(content).to_hex()[..8]);
         self.workspace.write(&beside, content)?;
-        self.warnings
-            .push(format!("{path} changed during the run, so the script's version is {beside}."));
+        self.warnings.push(format!(
+            "Conflict: {path} changed during the run, so the script's version is {beside}."
+        ));
         Ok(())
     }
-}
-
-fn fingerprint(node: &Node) -> (u64, u64, u64) {
-    (node.inode, node.size, node.modified)
 }

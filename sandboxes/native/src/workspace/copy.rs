@@ -55,7 +55,7 @@ impl Copy {
         if copy.bytes_on_disk() > MAX_COPY_BYTES {
             return Err(BackendError::Refused(format!(
                 "the workspace has to be copied to this sandbox, but it has {} and the limit is {}; \
-                 leave some folders out with --hide, or work in place with --remote-workspace",
+                 leave some folders out with --hide, or work in place with --undo=false or --remote-workspace",
                 ByteSize(copy.bytes_on_disk()),
                 ByteSize(MAX_COPY_BYTES),
             )));

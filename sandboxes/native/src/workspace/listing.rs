@@ -40,6 +40,22 @@ pub struct Node {
     pub target: Option<String>,
 }
 
+impl From<&Metadata> for Node {
+    fn from(found: &Metadata) -> Self {
+        let since_epoch = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH);
+        let time = |time| since_epoch(time).unwrap_or_default().as_nanos() as u64;
+        let kind = match found.kind {
+            FileKind::File => Kind::File,
+            FileKind::Folder => Kind::Folder,
+            FileKind::Link => Kind::Link,
+            FileKind::Special => Kind::Special,
+        };
+        let (modified, changed) = (time(found.modified), time(found.changed));
+        let (size, mode, inode) = (found.size, found.mode, found.identity.1);
+        Self { kind, size, mode, inode, modified, changed, target: None }
+    }
+}
+
 impl Node {
     pub fn of(found: &fs::Metadata) -> Self {
         let time = |seconds: i64, nanoseconds: i64| {
@@ -81,10 +97,23 @@ impl Node {
         }
     }
 
+    /// Tells whether it was edited, and is the same in a dry run's shadow.
+    pub fn fingerprint(&self) -> (u64, u64) {
+        (self.size, if self.kind == Kind::Link { 0 } else { self.modified })
+    }
+
     /// At least a page, so that the disk limit also bounds the number of files.
     pub fn bytes_on_disk(&self) -> u64 {
         self.size.max(1).div_ceil(PAGE_BYTES).saturating_mul(PAGE_BYTES)
     }
+}
+
+pub fn inside<'a>(
+    listing: &'a Listing,
+    folder: &str,
+) -> impl Iterator<Item = (&'a String, &'a Node)> + use<'a> {
+    // "0" is the character after "/".
+    listing.range(format!("{folder}/")..format!("{folder}0"))
 }
 
 pub fn bytes_on_disk(listing: &Listing) -> u64 {
@@ -98,6 +127,7 @@ pub struct Survey {
     pub is_readable_by_all: bool,
     has_others_files: bool,
     has_others_private_files: bool,
+    has_other_groups: bool,
     has_mounts: bool,
 }
 
@@ -111,9 +141,10 @@ impl Survey {
             is_readable_by_all: true,
             has_others_files: false,
             has_others_private_files: false,
+            has_other_groups: false,
             has_mounts: false,
         };
-        let user = nix::unistd::geteuid().as_raw();
+        let user = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
         survey.note_access(&top, user);
         let mut folders = vec![String::new()];
         while let Some(folder) = folders.pop() {
@@ -156,12 +187,20 @@ impl Survey {
         Ok(survey)
     }
 
-    fn note_access(&mut self, found: &fs::Metadata, user: u32) {
+    fn note_access(&mut self, found: &fs::Metadata, (user, group): (u32, u32)) {
         let needed = if found.is_dir() { 0o005 } else { 0o004 };
         let (is_public, is_others) = (found.mode() & needed == needed, found.uid() != user);
         self.is_readable_by_all &= is_public;
         self.has_others_files |= is_others;
+        self.has_other_groups |= found.gid() != group;
         self.has_others_private_files |= is_others && !is_public;
+    }
+
+    /// An overlay does not show inner mounts, and in a user namespace it can copy up only files
+    /// whose user and group are ours.
+    pub fn suits_a_layer(&self, is_in_user_namespace: bool) -> bool {
+        !(self.has_mounts
+            || is_in_user_namespace && (self.has_others_files || self.has_other_groups))
     }
 
     /// In a sandbox root has no capabilities, and so less access than it has here. An engine may
@@ -198,7 +237,11 @@ pub fn differences<'a>(before: &'a Listing, after: &'a Listing) -> io::Result<Ve
         .map(|(path, old)| Difference { path, before: Some(old), after: None });
     let made = after.iter().filter_map(|(path, new)| {
         let old = before.get(path).filter(|old| stays(old, new));
-        let is_same = old.is_some_and(|old| old == new || new.kind != Kind::File);
+        let is_same = old.is_some_and(|old| match new.kind {
+            Kind::File => old == new,
+            Kind::Folder => (old.mode ^ new.mode) & 0o777 == 0,
+            _ => true,
+        });
         (!is_same).then_some(Difference { path, before: old, after: Some(new) })
     });
     Ok(removed.chain(made).collect())

@@ -1,13 +1,16 @@
 //! How a native sandbox gets its workspace, and how what it changed is accounted for.
 //!
-//! A workspace is either mounted, with masks over what the rules forbid, or copied. The changes to
-//! a copy come back through the host's [`Workspace`]; those to a mount are reviewed afterwards.
+//! A workspace is mounted, with masks over what the rules forbid, or copied. A writable mount is
+//! usually an overlay. The changes in that, or in a copy, come back through the host's
+//! [`Workspace`]; those that were made directly are reviewed afterwards.
 
 pub mod binds;
 mod bring_back;
 pub mod copy;
+pub mod layer;
 pub mod listing;
 pub mod masks;
+mod refresh;
 mod review;
 
 use std::collections::BTreeMap;
@@ -16,11 +19,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use toolcell_core::{Control, Enforcement, FileResult, Files, Limit, Mechanism, Stop, Workspace};
+use toolcell_core::{
+    Control, Enforcement, FileResult, Files, Limit, Mechanism, PrivateFolder, Stop, Workspace,
+};
 
+use self::layer::Layer;
 use self::listing::{Listing, Survey, bytes_on_disk, differences};
 use crate::Plan;
+use crate::connection::Connection;
 use crate::files::RemoteFiles;
+use crate::plan::FolderUse;
 
 const MIN_SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 /// Sampling may take a tenth of one core, however large the workspace.
@@ -32,8 +40,8 @@ enum Place {
     /// A folder of this machine.
     Mounted(PathBuf),
     /// A folder of the sandbox's machine.
-    InPlace,
-    /// A copy of a folder of this machine, or a private folder.
+    Remote,
+    /// A copy of a folder of this machine, an overlay on one, or a private folder.
     Inside,
 }
 
@@ -45,12 +53,14 @@ pub struct Tracker {
     sampled: (Vec<PathBuf>, u64),
     disk_bytes: u64,
     listings: Mutex<Listings>,
+    _folder: Option<Arc<PrivateFolder>>,
 }
 
 /// The workspace when it was last accounted for.
 struct Listings {
     on_host: Listing,
     in_sandbox: Listing,
+    layer: Option<Layer>,
 }
 
 impl Tracker {
@@ -59,11 +69,12 @@ impl Tracker {
         workspace: Arc<Workspace>,
         files: Arc<RemoteFiles>,
         on_host: Listing,
-        in_sandbox: Option<Listing>,
+        connection: &mut Connection,
     ) -> Self {
         let place = match &plan.source {
             _ if !plan.writable => Place::ReadOnly,
-            Some(_) if plan.in_place => Place::InPlace,
+            Some(_) if plan.in_place => Place::Remote,
+            Some(_) if plan.folder_for.is_some() => Place::Inside,
             Some(folder) => Place::Mounted(folder.into()),
             None => Place::Inside,
         };
@@ -72,14 +83,23 @@ impl Tracker {
             sampled.0.push(folder.clone());
             sampled.1 = bytes_on_disk(&on_host);
         }
-        let listings = Mutex::new(Listings { on_host, in_sandbox: in_sandbox.unwrap_or_default() });
-        Self { place, workspace, files, sampled, disk_bytes: plan.limits.disk_bytes, listings }
+        let folder = connection.folder.clone().filter(|_| plan.writable);
+        let is_layer = plan.folder_for == Some(FolderUse::Layer);
+        let layer = folder.as_ref().filter(|_| is_layer).map(|it| Layer::in_folder(it.path()));
+        if let Some(folder) = &folder {
+            sampled.0.push(layer.as_ref().map_or(folder.path(), |layer| &layer.upper).to_owned());
+            sampled.1 = plan.copied_bytes();
+        }
+        let in_sandbox = if is_layer { Some(on_host.clone()) } else { connection.listing.take() };
+        let listings = Listings { on_host, in_sandbox: in_sandbox.unwrap_or_default(), layer };
+        let (disk_bytes, listings) = (plan.limits.disk_bytes, Mutex::new(listings));
+        Self { place, workspace, files, sampled, disk_bytes, listings, _folder: folder }
     }
 
     /// The supervisor speaks only for its own tmpfs.
     pub fn amend(&self, mechanisms: &mut BTreeMap<Limit, Mechanism>) {
         let mechanism = match self.place {
-            Place::InPlace => {
+            Place::Remote => {
                 Mechanism::new(Enforcement::NotEnforced, "a remote workspace has no quota")
             }
             _ if self.sampled.0.is_empty() => return,
@@ -133,9 +153,53 @@ impl Tracker {
         problems
     }
 
+    /// Returns a warning. It blocks.
+    pub fn refresh(&self) -> Option<String> {
+        let grant = self.workspace.grant();
+        let is_apart = matches!(self.place, Place::Inside) && !grant.is_dry_run;
+        let problem = self.try_refresh(grant.folder.as_ref().filter(|_| is_apart)?);
+        let problem = problem.unwrap_or_else(|error| Some(error.to_string()))?;
+        Some(format!(
+            "The session may not see what others changed in the workspace ({problem}); pass reset to start afresh."
+        ))
+    }
+
+    fn try_refresh(&self, folder: &std::path::Path) -> FileResult<Option<String>> {
+        let Listings { on_host, in_sandbox, layer } = &mut *self.listings.lock();
+        let now = self.survey(folder)?;
+        let [sent, left] = refresh::send(on_host, &now, &self.workspace, &*self.files);
+        let problem = left.first().map(|path| format!("such as {path}"));
+        let sent = Vec::from_iter(sent.into_iter().map(String::from));
+        if sent.is_empty() {
+            return Ok(problem);
+        }
+        let seen = match layer {
+            Some(layer) => layer.merged(in_sandbox, &self.workspace.grant().rules)?,
+            None => self.files.survey()?,
+        };
+        for path in sent {
+            let in_both = now.get(&path).zip(seen.get(&path));
+            for (listing, node) in
+                [(&mut *on_host, in_both.map(|it| it.0)), (in_sandbox, in_both.map(|it| it.1))]
+            {
+                match node {
+                    Some(node) => listing.insert(path.clone(), node.clone()),
+                    None => listing.remove(&path),
+                };
+            }
+        }
+        Ok(problem)
+    }
+
     fn try_account(&self, has_files: Option<bool>, control: &Control) -> FileResult<Vec<String>> {
         let (workspace, grant) = (&*self.workspace, self.workspace.grant());
-        let Listings { on_host, in_sandbox } = &mut *self.listings.lock();
+        let Listings { on_host, in_sandbox, layer } = &mut *self.listings.lock();
+        if let Some(layer) = layer {
+            let now = layer.merged(in_sandbox, &grant.rules)?;
+            let before = std::mem::replace(in_sandbox, now);
+            let changes = differences(&before, in_sandbox)?;
+            return Ok(bring_back::apply(&changes, &layer.files(), workspace, on_host, control));
+        }
         let is_dropped = grant.is_private() && !grant.keeps_private_files;
         let (before, now, files): (_, _, &dyn Files) = match (&self.place, has_files) {
             (Place::ReadOnly, _) => return Ok(Vec::new()),

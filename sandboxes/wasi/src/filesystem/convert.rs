@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
 use toolcell_core::workspace::{Follow, Refusal};
-use toolcell_core::{FileError, FileKind, Metadata, Sources};
+use toolcell_core::{FileError, FileKind, Mark, Metadata, Tape};
 use wasmtime_wasi::p2::FsResult;
 use wasmtime_wasi::p2::bindings::filesystem::types::{
     DescriptorStat, DescriptorType, ErrorCode, MetadataHashValue, NewTimestamp, PathFlags,
@@ -39,28 +39,43 @@ pub fn descriptor_type(kind: FileKind) -> DescriptorType {
 }
 
 /// `None` stands for a device.
-pub fn stat(metadata: Option<Metadata>) -> DescriptorStat {
-    let time = |pick: fn(Metadata) -> SystemTime| metadata.and_then(|m| pick(m).try_into().ok());
+pub fn stat(metadata: Option<Metadata>, tape: &Tape) -> DescriptorStat {
+    let fact = |real| tape.number(Mark::FileFact, real);
+    let time = |pick: fn(Metadata) -> SystemTime| {
+        let real = pick(metadata?).duration_since(SystemTime::UNIX_EPOCH).ok()?;
+        let nanoseconds = fact(real.as_nanos().try_into().unwrap_or(u64::MAX));
+        (SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds)).try_into().ok()
+    };
     DescriptorStat {
         type_: metadata.map_or(DescriptorType::Fifo, |found| descriptor_type(found.kind)),
-        link_count: metadata.map_or(1, |found| found.links),
-        size: metadata.map_or(0, |found| found.size),
+        link_count: metadata.map_or(1, |found| fact(found.links)),
+        size: metadata.map_or(0, |found| fact(found.size)),
         data_access_timestamp: time(|found| found.accessed),
         data_modification_timestamp: time(|found| found.modified),
         status_change_timestamp: time(|found| found.changed),
     }
 }
 
-pub fn hash(metadata: Option<Metadata>) -> MetadataHashValue {
+pub fn hash(metadata: Option<Metadata>, tape: &Tape) -> MetadataHashValue {
     let (device, inode) = metadata.map_or((0, 0), |found| found.identity);
     // The guest's C library takes `lower` alone as the inode number.
-    MetadataHashValue { lower: inode ^ device.rotate_left(40), upper: device }
+    MetadataHashValue {
+        lower: tape.number(Mark::FileFact, inode ^ device.rotate_left(40)),
+        upper: 0,
+    }
 }
 
-pub fn time(timestamp: NewTimestamp, sources: &dyn Sources) -> FsResult<Option<SystemTime>> {
+/// A replay must find what its run found.
+pub fn check_found(tape: &Tape, path: &str, found: &[u8]) {
+    let name = path.strip_prefix("/workspace/").unwrap_or(path);
+    let name = if name.is_empty() { "the workspace's list of files" } else { name };
+    tape.check(Mark::Found, found, || format!("{name} is not as it was"));
+}
+
+pub fn time(timestamp: NewTimestamp, tape: &Tape) -> FsResult<Option<SystemTime>> {
     let since_epoch = match timestamp {
         NewTimestamp::NoChange => return Ok(None),
-        NewTimestamp::Now => sources.wall_clock(),
+        NewTimestamp::Now => tape.wall_clock(),
         NewTimestamp::Timestamp(at) => Duration::from_secs(at.seconds)
             .saturating_add(Duration::from_nanos(at.nanoseconds.into())),
     };

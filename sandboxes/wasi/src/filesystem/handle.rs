@@ -5,9 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use toolcell_core::workspace::OpenFile;
-use toolcell_core::{FileError, FileResult, OutputStream as Which, Sources};
+use toolcell_core::{FileError, FileResult, OutputStream as Which, Tape};
 use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, StreamResult};
 
+use super::convert::check_found;
 use crate::stdio::CHUNK_BYTES;
 
 #[derive(Clone)]
@@ -22,17 +23,17 @@ pub enum Handle {
 /// Something that can be read and written at an offset.
 #[derive(Clone)]
 pub enum Content {
-    File(Arc<OpenFile>),
+    File(Arc<OpenFile>, Arc<Tape>),
     Null,
-    Random(Arc<dyn Sources>),
+    Random(Arc<Tape>),
 }
 
 impl Handle {
     /// The few devices that ordinary scripts name. None is the host's.
-    pub fn device(path: &str, sources: &Arc<dyn Sources>) -> Option<Self> {
+    pub fn device(path: &str, tape: &Arc<Tape>) -> Option<Self> {
         Some(match path.strip_prefix("/dev/")? {
             "null" => Self::Bytes(Content::Null),
-            "random" | "urandom" => Self::Bytes(Content::Random(sources.clone())),
+            "random" | "urandom" => Self::Bytes(Content::Random(tape.clone())),
             "stdin" => Self::Stdin,
             "stdout" => Self::Output(Which::Stdout),
             "stderr" => Self::Output(Which::Stderr),
@@ -45,10 +46,14 @@ impl Content {
     pub fn read(&self, length: usize, offset: u64) -> FileResult<Vec<u8>> {
         let mut buffer = vec![0; length.min(CHUNK_BYTES)];
         let filled = match self {
-            Self::File(file) => file.read_at(&mut buffer, offset)?,
+            Self::File(file, tape) => {
+                let filled = file.read_at(&mut buffer, offset)?;
+                file.path().iter().for_each(|path| check_found(tape, path, &buffer[..filled]));
+                filled
+            }
             Self::Null => 0,
-            Self::Random(sources) => {
-                sources.fill_random(&mut buffer);
+            Self::Random(tape) => {
+                tape.fill_random(&mut buffer);
                 buffer.len()
             }
         };
@@ -58,7 +63,7 @@ impl Content {
 
     pub fn write(&self, bytes: &[u8], offset: Option<u64>) -> FileResult<()> {
         match self {
-            Self::File(file) => file.write_at(bytes, offset),
+            Self::File(file, _) => file.write_at(bytes, offset),
             Self::Null | Self::Random(_) => Ok(()),
         }
     }

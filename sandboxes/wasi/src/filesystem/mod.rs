@@ -77,7 +77,9 @@ impl State {
         operation: impl FnOnce(&Workspace, &str) -> FileResult<T>,
     ) -> FsResult<T> {
         let path = self.path(folder, relative)?;
-        self.report(&path, operation(&self.workspace, &path))
+        let outcome = operation(&self.workspace, &path);
+        convert::check_found(&self.tape, &path, &[outcome.is_ok().into()]);
+        self.report(&path, outcome)
     }
 
     fn metadata(&self, fd: &Fd) -> FsResult<Option<Metadata>> {
@@ -85,18 +87,20 @@ impl State {
             Handle::Folder(path) => {
                 self.report(path, self.workspace.stat(path, Follow::No).map(Some))
             }
-            Handle::Bytes(Content::File(file)) => self.report("", file.metadata().map(Some)),
+            Handle::Bytes(Content::File(file, _)) => self.report("", file.metadata().map(Some)),
             _ => Ok(None),
         }
     }
 
     fn metadata_at(&self, fd: &Fd, flags: PathFlags, path: &str) -> FsResult<Option<Metadata>> {
         let path = self.path(fd, path)?;
-        if Handle::device(&path, &self.sources).is_some() {
+        if Handle::device(&path, &self.tape).is_some() {
             return Ok(None);
         }
         // Looking is not an attempt worth a warning: `os.walk` looks at every link.
         let found = self.workspace.stat(&path, convert::follow(flags));
+        let kind = found.as_ref().map_or(u8::MAX, |found| found.kind as u8);
+        convert::check_found(&self.tape, &path, &[kind]);
         Ok(Some(found.map_err(|error| convert::error_code(&error))?))
     }
 
@@ -110,7 +114,7 @@ impl State {
 }
 
 fn open(
-    workspace: &Workspace,
+    State { workspace, tape, .. }: &State,
     path: &str,
     follow: Follow,
     how: OpenFlags,
@@ -129,7 +133,7 @@ fn open(
             return Err(nix::errno::Errno::ENOTDIR.into());
         }
     }
-    Ok(Handle::Bytes(Content::File(Arc::new(workspace.open(path, follow, options)?))))
+    Ok(Handle::Bytes(Content::File(Arc::new(workspace.open(path, follow, options)?), tape.clone())))
 }
 
 impl preopens::Host for State {
@@ -160,9 +164,9 @@ impl types::HostDescriptor for State {
         how: OpenFlags,
         access: DescriptorFlags,
     ) -> FsResult<Fd> {
-        let handle = self.at(&fd, &path, |workspace, path| {
-            Handle::device(path, &self.sources)
-                .map_or_else(|| open(workspace, path, convert::follow(flags), how, access), Ok)
+        let handle = self.at(&fd, &path, |_, path| {
+            Handle::device(path, &self.tape)
+                .map_or_else(|| open(self, path, convert::follow(flags), how, access), Ok)
         })?;
         Ok(retype(&self.table.push(handle)?))
     }
@@ -202,7 +206,7 @@ impl types::HostDescriptor for State {
 
     async fn set_size(&mut self, fd: Fd, size: u64) -> FsResult<()> {
         match self.content(&fd)? {
-            Content::File(file) => self.report("", file.set_size(size)),
+            Content::File(file, _) => self.report("", file.set_size(size)),
             _ => Err(ErrorCode::Invalid.into()),
         }
     }
@@ -213,14 +217,14 @@ impl types::HostDescriptor for State {
         accessed: NewTimestamp,
         modified: NewTimestamp,
     ) -> FsResult<()> {
-        let Handle::Bytes(Content::File(file)) = self.handle(&fd)? else {
+        let Handle::Bytes(Content::File(file, _)) = self.handle(&fd)? else {
             return self.set_times_at(fd, PathFlags::empty(), ".".into(), accessed, modified).await;
         };
         let mut times = FileTimes::new();
-        if let Some(time) = convert::time(accessed, &*self.sources)? {
+        if let Some(time) = convert::time(accessed, &self.tape)? {
             times = times.set_accessed(time);
         }
-        if let Some(time) = convert::time(modified, &*self.sources)? {
+        if let Some(time) = convert::time(modified, &self.tape)? {
             times = times.set_modified(time);
         }
         self.report("", file.set_times(times))
@@ -234,8 +238,8 @@ impl types::HostDescriptor for State {
         accessed: NewTimestamp,
         modified: NewTimestamp,
     ) -> FsResult<()> {
-        let accessed = convert::time(accessed, &*self.sources)?;
-        let modified = convert::time(modified, &*self.sources)?;
+        let accessed = convert::time(accessed, &self.tape)?;
+        let modified = convert::time(modified, &self.tape)?;
         self.at(&fd, &path, |workspace, path| {
             workspace.set_times(path, convert::follow(flags), accessed, modified)
         })
@@ -258,7 +262,7 @@ impl types::HostDescriptor for State {
         Ok(DescriptorFlags::READ
             | match self.handle(&fd)? {
                 Handle::Folder(_) => DescriptorFlags::MUTATE_DIRECTORY,
-                Handle::Bytes(Content::File(file)) if !file.is_writable() => {
+                Handle::Bytes(Content::File(file, _)) if !file.is_writable() => {
                     DescriptorFlags::empty()
                 }
                 _ => DescriptorFlags::WRITE,
@@ -273,7 +277,7 @@ impl types::HostDescriptor for State {
     }
 
     async fn stat(&mut self, fd: Fd) -> FsResult<DescriptorStat> {
-        self.metadata(&fd).map(convert::stat)
+        self.metadata(&fd).map(|found| convert::stat(found, &self.tape))
     }
 
     async fn stat_at(
@@ -282,11 +286,11 @@ impl types::HostDescriptor for State {
         flags: PathFlags,
         path: String,
     ) -> FsResult<DescriptorStat> {
-        self.metadata_at(&fd, flags, &path).map(convert::stat)
+        self.metadata_at(&fd, flags, &path).map(|found| convert::stat(found, &self.tape))
     }
 
     async fn metadata_hash(&mut self, fd: Fd) -> FsResult<MetadataHashValue> {
-        self.metadata(&fd).map(convert::hash)
+        self.metadata(&fd).map(|found| convert::hash(found, &self.tape))
     }
 
     async fn metadata_hash_at(
@@ -296,7 +300,7 @@ impl types::HostDescriptor for State {
         path: String,
     ) -> FsResult<MetadataHashValue> {
         // The C library asks this of each name in a listing, and stops at the first failure.
-        Ok(convert::hash(self.metadata_at(&fd, flags, &path).ok().flatten()))
+        Ok(convert::hash(self.metadata_at(&fd, flags, &path).ok().flatten(), &self.tape))
     }
 
     async fn is_same_object(&mut self, one: Fd, other: Fd) -> wasmtime::Result<bool> {
@@ -355,6 +359,8 @@ impl types::HostDirectoryEntryStream for State {
         let stream: Resource<Listing> = retype(&stream);
         if let Listing::Unread(path) = self.table.get(&stream)? {
             let found = self.report(path, self.workspace.read_folder(path))?;
+            let names = String::from_iter(found.iter().flat_map(|entry| [&entry.name, "/"]));
+            convert::check_found(&self.tape, path, names.as_bytes());
             let held: usize = (self.table.iter_mut())
                 .filter_map(|entry| match entry.downcast_ref() {
                     Some(Listing::Reading(entries)) => Some(entries.len()),

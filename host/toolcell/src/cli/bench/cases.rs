@@ -1,6 +1,7 @@
 //! What `toolcell bench speed` measures, and the targets.
 
 use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ pub struct Cases<'a> {
     /// The real executable: a shim, such as pyenv's, would flatter every ratio.
     pub python: &'a str,
     pub options: &'a Options,
+    pub scratch: &'a Path,
 }
 
 fn command(program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
@@ -35,12 +37,15 @@ fn command(program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
     command
 }
 
-fn toolcell(arguments: &[&str]) -> std::io::Result<Command> {
+fn toolcell(home: &Path, arguments: &[&str]) -> std::io::Result<Command> {
     let own = std::env::current_exe()?;
     // Installed from the wheel, we run inside Python.
     let is_python =
         own.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"));
-    Ok(command(std::env::args_os().nth(1).filter(|_| is_python).unwrap_or(own.into()), arguments))
+    let mut command =
+        command(std::env::args_os().nth(1).filter(|_| is_python).unwrap_or(own.into()), arguments);
+    command.env("TOOLCELL_HOME", home);
+    Ok(command)
 }
 
 fn print_one(cell: &Cell) -> Work {
@@ -48,6 +53,11 @@ fn print_one(cell: &Cell) -> Work {
 }
 
 impl Cases<'_> {
+    /// So that the runs are journaled as usual, and not among the user's.
+    pub fn home(&self) -> PathBuf {
+        self.scratch.join("home")
+    }
+
     /// With default settings, and known to work.
     async fn cell(&self, backend: BackendChoice) -> Result<Cell, Failure> {
         let echo =
@@ -56,8 +66,11 @@ impl Cases<'_> {
             tokio::time::sleep(Duration::from_millis(100)).await;
             Ok(())
         });
-        let cell =
-            Cell::builder().backend(backend.never_pull(true)).tool(echo.read_only()).tool(nap);
+        let cell = Cell::builder()
+            .home(self.home())
+            .backend(backend.never_pull(true))
+            .tool(echo.read_only())
+            .tool(nap);
         let cell =
             cell.on_progress(progress::reporter(self.options.log_format.is_some())).build()?;
         cell.probe().await?;
@@ -73,8 +86,9 @@ impl Cases<'_> {
 
     pub async fn wasi(&self) -> Result<Group, Failure> {
         let cell = self.cell(BackendChoice::wasi()).await?;
-        let whole = toolcell(&["run", "--backend", "wasi", "-c", "print(1)"])?;
-        let mcp = super::mcp::McpClient::start(toolcell(&["mcp", "--backend", "wasi"])?)?;
+        let whole = toolcell(&self.home(), &["run", "--backend", "wasi", "-c", "print(1)"])?;
+        let mcp =
+            super::mcp::McpClient::start(toolcell(&self.home(), &["mcp", "--backend", "wasi"])?)?;
         let calls = Work::Script(cell.clone(), include_str!("calls.py"), "499500\n");
         let cases = vec![
             self.bare_python(),
@@ -91,7 +105,8 @@ impl Cases<'_> {
 
     pub async fn local(&self) -> Result<Group, Failure> {
         let cell = self.cell(BackendChoice::local().python(self.python)).await?;
-        let cold = Cell::builder().backend(BackendChoice::local().python(self.python));
+        let cold =
+            Cell::builder().home(self.home()).backend(BackendChoice::local().python(self.python));
         let cold = cold.single_run(true).build()?;
         let cases = vec![
             self.bare_python(),

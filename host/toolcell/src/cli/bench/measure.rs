@@ -25,10 +25,17 @@ pub enum Work {
     Mcp(super::mcp::McpClient),
     /// So many bytes, each sent through a process and waited for.
     Echoes(Child, u32),
+    Edit {
+        cell: Cell,
+        files: usize,
+        is_dry_run: bool,
+    },
+    /// Of the last run, which changed so many files.
+    Undo(Cell, usize),
 }
 
 pub struct Case {
-    pub name: &'static str,
+    pub name: String,
     pub work: Work,
     /// The place in its group of the case that it is compared with.
     pub baseline: usize,
@@ -36,8 +43,8 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn new(name: &'static str, work: Work) -> Self {
-        Self { name, work, baseline: 0, target_ratio: None }
+    pub fn new(name: impl Into<String>, work: Work) -> Self {
+        Self { name: name.into(), work, baseline: 0, target_ratio: None }
     }
 
     pub fn at_most(self, ratio: f64) -> Self {
@@ -54,12 +61,12 @@ pub struct Group {
 
 #[derive(Serialize)]
 pub struct Figure {
-    pub name: &'static str,
+    pub name: String,
     pub rounds: usize,
     pub median_ms: f64,
     pub p90_ms: f64,
     pub ratio: f64,
-    pub compared_with: &'static str,
+    pub compared_with: String,
     pub target_ratio: Option<f64>,
 }
 
@@ -76,12 +83,12 @@ impl Group {
         }
         samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
         let figure = |(case, own): (&Case, &Vec<f64>)| Figure {
-            name: case.name,
+            name: case.name.clone(),
             rounds,
             median_ms: own[rounds / 2],
             p90_ms: own[rounds * 9 / 10],
             ratio: own[rounds / 2] / samples[case.baseline][rounds / 2],
-            compared_with: self.cases[case.baseline].name,
+            compared_with: self.cases[case.baseline].name.clone(),
             target_ratio: case.target_ratio,
         };
         Ok(self.cases.iter().zip(&samples).map(figure).collect())
@@ -117,6 +124,18 @@ impl Work {
             Self::Naps(cell, count) => {
                 let script = Script::new(include_str!("gather.py")).args([count.to_string()]);
                 check(cell.run(script).await?.for_model(), "")?;
+            }
+            Self::Edit { cell, files, is_dry_run } => {
+                let result = cell.run(super::files::edit(*files).dry_run(*is_dry_run)).await?;
+                if result.receipt.files_changed != *files as u64 {
+                    return Err(wrong(&result.for_model()));
+                }
+            }
+            Self::Undo(cell, files) => {
+                let report = cell.undo("last", false).await?;
+                if report.restored.len() != *files {
+                    return Err(wrong(&report.not_undone.join("\n")));
+                }
             }
             Self::Mcp(client) => check(client.execute("print(1)")?, "1\n")?,
             Self::Echoes(child, count) => {

@@ -12,7 +12,7 @@ use crate::cli::failure::Failure;
 pub const SANDBOXES: usize = 100;
 
 /// `None` on a system that does not report private memory.
-pub async fn bytes_per_idle_sandbox() -> Result<Option<u64>, Failure> {
+pub async fn bytes_per_idle_sandbox(home: &std::path::Path) -> Result<Option<u64>, Failure> {
     let everyone = Arc::new(Barrier::new(SANDBOXES + 1));
     let barrier = everyone.clone();
     let wait = Tool::from_schema("wait", "Waits.", json!({"type": "object"}), move |_| {
@@ -24,7 +24,7 @@ pub async fn bytes_per_idle_sandbox() -> Result<Option<u64>, Failure> {
             Ok(Value::Null)
         }
     });
-    let cell = Cell::builder().tool(wait.read_only()).build()?;
+    let cell = Cell::builder().home(home).tool(wait.read_only()).build()?;
     cell.run("pass").await?;
 
     let before = private_bytes();

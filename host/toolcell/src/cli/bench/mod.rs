@@ -1,6 +1,7 @@
 //! `toolcell bench`.
 
 mod cases;
+mod files;
 mod mcp;
 mod measure;
 mod memory;

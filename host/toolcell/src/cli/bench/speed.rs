@@ -25,6 +25,9 @@ pub struct Arguments {
     /// How often each case is measured; fewer for docker and ssh
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Measure edits, dry runs and undo instead, in workspaces of up to 50,000 files
+    #[arg(long)]
+    files: bool,
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
@@ -42,7 +45,8 @@ struct Report {
 
 pub async fn run(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
     let python = output(Command::new("python3").args(["-c", "import sys; print(sys.executable)"]))?;
-    let cases = Cases { python: python.trim(), options };
+    let scratch = tempfile::tempdir()?;
+    let cases = Cases { python: python.trim(), options, scratch: scratch.path() };
     let version = output(Command::new(cases.python).arg("-V"))?;
     let python = format!("{} at {}", version.trim(), cases.python);
     let mut report = Report { machine: machine(), python, ..Report::default() };
@@ -50,9 +54,10 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<u8, Failure>
     let all = vec![BackendName::Wasi, BackendName::Local, BackendName::Docker, BackendName::Ssh];
     for backend in options.backends.backend.map_or(all, |chosen| vec![chosen]) {
         let group = match backend {
+            _ if arguments.files => cases.files(backend).await,
             BackendName::Wasi => {
                 let group = cases.wasi().await?;
-                report.idle_sandbox_bytes = memory::bytes_per_idle_sandbox().await?;
+                report.idle_sandbox_bytes = memory::bytes_per_idle_sandbox(&cases.home()).await?;
                 Ok(group)
             }
             BackendName::Local => cases.local().await,

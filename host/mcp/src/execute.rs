@@ -1,0 +1,171 @@
+//! One call of `execute_code`, with its progress and its questions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use rmcp::RoleServer;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ElicitRequest,
+    ElicitRequestParams, InputRequest, InputRequiredResult, ProgressNotificationParam,
+    ProtocolVersion,
+};
+use rmcp::service::RequestContext;
+use tokio::sync::{mpsc, oneshot};
+use toolcell_runtime::{Answer, Approver, Dispatcher, RunError, RunResult, Script, Status, Ticket};
+
+use crate::elicitation;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+const INPUT_KEY: &str = "approval";
+/// How long after its question has expired a client can still collect a run's result.
+const GRACE: Duration = Duration::from_secs(60);
+
+type Context = RequestContext<RoleServer>;
+
+/// Shared by all clients, since the newer protocol has no connection to keep a run on.
+pub struct Executions {
+    pub dispatcher: Arc<Dispatcher>,
+    may_approve: fn(&Context) -> bool,
+    /// By the state that the client sends back with its user's answer.
+    parked: Mutex<HashMap<String, (Running, oneshot::Sender<Answer>)>>,
+}
+
+struct Running {
+    ticket: Ticket,
+    questions: mpsc::UnboundedReceiver<(ElicitRequestParams, oneshot::Sender<Answer>)>,
+}
+
+fn respond(outcome: Result<RunResult, RunError>) -> CallToolResponse {
+    let result = outcome.unwrap_or_else(|error| error.to_result());
+    let text = Some(result.for_model()).filter(|text| !text.is_empty());
+    let mut answer =
+        CallToolResult::success(vec![ContentBlock::text(text.unwrap_or("(no output)".into()))]);
+    answer.is_error = Some(result.status != Status::Success);
+    answer.structured_content = serde_json::to_value(result).ok();
+    answer.into()
+}
+
+impl Executions {
+    /// `may_approve` says whether a request's sender is one whose user may be asked.
+    pub fn new(dispatcher: Arc<Dispatcher>, may_approve: fn(&Context) -> bool) -> Arc<Self> {
+        Arc::new(Self { dispatcher, may_approve, parked: Mutex::default() })
+    }
+
+    pub(crate) async fn call(
+        self: &Arc<Self>,
+        request: CallToolRequestParams,
+        context: Context,
+    ) -> CallToolResponse {
+        let running = match request.request_state {
+            Some(_) => self.pick_up(request, &context),
+            None => self.start(request, &context),
+        };
+        match running {
+            Ok(running) => self.follow(running, context).await,
+            Err(error) => respond(Err(error)),
+        }
+    }
+
+    fn start(
+        &self,
+        request: CallToolRequestParams,
+        context: &Context,
+    ) -> Result<Running, RunError> {
+        let (asker, questions) = mpsc::unbounded_channel();
+        let ask = move |question| {
+            let (reply, answer) = oneshot::channel();
+            elicitation::form(&question).and_then(|form| asker.send((form, reply)).ok());
+            async { answer.await.unwrap_or(Answer::Later) }
+        };
+        let can_ask = (self.may_approve)(context) && elicitation::shows_forms(context);
+        let approver = can_ask.then(|| Approver::new("the MCP client's user", ask));
+        let script =
+            Script::from_request(request.arguments.unwrap_or_default())?.approver(approver);
+        Ok(Running { ticket: self.dispatcher.submit(script)?, questions })
+    }
+
+    /// The script is never started a second time.
+    fn pick_up(
+        &self,
+        request: CallToolRequestParams,
+        context: &Context,
+    ) -> Result<Running, RunError> {
+        let gone = "this question is no longer open, and the script was not run again; `toolcell runs list` shows how it ended";
+        let parked = self.parked.lock().remove(&request.request_state.unwrap_or_default());
+        let (running, reply) = parked.ok_or_else(|| RunError::Invalid(gone.into()))?;
+        let given = request
+            .input_responses
+            .and_then(|mut it| it.remove(INPUT_KEY))
+            .filter(|_| (self.may_approve)(context));
+        reply.send(elicitation::answer(given.and_then(|it| serde_json::from_value(it).ok()))).ok();
+        Ok(running)
+    }
+
+    async fn follow(self: &Arc<Self>, mut running: Running, context: Context) -> CallToolResponse {
+        let asks_by_result =
+            context.protocol_version().is_some_and(|it| it >= ProtocolVersion::V_2026_07_28);
+        let (token, mut asking, mut ticks) =
+            (context.meta.get_progress_token(), FuturesUnordered::new(), 0);
+        loop {
+            tokio::select! {
+                result = running.ticket.result() => return respond(result),
+                () = context.ct.cancelled() => break,
+                Some((form, mut reply)) = running.questions.recv() => {
+                    if asks_by_result {
+                        return self.park(running, form, reply);
+                    }
+                    let asked = context.peer.create_elicitation(form);
+                    asking.push(async move {
+                        let given = tokio::select! {
+                            given = asked => given.ok(),
+                            () = reply.closed() => None,
+                        };
+                        reply.send(elicitation::answer(given)).ok();
+                    });
+                }
+                Some(()) = asking.next() => {}
+                () = tokio::time::sleep(PROGRESS_INTERVAL), if token.is_some() => {
+                    // It must grow, and a script may work for long without a call.
+                    ticks += 1;
+                    let progress = token.clone().map(|it| ProgressNotificationParam::new(it, (PROGRESS_INTERVAL * ticks).as_secs_f64()));
+                    if let Some(progress) = progress {
+                        let message = format!("{} tool calls so far", running.ticket.calls_made());
+                        context.peer.notify_progress(progress.with_message(message)).await.ok();
+                    }
+                }
+            }
+        }
+        running.ticket.cancel();
+        respond(running.ticket.result().await)
+    }
+
+    fn park(
+        self: &Arc<Self>,
+        running: Running,
+        form: ElicitRequestParams,
+        reply: oneshot::Sender<Answer>,
+    ) -> CallToolResponse {
+        let state = format!("{:032x}", rand::random::<u128>());
+        self.parked.lock().insert(state.clone(), (running, reply));
+        let (executions, key) = (self.clone(), state.clone());
+        tokio::spawn(async move {
+            tokio::time::sleep(
+                executions.dispatcher.executor.settings.approval_timeout.saturating_add(GRACE),
+            )
+            .await;
+            let abandoned =
+                executions.parked.lock().remove(&key).map(|(running, _)| running.ticket);
+            // It may have been approved another way, and dropping its ticket would cancel it.
+            if let Some(mut ticket) = abandoned {
+                ticket.result().await.ok();
+            }
+        });
+        let requests =
+            [(INPUT_KEY.to_owned(), InputRequest::Elicitation(ElicitRequest::new(form)))];
+        InputRequiredResult::new(Some(requests.into()), Some(state)).into()
+    }
+}

@@ -1,0 +1,94 @@
+//! Which calls need a person's consent, and how one is asked.
+
+mod rules;
+mod shell;
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub(crate) use self::rules::Verdict;
+pub use self::rules::{Policy, Rule};
+
+/// A call that waits for approval.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Question {
+    pub run_id: String,
+    pub tool: String,
+    /// Whole, with secrets masked. They are a script's, so show them as text.
+    pub arguments: Value,
+    /// Why it is asked about.
+    pub reason: String,
+    /// Stands for this tool with these arguments in this workspace, which is all that an approval
+    /// covers.
+    pub digest: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Answer {
+    Once,
+    /// Also when this run makes the very same call again.
+    Run,
+    /// Also when any run does, in the same workspace.
+    Always,
+    /// The script gets an error, and goes on.
+    Deny,
+    /// Nobody is there, so the run ends as pending.
+    Later,
+}
+
+/// Somebody who can be asked.
+#[derive(Clone)]
+pub struct Approver {
+    /// For the journal.
+    pub(crate) name: String,
+    pub(crate) ask: Arc<dyn Fn(Question) -> BoxFuture<'static, Answer> + Send + Sync>,
+}
+
+impl Approver {
+    /// The future is dropped if the answer comes another way, or too late.
+    pub fn new<F: Future<Output = Answer> + Send + 'static>(
+        name: impl Into<String>,
+        ask: impl Fn(Question) -> F + Send + Sync + 'static,
+    ) -> Self {
+        Self { name: name.into(), ask: Arc::new(move |question| ask(question).boxed()) }
+    }
+}
+
+impl Question {
+    /// For a person. Nothing in it can move a cursor or reorder text.
+    pub fn describe(&self) -> String {
+        let arguments = serde_json::to_string_pretty(&self.arguments).unwrap_or_default();
+        plain_text(&format!("{} needs approval, since {}:\n{arguments}", self.tool, self.reason))
+    }
+}
+
+/// Writes out the characters that could act on a terminal, or hide or reorder what is shown.
+pub fn plain_text(text: &str) -> String {
+    let is_invisible = |c| {
+        matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}')
+            || matches!(c, '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
+    };
+    let mut plain = String::with_capacity(text.len());
+    for (at, c) in text.char_indices() {
+        let is_layout = matches!(c, '\n' | '\t') || text[at..].starts_with("\r\n");
+        if is_invisible(c) || (c.is_control() && !is_layout) {
+            plain.extend(c.escape_unicode());
+        } else {
+            plain.push(c);
+        }
+    }
+    plain
+}
+
+pub(crate) fn digest(tool: &str, arguments: &Value, workspace: Option<&str>) -> String {
+    let mut call = serde_json::json!([tool, arguments, workspace]);
+    call.sort_all_objects();
+    blake3::hash(call.to_string().as_bytes()).to_hex()[..32].to_owned()
+}

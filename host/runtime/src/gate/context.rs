@@ -1,0 +1,43 @@
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use toolcell_core::Files;
+
+use super::{Gate, Turn, idempotency_key};
+use crate::terminal::Terminal;
+use crate::{Call, ToolError};
+
+/// What a built-in tool may know of its run.
+pub struct CallContext {
+    pub(super) gate: Arc<Gate>,
+    pub(super) abandoned: CancellationToken,
+    pub(super) number: i64,
+    pub(super) may_repeat: bool,
+    /// Its place in the order of calls and in its group, kept until the work is really over.
+    pub(super) held: Option<Turn>,
+}
+
+impl CallContext {
+    pub fn call(&self) -> Call {
+        let run_id = self.gate.run_id.clone();
+        let idempotency_key = idempotency_key(&run_id, self.number);
+        Call { run_id, idempotency_key, may_repeat: self.may_repeat, _held: self.held.clone() }
+    }
+
+    pub fn files(&self) -> Result<&dyn Files, ToolError> {
+        self.gate.files.as_deref().ok_or_else(|| ToolError::new("this backend offers no files"))
+    }
+
+    pub fn terminal(&self) -> Result<&Terminal, ToolError> {
+        self.gate.terminal.as_deref().ok_or_else(|| ToolError::new("this backend offers no shell"))
+    }
+
+    /// Long blocking work checks this, since nothing else can stop it.
+    pub fn check_wanted(&self) -> Result<(), ToolError> {
+        if self.abandoned.is_cancelled() { Err(ToolError::new("cancelled")) } else { Ok(()) }
+    }
+
+    pub fn warn(&self, key: &str, text: Option<&str>) {
+        self.gate.warn(key, text);
+    }
+}

@@ -1,0 +1,129 @@
+//! Buffers one run's entries, and hands them over together with the tape that led to them.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use serde_json::value::to_raw_value;
+use toolcell_core::{Phase, Tape};
+
+use super::{Batch, CallRecord, Entry, Journal, JournalError, Pending, Reach, Urgency};
+use crate::Secrets;
+
+const BUFFER_BYTES: usize = 1 << 20;
+/// Of calls and stdin. Past it only writes are recorded, and large values are left out.
+const MAX_RUN_BYTES: usize = 64 << 20;
+const SMALL_CALL_BYTES: usize = 16 << 10;
+const TOO_LONG: &str = "its record passed the limit of 64 MiB, so some of it is missing";
+
+/// Dropping it releases the run.
+pub struct Recorder {
+    pub journal: Arc<dyn Journal>,
+    pub run_id: Arc<str>,
+    pub secrets: Arc<Secrets>,
+    failure: Arc<OnceLock<JournalError>>,
+    buffer: Mutex<Buffer>,
+}
+
+#[derive(Default)]
+struct Buffer {
+    entries: Vec<Entry>,
+    bytes: usize,
+    total_bytes: usize,
+    tape: Option<Arc<Tape>>,
+    is_released: bool,
+}
+
+impl Recorder {
+    pub fn new(journal: Arc<dyn Journal>, run_id: &str, secrets: Arc<Secrets>) -> Self {
+        let (failure, buffer) = Default::default();
+        Self { journal, run_id: run_id.into(), secrets, failure, buffer }
+    }
+
+    /// For a run that has been here before.
+    pub async fn claim(
+        journal: &Arc<dyn Journal>,
+        id: &str,
+        secrets: &Arc<Secrets>,
+    ) -> Result<Self, JournalError> {
+        let run_id = journal.find(id).await?;
+        journal.claim(&run_id).await?;
+        Ok(Self::new(journal.clone(), &run_id, secrets.clone()))
+    }
+
+    pub fn follow(&self, tape: Option<Arc<Tape>>) {
+        self.buffer.lock().tape = tape;
+    }
+
+    /// Keeps it until the next [`flush`](Self::flush).
+    pub fn note(&self, mut entry: Entry) {
+        let buffer = &mut *self.buffer.lock();
+        let bytes = entry.bytes();
+        let was_full = buffer.total_bytes > MAX_RUN_BYTES;
+        buffer.total_bytes += bytes;
+        if buffer.total_bytes > MAX_RUN_BYTES {
+            buffer.entries.extend((!was_full).then(|| Entry::Final(TOO_LONG.into())));
+            match &mut entry {
+                Entry::Call(call) if call.reach != Reach::Read => shorten(call),
+                Entry::Call(_) | Entry::Input(_) => return,
+                _ => {}
+            }
+        }
+        buffer.entries.push(entry);
+        buffer.bytes += bytes;
+        if buffer.bytes > BUFFER_BYTES {
+            drop(self.hand_over(buffer, Urgency::Soon));
+        }
+    }
+
+    pub fn flush(&self, urgency: Urgency) -> Pending<()> {
+        self.hand_over(&mut self.buffer.lock(), urgency)
+    }
+
+    /// Under the lock, so that every reply on the stored tape has its call stored too.
+    fn hand_over(&self, buffer: &mut Buffer, urgency: Urgency) -> Pending<()> {
+        let mut entries = std::mem::take(&mut buffer.entries);
+        buffer.bytes = 0;
+        if let Some(tape) = &buffer.tape {
+            entries.extend(Some(tape.take()).filter(|it| !it.is_empty()).map(Entry::Tape));
+            entries.extend((tape.phase() == Phase::Full).then(|| Entry::Final(TOO_LONG.into())));
+        }
+        // Another process may be resuming it by now.
+        entries.retain(|_| !buffer.is_released);
+        buffer.is_released |= entries.iter().any(|entry| matches!(entry, Entry::Released));
+        self.save(entries, urgency)
+    }
+
+    /// For entries that replay does not rest on.
+    pub fn save(&self, entries: Vec<Entry>, urgency: Urgency) -> Pending<()> {
+        let (run_id, secrets, failure) =
+            (self.run_id.clone(), self.secrets.clone(), self.failure.clone());
+        self.journal.append(Batch { run_id, entries, secrets, failure }, urgency)
+    }
+
+    pub fn release(&self, urgency: Urgency) -> Pending<()> {
+        self.note(Entry::Released);
+        self.flush(urgency)
+    }
+}
+
+fn shorten(call: &mut CallRecord) {
+    let left_out = || to_raw_value("[too large to record]").expect("text is JSON");
+    if call.arguments.get().len() > SMALL_CALL_BYTES {
+        call.arguments = left_out();
+    }
+    if call.bytes() > 2 * SMALL_CALL_BYTES {
+        call.outcome = None;
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        if self.failure.get().is_some() {
+            // What was stored before the failure is whole, and can be resumed or undone.
+            self.failure = Arc::default();
+            drop(self.save(vec![Entry::Released], Urgency::Committed));
+        } else if !self.buffer.get_mut().is_released {
+            drop(self.release(Urgency::Committed));
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! What is kept of a run. These shapes are stored, so a change needs a migration.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolcell_protocol::{CallError, Json};
+
+use crate::terms::Restrictions;
+use crate::{Answer, Question, RunResult, Status};
+
+/// Microseconds since the Unix epoch.
+pub type Time = i64;
+
+pub fn now() -> Time {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as Time
+}
+
+/// What it takes, beside the script, to start a run again.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Start {
+    pub name: Option<String>,
+    pub args: Vec<String>,
+    pub has_input: bool,
+    pub session: Option<String>,
+    pub backend: String,
+    pub workspace: Option<String>,
+    pub is_dry_run: bool,
+    /// Why what it changed in its workspace was not kept.
+    pub no_undo: Option<String>,
+    /// It is played back from its tape. Otherwise it can only start afresh.
+    pub is_replayable: bool,
+    pub seed: [u8; 32],
+    pub request: Restrictions,
+    /// By name, what must be the same for it to be resumed.
+    pub grants: Arc<BTreeMap<String, String>>,
+    /// How the command line made the cell.
+    pub options: Arc<Value>,
+}
+
+/// What a call can change.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reach {
+    Read,
+    /// Only the sandbox's files, which are undone and replayed as files.
+    Files,
+    Write,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallState {
+    /// It never reached its tool.
+    Waiting,
+    /// It reached its tool, and no answer was recorded.
+    Started,
+    Succeeded,
+    Failed,
+    Refused,
+    /// A write in a dry run.
+    Skipped,
+}
+
+#[derive(Clone)]
+pub struct CallRecord {
+    /// From 1, in the order issued. A compensation has the negated number of its write.
+    pub number: i64,
+    pub tool: String,
+    pub arguments: Json,
+    pub reach: Reach,
+    pub may_repeat: bool,
+    pub state: CallState,
+    pub outcome: Option<Result<Json, CallError>>,
+    pub started_at: Time,
+    pub ended_at: Option<Time>,
+    pub approved_by: Option<String>,
+    /// That of its [`Question`].
+    pub digest: Option<String>,
+}
+
+impl CallRecord {
+    pub fn bytes(&self) -> usize {
+        let outcome = match &self.outcome {
+            Some(Ok(result)) => result.get().len(),
+            Some(Err(error)) => error.message.len(),
+            None => 0,
+        };
+        size_of::<Self>() + self.tool.len() + self.arguments.get().len() + outcome
+    }
+}
+
+/// What is at a path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Image {
+    Nothing,
+    Folder { mode: u32 },
+    Link { target: String },
+    File { mode: u32, owner: (u32, u32), chunks: Vec<String> },
+    Special,
+}
+
+#[derive(Clone, Debug)]
+pub struct FileChange {
+    pub path: String,
+    pub before: Image,
+    /// Unknown while the run goes on, and after a crash.
+    pub after: Option<Image>,
+    /// Another run that changed it while this one went on.
+    pub conflict: Option<String>,
+    /// Both were at work on it, so the images may hold the other's changes.
+    pub is_mixed: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Undone {
+    #[default]
+    No,
+    /// Its files are restored, and some write is not compensated.
+    Partly,
+    Wholly,
+}
+
+pub enum Entry {
+    Started {
+        at: Time,
+        script: String,
+        start: Box<Start>,
+    },
+    /// Replaces any of the same number.
+    Call(Box<CallRecord>),
+    Tape(Vec<u8>),
+    /// A chunk of stdin. An empty one is its end.
+    Input(Vec<u8>),
+    Content {
+        hash: String,
+        bytes: Vec<u8>,
+    },
+    Before {
+        path: String,
+        image: Image,
+    },
+    After {
+        path: String,
+        image: Image,
+    },
+    Unchanged {
+        path: String,
+    },
+    Asked(Question),
+    /// The question with this digest is withdrawn, or its answer used up.
+    Settled(String),
+    /// It cannot be resumed, for this reason. The first stands.
+    Final(String),
+    /// It runs again: its result and the images of what it left are dropped.
+    Reopened {
+        keeps_calls: bool,
+    },
+    Ended {
+        at: Time,
+        result: Box<RunResult>,
+    },
+    Undone(Undone),
+    Released,
+}
+
+impl Entry {
+    /// Roughly, in memory.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Started { script, .. } => script.len(),
+            Self::Call(call) => call.bytes(),
+            Self::Tape(bytes) | Self::Input(bytes) | Self::Content { bytes, .. } => bytes.len(),
+            Self::Ended { result, .. } => {
+                size_of::<RunResult>() + result.output.len() + result.stderr.len()
+            }
+            _ => size_of::<Self>(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Summary {
+    pub run_id: String,
+    pub started_at: Time,
+    pub ended_at: Option<Time>,
+    /// Unknown while it goes on, and after a crash.
+    pub status: Option<Status>,
+    /// A live process is at work on it.
+    pub is_claimed: bool,
+    pub backend: String,
+    pub is_dry_run: bool,
+    pub undone: Undone,
+    pub calls: u64,
+    pub files: u64,
+    /// Its name or first line, masked.
+    pub title: String,
+    pub has_question: bool,
+}
+
+pub struct Record {
+    pub summary: Summary,
+    pub script: String,
+    pub start: Start,
+    pub result: Option<RunResult>,
+    pub why_final: Option<String>,
+    pub calls: Vec<CallRecord>,
+    /// Oldest first, with the answer and who gave it.
+    pub questions: Vec<(Question, Option<(Answer, String)>)>,
+    /// The name and value of each secret that occurs in all this.
+    pub secrets: Vec<(String, String)>,
+}
+
+impl Record {
+    pub fn open_question(&self) -> Option<&Question> {
+        self.questions.iter().find(|(_, answer)| answer.is_none()).map(|(question, _)| question)
+    }
+}

@@ -1,0 +1,138 @@
+//! Finding and loading runs.
+
+use rusqlite::Row;
+use toolcell_runtime::journal::{CallRecord, FileChange, Record, Summary};
+
+use crate::columns::{Json, Word};
+use crate::database::{Database, Error, Result};
+
+const SHORTEST_ID: usize = 4;
+const SUMMARIES: &str =
+    "SELECT run_id, started_at, ended_at, status, host, backend, is_dry_run, undone, title,
+    (SELECT count(*) FROM calls WHERE run = id AND number > 0),
+    (SELECT count(*) FROM files WHERE run = id),
+    EXISTS (SELECT 1 FROM questions WHERE run = id AND answer IS NULL)
+    FROM runs";
+
+fn no_such_run() -> Error {
+    Error::Refused("there is no such run; `toolcell runs list` shows those that are kept".into())
+}
+
+impl Database {
+    pub fn row_of(&self, run_id: &str) -> Result<i64> {
+        self.first("SELECT id FROM runs WHERE run_id = ?", [run_id], |row| row.get(0))?
+            .ok_or_else(no_such_run)
+    }
+
+    pub fn find(&self, id: &str) -> Result<String> {
+        let run_id = |row: &Row<'_>| row.get(0);
+        let mut found = match id {
+            "last" => self.all("SELECT run_id FROM runs ORDER BY id DESC LIMIT 1", (), run_id)?,
+            _ => self.all("SELECT run_id FROM runs WHERE run_id = ?", [id], run_id)?,
+        };
+        if found.is_empty() && id.len() >= SHORTEST_ID {
+            let sql = "SELECT run_id FROM runs WHERE ?1 IN (substr(run_id, 1, length(?1)), substr(run_id, -length(?1))) LIMIT 2";
+            found = self.all(sql, [id], run_id)?;
+        }
+        if found.len() > 1 {
+            return Err(Error::Refused(format!("several runs match {id}; give more of the id")));
+        }
+        found.pop().ok_or_else(no_such_run)
+    }
+
+    fn summary(&self, row: &Row<'_>) -> rusqlite::Result<Summary> {
+        Ok(Summary {
+            run_id: row.get(0)?,
+            started_at: row.get(1)?,
+            ended_at: row.get(2)?,
+            status: row.get::<_, Option<Word<_>>>(3)?.map(|it| it.0),
+            is_claimed: self.host.is_alive(row.get::<_, Option<String>>(4)?.as_deref()),
+            backend: row.get(5)?,
+            is_dry_run: row.get(6)?,
+            undone: row.get::<_, Word<_>>(7)?.0,
+            title: row.get(8)?,
+            calls: row.get::<_, u32>(9)?.into(),
+            files: row.get::<_, u32>(10)?.into(),
+            has_question: row.get(11)?,
+        })
+    }
+
+    pub fn list(&self, limit: usize) -> Result<Vec<Summary>> {
+        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+        self.all(&format!("{SUMMARIES} ORDER BY id DESC LIMIT ?"), [limit], |row| self.summary(row))
+    }
+
+    pub fn load(&self, run: i64) -> Result<Record> {
+        self.read(|| {
+            let summary = self.first(&format!("{SUMMARIES} WHERE id = ?"), [run], |row| self.summary(row))?;
+            let sql = "SELECT script, start, result, why_final FROM scripts JOIN runs ON id = run WHERE run = ?";
+            let texts = self.first(sql, [run], |row| row.try_into())?;
+            let (summary, (script, Json(start), result, why_final)) = summary.zip(texts).ok_or_else(no_such_run)?;
+            let sql = "SELECT question, answer, answered_by FROM questions WHERE run = ? ORDER BY rowid";
+            let questions = self.all(sql, [run], |row| {
+                let answer = row.get::<_, Option<Word<_>>>(1)?.map(|it| it.0);
+                Ok((row.get::<_, Json<_>>(0)?.0, answer.zip(row.get(2)?)))
+            })?;
+            Ok(Record {
+                summary,
+                script,
+                start,
+                result: Option::map(result, |Json(result)| result),
+                why_final,
+                calls: self.all("SELECT * FROM calls WHERE run = ? ORDER BY abs(number)", [run], call)?,
+                questions,
+                secrets: self.all("SELECT name, value FROM secrets WHERE run = ?", [run], |row| row.try_into())?,
+            })
+        })
+    }
+
+    /// Sorted by path.
+    pub fn changes(&self, run: i64) -> Result<Vec<FileChange>> {
+        let sql =
+            "SELECT path, before, after, conflict, is_mixed FROM files WHERE run = ? ORDER BY path";
+        self.all(sql, [run], |row| {
+            let (path, Json(before), after, conflict, is_mixed) = row.try_into()?;
+            Ok(FileChange {
+                path,
+                before,
+                after: Option::map(after, |Json(image)| image),
+                conflict,
+                is_mixed,
+            })
+        })
+    }
+
+    pub fn replay(&self, run: i64) -> Result<(Vec<u8>, Vec<Vec<u8>>)> {
+        let sql = "SELECT bytes FROM replay WHERE run = ? AND is_input = ? ORDER BY id";
+        let chunks =
+            |is_input: bool| self.all(sql, (run, is_input), |row| row.get::<_, Vec<u8>>(0));
+        Ok((chunks(false)?.concat(), chunks(true)?))
+    }
+
+    pub fn content(&self, run: i64, hash: &str) -> Result<Vec<u8>> {
+        let found = self.first(
+            "SELECT bytes FROM contents WHERE run = ? AND hash = ?",
+            (run, hash),
+            |row| row.get(0),
+        )?;
+        found.ok_or_else(|| std::io::Error::other("a file's content is missing from it").into())
+    }
+}
+
+fn call(row: &Row<'_>) -> rusqlite::Result<CallRecord> {
+    let result = row.get::<_, Option<Json<_>>>("result")?.map(|it| Ok(it.0));
+    let error = row.get::<_, Option<Json<_>>>("error")?.map(|it| Err(it.0));
+    Ok(CallRecord {
+        number: row.get("number")?,
+        tool: row.get("tool")?,
+        arguments: row.get::<_, Json<_>>("arguments")?.0,
+        reach: row.get::<_, Word<_>>("reach")?.0,
+        may_repeat: row.get("may_repeat")?,
+        state: row.get::<_, Word<_>>("state")?.0,
+        outcome: result.or(error),
+        started_at: row.get("started_at")?,
+        ended_at: row.get("ended_at")?,
+        approved_by: row.get("approved_by")?,
+        digest: row.get("digest")?,
+    })
+}

@@ -1,0 +1,219 @@
+//! The journal's thread. It gathers what is not urgent, so that a short run costs one commit at most.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use parking_lot::{Condvar, Mutex};
+use toolcell_runtime::journal::{Batch, Entry, JournalError, Pending, Urgency};
+
+use crate::Retention;
+use crate::database::{self, Database};
+
+const GATHERING: Duration = Duration::from_millis(25);
+/// Past this, even what is not urgent waits for its turn.
+const MAX_QUEUED_BYTES: usize = 16 << 20;
+
+type Outcome<T> = Result<T, JournalError>;
+
+struct Append {
+    batch: Batch,
+    urgency: Urgency,
+    done: oneshot::Sender<Outcome<()>>,
+}
+
+enum Job {
+    Append(Append),
+    Other(Box<dyn FnOnce(&mut Desk) + Send>),
+}
+
+#[derive(Default)]
+struct Queue {
+    jobs: Vec<Job>,
+    bytes: usize,
+    is_urgent: bool,
+    is_closed: bool,
+}
+
+pub struct Worker {
+    folder: PathBuf,
+    retention: Retention,
+    shared: Arc<(Mutex<Queue>, Condvar)>,
+    /// With the process that it belongs to.
+    thread: OnceLock<(std::io::Result<JoinHandle<()>>, u32)>,
+}
+
+fn outcome<T: Send + 'static>(receiver: oneshot::Receiver<Outcome<T>>) -> Pending<T> {
+    receiver
+        .map(|it| {
+            it.unwrap_or_else(|_| {
+                Err(JournalError::Failed("the journal's thread has ended".into()))
+            })
+        })
+        .boxed()
+}
+
+impl Worker {
+    pub fn new(folder: PathBuf, retention: Retention) -> Self {
+        Self { folder, retention, shared: Arc::default(), thread: OnceLock::new() }
+    }
+
+    pub fn append(&self, batch: Batch, urgency: Urgency) -> Pending<()> {
+        let (done, receiver) = oneshot::channel();
+        let bytes = batch.entries.iter().map(Entry::bytes).sum();
+        match self.push(
+            Job::Append(Append { batch, urgency, done }),
+            bytes,
+            urgency > Urgency::Soon,
+        ) {
+            true => outcome(receiver),
+            false => std::future::ready(Ok(())).boxed(),
+        }
+    }
+
+    pub fn ask<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Database) -> database::Result<T> + Send + 'static,
+    ) -> Pending<T> {
+        let (done, receiver) = oneshot::channel();
+        let job = move |desk: &mut Desk| {
+            let answer = desk.database().and_then(work);
+            done.send(answer.map_err(|error| error.explain(&desk.folder))).ok();
+        };
+        self.push(Job::Other(Box::new(job)), 0, true);
+        outcome(receiver)
+    }
+
+    pub fn flush(&self) -> Pending<()> {
+        if self.thread.get().is_none_or(|(_, process)| *process != std::process::id()) {
+            return std::future::ready(Ok(())).boxed();
+        }
+        let (done, receiver) = oneshot::channel();
+        self.push(Job::Other(Box::new(|_| _ = done.send(Ok(())))), 0, true);
+        outcome(receiver)
+    }
+
+    /// Returns whether the job should be waited for.
+    fn push(&self, job: Job, bytes: usize, is_urgent: bool) -> bool {
+        let (started, _) = self.thread.get_or_init(|| {
+            let (folder, retention, shared) =
+                (self.folder.clone(), self.retention, self.shared.clone());
+            let work = move || {
+                Desk { folder, retention, shared, database: None, is_failing: false }.work()
+            };
+            (std::thread::Builder::new().name("journal".into()).spawn(work), std::process::id())
+        });
+        let (queue, wake) = &*self.shared;
+        let queue = &mut *queue.lock();
+        if started.is_err() || queue.is_closed {
+            return true;
+        }
+        queue.bytes += bytes;
+        let is_urgent = is_urgent || queue.bytes > MAX_QUEUED_BYTES;
+        queue.is_urgent |= is_urgent;
+        queue.jobs.push(job);
+        if is_urgent || queue.jobs.len() == 1 {
+            wake.notify_one();
+        }
+        is_urgent
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        match self.thread.take() {
+            Some((Ok(thread), process)) if process == std::process::id() => {
+                self.shared.0.lock().is_closed = true;
+                self.shared.1.notify_one();
+                thread.join().ok();
+            }
+            // A forked child has the handle, and not the thread.
+            other => std::mem::forget(other),
+        }
+    }
+}
+
+struct Desk {
+    folder: PathBuf,
+    retention: Retention,
+    shared: Arc<(Mutex<Queue>, Condvar)>,
+    database: Option<Database>,
+    is_failing: bool,
+}
+
+impl Desk {
+    fn database(&mut self) -> database::Result<&Database> {
+        let opened = self.database.take().map_or_else(|| Database::open(&self.folder), Ok)?;
+        Ok(self.database.insert(opened))
+    }
+
+    fn work(mut self) {
+        // While the first sandbox starts. If it fails, the first job tries again and says why.
+        self.database().ok();
+        while let Some(jobs) = self.next_jobs() {
+            let mut appends = Vec::new();
+            for job in jobs {
+                match job {
+                    Job::Append(append) => appends.push(append),
+                    Job::Other(work) => {
+                        self.store(std::mem::take(&mut appends));
+                        work(&mut self);
+                    }
+                }
+            }
+            self.store(appends);
+        }
+    }
+
+    fn next_jobs(&self) -> Option<Vec<Job>> {
+        let (queue, wake) = &*self.shared;
+        let mut queue = queue.lock();
+        wake.wait_while(&mut queue, |it| it.jobs.is_empty() && !it.is_closed);
+        wake.wait_while_until(
+            &mut queue,
+            |it| !it.is_urgent && !it.is_closed,
+            Instant::now() + GATHERING,
+        );
+        (queue.bytes, queue.is_urgent) = (0, false);
+        Some(std::mem::take(&mut queue.jobs)).filter(|jobs| !jobs.is_empty())
+    }
+
+    fn store(&mut self, appends: Vec<Append>) {
+        let is_wanted = |append: &&Append| {
+            append.batch.failure.get().is_none() && !append.batch.entries.is_empty()
+        };
+        let wanted = Vec::from_iter(appends.iter().filter(is_wanted));
+        let (syncs, retention) =
+            (wanted.iter().any(|it| it.urgency == Urgency::Synced), self.retention);
+        let batches = Vec::from_iter(wanted.iter().map(|it| &it.batch));
+        if !batches.is_empty() {
+            match self.database().and_then(|database| database.store(&batches, syncs, retention)) {
+                Ok(()) => self.is_failing = false,
+                // One run's trouble must not stop the others.
+                Err(error) if batches.len() > 1 && !error.is_locked() => {
+                    return appends.into_iter().for_each(|append| self.store(vec![append]));
+                }
+                Err(error) => {
+                    let error = error.explain(&self.folder);
+                    batches.iter().for_each(|batch| _ = batch.failure.set(error.clone()));
+                    if !std::mem::replace(&mut self.is_failing, true) {
+                        tracing::warn!("runs are not being recorded, and cannot write: {error}");
+                    }
+                }
+            }
+        }
+        for Append { batch, done, .. } in appends {
+            done.send(batch.failure.get().cloned().map_or(Ok(()), Err)).ok();
+        }
+    }
+}
+
+/// If the thread panics, whoever waits hears of it.
+impl Drop for Desk {
+    fn drop(&mut self) {
+        *self.shared.0.lock() = Queue { is_closed: true, ..Queue::default() };
+    }
+}

@@ -1,0 +1,232 @@
+//! Storing a run's entries.
+
+use rusqlite::params;
+use toolcell_runtime::journal::{Batch, CallRecord, CallState, Entry, Image, Reach, Start, Time};
+use toolcell_runtime::{RunResult, Secrets, Status};
+
+use crate::Retention;
+use crate::columns::{Json, Word};
+use crate::database::{Database, Result};
+
+const MAX_TITLE_CHARS: usize = 80;
+const RUNS_BETWEEN_SWEEPS: i64 = 64;
+
+impl Database {
+    pub fn store(&self, batches: &[&Batch], syncs: bool, retention: Retention) -> Result<()> {
+        self.write(syncs, || {
+            let (mut has_new_run, mut is_sweep_due) = (false, false);
+            for Batch { run_id, entries, secrets, .. } in batches {
+                let run = match &entries[0] {
+                    Entry::Started { at, script, start } => {
+                        let run = self.start(run_id, *at, script, start, secrets)?;
+                        (has_new_run, is_sweep_due) =
+                            (true, is_sweep_due || run % RUNS_BETWEEN_SWEEPS == 0);
+                        run
+                    }
+                    _ => self.row_of(run_id)?,
+                };
+                for entry in entries {
+                    self.apply(run, entry)?;
+                    for (name, value) in texts(entry).iter().flat_map(|text| secrets.found_in(text))
+                    {
+                        self.run(
+                            "INSERT OR IGNORE INTO secrets VALUES (?, ?, ?)",
+                            (run, name, value),
+                        )?;
+                    }
+                }
+            }
+            if has_new_run { self.forget(retention, is_sweep_due) } else { Ok(()) }
+        })
+    }
+
+    fn start(
+        &self,
+        run_id: &str,
+        at: Time,
+        script: &str,
+        start: &Start,
+        secrets: &Secrets,
+    ) -> Result<i64> {
+        let masked = secrets.mask(start.name.as_deref().unwrap_or(script)).0;
+        let first_line =
+            masked.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+        let title = String::from_iter(first_line.chars().take(MAX_TITLE_CHARS));
+        let sql =
+            "INSERT INTO runs (run_id, started_at, host, backend, workspace, is_dry_run, title)
+                   VALUES (?, ?, ?, ?, ?, ?, ?)";
+        self.run(
+            sql,
+            (
+                run_id,
+                at,
+                &self.host.name,
+                &start.backend,
+                &start.workspace,
+                start.is_dry_run,
+                title,
+            ),
+        )?;
+        let run = self.last_row();
+        self.run("INSERT INTO scripts VALUES (?, ?, ?, NULL)", (run, script, Json(start)))?;
+        Ok(run)
+    }
+
+    fn apply(&self, run: i64, entry: &Entry) -> Result<usize> {
+        match entry {
+            Entry::Started { .. } => Ok(0),
+            Entry::Call(call) => self.call(run, call),
+            Entry::Tape(bytes) | Entry::Input(bytes) => {
+                let sql = "INSERT INTO replay SELECT NULL, id, ?, ? FROM runs WHERE id = ? AND why_final IS NULL";
+                self.run(sql, (matches!(entry, Entry::Input(_)), bytes, run))
+            }
+            Entry::Content { hash, bytes } => {
+                self.run("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", (run, hash, bytes))
+            }
+            Entry::Before { path, image } => self.before(run, path, image),
+            Entry::After { path, image } => self.run(
+                "UPDATE files SET after = ? WHERE run = ? AND path = ?",
+                (Json(image), run, path),
+            ),
+            Entry::Unchanged { path } => {
+                self.run("DELETE FROM files WHERE run = ? AND path = ?", (run, path))
+            }
+            Entry::Asked(question) => {
+                self.note_effects(run)?;
+                let sql = "INSERT OR IGNORE INTO questions VALUES (?, ?, NULL, NULL, ?)";
+                self.run(sql, (run, &question.digest, Json(question)))
+            }
+            Entry::Settled(digest) => {
+                self.run("DELETE FROM questions WHERE run = ? AND digest = ?", (run, digest))
+            }
+            Entry::Final(why) => {
+                self.run(
+                    "UPDATE runs SET why_final = ? WHERE id = ? AND why_final IS NULL",
+                    (why, run),
+                )?;
+                self.run("DELETE FROM replay WHERE run = ?", [run])
+            }
+            Entry::Reopened { keeps_calls } => self.reopen(run, *keeps_calls),
+            Entry::Ended { at, result } => self.end(run, *at, result),
+            Entry::Undone(undone) => {
+                self.run("UPDATE runs SET undone = ? WHERE id = ?", (Word(undone), run))
+            }
+            Entry::Released => self.run(
+                "UPDATE runs SET host = NULL WHERE id = ? AND host = ?",
+                (run, &self.host.name),
+            ),
+        }
+    }
+
+    fn note_effects(&self, run: i64) -> Result<usize> {
+        self.run(
+            "UPDATE runs SET has_effects = 1 WHERE id = ? AND NOT has_effects AND NOT is_dry_run",
+            [run],
+        )
+    }
+
+    fn call(&self, run: i64, call: &CallRecord) -> Result<usize> {
+        if call.reach == Reach::Write && call.state == CallState::Started {
+            self.note_effects(run)?;
+        }
+        let outcome = call.outcome.as_ref().map(|outcome| outcome.as_ref());
+        let values = params![
+            run,
+            call.number,
+            call.tool,
+            Word(call.reach),
+            call.may_repeat,
+            Word(call.state),
+            call.started_at,
+            call.ended_at,
+            call.approved_by,
+            call.digest,
+            call.arguments.get(),
+            outcome.and_then(|it| it.ok()).map(|result| result.get()),
+            outcome.and_then(|it| it.err()).map(Json),
+        ];
+        self.run(
+            "INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            values,
+        )
+    }
+
+    /// Also finds another run that has changed the path since this one began, or is at it now.
+    fn before(&self, run: i64, path: &str, image: &Image) -> Result<usize> {
+        self.note_effects(run)?;
+        let sql = "SELECT other.id, other.run_id, other.host, other.ended_at NOT NULL, files.after IS NULL
+                   FROM runs own CROSS JOIN runs other CROSS JOIN files
+                   WHERE own.id = ?1 AND NOT own.is_dry_run AND other.id != ?1 AND other.has_effects
+                     AND other.workspace = own.workspace
+                     AND (other.ended_at IS NULL OR other.ended_at > own.started_at)
+                     AND other.undone = 'no' AND files.run = other.id AND files.path = ?2";
+        let others: Vec<(i64, String, Option<String>, bool, bool)> =
+            self.all(sql, (run, path), |row| row.try_into())?;
+        let (mut conflict, mut is_mixed) = (None, false);
+        for (other, run_id, host, has_ended, is_at_it) in others {
+            if !has_ended && !self.host.is_alive(host.as_deref()) {
+                continue;
+            }
+            if is_at_it {
+                let sql = "UPDATE files SET conflict = (SELECT run_id FROM runs WHERE id = ?), is_mixed = 1
+                           WHERE run = ? AND path = ?";
+                self.run(sql, (run, other, path))?;
+            }
+            if !is_mixed {
+                (conflict, is_mixed) = (Some(run_id), is_at_it);
+            }
+        }
+        self.run(
+            "INSERT OR IGNORE INTO files VALUES (?, ?, ?, NULL, ?, ?)",
+            (run, path, Json(image), conflict, is_mixed),
+        )
+    }
+
+    fn reopen(&self, run: i64, keeps_calls: bool) -> Result<usize> {
+        if !keeps_calls {
+            self.run("DELETE FROM calls WHERE run = ?", [run])?;
+        }
+        self.run("DELETE FROM questions WHERE run = ? AND answer IS NULL", [run])?;
+        self.run("UPDATE files SET after = NULL WHERE run = ?", [run])?;
+        self.run("UPDATE scripts SET result = NULL WHERE run = ?", [run])?;
+        self.run("UPDATE runs SET ended_at = NULL, status = NULL WHERE id = ?", [run])
+    }
+
+    fn end(&self, run: i64, at: Time, result: &RunResult) -> Result<usize> {
+        if result.status != Status::PendingApproval {
+            let sql = "DELETE FROM questions WHERE run = ?1 AND answer IS NULL
+                       AND (SELECT why_final FROM runs WHERE id = ?1) NOT NULL";
+            self.run(sql, [run])?;
+        }
+        self.run("UPDATE scripts SET result = ? WHERE run = ?", (Json(result), run))?;
+        self.run(
+            "UPDATE runs SET ended_at = ?, status = ? WHERE id = ?",
+            (at, Word(result.status), run),
+        )
+    }
+}
+
+/// The parts that can be shown, and are not masked yet.
+fn texts(entry: &Entry) -> Vec<&[u8]> {
+    match entry {
+        Entry::Started { script, start, .. } => {
+            start.args.iter().chain([script]).map(String::as_bytes).collect()
+        }
+        Entry::Call(call) => {
+            let outcome = call.outcome.as_ref().map(|outcome| {
+                outcome.as_ref().map_or_else(|error| &*error.message, |it| it.get())
+            });
+            [&*call.tool, call.arguments.get()]
+                .into_iter()
+                .chain(outcome)
+                .map(str::as_bytes)
+                .collect()
+        }
+        Entry::Content { bytes, .. } => vec![bytes],
+        Entry::Before { path, image } | Entry::After { path, image } => match image {
+            Image::Link { target } => vec![path.as_bytes(), target.as_bytes()],
+            _ => vec![path.as_bytes()],
+        },
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,181 @@
+//! `toolcell runs`.
+
+mod sequels;
+mod text;
+
+use std::sync::Arc;
+
+use clap::{Args, Subcommand, ValueEnum};
+use serde_json::json;
+use toolcell_runtime::journal::{Journal, RunView};
+use toolcell_runtime::{Secrets, history, plain_text};
+use toolcell_store::{Retention, Store};
+
+use super::failure::{Failure, print, print_json};
+use super::options::Options;
+use crate::{Answer, Finding, folders};
+
+/// Of each argument and result, without `--json`.
+const MAX_VALUE_BYTES: usize = 200;
+
+#[derive(Args)]
+#[command(after_help = "RUN is an id, its start or end, or `last`.
+
+Examples:
+  toolcell runs diff last
+  toolcell runs undo last
+  toolcell runs approve 4f1c --for run")]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List the runs in the journal, newest first
+    List {
+        #[arg(long, short = 'n', value_name = "N", default_value_t = 50)]
+        limit: usize,
+    },
+    /// Show a run's script, calls and result
+    Show { run: String },
+    /// Show what a run changed in its workspace
+    Diff { run: String },
+    /// Restore a run's files, and compensate its other writes
+    Undo {
+        run: String,
+        /// Leave files that were edited since as they are, instead of refusing
+        #[arg(long)]
+        keep_edits: bool,
+    },
+    /// Approve the call that a run waits for, and go on with the run
+    Approve {
+        #[command(flatten)]
+        question: Asked,
+        /// How long it holds, for exactly these arguments
+        #[arg(long = "for", default_value = "once")]
+        scope: Scope,
+    },
+    /// Refuse the call that a run waits for
+    Deny(Asked),
+    /// Go on with a run that crashed or was stopped, repeating no finished write
+    Resume(Resumption),
+    /// List the approvals that hold for every run
+    Approvals,
+    /// Withdraw one of those
+    Revoke { digest: String },
+}
+
+#[derive(Args)]
+struct Asked {
+    run: String,
+    /// Only if this is still the open question
+    #[arg(long)]
+    digest: Option<String>,
+    /// The run reads more of its stdin than was recorded: give it ours, which must start the same
+    #[arg(long)]
+    stdin: bool,
+}
+
+#[derive(Args)]
+struct Resumption {
+    run: String,
+    /// A write whose outcome was unknown took effect, with this result in JSON [default: null]
+    #[arg(long, value_name = "CALL[=RESULT]", value_parser = parse_done)]
+    done: Vec<(u64, Finding)>,
+    /// It did not, so make it again
+    #[arg(long, value_name = "CALL")]
+    not_done: Vec<u64>,
+    /// The run reads more of its stdin than was recorded: give it ours, which must start the same
+    #[arg(long)]
+    stdin: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Scope {
+    Once,
+    Run,
+    Always,
+}
+
+fn parse_done(text: &str) -> Result<(u64, Finding), String> {
+    let (call, result) = text.split_once('=').unwrap_or((text, "null"));
+    let result =
+        serde_json::from_str(result).map_err(|error| format!("the result is not JSON: {error}"))?;
+    Ok((call.parse().map_err(|_| "expected a call's number")?, Finding::Done(result)))
+}
+
+impl Arguments {
+    /// Whether even a failure should be printed as a result.
+    pub fn wants_result(&self) -> bool {
+        self.json && matches!(self.action, Action::Approve { .. } | Action::Resume(_))
+    }
+}
+
+struct Runs<'a> {
+    journal: Arc<dyn Journal>,
+    options: &'a Options,
+    as_json: bool,
+}
+
+pub async fn act(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
+    let home = folders::home()
+        .ok_or_else(|| Failure::usage("this user has no journal; set TOOLCELL_HOME"))?;
+    let store = Arc::new(Store::new(home.join(folders::STATE), Retention::default()));
+    let runs = Runs { journal: store.clone(), options, as_json: arguments.json };
+    // The journal knows the secrets that occur in each run.
+    let secrets = Secrets::default();
+    match arguments.action {
+        Action::List { limit } => {
+            let list = Vec::from_iter(store.list(limit).await?.into_iter().map(RunView::from));
+            runs.print(&list, || text::list(&list))
+        }
+        Action::Show { run } => {
+            let max_bytes = if runs.as_json { usize::MAX } else { MAX_VALUE_BYTES };
+            let view = history::show(&*store, &run, &secrets, max_bytes).await?;
+            runs.print(&view, || text::run(&view))
+        }
+        Action::Diff { run } => {
+            let (diff, _) = history::diff(store, &run, &secrets, usize::MAX).await?;
+            runs.print(&json!({"diff": diff}), || diff.clone())
+        }
+        Action::Undo { run, keep_edits } => runs.undo(&run, keep_edits).await,
+        Action::Approve { question, scope } => {
+            let answer = match scope {
+                Scope::Once => Answer::Once,
+                Scope::Run => Answer::Run,
+                Scope::Always => Answer::Always,
+            };
+            runs.answer(question, answer).await
+        }
+        Action::Deny(question) => runs.answer(question, Answer::Deny).await,
+        Action::Resume(resumption) => runs.resume(resumption).await,
+        Action::Approvals => {
+            let saved = store.approvals().await?;
+            let each = saved.iter().map(|(it, by)| {
+                json!({"digest": it.digest, "tool": it.tool, "arguments": it.arguments, "approved_by": by})
+            });
+            runs.print(&Vec::from_iter(each), || text::approvals(&saved))
+        }
+        Action::Revoke { digest } => match store.revoke(digest.trim()).await? {
+            true => runs.print(&json!({"revoked": digest}), String::new),
+            false => Err(Failure::usage(
+                "no approval has that digest; `toolcell runs approvals` lists them",
+            )),
+        },
+    }
+}
+
+impl Runs<'_> {
+    fn print(
+        &self,
+        value: &impl serde::Serialize,
+        text: impl FnOnce() -> String,
+    ) -> Result<u8, Failure> {
+        if self.as_json { print_json(value) } else { print(&plain_text(&text())) }?;
+        Ok(0)
+    }
+}

@@ -1,0 +1,141 @@
+//! `runs approve`, `deny`, `resume` and `undo`, which make the run's cell again.
+
+use std::io::Write;
+
+use serde_json::json;
+use toolcell_runtime::history::{self, Sequel};
+use toolcell_runtime::journal::{Reach, Record, Undone};
+use toolcell_runtime::plain_text;
+
+use super::{Asked, Resumption, Runs, text};
+use crate::cli::failure::Failure;
+use crate::cli::invocation::Invocation;
+use crate::cli::prompt::{Console, user_name};
+use crate::cli::run::to_the_end;
+use crate::{Answer, Cell, Finding};
+
+const NOT_ALL_UNDONE: u8 = 1;
+const PENDING: u8 = 75;
+/// Only a script needs them, and they may no longer be at hand.
+const NOT_FOR_UNDO: [&str; 4] = ["env", "secret", "package", "artifacts"];
+
+/// A run that a program made has none.
+fn invocation_of(record: &Record) -> Option<Invocation> {
+    serde_json::from_value((*record.start.options).clone()).ok()
+}
+
+fn check_folder(then: &Invocation) -> Result<(), Failure> {
+    let gone = || {
+        Failure::internal(format!(
+            "the run's tools started in {}, which is gone",
+            then.cwd.display()
+        ))
+    };
+    then.cwd.is_dir().then_some(()).ok_or_else(gone)
+}
+
+fn tell(message: &str) {
+    writeln!(std::io::stderr(), "toolcell: {}", plain_text(message)).ok();
+}
+
+impl Runs<'_> {
+    async fn load(&self, run: &str) -> Result<Record, Failure> {
+        Ok(self.journal.load(&self.journal.find(run).await?).await?)
+    }
+
+    fn cell_to_resume(&self, record: &Record) -> Result<Cell, Failure> {
+        record.check_resumable()?;
+        let then = invocation_of(record).ok_or_else(|| {
+            Failure::usage("a program made this run, and only it has the tools to resume it")
+        })?;
+        check_folder(&then)?;
+        Ok(then.again(&self.options.invocation)?.build()?)
+    }
+
+    pub async fn answer(&self, asked: Asked, answer: Answer) -> Result<u8, Failure> {
+        let record = self.load(&asked.run).await?;
+        let (run, question) = (&record.summary, record.open_question());
+        let is_ours = invocation_of(&record).is_some();
+        let resumes = is_ours
+            && question.is_some()
+            && answer != Answer::Deny
+            && !run.is_claimed
+            && run.undone == Undone::No;
+        // Before the answer is recorded, so that it can be given again once the cause is mended.
+        let cell = match resumes.then(|| self.cell_to_resume(&record)) {
+            Some(Err(failure)) if answer != Answer::Always => return Err(failure),
+            cell => cell,
+        };
+        let check = |record: &Record| match &cell {
+            Some(Ok(cell)) => cell.executor.check_resumable(record),
+            _ => record.check_resumable(),
+        };
+        let digest = asked.digest.as_deref().or(question.map(|it| &*it.digest));
+        let by = format!("{} on the command line", user_name());
+        let (run_id, sequel) =
+            history::answer(&self.journal, &run.run_id, digest, (answer, &by), check).await?;
+        let verb = if answer == Answer::Deny { "denied" } else { "approved" };
+        question.iter().for_each(|it| tell(&format!("{verb} {} {}", it.tool, it.arguments)));
+        match sequel {
+            Sequel::Resume if is_ours => {
+                let cell = cell.unwrap_or_else(|| self.cell_to_resume(&record))?;
+                return self.go_on(&cell, &run_id, Vec::new(), asked.stdin).await;
+            }
+            Sequel::Undo if is_ours => return self.undo(&run_id, false).await,
+            Sequel::Nothing => {}
+            _ => tell("the program that made the run can now go on with it"),
+        }
+        self.print(&json!({"run_id": run_id, "answer": answer}), String::new)
+    }
+
+    pub async fn resume(&self, resumption: Resumption) -> Result<u8, Failure> {
+        let Resumption { run, mut done, not_done, stdin } = resumption;
+        let record = self.load(&run).await?;
+        done.extend(not_done.into_iter().map(|call| (call, Finding::NotDone)));
+        self.go_on(&self.cell_to_resume(&record)?, &record.summary.run_id, done, stdin).await
+    }
+
+    async fn go_on(
+        &self,
+        cell: &Cell,
+        run_id: &str,
+        findings: Vec<(u64, Finding)>,
+        has_stdin: bool,
+    ) -> Result<u8, Failure> {
+        let (script, console) = (cell.resumption(run_id, findings).await?, Console::find());
+        to_the_end(
+            cell,
+            if has_stdin { console.feed(script) } else { script },
+            &console,
+            self.as_json,
+        )
+        .await
+    }
+
+    pub async fn undo(&self, run: &str, keeps_edits: bool) -> Result<u8, Failure> {
+        let record = self.load(run).await?;
+        let has_writes = record.calls.iter().any(|call| call.reach == Reach::Write);
+        let builder = match invocation_of(&record).filter(|_| has_writes) {
+            Some(mut then) => {
+                check_folder(&then)?;
+                then.flags.retain(|flag, _| !NOT_FOR_UNDO.contains(&flag.as_str()));
+                then.again(&self.options.invocation)?
+            }
+            None if has_writes => self.options.builder()?.single_run(true),
+            None => Cell::builder().single_run(true),
+        };
+        let cell = builder.journal(true).build()?;
+        let report = cell
+            .executor
+            .undo(&record.summary.run_id, keeps_edits, Console::find().approver())
+            .await;
+        cell.close().await;
+        let report = report?;
+        self.print(&report, || text::undo(&report))?;
+        Ok(match &report.approval {
+            Some(_) => PENDING,
+            None if report.not_undone.is_empty() => 0,
+            None => NOT_ALL_UNDONE,
+        })
+    }
+}

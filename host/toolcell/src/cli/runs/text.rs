@@ -1,0 +1,143 @@
+//! Runs as text. What a script or tool wrote is indented, so that it cannot pass for a heading.
+
+use serde::Serialize;
+use toolcell_runtime::journal::{CallView, RunView, Undone};
+
+use crate::{Question, UndoReport};
+
+const MAX_PATHS_LISTED: usize = 100;
+
+fn word(value: impl Serialize) -> String {
+    serde_json::to_value(value).unwrap_or_default().as_str().unwrap_or_default().to_owned()
+}
+
+fn one_line(text: &str) -> String {
+    text.replace('\n', "\\n")
+}
+
+fn section(heading: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let body =
+        String::from_iter(lines.into_iter().map(|line| format!("  {}\n", one_line(line.as_ref()))));
+    if body.is_empty() { body } else { format!("{heading}:\n{body}") }
+}
+
+fn paths(heading: &str, paths: &[String]) -> String {
+    let more = paths.len().checked_sub(MAX_PATHS_LISTED).filter(|count| *count > 0);
+    let listed = paths.iter().take(MAX_PATHS_LISTED).cloned();
+    section(
+        heading,
+        listed.chain(more.map(|count| format!("and {count} more, which --json lists"))),
+    )
+}
+
+fn outcome(run: &RunView) -> String {
+    match run.undone {
+        _ if run.awaits_approval => "pending_approval".into(),
+        Undone::Wholly => "undone".into(),
+        Undone::Partly => "partly undone".into(),
+        Undone::No => {
+            run.status.map_or_else(|| word(run.state), word)
+                + if run.dry_run { " (dry)" } else { "" }
+        }
+    }
+}
+
+fn to_the_second(time: &str) -> String {
+    time.split('.').next().unwrap_or_default().replace('T', " ")
+}
+
+pub fn list(runs: &[RunView]) -> String {
+    let row = |[id, time, status, backend, calls, files, title]: [&str; 7]| {
+        format!(
+            "{id:36}  {time:19}  {status:16}  {backend:7}  {calls:>5}  {files:>5}  {}\n",
+            one_line(title)
+        )
+    };
+    let rows = runs.iter().map(|run| {
+        let (calls, files) = (run.tool_calls.to_string(), run.paths_changed.to_string());
+        row([
+            &run.run_id,
+            &to_the_second(&run.created_at),
+            &outcome(run),
+            &run.backend,
+            &calls,
+            &files,
+            &run.title,
+        ])
+    });
+    row(["RUN", "STARTED (UTC)", "STATUS", "BACKEND", "CALLS", "FILES", "SCRIPT"])
+        + &String::from_iter(rows)
+}
+
+fn call(call: &CallView) -> String {
+    let number = format!("{}{}", if call.undoes { "undo " } else { "" }, call.number);
+    let took =
+        call.duration_seconds.map(|seconds| format!("{:.1} ms", seconds * 1e3)).unwrap_or_default();
+    let answer = call.error.clone().or(call.result.as_ref().map(ToString::to_string));
+    let answer = answer.map(|it| format!(" -> {it}")).unwrap_or_default();
+    let approval =
+        call.approved_by.as_ref().map(|by| format!(" (approved by {by})")).unwrap_or_default();
+    let CallView { offset_seconds, state, tool, arguments, .. } = call;
+    format!(
+        "{number:>4}  {offset_seconds:>7.3} s  {took:>9}  {state:11}  {tool}{approval} {arguments}{answer}"
+    )
+}
+
+pub fn run(run: &RunView) -> String {
+    let mut text = format!(
+        "Run {}: {}, on {}, started {} UTC\n",
+        run.run_id,
+        outcome(run),
+        run.backend,
+        to_the_second(&run.created_at)
+    );
+    let Some(details) = &run.details else { return text };
+    text += &section("Workspace", &details.workspace);
+    text += &section("Session", &details.session);
+    text += &section("Script", details.script.lines());
+    text += &section("Arguments", &details.args);
+    text += &section("Calls", details.calls.iter().map(call));
+    text += &paths("Files changed", &details.files);
+    if let Some(result) = &details.result {
+        let receipt = &result.receipt;
+        text += &section("Output", result.output.lines());
+        text += &section(
+            "Error",
+            result.error.iter().filter(|_| details.approval.is_none()).flat_map(|it| it.lines()),
+        );
+        text += &section("Warning", result.warning.iter().flat_map(|it| it.lines()));
+        text += &section(
+            "Receipt",
+            [format!(
+                "exit code {}, {:.3} s, {:.3} s of CPU, {} of memory, {} of tool results",
+                result.exit_code,
+                result.duration_seconds,
+                receipt.cpu_seconds,
+                bytesize::ByteSize(receipt.peak_memory_bytes),
+                bytesize::ByteSize(receipt.tool_bytes),
+            )],
+        );
+    }
+    text + &details.approval.as_ref().map(pending).unwrap_or_default()
+}
+
+fn pending(question: &Question) -> String {
+    let Question { run_id, digest, .. } = question;
+    section("Pending", question.describe().lines())
+        + &format!("To approve it: toolcell runs approve {run_id} --digest {digest}\n")
+}
+
+pub fn undo(report: &UndoReport) -> String {
+    let text = paths("Restored", &report.restored)
+        + &section("Compensated", &report.compensated)
+        + &section("Not undone", &report.not_undone)
+        + &report.approval.as_ref().map(pending).unwrap_or_default();
+    if text.is_empty() { "The run changed nothing.\n".into() } else { text }
+}
+
+pub fn approvals(saved: &[(Question, String)]) -> String {
+    let line = |(it, by): &(Question, String)| {
+        one_line(&format!("{}  {} {}  by {by}", it.digest, it.tool, it.arguments)) + "\n"
+    };
+    saved.iter().map(line).collect()
+}

@@ -1,0 +1,233 @@
+//! All that a replayable sandbox learns from outside, so that a run can be played again.
+//!
+//! A tape is a list of nine-byte entries: a [`Mark`] and a number. While it plays, the sandbox gets
+//! the recorded numbers and must ask for them in the same order. At its end recording goes on.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+const ENTRY_BYTES: usize = 9;
+/// A script that spins on the clock fills this in seconds, and then cannot be played again.
+const MAX_BYTES: usize = 64 << 20;
+
+/// What an entry is. The numbers are stored, so they never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mark {
+    WallClock = 1,
+    MonotonicClock = 2,
+    CpuClock = 3,
+    /// A file's time or inode, which differs when the file is made again.
+    FileFact = 4,
+    /// Which request was answered next.
+    Reply = 5,
+    /// The digest of a request.
+    Request = 6,
+    /// The digest of what was found in the workspace.
+    Found = 7,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Phase {
+    Playing,
+    Recording,
+    /// With what differed. Nothing that has an effect may start.
+    Diverged(String),
+    Full,
+    Off,
+}
+
+pub struct Tape {
+    state: Mutex<State>,
+    phase: watch::Sender<Phase>,
+}
+
+struct State {
+    /// What is still to be played, or else what was recorded and not yet taken.
+    entries: Vec<u8>,
+    played_bytes: usize,
+    total_bytes: usize,
+    random: blake3::OutputReader,
+    /// A reading of the monotonic clock, from which it goes on.
+    monotonic: (u64, Instant),
+}
+
+impl Default for Tape {
+    /// One that records nothing.
+    fn default() -> Self {
+        let tape = Self::new(&rand::random(), Vec::new());
+        tape.stop();
+        tape
+    }
+}
+
+impl Tape {
+    /// All randomness follows from `seed`.
+    pub fn new(seed: &[u8; 32], recorded: Vec<u8>) -> Self {
+        let phase = if recorded.is_empty() { Phase::Recording } else { Phase::Playing };
+        let state = State {
+            total_bytes: recorded.len(),
+            entries: recorded,
+            played_bytes: 0,
+            random: blake3::Hasher::new_keyed(seed).finalize_xof(),
+            monotonic: (1_000_000_000, Instant::now()),
+        };
+        Self { state: Mutex::new(state), phase: watch::Sender::new(phase) }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.phase.borrow().clone()
+    }
+
+    pub fn stop(&self) {
+        self.phase.send_replace(Phase::Off);
+    }
+
+    /// Completes once all that was recorded has been played, and never if the run diverged.
+    pub async fn caught_up(&self) {
+        let is_live = |phase: &Phase| !matches!(phase, Phase::Playing | Phase::Diverged(_));
+        if !is_live(&self.phase.borrow()) {
+            self.phase.subscribe().wait_for(is_live).await.ok();
+        }
+    }
+
+    pub async fn diverged(&self) {
+        self.phase.subscribe().wait_for(|phase| matches!(phase, Phase::Diverged(_))).await.ok();
+    }
+
+    pub fn diverge(&self, what: String) {
+        if !matches!(*self.phase.borrow(), Phase::Diverged(_)) {
+            self.phase.send_replace(Phase::Diverged(what));
+        }
+    }
+
+    /// What was recorded since the last call.
+    pub fn take(&self) -> Vec<u8> {
+        let mut state = self.state.lock();
+        let is_recording = *self.phase.borrow() == Phase::Recording;
+        if is_recording { std::mem::take(&mut state.entries) } else { Vec::new() }
+    }
+
+    /// The next number, if the tape is playing. Otherwise [`record`](Self::record) the real one.
+    pub fn play(&self, mark: Mark) -> Option<u64> {
+        self.play_if(mark, |_| true, || "the script took another course".into())
+    }
+
+    fn play_if(
+        &self,
+        mark: Mark,
+        fits: impl FnOnce(u64) -> bool,
+        difference: impl FnOnce() -> String,
+    ) -> Option<u64> {
+        if *self.phase.borrow() != Phase::Playing {
+            return None;
+        }
+        let mut state = self.state.lock();
+        let entry = state.entries[state.played_bytes..].split_first();
+        let number = (entry.filter(|(found, _)| **found == mark as u8))
+            .and_then(|(_, rest)| Some(u64::from_le_bytes(*rest.first_chunk()?)));
+        let Some(number) = number.filter(|number| fits(*number)) else {
+            self.diverge(difference());
+            return None;
+        };
+        state.played_bytes += ENTRY_BYTES;
+        if state.played_bytes == state.entries.len() {
+            state.entries = Vec::new();
+            self.phase.send_replace(Phase::Recording);
+        }
+        Some(number)
+    }
+
+    pub fn record(&self, mark: Mark, number: u64) {
+        if *self.phase.borrow() != Phase::Recording {
+            return;
+        }
+        let mut state = self.state.lock();
+        state.total_bytes += ENTRY_BYTES;
+        state.entries.push(mark as u8);
+        state.entries.extend(number.to_le_bytes());
+        if state.total_bytes > MAX_BYTES {
+            state.entries = Vec::new();
+            self.phase.send_replace(Phase::Full);
+        }
+    }
+
+    /// `real`, or what it was when recorded.
+    pub fn number(&self, mark: Mark, real: u64) -> u64 {
+        self.play(mark).unwrap_or_else(|| {
+            self.record(mark, real);
+            real
+        })
+    }
+
+    /// For what is not replayed, and so must be the same again.
+    pub fn check(&self, mark: Mark, bytes: &[u8], difference: impl FnOnce() -> String) {
+        if !matches!(*self.phase.borrow(), Phase::Playing | Phase::Recording) {
+            return;
+        }
+        let hash = blake3::hash(bytes);
+        let digest = u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("it has 32 bytes"));
+        if self.play_if(mark, |recorded| recorded == digest, difference).is_none() {
+            self.record(mark, digest);
+        }
+    }
+
+    /// Time since the Unix epoch.
+    pub fn wall_clock(&self) -> Duration {
+        let real = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Duration::from_nanos(self.number(Mark::WallClock, real.as_nanos() as u64))
+    }
+
+    pub fn monotonic_nanoseconds(&self) -> u64 {
+        if let Some(played) = self.play(Mark::MonotonicClock) {
+            self.state.lock().monotonic = (played, Instant::now());
+            return played;
+        }
+        let (reading, at) = self.state.lock().monotonic;
+        let now = reading + at.elapsed().as_nanos() as u64;
+        self.record(Mark::MonotonicClock, now);
+        now
+    }
+
+    pub fn fill_random(&self, bytes: &mut [u8]) {
+        self.state.lock().random.fill(bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    fn recorded() -> (Duration, Vec<u8>) {
+        let tape = Tape::new(&[1; 32], Vec::new());
+        let time = tape.wall_clock();
+        tape.check(Mark::Request, b"pay 5", String::new);
+        (time, tape.take())
+    }
+
+    #[test]
+    fn it_plays_what_was_recorded_and_then_records() {
+        let (time, entries) = recorded();
+        let tape = Tape::new(&[1; 32], entries);
+        assert_eq!(tape.wall_clock(), time);
+        assert!(tape.caught_up().now_or_never().is_none());
+        tape.check(Mark::Request, b"pay 5", String::new);
+        assert!(tape.caught_up().now_or_never().is_some());
+        assert_eq!(tape.number(Mark::CpuClock, 7), 7);
+        assert_eq!(tape.take().len(), ENTRY_BYTES);
+    }
+
+    #[test]
+    fn after_a_difference_it_never_catches_up() {
+        let tape = Tape::new(&[1; 32], recorded().1);
+        tape.wall_clock();
+        tape.check(Mark::Request, b"pay 6", || "another payment".into());
+        tape.check(Mark::Request, b"pay 5", String::new);
+        assert_eq!(tape.phase(), Phase::Diverged("another payment".into()));
+        assert!(tape.caught_up().now_or_never().is_none());
+    }
+}

@@ -1,0 +1,86 @@
+"""The runs page, in headless Chromium. With SCREENSHOTS set to a folder, it keeps pictures there."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import APPROVER, paid
+from playwright.sync_api import expect, sync_playwright
+from test_http import execute
+
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+SCRIPT = f"""# Pay {MARKUP}
+import asyncio
+from host_tools import pay, read_file, write_file
+
+await asyncio.gather(*(pay.aio(name) for name in ["ada", "bob", "cy"]))
+write_file("paid.csv", read_file("paid.csv")["content"].replace("no", {MARKUP!r}))
+print({MARKUP!r})
+pay({MARKUP!r} + "\\u202e", 9007199254740993)
+print("all paid")
+"""
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        program = shutil.which("chromium")
+        assert program, "this test needs chromium"
+        browser = playwright.chromium.launch(executable_path=program, args=["--no-proxy-server"])
+        page, faults = browser.new_page(viewport={"width": 1280, "height": 1100}), []
+        expect.set_options(timeout=60_000)
+        page.on("dialog", lambda dialog: faults.append(dialog.message))
+        page.on("pageerror", faults.append)
+        yield page
+        browser.close()
+        assert faults == []
+
+
+def photograph(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder, f"{name}.png"))
+
+
+def sign_in(page, authorization):
+    page.get_by_label("Token").fill(authorization.split()[1])
+    page.get_by_role("button", name="Sign in").click()
+
+
+def test_a_run_is_shown_as_text_and_approved(serve, bank, page):
+    Path("work").mkdir()
+    Path("work/paid.csv").write_text("name,paid\nada,no\n")
+    api = serve("--workspace", "work", "--write")
+    execute(api, "1 / 0")
+    denied = execute(api, "from host_tools import pay; pay('eve', 999)").json()["run_id"]
+    execute(api, SCRIPT)
+
+    assert page.goto(str(api.base_url)).status == 401
+    sign_in(page, "Bearer wrong")
+    expect(page.get_by_role("alert")).to_contain_text("not this server's token")
+    expect(page.locator("nav a")).to_have_count(0)
+    sign_in(page, api.headers["Authorization"])
+    expect(page.locator("nav a")).to_have_count(3)
+    expect(page.locator(".call")).to_have_count(6)
+    expect(page.locator(".diff .added")).to_have_text(f"+ada,{MARKUP}")
+    expect(page.locator(".question")).to_contain_text(f'{MARKUP}\\u{{202e}}"')
+    expect(page.locator(".question")).to_contain_text("9007199254740993")
+    expect(page.locator(".receipt")).to_contain_text("Files changed1")
+    assert page.locator("img, b").count() == 0
+    photograph(page, "pending")
+
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("alert")).to_contain_text("approval token")
+    assert len(paid()) == 3
+    sign_in(page, APPROVER["Authorization"])
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator("article .status").first).to_have_text("success")
+    assert len(paid()) == 4
+
+    page.locator(f"nav a[href$='{denied}']").click()
+    page.get_by_role("button", name="Deny").click()
+    expect(page.locator("article")).to_contain_text("was denied")
+    assert len(paid()) == 4
+    page.set_viewport_size({"width": 420, "height": 900})
+    page.emulate_media(color_scheme="dark")
+    photograph(page, "denied")

@@ -1,0 +1,170 @@
+//! Rules, and the ways to answer a question but MCP and HTTP, which `tests/peers` has.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::json;
+use toolcell::{Answer, Effects, Error, Status, Tool};
+
+use crate::support::{Desk, assert_has, cell, finish};
+
+const THREE_PAYMENTS: &str = "from host_tools import pay
+pay('a'); print('first'); pay('b', 500); pay('b', 500); print('last')";
+
+#[test]
+fn with_nobody_to_ask_a_run_is_pending_until_it_is_approved() {
+    let desk = Desk::bank();
+    let ran = desk.run(&["run", "--json", "-c", THREE_PAYMENTS]);
+    let result = ran.json();
+    assert_eq!((ran.code, &result["status"]), (75, &json!("pending_approval")));
+    assert_eq!(result["output"], "first\n");
+    assert_eq!(result["approval"]["arguments"], json!({"to": "b", "cents": 500}));
+    let id = result["run_id"].as_str().unwrap();
+    assert_has(&desk.run(&["runs", "list"]).stdout, "pending_approval");
+
+    assert_eq!(desk.run(&["runs", "resume", id]).code, 75);
+    assert_has(&desk.run(&["runs", "approve", id, "--digest", "0"]).stderr, "another call");
+    assert_eq!(desk.read("paid").lines().count(), 1);
+
+    // From another folder, and once only: the same call comes again.
+    assert_eq!(finish(desk.toolcell(&["runs", "approve", id]).current_dir("/")).code, 75);
+    assert_eq!(desk.read("paid").lines().count(), 2);
+    let ran = desk.run(&["runs", "approve", id]);
+    assert_eq!((ran.code, &*ran.stdout), (0, "first\nlast\n"));
+    assert_eq!(desk.read("paid").lines().count(), 3);
+
+    let calls = &desk.run(&["runs", "show", id, "--json"]).json()["calls"];
+    assert!(calls[0]["approved_by"].is_null());
+    assert_has(calls[2]["approved_by"].as_str().unwrap(), "command line");
+    assert_has(&desk.run(&["runs", "approve", id]).stderr, "no call of this run waits");
+}
+
+#[test]
+fn a_lasting_approval_covers_only_those_arguments_until_it_is_revoked() {
+    let desk = Desk::bank();
+    desk.run(&["run", "-c", THREE_PAYMENTS]);
+    assert_eq!(desk.run(&["runs", "approve", "last", "--for", "run"]).code, 0);
+    assert_eq!(desk.run(&["run", "-c", THREE_PAYMENTS]).code, 75);
+    assert_eq!(desk.run(&["runs", "approve", "last", "--for", "always"]).code, 0);
+    assert_eq!(desk.run(&["run", "-c", THREE_PAYMENTS]).code, 0);
+    assert_eq!(desk.run(&["run", "-c", &THREE_PAYMENTS.replace("500", "501")]).code, 75);
+
+    let saved = desk.run(&["runs", "approvals", "--json"]).json();
+    assert_eq!(desk.run(&["runs", "revoke", saved[0]["digest"].as_str().unwrap()]).code, 0);
+    assert_eq!(desk.run(&["run", "-c", THREE_PAYMENTS]).code, 75);
+}
+
+#[test]
+fn a_denied_run_stays_denied_and_a_script_cannot_catch_its_way_past() {
+    let desk = Desk::bank();
+    let code = "from host_tools import pay\ntry: pay('b', 500)\nexcept BaseException: pay('c')";
+    assert_eq!(desk.run(&["run", "-c", code]).code, 75);
+    assert_eq!(desk.run(&["runs", "deny", "last"]).code, 0);
+    assert_has(&desk.run(&["runs", "resume", "last"]).stderr, "it was denied");
+    assert_has(&desk.run(&["runs", "show", "last"]).stdout, "was denied by");
+    assert!(!desk.path("paid").exists());
+}
+
+#[test]
+fn flags_add_to_the_rules_and_outlast_a_pause() {
+    let desk = Desk::bank();
+    let ran =
+        desk.run(&["run", "--allow", "pay", "-c", "from host_tools import *; pay('a thief')"]);
+    assert_has(&ran.stderr, "the user has a rule for pay");
+    assert_has(&desk.run(&["run", "--deny", "paay", "-c", "1"]).stderr, "paay");
+    assert_eq!(desk.run(&["run", "--deny", "terminal", "-c", "1"]).code, 0);
+
+    desk.run(&["run", "--deny", "mail", "-c", "from host_tools import *; pay('b', 500); mail()"]);
+    assert_has(&desk.run(&["runs", "approve", "last"]).stderr, "the user has a rule for mail");
+
+    desk.write("home/config.toml", "[[rule]]\naction = 'permit'\ntool = 'pay'");
+    assert_has(&desk.run(&["run", "-c", "1"]).stderr, "[[rule]] 1: unknown variant `permit`");
+}
+
+#[test]
+fn the_terminal_is_asked_and_shows_arguments_as_text() {
+    let (desk, terminal) = (Desk::bank(), nix::pty::openpty(None, None).unwrap());
+    let code = r"from host_tools import *
+name = input('name? ')
+try: pay('\x1b[2J\x9b\u202e', 500)
+except ToolError as error: print(error)
+pay(name, 500); pay(name, 500); print('done', input())";
+    let [stdin, stdout, stderr] = [(); 3].map(|()| terminal.slave.try_clone().unwrap());
+    let mut host = desk
+        .toolcell(&["run", "-c", code])
+        .stdin(stdin)
+        .stdout(stdout)
+        .stderr(stderr)
+        .spawn()
+        .unwrap();
+    drop(terminal.slave);
+    let mut screen = File::from(terminal.master);
+    let mut reply = |prompt: &str, line: &str| {
+        let mut shown = Vec::new();
+        while !shown.ends_with(prompt.as_bytes()) {
+            let mut byte = [0];
+            screen
+                .read_exact(&mut byte)
+                .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&shown)));
+            shown.extend(byte);
+        }
+        screen.write_all(line.as_bytes()).unwrap();
+        String::from_utf8(shown).unwrap()
+    };
+    reply("name? ", "ada\ny\n");
+    assert_has(&reply("[l]ater: ", "what\n"), r"\u001b[2J\u{9b}\u{202e}");
+    reply("[l]ater: ", "n\n");
+    assert_has(&reply("[l]ater: ", "r\n"), "the call was denied");
+    // What was typed ahead went to the script, and approved nothing.
+    reply("done y", "");
+    assert!(host.wait().unwrap().success());
+    assert_eq!(desk.read("paid"), "{\"to\":\"ada\",\"cents\":500}\n".repeat(2));
+}
+
+fn guarded(made: &Arc<Mutex<u32>>) -> Tool {
+    let made = made.clone();
+    let count = move |_| {
+        *made.lock().unwrap() += 1;
+        async { Ok(json!("made")) }
+    };
+    Tool::from_schema("launch", "", json!({"type": "object"}), count)
+        .effects(Effects::default().approval(true))
+}
+
+#[tokio::test]
+async fn the_clock_stops_while_a_callback_thinks() {
+    let made = Arc::default();
+    let slow = cell().tool(guarded(&made)).on_approval(|question| async move {
+        assert_eq!(question.tool, "launch");
+        tokio::time::sleep(Duration::from_secs(4)).await;
+        Answer::Once
+    });
+    let script = toolcell::Script::new("import host_tools; print(host_tools.launch())");
+    let result = slow.build().unwrap().run(script.timeout(Duration::from_secs(3))).await.unwrap();
+    assert_eq!((result.status, &*result.output), (Status::Success, "made\n"));
+}
+
+#[tokio::test]
+async fn silence_is_no_approval_and_a_later_cell_can_go_on() {
+    let made = Arc::default();
+    let silent = cell().tool(guarded(&made)).on_approval(|_| std::future::pending());
+    let silent = silent.approval_timeout(Duration::from_millis(50)).build().unwrap();
+    let pending = silent.run("import host_tools; print(host_tools.launch())").await.unwrap();
+    assert_eq!((pending.status, *made.lock().unwrap()), (Status::PendingApproval, 0));
+    drop(silent);
+
+    let wider = cell().tool(guarded(&made)).env("A", "b").build().unwrap();
+    let question = pending.approval.unwrap();
+    assert!(
+        matches!(wider.answer(&question, Answer::Once).await, Err(Error::Unsafe(why)) if why.contains("--env"))
+    );
+
+    let same = cell().tool(guarded(&made)).build().unwrap();
+    same.answer(&question, Answer::Once).await.unwrap();
+    let script = same.resumption(&pending.run_id, []).await.unwrap();
+    assert!(same.resumption(&pending.run_id, []).await.is_err());
+    assert_eq!(same.run(script).await.unwrap().output, "made\n");
+    assert_eq!(*made.lock().unwrap(), 1);
+}

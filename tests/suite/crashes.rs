@@ -1,0 +1,165 @@
+//! The host is killed at random points of a script that pays, and the run is resumed each time.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use serde_json::Value;
+
+use crate::support::{Desk, assert_has};
+
+const KILLS: usize = 200;
+const PAYMENTS: usize = 50;
+
+/// It pays whatever it is asked to, so a repeated request is a second payment.
+struct Ledger {
+    address: SocketAddr,
+    /// The idempotency key and the text of each.
+    payments: Arc<Mutex<Vec<(String, String)>>>,
+}
+
+impl Ledger {
+    fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let ledger = Self { address: listener.local_addr().unwrap(), payments: Arc::default() };
+        let payments = ledger.payments.clone();
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                payments
+                    .lock()
+                    .unwrap()
+                    .extend(read_payment(&stream).ok().filter(|it| !it.1.is_empty()));
+                stream.write_all(b"HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n").ok();
+            }
+        });
+        ledger
+    }
+
+    /// Requests are served in turn, so after an empty one none is still on its way.
+    fn settled(&self) -> Vec<(String, String)> {
+        let mut stream = TcpStream::connect(self.address).unwrap();
+        stream.write_all(b"\r\n").unwrap();
+        stream.read_to_end(&mut Vec::new()).unwrap();
+        self.payments.lock().unwrap().clone()
+    }
+
+    fn count(&self) -> usize {
+        self.payments.lock().unwrap().len()
+    }
+}
+
+fn read_payment(stream: &TcpStream) -> io::Result<(String, String)> {
+    let (mut request, mut key, mut body) = (BufReader::new(stream), String::new(), Vec::new());
+    for line in request.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()) {
+        match line.split_once(": ") {
+            Some(("idempotency-key", value)) => key = value.into(),
+            Some(("content-length", value)) => body.resize(value.parse().unwrap(), 0),
+            _ => {}
+        }
+    }
+    request.read_exact(&mut body)?;
+    Ok((key, String::from_utf8(body).unwrap()))
+}
+
+/// Returns whether it was still alive to be killed.
+fn kill_somewhere(mut command: Command, ledger: &Ledger, random: &mut StdRng) -> bool {
+    // With no payment to wait for, it hits the start, the rewind of the workspace or the replay.
+    let more = if random.random_bool(0.3) { 0 } else { random.random_range(1..25) };
+    let delay =
+        Duration::from_micros(random.random_range(0..if more == 0 { 80_000 } else { 4_000 }));
+    let due = ledger.count() + more;
+    let mut host = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    while ledger.count() < due && host.try_wait().unwrap().is_none() {
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    std::thread::sleep(delay);
+    host.kill().unwrap();
+    let ended = host.wait_with_output().unwrap();
+    let was_killed = ended.status.signal().is_some();
+    assert!(was_killed || ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
+    was_killed
+}
+
+/// What a user does: asks the ledger about each write in doubt, and says what became of it.
+fn findings(desk: &Desk, run: &Value, ledger: &Ledger) -> Vec<String> {
+    let paid = BTreeSet::from_iter(ledger.settled().into_iter().map(|(key, _)| key));
+    let unknown = run["calls"].as_array().unwrap().iter().filter(|call| call["state"] == "unknown");
+    let findings = Vec::from_iter(unknown.map(|call| {
+        let was_paid = paid.contains(call["idempotency_key"].as_str().unwrap());
+        format!("--{}={}", if was_paid { "done" } else { "not-done" }, call["number"])
+    }));
+    if !findings.is_empty() {
+        let refused = desk.run(&["runs", "resume", "last"]);
+        assert_has(&refused.stderr, "the outcome of a write is unknown");
+        assert_eq!((refused.code, ledger.settled().len()), (125, paid.len()));
+    }
+    findings
+}
+
+#[test]
+fn no_payment_or_line_is_repeated_or_lost() {
+    let seed = std::env::var("TOOLCELL_TEST_SEED").map_or(1, |it| it.parse().unwrap());
+    let (mut random, mut kills, mut doubts, mut runs) =
+        (StdRng::seed_from_u64(seed), 0, Vec::new(), 0);
+    assert_eq!(Desk::new().run(&["run", "-c", "'so that the guest is compiled'"]).code, 0);
+    while kills < KILLS {
+        let (desk, ledger) = (Desk::new(), Ledger::start());
+        desk.write("payments.py", include_str!("scripts/payments.py"));
+        desk.write("books/paid.txt", "opening balance\n");
+        let address = format!("http://{}/", ledger.address);
+        let start = [
+            "run",
+            "payments.py",
+            "--workspace=books",
+            "--write",
+            "--allow-host=127.0.0.1",
+            "--",
+            &address,
+        ];
+        let run = loop {
+            let shown = desk.run(&["runs", "show", "last", "--json"]);
+            let command = match serde_json::from_str::<Value>(&shown.stdout) {
+                Ok(run) if run["state"] == "finished" => break run,
+                Ok(run) => {
+                    let findings = findings(&desk, &run, &ledger);
+                    let mut resume = desk.toolcell(&["runs", "resume", "last"]);
+                    resume.args(&findings);
+                    doubts.extend(findings);
+                    resume
+                }
+                Err(_) => {
+                    assert_has(&shown.stderr, "there is no such run");
+                    desk.toolcell(&start)
+                }
+            };
+            kills += usize::from(kill_somewhere(command, &ledger, &mut random));
+        };
+        assert_eq!(run["result"]["output"], "all paid\n", "{}", run["result"]);
+
+        let mut paid = Vec::from_iter(ledger.settled().into_iter().map(|(_, text)| text));
+        let numbers =
+            BTreeSet::from_iter(paid.iter().map(|text| text.split(' ').next().unwrap().to_owned()));
+        assert_eq!((paid.len(), numbers.len()), (PAYMENTS, PAYMENTS));
+        paid.push("opening balance".into());
+        let mut lines = Vec::from_iter(desk.read("books/paid.txt").lines().map(str::to_owned));
+        [&mut paid, &mut lines].into_iter().for_each(|it| it.sort());
+        assert_eq!(lines, paid);
+
+        desk.run(&["runs", "undo", "last"]);
+        assert_eq!(desk.read("books/paid.txt"), "opening balance\n");
+        assert_eq!(desk.path("books").read_dir().unwrap().count(), 1);
+        runs += 1;
+    }
+    let done = doubts.iter().filter(|it| it.starts_with("--done")).count();
+    println!(
+        "{kills} kills in {runs} runs; of {} writes in doubt, {done} had been made",
+        doubts.len()
+    );
+    assert!(done > 0, "no kill came between a payment and its record");
+}
