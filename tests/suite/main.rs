@@ -1,5 +1,6 @@
 //! The library, the command line and the cache: what does not vary with the backend.
 
+mod agent;
 mod approvals;
 mod cache;
 mod command_line;

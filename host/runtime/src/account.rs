@@ -80,6 +80,7 @@ impl Account {
             name: script.name.clone(),
             args: script.args.clone(),
             has_input: !matches!(&script.stdin, Stdin::Whole(bytes) if bytes.is_empty()),
+            is_relay: script.is_relay,
             session: script.session.clone(),
             backend: backend.name().into(),
             workspace: grant.folder.as_ref().map(|it| it.display().to_string()),

@@ -19,6 +19,7 @@ const MAX_QUERY_WORDS: usize = 32;
 pub struct Catalog {
     registry: Arc<Registry>,
     allow_lists: Arc<[Vec<String>]>,
+    may_steer: bool,
 }
 
 /// A tool as it is shown to people and models.
@@ -42,8 +43,12 @@ pub(crate) fn is_within(name: &str, group: &str) -> bool {
 }
 
 impl Catalog {
-    pub(crate) fn new(registry: Arc<Registry>, allow_lists: Arc<[Vec<String>]>) -> Self {
-        Self { registry, allow_lists }
+    pub(crate) fn new(
+        registry: Arc<Registry>,
+        allow_lists: Arc<[Vec<String>]>,
+        may_steer: bool,
+    ) -> Self {
+        Self { registry, allow_lists, may_steer }
     }
 
     fn grants(&self, name: &str) -> bool {
@@ -53,7 +58,7 @@ impl Catalog {
             .get(name)
             .is_some_and(|it| it.tool.effects.steers_agent == Some(true));
         let is_named = self.registry.granted_by_name.iter().any(|allowed| allowed == name);
-        (is_named || !steers)
+        (is_named || self.may_steer || !steers)
             && self
                 .allow_lists
                 .iter()

@@ -40,7 +40,7 @@ pub struct Settings {
 
 impl Settings {
     /// For a run that can change a workspace.
-    pub(crate) fn why_no_undo(&self, terms: &Terms) -> Option<String> {
+    pub fn why_no_undo(&self, terms: &Terms) -> Option<String> {
         let grant = &terms.workspace;
         let why = match grant {
             _ if !grant.writable || grant.is_private() => return None,
@@ -151,7 +151,10 @@ impl Executor {
     }
 
     pub async fn execute(&self, mut script: Script) -> Result<RunResult, RunError> {
-        let terms = self.check(&script)?;
+        let mut terms = self.check(&script)?;
+        if script.is_relay {
+            terms.tools = terms.tools.for_model();
+        }
         let (run_id, started) = (script.id.clone(), Instant::now());
         let span = tracing::info_span!("run", id = run_id, backend = self.backend.name());
         let mut account =

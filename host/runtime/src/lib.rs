@@ -49,6 +49,7 @@ pub use executor::{Executor, RunError, Settings};
 pub use file_tools::file_tools;
 pub use host_process::{HostProcess, host_command, named_files};
 pub use mask::{Secrets, looks_secret};
+pub use output::clip;
 pub use overflow::Overflow;
 pub use paired::Paired;
 pub use registry::{Registry, RegistryError};

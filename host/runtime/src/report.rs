@@ -137,6 +137,7 @@ impl Report {
             warning: show(warnings.join("\n"), MAX_NOTE_BYTES),
             hint: show(hints.join("\n"), MAX_NOTE_BYTES),
             tool_calls_made: self.tally.made,
+            writes_made: self.tally.writes_started,
             stdout_truncated: kept.omitted_bytes > 0,
             stdout_bytes_captured: kept.total_bytes - kept.omitted_bytes,
             stdout_bytes_total: kept.total_bytes,

@@ -64,6 +64,10 @@ pub struct RunResult {
     /// What a dry run would have changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preview: Option<Preview>,
+    /// Calls with side effects that reached a tool.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub writes_made: u64,
     /// The error is the script's own, and has already gone to its stderr.
     #[serde(skip)]
     pub(crate) error_is_on_stderr: bool,

@@ -118,6 +118,7 @@ impl Executor {
             args: start.args.clone(),
             stdin: if start.has_input { Stdin::Gone } else { Stdin::Whole(Vec::new()) },
             restrictions: start.request.clone(),
+            is_relay: start.is_relay,
             ..Script::new(std::mem::take(&mut record.script))
         };
         Ok(Script {

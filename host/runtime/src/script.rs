@@ -31,6 +31,8 @@ pub struct Script {
     /// For whoever reports its progress.
     pub(crate) calls_made: Arc<AtomicU64>,
     pub(crate) approver: Option<Approver>,
+    /// It is the host's own, and only relays the calls that a model made directly.
+    pub(crate) is_relay: bool,
     /// If it goes on with an earlier run.
     pub(crate) past: Option<Box<Past>>,
 }
@@ -51,6 +53,7 @@ impl Script {
             restrictions: Restrictions::default(),
             calls_made: Arc::default(),
             approver: None,
+            is_relay: false,
             past: None,
         }
     }
@@ -90,6 +93,12 @@ impl Script {
     #[doc(hidden)]
     pub fn approver(self, approver: Option<Approver>) -> Self {
         Self { approver, ..self }
+    }
+
+    /// It gets the tools that steer the agent, and imports nothing from the workspace.
+    #[doc(hidden)]
+    pub fn relay(self) -> Self {
+        Self { is_relay: true, ..self }
     }
 
     pub(crate) fn take_interrupt(&mut self) -> BoxFuture<'static, ()> {

@@ -181,7 +181,7 @@ impl Started {
             source: script.code.strip_prefix('\u{feff}').unwrap_or(&script.code).to_owned(),
             name: script.name.clone().unwrap_or_else(usual),
             args: script.args.clone(),
-            local_imports: true,
+            local_imports: !script.is_relay,
             last: script.session.is_none(),
         }
     }

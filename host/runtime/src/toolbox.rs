@@ -57,6 +57,7 @@ pub struct Toolbox {
     shared: Arc<Shared>,
     /// A tool must be on every list, by its own name or its group's.
     allow_lists: Arc<[Vec<String>]>,
+    may_steer: bool,
 }
 
 impl Toolbox {
@@ -72,7 +73,7 @@ impl Toolbox {
         let sources = sources.into_iter().map(mount).collect::<Result<_, _>>()?;
         let (pace, registry) = (registry.pace.clone(), Arc::new(registry));
         let shared = Shared { registry: watch::Sender::new(registry.clone()), sources, pace };
-        let all = Self { shared: Arc::new(shared), allow_lists: Arc::default() };
+        let all = Self { shared: Arc::new(shared), allow_lists: Arc::default(), may_steer: false };
         let declared =
             registry.tools.values().map(|it| &it.tool.effects).chain(registry.declared.values());
         let named = registry.declared.keys().chain(declared.flat_map(Effects::tools));
@@ -99,7 +100,12 @@ impl Toolbox {
     }
 
     pub(crate) fn unrestricted(&self) -> Self {
-        Self { shared: self.shared.clone(), allow_lists: Arc::default() }
+        Self { allow_lists: Arc::default(), ..self.clone() }
+    }
+
+    /// With the tools that steer the agent, which a model gets and its scripts do not.
+    pub fn for_model(&self) -> Self {
+        Self { may_steer: true, ..self.clone() }
     }
 
     /// The granted tools and sources, without starting any.
@@ -107,8 +113,10 @@ impl Toolbox {
         let catalog = self.now();
         let tools = catalog.tools().map(|entry| entry.tool.name.as_str());
         let sources = self.granted_sources().map(|(_, mounted)| mounted.source.name());
-        // Whether a host has that one depends only on how long it lives.
-        let names = tools.chain(sources).filter(|name| *name != crate::overflow::TOOL_NAME);
+        // Whether a host has these depends only on how long it lives, and on its home.
+        let names = tools
+            .chain(sources)
+            .filter(|name| ![crate::overflow::TOOL_NAME, "skill_view"].contains(name));
         Vec::from_iter(names).join(", ")
     }
 
@@ -127,7 +135,7 @@ impl Toolbox {
             }
         }
         let allow_lists = self.allow_lists.iter().cloned().chain([names.to_vec()]).collect();
-        Ok(Self { shared: self.shared.clone(), allow_lists })
+        Ok(Self { allow_lists, ..self.clone() })
     }
 
     fn may_grant(&self, name: &str) -> bool {
@@ -143,7 +151,11 @@ impl Toolbox {
 
     /// Without starting anything.
     pub fn now(&self) -> Catalog {
-        Catalog::new(self.shared.registry.borrow().clone(), self.allow_lists.clone())
+        Catalog::new(
+            self.shared.registry.borrow().clone(),
+            self.allow_lists.clone(),
+            self.may_steer,
+        )
     }
 
     /// Starts only the source that `name` is in, so that a slow or broken one delays no other.

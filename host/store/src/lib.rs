@@ -1,11 +1,13 @@
-//! The journal, in SQLite. One thread does all the work, in the order asked.
+//! toolcell's state, in SQLite: the journal of runs, and the agent's archive.
 
+pub mod archive;
 mod columns;
 mod database;
 mod hosts;
 mod questions;
 mod read;
 mod retention;
+mod sqlite;
 mod worker;
 mod write;
 
@@ -17,7 +19,7 @@ use toolcell_runtime::{Answer, Question};
 pub use crate::retention::Retention;
 use crate::worker::Worker;
 
-/// Dropping it waits for what is still to be written.
+/// The journal. One thread does all its work, in the order asked. Dropping it waits for what is still to be written.
 pub struct Store {
     folder: PathBuf,
     retention: Retention,

@@ -81,7 +81,7 @@ impl Worker {
         let (done, receiver) = oneshot::channel();
         let job = move |desk: &mut Desk| {
             let answer = desk.database().and_then(work);
-            done.send(answer.map_err(|error| error.explain(&desk.folder))).ok();
+            done.send(answer.map_err(|error| error.for_journal(&desk.folder))).ok();
         };
         self.push(Job::Other(Box::new(job)), 0, true);
         outcome(receiver)
@@ -197,7 +197,7 @@ impl Desk {
                     return appends.into_iter().for_each(|append| self.store(vec![append]));
                 }
                 Err(error) => {
-                    let error = error.explain(&self.folder);
+                    let error = error.for_journal(&self.folder);
                     batches.iter().for_each(|batch| _ = batch.failure.set(error.clone()));
                     if !std::mem::replace(&mut self.is_failing, true) {
                         tracing::warn!("runs are not being recorded, and cannot write: {error}");

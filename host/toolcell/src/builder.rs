@@ -20,8 +20,18 @@ use crate::{
 };
 
 /// Built in, and present only on some backends or with some options. A rule may always name them.
-const OCCASIONAL_TOOLS: [&str; 6] =
-    ["terminal", "process", "web_extract", "web_search", "http_request", "read_output"];
+const OCCASIONAL_TOOLS: [&str; 10] = [
+    "terminal",
+    "process",
+    "web_extract",
+    "web_search",
+    "http_request",
+    "read_output",
+    "memory",
+    "skill_save",
+    "skill_view",
+    "session_search",
+];
 const DEFAULT_MAX_SESSIONS: usize = 16;
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
@@ -35,6 +45,8 @@ pub struct CellBuilder {
     backend: BackendChoice,
     terminal: Option<BackendChoice>,
     tools: Vec<Tool>,
+    /// Beside the usual ones.
+    pub(crate) built_in: Vec<Tool>,
     granted: Option<Vec<String>>,
     limits: Limits,
     workspace: Option<PathBuf>,
@@ -48,7 +60,7 @@ pub struct CellBuilder {
     max_sessions: Option<usize>,
     session_timeout: Option<Duration>,
     pub(crate) rules: FolderRules,
-    env: BTreeMap<String, String>,
+    pub(crate) env: BTreeMap<String, String>,
     pub(crate) secrets: Secrets,
     network: bool,
     pub(crate) cache: Option<PathBuf>,
@@ -275,8 +287,12 @@ impl CellBuilder {
         )
         .map_err(Error::invalid)?;
         own.into_iter().try_for_each(|tool| registry.add(tool)).map_err(Error::invalid)?;
-        for tool in
-            file_tools().into_iter().chain(shell).chain(web).chain(overflow.map(Overflow::tool))
+        for tool in file_tools()
+            .into_iter()
+            .chain(shell)
+            .chain(web)
+            .chain(overflow.map(Overflow::tool))
+            .chain(self.built_in.drain(..))
         {
             // The user's own tool of that name stands, also when a later release adds a built-in one.
             match registry.add(tool) {

@@ -8,7 +8,8 @@ fn folder(variable: &str, usual: Option<PathBuf>) -> Option<PathBuf> {
     std::path::absolute(path).ok()
 }
 
-/// Where the journal is, within a home.
+/// Within a home.
+pub const CONFIG: &str = "config.toml";
 pub const STATE: &str = "state";
 
 pub fn home() -> Option<PathBuf> {
@@ -21,5 +22,5 @@ pub fn cache() -> Option<PathBuf> {
 
 /// Where the command looks for its config: in `TOOLCELL_HOME`, else the platform's usual folder.
 pub fn config_file() -> Option<PathBuf> {
-    home().map(|home| home.join("config.toml"))
+    home().map(|home| home.join(CONFIG))
 }

@@ -11,6 +11,7 @@
 //! # Ok(()) }
 //! ```
 
+pub mod agent;
 mod builder;
 mod cell;
 mod choice;

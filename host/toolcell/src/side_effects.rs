@@ -42,21 +42,22 @@ impl Default for Safety {
 }
 
 impl Safety {
-    pub fn open_store(&self) -> Result<Option<Arc<Store>>, Error> {
-        if !self.keeps_journal {
-            return Ok(None);
-        }
+    pub fn home_folder(&self) -> Result<PathBuf, Error> {
         let home = (self.home.clone().or_else(folders::home))
             .and_then(|home| std::path::absolute(home).ok());
-        let home = home.ok_or_else(|| {
-            Error::invalid("this user has no folder for the journal; set TOOLCELL_HOME")
-        })?;
-        Ok(Some(Arc::new(Store::new(home.join(folders::STATE), self.retention))))
+        home.ok_or_else(|| Error::invalid("this user has no home folder; set TOOLCELL_HOME"))
+    }
+
+    pub fn open_store(&self) -> Result<Option<Arc<Store>>, Error> {
+        let open =
+            || Ok(Arc::new(Store::new(self.home_folder()?.join(folders::STATE), self.retention)));
+        self.keeps_journal.then(open).transpose()
     }
 }
 
 impl CellBuilder {
-    /// Where the journal is kept. By default `TOOLCELL_HOME`, else the platform's config folder.
+    /// Where the journal is kept, and an agent's conversations, memory and skills. By default
+    /// `TOOLCELL_HOME`, else the platform's config folder.
     pub fn home(mut self, folder: impl Into<PathBuf>) -> Self {
         self.safety.home = Some(folder.into());
         self

@@ -20,6 +20,7 @@ macro_rules! sources {
 pub static BUNDLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let sources = sources![
         "hermes_tools.py",
+        "host_skills.py",
         "host_tools.py",
         "toolcell_guest/__init__.py",
         "toolcell_guest/documents.py",

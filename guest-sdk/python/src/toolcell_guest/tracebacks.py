@@ -38,7 +38,8 @@ def _cache_sources() -> None:
 
 def _is_ours(frame: FrameType) -> bool:
     module = str(frame.f_globals.get("__name__"))
-    return module.startswith(_OUR_MODULES) or "frozen importlib" in frame.f_code.co_filename
+    is_ours = module.startswith(_OUR_MODULES) or module == "host_skills"
+    return is_ours or "frozen importlib" in frame.f_code.co_filename
 
 
 def _without_our_frames(entry: TracebackType | None) -> TracebackType | None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_OURS = ("toolcell_", "host_tools", "hermes_tools")
+_OURS = ("toolcell_", "host_tools", "host_skills", "hermes_tools")
 # Of the standard library, only these look at what is installed.
 _SEE_PACKAGES = ("distutils", "importlib.metadata", "pkgutil", "ssl")
 

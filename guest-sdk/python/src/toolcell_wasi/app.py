@@ -10,6 +10,7 @@ from toolcell_wasi import threads
 threads.install()
 
 import hermes_tools
+import host_skills
 import host_tools
 import toolcell_inputs
 from toolcell_guest import documents, rpc, wire

@@ -24,6 +24,8 @@ pub struct Start {
     pub name: Option<String>,
     pub args: Vec<String>,
     pub has_input: bool,
+    #[serde(default)]
+    pub is_relay: bool,
     pub session: Option<String>,
     pub backend: String,
     pub workspace: Option<String>,

@@ -14,7 +14,11 @@ const FORMAT_VERSION: i64 = 1;
 
 /// Fills in from the config file whatever flags and variables leave open.
 pub fn beneath(given: Options, matches: &ArgMatches) -> Result<Options, Failure> {
-    let Some(path) = given.config.clone().or_else(crate::config_file) else { return Ok(given) };
+    let Some(path) =
+        given.config.clone().or_else(|| Some(given.home().ok()?.join(crate::folders::CONFIG)))
+    else {
+        return Ok(given);
+    };
     let problem =
         |problem: &dyn std::fmt::Display| Failure::usage(format!("{}: {problem}", path.display()));
     let bytes = match std::fs::read(&path) {
@@ -57,9 +61,9 @@ pub fn from_table(mut table: Map<String, Value>, folder: &Path) -> Result<Option
     let mut flags = Vec::new();
     for (key, value) in &table {
         let name = key.replace('_', "-");
-        let option = command
-            .get_arguments()
-            .find(|option| option.get_long() == Some(&name) && name != "config");
+        let option = command.get_arguments().find(|option| {
+            option.get_long() == Some(&name) && !["config", "profile"].contains(&&*name)
+        });
         let option = option.ok_or_else(|| {
             format!("there is no setting {key:?}; `toolcell run --help` lists them")
         })?;

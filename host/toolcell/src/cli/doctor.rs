@@ -9,8 +9,9 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use crate::cli::backends::BackendName;
-use crate::cli::failure::{Failure, print, print_json};
+use crate::cli::failure::Failure;
 use crate::cli::options::Options;
+use crate::cli::printing::{print, print_json};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

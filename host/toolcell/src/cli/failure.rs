@@ -1,8 +1,9 @@
-use std::io::{self, Write};
+use std::io;
 
+use toolcell_runtime::RunError;
 use toolcell_runtime::journal::JournalError;
-use toolcell_runtime::{RunError, plain_text};
 
+use super::printing::{print_json, tell};
 use crate::{Error, RunResult};
 
 const BAD_USAGE: u8 = 2;
@@ -25,7 +26,7 @@ impl Failure {
 
     /// Whoever asked for a JSON result gets one even now. Returns the exit code.
     pub fn report(self, as_result: bool) -> u8 {
-        writeln!(io::stderr(), "toolcell: {}", plain_text(&self.message)).ok();
+        tell(&self.message);
         if as_result {
             print_json(&RunResult::not_run(self.message, self.exit_code)).ok();
         }
@@ -58,16 +59,4 @@ impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Self::internal(error)
     }
-}
-
-/// A reader that has left, such as `head`, is no failure.
-pub fn print(text: &str) -> io::Result<()> {
-    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
-    }
-}
-
-pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
-    print(&(serde_json::to_string(value)? + "\n"))
 }

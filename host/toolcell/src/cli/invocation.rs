@@ -31,7 +31,7 @@ impl Invocation {
         let cwd = std::env::current_dir().unwrap_or_default();
         let shapes_runs = |option: &&clap::Arg| {
             option.is_global_set()
-                && option.get_help_heading() != Some("Serving")
+                && !matches!(option.get_help_heading(), Some("Serving" | "Agent"))
                 && !option.get_id().as_str().starts_with("log_")
         };
         let flags = command.get_arguments().filter(shapes_runs).filter_map(|option| {
@@ -87,8 +87,7 @@ impl Invocation {
             &matches,
         )?;
         let mut builder = options.builder()?.single_run(true);
-        // Before the move, since their variables may hold relative paths.
-        builder.safety.home = folders::home();
+        // Before the move, since its variable may hold a relative path.
         builder.cache = folders::cache();
         std::env::set_current_dir(&self.cwd).ok();
         Ok(builder)

@@ -1,5 +1,6 @@
 //! The `toolcell` command. It is in the library only so that the Python package can include it.
 
+mod agent;
 mod backends;
 mod bench;
 mod config;
@@ -8,6 +9,7 @@ mod exec;
 mod failure;
 mod invocation;
 mod options;
+mod printing;
 mod progress;
 mod prompt;
 mod run;
@@ -48,6 +50,14 @@ enum Command {
     Mcp,
     /// Serve the HTTP API, and MCP at /mcp
     Serve,
+    /// Have a model answer a question, or chat, with scripts and tools
+    Agent(agent::Arguments),
+    /// Look at and search the agent's conversations
+    Conversations(Kept<agent::conversations::Action>),
+    /// Approve, reject or roll back the agent's edits to its memory and skills
+    Proposals(Kept<agent::proposals::Action>),
+    /// List and curate the agent's skills
+    Skills(Kept<agent::skills::Action>),
     /// Show which backends work here, and which limits they enforce
     Doctor(doctor::Arguments),
     /// List the tools that scripts can call
@@ -55,6 +65,15 @@ enum Command {
     /// Measure toolcell on this machine
     #[command(subcommand)]
     Bench(bench::Benchmark),
+}
+
+/// A command about what the agent keeps.
+#[derive(clap::Args)]
+struct Kept<A: Subcommand> {
+    #[command(subcommand)]
+    action: A,
+    #[command(flatten)]
+    printer: printing::Printer,
 }
 
 /// A builder from options in the config's form.
@@ -88,12 +107,13 @@ fn execute(cli: Cli, matches: &ArgMatches, invocation: Invocation) -> Result<u8,
     options.invocation = invocation;
     start_logging(&options);
     let mut runtime = match cli.command {
-        Command::Bench(_) | Command::Mcp | Command::Serve => {
+        Command::Agent(_) | Command::Bench(_) | Command::Mcp | Command::Serve => {
             tokio::runtime::Builder::new_multi_thread()
         }
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build()?;
+    let home = || options.home().map(crate::agent::home_in);
     let outcome = runtime.block_on(async {
         match cli.command {
             Command::Run(arguments) => run::run(arguments, &options).await,
@@ -101,6 +121,19 @@ fn execute(cli: Cli, matches: &ArgMatches, invocation: Invocation) -> Result<u8,
             Command::Runs(arguments) => runs::act(arguments, &options).await,
             Command::Mcp => serve::mcp(&options).await,
             Command::Serve => serve::http(&options).await,
+            Command::Agent(arguments) => agent::run(arguments, &options).await,
+            Command::Conversations(Kept { action, printer }) => {
+                agent::conversations::act(action, &*home()?, printer)
+            }
+            Command::Proposals(Kept { action, printer }) => {
+                agent::proposals::act(action, &*home()?, printer)
+            }
+            Command::Skills(Kept { action, printer }) => agent::skills::act(
+                action,
+                &*home()?,
+                options.side_effects.dry_run == Some(true),
+                printer,
+            ),
             Command::Doctor(arguments) => doctor::examine(arguments, &options).await,
             Command::Tools(arguments) => tools::list(arguments, &options).await,
             Command::Bench(benchmark) => bench::run(benchmark, &options).await,

@@ -6,9 +6,11 @@ use std::time::Duration;
 use crate::{BackendChoice, Cell, CellBuilder, Limits};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, Args, ValueEnum, ValueHint};
+use toolcell_agent::home::SKILLS_FOLDER;
 use toolcell_runtime::{parse_duration, parse_size};
 use tracing_subscriber::filter::LevelFilter;
 
+use crate::cli::agent::options::AgentOptions;
 use crate::cli::backends::BackendOptions;
 use crate::cli::failure::Failure;
 use crate::cli::invocation::Invocation;
@@ -120,9 +122,11 @@ pub struct Options {
     mcp_config: Vec<PathBuf>,
 
     #[command(flatten)]
-    side_effects: SideEffectOptions,
+    pub side_effects: SideEffectOptions,
     #[command(flatten)]
     pub serving: ServeOptions,
+    #[command(flatten)]
+    pub agent: AgentOptions,
     #[arg(skip)]
     pub tables: Tables,
     #[arg(skip)]
@@ -131,6 +135,9 @@ pub struct Options {
     /// Settings in TOML [default: config.toml in toolcell's home folder]
     #[arg(long, env = "TOOLCELL_CONFIG", value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = "Setup")]
     pub config: Option<PathBuf>,
+    /// Use a separate home: its own config, journal, conversations, memory and skills
+    #[arg(long, env = "TOOLCELL_PROFILE", value_name = "NAME", value_parser = parse_profile, help_heading = "Setup")]
+    profile: Option<String>,
     /// Log each run and tool call to stderr
     #[arg(long, env = "TOOLCELL_LOG_FORMAT", value_name = "FORMAT", help_heading = "Setup")]
     pub log_format: Option<LogFormat>,
@@ -163,6 +170,12 @@ pub enum LogFormat {
     Json,
 }
 
+fn parse_profile(name: &str) -> Result<String, &'static str> {
+    let is_plain =
+        !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
+    is_plain.then(|| name.into()).ok_or("expected letters, digits, - and _")
+}
+
 fn variable(flag: &str, text: &str) -> Result<(String, String), Failure> {
     let value = match text.split_once('=') {
         Some((name, value)) => return Ok((name.into(), value.into())),
@@ -182,6 +195,12 @@ impl With for Limits {}
 impl With for CellBuilder {}
 
 impl Options {
+    pub fn home(&self) -> Result<PathBuf, Failure> {
+        let home = crate::folders::home()
+            .ok_or_else(|| Failure::usage("this user has no home folder; set TOOLCELL_HOME"))?;
+        Ok(self.profile.iter().fold(home, |home, name| home.join("profiles").join(name)))
+    }
+
     pub fn builder(&self) -> Result<CellBuilder, Failure> {
         let (script, terminal) = (self.backends.for_script(), self.backends.for_terminal());
         let terminal = (terminal != script).then(|| self.backends.choose(terminal)).transpose()?;
@@ -213,6 +232,9 @@ impl Options {
             builder = tables::mount_from_json(builder, &path, &self.tables)
                 .map_err(|problem| Failure::usage(format!("{}: {problem}", path.display())))?;
         }
+        builder.safety.home = self.home().ok();
+        let with_skills = self.home().ok().filter(|home| home.join(SKILLS_FOLDER).is_dir());
+        builder.built_in.extend(with_skills.map(|home| crate::agent::home_in(home).skill_view()));
         builder.safety.options = self.invocation.clone().without_secrets();
         Ok((self.side_effects.apply(builder))
             .with(&self.package, CellBuilder::package)

@@ -16,13 +16,20 @@ use tokio::sync::Mutex;
 use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader};
 use toolcell_runtime::Approver;
 
-use crate::{Answer, Question, Script};
+use crate::{Answer, Script};
 
 /// For what the script printed before its call to get here.
 const OUTPUT_DELAY: Duration = Duration::from_millis(50);
 /// Undoes what a script may have set to hide the question: colours, the character set, no wrapping.
 const PLAIN_SCREEN: &str = "\x1b\\\x1b[0m\x1b(B\x0f\x1b[?7h\x1b[?25h";
-const CHOICES: &str = "Approve? [y]es once, for this [r]un, [a]lways, [n]o, [l]ater: ";
+const ANSWERS: [(&str, Answer); 5] = [
+    ("yes", Answer::Once),
+    ("run", Answer::Run),
+    ("always", Answer::Always),
+    ("no", Answer::Deny),
+    ("later", Answer::Later),
+];
+const APPROVAL_CHOICES: &str = "Approve? [y]es once, for this [r]un, [a]lways, [n]o, [l]ater: ";
 
 /// The terminal, if somebody is at it. Whoever holds the lock has it to themselves.
 #[derive(Clone)]
@@ -56,9 +63,16 @@ impl Console {
             async move {
                 tokio::time::sleep(OUTPUT_DELAY).await;
                 let _floor = terminal.1.lock().await;
-                ask(&terminal.0, &question).await.unwrap_or(Answer::Later)
+                let text = format!("\ntoolcell: {}\n", question.describe());
+                ask(&terminal.0, &text, APPROVAL_CHOICES, &ANSWERS).await.unwrap_or(Answer::Later)
             }
         }))
+    }
+
+    /// About what was just shown. `None` is for later.
+    pub async fn confirm(&self) -> Option<bool> {
+        let answers = [("yes", Some(true)), ("no", Some(false)), ("later", None)];
+        ask(&self.0.as_ref()?.0, "", "Apply? [y]es, [n]o, [l]ater: ", &answers).await?
     }
 
     /// Gives the script our stdin.
@@ -95,25 +109,27 @@ fn read_line(keyboard: &Receiver) -> Option<io::Result<Vec<u8>>> {
     }
 }
 
-async fn ask(keyboard: &Receiver, question: &Question) -> io::Result<Answer> {
+/// An answer is its word or that word's first letter.
+async fn ask<T: Copy>(
+    keyboard: &Receiver,
+    question: &str,
+    choices: &str,
+    answers: &[(&str, T)],
+) -> Option<T> {
     // What was typed before the question cannot be its answer.
-    tcflush(keyboard, FlushArg::TCIFLUSH)?;
-    write!(io::stderr(), "{PLAIN_SCREEN}\ntoolcell: {}\n{CHOICES}", question.describe())?;
+    tcflush(keyboard, FlushArg::TCIFLUSH).ok()?;
+    write!(io::stderr(), "{PLAIN_SCREEN}{question}{choices}").ok()?;
     loop {
-        keyboard.readable().await?;
-        let Some(line) = read_line(keyboard).transpose()? else { continue };
-        return Ok(match &line.trim_ascii().to_ascii_lowercase()[..] {
-            b"y" | b"yes" | b"once" => Answer::Once,
-            b"r" | b"run" => Answer::Run,
-            b"a" | b"always" => Answer::Always,
-            b"n" | b"no" => Answer::Deny,
-            b"l" | b"later" => Answer::Later,
-            _ if line.is_empty() => Answer::Later,
-            _ => {
-                write!(io::stderr(), "{CHOICES}")?;
-                continue;
-            }
-        });
+        keyboard.readable().await.ok()?;
+        let Some(line) = read_line(keyboard) else { continue };
+        let typed = line.ok().filter(|line| !line.is_empty())?.trim_ascii().to_ascii_lowercase();
+        match answers
+            .iter()
+            .find(|(word, _)| [word, &word[..1]].iter().any(|it| it.as_bytes() == typed))
+        {
+            Some((_, answer)) => return Some(*answer),
+            None => write!(io::stderr(), "{choices}").ok()?,
+        }
     }
 }
 

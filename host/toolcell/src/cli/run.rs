@@ -9,8 +9,9 @@ use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 use toolcell_runtime::plain_text;
 
-use crate::cli::failure::{Failure, print, print_json};
+use crate::cli::failure::Failure;
 use crate::cli::options::Options;
+use crate::cli::printing::{print, print_json};
 use crate::cli::prompt::Console;
 
 const OTHER_LANGUAGES: [&str; 5] = ["js", "mjs", "ts", "mts", "wasm"];
@@ -79,19 +80,19 @@ fn load(arguments: &Arguments, options: &Options, console: &Console) -> Result<S
             {
                 return Err(problem(io::Error::other("only Python is supported")));
             }
-            let code = File::open(path).and_then(read_code).map_err(problem)?;
+            let code = File::open(path).and_then(read_text).map_err(problem)?;
             Script::new(code).name(name_in_workspace(path, options.workspace.as_deref()))
         }
         _ => {
             let problem =
                 |error| Failure::usage(format!("cannot run the script on stdin: {error}"));
-            return Ok(Script::new(read_code(io::stdin()).map_err(problem)?));
+            return Ok(Script::new(read_text(io::stdin()).map_err(problem)?));
         }
     };
     Ok(console.feed(script))
 }
 
-fn read_code(source: impl Read) -> io::Result<String> {
+pub fn read_text(source: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     if source.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_SCRIPT_BYTES {
         return Err(io::Error::other(format!(

@@ -12,7 +12,7 @@ use crate::{CellBuilder, Rule};
 pub struct SideEffectOptions {
     /// Show the diff and list other writes, and keep nothing
     #[arg(long, env = "TOOLCELL_DRY_RUN", help_heading = "Side effects")]
-    dry_run: Option<bool>,
+    pub dry_run: Option<bool>,
     /// Tools or groups whose calls need approval
     #[arg(
         long,

@@ -9,7 +9,8 @@ use toolcell_runtime::{CommandTool, SearchProvider, looks_secret};
 
 use crate::{CellBuilder, McpServer};
 
-pub const NAMES: [&str; 6] = ["effects", "rule", "mcp", "tool", "http", "search"];
+pub const NAMES: [&str; 8] =
+    ["fallback", "request", "effects", "rule", "mcp", "tool", "http", "search"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Tables {
@@ -110,7 +111,13 @@ impl Reader<'_> {
 }
 
 impl Tables {
-    fn entries(&self, table: &str) -> Result<Map<String, Value>, String> {
+    pub fn list(&self, table: &str) -> Result<&[Value], String> {
+        let entries =
+            self.all.get(table).map_or(Some(&[][..]), |it| it.as_array().map(Vec::as_slice));
+        entries.ok_or_else(|| format!("each {table} must be a [[{table}]] table"))
+    }
+
+    pub fn entries(&self, table: &str) -> Result<Map<String, Value>, String> {
         let entries = self.all.get(table).map_or(Some(Map::new()), |it| it.as_object().cloned());
         entries.ok_or_else(|| format!("{table} must hold tables, as in [{table}.NAME]"))
     }
@@ -138,10 +145,7 @@ impl Tables {
             builder =
                 builder.effects(&name, reader.read(entry, true).map_err(within("effects", &name))?);
         }
-        let rules =
-            self.all.get("rule").map_or(Some(&[][..]), |it| it.as_array().map(Vec::as_slice));
-        for (index, entry) in rules.ok_or("each rule must be a [[rule]] table")?.iter().enumerate()
-        {
+        for (index, entry) in self.list("rule")?.iter().enumerate() {
             let rule = reader.read(entry.clone(), true);
             builder =
                 builder.rule(rule.map_err(|problem| format!("[[rule]] {}: {problem}", index + 1))?);

@@ -3,8 +3,9 @@
 use crate::Effect;
 use clap::Args;
 
-use crate::cli::failure::{Failure, print, print_json};
+use crate::cli::failure::Failure;
 use crate::cli::options::Options;
+use crate::cli::printing::{print, print_json};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -8,6 +8,7 @@ mod mount;
 mod observer;
 mod open_file;
 mod operations;
+mod overlay;
 mod resolve;
 mod rules;
 mod shadow;

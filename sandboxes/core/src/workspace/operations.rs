@@ -1,17 +1,18 @@
 //! Operations on names: looking, listing, making, moving and removing.
 
+use std::ffi::CString;
 use std::os::fd::OwnedFd;
 use std::time::SystemTime;
 
 use nix::dir::Dir;
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, renameat};
+use nix::fcntl::AtFlags;
 use nix::sys::stat::{Mode, UtimensatFlags, fstat, fstatat, mkdirat, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 use super::resolve::{Entry, Follow, MAX_DEPTH, Place, link_target, metadata, open_folder};
-use super::{Change, Mount, Refusal, Workspace};
+use super::{Change, Mount, Refusal, Workspace, overlay};
 use crate::{DirEntry, FileKind, FileResult, Metadata};
 
 impl Workspace {
@@ -151,7 +152,8 @@ impl Workspace {
                 changing.announce(&path, &|| self.look(&path))?;
             }
         }
-        renameat(&from.parent, from.name(), &to.parent, to.name())?;
+        let name = |end: &Entry<'_>| CString::new(end.name()).map_err(|_| Errno::EINVAL);
+        overlay::rename(&from.parent, &name(&from)?, &to.parent, &name(&to)?)?;
         if let Some(replaced) = replaced {
             self.unlinked(&replaced);
             if arrives {

@@ -11,8 +11,9 @@ use super::cases::Cases;
 use super::measure::{Figure, output};
 use super::memory;
 use crate::cli::backends::BackendName;
-use crate::cli::failure::{Failure, print, print_json};
+use crate::cli::failure::Failure;
 use crate::cli::options::Options;
+use crate::cli::printing::{print, print_json};
 
 const MEMORY_TARGET_BYTES: u64 = 5_000_000;
 

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 use toolcell_runtime::journal::{Journal, RunView};
-use toolcell_runtime::{Secrets, history, plain_text};
+use toolcell_runtime::{Secrets, history};
 use toolcell_store::{Retention, Store};
 
-use super::failure::{Failure, print, print_json};
+use super::failure::Failure;
 use super::options::Options;
+use super::printing::Printer;
 use crate::{Answer, Finding, folders};
 
 /// Of each argument and result, without `--json`.
@@ -28,9 +29,8 @@ Examples:
 pub struct Arguments {
     #[command(subcommand)]
     action: Action,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
+    #[command(flatten)]
+    printer: Printer,
 }
 
 #[derive(Subcommand)]
@@ -111,36 +111,35 @@ fn parse_done(text: &str) -> Result<(u64, Finding), String> {
 impl Arguments {
     /// Whether even a failure should be printed as a result.
     pub fn wants_result(&self) -> bool {
-        self.json && matches!(self.action, Action::Approve { .. } | Action::Resume(_))
+        self.printer.json && matches!(self.action, Action::Approve { .. } | Action::Resume(_))
     }
 }
 
 struct Runs<'a> {
     journal: Arc<dyn Journal>,
     options: &'a Options,
-    as_json: bool,
+    printer: Printer,
 }
 
 pub async fn act(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
-    let home = folders::home()
-        .ok_or_else(|| Failure::usage("this user has no journal; set TOOLCELL_HOME"))?;
-    let store = Arc::new(Store::new(home.join(folders::STATE), Retention::default()));
-    let runs = Runs { journal: store.clone(), options, as_json: arguments.json };
+    let store = Arc::new(Store::new(options.home()?.join(folders::STATE), Retention::default()));
+    let Arguments { action, printer } = arguments;
+    let runs = Runs { journal: store.clone(), options, printer };
     // The journal knows the secrets that occur in each run.
     let secrets = Secrets::default();
-    match arguments.action {
+    match action {
         Action::List { limit } => {
             let list = Vec::from_iter(store.list(limit).await?.into_iter().map(RunView::from));
-            runs.print(&list, || text::list(&list))
+            printer.print(&list, || text::list(&list))
         }
         Action::Show { run } => {
-            let max_bytes = if runs.as_json { usize::MAX } else { MAX_VALUE_BYTES };
+            let max_bytes = if printer.json { usize::MAX } else { MAX_VALUE_BYTES };
             let view = history::show(&*store, &run, &secrets, max_bytes).await?;
-            runs.print(&view, || text::run(&view))
+            printer.print(&view, || text::run(&view))
         }
         Action::Diff { run } => {
             let (diff, _) = history::diff(store, &run, &secrets, usize::MAX).await?;
-            runs.print(&json!({"diff": diff}), || diff.clone())
+            printer.print(&json!({"diff": diff}), || diff.clone())
         }
         Action::Undo { run, keep_edits } => runs.undo(&run, keep_edits).await,
         Action::Approve { question, scope } => {
@@ -158,24 +157,13 @@ pub async fn act(arguments: Arguments, options: &Options) -> Result<u8, Failure>
             let each = saved.iter().map(|(it, by)| {
                 json!({"digest": it.digest, "tool": it.tool, "arguments": it.arguments, "approved_by": by})
             });
-            runs.print(&Vec::from_iter(each), || text::approvals(&saved))
+            printer.print(&Vec::from_iter(each), || text::approvals(&saved))
         }
         Action::Revoke { digest } => match store.revoke(digest.trim()).await? {
-            true => runs.print(&json!({"revoked": digest}), String::new),
+            true => printer.print(&json!({"revoked": digest}), String::new),
             false => Err(Failure::usage(
                 "no approval has that digest; `toolcell runs approvals` lists them",
             )),
         },
-    }
-}
-
-impl Runs<'_> {
-    fn print(
-        &self,
-        value: &impl serde::Serialize,
-        text: impl FnOnce() -> String,
-    ) -> Result<u8, Failure> {
-        if self.as_json { print_json(value) } else { print(&plain_text(&text())) }?;
-        Ok(0)
     }
 }

@@ -1,15 +1,13 @@
 //! `runs approve`, `deny`, `resume` and `undo`, which make the run's cell again.
 
-use std::io::Write;
-
 use serde_json::json;
 use toolcell_runtime::history::{self, Sequel};
 use toolcell_runtime::journal::{Reach, Record, Undone};
-use toolcell_runtime::plain_text;
 
 use super::{Asked, Resumption, Runs, text};
 use crate::cli::failure::Failure;
 use crate::cli::invocation::Invocation;
+use crate::cli::printing::tell;
 use crate::cli::prompt::{Console, user_name};
 use crate::cli::run::to_the_end;
 use crate::{Answer, Cell, Finding};
@@ -32,10 +30,6 @@ fn check_folder(then: &Invocation) -> Result<(), Failure> {
         ))
     };
     then.cwd.is_dir().then_some(()).ok_or_else(gone)
-}
-
-fn tell(message: &str) {
-    writeln!(std::io::stderr(), "toolcell: {}", plain_text(message)).ok();
 }
 
 impl Runs<'_> {
@@ -85,7 +79,7 @@ impl Runs<'_> {
             Sequel::Nothing => {}
             _ => tell("the program that made the run can now go on with it"),
         }
-        self.print(&json!({"run_id": run_id, "answer": answer}), String::new)
+        self.printer.print(&json!({"run_id": run_id, "answer": answer}), String::new)
     }
 
     pub async fn resume(&self, resumption: Resumption) -> Result<u8, Failure> {
@@ -107,7 +101,7 @@ impl Runs<'_> {
             cell,
             if has_stdin { console.feed(script) } else { script },
             &console,
-            self.as_json,
+            self.printer.json,
         )
         .await
     }
@@ -122,7 +116,7 @@ impl Runs<'_> {
                 then.again(&self.options.invocation)?
             }
             None if has_writes => self.options.builder()?.single_run(true),
-            None => Cell::builder().single_run(true),
+            None => Cell::builder().home(self.options.home()?).single_run(true),
         };
         let cell = builder.journal(true).build()?;
         let report = cell
@@ -131,7 +125,7 @@ impl Runs<'_> {
             .await;
         cell.close().await;
         let report = report?;
-        self.print(&report, || text::undo(&report))?;
+        self.printer.print(&report, || text::undo(&report))?;
         Ok(match &report.approval {
             Some(_) => PENDING,
             None if report.not_undone.is_empty() => 0,

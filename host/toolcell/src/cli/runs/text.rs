@@ -1,15 +1,11 @@
 //! Runs as text. What a script or tool wrote is indented, so that it cannot pass for a heading.
 
-use serde::Serialize;
 use toolcell_runtime::journal::{CallView, RunView, Undone};
 
+use crate::cli::printing::word;
 use crate::{Question, UndoReport};
 
 const MAX_PATHS_LISTED: usize = 100;
-
-fn word(value: impl Serialize) -> String {
-    serde_json::to_value(value).unwrap_or_default().as_str().unwrap_or_default().to_owned()
-}
 
 fn one_line(text: &str) -> String {
     text.replace('\n', "\\n")

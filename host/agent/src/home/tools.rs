@@ -1,0 +1,222 @@
+//! The agent's own tools. Scripts get only `skill_view`, which `host_skills` imports through.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use toolcell_runtime::{Effects, Tool, ToolError, clip};
+
+use super::skills::{BODY, FOLDER};
+use super::{Edit, Home, MAX_FILE_BYTES, memory};
+use crate::{Message, timestamp};
+
+const MAX_HIT_BYTES: usize = 2000;
+
+#[derive(Deserialize, JsonSchema)]
+struct Remember {
+    /// One line. Leave it out to remove the old entry.
+    entry: Option<String>,
+    /// Text of the entry to replace or remove.
+    old: Option<String>,
+    #[serde(default)]
+    about_user: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Save {
+    /// In lower case, with hyphens.
+    name: String,
+    /// When to use it.
+    description: String,
+    instructions: String,
+    /// Python modules by name, for `from host_skills.skill_name.module import ...`.
+    #[serde(default)]
+    scripts: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Look {
+    name: String,
+    file: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Seen {
+    content: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    files: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Search {
+    query: String,
+    limit: Option<u32>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Hit {
+    pub conversation: String,
+    pub number: u32,
+    pub at: String,
+    pub role: &'static str,
+    /// As it was said. Of a long message, the part around the match.
+    pub text: String,
+}
+
+fn staged(id: u32) -> String {
+    format!("Staged as proposal {id}. It takes effect if the user approves it.")
+}
+
+fn excerpt(text: &str, query: &str) -> String {
+    let lower = text.to_ascii_lowercase();
+    let found =
+        query.split_whitespace().filter_map(|word| lower.find(&word.to_ascii_lowercase())).min();
+    let start = found
+        .filter(|_| text.len() > MAX_HIT_BYTES)
+        .unwrap_or_default()
+        .saturating_sub(MAX_HIT_BYTES / 4);
+    format!(
+        "{}{}",
+        if start > 0 { "..." } else { "" },
+        clip(&text[text.floor_char_boundary(start)..], MAX_HIT_BYTES)
+    )
+}
+
+impl Home {
+    fn tool<A, R>(
+        self: &Arc<Self>,
+        name: &str,
+        description: &str,
+        work: fn(&Self, A) -> Result<R, String>,
+    ) -> Tool
+    where
+        A: serde::de::DeserializeOwned + JsonSchema + 'static,
+        R: Serialize + JsonSchema + 'static,
+    {
+        let home = self.clone();
+        Tool::blocking(name, description, move |arguments| {
+            work(&home, arguments).map_err(ToolError::new)
+        })
+    }
+
+    pub fn skill_view(self: &Arc<Self>) -> Tool {
+        self.tool(
+            "skill_view",
+            "Read a skill, or a file of it. Its scripts/m.py imports as host_skills.skill_name.m.",
+            Self::look,
+        )
+        .read_only()
+    }
+
+    pub fn steering_tools(self: &Arc<Self>) -> [Tool; 3] {
+        let search =
+            |home: &Self, Search { query, limit }| home.search(&query, limit.unwrap_or(5).min(20));
+        [
+            self.tool(
+                "memory",
+                "Propose a lasting fact for later conversations, or change one.",
+                Self::remember,
+            ),
+            self.tool(
+                "skill_save",
+                "Propose a skill: a method, and code that has worked, for later tasks.",
+                Self::save,
+            ),
+            self.tool(
+                "session_search",
+                "Search the messages of all conversations by keywords.",
+                search,
+            )
+            .read_only(),
+        ]
+        .map(|tool| tool.effects(Effects::default().steers_agent(true)))
+    }
+
+    pub fn search(&self, query: &str, limit: u32) -> Result<Vec<Hit>, String> {
+        let hits = self.archive.search::<Message>(query, limit)?.into_iter().map(|found| Hit {
+            text: excerpt(&found.message.transcript(), query),
+            role: found.message.role(),
+            at: timestamp(found.at),
+            number: found.number,
+            conversation: found.conversation,
+        });
+        Ok(hits.collect())
+    }
+
+    fn remember(&self, Remember { entry, old, about_user }: Remember) -> Result<String, String> {
+        let path = if about_user { memory::USER } else { memory::NOTES };
+        let [entry, old] = [entry, old].map(|text| text.filter(|text| !text.trim().is_empty()));
+        let old = old.map(|part| self.entry_with(path, &part)).transpose()?;
+        let new = entry.map(|text| {
+            format!(
+                "- {}",
+                Vec::from_iter(text.trim_start_matches("- ").split_whitespace()).join(" ")
+            )
+        });
+        self.stage(vec![Edit { path: path.into(), is_line: true, old, new }]).map(staged)
+    }
+
+    fn save(
+        &self,
+        Save { name, description, instructions, scripts }: Save,
+    ) -> Result<String, String> {
+        let is_name = |name: &str, joiner| {
+            name.len() <= 64
+                && name.starts_with(|c: char| c.is_ascii_lowercase())
+                && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9') || c == joiner)
+        };
+        let name = self.skill_named(&name).unwrap_or(name.replace('_', "-"));
+        if !is_name(&name, '-') && self.skill_named(&name).is_err() {
+            return Err("a skill's name is up to 64 lower-case letters, digits and hyphens".into());
+        }
+        // JSON's quoting is YAML's too.
+        let description = serde_json::Value::from(description);
+        let mut files = vec![(
+            BODY.to_owned(),
+            format!(
+                "---\nname: {name}\ndescription: {description}\n---\n\n{}\n",
+                instructions.trim()
+            ),
+        )];
+        for (module, source) in scripts {
+            let module = module.trim_start_matches("scripts/").trim_end_matches(".py");
+            if !is_name(module, '_') {
+                return Err(
+                    "a module's name is up to 64 lower-case letters, digits and underscores".into(),
+                );
+            }
+            files.push((format!("scripts/{module}.py"), source));
+        }
+        if files.iter().map(|(_, text)| text.len() as u64).sum::<u64>() > MAX_FILE_BYTES {
+            return Err("a skill may have 1 MiB".into());
+        }
+        let edit = |(file, text): (String, String)| {
+            let path = format!("{FOLDER}/{name}/{file}");
+            Ok(Edit {
+                old: self.read(&path)?,
+                path,
+                is_line: false,
+                new: Some(text.replace("\r\n", "\n")),
+            })
+        };
+        self.stage(files.into_iter().map(edit).collect::<Result<_, String>>()?).map(staged)
+    }
+
+    fn look(&self, Look { name, file }: Look) -> Result<Seen, String> {
+        let name = self.skill_named(&name)?;
+        let (mut files, file) =
+            (self.skill_files(&name), file.filter(|it| !it.is_empty()).unwrap_or(BODY.into()));
+        if file == BODY {
+            self.archive.count_use(&name)?;
+        } else if files.contains(&file) {
+            files.clear();
+        } else {
+            return Err(format!("{name} has no such file; it has: {}", files.join(", ")));
+        }
+        Ok(Seen {
+            content: self.read(&format!("{FOLDER}/{name}/{file}"))?.unwrap_or_default(),
+            files,
+        })
+    }
+}

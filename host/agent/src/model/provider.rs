@@ -1,0 +1,183 @@
+//! A model behind Anthropic's API or an OpenAI-compatible one.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use genai::adapter::AdapterKind;
+use genai::chat::{ChatOptions, ChatStreamEvent};
+use genai::resolver::{AuthData, Endpoint};
+use genai::{Client, ModelIden, ServiceTarget};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use url::Url;
+
+use super::{Model, ModelError, Remedy, Reply, Request, wire};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A local model may take minutes over a long prompt before it says anything.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
+/// Far more than any model writes at once.
+const MAX_REPLY_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Anthropic,
+    OpenAi,
+}
+
+/// A model, and where to reach it.
+#[derive(Clone)]
+#[must_use]
+pub struct Provider {
+    protocol: Protocol,
+    model: String,
+    base_url: String,
+    api_key: String,
+    fields: Map<String, Value>,
+}
+
+impl Provider {
+    /// Anthropic's Messages API.
+    pub fn anthropic(model: impl Into<String>) -> Self {
+        let base_url = "https://api.anthropic.com/v1/".into();
+        Self { protocol: Protocol::Anthropic, base_url, ..Self::openai(model) }
+    }
+
+    /// OpenAI's Chat Completions API, which Ollama, llama.cpp and vLLM also serve.
+    pub fn openai(model: impl Into<String>) -> Self {
+        let (api_key, fields) = Default::default();
+        Self {
+            protocol: Protocol::OpenAi,
+            model: model.into(),
+            base_url: "https://api.openai.com/v1/".into(),
+            api_key,
+            fields,
+        }
+    }
+
+    /// Such as `http://localhost:11434/v1`.
+    pub fn base_url(self, url: impl Into<String>) -> Self {
+        Self { base_url: url.into(), ..self }
+    }
+
+    /// It is masked wherever it turns up, and is never given to a sandbox.
+    pub fn api_key(self, key: impl Into<String>) -> Self {
+        Self { api_key: key.into().trim().into(), ..self }
+    }
+
+    /// Sets a field of each request's body, such as `temperature` or `max_tokens`.
+    pub fn field(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.fields.insert(name.into(), value.into());
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn key(&self) -> &str {
+        &self.api_key
+    }
+
+    #[doc(hidden)]
+    pub fn connect(self) -> Result<Arc<dyn Model>, String> {
+        let url = Url::parse(self.base_url.trim())
+            .ok()
+            .filter(|it| ["http", "https"].contains(&it.scheme()));
+        let mut url = url.ok_or("the base URL must start with http:// or https://")?;
+        let path = url
+            .path()
+            .trim_end_matches('/')
+            .trim_end_matches("/chat/completions")
+            .trim_end_matches("/messages");
+        // Anthropic's own clients take the address without the version, and OpenAI's with it.
+        let lacks_version =
+            path.is_empty() || (self.protocol == Protocol::Anthropic && !path.ends_with("/v1"));
+        url.set_path(&format!("{path}{}/", if lacks_version { "/v1" } else { "" }));
+        if !self.api_key.chars().all(|c| c.is_ascii_graphic()) {
+            return Err(format!(
+                "the key for {} has a space or a character that no key has",
+                self.model
+            ));
+        }
+        let mut http = toolcell_runtime::client_builder()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(SILENCE_TIMEOUT);
+        if ["localhost", "127.0.0.1", "[::1]"].contains(&url.host_str().unwrap_or_default()) {
+            http = http.no_proxy();
+        }
+        let http = http.build().map_err(|error| toolcell_runtime::cause(&error))?;
+        let client =
+            Client::builder().with_reqwest(http).build().map_err(|error| error.to_string())?;
+        Ok(Arc::new(Connected { provider: self.base_url(url), client }))
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Provider").field("model", &self.model).finish_non_exhaustive()
+    }
+}
+
+struct Connected {
+    provider: Provider,
+    client: Client,
+}
+
+#[async_trait]
+impl Model for Connected {
+    fn name(&self) -> &str {
+        &self.provider.model
+    }
+
+    async fn reply(
+        &self,
+        request: &Request<'_>,
+        on_text: &(dyn for<'t> Fn(&'t str) + Sync),
+    ) -> Result<Reply, ModelError> {
+        let Provider { protocol, model, base_url, api_key, fields } = &self.provider;
+        let adapter = match protocol {
+            Protocol::Anthropic => AdapterKind::Anthropic,
+            Protocol::OpenAi => AdapterKind::OpenAI,
+        };
+        let target = ServiceTarget {
+            endpoint: Endpoint::from_owned(base_url.as_str()),
+            // A local server wants none, and an empty header upsets some.
+            auth: AuthData::from_single(if api_key.is_empty() { "none" } else { api_key }),
+            model: ModelIden::new(adapter, model.as_str()),
+        };
+        let options = ChatOptions::default()
+            .with_capture_usage(true)
+            .with_capture_content(true)
+            .with_capture_tool_calls(true)
+            .with_capture_reasoning_content(true)
+            .with_extra_body(fields.clone().into());
+        let sent = self.client.exec_chat_stream(
+            target,
+            wire::request(request, *protocol, model),
+            Some(&options),
+        );
+        let (mut events, mut bytes) = (sent.await.map_err(wire::error)?.stream, 0);
+        while let Some(event) = events.next().await {
+            match event.map_err(wire::error)? {
+                ChatStreamEvent::Chunk(chunk) => {
+                    bytes += chunk.content.len();
+                    on_text(&chunk.content);
+                }
+                ChatStreamEvent::End(end) => return Ok(wire::reply(end, request, model)),
+                _ => bytes += 8,
+            }
+            if bytes > MAX_REPLY_BYTES {
+                return Err(ModelError {
+                    remedy: Remedy::AnotherProvider,
+                    message: "its reply has no end".into(),
+                });
+            }
+        }
+        Err(ModelError {
+            remedy: Remedy::Retry(None),
+            message: "its reply broke off, or was no event stream".into(),
+        })
+    }
+}

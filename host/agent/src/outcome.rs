@@ -1,0 +1,90 @@
+//! What one answer came to.
+
+use std::fmt;
+use std::ops::AddAssign;
+
+use serde::Serialize;
+use toolcell_runtime::Question;
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// All that were sent, cached or not.
+    pub input_tokens: u64,
+    /// Of those, the ones that were read from the provider's cache, and written to it.
+    pub cache_read_tokens: u64,
+    pub cache_write_tokens: u64,
+    pub output_tokens: u64,
+    /// Some were counted here, since the provider reported none.
+    pub is_estimate: bool,
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.input_tokens += other.input_tokens;
+        self.cache_read_tokens += other.cache_read_tokens;
+        self.cache_write_tokens += other.cache_write_tokens;
+        self.output_tokens += other.output_tokens;
+        self.is_estimate |= other.is_estimate;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Ending {
+    #[default]
+    Answered,
+    /// The answer ran into the model's limit on output, or its filter.
+    CutOff,
+    TurnLimit,
+    /// The same call failed the same way three times.
+    RepeatedFailure,
+    PendingApproval,
+    Interrupted,
+    /// No model answered, or the conversation could not be stored.
+    Failed,
+}
+
+/// Its `Display` is one line of figures.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    pub ending: Ending,
+    /// The model's last message, if it was an answer.
+    pub answer: String,
+    /// Why there is no whole answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Question>,
+    pub conversation_id: String,
+    /// The model that replied last.
+    pub model: String,
+    pub usage: Usage,
+    /// Replies of the model.
+    pub turns: u32,
+    pub scripts: u32,
+    /// Those that reached a tool, from a script or directly.
+    pub tool_calls: u64,
+    pub duration_seconds: f64,
+    /// A line for each write and changed file, with the run that made it.
+    pub side_effects: Vec<String>,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Usage { input_tokens, cache_read_tokens, output_tokens, is_estimate, .. } = self.usage;
+        let counted =
+            |count: u64, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        write!(
+            formatter,
+            "{}{input_tokens} tokens in ({cache_read_tokens} cached), {output_tokens} out, {}, {}, {}, {:.1} s",
+            if is_estimate { "about " } else { "" },
+            counted(self.turns.into(), "turn"),
+            counted(self.scripts.into(), "script"),
+            counted(self.tool_calls, "tool call"),
+            self.duration_seconds,
+        )
+    }
+}

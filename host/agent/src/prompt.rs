@@ -1,0 +1,57 @@
+//! The system prompt. It is built once for a conversation, so that providers can cache it.
+
+use toolcell_core::{Files, Workspace};
+use toolcell_runtime::journal::now;
+use toolcell_runtime::{Catalog, clip};
+
+use crate::{Agent, decode, timestamp};
+
+const STABLE: &str = include_str!("../prompts/stable.md");
+const PROJECT_FILES: [&str; 4] = ["HERMES.md", "AGENTS.md", "CLAUDE.md", ".cursorrules"];
+const MAX_PROJECT_FILE_BYTES: u64 = 4 << 20;
+const MAX_PROJECT_BYTES: usize = 32_000;
+
+/// The stable, project and volatile layers. What is wrong with a file is added to `notices`.
+pub fn layers(
+    agent: &Agent,
+    granted: &Catalog,
+    notices: &mut Vec<String>,
+) -> Result<Vec<String>, String> {
+    let mut volatile = vec![format!("The conversation began on {}.", &timestamp(now())[..10])];
+    volatile.extend(agent.home.memories()?);
+    if granted.describe("skill_view").is_ok() {
+        volatile.extend(agent.home.skill_index(notices)?);
+    }
+    let layers =
+        [Some(STABLE.trim().to_owned()), project(agent, notices), Some(volatile.join("\n\n"))];
+    Ok(layers
+        .into_iter()
+        .flatten()
+        .map(|layer| agent.executor.settings.secrets.mask(&layer).0)
+        .collect())
+}
+
+/// Under the workspace's rules, so that a link cannot put a credential file into the prompt.
+fn project(agent: &Agent, notices: &mut Vec<String>) -> Option<String> {
+    let mut grant = agent.executor.settings.terms.workspace.clone();
+    grant.folder.as_ref()?;
+    (grant.writable, grant.is_dry_run) = (false, false);
+    let workspace = Workspace::new(grant, 0);
+    PROJECT_FILES.iter().find_map(|name| {
+        let read = match workspace.read(name, MAX_PROJECT_FILE_BYTES) {
+            Err(error) if error.is_not_found() => return None,
+            read => read.map_err(|error| error.to_string()).and_then(|bytes| Ok(decode(&bytes)?)),
+        };
+        let text = read.map_err(|why| notices.push(format!("{name} is left out: {why}"))).ok()?;
+        let text = agent.executor.settings.secrets.mask(text.trim()).0;
+        if text.len() > MAX_PROJECT_BYTES {
+            notices.push(format!("only the first {MAX_PROJECT_BYTES} bytes of {name} are used"));
+        }
+        (!text.is_empty()).then(|| {
+            format!(
+                "The project's instructions, from {name}:\n\n{}",
+                clip(&text, MAX_PROJECT_BYTES)
+            )
+        })
+    })
+}

@@ -1,0 +1,84 @@
+//! `toolcell proposals`: the agent's edits to its memory and skills.
+
+use clap::Subcommand;
+use serde_json::{Value, json};
+use toolcell_agent::home::{Edit, Home};
+use toolcell_agent::timestamp;
+use toolcell_store::archive::{Proposal, ProposalState};
+
+use crate::cli::failure::Failure;
+use crate::cli::printing::{Printer, tell, word};
+use crate::cli::prompt::Console;
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// List them, oldest first
+    List,
+    /// Show one as a diff
+    Show { id: u32 },
+    /// Apply one that is staged
+    Approve { id: u32 },
+    /// Drop one that is staged
+    Reject { id: u32 },
+    /// Take back one that was applied
+    Rollback { id: u32 },
+}
+
+fn diff(proposal: &Proposal<Vec<Edit>>) -> String {
+    proposal.edits.iter().map(Edit::diff).collect()
+}
+
+fn paths(proposal: &Proposal<Vec<Edit>>) -> Vec<&str> {
+    proposal.edits.iter().map(|edit| &*edit.path).collect()
+}
+
+fn described(it: &Proposal<Vec<Edit>>) -> Value {
+    json!({"id": it.id, "at": timestamp(it.at), "state": it.state, "paths": paths(it), "diff": diff(it)})
+}
+
+pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Failure> {
+    let (id, moved) = match action {
+        Action::List => {
+            let all = home.proposals().map_err(Failure::internal)?;
+            let line = |it: &Proposal<_>| {
+                format!(
+                    "{:>4}  {}  {:11}  {}\n",
+                    it.id,
+                    timestamp(it.at),
+                    word(it.state),
+                    paths(it).join(", ")
+                )
+            };
+            return printer.print(&Value::from_iter(all.iter().map(described)), || {
+                all.iter().map(line).collect()
+            });
+        }
+        Action::Show { id } => (id, Ok(())),
+        Action::Approve { id } => (id, home.approve(id)),
+        Action::Reject { id } => (id, home.reject(id)),
+        Action::Rollback { id } => (id, home.roll_back(id)),
+    };
+    moved.map_err(Failure::usage)?;
+    let found = home.proposals().map_err(Failure::internal)?.into_iter().find(|it| it.id == id);
+    let found = found.ok_or_else(|| Failure::usage(format!("there is no proposal {id}")))?;
+    printer.print(&described(&found), || {
+        format!("Proposal {id}: {}\n{}", word(found.state), diff(&found))
+    })
+}
+
+/// Shows those that were staged after the first `known`, and asks about each if somebody is there.
+pub async fn review(home: &Home, known: usize, console: Option<&Console>) -> Result<(), Failure> {
+    let all = home.proposals().map_err(Failure::internal)?;
+    for proposal in all.iter().skip(known).filter(|it| it.state == ProposalState::Staged) {
+        let id = proposal.id;
+        tell(&format!("the agent proposes:\n{}", diff(proposal).trim_end()));
+        let answer = futures::future::OptionFuture::from(console.map(Console::confirm)).await;
+        let moved = match answer.flatten() {
+            Some(true) => home.approve(id),
+            Some(false) => home.reject(id),
+            None => Err(format!("it is staged until `toolcell proposals approve {id}`")),
+        };
+        moved.unwrap_or_else(|why| tell(&why));
+    }
+    Ok(())
+}

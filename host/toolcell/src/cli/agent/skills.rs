@@ -1,0 +1,60 @@
+//! `toolcell skills`.
+
+use std::time::Duration;
+
+use clap::Subcommand;
+use toolcell_agent::home::{Home, Skill};
+use toolcell_agent::timestamp;
+use toolcell_runtime::parse_duration;
+use toolcell_store::archive::SkillState;
+
+use crate::cli::failure::Failure;
+use crate::cli::printing::{Printer, tell, word};
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// List them, with their state and uses
+    List,
+    /// Mark unused ones stale, and later archived; with --dry-run, only list them
+    Curate {
+        /// For a skill used at most once. Each doubling of its uses adds as much again
+        #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "30d")]
+        stale_after: Duration,
+    },
+    /// Keep one in the index whether or not it is used
+    Pin { name: String },
+    /// Leave one out of the index; its files stay
+    Archive { name: String },
+    /// Make a pinned, stale or archived one active
+    #[command(visible_alias = "unpin")]
+    Restore { name: String },
+}
+
+pub fn act(action: Action, home: &Home, is_dry_run: bool, printer: Printer) -> Result<u8, Failure> {
+    let mut notices = Vec::new();
+    let mut set = |name: &str, state| {
+        let name = home.skill_named(name)?;
+        home.archive.set_skill_state(&name, state)?;
+        Ok(home.skills(&mut notices)?.into_iter().filter(|it| it.name == name).collect())
+    };
+    let skills: Vec<Skill> = match action {
+        Action::Pin { name } => set(&name, SkillState::Pinned),
+        Action::Archive { name } => set(&name, SkillState::Archived),
+        Action::Restore { name } => set(&name, SkillState::Active),
+        Action::List => home.skills(&mut notices),
+        Action::Curate { stale_after } => home.curate(stale_after, is_dry_run, &mut notices),
+    }
+    .map_err(Failure::usage)?;
+    notices.iter().for_each(|notice| tell(notice));
+    let line = |it: &Skill| {
+        format!(
+            "{:24}  {:8}  {:>4} uses  {}  {}\n",
+            it.name,
+            word(it.state),
+            it.uses,
+            timestamp(it.used_at),
+            it.description
+        )
+    };
+    printer.print(&skills, || skills.iter().map(line).collect())
+}

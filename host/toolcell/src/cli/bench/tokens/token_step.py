@@ -1,0 +1,3 @@
+from token_driver import serve
+
+serve()

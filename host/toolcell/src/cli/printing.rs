@@ -1,0 +1,49 @@
+//! Writing to the user.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use toolcell_runtime::plain_text;
+
+use super::failure::Failure;
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Printer {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Printer {
+    /// Returns the exit code.
+    pub fn print(
+        self,
+        value: &impl Serialize,
+        text: impl FnOnce() -> String,
+    ) -> Result<u8, Failure> {
+        if self.json { print_json(value) } else { print(&plain_text(&text())) }?;
+        Ok(0)
+    }
+}
+
+/// A reader that has left, such as `head`, is no failure.
+pub fn print(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}
+
+pub fn print_json(value: &impl Serialize) -> io::Result<()> {
+    print(&(serde_json::to_string(value)? + "\n"))
+}
+
+/// On stderr.
+pub fn tell(message: &str) {
+    writeln!(io::stderr(), "toolcell: {}", plain_text(message)).ok();
+}
+
+/// The name of an enum's variant, as JSON has it.
+pub fn word(value: impl Serialize) -> String {
+    serde_json::to_value(value).unwrap_or_default().as_str().unwrap_or_default().to_owned()
+}

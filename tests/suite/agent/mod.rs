@@ -1,0 +1,37 @@
+//! `toolcell agent`, against servers on loopback.
+
+mod conversations;
+mod home;
+mod llama;
+mod protocols;
+mod provider;
+mod tokens;
+mod turns;
+
+use std::process::Command;
+
+use self::provider::Provider;
+use crate::support::{Desk, Ran, finish};
+
+const APIS: [&str; 2] = ["anthropic", "openai"];
+const KEY: &str = "sk-test-5f2c9a71d4e8";
+
+impl Desk {
+    fn agent(&self, provider: &Provider, arguments: &[&str]) -> Command {
+        let mut command = self.toolcell(&["agent", "--model", "m", "--base-url", &provider.url]);
+        command.args(arguments).env("ANTHROPIC_API_KEY", KEY).env("OPENAI_API_KEY", KEY);
+        command
+    }
+
+    fn ask(&self, provider: &Provider, arguments: &[&str]) -> Ran {
+        finish(&mut self.agent(provider, arguments))
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "{}{}", self.stdout, self.stderr);
+        self
+    }
+}

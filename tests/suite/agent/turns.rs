@@ -1,0 +1,167 @@
+//! Modes, the gate, and what ends an answer early.
+
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::json;
+
+use super::APIS;
+use super::provider::{Provider, Step, calls, say, script};
+use crate::support::{Desk, assert_has};
+
+#[test]
+fn each_mode_offers_its_tools() {
+    for (mode, has_code, has_tools) in
+        [("code", true, false), ("direct", false, true), ("both", true, true)]
+    {
+        let provider = Provider::playing([say("Hello.")]);
+        Desk::bank().ask(&provider, &["hi", "--mode", mode]).exits(0);
+        let offers =
+            ["execute_code", "pay", "memory"].map(|name| provider.last().tools().contains(&name));
+        assert_eq!(offers, [has_code, has_tools, true]);
+    }
+}
+
+#[test]
+fn direct_calls_pass_the_gate_and_keep_their_files() {
+    for api in APIS {
+        let desk = Desk::bank();
+        let turn = calls(&[
+            ("pay", json!({"to": "a"})),
+            ("pay", json!({"to": "a thief"})),
+            ("pay", json!({"cents": "many"})),
+            ("write_file", json!({"path": "n.txt", "content": "kept"})),
+        ]);
+        let provider = Provider::playing([
+            turn,
+            calls(&[("read_file", json!({"path": "n.txt"}))]),
+            say("Paid."),
+        ]);
+        let ran = desk.ask(&provider, &["pay", "--mode", "direct", "--provider", api]).exits(0);
+        let seen = provider.last();
+        for (result, part) in
+            seen.results().into_iter().zip(["\"to\":\"a\"", "denie", "cents", "n.txt", "\"kept\""])
+        {
+            assert_has(result, part);
+        }
+        assert_eq!(desk.read("paid").lines().count(), 1);
+        assert_has(&ran.stderr, "pay {\"to\":\"a\"");
+    }
+}
+
+#[test]
+fn a_call_that_needs_approval_stops_the_agent_until_it_is_given() {
+    for step in [
+        script("import host_tools; host_tools.pay('a', 500)"),
+        calls(&[("pay", json!({"to": "a", "cents": 500}))]),
+    ] {
+        let (desk, provider) = (Desk::bank(), Provider::playing([step, say("Paid.")]));
+        desk.write("work/a.txt", "");
+        let outcome = desk
+            .ask(&provider, &["pay", "--mode", "both", "--json", "--workspace", "work"])
+            .exits(75)
+            .json();
+        assert!(!desk.path("paid").exists());
+        desk.run(&["runs", "approve", outcome["approval"]["run_id"].as_str().unwrap()]).exits(0);
+        assert_has(&desk.read("paid"), "500");
+        desk.ask(&provider, &["go on", "--resume", "last"]).exits(0);
+        assert_eq!(provider.last().results().len(), 1);
+    }
+}
+
+#[test]
+fn many_tools_are_found_by_search() {
+    let desk = Desk::new();
+    let tool = |number| {
+        format!(
+            "[tool.\"shop.t{number}\"]\ndescription = 'Counts goods{number}'\ncommand = ['echo', 'found {number}']\n"
+        )
+    };
+    desk.write("home/config.toml", String::from_iter((0..200).map(tool)));
+    let search = calls(&[("search_tools", json!({"query": "goods77"}))]);
+    let provider = Provider::playing([
+        search,
+        calls(&[("call_tool", json!({"name": "shop.t77"}))]),
+        say("Found."),
+    ]);
+    desk.ask(&provider, &["hi", "--mode", "direct"]).exits(0);
+    assert!(provider.last().tools().len() < 10);
+    assert_has(provider.last().results()[0], "[{\"name\":\"shop.t77\"");
+    assert_has(provider.last().results()[1], "found 77");
+}
+
+#[test]
+fn turns_are_capped_and_a_repeated_failure_breaks_the_loop() {
+    for (code, ending, turns) in [("print(1)", "turn_limit", 5), ("1 / 0", "repeated_failure", 3)] {
+        let provider = Provider::playing([script(code)]);
+        let outcome =
+            Desk::new().ask(&provider, &["hi", "--max-turns", "5", "--json"]).exits(1).json();
+        assert_eq!((&outcome["ending"], provider.requests().len()), (&json!(ending), turns));
+    }
+}
+
+fn signal(child: &Child, signal: Signal) {
+    kill(Pid::from_raw(child.id() as i32), signal).unwrap();
+}
+
+#[test]
+fn ctrl_c_stops_the_model_and_leaves_no_half_message() {
+    for api in APIS {
+        let (desk, provider) = (Desk::new(), Provider::playing([Step::Stall, say("Here.")]));
+        let mut child = desk
+            .agent(&provider, &["hi", "--provider", api])
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        // It was printed while the reply was still open.
+        child.stdout.as_mut().unwrap().read_exact(&mut [0; 4]).unwrap();
+        signal(&child, Signal::SIGINT);
+        let ended = child.wait_with_output().unwrap();
+        assert_eq!(ended.status.code(), Some(130));
+        assert_has(&String::from_utf8(ended.stderr).unwrap(), "no side effects have happened");
+        desk.ask(&provider, &["again", "--resume", "last", "--provider", api]).exits(0);
+        assert!(!provider.last().body.to_string().contains("Half"));
+    }
+}
+
+#[test]
+fn a_stopped_script_leaves_no_orphan_and_its_side_effects_are_listed() {
+    let code = "import host_tools\nopen('x.txt', 'w').close()\nhost_tools.pay('a')\nhost_tools.pay('b')\nwhile True: pass";
+    for (stop, told) in
+        [(Signal::SIGINT, "interrupted"), (Signal::SIGKILL, "may or may not have taken effect")]
+    {
+        let turn =
+            calls(&[("execute_code", json!({"code": code})), ("pay", json!({"to": "never"}))]);
+        let (desk, provider) = (Desk::bank(), Provider::playing([turn, say("I see.")]));
+        desk.write("work/a.txt", "");
+        let mut command =
+            desk.agent(&provider, &["pay", "--mode", "both", "--workspace", "work", "--write"]);
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        while !std::fs::read_to_string(desk.path("paid")).is_ok_and(|it| it.contains("\"b\"")) {
+            assert!(child.try_wait().unwrap().is_none());
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        signal(&child, stop);
+        let report = String::from_iter(
+            BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap),
+        );
+        if child.wait().unwrap().code() == Some(130) {
+            let effects = report.split_once("side effects that have happened").unwrap().1;
+            ["pay {\"to\":\"a\"", "pay {\"to\":\"b\"", "changed x.txt"]
+                .iter()
+                .for_each(|it| assert_has(effects, it));
+        } else {
+            assert_eq!(stop, Signal::SIGKILL);
+        }
+        desk.ask(&provider, &["what happened?", "--resume", "last"]).exits(0);
+        assert!(
+            provider.last().results().iter().all(|it| it.contains(told)),
+            "{:?}",
+            provider.last().results()
+        );
+        assert!(!desk.read("paid").contains("never"));
+    }
+}
