@@ -28,6 +28,7 @@ fn check(rig: &Rig) {
             ]);
             format!("{}.1", subnet.rsplit_once('.').unwrap().0)
         }
+        false if rig.is("kubernetes") => crate::kubernetes::NODE.into(),
         false => "127.0.0.1".into(),
     };
     let server = TcpListener::bind((address.as_str(), 0)).unwrap();

@@ -11,7 +11,8 @@ use crate::rig::{Place, Rig, complaint, printed};
 use crate::trial;
 
 pub fn trials(rig: &Rig) -> Vec<Trial> {
-    let mut trials = vec![trial(rig, "commands::doctor", doctor)];
+    let mut trials =
+        vec![trial(rig, "commands::doctor", doctor), trial(rig, "commands::batch", batch)];
     if rig.is("terminal") {
         trials.push(trial(rig, "commands::exec", exec));
     }
@@ -104,4 +105,16 @@ fn virtualenv(rig: &Rig) {
     assert!(
         place.path("workspace/free").exists() && place.path("workspace/.venv/bin/python").exists()
     );
+}
+
+fn batch(rig: &Rig) {
+    let place = Place::new(rig);
+    let code = "import host_tools as t; print('found', t.search_files('.')['total_count']); t.write_file('f', 'x')";
+    let jobs = String::from_iter(
+        (0..4).map(|id| format!("{}\n", serde_json::json!({"id": id, "code": code}))),
+    );
+    std::fs::write(place.path("jobs"), jobs).unwrap();
+    let results = printed(place.toolcell().args(["batch", "jobs", "--jobs=2"]));
+    assert_eq!(results.matches(" 0\\n").count(), 4, "{results}");
+    place.assert_no_folder_is_left();
 }

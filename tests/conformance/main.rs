@@ -6,6 +6,7 @@ mod commands;
 mod differential;
 mod docker;
 mod endings;
+mod kubernetes;
 mod rig;
 mod sessions;
 mod ssh;
@@ -47,6 +48,7 @@ fn main() {
             differential::trials,
             docker::trials,
             endings::trials,
+            kubernetes::trials,
             sessions::trials,
             ssh::trials,
             transactions::trials,

@@ -13,6 +13,8 @@ use tempfile::TempDir;
 
 /// Names the folder in which tests/rigs/run has started everything.
 const RIGS_VARIABLE: &str = "TOOLCELL_TEST_RIGS";
+/// Names the kubeconfig of the cluster that tests/rigs/cluster has started.
+const CLUSTER_VARIABLE: &str = "TOOLCELL_TEST_CLUSTER";
 /// The account that tests/rigs/run provides.
 const ORDINARY_USER: u32 = 61234;
 /// Only bounds a failure: no test passes or fails by its speed.
@@ -38,10 +40,11 @@ pub struct Rig {
 impl Rig {
     pub fn all() -> Vec<Self> {
         let rigs: BTreeMap<String, Self> = toml::from_str(include_str!("rigs.toml")).unwrap();
-        let are_started = std::env::var_os(RIGS_VARIABLE).is_some();
+        let variable =
+            |rig: &Self| if rig.is("kubernetes") { CLUSTER_VARIABLE } else { RIGS_VARIABLE };
         let named = |(name, rig): (String, Self)| Self {
             name,
-            is_started: are_started || rig.needs.is_empty(),
+            is_started: std::env::var_os(variable(&rig)).is_some() || rig.needs.is_empty(),
             ..rig
         };
         rigs.into_iter().map(named).collect()
@@ -103,6 +106,7 @@ impl<'a> Place<'a> {
         command
             .env_clear()
             .envs(std::env::vars().filter(|(name, _)| name == "DOCKER_HOST" || name == "PATH"))
+            .envs(std::env::var_os(CLUSTER_VARIABLE).map(|file| ("KUBECONFIG", file)))
             .env("HOME", self.path("home"))
             .env("TMPDIR", self.path("temporary"))
             .env("TOOLCELL_CACHE", cache)

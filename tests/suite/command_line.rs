@@ -102,3 +102,10 @@ fn tools_are_listed_as_granted() {
     assert_has(&description, "read_file(path: str");
     assert!(!description.contains("write_file"));
 }
+
+#[test]
+fn each_shell_gets_completions() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert_has(&Desk::new().run(&["completions", shell]).stdout, "workspace");
+    }
+}

@@ -2,6 +2,8 @@
 
 mod agent;
 mod approvals;
+mod batch;
+mod bounds;
 mod cache;
 mod command_line;
 mod command_tools;
@@ -9,5 +11,6 @@ mod config;
 mod crashes;
 mod effects;
 mod journal;
+mod languages;
 mod support;
 mod tools;

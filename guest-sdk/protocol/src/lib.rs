@@ -7,7 +7,7 @@ mod catalog;
 mod program;
 
 pub use catalog::{Entry, Parameter, Stub, Summary};
-pub use program::{Completion, Exception, Program};
+pub use program::{Completion, Exception, Language, Program};
 
 use serde::{Deserialize, Serialize};
 

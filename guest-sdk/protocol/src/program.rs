@@ -2,8 +2,25 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Language {
+    #[default]
+    #[serde(alias = "py")]
+    Python,
+    #[serde(alias = "js")]
+    JavaScript,
+    #[serde(alias = "ts")]
+    TypeScript,
+    /// A compiled WASI command, whose source is its bytes in base64.
+    Wasm,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Program {
+    pub language: Language,
     pub source: String,
     /// The name in tracebacks and `argv[0]`, relative to the working directory.
     pub name: String,

@@ -8,7 +8,7 @@ use toolcell_core::{Backend, Phase, Tape, Workspace};
 use crate::changes::{self, Changes};
 use crate::journal::{self, Entry, FileChange, Image, Recorder, Start, Stdin, Urgency};
 use crate::report::Report;
-use crate::resume::Past;
+use crate::resume::{CHANGED_NOTHING, Past};
 use crate::{RunError, RunResult, Script, Settings, Status, Terms};
 
 #[derive(Default)]
@@ -96,13 +96,19 @@ impl Account {
             (start.seed, Recorder::new(journal.clone(), &script.id, settings.secrets.clone()));
         let mut entries =
             vec![Entry::Started { at: journal::now(), script: script.code.clone(), start }];
+        // Nothing else would show a resumed batch that this job may have had effects.
+        let must_be_kept = why_final.is_some() && script.job.is_some();
         entries.extend(why_final.map(Entry::Final));
         if let Stdin::Whole(bytes) = &script.stdin
             && !bytes.is_empty()
         {
             entries.extend([Entry::Input(bytes.clone()), Entry::Input(Vec::new())]);
         }
-        drop(recorder.save(entries, Urgency::Soon));
+        let saved =
+            recorder.save(entries, if must_be_kept { Urgency::Synced } else { Urgency::Soon });
+        if must_be_kept {
+            saved.await?;
+        }
         let (tape, recorder) = (tape(&seed, Vec::new()), Arc::new(recorder));
         recorder.follow(Some(tape.clone()));
         let changes = keeps_changes.then(|| Changes::new(recorder.clone(), &[]));
@@ -190,8 +196,7 @@ impl Account {
             || matches!(result.status, Status::Interrupted | Status::Timeout);
         if !(was_cut_short && matters) {
             recorder.follow(None);
-            let why =
-                if was_cut_short { "it changed nothing, so run it again" } else { "it has ended" };
+            let why = if was_cut_short { CHANGED_NOTHING } else { "it has ended" };
             recorder.note(Entry::Final(why.into()));
         }
         recorder.note(Entry::Ended { at: journal::now(), result: Box::new(result.clone()) });

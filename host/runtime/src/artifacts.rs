@@ -6,9 +6,17 @@ use toolcell_core::workspace::{Follow, Grant, OpenOptions};
 use toolcell_core::{FileKind, FileResult, Files, Workspace};
 
 /// Returns a warning if some could not be kept.
-pub async fn keep(from: &Arc<Workspace>, target: &Grant, disk_bytes: u64) -> Option<String> {
+pub async fn keep(
+    from: &Arc<Workspace>,
+    target: &Grant,
+    subfolder: Option<String>,
+    disk_bytes: u64,
+) -> Option<String> {
     let (from, to) = (from.clone(), Workspace::new(target.clone(), disk_bytes));
-    let problems = tokio::task::spawn_blocking(move || copy_all(&from, &to)).await;
+    let problems = tokio::task::spawn_blocking(move || {
+        copy_all(&from, &to, subfolder.as_deref().unwrap_or("."))
+    })
+    .await;
     let problems = problems.unwrap_or_else(|error| vec![error.to_string()]);
     Some(format!(
         "{} artifacts could not be kept. The first was {}.",
@@ -17,14 +25,16 @@ pub async fn keep(from: &Arc<Workspace>, target: &Grant, disk_bytes: u64) -> Opt
     ))
 }
 
-fn copy_all(from: &Workspace, to: &Workspace) -> Vec<String> {
+fn copy_all(from: &Workspace, to: &Workspace, subfolder: &str) -> Vec<String> {
     let mut problems = Vec::new();
     let mut pending = vec![(".".to_owned(), FileKind::Folder)];
     while let Some((path, kind)) = pending.pop() {
+        let place = format!("{subfolder}{}", &path[1..]);
         let kept = match kind {
             FileKind::Folder => from.read_folder(&path).and_then(|entries| {
-                if to.metadata(&path).is_err() {
-                    to.create_folder(&path)?;
+                // A job that made no files gets no folder.
+                if to.metadata(&place).is_err() && (path != "." || !entries.is_empty()) {
+                    to.create_folder(&place)?;
                 }
                 pending.extend(
                     entries.iter().map(|it| (format!("{path}/{}", it.name), it.metadata.kind)),
@@ -32,12 +42,12 @@ fn copy_all(from: &Workspace, to: &Workspace) -> Vec<String> {
                 Ok(())
             }),
             FileKind::Link => from.read_link(&path).and_then(|target| {
-                if to.read_link(&path).is_ok() {
-                    to.remove_file(&path)?;
+                if to.read_link(&place).is_ok() {
+                    to.remove_file(&place)?;
                 }
-                to.create_link(&target, &path)
+                to.create_link(&target, &place)
             }),
-            FileKind::File | FileKind::Special => copy_file(from, to, &path),
+            FileKind::File | FileKind::Special => copy_file(from, &path, to, &place),
         };
         problems
             .extend(kept.err().map(|error| format!("{}: {error}", path.trim_start_matches("./"))));
@@ -45,10 +55,10 @@ fn copy_all(from: &Workspace, to: &Workspace) -> Vec<String> {
     problems
 }
 
-fn copy_file(from: &Workspace, to: &Workspace, path: &str) -> FileResult<()> {
+fn copy_file(from: &Workspace, path: &str, to: &Workspace, place: &str) -> FileResult<()> {
     let source = from.open(path, Follow::No, OpenOptions::default())?;
     let replace = OpenOptions { write: true, create: true, truncate: true, exclusive: false };
-    let target = to.open(path, Follow::No, replace)?;
+    let target = to.open(place, Follow::No, replace)?;
     let (mut buffer, mut offset) = (vec![0; 256 << 10], 0);
     loop {
         match source.read_at(&mut buffer, offset)? {

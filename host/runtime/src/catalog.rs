@@ -161,8 +161,9 @@ impl Catalog {
         let wanted: Vec<_> = words(query).take(MAX_QUERY_WORDS).collect();
         let mut scored: Vec<_> = self.tools().map(|entry| (0.0, entry)).collect();
         for word in &wanted {
-            let has =
-                |words: &[String]| f64::from(words.iter().any(|found| is_same_word(found, word)));
+            let has = |words: &[String]| {
+                words.iter().map(|found| likeness(found, word)).fold(0.0, f64::max)
+            };
             let weights: Vec<f64> = (scored.iter().map(|(_, entry)| entry.words()))
                 .map(|[name, description]| {
                     has(name) * (2.0 + 2.0 / name.len().max(1) as f64) + has(description)
@@ -201,10 +202,11 @@ pub(crate) fn words(text: &str) -> impl Iterator<Item = String> {
     WORD.find_iter(text).map(|word| word.as_str().to_lowercase())
 }
 
-/// Close enough to join "file" and "files", or "commit" and "commits".
-fn is_same_word(one: &str, other: &str) -> bool {
-    one == other
-        || (one.len().min(other.len()) >= 4 && (one.starts_with(other) || other.starts_with(one)))
+/// It joins "file" and "files", or "commit" and "commits", but prefers the word itself.
+fn likeness(one: &str, other: &str) -> f64 {
+    let shares_stem =
+        one.len().min(other.len()) >= 4 && (one.starts_with(other) || other.starts_with(one));
+    if one == other { 1.0 } else { 0.9 * f64::from(shares_stem) }
 }
 
 /// The candidate that `typed` is most likely a misspelling of.

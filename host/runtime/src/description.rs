@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use toolcell_core::Capabilities;
 
+use crate::declarations::typescript;
 use crate::output::clip;
-use crate::{Catalog, Terms};
+use crate::{Catalog, Language, Terms};
 
-const TEMPLATE: &str = include_str!("description.md");
+const PYTHON: &str = include_str!("description.md");
+const JAVASCRIPT: &str = include_str!("description_javascript.md");
 /// A longer list would cost every request more than a search costs the few that need one.
 const MAX_LISTING_BYTES: usize = 8000;
 const MAX_SUMMARY_BYTES: usize = 200;
@@ -34,21 +36,25 @@ pub fn write(terms: &Terms, catalog: &Catalog, capabilities: &Capabilities) -> S
     } else {
         format!("\n\nNot available: {}", clip(&problems, 2 * MAX_SUMMARY_BYTES))
     };
+    let is_python = ![Language::JavaScript, Language::TypeScript].contains(&terms.language);
     // Tools come last, so that nothing in their text is taken for a placeholder.
-    TEMPLATE
+    (if is_python { PYTHON } else { JAVASCRIPT })
+        .replace("{language}", &format!("{:?}", terms.language))
         .replace("{runtime}", &(capabilities.description.clone() + &added.collect::<String>()))
         .replace("{workspace}", folder)
         .replace("{limits}", &limits)
-        .replace("{tools}", &(tools(catalog) + &problems))
+        .replace("{tools}", &(tools(catalog, is_python) + &problems))
 }
 
-fn tools(catalog: &Catalog) -> String {
+fn tools(catalog: &Catalog, is_python: bool) -> String {
     let mut listing = String::new();
     for entry in catalog.tools() {
         let summary = entry.tool.description.trim().lines().next().unwrap_or_default();
-        listing += &format!("\n{}\n    {}", entry.signature(), clip(summary, MAX_SUMMARY_BYTES));
+        let signature = if is_python { entry.signature() } else { typescript::signature(entry) };
+        listing += &format!("\n{signature}\n    {}", clip(summary, MAX_SUMMARY_BYTES));
         if listing.len() > MAX_LISTING_BYTES {
-            return overview(catalog);
+            return overview(catalog)
+                .replace("`print(", if is_python { "`print(" } else { "`console.log(" });
         }
     }
     if listing.is_empty() {

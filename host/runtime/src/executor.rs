@@ -15,8 +15,8 @@ use crate::report::Report;
 use crate::sessions::Turn;
 use crate::started::{Interrupt, Started};
 use crate::{
-    Approver, MAX_SCRIPT_BYTES, Overflow, Policy, RunResult, Script, Secrets, SessionState,
-    Sessions, Terms, artifacts, description,
+    Approver, Language, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, Overflow, Policy, RunResult, Script,
+    Secrets, SessionState, Sessions, Terms, artifacts, description,
 };
 
 pub struct Settings {
@@ -113,9 +113,12 @@ impl Executor {
         // Nothing can be written, so nothing needs a record.
         let (account, mut terms) = (Account::default(), settings.terms.clone());
         terms.workspace.writable &= !terms.workspace.is_dry_run;
+        if terms.language == Language::Wasm {
+            terms.language = Language::Python;
+        }
+        self.check_language(terms.language)?;
         let mut started = Started::new(&*self.backend, settings, &terms, &account).await?;
-        let report =
-            started.run(Script::new("pass"), &mut never, settings, &terms, &account).await?;
+        let report = started.run(Script::new("0"), &mut never, settings, &terms, &account).await?;
         match report.into_result("", settings, &settings.terms).error {
             Some(error) => Err(BackendError::while_trying("run an empty script")(error).into()),
             None => Ok(started.mechanisms),
@@ -124,8 +127,21 @@ impl Executor {
 
     /// Whatever can be refused before anything is started or waited for.
     pub(crate) fn check(&self, script: &Script) -> Result<Terms, RunError> {
+        let language = script.restrictions.lang.unwrap_or(self.settings.terms.language);
+        self.check_language(language)?;
         let problem = match script {
-            _ if script.code.len() > MAX_SCRIPT_BYTES => {
+            _ if script.is_compiled != (language == Language::Wasm) => {
+                "a compiled program must be given as a file, and not as code".into()
+            }
+            _ if script.is_compiled && script.session.is_some() => {
+                "a compiled program cannot have a session".into()
+            }
+            _ if script.is_compiled
+                && script.code.trim_end_matches('=').len() * 3 / 4 > MAX_WASM_BYTES =>
+            {
+                format!("the program is larger than the limit of {MAX_WASM_BYTES} bytes")
+            }
+            _ if !script.is_compiled && script.code.len() > MAX_SCRIPT_BYTES => {
                 format!("the script is larger than the limit of {MAX_SCRIPT_BYTES} bytes")
             }
             _ if script.code.trim().is_empty() && !script.only_ends_session() => {
@@ -134,6 +150,18 @@ impl Executor {
             _ => return self.check_dry_run(self.settings.terms.tightened(&script.restrictions)?),
         };
         Err(RunError::Invalid(problem))
+    }
+
+    fn check_language(&self, language: Language) -> Result<(), RunError> {
+        if language == Language::Python
+            || self.backend.capabilities().more_languages.contains(&language)
+        {
+            return Ok(());
+        }
+        let name = self.backend.name();
+        Err(RunError::Invalid(format!(
+            "the {name} backend runs only Python; run {language:?} on wasi, with --terminal {name} if it needs a shell"
+        )))
     }
 
     fn check_dry_run(&self, terms: Terms) -> Result<Terms, RunError> {
@@ -152,6 +180,7 @@ impl Executor {
 
     pub async fn execute(&self, mut script: Script) -> Result<RunResult, RunError> {
         let mut terms = self.check(&script)?;
+        script.restrictions.lang = Some(terms.language);
         if script.is_relay {
             terms.tools = terms.tools.for_model();
         }
@@ -207,6 +236,7 @@ impl Executor {
             );
         };
         let earlier_loss = turn.as_ref().and_then(Turn::take_loss).filter(|_| !script.reset);
+        let job = script.job.clone();
         let mut report = started.run(script, &mut interrupt, settings, &terms, account).await?;
         account
             .conclude(&mut report, started.workspace.clone(), terms.limits.max_output_bytes)
@@ -229,14 +259,18 @@ impl Executor {
                 .push("The session has ended: its variables and private files are lost.".into());
         }
         if let Some(target) = settings.artifacts.as_ref().filter(|_| !terms.workspace.is_dry_run) {
-            warnings
-                .extend(artifacts::keep(&started.workspace, target, terms.limits.disk_bytes).await);
+            warnings.extend(
+                artifacts::keep(&started.workspace, target, job, terms.limits.disk_bytes).await,
+            );
         }
         let session = state(started.runs == 1, is_alive);
         let (kept, ended) = if is_alive { (Some(started), None) } else { (None, Some(started)) };
         turn.into_iter().zip([kept]).for_each(|(mut turn, kept)| turn.give_back(kept));
         futures::future::OptionFuture::from(ended.map(Started::discard)).await;
-        Ok(RunResult { session, ..report.into_result(&id, settings, &terms) })
+        let may_run_again =
+            report.exit.was_evicted && account.is_confined && report.files_changed == 0;
+        let result = report.into_result(&id, settings, &terms);
+        Ok(RunResult { session, may_run_again: may_run_again && result.writes_made == 0, ..result })
     }
 
     /// The session's sandbox if it has one, or else a fresh one.

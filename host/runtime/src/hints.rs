@@ -16,6 +16,7 @@ pub fn for_exception(
     let quoted = message.split('\'').nth(1).unwrap_or_default();
     let is_tool = |name: &str| !name.is_empty() && catalog.lookup(name).is_ok();
     match exception.kind.as_str() {
+        "ReferenceError" | "SyntaxError" if let Some(hint) = for_javascript(message, quoted, catalog) => Some(hint),
         "NameError" if is_tool(quoted) || quoted == "ToolError" => {
             Some(format!("Add `from host_tools import {quoted}`."))
         }
@@ -49,6 +50,21 @@ pub fn for_exception(
     }
 }
 
+fn for_javascript(message: &str, quoted: &str, catalog: &Catalog) -> Option<String> {
+    let undefined = message.strip_suffix(" is not defined").unwrap_or_default();
+    if message.ends_with("in module 'host_tools'") {
+        catalog.lookup(quoted).err().map(|error| error.message)
+    } else if undefined == "host_tools" {
+        Some("Add `import * as host_tools from \"host_tools\"`.".into())
+    } else if !undefined.is_empty() && catalog.lookup(undefined).is_ok() {
+        Some(format!("Add `import {{ {undefined} }} from \"host_tools\"`."))
+    } else {
+        let wants_node = ["require", "fetch", "Buffer"].contains(&undefined)
+            || (message.starts_with("Cannot find module") && !quoted.starts_with(['.', '/']));
+        wants_node.then(|| "There is no Node.js API, fetch or package. Import tools, such as read_file, from \"host_tools\".".into())
+    }
+}
+
 fn is_dict_used_as_text(message: &str) -> bool {
     ["'dict' object has no attribute", "not dict", "not \"dict\"", "got 'dict'"]
         .iter()
@@ -61,7 +77,9 @@ fn is_in_sandbox(path: &str) -> bool {
 
 pub fn for_limit(limit: Limit) -> String {
     let remedy = match limit {
-        Limit::Time => "Overlap slow calls with asyncio.gather, or do less in one script",
+        Limit::Time => {
+            "Overlap slow calls with asyncio.gather or Promise.all, or do less in one script"
+        }
         Limit::Cpu => "Look for an endless loop, or do less in one script",
         Limit::Memory => "Process the data in pieces",
         Limit::Disk => "Write less, or remove files when done with them",

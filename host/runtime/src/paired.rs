@@ -49,6 +49,7 @@ impl Backend for Paired {
 
     async fn start(&self, mut spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
         let mut for_terminal = spec.clone();
+        for_terminal.language = crate::Language::Python;
         for_terminal.share_files = self.may_share_files();
         let terminal = self.terminal.start(for_terminal).await?;
 
@@ -59,6 +60,10 @@ impl Backend for Paired {
         spec.network &= self.script.capabilities().has_shell;
         let script = self.script.start(spec).await?;
         Ok(Box::new(Pair { script, terminal, shares_files }))
+    }
+
+    async fn close(&self) {
+        tokio::join!(self.script.close(), self.terminal.close());
     }
 }
 
@@ -81,6 +86,7 @@ impl Sandbox for Pair {
         exit.usage.cpu_time += terminal.usage.cpu_time;
         exit.usage.peak_memory_bytes += terminal.usage.peak_memory_bytes;
         exit.warnings.extend(terminal.warnings);
+        exit.was_evicted |= terminal.was_evicted;
         if let Ending::Lost(cause) = terminal.ending {
             exit.ending = Ending::Lost(format!("its terminal is gone: {cause}"));
         }

@@ -11,17 +11,10 @@ use crate::{RunError, Script};
 struct Request {
     #[serde(default)]
     code: String,
-    lang: Option<Language>,
     input: Option<String>,
     args: Option<Vec<String>>,
     session: Option<String>,
     reset: Option<bool>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Language {
-    Python,
 }
 
 fn parse<T: for<'a> Deserialize<'a>>(
@@ -37,8 +30,7 @@ impl Script {
     #[doc(hidden)]
     pub fn from_request(request: Map<String, Value>) -> Result<Self, RunError> {
         let (request, mut unused) = (Value::Object(request), [Vec::new(), Vec::new()]);
-        let Request { code, lang: None | Some(Language::Python), input, args, session, reset } =
-            parse(&request, &mut unused[0])?;
+        let Request { code, input, args, session, reset } = parse(&request, &mut unused[0])?;
         let restrictions: Restrictions = parse(&request, &mut unused[1])?;
         // A misspelt limit must not leave the run without it.
         if let Some(field) = unused[0].iter().find(|field| unused[1].contains(field)) {
@@ -55,7 +47,7 @@ impl Script {
 /// The part of a request that a model needs to know.
 pub fn execute_code_schema() -> Map<String, Value> {
     let properties = json!({
-        "code": {"type": "string", "description": "The Python script."},
+        "code": {"type": "string", "description": "The script."},
         "session": {
             "type": "string",
             "description": "Calls with the same name share variables, imports and files. Without it each call is fresh.",

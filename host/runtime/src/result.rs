@@ -68,6 +68,10 @@ pub struct RunResult {
     #[doc(hidden)]
     #[serde(skip)]
     pub writes_made: u64,
+    /// Its sandbox was evicted before the script had changed anything.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub may_run_again: bool,
     /// The error is the script's own, and has already gone to its stderr.
     #[serde(skip)]
     pub(crate) error_is_on_stderr: bool,
@@ -145,6 +149,11 @@ impl RunResult {
     /// The result of a run that could not take place.
     pub fn not_run(error: impl Into<String>, exit_code: u8) -> Self {
         Self { error: Some(error.into()), exit_code, ..Self::default() }
+    }
+
+    #[doc(hidden)]
+    pub fn had_a_sandbox(&self) -> bool {
+        !self.receipt.enforcement.is_empty()
     }
 
     /// What a model is shown: the output, then the preview, error, warning and hint where set.

@@ -7,14 +7,16 @@ use std::sync::Arc;
 use futures::executor::block_on;
 use toolcell_core::Workspace;
 use toolcell_core::workspace::{Observer, is_draft};
-use toolcell_protocol::Json;
+use toolcell_protocol::{Json, Language};
 
 use crate::changes::{self, Changes};
 use crate::journal::{
     self, CallRecord, CallState, Entry, FileChange, Image, Reach, Record, Recorder, Stdin, Undone,
     Urgency,
 };
-use crate::{Answer, Executor, RunError, Script};
+use crate::{Answer, Executor, RunError, RunResult, Script, Status};
+
+pub(crate) const CHANGED_NOTHING: &str = "it changed nothing, so run it again";
 
 /// What the user has found out about a write whose outcome is unknown.
 #[derive(Clone, Debug)]
@@ -42,6 +44,17 @@ impl CallRecord {
 }
 
 impl Record {
+    /// It was interrupted before it changed anything, or its script never started.
+    pub fn left_no_trace(&self) -> bool {
+        let never_started = |it: &RunResult| {
+            !it.had_a_sandbox() && self.calls.is_empty() && self.summary.files == 0
+        };
+        let was_harmless = |it: &RunResult| {
+            it.status == Status::Interrupted && self.why_final.as_deref() == Some(CHANGED_NOTHING)
+        };
+        self.result.as_ref().is_some_and(|it| never_started(it) || was_harmless(it))
+    }
+
     /// Whether a host with the same grants could go on with it.
     pub fn check_resumable(&self) -> Result<(), RunError> {
         self.why_not_resumable().map(refusal).map_or(Ok(()), Err)
@@ -119,6 +132,7 @@ impl Executor {
             stdin: if start.has_input { Stdin::Gone } else { Stdin::Whole(Vec::new()) },
             restrictions: start.request.clone(),
             is_relay: start.is_relay,
+            is_compiled: start.request.lang == Some(Language::Wasm),
             ..Script::new(std::mem::take(&mut record.script))
         };
         Ok(Script {

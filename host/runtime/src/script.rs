@@ -3,9 +3,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
+use toolcell_protocol::Language;
 
 use crate::Approver;
 use crate::journal::Stdin;
@@ -15,6 +17,7 @@ use crate::terms::Restrictions;
 
 /// Far above what a model can write, and small enough to refuse before any work is done.
 pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
+pub const MAX_WASM_BYTES: usize = 32 << 20;
 
 /// Code to run, and what it is connected to. Any string converts into one.
 pub struct Script {
@@ -33,6 +36,10 @@ pub struct Script {
     pub(crate) approver: Option<Approver>,
     /// It is the host's own, and only relays the calls that a model made directly.
     pub(crate) is_relay: bool,
+    /// Only the host can make one: compiling is too costly to let a request ask for it.
+    pub(crate) is_compiled: bool,
+    /// If it is a job of a batch: the subfolder for its artifacts.
+    pub(crate) job: Option<String>,
     /// If it goes on with an earlier run.
     pub(crate) past: Option<Box<Past>>,
 }
@@ -54,8 +61,32 @@ impl Script {
             calls_made: Arc::default(),
             approver: None,
             is_relay: false,
+            is_compiled: false,
+            job: None,
             past: None,
         }
+    }
+
+    /// A compiled WASI command, of up to 32 MiB.
+    pub fn wasm(bytes: &[u8]) -> Self {
+        Self::new("").compiled(bytes)
+    }
+
+    #[doc(hidden)]
+    pub fn compiled(self, bytes: &[u8]) -> Self {
+        Self { code: BASE64_STANDARD.encode(bytes), is_compiled: true, ..self }
+            .language(Language::Wasm)
+    }
+
+    /// Instead of the cell's own.
+    pub fn language(mut self, language: Language) -> Self {
+        self.restrictions.lang = Some(language);
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn chosen_language(&self) -> Option<Language> {
+        self.restrictions.lang
     }
 
     /// The `run_id` that its result will have.
@@ -98,7 +129,38 @@ impl Script {
     /// It gets the tools that steer the agent, and imports nothing from the workspace.
     #[doc(hidden)]
     pub fn relay(self) -> Self {
-        Self { is_relay: true, ..self }
+        Self { is_relay: true, ..self }.language(Language::Python)
+    }
+
+    #[doc(hidden)]
+    pub fn job(self, artifacts_folder: String) -> Self {
+        Self { job: Some(artifacts_folder), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn code(self, code: String) -> Self {
+        Self { code, ..self }
+    }
+
+    /// The same request, for another run.
+    #[doc(hidden)]
+    pub fn again(&self, run_id: String) -> Self {
+        let stdin = if let Stdin::Whole(bytes) = &self.stdin {
+            Stdin::Whole(bytes.clone())
+        } else {
+            Stdin::Gone
+        };
+        let (name, args, restrictions) =
+            (self.name.clone(), self.args.clone(), self.restrictions.clone());
+        Self {
+            id: run_id,
+            stdin,
+            name,
+            args,
+            restrictions,
+            is_compiled: self.is_compiled,
+            ..Self::new(&self.code)
+        }
     }
 
     pub(crate) fn take_interrupt(&mut self) -> BoxFuture<'static, ()> {

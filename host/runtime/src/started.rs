@@ -13,7 +13,7 @@ use toolcell_core::{
     Backend, BackendError, Control, Ending, Enforcement, Execution, Limit, Limits, Mechanism,
     Sandbox, SandboxSpec, Stop, Tape, Workspace,
 };
-use toolcell_protocol::Program;
+use toolcell_protocol::{Language, Program};
 
 use crate::account::Account;
 use crate::bridge::Service;
@@ -50,7 +50,7 @@ impl Started {
         let workspace = Arc::new(Workspace::new(terms.workspace.clone(), terms.limits.disk_bytes));
         let mut spec = SandboxSpec::new(terms.limits.clone(), workspace.clone());
         spec.env.clone_from(&settings.env);
-        spec.network = terms.network;
+        (spec.language, spec.network) = (terms.language, terms.network);
         (spec.is_transaction, spec.tape) = (account.changes.is_some(), account.tape.clone());
         let sandbox = backend.start(spec).await?;
         Ok(Self {
@@ -104,8 +104,12 @@ impl Started {
         let collector = Arc::new(collector);
 
         let bridge = Service::new(gate.clone());
-        let mut execution =
-            Execution::new(self.program(&script), collector.clone(), bridge, control.clone());
+        let mut execution = Execution::new(
+            self.program(&script, terms.language),
+            collector.clone(),
+            bridge,
+            control.clone(),
+        );
         let recorded = script.past.take().map(|past| (past.input, past.record.start.is_replayable));
         // A native sandbox asks for stdin whether or not its script does.
         let (recorded, holder) = recorded.map_or((Vec::new(), None), |(input, is_replay)| {
@@ -171,19 +175,24 @@ impl Started {
         })
     }
 
-    fn program(&self, script: &Script) -> Program {
+    fn program(&self, script: &Script, language: Language) -> Program {
+        let extension = match language {
+            Language::JavaScript => "js",
+            Language::TypeScript => "ts",
+            Language::Wasm => "wasm",
+            _ => "py",
+        };
         // A traceback may pass through functions of a session's earlier scripts.
         let usual = || match self.runs {
-            1 => "script.py".into(),
-            number => format!("script-{number}.py"),
+            1 => format!("script.{extension}"),
+            number => format!("script-{number}.{extension}"),
         };
-        Program {
-            source: script.code.strip_prefix('\u{feff}').unwrap_or(&script.code).to_owned(),
-            name: script.name.clone().unwrap_or_else(usual),
-            args: script.args.clone(),
-            local_imports: !script.is_relay,
-            last: script.session.is_none(),
-        }
+        let mut program = Program::default();
+        (program.language, program.name) = (language, script.name.clone().unwrap_or_else(usual));
+        program.source = script.code.strip_prefix('\u{feff}').unwrap_or(&script.code).to_owned();
+        program.args.clone_from(&script.args);
+        (program.local_imports, program.last) = (!script.is_relay, script.session.is_none());
+        program
     }
 }
 

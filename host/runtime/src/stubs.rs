@@ -4,14 +4,14 @@ use serde_json::Value;
 use toolcell_protocol::{Parameter, Stub};
 
 use crate::Tool;
+use crate::declarations::python::{brief, literal};
+use crate::declarations::types::Type;
 
 const KEYWORDS: &str = "False None True and as assert async await break class continue def del \
     elif else except finally for from global if import in is lambda nonlocal not or pass raise \
     return try while with yield";
 /// What `host_tools` defines itself.
 const TAKEN: [&str; 5] = ["call", "search", "describe", "ToolError", "ToolArgumentError"];
-/// Deeper structure costs a model more than it tells, and a schema may refer to itself.
-const MAX_DEPTH: usize = 4;
 
 pub fn identifier(name: &str) -> String {
     let mut identifier = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -62,7 +62,7 @@ pub fn stub(tool: &Tool) -> Stub {
         parameters.push(Parameter {
             key: key.clone(),
             identifier,
-            annotation: annotation(property, schema, 1),
+            annotation: brief(&Type::within(property, schema, 1)),
             required: is_required(schema, key),
             default: property["default"].clone(),
         });
@@ -72,7 +72,7 @@ pub fn stub(tool: &Tool) -> Stub {
         name: tool.name.clone(),
         doc: format!("{}{heading}{notes}", tool.description),
         parameters,
-        returns: annotation(&tool.output_schema, &tool.output_schema, 0),
+        returns: brief(&Type::of(&tool.output_schema)),
         granted: true,
     }
 }
@@ -84,80 +84,7 @@ pub fn signature(path: &str, stub: &Stub) -> String {
             if parameter.required { String::new() } else { format!(" = {}", literal(default)) };
         format!("{identifier}: {annotation}{default}")
     });
-    format!("{path}({}) -> {}", join(parameters, ", "), stub.returns)
-}
-
-/// A dict of known keys is written `{key: type, optional_key?: type}`.
-fn annotation(schema: &Value, root: &Value, depth: usize) -> String {
-    let nested = |schema: &Value| annotation(schema, root, depth + 1);
-    if depth > MAX_DEPTH {
-        return "Any".into();
-    }
-    if let Some(target) =
-        schema["$ref"].as_str().and_then(|link| root.pointer(link.strip_prefix('#')?))
-    {
-        return nested(target);
-    }
-    if let Some(values) = literals(schema) {
-        return format!("Literal[{}]", join(values.into_iter().map(literal), ", "));
-    }
-    if let Some(choices) = choices(schema) {
-        return join(choices.iter().map(|choice| annotation(choice, root, depth.max(1))), " | ");
-    }
-    let of_type = |name: &Value| match name.as_str().unwrap_or_default() {
-        "string" => "str".into(),
-        "integer" => "int".into(),
-        "number" => "float".into(),
-        "boolean" => "bool".into(),
-        "null" => "None".into(),
-        "array" => format!("list[{}]", nested(&schema["items"])),
-        "object" if properties(schema).next().is_some() => {
-            let fields = properties(schema).map(|(key, field)| {
-                format!(
-                    "{key}{}: {}",
-                    if is_required(schema, key) { "" } else { "?" },
-                    nested(field)
-                )
-            });
-            format!("{{{}}}", join(fields, ", "))
-        }
-        "object" => format!("dict[str, {}]", nested(&schema["additionalProperties"])),
-        _ => "Any".into(),
-    };
-    match &schema["type"] {
-        Value::Array(names) => join(names.iter().map(of_type), " | "),
-        name => of_type(name),
-    }
-}
-
-fn choices(schema: &Value) -> Option<&Vec<Value>> {
-    schema["anyOf"].as_array().or(schema["oneOf"].as_array())
-}
-
-fn literals(schema: &Value) -> Option<Vec<&Value>> {
-    if let Some(choices) = choices(schema) {
-        return choices.iter().map(literals).collect::<Option<Vec<_>>>().map(|all| all.concat());
-    }
-    let listed = schema["enum"].as_array().map(|values| values.iter().collect());
-    listed.or(schema.get("const").map(|value| vec![value]))
-}
-
-fn literal(value: &Value) -> String {
-    match value {
-        Value::Null => "None".into(),
-        Value::Bool(true) => "True".into(),
-        Value::Bool(false) => "False".into(),
-        Value::Array(items) => format!("[{}]", join(items.iter().map(literal), ", ")),
-        Value::Object(fields) => {
-            let fields = fields.iter().map(|(key, value)| format!("{key:?}: {}", literal(value)));
-            format!("{{{}}}", join(fields, ", "))
-        }
-        Value::Number(_) | Value::String(_) => value.to_string(),
-    }
-}
-
-fn join(parts: impl Iterator<Item = String>, separator: &str) -> String {
-    parts.collect::<Vec<_>>().join(separator)
+    format!("{path}({}) -> {}", Vec::from_iter(parameters).join(", "), stub.returns)
 }
 
 #[cfg(test)]

@@ -5,12 +5,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use toolcell_core::workspace::Grant;
 use toolcell_core::{Limit, Limits};
+use toolcell_protocol::Language;
 
 use crate::units::{as_seconds, optional_duration, optional_size};
 use crate::{RunError, Toolbox};
 
 #[derive(Clone)]
 pub struct Terms {
+    pub language: Language,
     pub tools: Toolbox,
     pub limits: Limits,
     pub workspace: Grant,
@@ -21,6 +23,7 @@ pub struct Terms {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Restrictions {
+    pub(crate) lang: Option<Language>,
     #[serde(deserialize_with = "optional_duration", serialize_with = "as_seconds")]
     pub(crate) timeout: Option<Duration>,
     #[serde(deserialize_with = "optional_duration", serialize_with = "as_seconds")]
@@ -62,6 +65,7 @@ fn tighten<T: PartialOrd + std::fmt::Debug>(
 impl Terms {
     pub(crate) fn tightened(&self, asked: &Restrictions) -> Result<Self, RunError> {
         let (mut terms, host) = (self.clone(), &self.limits);
+        terms.language = asked.lang.unwrap_or(self.language);
         let own = &mut terms.limits;
         tighten("timeout", asked.timeout, host.timeout, |it| own.timeout = it)?;
         tighten("cpu_time", asked.cpu_time, host.cpu_time, |it| own.cpu_time = it)?;
@@ -100,6 +104,10 @@ impl Terms {
             (Limit::Processes.option(), own.max_processes < fixed.max_processes),
             ("--write", !self.workspace.writable && session.workspace.writable),
             ("--dry-run", self.workspace.is_dry_run != session.workspace.is_dry_run),
+            (
+                "--lang",
+                (self.language == Language::Python) != (session.language == Language::Python),
+            ),
             ("--network", !self.network && session.network),
         ];
         if let Some((option, _)) = tighter.iter().find(|(_, is_tighter)| *is_tighter) {

@@ -16,7 +16,8 @@ use crate::choice::Surroundings;
 use crate::grant::{self, FolderRules};
 use crate::side_effects::Safety;
 use crate::{
-    Backend, BackendChoice, Cell, Effects, Error, Limits, McpServer, Tool, folders, packages,
+    Backend, BackendChoice, Cell, Effects, Error, Language, Limits, McpServer, Tool, folders,
+    packages,
 };
 
 /// Built in, and present only on some backends or with some options. A rule may always name them.
@@ -42,6 +43,7 @@ const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 #[derive(Default)]
 #[must_use]
 pub struct CellBuilder {
+    language: Language,
     backend: BackendChoice,
     terminal: Option<BackendChoice>,
     tools: Vec<Tool>,
@@ -65,6 +67,8 @@ pub struct CellBuilder {
     network: bool,
     pub(crate) cache: Option<PathBuf>,
     single_run: bool,
+    /// How many run at once, if it is for a batch.
+    pub(crate) batch_jobs: Option<usize>,
     progress: Option<Progress>,
     pub(crate) safety: Safety,
 }
@@ -78,6 +82,11 @@ impl CellBuilder {
     /// Gives `terminal` and the file tools a sandbox of their own, on another backend.
     pub fn terminal(self, backend: impl Into<BackendChoice>) -> Self {
         Self { terminal: Some(backend.into()), ..self }
+    }
+
+    /// That of scripts which name none, and of the description. By default Python.
+    pub fn language(self, language: Language) -> Self {
+        Self { language, ..self }
     }
 
     pub fn tool(mut self, tool: Tool) -> Self {
@@ -236,7 +245,14 @@ impl CellBuilder {
         self.rules.reserved.extend(folders::config_file());
 
         let (single_run, progress) = (self.single_run, self.progress.take());
-        let mut around = Surroundings { cache, single_run, progress, trusted: Vec::new() };
+        let mut around = Surroundings {
+            cache,
+            single_run,
+            batch_jobs: self.batch_jobs,
+            timeout: self.limits.timeout,
+            progress,
+            trusted: Vec::new(),
+        };
         let mut backend = self.backend.clone().build(&mut around)?;
         if let Some(terminal) = self.terminal.clone() {
             let terminal = terminal.build(&mut around)?;
@@ -319,8 +335,9 @@ impl CellBuilder {
             let path = self.env.entry("PYTHONPATH".into()).or_default();
             *path = format!("{path}:{PACKAGES_PATH}").trim_start_matches(':').into();
         }
-        // With one run there is no later script to read it.
-        let overflow = (!self.single_run).then(Arc::<Overflow>::default);
+        // With one run there is no later script to read it, and a batch's jobs are strangers.
+        let overflow =
+            (!self.single_run && self.batch_jobs.is_none()).then(Arc::<Overflow>::default);
         let hosts =
             [self.web.allowed_hosts.clone(), self.web.credentials.keys().cloned().collect()]
                 .concat();
@@ -353,7 +370,13 @@ impl CellBuilder {
         }
         self.env.entry("HOME".into()).or_insert(SCRATCH_PATH.into());
 
-        let terms = Terms { tools, limits: self.limits, workspace, network: self.network };
+        let terms = Terms {
+            language: self.language,
+            tools,
+            limits: self.limits,
+            workspace,
+            network: self.network,
+        };
         let settings = Settings {
             grants: Arc::new(grant::summary(&*backend, &terms, &self.rules, &self.env, &hosts)),
             terms,

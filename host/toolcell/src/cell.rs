@@ -58,6 +58,7 @@ impl Cell {
     pub async fn close(&self) {
         self.executor.sessions.end_all().await;
         self.executor.settings.terms.tools.close().await;
+        self.executor.backend.close().await;
         self.flush().await;
     }
 

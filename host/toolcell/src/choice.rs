@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use toolcell_core::Progress;
 use toolcell_docker::{Docker, DockerOptions};
+use toolcell_kubernetes::{Kubernetes, KubernetesOptions};
 use toolcell_native::{Isolation, NativeBackend};
 use toolcell_process::{AnyCommand, Apptainer, Local, RemotePython, Ssh};
 use toolcell_wasi::{WasiBackend, WasiOptions};
@@ -24,6 +25,9 @@ pub struct BackendChoice {
     ssh_config: Option<PathBuf>,
     unconfined: bool,
     never_pull: bool,
+    namespace: Option<String>,
+    kube_context: Option<String>,
+    runtime_class: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -34,6 +38,7 @@ enum Kind {
     Docker(String),
     Ssh(String),
     Apptainer(String),
+    Kubernetes(String),
     Command(Vec<String>),
     Custom(Arc<dyn Backend>),
 }
@@ -42,6 +47,8 @@ enum Kind {
 pub struct Surroundings {
     pub cache: PathBuf,
     pub single_run: bool,
+    pub batch_jobs: Option<usize>,
+    pub timeout: std::time::Duration,
     pub progress: Option<Progress>,
     /// Collects the files of this machine that a backend runs or obeys outside any sandbox.
     pub trusted: Vec<PathBuf>,
@@ -77,6 +84,26 @@ impl BackendChoice {
         Self::of(Kind::Apptainer(image.into()))
     }
 
+    /// A pod for each run, on the cluster of the kubeconfig, or the one that this process runs in.
+    pub fn kubernetes(image: impl Into<String>) -> Self {
+        Self::of(Kind::Kubernetes(image.into()))
+    }
+
+    /// For `kubernetes`: where pods go, instead of the context's own namespace.
+    pub fn namespace(self, name: impl Into<String>) -> Self {
+        Self { namespace: Some(name.into()), ..self }
+    }
+
+    /// For `kubernetes`: a context to use instead of the current one.
+    pub fn kube_context(self, name: impl Into<String>) -> Self {
+        Self { kube_context: Some(name.into()), ..self }
+    }
+
+    /// For `kubernetes`: the pods' `runtimeClassName`, such as `gvisor`.
+    pub fn runtime_class(self, name: impl Into<String>) -> Self {
+        Self { runtime_class: Some(name.into()), ..self }
+    }
+
     /// Python behind a program whose stdin and stdout lead to `sh`, with no terminal in between.
     pub fn command(argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self::of(Kind::Command(argv.into_iter().map(Into::into).collect()))
@@ -98,7 +125,7 @@ impl BackendChoice {
         Self { unconfined, ..self }
     }
 
-    /// For `docker`: fails on a missing image instead of pulling it.
+    /// For `docker` and `kubernetes`: fails on a missing image instead of pulling it.
     pub fn never_pull(self, never_pull: bool) -> Self {
         Self { never_pull, ..self }
     }
@@ -131,6 +158,30 @@ impl BackendChoice {
             Kind::Docker(image) => {
                 let options = DockerOptions { image, python, may_pull: !self.never_pull, progress };
                 NativeBackend::new(Docker::new(options), single_run).with_spares(SPARES)
+            }
+            Kind::Kubernetes(image) => {
+                // A kubeconfig can name a program to run.
+                around.trusted.extend(
+                    std::env::split_paths(&std::env::var_os("KUBECONFIG").unwrap_or_default())
+                        .filter(|it| it.is_file()),
+                );
+                let Self { namespace, kube_context: context, runtime_class, never_pull, .. } = self;
+                let spares = if single_run {
+                    0
+                } else {
+                    around.batch_jobs.map_or(SPARES, |jobs| jobs.div_ceil(2))
+                };
+                let options = KubernetesOptions {
+                    image,
+                    python,
+                    namespace,
+                    context,
+                    runtime_class,
+                    may_pull: !never_pull,
+                    timeout: around.timeout,
+                    spares,
+                };
+                NativeBackend::new(Kubernetes::new(options), single_run)
             }
             Kind::Apptainer(image) => {
                 around.trusted.extend(Some(PathBuf::from(&image)).filter(|path| path.exists()));

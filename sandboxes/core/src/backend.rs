@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use tokio::io::AsyncRead;
-use toolcell_protocol::{Completion, HostRequest, HostResponse, Program};
+use toolcell_protocol::{Completion, HostRequest, HostResponse, Language, Program};
 
 use crate::{Control, Files, Limit, Limits, Mechanism, Shell, Stop, Tape, Workspace};
 
@@ -21,6 +21,9 @@ pub trait Backend: Send + Sync {
 
     /// Starts a sandbox, which serves one run or session and is never used for another.
     async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError>;
+
+    /// Removes what it started in advance, before the process exits.
+    async fn close(&self) {}
 }
 
 /// A live sandbox. Dropping it kills it.
@@ -73,6 +76,7 @@ pub trait Sandbox: Send {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct SandboxSpec {
+    pub language: Language,
     pub limits: Limits,
     pub workspace: Arc<Workspace>,
     pub env: BTreeMap<String, String>,
@@ -88,8 +92,8 @@ pub struct SandboxSpec {
 
 impl SandboxSpec {
     pub fn new(limits: Limits, workspace: Arc<Workspace>) -> Self {
-        let (env, network, share_files, is_transaction, tape) = Default::default();
-        Self { limits, workspace, env, network, share_files, is_transaction, tape }
+        let (language, env, network, share_files, is_transaction, tape) = Default::default();
+        Self { language, limits, workspace, env, network, share_files, is_transaction, tape }
     }
 }
 
@@ -97,6 +101,8 @@ impl SandboxSpec {
 #[non_exhaustive]
 pub struct Capabilities {
     pub has_shell: bool,
+    /// Beside Python.
+    pub more_languages: Vec<Language>,
     /// Its sandboxes can honour [`SandboxSpec::share_files`].
     pub can_share_files: bool,
     /// The guest's identity, if its clock, randomness and order of replies all come from the tape.
@@ -164,11 +170,13 @@ pub struct Exit {
     /// Advice about what this kind of sandbox cannot do.
     pub hints: Vec<String>,
     pub warnings: Vec<String>,
+    /// It was lost because its machine was needed for something else.
+    pub was_evicted: bool,
 }
 
 impl Exit {
     pub fn new(ending: Ending, usage: Usage) -> Self {
-        Self { ending, usage, hints: Vec::new(), warnings: Vec::new() }
+        Self { ending, usage, hints: Vec::new(), warnings: Vec::new(), was_evicted: false }
     }
 }
 

@@ -9,7 +9,9 @@ const NO_NETWORK: [&str; 3] =
 
 pub fn for_exception(exception: &Exception, plan: &Plan) -> Option<String> {
     let says = |phrase: &str| exception.message.contains(phrase);
-    let hint = if !plan.network && NO_NETWORK.into_iter().any(says) {
+    let hint = if !plan.network
+        && (NO_NETWORK.into_iter().any(says) || plan.is_pod && says("Address family not supported"))
+    {
         "The sandbox has no network. Use a tool, or have the user pass --network."
     } else if says("Read-only file system") && !plan.writable {
         "The workspace is read-only: write under /tmp, or have the user pass --write."

@@ -113,6 +113,10 @@ impl Backend for NativeBackend {
             started => started,
         }
     }
+
+    async fn close(&self) {
+        self.launcher.close().await;
+    }
 }
 
 async fn plan(spec: &SandboxSpec, site: Site) -> Result<(Plan, Listing), BackendError> {

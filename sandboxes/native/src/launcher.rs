@@ -25,6 +25,8 @@ pub trait Launcher: Send + Sync + 'static {
     async fn launch(&self, plan: &Plan) -> Result<Link, BackendError>;
     /// Hears which executable ran, so that a slow shim is needed only once.
     fn found_python(&self, _path: &str) {}
+    /// See [`Backend::close`](toolcell_core::Backend::close).
+    async fn close(&self) {}
 }
 
 /// What the place where sandboxes run can do.
@@ -41,6 +43,8 @@ pub struct Site {
     pub has_cgroup: bool,
     /// The launcher passes a socket, as descriptor 3 or by a mount, so that calls skip the supervisor.
     pub direct_rpc: bool,
+    /// The container has a user of its own, and a network that the supervisor must cut.
+    pub is_pod: bool,
 }
 
 impl Site {
@@ -54,6 +58,7 @@ impl Site {
             has_tmpfs,
             has_cgroup: false,
             direct_rpc: false,
+            is_pod: false,
         }
     }
 }
@@ -84,4 +89,5 @@ pub struct Postmortem {
     /// The end of its stderr, and how it exited.
     pub said: String,
     pub ran_out_of_memory: bool,
+    pub was_evicted: bool,
 }

@@ -6,8 +6,13 @@ mod backend;
 mod bundle;
 mod connection;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod launcher;
 mod messages;
+#[cfg(test)]
+#[path = "../../../tests/fuzz/mutations.rs"]
+mod mutations;
 mod plan;
 mod rpc;
 mod sandbox;

@@ -44,6 +44,7 @@ pub struct Plan {
     /// A folder of the host that must not show through the system's folders.
     conceal: Option<String>,
     direct_rpc: bool,
+    pub(crate) is_pod: bool,
     /// What is mounted cannot be used by any user but the one who runs toolcell.
     #[serde(skip)]
     pub needs_owner: bool,
@@ -95,6 +96,7 @@ impl Plan {
             copy: None,
             conceal: grant.folder.as_deref().map(text).transpose()?,
             direct_rpc: site.direct_rpc,
+            is_pod: site.is_pod,
             needs_owner: false,
         };
         if plan.in_place && site.isolation == Isolation::None && !plan.writable {

@@ -124,6 +124,7 @@ impl NativeSandbox {
             if postmortem.ran_out_of_memory {
                 control.stop(Stop::Limit(Limit::Memory));
             }
+            exit.was_evicted = postmortem.was_evicted;
             let cause = [stream.ended().await, postmortem.said].join("; ");
             exit.ending = Ending::Lost(cause.trim_end_matches([';', ' ', '.']).into());
         }

@@ -45,7 +45,7 @@ pub fn link(
             Some((_, Some(signal))) => format!("{program} was ended by signal {signal}"),
             _ => String::new(),
         };
-        Postmortem { said: last_words.or(ending), ran_out_of_memory: false }
+        Postmortem { said: last_words.or(ending), ..Postmortem::default() }
     };
     Ok(Link {
         reader: Box::pin(reader),

@@ -5,6 +5,7 @@
 //! which any write changes, and the hash is checked only when the status differs.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
@@ -29,8 +30,10 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(root: &Path, key: &str) -> Self {
-        let folder = root.join(CACHE_FOLDER);
+    pub fn new(folder: PathBuf, name: &str, hash: &str, engine: &Engine) -> Self {
+        let mut compatibility = DefaultHasher::new();
+        engine.precompile_compatibility_hash().hash(&mut compatibility);
+        let key = &format!("{name}-{hash:.40}-{:016x}", compatibility.finish());
         let file = |extension| folder.join(key).with_extension(extension);
         Self { code: file("cwasm"), seal: file("seal"), folder }
     }
@@ -102,7 +105,9 @@ impl Cache {
 
     fn store(&self, code: &[u8]) -> io::Result<()> {
         for entry in fs::read_dir(&self.folder)?.flatten() {
-            if entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEEP_OTHERS_FOR) {
+            let found = entry.metadata()?;
+            if found.is_file() && found.modified()?.elapsed().is_ok_and(|age| age > KEEP_OTHERS_FOR)
+            {
                 fs::remove_file(entry.path())?;
             }
         }

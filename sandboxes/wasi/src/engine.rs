@@ -1,6 +1,5 @@
 //! The wasmtime engine and the loaded guest, shared by all sandboxes of a backend.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use toolcell_core::BackendError;
@@ -14,7 +13,22 @@ use crate::instance::{Instances, MAX_INSTANCES};
 use crate::state::{self, State};
 use crate::ticker::Ticker;
 
-const PYTHON_GUEST: &[u8] = include_bytes!("../../../guest-sdk/python/dist/guest.wasm.zst");
+pub struct Guest {
+    name: &'static str,
+    pub hash: &'static str,
+    packed: &'static [u8],
+}
+
+pub static PYTHON: Guest = Guest {
+    name: "Python",
+    hash: env!("PYTHON_GUEST_HASH"),
+    packed: include_bytes!("../../../guest-sdk/python/dist/guest.wasm.zst"),
+};
+pub static JAVASCRIPT: Guest = Guest {
+    name: "JavaScript",
+    hash: env!("JAVASCRIPT_GUEST_HASH"),
+    packed: include_bytes!("../../../guest-sdk/javascript/dist/guest.wasm.zst"),
+};
 
 /// Less traps on deeply nested JSON before Python can raise `RecursionError`.
 const WASM_STACK_BYTES: usize = 64 << 20;
@@ -25,38 +39,48 @@ const DENSE_IMAGE_BYTES: u64 = 128 << 20;
 pub const MAX_TABLE_ELEMENTS: usize = 50_000;
 
 pub struct Runtime {
+    pub name: &'static str,
     pub instances: Instances,
     pub ticker: Ticker,
 }
 
 impl Runtime {
-    pub async fn load(options: &WasiOptions) -> Result<Arc<Self>, BackendError> {
+    pub async fn load(
+        guest: &'static Guest,
+        options: &WasiOptions,
+    ) -> Result<Arc<Self>, BackendError> {
         let engine = engine(options.pooled).map_err(failed("set up wasmtime"))?;
-        let mut compatibility = DefaultHasher::new();
-        engine.precompile_compatibility_hash().hash(&mut compatibility);
-        let key =
-            format!("python-{:.24}-{:016x}", env!("PYTHON_GUEST_HASH"), compatibility.finish());
-        let cache = Cache::new(&options.cache, &key);
+        let cache = Cache::new(
+            options.cache.join(crate::CACHE_FOLDER),
+            &guest.name.to_lowercase(),
+            guest.hash,
+            &engine,
+        );
 
         let component = match cache.load(&engine) {
             Some(component) => component,
             None => {
                 let (engine, progress) = (engine.clone(), options.progress.clone());
-                let report = move |message| progress.iter().for_each(|report| report(message));
+                let report =
+                    move |message: Option<&str>| progress.iter().for_each(|report| report(message));
                 tokio::task::spawn_blocking(move || {
-                    report(Some("compiling the Python sandbox; later runs reuse it"));
-                    let component = cache.load_or_store(&engine, || compile(&engine));
+                    report(Some(&format!(
+                        "compiling the {} sandbox; later runs reuse it",
+                        guest.name
+                    )));
+                    let component = cache.load_or_store(&engine, || compile(guest, &engine));
                     report(None);
                     component
                 })
                 .await
-                .map_err(BackendError::while_trying("compile the Python guest"))??
+                .map_err(BackendError::while_trying("compile the guest"))??
             }
         };
-        let guest = link(&engine, &component).map_err(failed("link the Python guest"))?;
+        let linked = link(&engine, &component).map_err(failed("link the guest"))?;
         let no_thread = || BackendError::while_trying("start a thread");
         Ok(Arc::new(Self {
-            instances: Instances::new(guest, options.pooled).map_err(no_thread())?,
+            name: guest.name,
+            instances: Instances::new(linked, options.pooled).map_err(no_thread())?,
             ticker: Ticker::start(engine).map_err(no_thread())?,
         }))
     }
@@ -67,7 +91,7 @@ pub fn failed(action: &'static str) -> impl FnOnce(wasmtime::Error) -> BackendEr
     move |error| BackendError::while_trying(action)(format!("{error:#}"))
 }
 
-fn engine(pooled: bool) -> wasmtime::Result<Engine> {
+pub fn engine(pooled: bool) -> wasmtime::Result<Engine> {
     let mut config = Config::new();
     config
         .epoch_interruption(true)
@@ -108,10 +132,10 @@ fn pool() -> PoolingAllocationConfig {
     pool
 }
 
-fn compile(engine: &Engine) -> Result<Vec<u8>, BackendError> {
-    let wasm = zstd::decode_all(PYTHON_GUEST)
-        .map_err(BackendError::while_trying("unpack the Python guest"))?;
-    engine.precompile_component(&wasm).map_err(failed("compile the Python guest"))
+fn compile(guest: &Guest, engine: &Engine) -> Result<Vec<u8>, BackendError> {
+    let wasm =
+        zstd::decode_all(guest.packed).map_err(BackendError::while_trying("unpack the guest"))?;
+    engine.precompile_component(&wasm).map_err(failed("compile the guest"))
 }
 
 fn link(engine: &Engine, component: &Component) -> wasmtime::Result<SandboxPre<State>> {

@@ -9,9 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use toolcell_core::workspace::Grant;
 use toolcell_core::{Limits, SandboxSpec, Workspace};
-use toolcell_protocol::MAX_MESSAGE_BYTES;
+use wasmtime::Store;
 use wasmtime::component::ResourceTable;
-use wasmtime::{Store, UpdateDeadline};
 
 use crate::bindings::{Sandbox, SandboxPre};
 use crate::state::State;
@@ -86,14 +85,7 @@ impl Instances {
 
 impl Factory {
     async fn make(&self, slot: OwnedSemaphorePermit) -> wasmtime::Result<Instance> {
-        let mut store = Store::new(self.guest.engine(), State::new(&self.nothing));
-        store.limiter(|state| &mut state.memory);
-        store.set_hostcall_fuel(MAX_MESSAGE_BYTES);
-        store.set_epoch_deadline(1);
-        // Tokio's own yield lets timers and I/O run first, which a plain wake-up does not.
-        store.epoch_deadline_callback(|_| {
-            Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
-        });
+        let mut store = State::new(&self.nothing).into_store(self.guest.engine());
         let guest = self.guest.instantiate_async(&mut store).await?;
         Ok(Instance { store, guest, _slot: slot })
     }

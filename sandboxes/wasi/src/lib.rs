@@ -1,7 +1,8 @@
-//! The WASI backend: a snapshot of CPython, started afresh on wasmtime for each run.
+//! The WASI backend: CPython, QuickJS or a compiled program, started afresh on wasmtime for each run.
 
 mod advice;
 mod cache;
+mod command;
 mod engine;
 mod filesystem;
 mod instance;
@@ -9,6 +10,7 @@ mod meter;
 mod sandbox;
 mod state;
 mod stdio;
+mod supervise;
 mod ticker;
 
 use std::path::PathBuf;
@@ -17,9 +19,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 use toolcell_core::{Backend, BackendError, Capabilities, Progress, Sandbox, SandboxSpec};
+use toolcell_protocol::Language;
 
 pub use crate::cache::CACHE_FOLDER;
-use crate::engine::Runtime;
+use crate::command::{CommandSandbox, Commands};
+use crate::engine::{JAVASCRIPT, PYTHON, Runtime};
 use crate::sandbox::WasiSandbox;
 
 mod bindings {
@@ -41,13 +45,16 @@ pub struct WasiOptions {
 
 pub struct WasiBackend {
     options: WasiOptions,
-    runtime: OnceCell<Arc<Runtime>>,
+    python: OnceCell<Arc<Runtime>>,
+    javascript: OnceCell<Arc<Runtime>>,
+    commands: OnceCell<Arc<Commands>>,
 }
 
 impl WasiBackend {
-    /// The guest is loaded, or compiled, when the first sandbox starts.
+    /// A guest is loaded, or compiled, when its first sandbox starts.
     pub fn new(options: WasiOptions) -> Self {
-        Self { options, runtime: OnceCell::new() }
+        let (python, javascript, commands) = Default::default();
+        Self { options, python, javascript, commands }
     }
 }
 
@@ -60,7 +67,10 @@ impl Backend for WasiBackend {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.can_share_files = true;
-        capabilities.replays_with = Some(format!("python-{:.24}", env!("PYTHON_GUEST_HASH")));
+        capabilities.replays_with =
+            Some(format!("python-{:.12} javascript-{:.12}", PYTHON.hash, JAVASCRIPT.hash));
+        capabilities.more_languages =
+            vec![Language::JavaScript, Language::TypeScript, Language::Wasm];
         capabilities.is_confined = true;
         capabilities.description = "Python 3.14 with its standard library and yaml. \
             No subprocesses, sockets or other packages."
@@ -74,7 +84,19 @@ impl Backend for WasiBackend {
                 "the wasi backend cannot grant a network; use --backend local or docker".into(),
             ));
         }
-        let runtime = self.runtime.get_or_try_init(|| Runtime::load(&self.options)).await?;
+        let (loaded, guest) = match spec.language {
+            Language::Python => (&self.python, &PYTHON),
+            Language::Wasm => {
+                let commands = self
+                    .commands
+                    .get_or_try_init(async || Commands::new(&self.options))
+                    .await?
+                    .clone();
+                return Ok(Box::new(CommandSandbox { commands, spec }));
+            }
+            _ => (&self.javascript, &JAVASCRIPT),
+        };
+        let runtime = loaded.get_or_try_init(|| Runtime::load(guest, &self.options)).await?;
         Ok(Box::new(WasiSandbox::start(runtime.clone(), spec).await?))
     }
 }

@@ -76,10 +76,16 @@ impl ResourceLimiter for MemoryMeter {
 
     fn table_growing(
         &mut self,
-        _: usize,
+        current: usize,
         desired: usize,
         _: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        Ok(desired <= MAX_TABLE_ELEMENTS)
+        // A compiled program may have thousands of tables.
+        Ok(desired <= MAX_TABLE_ELEMENTS
+            && self.memory_growing(
+                current * size_of::<usize>(),
+                desired * size_of::<usize>(),
+                None,
+            )?)
     }
 }

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use toolcell_core::{Control, Files, Mark, SandboxSpec, Tape, Workspace};
+use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
+use toolcell_core::{Calls, Control, Files, Mark, SandboxSpec, Tape, Workspace};
+use toolcell_protocol::MAX_MESSAGE_BYTES;
 use wasmtime::component::{HasSelf, Linker, ResourceTable};
-use wasmtime::{Engine, ensure, format_err};
+use wasmtime::{Engine, Store, UpdateDeadline, ensure, format_err};
 use wasmtime_wasi::p2::bindings::{cli, filesystem, random};
 use wasmtime_wasi::{HostMonotonicClock, HostWallClock, I32Exit, WasiCtx, WasiCtxView, WasiView};
 
@@ -14,7 +16,6 @@ use crate::advice::Missing;
 use crate::bindings::toolcell::guest::host;
 use crate::meter::{CpuMeter, MemoryMeter};
 use crate::stdio::Stdio;
-use toolcell_core::Calls;
 
 /// Several for each open file, and far fewer than would trouble the host.
 const MAX_RESOURCES: usize = 4096;
@@ -23,6 +24,8 @@ const MAX_RANDOM_BYTES: u64 = 64 << 20;
 pub struct State {
     wasi: WasiCtx,
     pub table: ResourceTable,
+    /// The name that the guest knows each folder by, and its path.
+    pub preopens: &'static [(&'static str, &'static str)],
     pub workspace: Arc<Workspace>,
     pub tape: Arc<Tape>,
     pub stdio: Arc<Stdio>,
@@ -37,7 +40,25 @@ pub struct State {
 
 impl State {
     pub fn new(spec: &SandboxSpec) -> Self {
+        Self { preopens: &[("/", "/")], ..Self::of_command(spec, &[]) }
+    }
+
+    pub fn into_store(self, engine: &Engine) -> Store<Self> {
+        let mut store = Store::new(engine, self);
+        store.limiter(|state| &mut state.memory);
+        store.set_hostcall_fuel(MAX_MESSAGE_BYTES);
+        store.set_epoch_deadline(1);
+        // Tokio's own yield lets timers and I/O run first, which a plain wake-up does not.
+        store.epoch_deadline_callback(|_| {
+            Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+        });
+        store
+    }
+
+    /// A command has no current directory, and looks for relative paths in the folder named ".".
+    pub fn of_command(spec: &SandboxSpec, arguments: &[String]) -> Self {
         let mut wasi = WasiCtx::builder();
+        wasi.args(arguments);
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
         wasi.wall_clock(Clock(spec.tape.clone())).monotonic_clock(Clock(spec.tape.clone()));
         for (name, value) in &spec.env {
@@ -48,6 +69,11 @@ impl State {
         Self {
             wasi: wasi.build(),
             table,
+            preopens: &[
+                (".", WORKSPACE_PATH),
+                (WORKSPACE_PATH, WORKSPACE_PATH),
+                (SCRATCH_PATH, SCRATCH_PATH),
+            ],
             workspace: spec.workspace.clone(),
             tape: spec.tape.clone(),
             stdio: Arc::default(),

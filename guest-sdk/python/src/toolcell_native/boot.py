@@ -59,6 +59,10 @@ class Importer:
 
 if sys.version_info < (3, 9):  # noqa: UP036
     sys.exit(f"toolcell needs Python 3.9 or later, and this is {sys.version.split()[0]}")
+if sys.argv[3:] == ["wait"]:
+    # For the host to attach. It may have died since it made the pod.
+    if not __import__("select").select([0], [], [], 600)[0] or not stream.read(1):
+        sys.exit()
 found = from_cache() if folder else None
 os.write(1, b"\ntoolcell stream 1 " + (b"ready\n" if found else b"empty\n"))
 bundle = found or from_host()

@@ -19,21 +19,29 @@ if TYPE_CHECKING:
 _OWN_PROCESSES = 16
 # RLIMIT_DATA counts each thread's whole stack, used or not.
 _THREAD_STACK_BYTES = 2 << 20
+_FREE_NAMES, _BYTES_PER_NAME = 64, 4096
 
 
 class Meter:
     def __init__(
-        self, limits: dict[str, Any], groups: Groups, disks: list[str], is_isolated: bool
+        self,
+        limits: dict[str, Any],
+        groups: Groups,
+        disks: list[str],
+        is_isolated: bool,
+        has_own_user: bool,
     ) -> None:
         self._limits, self._groups, self._is_isolated = limits, groups, is_isolated
         self._disks = list({os.stat(path).st_dev: path for path in disks}.values())
-        self._disk_at_start = self._disk_used()
+        self._disk_at_start, self._names_at_start = self._disk_used(), self._names_used()
         self._cpu_seconds = self._cpu_at_begin = 0.0
         self._peak_bytes = 0
         self._counts_cpu = groups.read("cpu_seconds") is not None
         # Root is exempt, and outside a user namespace all of the user's processes would count.
         self._has_process_rlimit = (
-            is_isolated and os.geteuid() != 0 and not limits["container_memory_bytes"]
+            is_isolated
+            and os.geteuid() != 0
+            and (has_own_user or not limits["container_memory_bytes"])
         )
 
     def methods(self) -> dict[str, tuple[str, str]]:
@@ -50,7 +58,7 @@ class Meter:
         if self._is_isolated:
             methods["cpu"] = ("per_process", "each process's time, watched by the supervisor")
             if self._has_process_rlimit:
-                methods["processes"] = ("enforced", "RLIMIT_NPROC in a user namespace")
+                methods["processes"] = ("enforced", "RLIMIT_NPROC, for a user of its own")
             if self._counts_cpu:
                 methods["cpu"] = ("enforced", "cgroup accounting, watched by the supervisor")
             if self._disks:
@@ -112,10 +120,16 @@ class Meter:
     def _disk_used(self) -> int:
         return sum((it.f_blocks - it.f_bfree) * it.f_frsize for it in map(os.statvfs, self._disks))
 
+    def _names_used(self) -> int:
+        return sum(it.f_files - it.f_ffree for it in map(os.statvfs, self._disks))
+
     def _is_disk_full(self) -> bool:
         if any(not it.f_bfree or not it.f_ffree for it in map(os.statvfs, self._disks)):
             return True
-        return bool(self._disk_used() - self._disk_at_start > self._limits["disk_bytes"])
+        # A pod's tmpfs has no limit on names.
+        names = self._names_used() - self._names_at_start - _FREE_NAMES
+        added = max(self._disk_used() - self._disk_at_start, names * _BYTES_PER_NAME)
+        return bool(added > self._limits["disk_bytes"])
 
 
 def _lower(which: int, value: int) -> None:

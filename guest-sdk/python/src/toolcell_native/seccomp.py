@@ -45,7 +45,9 @@ def _when(test: int, value: int, *then: bytes) -> bytes:
     return _step(test, value, 0, len(body) // 8) + body
 
 
-def install(allow_unix_sockets: bool, allow_shared_memory: bool) -> None:
+def install(
+    *, allow_unix_sockets: bool, allow_internet_sockets: bool, allow_shared_memory: bool
+) -> None:
     machine = os.uname().machine
     if machine not in _ARCHITECTURES:
         raise OSError(f"there is no system call filter for {machine}")
@@ -55,7 +57,9 @@ def install(allow_unix_sockets: bool, allow_shared_memory: bool) -> None:
     argument = _step(_LOAD, _FIRST_ARGUMENT)
     denied = {**_DENIED, **({} if allow_shared_memory else _SHARED_MEMORY)}
     # Other families, such as vsock, ignore network namespaces.
-    families = [_AF_INET, _AF_INET6, _AF_NETLINK] + [_AF_UNIX] * allow_unix_sockets
+    families = [_AF_INET, _AF_INET6, _AF_NETLINK] * allow_internet_sockets
+    families += [_AF_UNIX] * allow_unix_sockets
+    no_family = deny if allow_internet_sockets else _step(_RETURN, _FAIL_WITH | errno.EAFNOSUPPORT)
     program = b"".join(
         [
             _step(_LOAD, _ARCHITECTURE),
@@ -74,7 +78,7 @@ def install(allow_unix_sockets: bool, allow_shared_memory: bool) -> None:
                 _SOCKET[column],
                 argument,
                 *(_when(_IF_EQUAL, it, allow) for it in families),
-                deny,
+                no_family,
             ),
             allow,
         ]

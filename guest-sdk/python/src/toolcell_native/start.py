@@ -84,7 +84,7 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
 
     bounded = {scratch: not setup["scratch"], workspace: not setup["source"]}
     disks = [path for path in bounded if bounded[path]] if isolation != "none" else []
-    meter = Meter(limits, groups, disks, is_isolated=isolation != "none")
+    meter = Meter(limits, groups, disks, isolation != "none", setup["is_pod"])
     world = World(workspace, scratch, _environment(setup, scratch), rpc, yaml_zip)
     _signal.alarm(0)
     _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)
@@ -178,7 +178,12 @@ def _seal(setup: dict[str, Any], groups: cgroups.Groups) -> None:
             jail.check_mounts(setup)
         linux.drop_privileges()
         shares_sockets = setup["network"] and not linux.scope_abstract_sockets()
-        seccomp.install(not shares_sockets, allow_shared_memory="memory" in groups.enforced)
+        seccomp.install(
+            allow_unix_sockets=not shares_sockets,
+            # A network policy may be ignored, or take effect only some time after the start.
+            allow_internet_sockets=setup["network"] or not setup["is_pod"],
+            allow_shared_memory="memory" in groups.enforced,
+        )
     except (OSError, ImportError) as problem:
         raise CannotConfine(problem) from None
 
@@ -187,6 +192,7 @@ def _environment(setup: dict[str, Any], scratch: str) -> dict[str, str]:
     isolation = setup["isolation"]
     # A container's variables are its image's.
     variables = dict(os.environ) if isolation == "container" else {}
+    variables = {name: it for name, it in variables.items() if not name.startswith("KUBERNETES_")}
     path = _SYSTEM_PATH if isolation == "kernel" else os.environ.get("PATH", _SYSTEM_PATH)
     variables.update(PATH=f"{os.path.dirname(sys.executable)}:{path}", TMPDIR=scratch)
     variables.setdefault("LANG", "C.UTF-8")

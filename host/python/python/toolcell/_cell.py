@@ -57,6 +57,7 @@ class Cell:
         **limits: Any,
     ) -> Result:
         """Run a script. `limits` tighten the cell's own: `timeout=5`, `tools=["read_file"]`.
+        `lang="javascript"` or `"typescript"` goes the same way.
 
         A script that fails is a result. A bad request raises ValueError, and a sandbox that cannot
         start BackendError. Ctrl-C stops the script.

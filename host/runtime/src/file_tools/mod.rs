@@ -2,7 +2,7 @@
 //!
 //! [`Files`]: toolcell_core::Files
 
-mod patch;
+pub(crate) mod patch;
 mod read;
 mod search;
 mod text;

@@ -101,7 +101,10 @@ impl RunView {
         let mut calls = Vec::from_iter(record.calls.iter().map(call));
         calls.sort_by_key(|call| call.undoes.then(|| call.started_at.clone()));
         let details = Details {
-            script: mask(&record.script),
+            script: match record.start.request.lang {
+                Some(crate::Language::Wasm) => "(a compiled program)".into(),
+                _ => mask(&record.script),
+            },
             args: record.start.args.iter().map(|it| mask(it)).collect(),
             calls,
             files: changes.iter().map(|change| mask(&change.path)).collect(),

@@ -13,8 +13,9 @@ use crate::mask::StreamMask;
 const MAX_ESCAPE_BYTES: usize = 1024;
 
 // A terminal parser would drop every control character, and all that follows a stray opener.
+// A stray one goes alone: with the escape after it removed, it could begin another.
 static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-B]|[78=>McDE])")
+    Regex::new(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-B]|[78=>McDE])?")
         .expect("the pattern is valid")
 });
 static UNFINISHED_ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
@@ -103,6 +104,6 @@ mod tests {
         for byte in "\x1b]0;title\x1b\\é plü\x1b[1;31mm-7731\x1b[0m\0\x1b]no end\nkept".bytes() {
             capture.push(&[byte]);
         }
-        assert_eq!(capture.finish().kept.text, "é [secret:T]\0\x1b]no end\nkept");
+        assert_eq!(capture.finish().kept.text, "é [secret:T]\0]no end\nkept");
     }
 }

@@ -6,6 +6,7 @@ use crate::BackendChoice;
 use clap::{Args, ValueEnum, ValueHint};
 
 use crate::cli::failure::Failure;
+use crate::cli::options::With;
 
 pub const DEFAULT_IMAGE: &str = "python:3.14-slim";
 
@@ -26,7 +27,7 @@ pub struct BackendOptions {
     /// The Python or virtualenv of a native backend [default: python3]
     #[arg(long, env = "TOOLCELL_PYTHON", value_name = "PATH", value_hint = ValueHint::CommandName, help_heading = "Sandbox")]
     pub python: Option<String>,
-    /// For docker and apptainer [default: python:3.14-slim]
+    /// For docker, apptainer and kubernetes [default: python:3.14-slim]
     #[arg(long, env = "TOOLCELL_IMAGE", help_heading = "Sandbox")]
     pub image: Option<String>,
     /// For ssh: [USER@]HOST, or a name from your SSH config
@@ -35,6 +36,15 @@ pub struct BackendOptions {
     /// For ssh: a file to use instead of ~/.ssh/config
     #[arg(long, env = "TOOLCELL_SSH_CONFIG", value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = "Sandbox")]
     pub ssh_config: Option<PathBuf>,
+    /// For kubernetes: where pods go [default: the context's own]
+    #[arg(long, env = "TOOLCELL_NAMESPACE", value_name = "NAME", help_heading = "Sandbox")]
+    namespace: Option<String>,
+    /// For kubernetes: a context of your kubeconfig [default: the current one]
+    #[arg(long, env = "TOOLCELL_KUBE_CONTEXT", value_name = "NAME", help_heading = "Sandbox")]
+    kube_context: Option<String>,
+    /// For kubernetes: the pods' runtimeClassName, such as gvisor
+    #[arg(long, env = "TOOLCELL_RUNTIME_CLASS", value_name = "NAME", help_heading = "Sandbox")]
+    runtime_class: Option<String>,
     /// For command: a command line whose stdin and stdout lead to sh
     #[arg(
         id = "command_line",
@@ -57,6 +67,7 @@ pub enum BackendName {
     Docker,
     Ssh,
     Apptainer,
+    Kubernetes,
     Command,
 }
 
@@ -65,6 +76,8 @@ impl BackendName {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 }
+
+impl With for BackendChoice {}
 
 impl BackendOptions {
     pub fn for_script(&self) -> BackendName {
@@ -81,11 +94,12 @@ impl BackendOptions {
             value.clone().filter(|value| !value.is_empty()).ok_or_else(missing)
         };
         let image = self.image.as_deref().unwrap_or(DEFAULT_IMAGE);
-        let mut choice = match name {
+        let choice = match name {
             BackendName::Wasi => BackendChoice::wasi(),
             BackendName::Local => BackendChoice::local(),
             BackendName::Docker => BackendChoice::docker(image),
             BackendName::Apptainer => BackendChoice::apptainer(image),
+            BackendName::Kubernetes => BackendChoice::kubernetes(image),
             BackendName::Ssh => BackendChoice::ssh(needed(&self.ssh_host, "--ssh-host HOST")?),
             BackendName::Command => {
                 let words = shlex::split(&needed(&self.command, "--command WORDS")?);
@@ -94,12 +108,11 @@ impl BackendOptions {
                 )
             }
         };
-        if let Some(python) = &self.python {
-            choice = choice.python(python);
-        }
-        if let Some(file) = &self.ssh_config {
-            choice = choice.ssh_config(file);
-        }
-        Ok(choice.unconfined(self.unconfined.unwrap_or_default()))
+        Ok((choice.unconfined(self.unconfined.unwrap_or_default()))
+            .with(&self.python, BackendChoice::python)
+            .with(&self.ssh_config, BackendChoice::ssh_config)
+            .with(&self.namespace, BackendChoice::namespace)
+            .with(&self.kube_context, BackendChoice::kube_context)
+            .with(&self.runtime_class, BackendChoice::runtime_class))
     }
 }

@@ -63,9 +63,17 @@ async fn probe(
     if name == BackendName::Apptainer && options.backends.image.is_none() {
         return Err(Failure::usage("not tried, since that would download an image; pass --image"));
     }
-    let choice = options.backends.choose(name)?.never_pull(true);
+    if name == BackendName::Kubernetes
+        && ![options.backends.for_script(), options.backends.for_terminal()].contains(&name)
+    {
+        return Err(Failure::usage(
+            "not tried, since that would start a pod in your cluster; pass --backend kubernetes",
+        ));
+    }
+    let choice = options.backends.choose(name)?.never_pull(name == BackendName::Docker);
     let cell = options.builder_on(choice)?.single_run(true).journal(false).build()?;
     let probed = tokio::time::timeout(PATIENCE, cell.probe()).await;
+    cell.close().await;
     Ok(probed.map_err(|_| Failure::internal(format!("no answer within {PATIENCE:?}")))??)
 }
 

@@ -33,7 +33,11 @@ pub async fn exec(arguments: Arguments, options: &Options) -> Result<u8, Failure
         options.invocation.flags.insert(flag.into(), vec![backend.as_text()]);
     }
     let cell = options.builder_on(options.backends.choose(backend)?)?.single_run(true).build()?;
-    let (script, console) =
-        (Script::new(include_str!("exec.py")).args(arguments.words), Console::find());
+    let (script, console) = (
+        Script::new(include_str!("exec.py"))
+            .language(crate::Language::Python)
+            .args(arguments.words),
+        Console::find(),
+    );
     crate::cli::run::to_the_end(&cell, console.feed(script), &console, arguments.json).await
 }

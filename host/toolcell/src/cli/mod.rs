@@ -2,6 +2,7 @@
 
 mod agent;
 mod backends;
+mod batch;
 mod bench;
 mod config;
 mod doctor;
@@ -31,6 +32,12 @@ use crate::cli::options::{LogFormat, Options};
 /// Runs the scripts that AI agents write in a sandbox, with the host's tools over RPC.
 #[derive(Parser)]
 #[command(name = "toolcell", version, args_override_self = true, max_term_width = 100)]
+#[command(after_help = "Examples:
+  toolcell run audit.py --workspace services
+  toolcell run fix.py --workspace . --dry-run
+  toolcell batch jobs.jsonl --out results.jsonl
+  toolcell mcp --mcp-config ~/.cursor/mcp.json
+  toolcell doctor")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -44,11 +51,19 @@ enum Command {
     Run(run::Arguments),
     /// Run one shell command in a sandbox
     Exec(exec::Arguments),
+    /// Run many scripts, each in its own sandbox
+    Batch(batch::Arguments),
     /// Look at recorded runs, and approve, resume or undo them
     Runs(runs::Arguments),
     /// Serve execute_code to an MCP client, on stdio
+    #[command(
+        after_help = "Example:\n  toolcell mcp --mcp-config ~/.cursor/mcp.json --workspace ."
+    )]
     Mcp,
     /// Serve the HTTP API, and MCP at /mcp
+    #[command(
+        after_help = "Example:\n  TOOLCELL_TOKEN=... toolcell serve --listen 127.0.0.1:8722 --timeout 30s"
+    )]
     Serve,
     /// Have a model answer a question, or chat, with scripts and tools
     Agent(agent::Arguments),
@@ -65,6 +80,11 @@ enum Command {
     /// Measure toolcell on this machine
     #[command(subcommand)]
     Bench(bench::Benchmark),
+    /// Print a shell's completion script
+    #[command(
+        after_help = "Example:\n  toolcell completions bash > ~/.local/share/bash-completion/completions/toolcell"
+    )]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// A command about what the agent keeps.
@@ -107,9 +127,11 @@ fn execute(cli: Cli, matches: &ArgMatches, invocation: Invocation) -> Result<u8,
     options.invocation = invocation;
     start_logging(&options);
     let mut runtime = match cli.command {
-        Command::Agent(_) | Command::Bench(_) | Command::Mcp | Command::Serve => {
-            tokio::runtime::Builder::new_multi_thread()
-        }
+        Command::Agent(_)
+        | Command::Batch(_)
+        | Command::Bench(_)
+        | Command::Mcp
+        | Command::Serve => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build()?;
@@ -118,6 +140,7 @@ fn execute(cli: Cli, matches: &ArgMatches, invocation: Invocation) -> Result<u8,
         match cli.command {
             Command::Run(arguments) => run::run(arguments, &options).await,
             Command::Exec(arguments) => exec::exec(arguments, &options).await,
+            Command::Batch(arguments) => batch::run(arguments, &options).await,
             Command::Runs(arguments) => runs::act(arguments, &options).await,
             Command::Mcp => serve::mcp(&options).await,
             Command::Serve => serve::http(&options).await,
@@ -137,6 +160,11 @@ fn execute(cli: Cli, matches: &ArgMatches, invocation: Invocation) -> Result<u8,
             Command::Doctor(arguments) => doctor::examine(arguments, &options).await,
             Command::Tools(arguments) => tools::list(arguments, &options).await,
             Command::Bench(benchmark) => bench::run(benchmark, &options).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "toolcell", &mut script);
+                Ok(printing::print(&String::from_utf8_lossy(&script)).map(|()| 0)?)
+            }
         }
     });
     // A thread may still be waiting on stdin. Workers need a moment to kill what their tasks started.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{BackendChoice, Cell, CellBuilder, Limits};
+use crate::{BackendChoice, Cell, CellBuilder, Language, Limits};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, Args, ValueEnum, ValueHint};
 use toolcell_agent::home::SKILLS_FOLDER;
@@ -27,8 +27,8 @@ pub struct Options {
     /// For wasi: a pure-Python wheel, or a folder of packages, that scripts can import
     #[arg(long, env = "TOOLCELL_PACKAGE", value_name = "WHEEL_OR_DIR", value_hint = ValueHint::FilePath, help_heading = "Sandbox")]
     package: Vec<PathBuf>,
-    /// The script's language [default: by extension, else python]
-    #[arg(long, env = "TOOLCELL_LANG", help_heading = "Sandbox")]
+    /// python, javascript, typescript or wasm [default: by extension, else python]
+    #[arg(long, env = "TOOLCELL_LANG", value_parser = parse_language, help_heading = "Sandbox")]
     pub lang: Option<Language>,
 
     /// A folder to be the script's current directory [default: an empty private one]
@@ -159,9 +159,9 @@ fn share(option: Arg) -> Arg {
         .default_missing_value("true")
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum Language {
-    Python,
+fn parse_language(name: &str) -> Result<Language, &'static str> {
+    serde_json::from_value(name.to_lowercase().into())
+        .map_err(|_| "expected python, javascript, typescript or wasm")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -207,9 +207,8 @@ impl Options {
         Ok(self.builder_on(self.backends.choose(script)?)?.with(terminal, CellBuilder::terminal))
     }
 
-    /// With every option but those that choose a backend.
-    pub fn builder_on(&self, backend: BackendChoice) -> Result<CellBuilder, Failure> {
-        let limits = Limits::default()
+    pub fn limits(&self) -> Limits {
+        Limits::default()
             .with(self.timeout, Limits::timeout)
             .with(self.cpu_time, Limits::cpu_time)
             .with(self.memory, Limits::memory_bytes)
@@ -217,7 +216,11 @@ impl Options {
             .with(self.max_processes, Limits::max_processes)
             .with(self.max_tool_calls, Limits::max_tool_calls)
             .with(self.max_writes, Limits::max_writes)
-            .with(self.max_output.map(|bytes| bytes as usize), Limits::max_output_bytes);
+            .with(self.max_output.map(|bytes| bytes as usize), Limits::max_output_bytes)
+    }
+
+    /// With every option but those that choose a backend.
+    pub fn builder_on(&self, backend: BackendChoice) -> Result<CellBuilder, Failure> {
         let tools = self
             .tools
             .as_ref()
@@ -242,7 +245,8 @@ impl Options {
             .with(self.serving.max_sessions, CellBuilder::max_sessions)
             .with(self.serving.session_timeout, CellBuilder::session_timeout)
             .backend(backend)
-            .limits(limits)
+            .with(self.lang, CellBuilder::language)
+            .limits(self.limits())
             .with(&self.remote_workspace, CellBuilder::remote_workspace)
             .with(&self.workspace, CellBuilder::workspace)
             .with(self.write, CellBuilder::writable)

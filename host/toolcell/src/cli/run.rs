@@ -4,22 +4,21 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::{Cell, MAX_SCRIPT_BYTES, Script};
+use crate::{Cell, Language, MAX_SCRIPT_BYTES, Script};
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
-use toolcell_runtime::plain_text;
+use toolcell_runtime::{MAX_WASM_BYTES, plain_text};
 
 use crate::cli::failure::Failure;
-use crate::cli::options::Options;
+use crate::cli::options::{Options, With};
 use crate::cli::printing::{print, print_json};
 use crate::cli::prompt::Console;
-
-const OTHER_LANGUAGES: [&str; 5] = ["js", "mjs", "ts", "mts", "wasm"];
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   toolcell run audit.py --workspace services
   toolcell run -c 'print(6 * 7)' --json
+  toolcell run audit.ts --workspace services
   toolcell run fix.py --workspace . --write -- --first-arg-of-the-script")]
 pub struct Arguments {
     /// The script, or - to read it from stdin
@@ -73,16 +72,12 @@ fn load(arguments: &Arguments, options: &Options, console: &Console) -> Result<S
         (None, None) if io::stdin().is_terminal() => {
             return Err(Failure::usage("give a script: a FILE, -c CODE, or - for stdin"));
         }
-        (None, Some(path)) if path != Path::new("-") => {
-            let problem = |error| Failure::usage(format!("cannot run {}: {error}", path.display()));
-            if options.lang.is_none()
-                && OTHER_LANGUAGES.iter().any(|it| path.extension() == Some(it.as_ref()))
-            {
-                return Err(problem(io::Error::other("only Python is supported")));
-            }
-            let code = File::open(path).and_then(read_text).map_err(problem)?;
-            Script::new(code).name(name_in_workspace(path, options.workspace.as_deref()))
-        }
+        (None, Some(path)) if path != Path::new("-") => with_file(
+            Script::new("").with(options.lang, Script::language),
+            path,
+            options.workspace.as_deref(),
+        )
+        .map_err(Failure::usage)?,
         _ => {
             let problem =
                 |error| Failure::usage(format!("cannot run the script on stdin: {error}"));
@@ -92,14 +87,38 @@ fn load(arguments: &Arguments, options: &Options, console: &Console) -> Result<S
     Ok(console.feed(script))
 }
 
-pub fn read_text(source: impl Read) -> io::Result<String> {
+impl With for Script {}
+
+/// Unless the script has a language, the extension decides, and failing that the cell.
+pub fn with_file(script: Script, path: &Path, workspace: Option<&Path>) -> Result<Script, String> {
+    let by_extension = || match &*path.extension()?.to_str()?.to_lowercase() {
+        "py" => Some(Language::Python),
+        "js" | "mjs" => Some(Language::JavaScript),
+        "ts" | "mts" => Some(Language::TypeScript),
+        "wasm" => Some(Language::Wasm),
+        _ => None,
+    };
+    let language = script.chosen_language().or_else(by_extension);
+    let script = script.with(language, Script::language).name(name_in_workspace(path, workspace));
+    let read = File::open(path).and_then(|file| match language {
+        Some(Language::Wasm) => {
+            read_at_most(file, MAX_WASM_BYTES).map(|bytes| script.compiled(&bytes))
+        }
+        _ => read_text(file).map(|code| script.code(code)),
+    });
+    read.map_err(|error| format!("cannot run {}: {error}", path.display()))
+}
+
+fn read_at_most(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if source.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_SCRIPT_BYTES {
-        return Err(io::Error::other(format!(
-            "it is larger than the limit of {MAX_SCRIPT_BYTES} bytes"
-        )));
+    if source.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
+        return Err(io::Error::other(format!("it is larger than the limit of {limit} bytes")));
     }
-    decode(&bytes)
+    Ok(bytes)
+}
+
+pub fn read_text(source: impl Read) -> io::Result<String> {
+    decode(&read_at_most(source, MAX_SCRIPT_BYTES)?)
 }
 
 /// UTF-8, or what a byte order mark says.

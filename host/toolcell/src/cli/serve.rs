@@ -37,9 +37,9 @@ pub struct ServeOptions {
     /// For serve: how long runs may go on after SIGTERM [default: 25s]
     #[arg(long, env = "TOOLCELL_DRAIN_TIMEOUT", value_name = "TIME", value_parser = parse_duration, help_heading = "Serving")]
     drain_timeout: Option<Duration>,
-    /// Runs at once [default: 4 for each core]
+    /// Runs at once [default: 4 for each core, in a batch as memory allows]
     #[arg(long, env = "TOOLCELL_JOBS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..), help_heading = "Serving")]
-    jobs: Option<u16>,
+    pub jobs: Option<u16>,
     /// Runs that may wait; more are refused [default: 64]
     #[arg(long, env = "TOOLCELL_QUEUE", value_name = "N", help_heading = "Serving")]
     queue: Option<u16>,

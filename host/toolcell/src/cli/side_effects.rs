@@ -45,7 +45,7 @@ pub struct SideEffectOptions {
     approval_timeout: Option<Duration>,
     /// With =false, store nothing of a run: no resume, dry run or undo
     #[arg(long, env = "TOOLCELL_JOURNAL", help_heading = "Side effects")]
-    journal: Option<bool>,
+    pub journal: Option<bool>,
     /// With =false, keep no copies of the files that a run changes
     #[arg(long, env = "TOOLCELL_UNDO", help_heading = "Side effects")]
     undo: Option<bool>,

@@ -1,22 +1,36 @@
 //! `toolcell tools`.
 
 use crate::Effect;
-use clap::Args;
+use clap::{Args, ValueEnum};
+use toolcell_runtime::declarations::{python, typescript};
 
 use crate::cli::failure::Failure;
 use crate::cli::options::Options;
 use crate::cli::printing::{print, print_json};
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  toolcell tools commit history
+  toolcell tools --format ts > host_tools.d.ts")]
 pub struct Arguments {
     /// Keywords to search for; the matches are shown with their full documentation
     query: Vec<String>,
-    /// Print the tools with their JSON Schemas
+    /// Print typed declarations of host_tools, or the tools with their JSON Schemas
     #[arg(long)]
+    format: Option<Format>,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
     json: bool,
     /// Print the description of execute_code that a model reads
-    #[arg(long, conflicts_with_all = ["json", "query"])]
+    #[arg(long, conflicts_with_all = ["format", "json", "query"])]
     description: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Ts,
+    Pyi,
+    Json,
 }
 
 pub async fn list(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
@@ -26,7 +40,19 @@ pub async fn list(arguments: Arguments, options: &Options) -> Result<u8, Failure
     cell.executor.problems().iter().for_each(|problem| eprintln!("toolcell: {problem}"));
     if arguments.description {
         print(&cell.description().await)?;
-    } else if arguments.json {
+    } else if let Some(format @ (Format::Ts | Format::Pyi)) = arguments.format {
+        let mut granted = cell.executor.settings.terms.tools.clone();
+        if !query.is_empty() {
+            granted = granted
+                .only(&Vec::from_iter(tools.into_iter().map(|it| it.name)))
+                .map_err(Failure::internal)?;
+        }
+        print(&if format == Format::Ts {
+            typescript::module(&granted.now())
+        } else {
+            python::module(&granted.now())
+        })?;
+    } else if arguments.json || arguments.format.is_some() {
         print_json(&tools)?;
     } else if tools.is_empty() {
         eprintln!("toolcell: no tool {}", if query.is_empty() { "is granted" } else { "matches" });

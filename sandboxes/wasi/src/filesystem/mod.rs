@@ -138,7 +138,10 @@ fn open(
 
 impl preopens::Host for State {
     fn get_directories(&mut self) -> wasmtime::Result<Vec<(Fd, String)>> {
-        Ok(vec![(retype(&self.table.push(Handle::Folder("/".into()))?), "/".into())])
+        let open = |&(name, path): &(&str, &str)| {
+            Ok((retype(&self.table.push(Handle::Folder(path.into()))?), name.into()))
+        };
+        self.preopens.iter().map(open).collect()
     }
 }
 

@@ -2,7 +2,7 @@ mod document;
 mod lines;
 mod plan;
 mod replace;
-mod v4a;
+pub(crate) mod v4a;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

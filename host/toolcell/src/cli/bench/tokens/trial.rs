@@ -15,6 +15,8 @@ use crate::cli::options::Options;
 /// It ends a user's task whose moves never do.
 const MAX_SCRIPTED_TURNS: u32 = 20_000;
 const MAX_LIVE_TURNS: u32 = 200;
+/// With more, a search costs fewer tokens than their list.
+const EXPERT_LISTED_TOOLS: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -60,9 +62,8 @@ impl Strategy {
     fn apply(self, settings: &mut Settings) {
         settings.mode = if self == Self::Code { Mode::Code } else { Mode::Direct };
         // Searching for tools is the expert's trick.
-        if self < Self::Expert {
-            settings.max_listed_tools = usize::MAX;
-        }
+        settings.max_listed_tools =
+            if self == Self::Expert { EXPERT_LISTED_TOOLS } else { usize::MAX };
     }
 
     pub async fn scripted(self, fixture: &Fixture) -> Result<Trial, Failure> {

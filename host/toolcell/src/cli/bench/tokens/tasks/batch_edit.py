@@ -35,7 +35,6 @@ def build(items: int, rng: Random) -> Task:
         built_in=["read_file", "search_files", "patch"],
         writes=True,
         direct=direct,
-        expert=expert,
         code=code,
     )
 
@@ -44,16 +43,6 @@ def direct() -> Moves:
     [found] = yield [call("search_files", pattern=OLD, path="deploy", output_mode="files_only")]
     done = yield [call("patch", path=it, old_string=OLD, new_string=NEW) for it in found["files"]]
     return f"Changed {len(done)} files."
-
-
-def expert() -> Moves:
-    [found] = yield [call("search_files", pattern=OLD, path="deploy")]
-    sections = "".join(
-        f"*** Update File: {it['path']}\n-{it['content']}\n+{it['content'].replace(OLD, NEW)}\n"
-        for it in found["matches"]
-    )
-    [done] = yield [call("patch", mode="patch", patch=f"*** Begin Patch\n{sections}*** End Patch")]
-    return f"Changed {len(done['files_modified'])} files."
 
 
 def code() -> Moves:

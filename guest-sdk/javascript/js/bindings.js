@@ -1,0 +1,2 @@
+
+;export function $bindings() { return { /* accessors */ } }

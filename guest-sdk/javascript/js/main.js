@@ -1,0 +1,124 @@
+// The globals, and the steps of one program, which src/lib.rs calls in turn.
+
+import native from "toolcell:native";
+import { console } from "toolcell:console";
+import { report } from "toolcell:errors";
+import * as loop from "toolcell:loop";
+
+export { syntaxError } from "toolcell:errors";
+export const hostToolsSource = () => native.load("toolcell:tools").moduleSource();
+export const jsonModuleSource = (text) => `export default JSON.parse(${JSON.stringify(text)});`;
+
+// As in Node.js.
+const UNSETTLED = 13;
+
+class Exit {}
+
+const rejections = new Map();
+let run;
+
+const stream = (isStderr) => ({
+  write: (text) => (
+    native.write(
+      isStderr,
+      (ArrayBuffer.isView(text) ? new TextDecoder().decode(text) : `${text}`).toWellFormed(),
+    ),
+    true
+  ),
+});
+
+const process = {
+  env: native.env,
+  stdout: stream(false),
+  stderr: stream(true),
+  stdin: {
+    text: async () => native.readStdin(),
+    async *[Symbol.asyncIterator]() {
+      yield native.readStdin();
+    },
+  },
+  exit(code = process.exitCode ?? 0) {
+    if (run.program.last) native.exit(code);
+    // A session lives on.
+    run.exitCode = code;
+    throw new Exit();
+  },
+};
+
+const { setTimeout, setInterval, clearTimer } = loop;
+Object.assign(globalThis, {
+  console,
+  process,
+  setTimeout,
+  setInterval,
+  clearTimeout: clearTimer,
+  clearInterval: clearTimer,
+});
+for (const name of [
+  "crypto",
+  "structuredClone",
+  "TextDecoder",
+  "TextEncoder",
+  "URL",
+  "URLSearchParams",
+]) {
+  const set = (value) => Object.defineProperty(globalThis, name, { value, writable: true });
+  // Most scripts need none of them, and start sooner without.
+  const get = () => set(native.load("toolcell:web")[name])[name];
+  Object.defineProperty(globalThis, name, { get, set, configurable: true });
+}
+
+export function begin(program) {
+  run = { program, isSettled: false };
+  Object.assign(process, {
+    argv: ["toolcell", program.name, ...program.args],
+    exitCode: undefined,
+  });
+}
+
+export function fail(error) {
+  if (run.exitCode === undefined)
+    Object.assign(run, { exitCode: 1, exception: report(error, run.program) });
+}
+
+export function watch(promise) {
+  promise.then(() => (run.isSettled = true), fail);
+}
+
+export function trackRejection(promise, reason, isHandled) {
+  if (isHandled) rejections.delete(promise);
+  else rejections.set(promise, reason);
+}
+
+// Returns whether there may be more to do.
+export function turn() {
+  rejections.forEach((reason) => fail(reason));
+  rejections.clear();
+  try {
+    return run.exitCode === undefined && loop.turn();
+  } catch (error) {
+    fail(error);
+    return false;
+  }
+}
+
+export function end(script) {
+  loop.abandon();
+  if (!run.isSettled && run.exitCode === undefined) {
+    fail(new Error("the script awaits a promise that nothing can settle"));
+    run.exitCode = UNSETTLED;
+  }
+  const bindings = script?.$bindings?.() ?? {};
+  for (const [name, accessors] of Object.entries(Object.getOwnPropertyDescriptors(bindings))) {
+    try {
+      accessors.get();
+      Object.defineProperty(globalThis, name, accessors);
+    } catch {
+      // The script ended before this declaration, so an earlier script's stands.
+    }
+  }
+  return JSON.stringify({
+    exit_code: (run.exitCode ?? process.exitCode) & 0xff,
+    exception: run.exception,
+  });
+}

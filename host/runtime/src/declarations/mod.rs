@@ -1,0 +1,40 @@
+//! Typed declarations of tools, for editors, type checkers and models.
+
+pub mod python;
+pub(crate) mod types;
+pub mod typescript;
+
+use std::collections::BTreeMap;
+
+use crate::Catalog;
+use crate::registry::Registered;
+
+/// Tools by the parts of their import paths.
+#[derive(Default)]
+struct Tree<'a> {
+    tool: Option<&'a Registered>,
+    members: BTreeMap<&'a str, Tree<'a>>,
+}
+
+impl<'a> Tree<'a> {
+    fn of(catalog: &'a Catalog) -> Self {
+        let mut root = Self::default();
+        for entry in catalog.tools() {
+            entry
+                .path
+                .split('.')
+                .fold(&mut root, |node, part| node.members.entry(part).or_default())
+                .tool = Some(entry);
+        }
+        root
+    }
+}
+
+fn indented(text: &str, indent: &str) -> String {
+    text.lines().map(|line| format!("{indent}{line}\n")).collect()
+}
+
+/// A string literal in either language.
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}

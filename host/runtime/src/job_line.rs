@@ -1,0 +1,58 @@
+//! One line of a batch.
+
+use serde_json::{Map, Value};
+
+use crate::Script;
+
+/// Room for the largest script and an input beside it.
+pub const MAX_JOB_BYTES: usize = 16 << 20;
+const MAX_ID_BYTES: usize = 1024;
+
+pub struct JobRequest {
+    pub script: Script,
+    /// The script's code is still to be read from here.
+    pub file: Option<String>,
+}
+
+/// Its id, and what it asks for. The outer error is for a line with no usable id.
+pub fn parse_job(line: &[u8]) -> Result<(Value, Result<JobRequest, String>), String> {
+    if line.strip_suffix(b"\n").unwrap_or(line).len() > MAX_JOB_BYTES {
+        return Err(format!("it is longer than the limit of {MAX_JOB_BYTES} bytes"));
+    }
+    let text = str::from_utf8(line).map_err(|_| "it is not UTF-8 text; save the file as UTF-8")?;
+    // Files that were joined have a byte order mark in the middle.
+    let mut fields: Map<_, _> = serde_json::from_str(text.trim_start_matches('\u{feff}').trim())
+        .map_err(|error| {
+            let cause = error.to_string().replace("at line 1 ", "at ");
+            format!("each line must be one JSON object ({})", crate::clip(&cause, 200))
+        })?;
+    match fields.remove("id") {
+        Some(Value::String(id)) if (1..=MAX_ID_BYTES).contains(&id.len()) => {
+            Ok((id.into(), request(fields)))
+        }
+        Some(Value::Number(id)) if !id.is_f64() => Ok((id.into(), request(fields))),
+        _ => {
+            Err(format!("it needs an \"id\": a whole number, or text of 1 to {MAX_ID_BYTES} bytes"))
+        }
+    }
+}
+
+fn request(mut fields: Map<String, Value>) -> Result<JobRequest, String> {
+    // Exported tables have every column in every row.
+    fields.retain(|_, value| !value.is_null());
+    if fields.contains_key("session") {
+        return Err("a job has a sandbox of its own, and no \"session\"".into());
+    }
+    let file = match (fields.remove("file"), fields.contains_key("code")) {
+        (Some(Value::String(file)), false) => Some(file),
+        (None, true) => None,
+        _ => return Err("it needs either \"code\" or \"file\", as text".into()),
+    };
+    if let Some(input) = fields.get_mut("input").filter(|it| !it.is_string()) {
+        *input = input.to_string().into();
+    }
+    Ok(JobRequest {
+        script: Script::from_request(fields).map_err(|error| error.to_string())?,
+        file,
+    })
+}

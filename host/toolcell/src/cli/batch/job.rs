@@ -1,0 +1,134 @@
+//! Running one job so that it takes effect once, whatever became of an earlier attempt.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+use toolcell_core::BackendError;
+use toolcell_runtime::journal::Record;
+use toolcell_runtime::{JobRequest, RunError};
+use toolcell_store::Roster;
+
+use super::checkpoint::{Checkpoint, key_of};
+use super::lines::name_of;
+use crate::cli::failure::Failure;
+use crate::cli::run::with_file;
+use crate::{Cell, RunResult, Script, Status};
+
+const MAX_EVICTIONS: usize = 2;
+const MAX_FOLDER_BYTES: usize = 100;
+
+pub struct Job {
+    pub id: Value,
+    pub line: i64,
+    pub request: Result<JobRequest, String>,
+}
+
+pub struct Runner {
+    pub cell: Cell,
+    pub roster: Arc<Roster>,
+    pub checkpoint: Checkpoint,
+    /// Where a job's `file` starts from.
+    pub folder: PathBuf,
+    pub stop: CancellationToken,
+}
+
+impl Job {
+    pub fn problem(&self) -> Option<&String> {
+        self.request.as_ref().err()
+    }
+}
+
+/// One name for each id, which leads nowhere else and is no hidden file's.
+fn artifacts_folder(id: &str) -> String {
+    let plain = id.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_");
+    let plain = plain[..plain.floor_char_boundary(MAX_FOLDER_BYTES)].trim_start_matches('.');
+    if plain == id { id.into() } else { format!("{plain}~{}", key_of(id)) }
+}
+
+impl Runner {
+    /// It has no result if it was interrupted. An error ends the batch.
+    pub async fn run(&self, job: Job) -> Result<Option<RunResult>, Failure> {
+        let id = name_of(&job.id);
+        let earlier = self.roster.run(&key_of(&id)).map_err(Failure::internal)?;
+        let record = match earlier {
+            Some(run_id) => self.recall(&run_id).await?,
+            None => None,
+        };
+        let result = match (record, self.script(job)) {
+            (Some(record), _) => self.go_on(&id, record).await?,
+            (None, Ok(script)) => self.attempt(&id, script).await?,
+            (None, Err(why)) => RunResult::not_run(why, 2),
+        };
+        Ok(Some(result).filter(|it| it.status != Status::Interrupted || !self.stop.is_cancelled()))
+    }
+
+    fn script(&self, job: Job) -> Result<Script, String> {
+        let JobRequest { script, file } = job.request?;
+        let Some(file) = file else { return Ok(script) };
+        let workspace = self.cell.executor.settings.terms.workspace.folder.as_deref();
+        with_file(script, &self.folder.join(file), workspace)
+            .map_err(|why| format!("line {}: {why}", job.line))
+    }
+
+    /// Unless it left no trace, so that the job can start afresh.
+    async fn recall(&self, run_id: &str) -> Result<Option<Record>, Failure> {
+        match self.cell.executor.journal()?.load(run_id).await {
+            // Only runs without effects are forgotten so soon.
+            Err(toolcell_runtime::journal::JournalError::Refused(_)) => Ok(None),
+            loaded => Ok(Some(loaded?).filter(|record| !record.left_no_trace())),
+        }
+    }
+
+    async fn go_on(&self, id: &str, mut record: Record) -> Result<RunResult, Failure> {
+        if let Some(result) =
+            record.result.take_if(|it| it.status != Status::Interrupted && it.had_a_sandbox())
+        {
+            return Ok(result);
+        }
+        let (executor, run_id) = (&self.cell.executor, &record.summary.run_id);
+        // Other flags than last time are the user's slip, and must not cost the job.
+        if record.check_resumable().is_ok() {
+            executor.check_resumable(&record)?;
+        }
+        match executor.resumption(run_id, Vec::new()).await {
+            Ok(script) => self.execute(id, script).await,
+            Err(RunError::Unsafe(why)) => {
+                let why = format!(
+                    "The job was cut off, and is not run again. See `toolcell runs show {run_id}`: {why}"
+                );
+                let mut result = RunResult::not_run(why, 125);
+                (result.run_id, result.backend) = (run_id.clone(), record.summary.backend);
+                Ok(result)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn attempt(&self, id: &str, script: Script) -> Result<RunResult, Failure> {
+        for _ in 0..MAX_EVICTIONS {
+            let result = self.execute(id, script.again(self.checkpoint.new_run_id(id))).await?;
+            if !result.may_run_again {
+                return Ok(result);
+            }
+        }
+        self.execute(id, script.again(self.checkpoint.new_run_id(id))).await
+    }
+
+    async fn execute(&self, id: &str, script: Script) -> Result<RunResult, Failure> {
+        let script =
+            script.job(artifacts_folder(id)).interrupt_on(self.stop.clone().cancelled_owned());
+        match self.cell.executor.execute(script).await {
+            Ok(result) => Ok(result),
+            Err(error @ RunError::Journal(_)) => Err(error.into()),
+            Err(error) => {
+                // A backend that is down must not turn all the jobs that are left into failures.
+                if matches!(error, RunError::Backend(BackendError::Failed { .. })) {
+                    self.cell.probe().await?;
+                }
+                Ok(error.to_result())
+            }
+        }
+    }
+}

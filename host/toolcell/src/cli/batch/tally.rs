@@ -1,0 +1,111 @@
+//! The progress bar and the summary.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
+
+use crate::Status;
+use crate::cli::printing::tell;
+
+const BAR: &str = "{wide_bar} {human_pos}/{human_len} jobs, {msg}{rate} a second, {eta} left";
+const SPINNER: &str = "{spinner} {human_pos} jobs, {msg}{rate} a second";
+
+pub struct Tally {
+    bar: ProgressBar,
+    started: Instant,
+    jobs_at_once: usize,
+    by_outcome: BTreeMap<&'static str, u64>,
+    failures: u64,
+    earlier: u64,
+    refused: u64,
+}
+
+impl Tally {
+    pub fn new(jobs_at_once: usize) -> Self {
+        let (by_outcome, failures, earlier, refused) = Default::default();
+        Self {
+            bar: ProgressBar::hidden(),
+            started: Instant::now(),
+            jobs_at_once,
+            by_outcome,
+            failures,
+            earlier,
+            refused,
+        }
+    }
+
+    /// `count_lines` is called only if somebody is watching.
+    pub fn start(&mut self, count_lines: impl FnOnce() -> Option<u64>) {
+        self.started = Instant::now();
+        let target = ProgressDrawTarget::stderr();
+        if target.is_hidden() {
+            return;
+        }
+        let total = count_lines().map(|lines| lines.saturating_sub(self.earlier));
+        let rate = |state: &ProgressState, text: &mut dyn std::fmt::Write| {
+            _ = write!(text, "{:.1}", state.per_sec())
+        };
+        let style = ProgressStyle::with_template(if total.is_some() { BAR } else { SPINNER });
+        self.bar = ProgressBar::with_draw_target(total, target)
+            .with_style(style.expect("the templates are valid").with_key("rate", rate));
+        self.bar.enable_steady_tick(Duration::from_millis(200));
+    }
+
+    pub fn count(&mut self, status: Status) {
+        let outcome = match status {
+            Status::Success => "succeeded",
+            Status::Timeout => "timed out",
+            Status::PendingApproval => "wait for approval",
+            _ => "failed",
+        };
+        *self.by_outcome.entry(outcome).or_default() += 1;
+        self.bar.inc(1);
+        if status != Status::Success {
+            self.failures += 1;
+            self.bar.set_message(format!("{} failed, ", self.failures));
+        }
+    }
+
+    pub fn count_earlier(&mut self, status: Status) {
+        self.earlier += 1;
+        self.count(status);
+    }
+
+    pub fn tell(&self, message: &str) {
+        self.bar.suspend(|| tell(message));
+    }
+
+    pub fn refuse(&mut self, why: &str) {
+        self.refused += 1;
+        self.bar.inc(1);
+        self.tell(why);
+    }
+
+    pub fn has_failures(&self) -> bool {
+        self.failures + self.refused > 0
+    }
+
+    pub fn finish(&self, is_whole: bool, can_resume: bool) {
+        self.bar.finish_and_clear();
+        let (total, seconds) =
+            (self.by_outcome.values().sum::<u64>(), self.started.elapsed().as_secs_f64());
+        let counts = self.by_outcome.iter().map(|(outcome, count)| (*count, *outcome));
+        let counts = counts
+            .chain([(self.earlier, "from earlier"), (self.refused, "lines refused")])
+            .filter(|(count, _)| *count > 0);
+        let counts = String::from_iter(counts.map(|(count, what)| format!(", {count} {what}")));
+        let rate = (total - self.earlier) as f64 / seconds;
+        tell(&format!(
+            "{total} jobs{counts}; {seconds:.1} s, {rate:.1} a second, {} at once",
+            self.jobs_at_once
+        ));
+        if !is_whole {
+            tell(if can_resume {
+                "the batch is not finished; go on with --resume"
+            } else {
+                "the batch is not finished"
+            });
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The API server, as the user's kubeconfig or the host's own service account reaches it.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, PostParams};
+use kube::config::KubeConfigOptions;
+use kube::{Api, Client, Config};
+use tokio_util::task::TaskTracker;
+use toolcell_core::BackendError;
+
+use crate::{KubernetesOptions, manifest};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(15);
+/// A live host needs a moment to read why its pod ended.
+const KEEP_ENDED_SECONDS: i64 = 30;
+
+pub struct Cluster {
+    /// Untyped, since the typed pod takes long to compile and few of its fields matter.
+    pub pods: Api<DynamicObject>,
+    pub streams: Api<Pod>,
+    /// Those that see to it that a pod is deleted.
+    pub chores: TaskTracker,
+}
+
+/// The server's own words, or else the root cause.
+pub fn explain(error: kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message,
+        other => {
+            let causes =
+                std::iter::successors(Some(&other as &dyn std::error::Error), |it| it.source());
+            causes.last().map(ToString::to_string).unwrap_or_default()
+        }
+    }
+}
+
+impl Cluster {
+    pub async fn connect(options: &KubernetesOptions) -> Result<Arc<Self>, BackendError> {
+        #[allow(deprecated, reason = "the default provider adds minutes to each build")]
+        rustls::crypto::ring::default_provider().install_default().ok();
+        let config = match options.context.clone() {
+            None => Config::infer().await.map_err(|error| error.to_string()),
+            context => {
+                Config::from_kubeconfig(&KubeConfigOptions { context, ..Default::default() })
+                    .await
+                    .map_err(|error| error.to_string())
+            }
+        };
+        let mut config =
+            config.map_err(BackendError::while_trying("find a cluster; check KUBECONFIG"))?;
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        let namespace = options.namespace.clone().unwrap_or(config.default_namespace.clone());
+        let client =
+            Client::try_from(config).map_err(BackendError::while_trying("use the kubeconfig"))?;
+        let api = |kind| Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, &kind);
+        let (pods, policies) =
+            (api(ApiResource::erase::<Pod>(&())), api(ApiResource::erase::<NetworkPolicy>(&())));
+        let cluster = Self {
+            pods,
+            streams: Api::namespaced(client.clone(), &namespace),
+            chores: TaskTracker::new(),
+        };
+
+        // It is a second line of defence, which an administrator may have made for us.
+        if let Err(error) = policies.create(&PostParams::default(), &manifest::deny_all()).await {
+            tracing::debug!("no network policy was made: {}", explain(error));
+        }
+        cluster
+            .reap()
+            .await
+            .map_err(explain)
+            .map_err(BackendError::while_trying(format!("list the pods of {namespace}")))?;
+        Ok(Arc::new(cluster))
+    }
+
+    /// A pod ends with its host, but a host that was killed cannot delete it.
+    async fn reap(&self) -> kube::Result<()> {
+        let ended = ListParams::default()
+            .labels(manifest::OURS)
+            .fields("status.phase!=Pending,status.phase!=Running");
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
+        for pod in self.pods.list(&ended.limit(100)).await? {
+            let created = pod.metadata.creation_timestamp.map_or(0, |it| it.0.as_second());
+            if let Some(name) = pod.metadata.name.filter(|_| now - created > KEEP_ENDED_SECONDS) {
+                let pods = self.pods.clone();
+                self.chores
+                    .spawn(async move { pods.delete(&name, &DeleteParams::default()).await });
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn finish(&self) {
+        self.chores.close();
+        tokio::time::timeout(CLEAN_UP_TIMEOUT, self.chores.wait()).await.ok();
+    }
+}

@@ -1,0 +1,49 @@
+//! Makes a preview 1 module a component, so that it reaches files through the same layer as the rest.
+
+use std::error::Error;
+
+use wasi_preview1_component_adapter_provider::{
+    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_COMMAND_ADAPTER,
+};
+use wasmparser::{Parser, Payload};
+use wasmtime::component::Linker;
+use wasmtime_wasi::I32Exit;
+use wit_component::{ComponentEncoder, StringEncoding, embed_component_metadata};
+use wit_parser::Resolve;
+
+use crate::state::State;
+
+/// The adapter would keep only success or failure of an exit code, so this import is led past it.
+/// The names have one length, so nothing else in the module moves.
+const EXITS: [&[u8; 33]; 2] =
+    [b"\x16wasi_snapshot_preview1\x09proc_exit", b"\x16toolcell:preview1/exit\x09proc-exit"];
+
+pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
+    let exit = |_: wasmtime::StoreContextMut<'_, State>, (code,): (u32,)| {
+        Err::<(), _>(I32Exit(code as i32).into())
+    };
+    linker.instance("toolcell:preview1/exit")?.func_wrap("proc-exit", exit)
+}
+
+pub fn adapt(mut module: Vec<u8>) -> Result<Vec<u8>, Box<dyn Error>> {
+    let imports = Parser::new(0).parse_all(&module).find_map(|payload| match payload {
+        Ok(Payload::ImportSection(section)) => Some(section.range()),
+        _ => None,
+    });
+    let imports = &mut module[imports.unwrap_or_default()];
+    if let Some(at) = imports.array_windows().position(|bytes| bytes == EXITS[0]) {
+        imports[at..][..EXITS[1].len()].copy_from_slice(EXITS[1]);
+    }
+    let mut resolve = Resolve::default();
+    let package = resolve.push_str("exit.wit", include_str!("exit.wit"))?;
+    embed_component_metadata(
+        &mut module,
+        &resolve,
+        resolve.select_world(&[package], None)?,
+        StringEncoding::UTF8,
+    )?;
+    let encoder = ComponentEncoder::default().module(&module)?;
+    Ok(encoder
+        .adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_COMMAND_ADAPTER)?
+        .encode()?)
+}

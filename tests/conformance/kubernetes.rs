@@ -1,0 +1,150 @@
+//! What is particular to Kubernetes.
+
+use std::fs;
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use libtest_mimic::Trial;
+use serde_json::{Value, json};
+
+use crate::rig::{Place, Rig, complaint, eventually, printed};
+use crate::trial;
+
+/// The node, as pods reach it.
+pub const NODE: &str = "10.88.0.1";
+
+pub fn trials(rig: &Rig) -> Vec<Trial> {
+    if rig.name != "kubernetes" {
+        return Vec::new();
+    }
+    vec![
+        trial(rig, "cluster::failures_are_explained", failures),
+        trial(rig, "cluster::only_an_evicted_job_without_writes_runs_again", eviction),
+        trial(rig, "cluster::the_manifests_serve", manifests),
+    ]
+}
+
+/// As the administrator.
+fn kubectl(line: &str, input: Value) -> String {
+    let mut command = Command::new("kubectl");
+    let mut child = command
+        .args(shlex::split(line).unwrap())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    write!(child.stdin.take().unwrap(), "{input}").ok();
+    let ran = child.wait_with_output().unwrap();
+    assert!(ran.status.success(), "kubectl {line}");
+    String::from_utf8(ran.stdout).unwrap()
+}
+
+fn pods() -> Vec<Value> {
+    serde_json::from_str::<Value>(&kubectl("get pods -o json", Value::Null)).unwrap()["items"]
+        .as_array()
+        .unwrap()
+        .clone()
+}
+
+fn failures(rig: &Rig) {
+    for (flag, cause) in [
+        ("--runtime-class=gvisor", "RuntimeClass \"gvisor\" not found"),
+        ("--namespace=default", "cannot list resource \"pods\""),
+        ("--kube-context=absent", "absent"),
+        ("--image=No Such", "InvalidImageName"),
+        ("--python=python9", "executable file not found"),
+    ] {
+        let said = complaint(Place::new(rig).toolcell().args([flag, "run", "-c", "1"]), 125);
+        assert!(said.contains(cause), "{said}");
+    }
+}
+
+fn eviction(rig: &Rig) {
+    let place = Place::new(rig);
+    fs::write(place.path("config.toml"), include_str!("eviction.toml")).unwrap();
+    // Its pods are told from other tests' by their deadline.
+    let ours = || {
+        Vec::from_iter(
+            pods().into_iter().filter(|pod| pod["spec"]["activeDeadlineSeconds"] == 3600 + 277),
+        )
+    };
+    let job = |id, first| json!({"id": id, "code": format!("from host_tools import *\n{first}\nwait()\nprint('done')")});
+    fs::write(place.path("jobs"), format!("{}\n{}", job("reads", ""), job("writes", "pay()")))
+        .unwrap();
+    let mut command = place.toolcell();
+    let batch = command
+        .args([
+            "batch",
+            "jobs",
+            "--out=results",
+            "--jobs=2",
+            "--timeout=277s",
+            "--config=config.toml",
+        ])
+        .spawn();
+    let lines = |name| fs::read_to_string(place.path(name)).unwrap_or_default().lines().count();
+    eventually("both jobs wait", || lines("waiting") == 2);
+
+    for pod in ours() {
+        assert_eq!(pod["spec"]["automountServiceAccountToken"], false);
+        let name = pod["metadata"]["name"].as_str().unwrap();
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+        kubectl(
+            &format!(
+                "create --raw /api/v1/namespaces/toolcell-sandboxes/pods/{name}/eviction -f -"
+            ),
+            eviction,
+        );
+    }
+    eventually("each is lost, or runs again", || lines("results") + lines("waiting") == 4);
+    fs::write(place.path("go"), "").unwrap();
+    assert_eq!(batch.unwrap().wait().unwrap().code(), Some(1));
+    let results = fs::read_to_string(place.path("results")).unwrap();
+    let results =
+        Vec::from_iter(results.lines().map(|it| serde_json::from_str::<Value>(it).unwrap()));
+    assert!(results[0]["error"].as_str().unwrap().contains("its pod was evicted"), "{results:?}");
+    assert_eq!(
+        (&results[1]["id"], &results[1]["output"], lines("paid")),
+        (&json!("reads"), &json!("done\n"), 1),
+        "{results:?}"
+    );
+    eventually("its pods are gone, spares too", || ours().is_empty());
+}
+
+fn manifests(_: &Rig) {
+    fs::create_dir("/var/lib/volume").unwrap();
+    std::os::unix::fs::chown("/var/lib/volume", Some(65532), None).unwrap();
+    let volume = json!({"capacity": {"storage": "5Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/var/lib/volume"}});
+    kubectl(
+        "create -f -",
+        json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "data"}, "spec": volume}),
+    );
+    let tokens = "--from-literal=TOOLCELL_TOKEN=test-token-1234 --from-literal=TOOLCELL_APPROVAL_TOKEN=other-token-5678";
+    kubectl(&format!("-n toolcell create secret generic toolcell {tokens}"), Value::Null);
+    kubectl("-n toolcell wait pod/toolcell-0 --for condition=Ready --timeout 120s", Value::Null);
+    let address =
+        kubectl("-n toolcell get pod/toolcell-0 -o jsonpath={.status.podIP}", Value::Null);
+    let request = json!({"code": "import os; print(os.path.exists('/var/run/secrets'), 'TOOLCELL_TOKEN' in os.environ)"});
+    let headers = [
+        "Authorization: Bearer test-token-1234",
+        "Host: toolcell.toolcell:8722",
+        "Content-Type: application/json",
+    ];
+    let mut curl = Command::new("curl");
+    curl.args([
+        "--silent",
+        "--data",
+        &request.to_string(),
+        &format!("http://{address}:8722/v1/execute"),
+    ]);
+    let result: Value =
+        serde_json::from_str(&printed(curl.args(headers.map(|it| ["--header", it]).concat())))
+            .unwrap();
+    assert_eq!(
+        (&result["backend"], &result["output"]),
+        (&json!("kubernetes"), &json!("False False\n")),
+        "{result}"
+    );
+    kubectl("-n toolcell delete statefulset toolcell", Value::Null);
+}

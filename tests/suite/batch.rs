@@ -1,0 +1,292 @@
+//! `toolcell batch`.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use serde_json::{Value, json};
+
+use crate::support::{Desk, assert_has};
+
+const RESUME: [&str; 5] = ["batch", "jobs.jsonl", "--out", "results.jsonl", "--resume"];
+
+fn lines(jobs: impl IntoIterator<Item = Value>) -> String {
+    jobs.into_iter().map(|job| format!("{job}\n")).collect()
+}
+
+#[track_caller]
+fn by_id(results: &str) -> BTreeMap<String, Value> {
+    let parsed = results.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let by_id = BTreeMap::from_iter(parsed.map(|it| (it["id"].to_string().replace('"', ""), it)));
+    assert_eq!(by_id.len(), results.lines().count(), "a job has two results");
+    by_id
+}
+
+fn payments(desk: &Desk) -> Vec<String> {
+    let paid = std::fs::read_to_string(desk.path("paid")).unwrap_or_default();
+    paid.split("\"to\":\"")
+        .skip(1)
+        .filter_map(|it| Some(it.split_once('"')?.0.to_owned()))
+        .collect()
+}
+
+fn until(batch: &mut Child, holds: impl Fn() -> bool) {
+    while !holds() && batch.try_wait().unwrap().is_none() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+#[test]
+fn a_runaway_job_costs_only_itself() {
+    let desk = Desk::new();
+    desk.write("list/echo.py", "import sys; print(sys.stdin.read())");
+    desk.write(
+        "list/jobs.jsonl",
+        lines([
+            json!({"id": "spin", "code": "while True: pass", "cpu_time": 0.3}),
+            json!({"id": "hang", "code": "import time; time.sleep(999)", "timeout": "0.3s"}),
+            json!({"id": "hog", "code": "x = bytearray(1 << 30)", "memory": "64MiB"}),
+            json!({"id": "wide", "code": "1", "timeout": 9999}),
+            json!({"id": "lost", "file": "absent.py"}),
+            json!({"id": 7, "file": "echo.py", "input": {"n": 1}, "lang": null}),
+        ]),
+    );
+    let ran = desk.run(&["batch", "list/jobs.jsonl", "--jobs", "2"]);
+    let results = by_id(&ran.stdout);
+    assert_eq!(["spin", "hang", "hog"].map(|id| &results[id]["limit"]), ["cpu", "time", "memory"]);
+    assert_has(results["wide"]["error"].as_str().unwrap(), "can only tighten");
+    assert_has(results["lost"]["error"].as_str().unwrap(), "line 5: cannot run list/absent.py");
+    assert_eq!(
+        (ran.code, &results["7"]["id"], &results["7"]["output"]),
+        (1, &json!(7), &json!("{\"n\":1}\n"))
+    );
+    assert_has(&ran.stderr, "6 jobs, 3 failed, 1 succeeded, 2 timed out");
+}
+
+#[test]
+fn bad_lines_are_named_and_the_rest_run() {
+    let desk = Desk::new();
+    let good = |id| json!({"id": id, "code": "print(1)"}).to_string();
+    let (long, deep) = ("x".repeat(17 << 20), format!("{{\"input\": {}", "[".repeat(1000)));
+    let all = [
+        &*good("a"),
+        "",
+        "{oops",
+        &good("a"),
+        r#"{"code": "1"}"#,
+        r#"{"id": "b", "code": "1", "timeot": 1}"#,
+        &long,
+        &deep,
+        "[]",
+    ];
+    desk.write(
+        "jobs.jsonl",
+        [all.join("\n").as_bytes(), b"\n\"\xe9\"\n", good("z").as_bytes()].concat(),
+    );
+    let ran = desk.run(&["batch", "jobs.jsonl"]);
+    for told in [
+        "line 3: each line must be one JSON object",
+        "line 4: duplicate id \"a\", which line 1 has",
+        "line 5: it needs an \"id\"",
+        "line 6: there is no field \"timeot\"",
+        "line 7: it is longer than the limit",
+        "recursion limit",
+        "line 9: each line",
+        "line 10: it is not UTF-8",
+    ] {
+        assert_has(&ran.stderr, told);
+    }
+    let statuses = Vec::from_iter(by_id(&ran.stdout).into_values().map(|it| it["status"].clone()));
+    assert_eq!((ran.code, json!(statuses)), (1, json!(["success", "error", "success"])));
+}
+
+#[test]
+fn a_file_as_editors_save_it_gives_the_same() {
+    let text = "\u{feff}{\"id\": \"é\", \"code\": \"print('é')\"}\r\n  \r\n{\"id\": 2, \"code\": \"print(2)\"}";
+    for bytes in [text.into(), Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))] {
+        let desk = Desk::new();
+        desk.write("jobs.jsonl", bytes);
+        let ran = desk.run(&["batch", "jobs.jsonl"]);
+        assert_eq!(
+            (ran.code, &by_id(&ran.stdout)["é"]["output"]),
+            (0, &json!("é\n")),
+            "{}",
+            ran.stderr
+        );
+    }
+}
+
+#[test]
+fn each_job_has_its_own_files_and_artifacts() {
+    let desk = Desk::new();
+    let job = |id| json!({"id": id, "code": "import os; assert not os.listdir(); open('out.txt', 'w').write(input())", "input": id});
+    desk.write("jobs.jsonl", lines(["a", "../b", ".git", "x/y", "x_y"].map(job)));
+    assert_eq!(desk.run(&["batch", "jobs.jsonl", "--artifacts", "kept"]).code, 0);
+    assert_eq!(
+        (&*desk.read("kept/a/out.txt"), desk.path("kept").read_dir().unwrap().count()),
+        ("a", 5)
+    );
+}
+
+#[test]
+fn results_are_never_overwritten_or_forged_and_a_torn_one_is_redone() {
+    let desk = Desk::new();
+    desk.write("jobs.jsonl", lines((0..3).map(|id| json!({"id": id, "code": "print(1)"}))));
+    let earlier = "{\"id\":0,\"status\":\"success\"}\n{\"id\":1,\"status\":\"succ";
+    desk.write("results.jsonl", earlier);
+    assert_has(&desk.run(&RESUME[..4]).stderr, "pass --resume");
+    assert_has(
+        &desk.run(&["batch", "jobs.jsonl", "--out", "jobs.jsonl", "--resume"]).stderr,
+        "line 1 is not a result",
+    );
+    assert_eq!(desk.read("results.jsonl"), earlier);
+    assert_eq!(desk.run(&RESUME).code, 0);
+    let outputs = Vec::from_iter(
+        by_id(&desk.read("results.jsonl")).into_values().map(|it| it["output"].clone()),
+    );
+    assert_eq!(json!(outputs), json!([null, "1\n", "1\n"]));
+    assert!(!desk.path("results.jsonl.resume").exists());
+
+    desk.write(
+        "work/jobs.jsonl",
+        lines(
+            ["jobs.jsonl", "out"].map(|id| json!({"id": id, "code": format!("open('{id}', 'a')")})),
+        ),
+    );
+    let ran = desk.run(&[
+        "batch",
+        "work/jobs.jsonl",
+        "--out",
+        "work/out",
+        "--workspace",
+        "work",
+        "--write",
+    ]);
+    assert_has(&ran.stderr, "2 jobs, 2 failed");
+    assert_has(
+        &desk.run(&["batch", "jobs.jsonl", "--out", "/dev/full"]).stderr,
+        "cannot write a result: No space left",
+    );
+}
+
+#[test]
+fn a_backend_that_is_down_costs_no_job() {
+    let desk = Desk::new();
+    desk.write("jobs.jsonl", lines([json!({"id": 1, "code": "1"})]));
+    assert_eq!(
+        desk.run(&[&RESUME[..], &["--backend", "command", "--command", "false"]].concat()).code,
+        125
+    );
+    assert_eq!((desk.run(&RESUME).code, by_id(&desk.read("results.jsonl")).len()), (0, 1));
+}
+
+#[test]
+fn ctrl_c_leaves_running_jobs_for_resume() {
+    let desk = Desk::bank();
+    let code = "import os, time, host_tools\nif n := input(): host_tools.pay(n)\nwhile not os.path.exists('go'): time.sleep(0.05)";
+    desk.write("work/stay", "");
+    desk.write(
+        "jobs.jsonl",
+        lines(["\n", "a"].map(
+            |input| json!({"id": input.len() + input.trim().len(), "code": code, "input": input}),
+        )),
+    );
+    let arguments = [&RESUME[..], &["--workspace", "work"]].concat();
+    let mut batch = desk.toolcell(&arguments).stderr(Stdio::null()).spawn().unwrap();
+    until(&mut batch, || !payments(&desk).is_empty());
+    assert_has(&desk.run(&arguments).stderr, "another batch is writing");
+    kill(Pid::from_raw(batch.id() as i32), Signal::SIGINT).unwrap();
+    assert_eq!((batch.wait().unwrap().code(), &*desk.read("results.jsonl")), (Some(130), ""));
+
+    let mut batch = desk.toolcell(&arguments).stderr(Stdio::null()).spawn().unwrap();
+    // A replay must find the workspace as it was.
+    std::thread::sleep(Duration::from_secs(2));
+    desk.write("work/go", "");
+    batch.wait().unwrap();
+    let results = by_id(&desk.read("results.jsonl"));
+    assert_eq!(
+        (results.len(), &results["1"]["status"], payments(&desk)),
+        (2, &json!("success"), vec!["a".into()])
+    );
+}
+
+#[test]
+fn a_write_in_doubt_gives_an_error_and_is_not_made_again() {
+    let desk = Desk::new();
+    desk.write("home/config.toml", "[tool.slow]\ncommand = ['sh', '-c', 'echo >>made; sleep 5']");
+    desk.write(
+        "jobs.jsonl",
+        lines([json!({"id": "a", "code": "import host_tools; host_tools.slow()"})]),
+    );
+    let mut batch = desk.toolcell(&RESUME).spawn().unwrap();
+    until(&mut batch, || desk.path("made").exists());
+    batch.kill().and_then(|()| batch.wait()).unwrap();
+    assert_has(
+        &desk.run(&[&RESUME[..], &["--journal=false"]].concat()).stderr,
+        "needs the journal",
+    );
+    assert_has(&desk.run(&[&RESUME[..], &["--tools="]].concat()).stderr, "grants must be the same");
+    assert_eq!((desk.run(&RESUME).code, &*desk.read("made")), (1, "\n"));
+    assert_has(&desk.read("results.jsonl"), "the outcome of a write is unknown");
+}
+
+#[test]
+fn a_checkpoint_of_format_1_is_taken_up() {
+    let desk = Desk::new();
+    desk.write("jobs.jsonl", lines([json!({"id": 1, "code": "1"})]));
+    let mut file = std::fs::File::create(desk.path("results.jsonl.resume")).unwrap();
+    write!(
+        file,
+        r#"{{"version":1,"batch":3735928559,"started_at":1798272000000000,"home":{:?}}}"#,
+        desk.path("home")
+    )
+    .unwrap();
+    assert_eq!(desk.run(&[&RESUME[..], &["--keep-runs", "100y"]].concat()).code, 0);
+    let run_id = by_id(&desk.read("results.jsonl"))["1"]["run_id"].to_string();
+    assert!(
+        run_id.starts_with("\"deadbeef-") && run_id.ends_with("-8d63-bd9a826af91c\""),
+        "{run_id}"
+    );
+}
+
+#[test]
+fn kills_repeat_no_job_and_no_write() {
+    let (desk, mut random, mut kills) = (Desk::bank(), StdRng::seed_from_u64(1), 0);
+    let code =
+        "from host_tools import pay\nn = input()\npay(n + 'a')\nsum(range(100_000))\npay(n + 'b')";
+    desk.write(
+        "jobs.jsonl",
+        lines((0..120).map(|id| json!({"id": id, "code": code, "input": id}))),
+    );
+    loop {
+        let (due, mut batch) = (
+            payments(&desk).len() + random.random_range(1..25),
+            desk.toolcell(&RESUME).stderr(Stdio::null()).spawn().unwrap(),
+        );
+        until(&mut batch, || payments(&desk).len() >= due);
+        std::thread::sleep(Duration::from_micros(random.random_range(0..20_000)));
+        batch.kill().unwrap();
+        if batch.wait().unwrap().code().is_some() {
+            break;
+        }
+        kills += 1;
+    }
+    let (results, paid) = (by_id(&desk.read("results.jsonl")), payments(&desk));
+    for (id, result) in &results {
+        let counts =
+            ["a", "b"].map(|half| paid.iter().filter(|it| **it == format!("{id}{half}")).count());
+        match result["error"].as_str() {
+            None => assert_eq!(counts, [1, 1]),
+            Some(error) => assert!(
+                error.contains("outcome of a write is unknown") && counts.iter().all(|it| *it <= 1),
+                "{counts:?} {error}"
+            ),
+        }
+    }
+    assert!(results.len() == 120 && kills >= 5, "{} results after {kills} kills", results.len());
+}
