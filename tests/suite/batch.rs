@@ -107,7 +107,7 @@ fn bad_lines_are_named_and_the_rest_run() {
 
 #[test]
 fn a_file_as_editors_save_it_gives_the_same() {
-    let text = "\u{feff}{\"id\": \"é\", \"code\": \"print('é')\"}\r\n  \r\n{\"id\": 2, \"code\": \"print(2)\"}";
+    let text = "\u{feff}{\"id\": \"é\", \"code\": \"print('é')\"}\r\n  \r\n{\"id\": 2, \"max_output\": 100.0, \"code\": \"print(2)\"}";
     for bytes in [text.into(), Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))] {
         let desk = Desk::new();
         desk.write("jobs.jsonl", bytes);

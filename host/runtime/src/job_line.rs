@@ -24,7 +24,12 @@ pub fn parse_job(line: &[u8]) -> Result<(Value, Result<JobRequest, String>), Str
     let mut fields: Map<_, _> = serde_json::from_str(text.trim_start_matches('\u{feff}').trim())
         .map_err(|error| {
             let cause = error.to_string().replace("at line 1 ", "at ");
-            format!("each line must be one JSON object ({})", crate::clip(&cause, 200))
+            let remedy = if text.trim_start().starts_with('[') {
+                "; `jq -c '.[]'` converts an array"
+            } else {
+                ""
+            };
+            format!("each line must be one JSON object ({}){remedy}", crate::clip(&cause, 200))
         })?;
     match fields.remove("id") {
         Some(Value::String(id)) if (1..=MAX_ID_BYTES).contains(&id.len()) => {
@@ -50,6 +55,14 @@ fn request(mut fields: Map<String, Value>) -> Result<JobRequest, String> {
     };
     if let Some(input) = fields.get_mut("input").filter(|it| !it.is_string()) {
         *input = input.to_string().into();
+    }
+    // They also write a column with gaps as fractions.
+    for value in fields.values_mut() {
+        if let Some(whole) =
+            value.as_f64().filter(|it| it.fract() == 0.0 && (0.0..1e15).contains(it))
+        {
+            *value = (whole as u64).into();
+        }
     }
     Ok(JobRequest {
         script: Script::from_request(fields).map_err(|error| error.to_string())?,

@@ -82,6 +82,7 @@ pub struct SandboxSpec {
     pub env: BTreeMap<String, String>,
     pub network: bool,
     /// Another sandbox should see the same files.
+    #[doc(hidden)]
     pub share_files: bool,
     /// The workspace may change only through [`Self::workspace`], which keeps what undo needs.
     pub is_transaction: bool,
@@ -91,6 +92,7 @@ pub struct SandboxSpec {
 }
 
 impl SandboxSpec {
+    #[doc(hidden)]
     pub fn new(limits: Limits, workspace: Arc<Workspace>) -> Self {
         let (language, env, network, share_files, is_transaction, tape) = Default::default();
         Self { language, limits, workspace, env, network, share_files, is_transaction, tape }
@@ -104,6 +106,7 @@ pub struct Capabilities {
     /// Beside Python.
     pub more_languages: Vec<Language>,
     /// Its sandboxes can honour [`SandboxSpec::share_files`].
+    #[doc(hidden)]
     pub can_share_files: bool,
     /// The guest's identity, if its clock, randomness and order of replies all come from the tape.
     #[doc(hidden)]
@@ -126,6 +129,7 @@ pub struct Execution {
 }
 
 impl Execution {
+    #[doc(hidden)]
     pub fn new(
         program: Program,
         output: Arc<dyn Output>,
@@ -171,6 +175,7 @@ pub struct Exit {
     pub hints: Vec<String>,
     pub warnings: Vec<String>,
     /// It was lost because its machine was needed for something else.
+    #[doc(hidden)]
     pub was_evicted: bool,
 }
 

@@ -45,6 +45,7 @@ const FOREVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 impl Control {
     /// Starts the clock.
+    #[doc(hidden)]
     pub fn new(timeout: Duration) -> Self {
         let clock = Clock { remaining: timeout.min(FOREVER), since: Instant::now(), pauses: 0 };
         Self(Arc::new(Shared {
@@ -65,6 +66,7 @@ impl Control {
     }
 
     /// Holds the deadline until the guard is dropped, as while a person decides on a call.
+    #[doc(hidden)]
     pub fn pause(&self) -> Pause {
         let mut clock = self.0.clock.lock();
         if clock.pauses == 0 {

@@ -21,6 +21,7 @@ pub enum Limit {
 
 impl Limit {
     /// The command-line option that sets it.
+    #[doc(hidden)]
     pub fn option(self) -> &'static str {
         match self {
             Self::Time => "--timeout",
