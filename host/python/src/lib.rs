@@ -1,5 +1,7 @@
 //! What the Python package builds on. Everything crosses as JSON text.
 
+mod thread_state;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
@@ -91,7 +93,10 @@ fn tool(declared: Declared, dispatch: Arc<Py<PyAny>>) -> Tool {
         let in_python = move || {
             let call = call;
             let request = (&call.run_id, &call.idempotency_key, name, arguments.to_string());
-            Python::try_attach(|py| dispatch.call1(py, request)?.extract::<(bool, String)>(py))
+            Python::try_attach(|py| {
+                thread_state::keep(py);
+                dispatch.call1(py, request)?.extract::<(bool, String)>(py)
+            })
         };
         async move {
             match tokio::task::spawn_blocking(in_python).await?.transpose()? {

@@ -1,12 +1,16 @@
 //! The requests that a guest has started and not yet collected.
 
 use std::collections::{HashMap, VecDeque};
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use futures::FutureExt;
+use futures::future::{BoxFuture, MaybeDone, maybe_done};
+use futures::{FutureExt, TryFutureExt};
+use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinSet};
 use toolcell_protocol::{CallError, CallErrorKind, HostResponse, MAX_REQUESTS_IN_FLIGHT};
 use tracing::Instrument;
@@ -28,10 +32,40 @@ pub enum CallsError {
 pub struct Calls {
     bridge: Arc<dyn Bridge>,
     held: Arc<Held>,
-    /// A request that was answered at once has no task.
+    /// A request that was answered at once, or goes on inline, has no task.
     in_flight: HashMap<u32, Option<AbortHandle>>,
     answered: VecDeque<Reply>,
     running: JoinSet<Reply>,
+    inline: Option<Inline>,
+}
+
+/// One request that goes on in the guest's own task. Most scripts make one call at a time, and a
+/// task for each would cost two more switches between threads.
+#[derive(Clone, Default)]
+pub struct Inline(Arc<Mutex<Option<(u32, InlineReply)>>>);
+
+type InlineReply = MaybeDone<BoxFuture<'static, Result<Reply, CallsError>>>;
+
+impl Inline {
+    /// Call it before and after each poll of the guest. Returns whether a reply has just come.
+    pub fn drive(&self, context: &mut Context<'_>) -> bool {
+        match &mut *self.0.lock() {
+            Some((_, reply @ MaybeDone::Future(_))) => reply.poll_unpin(context).is_ready(),
+            _ => false,
+        }
+    }
+
+    fn take_reply(&self) -> Option<Result<Reply, CallsError>> {
+        let (_, mut reply) =
+            self.0.lock().take_if(|(_, reply)| matches!(reply, MaybeDone::Done(_)))?;
+        Pin::new(&mut reply).take_output()
+    }
+}
+
+impl Drop for Calls {
+    fn drop(&mut self) {
+        self.inline.iter().for_each(|inline| *inline.0.lock() = None);
+    }
 }
 
 struct Reply {
@@ -78,7 +112,16 @@ impl Calls {
             in_flight: HashMap::new(),
             answered: VecDeque::new(),
             running: JoinSet::new(),
+            inline: None,
         }
+    }
+
+    /// Whoever asks for it must drive it.
+    pub fn inline(&mut self) -> Inline {
+        if std::env::var_os("NO_INLINE").is_some() {
+            return Inline::default();
+        }
+        self.inline.get_or_insert_default().clone()
     }
 
     pub fn start(&mut self, id: u32, request: &[u8]) -> Result<(), CallsError> {
@@ -108,7 +151,16 @@ impl Calls {
                     drop(holding);
                     held.reply(id, &response)
                 });
-                Some(self.running.spawn(reply.in_current_span()))
+                match self.inline.as_ref().map(|it| it.0.lock()).filter(|slot| slot.is_none()) {
+                    Some(mut slot) => {
+                        let reply = AssertUnwindSafe(reply)
+                            .catch_unwind()
+                            .map_err(|_| CallsError::Panicked);
+                        *slot = Some((id, maybe_done(reply.boxed())));
+                        None
+                    }
+                    None => Some(self.running.spawn(reply.in_current_span())),
+                }
             }
         };
         self.in_flight.insert(id, task);
@@ -148,20 +200,28 @@ impl Calls {
     }
 
     async fn next_finished(&mut self) -> Result<Reply, CallsError> {
-        loop {
-            match self.running.join_next().await {
-                Some(Ok(reply)) if self.in_flight.contains_key(&reply.id) => return Ok(reply),
-                Some(Err(error)) if error.is_panic() => return Err(CallsError::Panicked),
-                Some(_cancelled) => {}
-                None => std::future::pending().await,
+        std::future::poll_fn(|context| {
+            while let Poll::Ready(Some(finished)) = self.running.poll_join_next(context) {
+                match finished {
+                    Ok(reply) if self.in_flight.contains_key(&reply.id) => {
+                        return Poll::Ready(Ok(reply));
+                    }
+                    Err(error) if error.is_panic() => {
+                        return Poll::Ready(Err(CallsError::Panicked));
+                    }
+                    _cancelled => {}
+                }
             }
-        }
+            self.inline.as_ref().and_then(Inline::take_reply).map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
     }
 
     pub fn cancel(&mut self, id: u32) {
         if let Some(Some(task)) = self.in_flight.remove(&id) {
             task.abort();
         }
+        self.inline.iter().for_each(|inline| drop(inline.0.lock().take_if(|(own, _)| *own == id)));
         // A guest that only starts and cancels must not pile up finished tasks.
         while let Some(finished) = self.running.try_join_next() {
             self.answered.extend(finished);

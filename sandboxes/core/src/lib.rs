@@ -16,7 +16,7 @@ pub use backend::{
     Backend, BackendError, Bridge, Capabilities, Ending, Execution, Exit, Input, Output,
     OutputStream, Progress, Sandbox, SandboxSpec, Usage,
 };
-pub use calls::{Calls, CallsError};
+pub use calls::{Calls, CallsError, Inline};
 pub use control::{Control, Pause, Stop};
 pub use files::{DirEntry, FileError, FileKind, FileResult, Files, Metadata};
 pub use last_words::LastWords;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use toolcell_core::{
-    Calls, Control, Ending, Enforcement, Execution, Exit, Limit, Limits, Mechanism, Stop, Usage,
+    Calls, Control, Ending, Enforcement, Execution, Exit, Inline, Limit, Limits, Mechanism, Stop,
+    Usage,
 };
 use toolcell_protocol::Completion;
 use wasmtime::Trap;
@@ -24,6 +25,7 @@ const ABORTED: u8 = 134;
 
 pub struct Begun {
     control: Control,
+    inline: Inline,
     cpu: Arc<CpuMeter>,
     cpu_before: Duration,
     cpu_allowed: Duration,
@@ -34,11 +36,13 @@ impl State {
         let Execution { stdin, output, bridge, control, .. } = execution;
         self.memory.refusals = 0;
         self.stdio.connect(Some((stdin, output)));
-        self.execution =
-            Some((Calls::new(bridge, control.clone(), limits.memory_bytes), control.clone()));
+        let mut calls = Calls::new(bridge, control.clone(), limits.memory_bytes);
+        let inline = calls.inline();
+        self.execution = Some((calls, control.clone()));
         let cpu_before = self.cpu.used();
         Begun {
             control,
+            inline,
             cpu: self.cpu.clone(),
             cpu_before,
             cpu_allowed: cpu_before.saturating_add(limits.cpu_time),
@@ -64,10 +68,14 @@ pub async fn metered(
     begun: &Begun,
     ticker: &Ticker,
 ) -> wasmtime::Result<Ending> {
-    let (mut guest, Begun { control, cpu, cpu_allowed, .. }) = (pin!(guest), begun);
+    let (mut guest, Begun { control, inline, cpu, cpu_allowed, .. }) = (pin!(guest), begun);
     let metered = poll_fn(|context| {
         let _running = ticker.guest_is_running();
+        inline.drive(context);
         let polled = cpu.measure(|| guest.as_mut().poll(context));
+        if polled.is_pending() && inline.drive(context) {
+            context.waker().wake_by_ref();
+        }
         if polled.is_pending() && cpu.used() > *cpu_allowed {
             control.stop(Stop::Limit(Limit::Cpu));
         }

@@ -1,0 +1,26 @@
+//! Python makes and frees a state each time a foreign thread calls it, which costs more than a call.
+
+#![allow(unsafe_code)]
+
+use std::cell::OnceCell;
+
+use pyo3::{Python, ffi};
+
+struct Kept(ffi::PyGILState_STATE);
+
+thread_local! {
+    static KEPT: OnceCell<Kept> = const { OnceCell::new() };
+}
+
+/// Keeps this thread's state until the thread ends.
+pub fn keep(_attached: Python<'_>) {
+    // SAFETY: the thread is attached, so this only adds to the count of its state's users.
+    KEPT.with(|kept| _ = kept.get_or_init(|| Kept(unsafe { ffi::PyGILState_Ensure() })));
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        // SAFETY: it is the thread that took this count, and it is attached as it was then.
+        Python::try_attach(|_| unsafe { ffi::PyGILState_Release(self.0) });
+    }
+}
