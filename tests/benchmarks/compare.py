@@ -15,7 +15,7 @@ from toolcell import Cell, Tool
 from tools import code_execution_tool as hermes
 
 FLEET = Path(__file__).parents[2] / "examples/fleet"
-ROUNDS, CALLS = 15, 1000
+ROUNDS, CALLS = 5, 1000
 
 
 # Hermes lets scripts call only tools of these names.

@@ -18,6 +18,10 @@ use libtest_mimic::{Arguments, Trial};
 
 use crate::rig::Rig;
 
+/// With `TOOLCELL_TEST_BRIEF`, the other rigs run only the topics that their differences bear on.
+const MAIN_RIGS: [&str; 4] = ["wasi", "local", "docker", "ssh"];
+const RIG_TOPICS: [&str; 5] = ["boundary", "cluster", "commands", "endings", "workspace"];
+
 fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
 }
@@ -38,6 +42,7 @@ fn trial(rig: &Rig, name: &str, check: impl FnOnce(&Rig) + Send + 'static) -> Tr
 
 fn main() {
     let arguments = Arguments::from_args();
+    let is_brief = std::env::var_os("TOOLCELL_TEST_BRIEF").is_some();
     let mut trials = Vec::new();
     let mut left_out = Vec::new();
     for rig in Rig::all() {
@@ -54,7 +59,12 @@ fn main() {
             transactions::trials,
         ]
         .map(|trials| trials(&rig));
-        trials.extend(own.into_iter().flatten().map(|it| it.with_ignored_flag(!rig.is_started)));
+        trials.extend(own.into_iter().flatten().map(|trial| {
+            let topic = trial.name().split("::").nth(1).unwrap_or_default();
+            let is_spared =
+                is_brief && !MAIN_RIGS.contains(&&*rig.name) && !RIG_TOPICS.contains(&topic);
+            trial.with_ignored_flag(!rig.is_started || is_spared)
+        }));
         if !rig.is_started {
             left_out.push(format!("  {}: needs {}", rig.name, rig.needs));
         }

@@ -118,9 +118,6 @@ impl Calls {
 
     /// Whoever asks for it must drive it.
     pub fn inline(&mut self) -> Inline {
-        if std::env::var_os("NO_INLINE").is_some() {
-            return Inline::default();
-        }
         self.inline.get_or_insert_default().clone()
     }
 
