@@ -107,7 +107,7 @@ def soak(runs=100_000):
 
 with tempfile.TemporaryDirectory() as folder:
     Path(folder, "tmp").mkdir()
-    wait = "command = ['sh', '-c', 'echo >>waiting; exec flock --shared lock true']"
+    wait = "command = ['/bin/sh', '-c', 'echo >>waiting; exec flock --shared lock true']"
     Path(folder, "config.toml").write_text(f"[tool.wait]\n{wait}\n[effects.wait]\nread_only = true")
     settings = {
         "TOOLCELL_HOME": folder,

@@ -16,7 +16,10 @@ use toolcell_core::LastWords;
 const INHERITED: [&str; 2] = ["PATH", "HOME"];
 
 pub fn host_command(program: &str, env: &BTreeMap<String, String>, cwd: Option<&Path>) -> Command {
-    let mut command = Command::new(program);
+    // Given only a name, the standard library forks, which takes long in a host with many sandboxes.
+    let path = env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
+    let found = which::which_in(program, path, ".").ok().filter(|_| !program.contains('/'));
+    let mut command = Command::new(found.unwrap_or(program.into()));
     command
         .env_clear()
         .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
