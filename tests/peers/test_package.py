@@ -182,7 +182,12 @@ def test_ctrl_c(way):
         "command": ["toolcell", "run", "-c", "print('begun')\nwhile True: pass"],
     }
     process = subprocess.Popen(
-        commands[way], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        commands[way],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell's background job ignores the signal, and Python would go on ignoring it.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert process.stdout.readline() == "begun\n"
     process.send_signal(signal.SIGINT)
