@@ -2,11 +2,11 @@
 //!
 //! Its "interpreter" takes each line of a script as a tool's name and JSON arguments, and prints
 //! the result. One for a hosted service would send the program there instead, relay the output,
-//! and pass each request that comes back to the bridge in the same way.
+//! and pass each call that comes back to the bridge in the same way.
 
 use toolcell::backend::{
-    Backend, BackendError, Capabilities, Completion, Ending, Execution, Exit, HostRequest,
-    HostResponse, OutputStream, Sandbox, SandboxSpec, Usage, async_trait,
+    Backend, BackendError, Capabilities, Completion, Ending, Execution, Exit, OutputStream,
+    Sandbox, SandboxSpec, Usage, async_trait,
 };
 use toolcell::{Cell, Limits, Tool};
 
@@ -42,14 +42,9 @@ impl Sandbox for CallList {
                 let (name, arguments) = line.split_once(' ').unwrap_or((line, "{}"));
                 let arguments =
                     serde_json::from_str(arguments).map_err(|error| error.to_string())?;
-                // The allow-list, the schema and the budgets are behind the bridge.
-                match bridge.clone().serve(HostRequest::Call { name: name.into(), arguments }).await
-                {
-                    HostResponse::Call(Ok(result)) => {
-                        output.write(OutputStream::Stdout, format!("{result}\n").as_bytes());
-                    }
-                    failed => return Err(format!("{failed:?}")),
-                }
+                let called = bridge.clone().call(name, &arguments).await;
+                let result = called.map_err(|error| error.message)?;
+                output.write(OutputStream::Stdout, format!("{result}\n").as_bytes());
             }
             Ok(())
         };

@@ -1,7 +1,7 @@
 //! Input at and past the stated limits.
 
 use serde_json::json;
-use toolcell::{Limits, MAX_SCRIPT_BYTES, Tool, ToolError};
+use toolcell::{Limits, Tool, ToolError};
 
 use crate::support::{assert_has, cell};
 
@@ -37,7 +37,7 @@ async fn input_past_a_limit_is_refused_and_input_below_it_is_whole() {
             part,
         );
     }
-    let longest = "#".repeat(MAX_SCRIPT_BYTES);
+    let longest = "#".repeat(4 << 20);
     assert_eq!(cell.run(&longest).await.unwrap().exit_code, 0);
     assert_has(&cell.run(longest + "#").await.unwrap_err().to_string(), "larger than the limit");
 }

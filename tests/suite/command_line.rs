@@ -38,7 +38,7 @@ fn a_script_runs_however_it_was_saved() {
 fn bad_usage_exits_with_2_and_names_the_cause() {
     let desk = Desk::new();
     desk.write("latin.py", b"print('\xe9')");
-    desk.write("huge.py", "#".repeat(toolcell::MAX_SCRIPT_BYTES + 1));
+    desk.write("huge.py", "#".repeat((4 << 20) + 1));
     desk.write("home/config.toml", "");
     for (arguments, cause) in [
         ("run absent.py", "absent.py"),

@@ -12,5 +12,6 @@ mod crashes;
 mod effects;
 mod journal;
 mod languages;
+mod storage;
 mod support;
 mod tools;

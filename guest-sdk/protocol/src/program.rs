@@ -33,13 +33,21 @@ pub struct Program {
 
 /// A script can forge this, so it decides nothing but the wording of its own result.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Completion {
     pub exit_code: u8,
     pub exception: Option<Exception>,
 }
 
+impl Completion {
+    pub fn new(exit_code: u8) -> Self {
+        Self { exit_code, exception: None }
+    }
+}
+
 /// An exception that nothing caught.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Exception {
     /// The class name, such as `KeyError`.
     pub kind: String,

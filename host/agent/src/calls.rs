@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio_util::sync::CancellationToken;
+use toolcell_runtime::ResultInternals;
+use toolcell_runtime::ScriptInternals;
 use toolcell_runtime::journal::Reach;
+use toolcell_runtime::script_of;
 use toolcell_runtime::{Executor, RunResult, Script, Status, clip};
 
 use crate::offer::{Action, Offer};
@@ -91,7 +94,7 @@ impl Caller<'_> {
             *name = self.session(&format!(":{name}"));
         }
         self.outcome.scripts += 1;
-        let result = match Script::from_request(request) {
+        let result = match script_of(request) {
             Ok(script) => self.run(script).await,
             Err(error) => error.to_result(),
         };
@@ -123,12 +126,11 @@ impl Caller<'_> {
         let read = async {
             let mut lines = BufReader::new(reader).lines();
             while let Ok(Some(line)) = lines.next_line().await {
-                let (index, relayed) = relayed(&line, max_bytes).unzip();
-                index
-                    .and_then(|index| made.get_mut(index))
-                    .into_iter()
-                    .zip([relayed])
-                    .for_each(|(slot, it)| *slot = it);
+                if let Some((index, it)) = relayed(&line, max_bytes)
+                    && let Some(slot) = made.get_mut(index)
+                {
+                    *slot = Some(it);
+                }
             }
         };
         let (mut result, ()) = tokio::join!(self.run(script), read);
@@ -160,7 +162,7 @@ impl Caller<'_> {
         let result = executed.unwrap_or_else(|error| error.to_result());
         self.outcome.tool_calls += result.tool_calls_made;
         self.outcome.approval.clone_from(&result.approval);
-        if result.preview.is_none() && result.writes_made + result.receipt.files_changed > 0 {
+        if result.preview.is_none() && result.writes_made() + result.receipt.files_changed > 0 {
             let effects = side_effects(self.executor, &result).await;
             self.outcome
                 .side_effects
@@ -194,7 +196,8 @@ async fn side_effects(executor: &Executor, result: &RunResult) -> Vec<String> {
     let Some(run) = shown.ok().and_then(|run| run.details) else {
         return vec![format!(
             "{} writes and {} changed files, which are not in the journal",
-            result.writes_made, result.receipt.files_changed
+            result.writes_made(),
+            result.receipt.files_changed
         )];
     };
     let writes = run.calls.iter().filter(|call| {

@@ -13,7 +13,6 @@ pub mod tokens;
 
 use std::sync::Arc;
 
-use serde::Deserialize;
 use toolcell_runtime::Executor;
 
 pub use crate::compress::View;
@@ -24,8 +23,7 @@ use crate::model::Model;
 pub use crate::outcome::{Ending, Outcome, Usage};
 
 /// How the model reaches tools.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
     /// Through `execute_code`.
@@ -62,12 +60,8 @@ pub struct Agent {
     pub settings: Settings,
 }
 
-/// UTF-8, or what a byte order mark says.
 fn decode(bytes: &[u8]) -> Result<String, &'static str> {
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) => Ok(text.replace("\r\n", "\n")),
-        _ => Err("it is not UTF-8 text"),
-    }
+    Ok(toolcell_runtime::text::decode(bytes)?.replace("\r\n", "\n"))
 }
 
 /// Such as `2026-01-31 09:30`, in UTC.

@@ -15,7 +15,9 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use tokio::sync::{mpsc, oneshot};
-use toolcell_runtime::{Answer, Approver, Dispatcher, RunError, RunResult, Script, Status, Ticket};
+use toolcell_runtime::ScriptInternals;
+use toolcell_runtime::script_of;
+use toolcell_runtime::{Answer, Approver, Dispatcher, RunError, RunResult, Status, Ticket};
 
 use crate::elicitation;
 
@@ -83,8 +85,7 @@ impl Executions {
         };
         let can_ask = (self.may_approve)(context) && elicitation::shows_forms(context);
         let approver = can_ask.then(|| Approver::new("the MCP client's user", ask));
-        let script =
-            Script::from_request(request.arguments.unwrap_or_default())?.approver(approver);
+        let script = script_of(request.arguments.unwrap_or_default())?.approver(approver);
         Ok(Running { ticket: self.dispatcher.submit(script)?, questions })
     }
 

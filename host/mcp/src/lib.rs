@@ -11,7 +11,7 @@ mod settings;
 pub use execute::Executions;
 pub use mount::Mount;
 pub use server::{Server, serve_stdio};
-pub use settings::McpServer;
+pub use settings::{McpServer, broken_server};
 
 fn implementation() -> rmcp::model::Implementation {
     rmcp::model::Implementation::new("toolcell", env!("CARGO_PKG_VERSION"))

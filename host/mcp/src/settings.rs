@@ -46,12 +46,6 @@ impl McpServer {
         Self { url: Some(url.into()), ..Self::default() }
     }
 
-    /// One whose settings cannot be used. Scripts that need it are told why.
-    #[doc(hidden)]
-    pub fn broken(problem: String) -> Self {
-        Self { problem: Some(problem), ..Self::default() }
-    }
-
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.env.insert(name.into(), value.into());
         self
@@ -97,6 +91,11 @@ impl McpServer {
             url.query_pairs().for_each(|(name, value)| secrets.add_setting(&name, &value));
         }
     }
+}
+
+/// One whose settings cannot be used. Scripts that need it are told why.
+pub fn broken_server(problem: String) -> McpServer {
+    McpServer { problem: Some(problem), ..McpServer::default() }
 }
 
 impl fmt::Debug for McpServer {

@@ -1,5 +1,6 @@
 //! What the Python package builds on. Everything crosses as JSON text.
 
+mod callbacks;
 mod thread_state;
 
 use std::ffi::OsString;
@@ -10,11 +11,12 @@ use std::time::Duration;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use serde::Deserialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
-use toolcell::{Answer, Call, Effects, Error, Finding, Question, Script, Tool, ToolError};
+use toolcell::{Error, Finding, Script};
+use toolcell_runtime::script_of;
+
+use crate::callbacks::{Declared, approval, tool};
 
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
@@ -75,53 +77,6 @@ fn wait<T: Send>(
     }
 }
 
-#[derive(Deserialize)]
-struct Declared {
-    name: String,
-    description: String,
-    input_schema: Value,
-    output_schema: Value,
-    effects: Effects,
-}
-
-/// `dispatch(run_id, key, name, arguments)` returns whether it worked, and the result or the message.
-fn tool(declared: Declared, dispatch: Arc<Py<PyAny>>) -> Tool {
-    let name = declared.name.clone();
-    let handler = move |arguments: Value, call: Call| {
-        let (dispatch, name) = (dispatch.clone(), name.clone());
-        // It owns `call`, so that the next call on its resource waits even after a timeout.
-        let in_python = move || {
-            let call = call;
-            let request = (&call.run_id, &call.idempotency_key, name, arguments.to_string());
-            Python::try_attach(|py| {
-                thread_state::keep(py);
-                dispatch.call1(py, request)?.extract::<(bool, String)>(py)
-            })
-        };
-        async move {
-            match tokio::task::spawn_blocking(in_python).await?.transpose()? {
-                Some((true, json)) => Ok(RawValue::from_string(json)?),
-                Some((false, message)) => Err(ToolError::new(message)),
-                None => Err(ToolError::new("Python is exiting")),
-            }
-        }
-    };
-    let tool = Tool::with_call(declared.name, declared.description, handler);
-    let tool = tool.input_schema(declared.input_schema).output_schema(declared.output_schema);
-    tool.effects(declared.effects)
-}
-
-/// `ask(run_id, question)` returns the answer's name. Anything else leaves the run pending.
-async fn approval(ask: Arc<Py<PyAny>>, question: Question) -> Answer {
-    let in_python = move || {
-        let request = (&question.run_id, to_json(&question).ok()?);
-        let word =
-            Python::try_attach(|py| ask.call1(py, request).ok()?.extract::<String>(py).ok())??;
-        serde_json::from_value(word.into()).ok()
-    };
-    tokio::task::spawn_blocking(in_python).await.ok().flatten().unwrap_or(Answer::Later)
-}
-
 fn from_json<T: for<'a> Deserialize<'a>>(json: &str) -> PyResult<T> {
     serde_json::from_str(json).map_err(invalid)
 }
@@ -154,7 +109,7 @@ impl Cell {
     }
 
     fn prepare(&self, request: &str) -> PyResult<Run> {
-        Ok(Run::new(&self.0, Script::from_request(from_json(request)?).map_err(invalid)?))
+        Ok(Run::new(&self.0, script_of(from_json(request)?).map_err(invalid)?))
     }
 
     fn resumption(

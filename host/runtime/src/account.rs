@@ -120,7 +120,9 @@ impl Account {
     }
 
     pub fn note(&self, entry: Entry) {
-        self.recorder.iter().zip([entry]).for_each(|(recorder, entry)| recorder.note(entry));
+        if let Some(recorder) = &self.recorder {
+            recorder.note(entry);
+        }
     }
 
     /// What kept a resumed run from getting as far as it had come.

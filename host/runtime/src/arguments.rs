@@ -5,20 +5,20 @@ use serde_json::Value;
 use toolcell_protocol::{CallError, CallErrorKind, Json};
 
 use crate::catalog::closest;
-use crate::output::clip;
+use crate::clip;
+use crate::parse_bounded;
 use crate::registry::Registered;
 use crate::stubs::{is_required, properties};
 
 const MAX_PROBLEMS_LISTED: usize = 5;
-/// Parsed JSON can take 70 times the room of its text, and that memory is the host's.
-const MAX_VALUES: usize = 1_000_000;
 
 pub fn check(entry: &Registered, arguments: &Json) -> Result<Value, CallError> {
     let validator = entry.validator().map_err(|problem| {
         let message = format!("{} has an unusable schema: {problem}", entry.tool.name);
         CallError::new(CallErrorKind::Failed, message)
     })?;
-    let mut arguments = parse(arguments.get()).map_err(|problem| invalid(entry, &problem))?;
+    let mut arguments =
+        parse_bounded(arguments.get()).map_err(|problem| invalid(entry, &problem))?;
     let schema: &Value = &entry.tool.input_schema;
     let is_valid = validator.is_valid(&arguments);
     let Some(fields) = arguments.as_object_mut() else {
@@ -44,40 +44,6 @@ pub fn invalid(entry: &Registered, problem: &str) -> CallError {
     let usage = signature.split(") -> ").next().unwrap_or_default();
     let message = format!("bad arguments for {}: {problem}. Usage: {usage})", entry.tool.name);
     CallError::new(CallErrorKind::InvalidArguments, message)
-}
-
-fn parse(json: &str) -> Result<Value, String> {
-    let (mut values, mut digits, mut in_string, mut escaped) = (0, 0, false, false);
-    let mut number_start = 0;
-    for (at, byte) in json.bytes().enumerate() {
-        if in_string {
-            in_string = escaped || byte != b'"';
-            escaped = !escaped && byte == b'\\';
-        } else if matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E') {
-            number_start = if digits == 0 { at } else { number_start };
-            digits += 1;
-        } else {
-            if digits > 18 {
-                check_exact(&json[number_start..at])?;
-            }
-            digits = 0;
-            in_string = byte == b'"';
-            values += usize::from(matches!(byte, b',' | b'[' | b'{'));
-        }
-    }
-    if values > MAX_VALUES {
-        return Err(format!("they hold more than {MAX_VALUES} values"));
-    }
-    serde_json::from_str(json).map_err(|error| error.to_string())
-}
-
-/// The parser would round such an integer to a float without a word.
-fn check_exact(number: &str) -> Result<(), String> {
-    let is_float = number.contains(['.', 'e', 'E']);
-    if is_float || number.parse::<u64>().is_ok() || number.parse::<i64>().is_ok() {
-        return Ok(());
-    }
-    Err(format!("{} does not fit in 64 bits; pass it as a string", clip(number, 60)))
 }
 
 fn explain(error: &ValidationError<'_>, schema: &Value) -> String {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 use toolcell_protocol::{CallError, CallErrorKind, Entry, Stub};
 
-use crate::output::clip;
+use crate::clip;
 use crate::registry::Registered;
 use crate::{Effect, Registry};
 

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use toolcell_protocol::Json;
 
+use crate::as_text;
 use crate::host_process::{HostProcess, host_command, named_files};
 use crate::{Call, Tool, ToolError, optional_duration, parsed_if_json};
 
@@ -42,10 +43,6 @@ pub struct CommandTool {
 
 fn no_arguments() -> Value {
     json!({"type": "object", "additionalProperties": false})
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 impl CommandTool {
@@ -90,11 +87,11 @@ impl CommandTool {
         match values[..] {
             _ if values.iter().any(|value| value.is_null()) => Vec::new(),
             [Value::Array(items)] if template.len() == names[0].len() + 2 => {
-                items.iter().map(text).collect()
+                items.iter().map(as_text).collect()
             }
             _ => {
                 let replace = |found: &regex::Captures<'_>| match names.contains(&&found[1]) {
-                    true => text(self.value(&found[1], arguments)),
+                    true => as_text(self.value(&found[1], arguments)),
                     false => found[0].to_owned(),
                 };
                 vec![PLACEHOLDER.replace_all(template, replace).into_owned()]

@@ -4,6 +4,7 @@ use regex::Captures;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::as_text;
 use crate::effects::PLACEHOLDER;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -74,8 +75,7 @@ fn fill(template: &Value, lookup: &dyn Fn(&str) -> Result<Value, String>) -> Res
             let mut outcome = Ok(());
             let filled =
                 PLACEHOLDER.replace_all(text, |found: &Captures<'_>| match lookup(&found[1]) {
-                    Ok(Value::String(text)) => text,
-                    Ok(other) => other.to_string(),
+                    Ok(value) => as_text(&value),
                     Err(missing) => {
                         std::mem::replace(&mut outcome, Err(missing)).err().unwrap_or_default()
                     }

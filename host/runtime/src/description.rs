@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use toolcell_core::Capabilities;
 
+use crate::clip;
 use crate::declarations::typescript;
-use crate::output::clip;
 use crate::{Catalog, Language, Terms};
 
 const PYTHON: &str = include_str!("description.md");

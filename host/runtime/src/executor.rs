@@ -2,90 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::FutureExt;
-use toolcell_core::workspace::Grant;
 use toolcell_core::{Backend, BackendError, Ending, Limit, Mechanism, Stop};
 use tracing::Instrument;
 
 use crate::account::Account;
-use crate::journal::{Journal, JournalError};
 use crate::report::Report;
 use crate::sessions::Turn;
 use crate::started::{Interrupt, Started};
 use crate::{
-    Approver, Language, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, Overflow, Policy, RunResult, Script,
-    Secrets, SessionState, Sessions, Terms, artifacts, description,
+    Language, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, RunResult, Script, SessionState, Sessions, Terms,
+    artifacts, description,
 };
-
-pub struct Settings {
-    /// The most that a run gets.
-    pub terms: Terms,
-    pub env: BTreeMap<String, String>,
-    pub secrets: Arc<Secrets>,
-    /// Where the files of the private folder are kept.
-    pub artifacts: Option<Grant>,
-    pub overflow: Option<Arc<Overflow>>,
-    pub policy: Arc<Policy>,
-    pub approver: Option<Approver>,
-    pub approval_timeout: Duration,
-    pub journal: Option<Arc<dyn Journal>>,
-    pub keeps_undo: bool,
-    /// By name, what must be the same for a run to be resumed.
-    pub grants: Arc<BTreeMap<String, String>>,
-    /// How the command line made these settings.
-    pub options: Arc<serde_json::Value>,
-}
-
-impl Settings {
-    /// For a run that can change a workspace.
-    pub fn why_no_undo(&self, terms: &Terms) -> Option<String> {
-        let grant = &terms.workspace;
-        let why = match grant {
-            _ if !grant.writable || grant.is_private() => return None,
-            _ if grant.remote_folder.is_some() => "a remote workspace is changed in place",
-            _ if self.journal.is_none() => "the journal is off",
-            _ if !self.keeps_undo && !grant.is_dry_run => "undo was turned off",
-            _ => return None,
-        };
-        Some(why.into())
-    }
-}
-
-/// The run could not take place. A script that fails is a [`RunResult`] instead.
-#[derive(Debug, thiserror::Error)]
-pub enum RunError {
-    #[error("{0}")]
-    Invalid(String),
-    /// The request asked for more than the host grants.
-    #[error("{0}")]
-    Widened(String),
-    /// It may work later.
-    #[error("{0}")]
-    Busy(String),
-    /// An earlier run cannot safely be resumed, approved or undone.
-    #[error("{0}")]
-    Unsafe(String),
-    #[error(transparent)]
-    Journal(#[from] JournalError),
-    #[error("the server is shutting down")]
-    Draining,
-    #[error("the {backend} backend cannot enforce {} here ({how}); leave it out or use another backend", .limit.option())]
-    Unenforceable { backend: String, limit: Limit, how: String },
-    #[error(transparent)]
-    Backend(#[from] BackendError),
-}
-
-impl RunError {
-    pub fn to_result(&self) -> RunResult {
-        let is_bad_usage = matches!(
-            self,
-            Self::Invalid(_) | Self::Widened(_) | Self::Journal(JournalError::Refused(_))
-        );
-        RunResult::not_run(self.to_string(), if is_bad_usage { 2 } else { 125 })
-    }
-}
+use crate::{RunError, Settings};
 
 pub struct Executor {
     pub backend: Arc<dyn Backend>,
@@ -265,8 +196,12 @@ impl Executor {
         }
         let session = state(started.runs == 1, is_alive);
         let (kept, ended) = if is_alive { (Some(started), None) } else { (None, Some(started)) };
-        turn.into_iter().zip([kept]).for_each(|(mut turn, kept)| turn.give_back(kept));
-        futures::future::OptionFuture::from(ended.map(Started::discard)).await;
+        if let Some(mut turn) = turn {
+            turn.give_back(kept);
+        }
+        if let Some(ended) = ended {
+            ended.discard().await;
+        }
         let may_run_again =
             report.exit.was_evicted && account.is_confined && report.files_changed == 0;
         let result = report.into_result(&id, settings, &terms);

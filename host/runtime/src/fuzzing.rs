@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::file_tools::patch::hunks;
 use crate::file_tools::patch::v4a::{self, Operation};
 use crate::mask::StreamMask;
 use crate::output::Capture;
@@ -13,7 +14,7 @@ pub fn patch(bytes: &[u8]) {
     let (patch, original) = text.split_once('\0').unwrap_or((&text, ""));
     for operation in v4a::parse(patch).into_iter().flatten() {
         if let Operation::Update { hunks, .. } = operation
-            && let Ok((patched, _)) = v4a::apply(original, &hunks)
+            && let Ok((patched, _)) = hunks::apply(original, &hunks)
         {
             let is_known =
                 |line: &str| original.contains(line.trim()) || patch.contains(line.trim());

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::Script;
+use crate::{Script, parse_bounded, script_of};
 
 /// Room for the largest script and an input beside it.
 pub const MAX_JOB_BYTES: usize = 16 << 20;
@@ -21,16 +21,21 @@ pub fn parse_job(line: &[u8]) -> Result<(Value, Result<JobRequest, String>), Str
     }
     let text = str::from_utf8(line).map_err(|_| "it is not UTF-8 text; save the file as UTF-8")?;
     // Files that were joined have a byte order mark in the middle.
-    let mut fields: Map<_, _> = serde_json::from_str(text.trim_start_matches('\u{feff}').trim())
-        .map_err(|error| {
-            let cause = error.to_string().replace("at line 1 ", "at ");
+    let mut fields = match parse_bounded(text.trim_start_matches('\u{feff}').trim()) {
+        Ok(Value::Object(fields)) => fields,
+        other => {
+            let cause = other
+                .err()
+                .map(|why| format!(" ({})", why.replace("at line 1 ", "at ")))
+                .unwrap_or_default();
             let remedy = if text.trim_start().starts_with('[') {
                 "; `jq -c '.[]'` converts an array"
             } else {
                 ""
             };
-            format!("each line must be one JSON object ({}){remedy}", crate::clip(&cause, 200))
-        })?;
+            return Err(format!("each line must be one JSON object{cause}{remedy}"));
+        }
+    };
     match fields.remove("id") {
         Some(Value::String(id)) if (1..=MAX_ID_BYTES).contains(&id.len()) => {
             Ok((id.into(), request(fields)))
@@ -64,8 +69,5 @@ fn request(mut fields: Map<String, Value>) -> Result<JobRequest, String> {
             *value = (whole as u64).into();
         }
     }
-    Ok(JobRequest {
-        script: Script::from_request(fields).map_err(|error| error.to_string())?,
-        file,
-    })
+    Ok(JobRequest { script: script_of(fields).map_err(|error| error.to_string())?, file })
 }

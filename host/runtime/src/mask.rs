@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Match};
 use serde_json::Value;
 
-use crate::output::clip;
+use crate::clip;
 
 /// A shorter value of a secret-like variable is too likely to be an ordinary word or number.
 const MIN_GUESSED_CHARS: usize = 8;

@@ -6,15 +6,11 @@ use toolcell_core::workspace::Refusal;
 use toolcell_core::{Ending, Exit, Limit, Mechanism, Stop};
 use toolcell_protocol::{Completion, Exception};
 
+use crate::exit_codes::{FAILED, INTERRUPTED, KILLED, PENDING, TIMED_OUT};
 use crate::gate::{Hold, Tally};
 use crate::output::{Capture, Captured, MAX_STDERR_BYTES, with_commas};
 use crate::{Preview, Receipt, RunResult, Settings, Status, Terms, hints, overflow};
 
-const PENDING: u8 = 75;
-const TIMED_OUT: u8 = 124;
-const BACKEND_FAILED: u8 = 125;
-const INTERRUPTED: u8 = 130;
-const KILLED: u8 = 137;
 const MAX_NOTE_BYTES: usize = 4000;
 const MAX_REFUSALS_LISTED: usize = 3;
 
@@ -75,7 +71,7 @@ impl Report {
                 result.approval = Some(question);
             }
             _ if let Some(Hold::Failed(why)) = &hold => {
-                result.exit_code = BACKEND_FAILED;
+                result.exit_code = FAILED;
                 result.error = Some(format!("The run was stopped: {why}."));
             }
             Ending::Finished(completion) | Ending::Exited(completion) => {
@@ -88,7 +84,7 @@ impl Report {
                 result.error = Some(format!("The interpreter crashed: {cause}"));
             }
             Ending::Lost(cause) => {
-                result.exit_code = BACKEND_FAILED;
+                result.exit_code = FAILED;
                 result.error = Some(format!(
                     "The run was lost: {cause}. It may have had effects, and was not run again."
                 ));

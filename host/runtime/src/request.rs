@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::output::clip;
+use crate::clip;
 use crate::terms::Restrictions;
 use crate::{RunError, Script};
 
@@ -26,22 +26,19 @@ fn parse<T: for<'a> Deserialize<'a>>(
         .map_err(|error| RunError::Invalid(clip(&error.to_string(), 300).into_owned()))
 }
 
-impl Script {
-    #[doc(hidden)]
-    pub fn from_request(request: Map<String, Value>) -> Result<Self, RunError> {
-        let (request, mut unused) = (Value::Object(request), [Vec::new(), Vec::new()]);
-        let Request { code, input, args, session, reset } = parse(&request, &mut unused[0])?;
-        let restrictions: Restrictions = parse(&request, &mut unused[1])?;
-        // A misspelt limit must not leave the run without it.
-        if let Some(field) = unused[0].iter().find(|field| unused[1].contains(field)) {
-            return Err(RunError::Invalid(format!("there is no field {:?}", clip(field, 100))));
-        }
-        // Models often send an empty string for what they mean to leave out.
-        let session = session.filter(|name| !name.is_empty());
-        let script =
-            Self { session, reset: reset.unwrap_or_default(), restrictions, ..Self::new(code) };
-        Ok(script.args(args.unwrap_or_default()).input(input.unwrap_or_default()))
+pub fn script_of(request: Map<String, Value>) -> Result<Script, RunError> {
+    let (request, mut unused) = (Value::Object(request), [Vec::new(), Vec::new()]);
+    let Request { code, input, args, session, reset } = parse(&request, &mut unused[0])?;
+    let restrictions: Restrictions = parse(&request, &mut unused[1])?;
+    // A misspelt limit must not leave the run without it.
+    if let Some(field) = unused[0].iter().find(|field| unused[1].contains(field)) {
+        return Err(RunError::Invalid(format!("there is no field {:?}", clip(field, 100))));
     }
+    // Models often send an empty string for what they mean to leave out.
+    let session = session.filter(|name| !name.is_empty());
+    let script =
+        Script { session, reset: reset.unwrap_or_default(), restrictions, ..Script::new(code) };
+    Ok(script.args(args.unwrap_or_default()).input(input.unwrap_or_default()))
 }
 
 /// The part of a request that a model needs to know.

@@ -64,14 +64,10 @@ pub struct RunResult {
     /// What a dry run would have changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preview: Option<Preview>,
-    /// Calls with side effects that reached a tool.
-    #[doc(hidden)]
     #[serde(skip)]
-    pub writes_made: u64,
-    /// Its sandbox was evicted before the script had changed anything.
-    #[doc(hidden)]
+    pub(crate) writes_made: u64,
     #[serde(skip)]
-    pub may_run_again: bool,
+    pub(crate) may_run_again: bool,
     /// The error is the script's own, and has already gone to its stderr.
     #[serde(skip)]
     pub(crate) error_is_on_stderr: bool,
@@ -146,16 +142,6 @@ pub struct Receipt {
 }
 
 impl RunResult {
-    /// The result of a run that could not take place.
-    pub fn not_run(error: impl Into<String>, exit_code: u8) -> Self {
-        Self { error: Some(error.into()), exit_code, ..Self::default() }
-    }
-
-    #[doc(hidden)]
-    pub fn had_a_sandbox(&self) -> bool {
-        !self.receipt.enforcement.is_empty()
-    }
-
     /// What a model is shown: the output, then the preview, error, warning and hint where set.
     pub fn for_model(&self) -> String {
         let preview = self.preview.as_ref().map(Preview::to_string).unwrap_or_default();
@@ -169,12 +155,7 @@ impl RunResult {
         format!("{}{separator}{notes}", self.output)
     }
 
-    /// What remains to be told to someone who has watched the streamed stdout and stderr.
-    pub fn for_terminal(&self) -> String {
-        self.notes(!self.error_is_on_stderr)
-    }
-
-    fn notes(&self, with_error: bool) -> String {
+    pub(crate) fn notes(&self, with_error: bool) -> String {
         let error = self.error.as_ref().filter(|_| with_error);
         [("error", error), ("warning", self.warning.as_ref()), ("hint", self.hint.as_ref())]
             .iter()

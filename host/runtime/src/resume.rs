@@ -9,6 +9,7 @@ use toolcell_core::Workspace;
 use toolcell_core::workspace::{Observer, is_draft};
 use toolcell_protocol::{Json, Language};
 
+use crate::ResultInternals;
 use crate::changes::{self, Changes};
 use crate::journal::{
     self, CallRecord, CallState, Entry, FileChange, Image, Reach, Record, Recorder, Stdin, Undone,

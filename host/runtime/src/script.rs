@@ -3,13 +3,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::Engine;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
 use toolcell_protocol::Language;
 
 use crate::Approver;
+use crate::ScriptInternals;
 use crate::journal::Stdin;
 use crate::output::Writers;
 use crate::resume::Past;
@@ -72,21 +73,10 @@ impl Script {
         Self::new("").compiled(bytes)
     }
 
-    #[doc(hidden)]
-    pub fn compiled(self, bytes: &[u8]) -> Self {
-        Self { code: BASE64_STANDARD.encode(bytes), is_compiled: true, ..self }
-            .language(Language::Wasm)
-    }
-
     /// Instead of the cell's own.
     pub fn language(mut self, language: Language) -> Self {
         self.restrictions.lang = Some(language);
         self
-    }
-
-    #[doc(hidden)]
-    pub fn chosen_language(&self) -> Option<Language> {
-        self.restrictions.lang
     }
 
     /// The `run_id` that its result will have.
@@ -118,49 +108,6 @@ impl Script {
     pub fn dry_run(mut self, is_dry_run: bool) -> Self {
         self.restrictions.dry_run = is_dry_run.then_some(true);
         self
-    }
-
-    /// Who is asked about its calls, in place of the cell's own.
-    #[doc(hidden)]
-    pub fn approver(self, approver: Option<Approver>) -> Self {
-        Self { approver, ..self }
-    }
-
-    /// It gets the tools that steer the agent, and imports nothing from the workspace.
-    #[doc(hidden)]
-    pub fn relay(self) -> Self {
-        Self { is_relay: true, ..self }.language(Language::Python)
-    }
-
-    #[doc(hidden)]
-    pub fn job(self, artifacts_folder: String) -> Self {
-        Self { job: Some(artifacts_folder), ..self }
-    }
-
-    #[doc(hidden)]
-    pub fn code(self, code: String) -> Self {
-        Self { code, ..self }
-    }
-
-    /// The same request, for another run.
-    #[doc(hidden)]
-    pub fn again(&self, run_id: String) -> Self {
-        let stdin = if let Stdin::Whole(bytes) = &self.stdin {
-            Stdin::Whole(bytes.clone())
-        } else {
-            Stdin::Gone
-        };
-        let (name, args, restrictions) =
-            (self.name.clone(), self.args.clone(), self.restrictions.clone());
-        Self {
-            id: run_id,
-            stdin,
-            name,
-            args,
-            restrictions,
-            is_compiled: self.is_compiled,
-            ..Self::new(&self.code)
-        }
     }
 
     pub(crate) fn take_interrupt(&mut self) -> BoxFuture<'static, ()> {

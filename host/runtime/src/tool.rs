@@ -9,10 +9,10 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use toolcell_core::Limit;
-use toolcell_protocol::{CallError, CallErrorKind, Json};
+use toolcell_protocol::Json;
 
 use crate::Effects;
+use crate::ToolError;
 use crate::gate::{CallContext, Turn};
 
 /// Whether calling a tool can change anything.
@@ -267,55 +267,4 @@ fn parse<A: DeserializeOwned>(arguments: Value) -> Result<A, ToolError> {
 fn encode(result: &impl Serialize) -> Result<Json, ToolError> {
     serde_json::value::to_raw_value(result)
         .map_err(|error| ToolError::new(format!("the tool's result is not JSON: {error}")))
-}
-
-/// Text as a result. Only an object or array is parsed: "1.10" and "007" may be no numbers.
-pub fn parsed_if_json(text: &str) -> Json {
-    let parsed = text.trim_start().starts_with(['{', '[']).then(|| serde_json::from_str(text).ok());
-    parsed.flatten().unwrap_or_else(|| serde_json::value::to_raw_value(text).expect("text is JSON"))
-}
-
-/// Why a call failed. The script gets it as an exception. `?` makes one from any error.
-#[derive(Debug)]
-pub struct ToolError {
-    pub(crate) error: Box<CallError>,
-    /// Set when the failure must end the whole run.
-    pub(crate) limit: Option<Limit>,
-}
-
-impl ToolError {
-    pub fn new(message: impl fmt::Display) -> Self {
-        Self::of_kind(CallErrorKind::Failed, message)
-    }
-
-    /// The arguments fit the schema, but make no sense together.
-    pub fn invalid_arguments(message: impl fmt::Display) -> Self {
-        Self::of_kind(CallErrorKind::InvalidArguments, message)
-    }
-
-    pub fn not_found(message: impl fmt::Display) -> Self {
-        Self::of_kind(CallErrorKind::NotFound, message)
-    }
-
-    /// Adds a fact to the exception's `details`.
-    pub fn detail(mut self, name: &str, value: impl Into<Value>) -> Self {
-        self.error.details.insert(name.to_owned(), value.into());
-        self
-    }
-
-    pub(crate) fn of_kind(kind: CallErrorKind, message: impl fmt::Display) -> Self {
-        Self { error: Box::new(CallError::new(kind, message.to_string())), limit: None }
-    }
-}
-
-impl fmt::Display for ToolError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.error.message)
-    }
-}
-
-impl<E: std::error::Error> From<E> for ToolError {
-    fn from(error: E) -> Self {
-        Self::new(error)
-    }
 }

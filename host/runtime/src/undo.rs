@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
-use toolcell_core::Control;
+use toolcell_core::{Control, FileError};
 use toolcell_protocol::{CallErrorKind, Json};
 
 use crate::account::Account;
@@ -27,6 +27,22 @@ pub struct UndoReport {
     /// A compensation that waits for approval, and holds up the rest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Question>,
+}
+
+impl UndoReport {
+    fn masked(mut self, secrets: &Secrets) -> Self {
+        for line in
+            [&mut self.restored, &mut self.compensated, &mut self.not_undone].into_iter().flatten()
+        {
+            *line = secrets.mask(line).0;
+        }
+        self
+    }
+}
+
+fn can_be_mended(error: &FileError) -> bool {
+    use std::io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    matches!(error, FileError::Io(error) if matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem | PermissionDenied))
 }
 
 fn refusal(why: impl std::fmt::Display) -> RunError {
@@ -57,11 +73,18 @@ impl Executor {
         let record = journal.load(&recorder.run_id).await?;
         let mut report =
             UndoReport { run_id: recorder.run_id.to_string(), ..UndoReport::default() };
+        let secrets = self.settings.secrets.with(&record.secrets);
         match record.summary.undone {
             _ if record.start.is_dry_run => return Err(refusal("it was a dry run")),
             Undone::Wholly => return Err(refusal("the run has been undone already")),
             Undone::Partly => {}
-            Undone::No => self.undo_files(&recorder, &record, keeps_edits, &mut report).await?,
+            Undone::No => {
+                // It stays a run that is not undone, or its old files would be out of reach.
+                if !self.undo_files(&recorder, &record, keeps_edits, &mut report).await? {
+                    report.not_undone.push("all the rest; mend that, and undo again".into());
+                    return Ok(report.masked(&secrets));
+                }
+            }
         }
         let left_before = report.not_undone.len();
         // A question of the run itself is moot now.
@@ -71,34 +94,28 @@ impl Executor {
             .save(entries.chain([Entry::Undone(Undone::Partly)]).collect(), Urgency::Synced)
             .await?;
 
-        let secrets = self.settings.secrets.with(&record.secrets);
         self.compensate(&recorder, &record, &secrets, approver, &mut report).await;
         if report.not_undone.len() == left_before {
             recorder.note(Entry::Undone(Undone::Wholly));
         }
         recorder.release(Urgency::Committed).await?;
-        for line in [&mut report.restored, &mut report.compensated, &mut report.not_undone]
-            .into_iter()
-            .flatten()
-        {
-            *line = secrets.mask(line).0;
-        }
-        Ok(report)
+        Ok(report.masked(&secrets))
     }
 
+    /// Returns false if another try could restore more.
     async fn undo_files(
         &self,
         recorder: &Arc<Recorder>,
         record: &Record,
         keeps_edits: bool,
         report: &mut UndoReport,
-    ) -> Result<(), RunError> {
+    ) -> Result<bool, RunError> {
         report
             .not_undone
             .extend(record.start.no_undo.iter().map(|why| format!("its changes to files: {why}")));
         let changed = recorder.journal.changes(&recorder.run_id).await?;
         let Some(folder) = record.start.workspace.clone().filter(|_| !changed.is_empty()) else {
-            return Ok(());
+            return Ok(true);
         };
         let recorder = recorder.clone();
         let restore = move || {
@@ -130,9 +147,11 @@ impl Executor {
         report.restored.extend(
             comparison.restorable.into_iter().map(|it| it.0).filter(|it| !failed.contains(it)),
         );
-        let left = comparison.conflicts.iter().chain(&problems);
-        report.not_undone.extend(left.map(|(path, why)| format!("{path}: {why}")));
-        Ok(())
+        report
+            .not_undone
+            .extend(comparison.conflicts.iter().map(|(path, why)| format!("{path}: {why}")));
+        report.not_undone.extend(problems.iter().map(|(path, why)| format!("{path}: {why}")));
+        Ok(!problems.iter().any(|(_, error)| can_be_mended(error)))
     }
 
     async fn compensate(

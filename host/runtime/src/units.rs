@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+use crate::as_text;
+
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let parsed = match text.trim().parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
@@ -24,9 +26,8 @@ fn amount<'de, D: Deserializer<'de>, T>(
     from: D,
     parse: fn(&str) -> Result<T, String>,
 ) -> Result<Option<T>, D::Error> {
-    let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let given = Option::<Value>::deserialize(from)?;
-    given.map(|value| parse(&text(value)).map_err(serde::de::Error::custom)).transpose()
+    given.map(|value| parse(&as_text(&value)).map_err(serde::de::Error::custom)).transpose()
 }
 
 /// For `deserialize_with`: seconds, or a time such as "2m".

@@ -13,7 +13,9 @@ use futures::{Stream, StreamExt, stream};
 use serde_json::{Map, Value, json};
 use tokio::io::DuplexStream;
 use tokio_util::io::ReaderStream;
-use toolcell_runtime::{Approver, RunError, Script, Ticket};
+use toolcell_runtime::ScriptInternals;
+use toolcell_runtime::script_of;
+use toolcell_runtime::{Approver, RunError, Script, Ticket, parse_bounded};
 
 use crate::App;
 use crate::problem::Problem;
@@ -31,9 +33,8 @@ pub async fn execute(
         Problem(it.status(), format!("{}; a body may have {MAX_BODY_BYTES} bytes", it.body_text()))
     })?;
     let bad = |problem| Problem(StatusCode::BAD_REQUEST, problem);
-    let mut request: Map<String, Value> =
-        serde_json::from_slice(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&body))
-            .map_err(|error| bad(format!("the body is not a JSON object: {error}")))?;
+    let mut request =
+        object(&body).map_err(|why| bad(format!("the body must be one JSON object: {why}")))?;
     let mut switch = |name: &str| {
         let given = request
             .remove(name)
@@ -53,7 +54,7 @@ pub async fn execute(
     if approver.is_some() {
         app.dispatcher.executor.journal()?;
     }
-    let script = Script::from_request(request)?.approver(approver);
+    let script = script_of(request)?.approver(approver);
     if !wants_stream {
         return Ok(Json(app.submit(script)?.result().await?).into_response());
     }
@@ -70,6 +71,14 @@ pub async fn execute(
     });
     let events = started.chain(output).chain(result).map(Ok::<_, Infallible>);
     Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
+}
+
+fn object(body: &[u8]) -> Result<Map<String, Value>, String> {
+    let text = str::from_utf8(body).map_err(|error| error.to_string())?;
+    match parse_bounded(text.trim_start_matches('\u{feff}'))? {
+        Value::Object(fields) => Ok(fields),
+        _ => Err("it is another kind of value".into()),
+    }
 }
 
 impl App {

@@ -3,7 +3,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use toolcell_runtime::{Dispatcher, RunResult, RunState};
+use toolcell_runtime::{Dispatcher, RunResult, RunState, word};
 
 type ByLabel<M> = Family<[(&'static str, String); 1], M>;
 
@@ -21,8 +21,7 @@ pub struct Metrics {
 }
 
 fn label(key: &'static str, value: impl serde::Serialize) -> [(&'static str, String); 1] {
-    let value = serde_json::to_value(value).unwrap_or_default();
-    [(key, value.as_str().unwrap_or_default().to_owned())]
+    [(key, word(value))]
 }
 
 impl Metrics {

@@ -1,6 +1,8 @@
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use toolcell_runtime::ResultInternals;
+use toolcell_runtime::exit_codes::{BAD_USAGE, FAILED};
 use toolcell_runtime::journal::JournalError;
 use toolcell_runtime::{RunError, RunResult};
 
@@ -38,7 +40,11 @@ impl IntoResponse for Problem {
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
             _ => None,
         };
-        (status, advice, Json(RunResult::not_run(message, if is_ours { 125 } else { 2 })))
+        (
+            status,
+            advice,
+            Json(RunResult::not_run(message, if is_ours { FAILED } else { BAD_USAGE })),
+        )
             .into_response()
     }
 }

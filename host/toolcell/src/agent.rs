@@ -17,6 +17,7 @@ use std::sync::Arc;
 use toolcell_agent::Settings;
 use toolcell_agent::home::Home;
 pub use toolcell_agent::model::Provider;
+use toolcell_agent::model::{connect, key_of};
 pub use toolcell_agent::{Conversation, Ending, Event, Mode, Outcome, Usage};
 
 use crate::{Cell, CellBuilder, Error, folders};
@@ -87,7 +88,7 @@ impl AgentBuilder {
     pub fn build(self, mut cell: CellBuilder) -> Result<Agent, Error> {
         let home = home_in(cell.safety.home_folder()?);
         cell.built_in.extend(home.steering_tools().into_iter().chain([home.skill_view()]));
-        for key in self.providers.iter().map(Provider::key).filter(|key| !key.is_empty()) {
+        for key in self.providers.iter().map(key_of).filter(|key| !key.is_empty()) {
             if let Some((name, _)) = cell.env.iter().find(|(_, value)| value.trim() == key) {
                 return Err(Error::invalid(format!(
                     "{name} is the model's key, which no sandbox may have"
@@ -98,7 +99,7 @@ impl AgentBuilder {
                 cell = cell.mask("api_key", key);
             }
         }
-        let models = self.providers.into_iter().map(Provider::connect).collect::<Result<_, _>>();
+        let models = self.providers.into_iter().map(connect).collect::<Result<_, _>>();
         let (models, cell) = (models.map_err(Error::Invalid)?, cell.build()?);
         let inner = toolcell_agent::Agent {
             executor: cell.executor.clone(),

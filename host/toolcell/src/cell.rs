@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde_json::Value;
-use toolcell_runtime::{Executor, execute_code_schema};
+use toolcell_runtime::{Executor, ResultInternals, execute_code_schema, exit_codes, script_of};
 
 use crate::{CellBuilder, Error, Limit, Mechanism, RunResult, Script, ToolInfo};
 
@@ -38,9 +38,9 @@ impl Cell {
     /// Runs what a model asked for. Even a bad request gives a result, which the model can act on.
     pub async fn run_json(&self, arguments: Value) -> RunResult {
         let Value::Object(request) = arguments else {
-            return RunResult::not_run("the arguments must be an object", 2);
+            return RunResult::not_run("the arguments must be an object", exit_codes::BAD_USAGE);
         };
-        let outcome = async { self.executor.execute(Script::from_request(request)?).await };
+        let outcome = async { self.executor.execute(script_of(request)?).await };
         outcome.await.unwrap_or_else(|error| error.to_result())
     }
 

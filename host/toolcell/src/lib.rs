@@ -22,28 +22,27 @@ mod folders;
 mod grant;
 mod packages;
 mod runs;
-mod side_effects;
 
 pub use builder::CellBuilder;
 pub use cell::Cell;
 pub use choice::BackendChoice;
 pub use error::Error;
-pub use folders::config_file;
+
 pub use toolcell_core::{Backend, Enforcement, Limit, Limits, Mechanism};
 pub use toolcell_mcp::McpServer;
 pub use toolcell_runtime::{
-    Answer, Call, Effect, Effects, Finding, Language, MAX_SCRIPT_BYTES, Preview, Question, Receipt,
-    Rule, RunResult, Script, SessionState, SkippedWrite, Status, Tool, ToolError, ToolInfo,
-    UndoReport,
+    Answer, Call, Effect, Effects, Finding, Language, Preview, Question, Receipt, Rule, RunResult,
+    Script, SessionState, SkippedWrite, Status, Tool, ToolError, ToolInfo, UndoReport,
 };
 
 /// What it takes to implement a [`Backend`] of your own.
 pub mod backend {
     pub use async_trait::async_trait;
+    pub use toolcell_core::workspace::Refusal;
     pub use toolcell_core::{
         Backend, BackendError, Bridge, Capabilities, Command, Control, DirEntry, Ending, Execution,
-        Exit, FileError, FileKind, Files, Metadata, Output, OutputStream, Process, Sandbox,
+        Exit, FileError, FileKind, Files, Input, Metadata, Output, OutputStream, Process, Sandbox,
         SandboxSpec, Shell, Stop, Usage,
     };
-    pub use toolcell_protocol::{Completion, Exception, HostRequest, HostResponse, Program};
+    pub use toolcell_protocol::{CallError, CallErrorKind, Completion, Exception, Program};
 }

@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
+use serde_json::Value;
 use tokio::io::AsyncRead;
-use toolcell_protocol::{Completion, HostRequest, HostResponse, Language, Program};
+use toolcell_protocol::{
+    CallError, CallErrorKind, Completion, HostRequest, HostResponse, Language, Program,
+};
 
 use crate::{Control, Files, Limit, Limits, Mechanism, Shell, Stop, Tape, Workspace};
 
@@ -78,13 +81,14 @@ pub trait Sandbox: Send {
 pub struct SandboxSpec {
     pub language: Language,
     pub limits: Limits,
+    #[doc(hidden)]
     pub workspace: Arc<Workspace>,
     pub env: BTreeMap<String, String>,
     pub network: bool,
     /// Another sandbox should see the same files.
     #[doc(hidden)]
     pub share_files: bool,
-    /// The workspace may change only through [`Self::workspace`], which keeps what undo needs.
+    /// The workspace may change only through [`Self::files`], which keeps what undo needs.
     pub is_transaction: bool,
     /// Used where [`Capabilities::replays_with`] is set.
     #[doc(hidden)]
@@ -96,6 +100,15 @@ impl SandboxSpec {
     pub fn new(limits: Limits, workspace: Arc<Workspace>) -> Self {
         let (language, env, network, share_files, is_transaction, tape) = Default::default();
         Self { language, limits, workspace, env, network, share_files, is_transaction, tape }
+    }
+
+    /// The workspace and `/tmp` on this machine, behind the user's rules and the disk limit.
+    pub fn files(&self) -> Arc<dyn Files> {
+        self.workspace.clone()
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.workspace.is_writable()
     }
 }
 
@@ -158,11 +171,24 @@ pub trait Output: Send + Sync {
     fn write(&self, stream: OutputStream, bytes: &[u8]);
 }
 
-/// The host's end of the [`toolcell_protocol::Host`] service.
+/// The way to the host's tools. Their allow-list, schemas, rules and budgets are behind it.
 pub trait Bridge: Send + Sync {
-    /// Requests take effect in the order in which their futures are first polled. Dropping a
-    /// future cancels its request.
+    #[doc(hidden)]
     fn serve(self: Arc<Self>, request: HostRequest) -> BoxFuture<'static, HostResponse>;
+}
+
+impl dyn Bridge {
+    /// Calls take effect in the order in which their futures are first polled, and dropping one
+    /// cancels its call. One that ends the run never completes, so also await [`Control::stopped`].
+    pub async fn call(self: Arc<Self>, tool: &str, arguments: &Value) -> Result<Value, CallError> {
+        let failed =
+            |error: serde_json::Error| CallError::new(CallErrorKind::Failed, error.to_string());
+        let arguments = serde_json::value::to_raw_value(arguments).map_err(failed)?;
+        match self.serve(HostRequest::Call { name: tool.into(), arguments }).await {
+            HostResponse::Call(outcome) => serde_json::from_str(outcome?.get()).map_err(failed),
+            _ => unreachable!("a call is answered as a call"),
+        }
+    }
 }
 
 /// How an execution ended. A script that fails or reaches a limit is an outcome, not an error.
@@ -202,9 +228,16 @@ pub enum Ending {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Usage {
     pub cpu_time: Duration,
     pub peak_memory_bytes: u64,
+}
+
+impl Usage {
+    pub fn new(cpu_time: Duration, peak_memory_bytes: u64) -> Self {
+        Self { cpu_time, peak_memory_bytes }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -214,6 +247,7 @@ pub enum BackendError {
     #[error("{0}")]
     Refused(String),
     #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
     Failed { action: String, cause: Box<dyn Error + Send + Sync> },
 }
 
@@ -225,6 +259,11 @@ impl BackendError {
     {
         move |cause| Self::Failed { action: action.into(), cause: cause.into() }
     }
+}
+
+/// The reason at the bottom of an error's chain.
+pub fn root_cause<'a>(error: &'a (dyn Error + 'a)) -> &'a (dyn Error + 'a) {
+    error.source().map_or(error, |source| root_cause(source))
 }
 
 /// Hears of slow preparation, such as compiling a guest: what is going on, then `None` when done.

@@ -39,6 +39,7 @@ pub enum FileKind {
 }
 
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Metadata {
     pub kind: FileKind,
     pub size: u64,
@@ -49,6 +50,23 @@ pub struct Metadata {
     pub changed: SystemTime,
     /// Device and inode: equal for two names of one file.
     pub identity: (u64, u64),
+}
+
+impl Metadata {
+    /// It has one name, is private to its owner, and all its times are `modified`.
+    pub fn new(kind: FileKind, size: u64, modified: SystemTime, identity: (u64, u64)) -> Self {
+        let mode = if kind == FileKind::Folder { 0o700 } else { 0o600 };
+        Self {
+            kind,
+            size,
+            mode,
+            links: 1,
+            accessed: modified,
+            modified,
+            changed: modified,
+            identity,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

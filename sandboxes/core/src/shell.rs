@@ -11,7 +11,8 @@ pub trait Shell: Send + Sync {
     fn start(&self, command: Command) -> Process;
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Command {
     pub line: String,
     /// For this command alone.
@@ -20,6 +21,7 @@ pub struct Command {
     pub is_background: bool,
 }
 
+#[non_exhaustive]
 pub struct Process {
     pub stdin: Pin<Box<dyn AsyncWrite + Send>>,
     /// Stdout and stderr together. It ends once `exit_code` is known.
@@ -27,4 +29,20 @@ pub struct Process {
     pub exit_code: BoxFuture<'static, io::Result<u8>>,
     /// Kills the command and everything that it started.
     pub kill: Arc<dyn Fn() + Send + Sync>,
+}
+
+impl Process {
+    pub fn new(
+        stdin: impl AsyncWrite + Send + 'static,
+        output: impl AsyncRead + Send + 'static,
+        exit_code: impl Future<Output = io::Result<u8>> + Send + 'static,
+        kill: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            stdin: Box::pin(stdin),
+            output: Box::pin(output),
+            exit_code: Box::pin(exit_code),
+            kill: Arc::new(kill),
+        }
+    }
 }

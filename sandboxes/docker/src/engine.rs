@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bollard::Docker;
 use nix::unistd::{getegid, geteuid};
-use toolcell_core::BackendError;
+use toolcell_core::{BackendError, root_cause};
 
 const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
 
@@ -50,12 +50,10 @@ impl Engine {
             ));
         }
         let unreachable = |error: bollard::errors::Error| {
-            let causes =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
             BackendError::Refused(format!(
                 "cannot reach Docker at {address}: {}; start it, let this user use its socket, or \
                  set DOCKER_HOST",
-                causes.last().unwrap_or(&error)
+                root_cause(&error)
             ))
         };
         let client = Docker::connect_with_host(&address).map_err(unreachable)?;

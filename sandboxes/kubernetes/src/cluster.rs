@@ -9,7 +9,7 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, PostParams
 use kube::config::KubeConfigOptions;
 use kube::{Api, Client, Config};
 use tokio_util::task::TaskTracker;
-use toolcell_core::BackendError;
+use toolcell_core::{BackendError, root_cause};
 
 use crate::{KubernetesOptions, manifest};
 
@@ -30,11 +30,7 @@ pub struct Cluster {
 pub fn explain(error: kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message,
-        other => {
-            let causes =
-                std::iter::successors(Some(&other as &dyn std::error::Error), |it| it.source());
-            causes.last().map(ToString::to_string).unwrap_or_default()
-        }
+        other => root_cause(&other).to_string(),
     }
 }
 

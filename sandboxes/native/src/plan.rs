@@ -10,8 +10,9 @@ use toolcell_core::{BackendError, Limit, PrivateFolder, SandboxSpec, private_fol
 
 use crate::workspace::copy::Copy;
 use crate::workspace::layer::Layer;
-use crate::workspace::listing::{Listing, Survey};
+use crate::workspace::listing::Listing;
 use crate::workspace::masks::{Mask, MaskKind, masks};
+use crate::workspace::survey::Survey;
 use crate::{Isolation, Site};
 
 /// What the supervisor and its file servers may take of a container's limits.

@@ -118,7 +118,7 @@ impl NativeSandbox {
         let mut exit = Exit::new(ending, Usage::default());
         if let Some(settled) = &settled {
             let cpu_time = Duration::try_from_secs_f64(settled.cpu_seconds).unwrap_or_default();
-            exit.usage = Usage { cpu_time, peak_memory_bytes: settled.peak_memory_bytes };
+            exit.usage = Usage::new(cpu_time, settled.peak_memory_bytes);
         } else {
             let postmortem = self.connection.gone.clone().await;
             if postmortem.ran_out_of_memory {
@@ -272,9 +272,7 @@ async fn run(stream: &Stream, child: &mut Child, program: &Program) -> Ending {
         }
     };
     match exited {
-        Ok(code @ 0..) => {
-            Ending::Exited(Completion { exit_code: exit_code(code), exception: None })
-        }
+        Ok(code @ 0..) => Ending::Exited(Completion::new(exit_code(code))),
         Ok(code) => {
             let signal = Signal::try_from(code.wrapping_neg()).map_or("a signal", Signal::as_str);
             Ending::Crashed {

@@ -4,7 +4,6 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures::FutureExt;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use toolcell_core::{Command, Process, Shell};
@@ -83,11 +82,6 @@ impl Shell for NativeShell {
             code
         };
         let stream = self.stream.clone();
-        Process {
-            stdin: Box::pin(stdin),
-            output: Box::pin(output),
-            exit_code: ended.boxed(),
-            kill: Arc::new(move || stream.order(&Order::Kill { child: id })),
-        }
+        Process::new(stdin, output, ended, move || stream.order(&Order::Kill { child: id }))
     }
 }

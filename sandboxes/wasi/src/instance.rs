@@ -79,7 +79,9 @@ impl Instances {
         state.table = ResourceTable::new();
         state.workspace = self.factory.nothing.workspace.clone();
         state.execution = None;
-        self.keeper.iter().zip([instance]).for_each(|(keeper, used)| drop(keeper.try_send(used)));
+        if let Some(keeper) = &self.keeper {
+            keeper.try_send(instance).ok();
+        }
     }
 }
 

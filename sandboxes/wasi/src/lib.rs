@@ -2,6 +2,7 @@
 
 mod advice;
 mod cache;
+mod chance;
 mod command;
 mod engine;
 mod filesystem;

@@ -10,16 +10,16 @@ use toolcell_protocol::MAX_MESSAGE_BYTES;
 use wasmtime::component::{HasSelf, Linker, ResourceTable};
 use wasmtime::{Engine, Store, UpdateDeadline, ensure, format_err};
 use wasmtime_wasi::p2::bindings::{cli, filesystem, random};
-use wasmtime_wasi::{HostMonotonicClock, HostWallClock, I32Exit, WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView};
 
 use crate::advice::Missing;
 use crate::bindings::toolcell::guest::host;
+use crate::chance::Clock;
 use crate::meter::{CpuMeter, MemoryMeter};
 use crate::stdio::Stdio;
 
 /// Several for each open file, and far fewer than would trouble the host.
 const MAX_RESOURCES: usize = 4096;
-const MAX_RANDOM_BYTES: u64 = 64 << 20;
 
 pub struct State {
     wasi: WasiCtx,
@@ -158,59 +158,5 @@ impl host::Host for State {
 
     fn exit(&mut self, code: u8) -> wasmtime::Result<()> {
         Err(I32Exit(code.into()).into())
-    }
-}
-
-struct Clock(Arc<Tape>);
-
-impl HostWallClock for Clock {
-    fn resolution(&self) -> Duration {
-        Duration::from_nanos(1)
-    }
-
-    fn now(&self) -> Duration {
-        self.0.wall_clock()
-    }
-}
-
-impl HostMonotonicClock for Clock {
-    fn resolution(&self) -> u64 {
-        1
-    }
-
-    fn now(&self) -> u64 {
-        self.0.monotonic_nanoseconds()
-    }
-}
-
-impl random::random::Host for State {
-    fn get_random_bytes(&mut self, length: u64) -> wasmtime::Result<Vec<u8>> {
-        ensure!(length <= MAX_RANDOM_BYTES, "more than 64 MiB of random bytes were asked for");
-        let mut bytes = vec![0; length as usize];
-        self.tape.fill_random(&mut bytes);
-        Ok(bytes)
-    }
-
-    fn get_random_u64(&mut self) -> wasmtime::Result<u64> {
-        let mut bytes = [0; 8];
-        self.tape.fill_random(&mut bytes);
-        Ok(u64::from_le_bytes(bytes))
-    }
-}
-
-impl random::insecure::Host for State {
-    fn get_insecure_random_bytes(&mut self, length: u64) -> wasmtime::Result<Vec<u8>> {
-        random::random::Host::get_random_bytes(self, length)
-    }
-
-    fn get_insecure_random_u64(&mut self) -> wasmtime::Result<u64> {
-        random::random::Host::get_random_u64(self)
-    }
-}
-
-impl random::insecure_seed::Host for State {
-    fn insecure_seed(&mut self) -> wasmtime::Result<(u64, u64)> {
-        use random::random::Host;
-        Ok((self.get_random_u64()?, self.get_random_u64()?))
     }
 }

@@ -53,10 +53,7 @@ impl State {
         self.execution = None;
         self.stdio.connect(None);
         let own = || returned.unwrap_or_else(|trap| ending(&trap, self.memory.refusals > 0));
-        let usage = Usage {
-            cpu_time: self.cpu.used() - begun.cpu_before,
-            peak_memory_bytes: self.memory.peak_bytes,
-        };
+        let usage = Usage::new(self.cpu.used() - begun.cpu_before, self.memory.peak_bytes);
         let mut exit = Exit::new(begun.control.reason().map_or_else(own, Ending::Stopped), usage);
         exit.hints.extend(std::mem::take(&mut self.missing).into_iter().map(Missing::hint));
         exit
@@ -93,7 +90,7 @@ fn ending(trap: &wasmtime::Error, was_refused_memory: bool) -> Ending {
     if trap.is::<DiskLimitReached>() {
         Ending::Stopped(Stop::Limit(Limit::Disk))
     } else if let Some(I32Exit(code)) = trap.downcast_ref() {
-        Ending::Exited(Completion { exit_code: *code as u8, exception: None })
+        Ending::Exited(Completion::new(*code as u8))
     } else if was_refused_memory {
         Ending::Stopped(Stop::Limit(Limit::Memory))
     } else if let Some(Trap::StackOverflow | Trap::MemoryOutOfBounds) = trap.downcast_ref() {

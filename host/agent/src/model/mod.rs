@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 pub(crate) use self::chain::Chain;
-pub use self::provider::{Protocol, Provider};
+pub use self::provider::{Protocol, Provider, connect, key_of};
 use crate::{Message, Usage};
 
 #[derive(Clone)]

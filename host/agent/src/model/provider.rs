@@ -10,7 +10,6 @@ use genai::adapter::AdapterKind;
 use genai::chat::{ChatOptions, ChatStreamEvent};
 use genai::resolver::{AuthData, Endpoint};
 use genai::{Client, ModelIden, ServiceTarget};
-use serde::Deserialize;
 use serde_json::{Map, Value};
 use url::Url;
 
@@ -22,8 +21,7 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
 /// Far more than any model writes at once.
 const MAX_REPLY_BYTES: usize = 8 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {
     Anthropic,
     OpenAi,
@@ -74,44 +72,42 @@ impl Provider {
         self.fields.insert(name.into(), value.into());
         self
     }
+}
 
-    #[doc(hidden)]
-    pub fn key(&self) -> &str {
-        &self.api_key
-    }
+// These two are functions, so that they are no part of the public type.
+pub fn key_of(provider: &Provider) -> &str {
+    &provider.api_key
+}
 
-    #[doc(hidden)]
-    pub fn connect(self) -> Result<Arc<dyn Model>, String> {
-        let url = Url::parse(self.base_url.trim())
-            .ok()
-            .filter(|it| ["http", "https"].contains(&it.scheme()));
-        let mut url = url.ok_or("the base URL must start with http:// or https://")?;
-        let path = url
-            .path()
-            .trim_end_matches('/')
-            .trim_end_matches("/chat/completions")
-            .trim_end_matches("/messages");
-        // Anthropic's own clients take the address without the version, and OpenAI's with it.
-        let lacks_version =
-            path.is_empty() || (self.protocol == Protocol::Anthropic && !path.ends_with("/v1"));
-        url.set_path(&format!("{path}{}/", if lacks_version { "/v1" } else { "" }));
-        if !self.api_key.chars().all(|c| c.is_ascii_graphic()) {
-            return Err(format!(
-                "the key for {} has a space or a character that no key has",
-                self.model
-            ));
-        }
-        let mut http = toolcell_runtime::client_builder()
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(SILENCE_TIMEOUT);
-        if ["localhost", "127.0.0.1", "[::1]"].contains(&url.host_str().unwrap_or_default()) {
-            http = http.no_proxy();
-        }
-        let http = http.build().map_err(|error| toolcell_runtime::cause(&error))?;
-        let client =
-            Client::builder().with_reqwest(http).build().map_err(|error| error.to_string())?;
-        Ok(Arc::new(Connected { provider: self.base_url(url), client }))
+pub fn connect(provider: Provider) -> Result<Arc<dyn Model>, String> {
+    let url = Url::parse(provider.base_url.trim())
+        .ok()
+        .filter(|it| ["http", "https"].contains(&it.scheme()));
+    let mut url = url.ok_or("the base URL must start with http:// or https://")?;
+    let path = url
+        .path()
+        .trim_end_matches('/')
+        .trim_end_matches("/chat/completions")
+        .trim_end_matches("/messages");
+    // Anthropic's own clients take the address without the version, and OpenAI's with it.
+    let lacks_version =
+        path.is_empty() || (provider.protocol == Protocol::Anthropic && !path.ends_with("/v1"));
+    url.set_path(&format!("{path}{}/", if lacks_version { "/v1" } else { "" }));
+    if !provider.api_key.chars().all(|c| c.is_ascii_graphic()) {
+        return Err(format!(
+            "the key for {} has a space or a character that no key has",
+            provider.model
+        ));
     }
+    let mut http = toolcell_runtime::client_builder()
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(SILENCE_TIMEOUT);
+    if ["localhost", "127.0.0.1", "[::1]"].contains(&url.host_str().unwrap_or_default()) {
+        http = http.no_proxy();
+    }
+    let http = http.build().map_err(|error| toolcell_runtime::cause(&error))?;
+    let client = Client::builder().with_reqwest(http).build().map_err(|error| error.to_string())?;
+    Ok(Arc::new(Connected { provider: provider.base_url(url), client }))
 }
 
 impl fmt::Debug for Provider {

@@ -10,6 +10,8 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::plain_text;
+
 pub(crate) use self::rules::Verdict;
 pub use self::rules::{Policy, Rule};
 
@@ -67,24 +69,6 @@ impl Question {
         let arguments = serde_json::to_string_pretty(&self.arguments).unwrap_or_default();
         plain_text(&format!("{} needs approval, since {}:\n{arguments}", self.tool, self.reason))
     }
-}
-
-/// Writes out the characters that could act on a terminal, or hide or reorder what is shown.
-pub fn plain_text(text: &str) -> String {
-    let is_invisible = |c| {
-        matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}')
-            || matches!(c, '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
-    };
-    let mut plain = String::with_capacity(text.len());
-    for (at, c) in text.char_indices() {
-        let is_layout = matches!(c, '\n' | '\t') || text[at..].starts_with("\r\n");
-        if is_invisible(c) || (c.is_control() && !is_layout) {
-            plain.extend(c.escape_unicode());
-        } else {
-            plain.push(c);
-        }
-    }
-    plain
 }
 
 pub(crate) fn digest(tool: &str, arguments: &Value, workspace: Option<&str>) -> String {

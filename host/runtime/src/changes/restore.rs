@@ -3,7 +3,7 @@
 use std::io;
 
 use futures::executor::block_on;
-use toolcell_core::{FileResult, Workspace};
+use toolcell_core::{FileError, FileResult, Workspace};
 
 use super::images;
 use crate::journal::{Image, Recorder};
@@ -13,10 +13,10 @@ pub fn restore(
     workspace: &Workspace,
     wanted: &[(String, Image)],
     run: &Recorder,
-) -> Vec<(String, String)> {
+) -> Vec<(String, FileError)> {
     let mut problems = Vec::new();
     let mut attempt = |path: &str, done: FileResult<()>| {
-        problems.extend(done.err().map(|error| (path.to_owned(), error.to_string())));
+        problems.extend(done.err().map(|error| (path.to_owned(), error)));
     };
     let mut steps = Vec::new();
     for (path, image) in wanted {

@@ -30,10 +30,6 @@ impl<'a> Tree<'a> {
     }
 }
 
-fn indented(text: &str, indent: &str) -> String {
-    text.lines().map(|line| format!("{indent}{line}\n")).collect()
-}
-
 /// A string literal in either language.
 fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()

@@ -3,9 +3,10 @@
 use serde_json::Value;
 
 use super::types::{Field, Type};
-use super::{Tree, indented, quoted};
+use super::{Tree, quoted};
 use crate::Catalog;
 use crate::registry::Registered;
+use crate::text::indented;
 
 const PREAMBLE: &str = include_str!("preamble.pyi");
 

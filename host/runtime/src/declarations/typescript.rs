@@ -1,9 +1,10 @@
 //! Types as TypeScript writes them.
 
 use super::types::{Field, Type};
-use super::{Tree, indented, quoted};
+use super::{Tree, quoted};
 use crate::Catalog;
 use crate::registry::Registered;
+use crate::text::indented;
 
 const PREAMBLE: &str = include_str!("preamble.d.ts");
 

@@ -13,7 +13,7 @@ use toolcell_core::workspace::SCRATCH_PATH;
 use toolcell_core::{FileError, Files, Limit};
 use toolcell_protocol::CallErrorKind;
 
-use crate::output::clip;
+use crate::clip;
 use crate::{Tool, ToolError};
 
 /// As base64 or JSON, a file of this size still fits in a message.

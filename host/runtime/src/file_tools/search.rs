@@ -10,8 +10,8 @@ use toolcell_core::FileError;
 use super::walk::{Found, Walk};
 use super::{cannot, expand_home, is_false};
 use crate::ToolError;
+use crate::clip;
 use crate::gate::CallContext;
-use crate::output::clip;
 
 pub const DESCRIPTION: &str = "Search file contents by regular expression, or file names by glob.\n\
     Hidden, git-ignored and binary files are left out. `total_count` counts every result, also \

@@ -1,6 +1,6 @@
 //! Text as it is stored: its encoding and its line ends.
 
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{UTF_16BE, UTF_16LE};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -50,14 +50,13 @@ impl Encoding {
 
 /// Without its byte order mark.
 pub fn decode(path: &str, bytes: &[u8]) -> Result<String, ToolError> {
-    match UTF_8.decode(bytes) {
-        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
-        _ => Err(ToolError::new(format!(
+    crate::text::decode(bytes).map_err(|_| {
+        ToolError::new(format!(
             "{path} is not text: it is binary, or in an encoding other than UTF-8 and UTF-16 with \
              a BOM. Use read_file(path, encoding=\"base64\") from host_tools, or open()"
         ))
-        .detail("is_binary", true)),
-    }
+        .detail("is_binary", true)
+    })
 }
 
 pub fn mostly_uses_crlf(text: &str) -> bool {

@@ -27,8 +27,8 @@ pub use self::order::Turn;
 pub use self::pace::Pace;
 use self::underway::Underway;
 use crate::account::Account;
+use crate::clip;
 use crate::journal::{CallRecord, CallState, Entry, Pending, Reach, Recorder, Urgency};
-use crate::output::clip;
 use crate::registry::Registered;
 use crate::started::Started;
 use crate::terminal::Terminal;
@@ -146,7 +146,9 @@ impl Gate {
     }
 
     fn note(&self, entry: Entry) {
-        self.recorder.iter().zip([entry]).for_each(|(recorder, entry)| recorder.note(entry));
+        if let Some(recorder) = &self.recorder {
+            recorder.note(entry);
+        }
     }
 
     fn flush(&self, urgency: Urgency) -> Pending<()> {

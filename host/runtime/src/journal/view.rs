@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{CallRecord, CallState, FileChange, Reach, Record, Summary, Time, Undone};
-use crate::output::clip;
+use crate::clip;
 use crate::{Question, RunResult, RunState, Secrets, Status};
 
 #[derive(Serialize)]

@@ -1,6 +1,5 @@
 //! Keeps the head and tail of a text of any length, in fixed memory.
 
-use std::borrow::Cow;
 use std::collections::VecDeque;
 
 pub struct Bounded {
@@ -60,14 +59,6 @@ pub fn with_commas(number: u64) -> String {
         ..1000 => number.to_string(),
         _ => format!("{},{:03}", with_commas(number / 1000), number % 1000),
     }
-}
-
-/// The start of a text, for quoting it in a message.
-pub fn clip(text: &str, max_bytes: usize) -> Cow<'_, str> {
-    if text.len() <= max_bytes {
-        return text.into();
-    }
-    format!("{}...", &text[..text.floor_char_boundary(max_bytes)]).into()
 }
 
 #[cfg(test)]

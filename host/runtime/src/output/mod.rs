@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use toolcell_core::{Output, OutputStream};
 
-pub use self::bounded::{Bounded, Kept, clip, with_commas};
+pub use self::bounded::{Bounded, Kept, with_commas};
 pub use self::capture::{Capture, Captured};
 pub use self::live::{Live, Writers};
 use crate::Secrets;

@@ -10,8 +10,8 @@ use toolcell_core::{Command, Process, Shell};
 
 use super::{default_timeout, read_text, seconds};
 use crate::ToolError;
+use crate::clip;
 use crate::gate::CallContext;
-use crate::output::clip;
 
 pub const DESCRIPTION: &str = "Manage a command started with terminal(..., background=True).\n\
     `output` is what it printed since the last poll, wait or kill; \"log\" returns all that is \
@@ -109,7 +109,7 @@ impl Background {
         self.started += 1;
         let (id, shown) =
             (format!("proc_{}", self.started), clip(&command.line, 1000).into_owned());
-        let Process { stdin, output, exit_code, kill } = shell.start(command);
+        let Process { stdin, output, exit_code, kill, .. } = shell.start(command);
         let log = watch::Sender::new(Log::default());
         let shared = log.clone();
         let reader = tokio::spawn(async move {

@@ -6,8 +6,10 @@ use toolcell_core::{Command, Process};
 
 use super::{default_timeout, read_text, seconds};
 use crate::ToolError;
+use crate::clip;
+use crate::exit_codes::TIMED_OUT;
 use crate::gate::CallContext;
-use crate::output::{Bounded, clip};
+use crate::output::Bounded;
 
 pub const DESCRIPTION: &str = "Run a shell command in the sandbox; `output` is stdout and stderr.\n\
     The directory and exported variables carry over to later commands. A command that fails is \
@@ -15,7 +17,6 @@ pub const DESCRIPTION: &str = "Run a shell command in the sandbox; `output` is s
 
 const MAX_COMMAND_BYTES: usize = 1 << 20;
 const MAX_OUTPUT_BYTES: usize = 4 << 20;
-const TIMED_OUT: u8 = 124;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Arguments {
@@ -63,13 +64,14 @@ pub async fn terminal(arguments: Arguments, context: CallContext) -> Result<Ran,
     }
     let terminal = context.terminal()?;
     let quoted = clip(&line, 100_000).into_owned();
-    let command = Command { line, workdir, is_background: background };
+    let mut command = Command::default();
+    (command.line, command.workdir, command.is_background) = (line, workdir, background);
     if background {
         let session_id = terminal.background.lock().start(&*terminal.shell, command)?;
         return Ok(Ran { session_id: Some(session_id), ..Ran::default() });
     }
 
-    let Process { stdin, output, mut exit_code, kill } = terminal.shell.start(command);
+    let Process { stdin, output, mut exit_code, kill, .. } = terminal.shell.start(command);
     drop(stdin);
     let mut guard = KillOnDrop(Some(kill.clone()));
     let ended = async {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{ClientBuilder, Method, StatusCode, redirect};
+use toolcell_core::root_cause;
 use toolcell_protocol::CallErrorKind;
 use url::Url;
 
@@ -29,8 +30,7 @@ pub fn client_builder() -> ClientBuilder {
 
 /// An error with the reason at the bottom of its chain.
 pub fn cause(error: &dyn std::error::Error) -> String {
-    let root = std::iter::successors(error.source(), |it| it.source()).last();
-    root.map_or_else(|| error.to_string(), |root| format!("{error}: {root}"))
+    error.source().map_or_else(|| error.to_string(), |it| format!("{error}: {}", root_cause(it)))
 }
 
 pub fn failed(error: reqwest::Error) -> ToolError {

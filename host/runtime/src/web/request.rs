@@ -12,6 +12,7 @@ use toolcell_protocol::Json;
 use url::Url;
 
 use super::client::{Client, Request, TIMEOUT};
+use crate::as_text;
 use crate::{Call, Effect, Tool, ToolError};
 
 const DESCRIPTION: &str = "Make an HTTP request to an allowed host. The host adds any credential.\n\
@@ -79,10 +80,7 @@ impl Arguments {
         }
         for (key, value) in self.params.iter().flatten().filter(|(_, value)| !value.is_null()) {
             for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
-                url.query_pairs_mut().append_pair(
-                    key,
-                    &item.as_str().map_or_else(|| item.to_string(), String::from),
-                );
+                url.query_pairs_mut().append_pair(key, &as_text(item));
             }
         }
         let mut headers = HeaderMap::new();

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::cli::failure::Failure;
 use crate::cli::options::Options;
+use crate::cli::source::read_settings;
 use crate::cli::tables::{self, Tables};
 
 const FORMAT_VERSION: i64 = 1;
@@ -21,13 +22,13 @@ pub fn beneath(given: Options, matches: &ArgMatches) -> Result<Options, Failure>
     };
     let problem =
         |problem: &dyn std::fmt::Display| Failure::usage(format!("{}: {problem}", path.display()));
-    let bytes = match std::fs::read(&path) {
+    let text = match read_settings(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound && given.config.is_none() => {
             return Ok(given);
         }
         read => read.map_err(|error| problem(&error))?,
     };
-    let text = crate::cli::run::decode(&bytes).map_err(|error| problem(&error))?;
+
     let config =
         parse(&text, path.parent().unwrap_or(Path::new(""))).map_err(|error| problem(&error))?;
 

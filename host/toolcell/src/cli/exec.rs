@@ -25,7 +25,7 @@ pub async fn exec(arguments: Arguments, options: &Options) -> Result<u8, Failure
     let backend = options.backends.for_terminal();
     if backend == BackendName::Wasi {
         return Err(Failure::usage(
-            "wasi has no shell; pass --backend with local, docker, ssh, apptainer or command",
+            "wasi has no shell; pass --backend with local, docker, ssh, apptainer, kubernetes or command",
         ));
     }
     let mut options = options.clone();

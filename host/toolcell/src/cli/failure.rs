@@ -1,13 +1,12 @@
 use std::io;
 
+use toolcell_runtime::ResultInternals;
 use toolcell_runtime::RunError;
+use toolcell_runtime::exit_codes::{BAD_USAGE, FAILED};
 use toolcell_runtime::journal::JournalError;
 
 use super::printing::{print_json, tell};
 use crate::{Error, RunResult};
-
-const BAD_USAGE: u8 = 2;
-const TOOLCELL_FAILED: u8 = 125;
 
 /// Why a command could not do its job.
 pub struct Failure {
@@ -21,7 +20,7 @@ impl Failure {
     }
 
     pub fn internal(message: impl ToString) -> Self {
-        Self { message: message.to_string(), exit_code: TOOLCELL_FAILED }
+        Self { message: message.to_string(), exit_code: FAILED }
     }
 
     /// Whoever asked for a JSON result gets one even now. Returns the exit code.

@@ -17,6 +17,8 @@ mod run;
 mod runs;
 mod serve;
 mod side_effects;
+mod signals;
+mod source;
 mod tables;
 mod tools;
 

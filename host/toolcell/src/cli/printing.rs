@@ -42,8 +42,3 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
 pub fn tell(message: &str) {
     writeln!(io::stderr(), "toolcell: {}", plain_text(message)).ok();
 }
-
-/// The name of an enum's variant, as JSON has it.
-pub fn word(value: impl Serialize) -> String {
-    serde_json::to_value(value).unwrap_or_default().as_str().unwrap_or_default().to_owned()
-}

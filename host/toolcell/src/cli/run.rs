@@ -4,15 +4,19 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::{Cell, Language, MAX_SCRIPT_BYTES, Script};
+use crate::{Cell, Language, Script};
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
+use toolcell_runtime::ResultInternals;
+use toolcell_runtime::ScriptInternals;
 use toolcell_runtime::{MAX_WASM_BYTES, plain_text};
 
 use crate::cli::failure::Failure;
 use crate::cli::options::{Options, With};
 use crate::cli::printing::{print, print_json};
 use crate::cli::prompt::Console;
+use crate::cli::signals::asked_to_stop;
+use crate::cli::source::{read_text, with_file};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -88,63 +92,3 @@ fn load(arguments: &Arguments, options: &Options, console: &Console) -> Result<S
 }
 
 impl With for Script {}
-
-/// Unless the script has a language, the extension decides, and failing that the cell.
-pub fn with_file(script: Script, path: &Path, workspace: Option<&Path>) -> Result<Script, String> {
-    let by_extension = || match &*path.extension()?.to_str()?.to_lowercase() {
-        "py" => Some(Language::Python),
-        "js" | "mjs" => Some(Language::JavaScript),
-        "ts" | "mts" => Some(Language::TypeScript),
-        "wasm" => Some(Language::Wasm),
-        _ => None,
-    };
-    let language = script.chosen_language().or_else(by_extension);
-    let script = script.with(language, Script::language).name(name_in_workspace(path, workspace));
-    let read = File::open(path).and_then(|file| match language {
-        Some(Language::Wasm) => {
-            read_at_most(file, MAX_WASM_BYTES).map(|bytes| script.compiled(&bytes))
-        }
-        _ => read_text(file).map(|code| script.code(code)),
-    });
-    read.map_err(|error| format!("cannot run {}: {error}", path.display()))
-}
-
-fn read_at_most(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if source.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
-        return Err(io::Error::other(format!("it is larger than the limit of {limit} bytes")));
-    }
-    Ok(bytes)
-}
-
-pub fn read_text(source: impl Read) -> io::Result<String> {
-    decode(&read_at_most(source, MAX_SCRIPT_BYTES)?)
-}
-
-/// UTF-8, or what a byte order mark says.
-pub fn decode(bytes: &[u8]) -> io::Result<String> {
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
-        _ => Err(io::Error::other("it is not UTF-8 text; save it as UTF-8")),
-    }
-}
-
-/// A script in the workspace keeps its place there. Of any other, the host's folders are not shown.
-fn name_in_workspace(script: &Path, workspace: Option<&Path>) -> String {
-    let inside = || {
-        let (script, workspace) = (script.canonicalize().ok()?, workspace?.canonicalize().ok()?);
-        Some(script.strip_prefix(workspace).ok()?.to_owned())
-    };
-    inside().unwrap_or_else(|| script.file_name().unwrap_or_default().into()).display().to_string()
-}
-
-pub fn asked_to_stop() -> io::Result<impl Future<Output = ()> + use<>> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}

@@ -11,7 +11,7 @@ use toolcell_server::ServerOptions;
 
 use super::failure::Failure;
 use super::options::Options;
-use super::run::asked_to_stop;
+use super::signals::asked_to_stop;
 use crate::Cell;
 
 const TOKENS: [(&str, &str); 2] =

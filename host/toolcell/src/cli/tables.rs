@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use toolcell_mcp::broken_server;
 use toolcell_runtime::{CommandTool, SearchProvider, looks_secret};
 
 use crate::{CellBuilder, McpServer};
@@ -131,7 +132,7 @@ impl Tables {
         for (name, entry) in self.entries("mcp")? {
             let server = match reader.expand(&mut entry.clone()) {
                 Ok(()) => reader.read(entry, true).map_err(within("mcp", &name))?,
-                Err(unset) => McpServer::broken(unset),
+                Err(unset) => broken_server(unset),
             };
             builder = builder.mount(name, server);
         }
@@ -173,9 +174,7 @@ pub fn mount_from_json(
     path: &Path,
     taken: &Tables,
 ) -> Result<CellBuilder, String> {
-    let text = std::fs::read(path)
-        .and_then(|bytes| super::run::decode(&bytes))
-        .map_err(|error| error.to_string())?;
+    let text = super::source::read_settings(path).map_err(|error| error.to_string())?;
     // Editors that keep this file allow comments and trailing commas.
     let file: Value = json5::from_str(&text).map_err(|error| format!("it is not JSON: {error}"))?;
     let servers = ["mcpServers", "servers"].iter().find_map(|key| file[key].as_object());
@@ -200,7 +199,7 @@ pub fn mount_from_json(
             }
             _ => reader.read(entry.clone(), false),
         };
-        builder = builder.mount(name, server.unwrap_or_else(McpServer::broken));
+        builder = builder.mount(name, server.unwrap_or_else(broken_server));
     }
     Ok(reader.mask(builder).reserve(path))
 }

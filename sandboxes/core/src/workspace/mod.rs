@@ -5,6 +5,7 @@
 
 mod ledger;
 mod mount;
+mod moves;
 mod observer;
 mod open_file;
 mod operations;

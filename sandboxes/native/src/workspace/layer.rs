@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use toolcell_core::Workspace;
 use toolcell_core::workspace::{Grant, Rules};
 
-use super::listing::{Kind, Listing, Survey, inside};
+use super::listing::{Kind, Listing, inside};
+use super::survey::Survey;
 
 /// Marks a folder that was made in place of the workspace's own, and so hides what that holds.
 const OPAQUE: &str = "user.overlay.opaque";

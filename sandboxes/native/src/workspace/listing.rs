@@ -2,16 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
-use toolcell_core::workspace::Rules;
 use toolcell_core::{FileKind, Metadata};
 
-/// The supervisor has the same.
-const MAX_ENTRIES: usize = 500_000;
 const PAGE_BYTES: u64 = 4096;
 
 /// By path from the workspace, so a folder comes before what it holds.
@@ -80,21 +76,15 @@ impl Node {
 
     pub fn metadata(&self) -> Metadata {
         let time = |nanoseconds| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds);
-        Metadata {
-            kind: match self.kind {
-                Kind::File => FileKind::File,
-                Kind::Folder => FileKind::Folder,
-                Kind::Link => FileKind::Link,
-                Kind::Special | Kind::Unreadable => FileKind::Special,
-            },
-            size: self.size,
-            mode: self.mode & 0o777,
-            links: 1,
-            accessed: time(self.modified),
-            modified: time(self.modified),
-            changed: time(self.changed),
-            identity: (0, self.inode),
-        }
+        let kind = match self.kind {
+            Kind::File => FileKind::File,
+            Kind::Folder => FileKind::Folder,
+            Kind::Link => FileKind::Link,
+            Kind::Special | Kind::Unreadable => FileKind::Special,
+        };
+        let mut metadata = Metadata::new(kind, self.size, time(self.modified), (0, self.inode));
+        (metadata.mode, metadata.changed) = (self.mode & 0o777, time(self.changed));
+        metadata
     }
 
     /// Tells whether it was edited, and is the same in a dry run's shadow.
@@ -118,98 +108,6 @@ pub fn inside<'a>(
 
 pub fn bytes_on_disk(listing: &Listing) -> u64 {
     listing.values().fold(0, |total, node| total.saturating_add(node.bytes_on_disk()))
-}
-
-/// A folder of this machine.
-pub struct Survey {
-    pub listing: Listing,
-    pub inode: u64,
-    pub is_readable_by_all: bool,
-    has_others_files: bool,
-    has_others_private_files: bool,
-    has_other_groups: bool,
-    has_mounts: bool,
-}
-
-impl Survey {
-    /// Does not look into folders that the rules hide.
-    pub fn of(root: &Path, rules: &Rules) -> io::Result<Self> {
-        let top = root.metadata()?;
-        let mut survey = Self {
-            listing: Listing::new(),
-            inode: top.ino(),
-            is_readable_by_all: true,
-            has_others_files: false,
-            has_others_private_files: false,
-            has_other_groups: false,
-            has_mounts: false,
-        };
-        let user = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
-        survey.note_access(&top, user);
-        let mut folders = vec![String::new()];
-        while let Some(folder) = folders.pop() {
-            let entries = fs::read_dir(root.join(&folder)).and_then(|entries| {
-                let described = entries.map(|entry| entry.and_then(|it| Ok((it.metadata()?, it))));
-                // A running script may remove what was just listed.
-                let is_gone = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
-                described
-                    .filter(|it| !it.as_ref().is_err_and(is_gone))
-                    .collect::<io::Result<Vec<_>>>()
-            });
-            let entries = match (entries, survey.listing.get_mut(folder.trim_end_matches('/'))) {
-                (Err(_), Some(node)) => {
-                    node.kind = Kind::Unreadable;
-                    continue;
-                }
-                (entries, _) => entries?,
-            };
-            for (found, entry) in entries {
-                let (name, mut node) = (entry.file_name(), Node::of(&found));
-                let path = format!("{folder}{}", name.display());
-                if name.to_str().is_none() {
-                    node.kind = Kind::Unreadable;
-                } else if node.kind == Kind::Link {
-                    node.target =
-                        fs::read_link(entry.path()).ok().map(|it| it.display().to_string());
-                } else if rules.check_read(&path).is_ok() {
-                    survey.note_access(&found, user);
-                    survey.has_mounts |= found.is_dir() && found.dev() != top.dev();
-                    folders.extend(found.is_dir().then(|| format!("{path}/")));
-                }
-                survey.listing.insert(path, node);
-            }
-            if survey.listing.len() > MAX_ENTRIES {
-                return Err(io::Error::other(format!(
-                    "it has more than {MAX_ENTRIES} files; leave some folders out with --hide"
-                )));
-            }
-        }
-        Ok(survey)
-    }
-
-    fn note_access(&mut self, found: &fs::Metadata, (user, group): (u32, u32)) {
-        let needed = if found.is_dir() { 0o005 } else { 0o004 };
-        let (is_public, is_others) = (found.mode() & needed == needed, found.uid() != user);
-        self.is_readable_by_all &= is_public;
-        self.has_others_files |= is_others;
-        self.has_other_groups |= found.gid() != group;
-        self.has_others_private_files |= is_others && !is_public;
-    }
-
-    /// An overlay does not show inner mounts, and in a user namespace it can copy up only files
-    /// whose user and group are ours.
-    pub fn suits_a_layer(&self, is_in_user_namespace: bool) -> bool {
-        !(self.has_mounts
-            || is_in_user_namespace && (self.has_others_files || self.has_other_groups))
-    }
-
-    /// In a sandbox root has no capabilities, and so less access than it has here. An engine may
-    /// also leave an inner mount writable.
-    pub fn suits_a_mount(&self, writable: bool) -> bool {
-        let needs_capabilities =
-            self.has_others_private_files || (writable && self.has_others_files);
-        !(nix::unistd::geteuid().is_root() && needs_capabilities) && (writable || !self.has_mounts)
-    }
 }
 
 pub struct Difference<'a> {

@@ -12,6 +12,7 @@ pub mod listing;
 pub mod masks;
 mod refresh;
 mod review;
+pub mod survey;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -24,7 +25,8 @@ use toolcell_core::{
 };
 
 use self::layer::Layer;
-use self::listing::{Listing, Survey, bytes_on_disk, differences};
+use self::listing::{Listing, bytes_on_disk, differences};
+use self::survey::Survey;
 use crate::Plan;
 use crate::connection::Connection;
 use crate::files::RemoteFiles;

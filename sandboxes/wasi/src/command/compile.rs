@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use toolcell_core::BackendError;
+use toolcell_core::{BackendError, root_cause};
 use wasmparser::{FunctionBody, Operator, Parser, Payload};
 use wasmtime::component::Component;
 
@@ -19,10 +19,6 @@ const MAX_LOCALS_TIMES_BRANCHES: u64 = 1 << 27;
 
 pub fn refusal(why: impl std::fmt::Display) -> BackendError {
     BackendError::Refused(format!("the program is no WASI command that can run here: {why}"))
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 impl Commands {

@@ -77,7 +77,7 @@ impl Sandbox for CommandSandbox {
         let run = async {
             let command: Command = linked.instantiate_async(&mut store).await?;
             let has_failed = command.wasi_cli_run().call_run(&mut store).await?.is_err();
-            Ok(Ending::Exited(Completion { exit_code: has_failed.into(), exception: None }))
+            Ok(Ending::Exited(Completion::new(has_failed.into())))
         };
         let returned = supervise::metered(run, &begun, &commands.ticker).await;
         Ok(store.data_mut().end(returned, &begun))
@@ -88,6 +88,6 @@ impl Sandbox for CommandSandbox {
     }
 
     fn files(&self) -> Option<Arc<dyn Files>> {
-        Some(self.spec.workspace.clone())
+        Some(self.spec.files())
     }
 }

@@ -1,14 +1,12 @@
-//! Finds whole lines in a file, exactly or with differences that cannot change their words.
+//! Compares and rewrites whole lines, exactly or with differences that cannot change their words.
 //!
 //! Nothing here matches by similarity: `timeout = 99` is never taken for `timeout = 10`.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::Instant;
 
 use similar::{DiffOp, TextDiff};
-
-const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// From strictest to loosest. Each allows what those before it do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +33,7 @@ impl Leniency {
         }
     }
 
-    fn normalise(self, line: &str) -> Cow<'_, str> {
+    pub fn normalise(self, line: &str) -> Cow<'_, str> {
         let collapse = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
         match self {
             Self::Exact => line.into(),
@@ -60,25 +58,12 @@ pub fn plain(character: char) -> char {
     }
 }
 
-/// Every line number at which `wanted` starts.
-pub fn find(lines: &[&str], wanted: &[&str], leniency: Leniency) -> Vec<usize> {
-    // As numbers, long runs of equal lines cost little to compare.
-    let mut numbers = HashMap::new();
-    let wanted: Vec<usize> = (wanted.iter().enumerate())
-        .map(|(next, line)| *numbers.entry(leniency.normalise(line)).or_insert(next))
-        .collect();
-    let number =
-        |line: &&str| numbers.get(&leniency.normalise(line)).copied().unwrap_or(usize::MAX);
-    let lines: Vec<usize> = lines.iter().map(number).collect();
-    let windows = lines.windows(wanted.len().max(1)).enumerate();
-    windows.filter(|(_, window)| *window == wanted).map(|(start, _)| start).collect()
-}
-
 /// Makes the change from `old` to `new` on `found`, which is `old` as the file has it. Lines that
-/// do not change stay as they are, and new ones take on the file's indentation.
-pub fn rewrite(found: &[&str], old: &[&str], new: &[&str]) -> Vec<String> {
-    let mut lines = Vec::new();
-    for step in TextDiff::configure().timeout(DIFF_TIMEOUT).diff_slices(old, new).ops() {
+/// do not change stay as they are, and new ones take on the file's indentation. After `deadline`
+/// it no longer looks for every unchanged line.
+pub fn rewrite(found: &[&str], old: &[&str], new: &[&str], deadline: Instant) -> Vec<String> {
+    let (mut lines, guides) = (Vec::new(), Guides::of(old));
+    for step in TextDiff::configure().deadline(deadline).diff_slices(old, new).ops() {
         if let DiffOp::Equal { .. } = step {
             lines.extend(found[step.old_range()].iter().map(|line| (*line).to_owned()));
             continue;
@@ -86,22 +71,49 @@ pub fn rewrite(found: &[&str], old: &[&str], new: &[&str]) -> Vec<String> {
         let replaced = step.old_range();
         for (count, line) in new[step.new_range()].iter().enumerate() {
             let counterpart = (replaced.start + count).min(replaced.end.saturating_sub(1));
-            lines.push(reindent(line, counterpart, found, old));
+            lines.push(match guides.nearest(line, counterpart) {
+                Some(guide) => reindent(line, indent(old[guide]), indent(found[guide])),
+                None => (*line).to_owned(),
+            });
         }
     }
     lines
 }
 
-fn reindent(line: &str, counterpart: usize, found: &[&str], old: &[&str]) -> String {
-    fn indent(line: &str) -> &str {
-        &line[..line.len() - line.trim_start_matches([' ', '\t']).len()]
+fn indent(line: &str) -> &str {
+    &line[..line.len() - line.trim_start_matches([' ', '\t']).len()]
+}
+
+/// The numbers of the old lines that are not blank. The nearest at a new line's depth shows how the
+/// file writes that depth.
+#[derive(Default)]
+struct Guides<'a> {
+    all: Vec<usize>,
+    by_indent: HashMap<&'a str, Vec<usize>>,
+}
+
+impl<'a> Guides<'a> {
+    fn of(old: &[&'a str]) -> Self {
+        let mut guides = Self::default();
+        for (at, line) in old.iter().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+            guides.all.push(at);
+            guides.by_indent.entry(indent(line)).or_default().push(at);
+        }
+        guides
     }
+
+    fn nearest(&self, line: &str, place: usize) -> Option<usize> {
+        let guides = self.by_indent.get(indent(line)).unwrap_or(&self.all);
+        let (before, after) = guides.split_at(guides.partition_point(|at| *at < place));
+        let nearest =
+            before.last().into_iter().chain(after.first()).min_by_key(|at| at.abs_diff(place));
+        nearest.copied().filter(|_| !line.trim().is_empty())
+    }
+}
+
+/// The patch has `written` where the file has `real`.
+fn reindent(line: &str, written: &str, real: &str) -> String {
     let own = indent(line);
-    // The nearest old line at the same depth shows how the file writes that depth.
-    let guides = (0..old.len()).filter(|at| !old[*at].trim().is_empty());
-    let guide = guides.min_by_key(|at| (indent(old[*at]) != own, at.abs_diff(counterpart)));
-    let Some(guide) = guide.filter(|_| !line.trim().is_empty()) else { return line.to_owned() };
-    let (written, real) = (indent(old[guide]), indent(found[guide]));
     let indent = match own.strip_prefix(written) {
         Some(deeper) if real.ends_with('\t') => format!("{real}{}", deeper.replace("    ", "\t")),
         Some(deeper) => format!("{real}{deeper}"),
@@ -131,12 +143,6 @@ pub fn near_miss(lines: &[&str], wanted: &[&str]) -> String {
         .unwrap_or_default()
 }
 
-/// A text's lines without their ends, and the byte at which each starts. One more start marks the end.
-pub fn split(text: &str) -> (Vec<&str>, Vec<usize>) {
-    let mut starts = vec![0];
-    starts.extend(text.split_inclusive('\n').scan(0, |end, line| {
-        *end += line.len();
-        Some(*end)
-    }));
-    (text.split_terminator('\n').collect(), starts)
+pub fn split(text: &str) -> Vec<&str> {
+    text.split_terminator('\n').collect()
 }

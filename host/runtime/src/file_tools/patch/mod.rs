@@ -1,8 +1,12 @@
 mod document;
+pub(crate) mod hunks;
+mod index;
 mod lines;
 mod plan;
 mod replace;
 pub(crate) mod v4a;
+
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,8 +16,8 @@ use self::v4a::Operation;
 use super::expand_home;
 use super::write::{Lint, lint};
 use crate::ToolError;
+use crate::clip;
 use crate::gate::CallContext;
-use crate::output::clip;
 
 pub const DESCRIPTION: &str = "Replace text in a file, or apply a V4A patch to several files.\n\
     Nothing changes unless everything applies. Files keep their encoding and line ends. A match \
@@ -23,6 +27,8 @@ pub const DESCRIPTION: &str = "Replace text in a file, or apply a V4A patch to s
 const MAX_EDITED_BYTES: usize = 64 << 20;
 const MAX_DIFF_BYTES: usize = 1 << 20;
 const MAX_FILES: usize = 1000;
+/// After this a diff is still right, but no longer the shortest.
+const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Arguments {
@@ -109,7 +115,7 @@ pub fn patch(arguments: Arguments, context: &CallContext) -> Result<Patched, Too
                     Operation::Update { path, move_to, hunks } => {
                         if !hunks.is_empty() {
                             let change = plan.open(&expand_home(path))?;
-                            let (text, leniency) = v4a::apply(&change.text()?, &hunks)
+                            let (text, leniency) = hunks::apply(&change.text()?, &hunks)
                                 .map_err(|problem| not_changed(path, problem))?;
                             change.set_text(&text)?;
                             disclose(path, leniency.disclosure());

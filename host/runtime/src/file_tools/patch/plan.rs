@@ -1,21 +1,23 @@
 //! The changes of one patch. All are worked out and checked before the first is made.
 
-use std::time::Duration;
+use std::collections::HashMap;
 
 use similar::TextDiff;
 use toolcell_core::{FileResult, Files};
 
+use super::DIFF_TIMEOUT;
 use crate::ToolError;
 use crate::file_tools::text::{self, Encoding};
 use crate::file_tools::{cannot, read_existing};
 
-const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 /// The files of one patch are all in memory at once.
 const MAX_PLANNED_BYTES: usize = 128 << 20;
 
 pub struct Plan<'a> {
     files: &'a dyn Files,
     pub changes: Vec<FileChange>,
+    /// Of each path that was named. Nothing changes until the commit, so one look is enough.
+    identities: HashMap<String, Option<(u64, u64)>>,
 }
 
 pub struct FileChange {
@@ -29,15 +31,14 @@ pub struct FileChange {
 
 impl<'a> Plan<'a> {
     pub fn new(files: &'a dyn Files) -> Self {
-        Self { files, changes: Vec::new() }
+        Self { files, changes: Vec::new(), identities: HashMap::new() }
     }
 
     /// The change to an existing file, on top of what the patch has planned for it so far.
     pub fn open(&mut self, path: &str) -> Result<&mut FileChange, ToolError> {
         let path = tidy(path);
-        let is_here = |place: &Option<String>| {
-            place.as_deref().is_some_and(|it| self.is_same_file(it, &path))
-        };
+        let names = self.names_of(&path);
+        let is_here = |place: &Option<String>| place.as_ref().is_some_and(|it| names.contains(it));
         if let Some(at) = self.changes.iter().position(|change| is_here(&change.to)) {
             return Ok(&mut self.changes[at]);
         }
@@ -83,13 +84,18 @@ impl<'a> Plan<'a> {
     }
 
     /// Two edits through different names of one file would otherwise undo each other.
-    fn is_same_file(&self, one: &str, other: &str) -> bool {
-        let identity = |path| self.files.metadata(path).ok().map(|found| found.identity);
-        one == other || identity(one).is_some_and(|known| Some(known) == identity(other))
+    fn names_of(&mut self, path: &str) -> Vec<String> {
+        let look = || self.files.metadata(path).ok().map(|found| found.identity);
+        let own = *self.identities.entry(path.to_owned()).or_insert_with(look);
+        let is_same = |(name, other): &(&String, &Option<_>)| {
+            *name == path || own.is_some() && own == **other
+        };
+        self.identities.iter().filter(is_same).map(|(name, _)| name.clone()).collect()
     }
 
-    fn vacancy(&self, path: &str) -> Result<String, ToolError> {
+    fn vacancy(&mut self, path: &str) -> Result<String, ToolError> {
         let path = tidy(path);
+        self.names_of(&path);
         self.files.check_write(&path).map_err(cannot("create", &path))?;
         let is_planned = self.changes.iter().any(|change| change.to.as_ref() == Some(&path));
         let is_vacated = self.changes.iter().any(|change| change.from.as_ref() == Some(&path));

@@ -1,10 +1,12 @@
 //! Replaces one string with another.
 
 use std::ops::Range;
+use std::time::Instant;
 
-use super::MAX_EDITED_BYTES;
 use super::document::{Document, Edit, common_edges};
+use super::index::{Index, check_lines};
 use super::lines::{self, Leniency};
+use super::{DIFF_TIMEOUT, MAX_EDITED_BYTES};
 use crate::file_tools::text::with_lf;
 
 #[derive(Debug)]
@@ -25,10 +27,7 @@ pub fn replace(original: &str, old: &str, new: &str, all: bool) -> Result<Replac
     }
     let document = Document::new(original);
     let text = document.text.as_str();
-    let Some((ranges, how)) = locate(text, &old) else {
-        let near_miss = lines::near_miss(&lines::split(text).0, &lines::split(&old).0);
-        return Err(format!("old_string was not found{near_miss}"));
-    };
+    let (ranges, how) = locate(text, &old, &new)?;
     if ranges.len() > 1 && !all {
         let line_of =
             |range: &Range<usize>| (text[..range.start].matches('\n').count() + 1).to_string();
@@ -40,10 +39,10 @@ pub fn replace(original: &str, old: &str, new: &str, all: bool) -> Result<Replac
         ));
     }
     let mut edits: Vec<Edit> = Vec::new();
-    let mut bytes = 0;
+    let (mut bytes, deadline) = (0, Instant::now() + DIFF_TIMEOUT);
     for range in ranges {
         if edits.last().is_none_or(|previous| previous.range.end <= range.start) {
-            let new = how.replacement(&text[range.clone()], &old, &new);
+            let new = how.replacement(&text[range.clone()], &old, &new, deadline);
             bytes += new.len() + size_of::<Edit>();
             if bytes > MAX_EDITED_BYTES {
                 return Err(format!(
@@ -64,23 +63,37 @@ enum How {
     PlainPunctuation,
 }
 
-fn locate(text: &str, old: &str) -> Option<(Vec<Range<usize>>, How)> {
-    let by_lines = Leniency::ALL.map(How::Lines);
-    let ways =
-        [How::Exact].into_iter().chain(by_lines).chain([How::Unescaped, How::PlainPunctuation]);
-    ways.map(|how| (how.find(text, old), how)).find(|(ranges, _)| !ranges.is_empty())
+fn occurrences(text: &str, part: &str) -> Vec<Range<usize>> {
+    text.match_indices(part).map(|(at, _)| at..at + part.len()).collect()
+}
+
+fn locate(text: &str, old: &str, new: &str) -> Result<(Vec<Range<usize>>, How), String> {
+    let exact = occurrences(text, old);
+    if !exact.is_empty() {
+        return Ok((exact, How::Exact));
+    }
+    let index = check_lines("old_string", old)
+        .and(check_lines("new_string", new))
+        .and_then(|()| Index::new(text));
+    let index = index.map_err(|why| format!("old_string has no exact match, and {why}"))?;
+    let guesses =
+        Leniency::ALL.map(How::Lines).into_iter().chain([How::Unescaped, How::PlainPunctuation]);
+    for how in guesses.filter(|_| !old.trim().is_empty()) {
+        let ranges = how.find(text, &index, old);
+        index.check()?;
+        if !ranges.is_empty() {
+            return Ok((ranges, how));
+        }
+    }
+    Err(format!("old_string was not found{}", lines::near_miss(&index.lines, &lines::split(old))))
 }
 
 impl How {
-    fn find(self, text: &str, old: &str) -> Vec<Range<usize>> {
-        let occurrences = |text: &str, old: &str| -> Vec<_> {
-            text.match_indices(old).map(|(at, _)| at..at + old.len()).collect()
-        };
+    fn find(self, text: &str, index: &Index<'_>, old: &str) -> Vec<Range<usize>> {
         let mut found = match self {
             Self::Exact => return occurrences(text, old),
-            _ if old.trim().is_empty() => return Vec::new(),
             Self::Lines(leniency) => {
-                let ((lines, starts), (wanted, _)) = (lines::split(text), lines::split(old));
+                let (Index { lines, starts, .. }, wanted) = (index, lines::split(old));
                 let range = |first: usize| {
                     let last = first + wanted.len() - 1;
                     let end = if old.ends_with('\n') {
@@ -90,7 +103,7 @@ impl How {
                     };
                     starts[first]..end
                 };
-                return lines::find(&lines, &wanted, leniency).into_iter().map(range).collect();
+                return index.find(&wanted, leniency, 0).map(range).collect();
             }
             Self::Unescaped => occurrences(text, &unescape(old)),
             Self::PlainPunctuation => {
@@ -119,14 +132,14 @@ impl How {
         found
     }
 
-    fn replacement(self, found: &str, old: &str, new: &str) -> String {
+    fn replacement(self, found: &str, old: &str, new: &str, deadline: Instant) -> String {
         match self {
             Self::Exact => new.to_owned(),
             Self::Unescaped => unescape(new),
             Self::Lines(_) => {
                 let found_lines: Vec<_> = found.split('\n').collect();
                 let mut text =
-                    lines::rewrite(&found_lines, &lines::split(old).0, &lines::split(new).0)
+                    lines::rewrite(&found_lines, &lines::split(old), &lines::split(new), deadline)
                         .join("\n");
                 // A file without a final newline stays so.
                 if new.ends_with('\n') && (found.ends_with('\n') || !old.ends_with('\n')) {

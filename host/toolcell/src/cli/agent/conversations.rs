@@ -26,7 +26,7 @@ pub enum Action {
 
 /// So that it cannot pass for a heading.
 fn indented(text: &str) -> String {
-    text.lines().map(|line| format!("  {line}\n")).collect()
+    toolcell_runtime::text::indented(text, "  ")
 }
 
 pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Failure> {

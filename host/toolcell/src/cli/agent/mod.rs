@@ -10,13 +10,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use clap::Args;
 use tokio::io::{AsyncBufReadExt, BufReader};
+use toolcell_runtime::exit_codes::{FAILED, INTERRUPTED, PENDING};
 use toolcell_runtime::{clip, plain_text};
 
 use super::failure::Failure;
 use super::options::Options;
 use super::printing::{print, print_json, tell};
 use super::prompt::Console;
-use super::run::{asked_to_stop, read_text};
+use super::signals::asked_to_stop;
+use super::source::read_text;
 use crate::agent::{Agent, Conversation, Ending, Event, Outcome};
 
 const MAX_PROGRESS_BYTES: usize = 160;
@@ -83,7 +85,7 @@ impl Chat {
             write!(io::stderr(), "{}", if is_typed { "> " } else { "" })?;
             let line = tokio::select! {
                 line = lines.next_line() => line.map_err(|it| Failure::usage(format!("cannot read the prompt: {it}")))?,
-                () = asked_to_stop()? => return Ok(130),
+                () = asked_to_stop()? => return Ok(INTERRUPTED),
             };
             match line.as_deref().map(|it| it.trim_start_matches('\u{feff}').trim()) {
                 None | Some("/exit" | "/quit") => return Ok(exit_code),
@@ -95,7 +97,7 @@ impl Chat {
                 }
                 Some(prompt) => exit_code = self.answer(prompt).await?,
             }
-            if exit_code == 130 && !is_typed {
+            if exit_code == INTERRUPTED && !is_typed {
                 return Ok(exit_code);
             }
         }
@@ -178,9 +180,9 @@ fn report(outcome: &Outcome) -> u8 {
     writeln!(io::stderr(), "[{outcome}]").ok();
     match outcome.ending {
         Ending::Answered => 0,
-        Ending::PendingApproval => 75,
-        Ending::Failed => 125,
-        Ending::Interrupted => 130,
+        Ending::PendingApproval => PENDING,
+        Ending::Failed => FAILED,
+        Ending::Interrupted => INTERRUPTED,
         _ => 1,
     }
 }

@@ -4,10 +4,11 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 use toolcell_agent::home::{Edit, Home};
 use toolcell_agent::timestamp;
+use toolcell_runtime::word;
 use toolcell_store::archive::{Proposal, ProposalState};
 
 use crate::cli::failure::Failure;
-use crate::cli::printing::{Printer, tell, word};
+use crate::cli::printing::{Printer, tell};
 use crate::cli::prompt::Console;
 
 #[derive(Subcommand)]

@@ -6,10 +6,11 @@ use clap::Subcommand;
 use toolcell_agent::home::{Home, Skill};
 use toolcell_agent::timestamp;
 use toolcell_runtime::parse_duration;
+use toolcell_runtime::word;
 use toolcell_store::archive::SkillState;
 
 use crate::cli::failure::Failure;
-use crate::cli::printing::{Printer, tell, word};
+use crate::cli::printing::{Printer, tell};
 
 #[derive(Subcommand)]
 pub enum Action {

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use toolcell_core::BackendError;
+use toolcell_runtime::ResultInternals;
+use toolcell_runtime::ScriptInternals;
+use toolcell_runtime::exit_codes::{BAD_USAGE, FAILED};
 use toolcell_runtime::journal::Record;
 use toolcell_runtime::{JobRequest, RunError};
 use toolcell_store::Roster;
@@ -13,7 +16,7 @@ use toolcell_store::Roster;
 use super::checkpoint::{Checkpoint, key_of};
 use super::lines::name_of;
 use crate::cli::failure::Failure;
-use crate::cli::run::with_file;
+use crate::cli::source::with_file;
 use crate::{Cell, RunResult, Script, Status};
 
 const MAX_EVICTIONS: usize = 2;
@@ -56,10 +59,12 @@ impl Runner {
             Some(run_id) => self.recall(&run_id).await?,
             None => None,
         };
-        let result = match (record, self.script(job)) {
-            (Some(record), _) => self.go_on(&id, record).await?,
-            (None, Ok(script)) => self.attempt(&id, script).await?,
-            (None, Err(why)) => RunResult::not_run(why, 2),
+        let result = match record {
+            Some(record) => self.go_on(&id, record).await?,
+            None => match self.script(job) {
+                Ok(script) => self.attempt(&id, script).await?,
+                Err(why) => RunResult::not_run(why, BAD_USAGE),
+            },
         };
         Ok(Some(result).filter(|it| it.status != Status::Interrupted || !self.stop.is_cancelled()))
     }
@@ -98,7 +103,7 @@ impl Runner {
                 let why = format!(
                     "The job was cut off, and is not run again. See `toolcell runs show {run_id}`: {why}"
                 );
-                let mut result = RunResult::not_run(why, 125);
+                let mut result = RunResult::not_run(why, FAILED);
                 (result.run_id, result.backend) = (run_id.clone(), record.summary.backend);
                 Ok(result)
             }
@@ -109,7 +114,7 @@ impl Runner {
     async fn attempt(&self, id: &str, script: Script) -> Result<RunResult, Failure> {
         for _ in 0..MAX_EVICTIONS {
             let result = self.execute(id, script.again(self.checkpoint.new_run_id(id))).await?;
-            if !result.may_run_again {
+            if !result.may_run_again() {
                 return Ok(result);
             }
         }

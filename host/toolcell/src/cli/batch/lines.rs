@@ -63,7 +63,7 @@ fn lines(bytes: impl Read) -> impl Iterator<Item = (i64, io::Result<Vec<u8>>)> {
 
 /// So that `7` and `"7"` are one job, as they would be one folder of artifacts.
 pub fn name_of(id: &Value) -> String {
-    id.as_str().map_or_else(|| id.to_string(), str::to_owned)
+    toolcell_runtime::as_text(id)
 }
 
 impl Source {

@@ -16,6 +16,7 @@ use futures::FutureExt;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use toolcell_runtime::exit_codes::INTERRUPTED;
 use toolcell_store::Roster;
 
 use self::checkpoint::Checkpoint;
@@ -26,7 +27,7 @@ use self::tally::Tally;
 use super::backends::BackendName;
 use super::failure::Failure;
 use super::options::Options;
-use super::run::asked_to_stop;
+use super::signals::asked_to_stop;
 
 /// After Ctrl-C. A job that ends by itself leaves no write in doubt.
 const GRACE: Duration = Duration::from_secs(2);
@@ -100,7 +101,7 @@ pub async fn run(
     let is_whole = worked.and_then(|is_whole| results.sync().map(|()| is_whole));
     tally.finish(matches!(is_whole, Ok(true)), out.is_some());
     if !is_whole? {
-        return Ok(130);
+        return Ok(INTERRUPTED);
     }
     runner.checkpoint.remove();
     Ok(tally.has_failures().into())

@@ -1,6 +1,7 @@
 //! `runs approve`, `deny`, `resume` and `undo`, which make the run's cell again.
 
 use serde_json::json;
+use toolcell_runtime::exit_codes::PENDING;
 use toolcell_runtime::history::{self, Sequel};
 use toolcell_runtime::journal::{Reach, Record, Undone};
 
@@ -13,7 +14,7 @@ use crate::cli::run::to_the_end;
 use crate::{Answer, Cell, Finding};
 
 const NOT_ALL_UNDONE: u8 = 1;
-const PENDING: u8 = 75;
+
 /// Only a script needs them, and they may no longer be at hand.
 const NOT_FOR_UNDO: [&str; 4] = ["env", "secret", "package", "artifacts"];
 

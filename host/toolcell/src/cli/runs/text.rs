@@ -1,8 +1,8 @@
 //! Runs as text. What a script or tool wrote is indented, so that it cannot pass for a heading.
 
 use toolcell_runtime::journal::{CallView, RunView, Undone};
+use toolcell_runtime::word;
 
-use crate::cli::printing::word;
 use crate::{Question, UndoReport};
 
 const MAX_PATHS_LISTED: usize = 100;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::cli::failure::Failure;
-use crate::cli::run::read_text;
+use crate::cli::source::read_text;
 use crate::{Cell, CellBuilder, Limits, Script, Status, Tool, ToolError};
 
 const MODULES: [(&str, &str); 2] = [

@@ -1,0 +1,223 @@
+mod build;
+mod side_effects;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use toolcell_core::Progress;
+use toolcell_core::workspace::Grant;
+use toolcell_core::workspace::{PACKAGES_PATH, SCRATCH_PATH};
+use toolcell_mcp::Mount;
+use toolcell_runtime::{
+    Executor, Overflow, Paired, Policy, Registry, RegistryError, Secrets, Sessions, Settings,
+    Terms, ToolSource, Toolbox, WebSettings, file_tools, looks_secret, terminal_tools, web_tools,
+};
+
+use self::side_effects::Safety;
+use crate::choice::Surroundings;
+use crate::grant::{self, FolderRules};
+
+use crate::{
+    Backend, BackendChoice, Cell, Effects, Error, Language, Limits, McpServer, Tool, folders,
+    packages,
+};
+
+/// Says what scripts are granted.
+///
+/// By default: the WASI backend, the default [`Limits`], the file tools, an empty private folder,
+/// no environment, no network, and a journal of runs in toolcell's home folder.
+#[derive(Default)]
+#[must_use]
+pub struct CellBuilder {
+    language: Language,
+    backend: BackendChoice,
+    terminal: Option<BackendChoice>,
+    tools: Vec<Tool>,
+    /// Beside the usual ones.
+    pub(crate) built_in: Vec<Tool>,
+    granted: Option<Vec<String>>,
+    limits: Limits,
+    workspace: Option<PathBuf>,
+    remote_workspace: Option<String>,
+    writable: bool,
+    artifacts: Option<PathBuf>,
+    packages: Vec<PathBuf>,
+    mounts: Vec<Mount>,
+    effects: BTreeMap<String, Effects>,
+    pub(crate) web: WebSettings,
+    max_sessions: Option<usize>,
+    session_timeout: Option<Duration>,
+    pub(crate) rules: FolderRules,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) secrets: Secrets,
+    network: bool,
+    pub(crate) cache: Option<PathBuf>,
+    single_run: bool,
+    /// How many run at once, if it is for a batch.
+    pub(crate) batch_jobs: Option<usize>,
+    progress: Option<Progress>,
+    pub(crate) safety: Safety,
+}
+
+impl CellBuilder {
+    /// Where scripts run: a [`BackendChoice`], or a [`Backend`] of your own.
+    pub fn backend(self, backend: impl Into<BackendChoice>) -> Self {
+        Self { backend: backend.into(), ..self }
+    }
+
+    /// Gives `terminal` and the file tools a sandbox of their own, on another backend.
+    pub fn terminal(self, backend: impl Into<BackendChoice>) -> Self {
+        Self { terminal: Some(backend.into()), ..self }
+    }
+
+    /// That of scripts which name none, and of the description. By default Python.
+    pub fn language(self, language: Language) -> Self {
+        Self { language, ..self }
+    }
+
+    pub fn tool(mut self, tool: Tool) -> Self {
+        self.tools.push(tool);
+        self
+    }
+
+    /// Makes a server's tools the group `name`. Its credentials stay on the host, and are masked.
+    pub fn mount(mut self, name: impl Into<String>, server: McpServer) -> Self {
+        let mount = Mount::new(name.into(), server, &mut self.secrets);
+        self.rules.trusted.extend(mount.files());
+        self.mounts.push(mount);
+        self
+    }
+
+    /// Declares the effects of a tool or a group, such as a mounted server's, over their own.
+    pub fn effects(mut self, name: impl Into<String>, effects: Effects) -> Self {
+        self.effects.insert(name.into(), effects);
+        self
+    }
+
+    /// Adds `web_extract` and `http_request`, for a host such as `example.com`, `*.example.com`,
+    /// `*` or `10.0.0.0/8`. A private address must be allowed as an address.
+    pub fn allow_host(mut self, host: impl Into<String>) -> Self {
+        self.web.allowed_hosts.push(host.into());
+        self
+    }
+
+    /// Allows a host, and adds a header to requests for it. The script never holds the value.
+    pub fn credential(
+        mut self,
+        host: impl Into<String>,
+        header: impl Into<String>,
+        value: impl Into<String>,
+    ) -> Self {
+        let (header, value) = (header.into(), value.into());
+        self.secrets.add_setting(&header, &value);
+        self.web.credentials.entry(host.into()).or_default().insert(header, value);
+        self
+    }
+
+    /// Makes a pure-Python wheel or folder importable on `wasi`.
+    pub fn package(mut self, wheel_or_folder: impl Into<PathBuf>) -> Self {
+        self.packages.push(wheel_or_folder.into());
+        self
+    }
+
+    /// The most sessions that are alive at once. By default 16.
+    pub fn max_sessions(self, count: usize) -> Self {
+        Self { max_sessions: Some(count), ..self }
+    }
+
+    /// Ends a session after this long without a run. By default 30 minutes.
+    pub fn session_timeout(self, idle: Duration) -> Self {
+        Self { session_timeout: Some(idle), ..self }
+    }
+
+    /// Grants only these tools or groups. An empty list grants none.
+    pub fn only_tools(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { granted: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Makes a folder the script's current directory. It is read-only unless made writable.
+    pub fn workspace(self, folder: impl Into<PathBuf>) -> Self {
+        Self { workspace: Some(folder.into()), ..self }
+    }
+
+    /// Like [`workspace`](Self::workspace), for a folder on the machine that `ssh` or `command` reaches.
+    pub fn remote_workspace(self, folder: impl Into<String>) -> Self {
+        Self { remote_workspace: Some(folder.into()), ..self }
+    }
+
+    pub fn writable(self, writable: bool) -> Self {
+        Self { writable, ..self }
+    }
+
+    /// Copies the files of the private folder here after each run, replacing those of the same name.
+    pub fn artifacts(self, folder: impl Into<PathBuf>) -> Self {
+        Self { artifacts: Some(folder.into()), ..self }
+    }
+
+    /// Treats more paths as credential files, in `.gitignore` syntax. A leading `!` exempts one.
+    pub fn hide(mut self, pattern: impl Into<String>) -> Self {
+        self.rules.hide.push(pattern.into());
+        self
+    }
+
+    /// Keeps paths read-only in a writable workspace, in `.gitignore` syntax.
+    pub fn protect(mut self, pattern: impl Into<String>) -> Self {
+        self.rules.protect.push(pattern.into());
+        self
+    }
+
+    /// Keeps scripts from a host file that you trust, such as your config, wherever it lies.
+    pub fn reserve(mut self, path: impl Into<PathBuf>) -> Self {
+        self.rules.reserved.push(path.into());
+        self
+    }
+
+    /// Lets scripts change `.git`, and so plant hooks that git will run on the host.
+    pub fn allow_git_writes(mut self, allow: bool) -> Self {
+        self.rules.allow_git_writes = allow;
+        self
+    }
+
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Like [`env`](Self::env), and masks the value in what is shown or logged.
+    pub fn secret(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        let (name, value) = (name.into(), value.into());
+        self.mask(&name, &value).env(name, value)
+    }
+
+    /// Masks a value without giving it to scripts, such as the credential that a tool uses.
+    pub fn mask(mut self, name: &str, value: &str) -> Self {
+        self.secrets.add(name, value);
+        self
+    }
+
+    /// Lets scripts open sockets. A backend that cannot grant this refuses to run.
+    pub fn network(self, network: bool) -> Self {
+        Self { network, ..self }
+    }
+
+    /// Where compiled guests are kept. By default `TOOLCELL_CACHE`, else the platform's cache folder.
+    pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache: Some(folder.into()), ..self }
+    }
+
+    /// Skips the preparation that pays off only over many runs.
+    pub fn single_run(self, single_run: bool) -> Self {
+        Self { single_run, ..self }
+    }
+
+    /// Hears of slow preparation, such as the first compile: what is going on, then `None`.
+    pub fn on_progress(self, report: impl Fn(Option<&str>) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(report)), ..self }
+    }
+}
