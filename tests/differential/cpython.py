@@ -1,16 +1,74 @@
-"""Runs one of CPython's test modules, and prints its counts and each test that failed."""
+"""Runs CPython's own tests natively and in the WASI guest, and prints those that pass only natively.
 
-import io
+Usage: cpython.py TOOLCELL PYTHON TEST_PACKAGE [MODULE...]
+
+PYTHON is the guest's version of CPython. TEST_PACKAGE is `Lib/test` of the same minor version.
+"""
+
+import json
 import os
+import shutil
+import subprocess
 import sys
-import unittest
+import tempfile
+from collections import Counter
+from pathlib import Path
 
-name = sys.argv[1]
-os.chdir("/tmp")
-module = {"datetime": "datetimetester"}.get(name, f"test_{name}")
-suite = unittest.defaultTestLoader.loadTestsFromName(f"test.{module}")
-result = unittest.TextTestRunner(io.StringIO()).run(suite)
-failed = result.failures + result.errors
-print(f"\n== {name}: {result.testsRun} run, {len(result.skipped)} skipped, {len(failed)} failed")
-for test, traceback in failed:
-    print(f"==     {test.id():.110}: {traceback.strip().splitlines()[-1]:.110}")
+MODULES = """argparse base64 bisect collections configparser copy csv dataclasses datetime decimal
+difflib enum fnmatch fractions functools glob gzip hashlib heapq hmac htmlparser ipaddress itertools
+json logging math pathlib pickle pprint random re shlex shutil sqlite3 statistics string struct
+tarfile tempfile textwrap tomllib typing unicodedata urlparse uuid xml_etree zipfile zlib zoneinfo"""
+CPU_SECONDS = 60
+SCRIPT = Path(__file__).with_name("cpython_outcomes.py").resolve()
+
+
+def outcomes(command, folder, left_out):
+    """Starts the module again after each test that ends the interpreter."""
+    found = {}
+    while True:
+        ran = subprocess.run(
+            command,
+            cwd=folder,
+            env={**os.environ, "TMPDIR": str(folder / "tmp")},
+            input=json.dumps([*left_out, *found]).encode(),
+            capture_output=True,
+        )
+        lines = [json.loads(it[3:]) for it in ran.stdout.split(b"\n") if it.startswith(b"== [")]
+        for test, outcome, detail in lines:
+            if outcome == "cut off":
+                detail = ran.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            found[test] = (outcome, detail)
+        if ran.returncode == 0 or not lines:
+            return found
+
+
+def compare(module, native, guest, folder):
+    name = {"datetime": "datetimetester"}.get(module, f"test_{module}")
+    expected = outcomes([*native, name], folder, [])
+    passing = {test for test, (outcome, _) in expected.items() if outcome == "passed"}
+    found = outcomes([*guest, name], folder, expected.keys() - passing)
+    counts = Counter(found.get(test, ["not run"])[0] for test in passing)
+    print(f"{module}: {len(passing)} pass natively; in the guest {dict(counts)}", flush=True)
+    for test, (outcome, detail) in found.items():
+        if outcome in ("failed", "cut off") and expected.get(test, ["passed"])[0] == "passed":
+            print(f"    {outcome} {test:.110}: {detail:.150}", flush=True)
+    return counts
+
+
+toolcell, python, package, *modules = sys.argv[1:]
+with tempfile.TemporaryDirectory() as scratch:
+    folder = Path(scratch)
+    (folder / "tmp").mkdir()
+    shutil.copytree(package, folder / "test")
+    # Debian ships these two with the interpreter.
+    find = "import test.support; print(test.support.__path__[0], end='')"
+    support = subprocess.check_output([python, "-c", find], text=True)
+    shutil.copytree(support, folder / "test/support", dirs_exist_ok=True)
+    (folder / "test/__init__.py").touch()
+    native = ["prlimit", f"--cpu={CPU_SECONDS}", "timeout", "120", python, SCRIPT]
+    limits = ["--memory=2GiB", f"--cpu-time={CPU_SECONDS}s", "--timeout=120s"]
+    guest = [Path(toolcell).resolve(), "run", SCRIPT, "--workspace=.", "--journal=false"]
+    total = Counter()
+    for module in modules or MODULES.split():
+        total += compare(module, native, [*guest, *limits, "--"], folder)
+    print(f"{total.total()} pass natively; in the guest {dict(total)}")
