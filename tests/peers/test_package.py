@@ -3,6 +3,7 @@ import contextvars
 import dataclasses
 import datetime
 import functools
+import importlib.metadata
 import os
 import signal
 import subprocess
@@ -212,3 +213,8 @@ def test_the_example_runs(example):
         [sys.executable, HERE.parents[1] / "examples" / example], capture_output=True
     )
     assert ran.stdout == b"775\n", ran.stderr
+
+
+def test_the_wheel_carries_the_licences():
+    names = {file.name for file in importlib.metadata.files("toolcell")}
+    assert {"LICENSE", "NOTICE.md", "NOTICE.txt", "cpython.txt"} <= names
