@@ -9,7 +9,7 @@ COPY --from=build /usr/local/bin/toolcell /usr/local/bin/
 COPY LICENSE guest-sdk/javascript/dist/NOTICE.txt guest-sdk/python/dist/NOTICE.md /usr/share/doc/toolcell/
 COPY guest-sdk/python/dist/licenses /usr/share/doc/toolcell/licenses
 ENV TOOLCELL_HOME=/data/home TOOLCELL_CACHE=/data/cache
-RUN install --directory --owner 65532 --group 65532 /data
+RUN install --directory --owner 65532 --group 65532 /data /data/home
 USER 65532:65532
 # So that a container does not begin by compiling the guests.
 RUN toolcell run --journal=false -c 0 && toolcell run --journal=false --lang javascript -c 0

@@ -139,3 +139,38 @@ fn a_full_disk_under_a_batchs_results_costs_no_job_and_repeats_none() {
     let each = Vec::from_iter((0..12).map(Value::from));
     assert_eq!((field("out/results", "id"), field("paid", "to")), (each.clone(), each));
 }
+
+#[test]
+#[ignore = "it mounts a tmpfs, so it needs tests/rigs/run"]
+fn a_full_disk_after_the_script_has_ended_fails_the_run() {
+    let desk = Desk::new();
+    let disk = Disk::at(desk.path("work"));
+    let code = "import pathlib; pathlib.Path('a.txt').write_text('new' * 9000)";
+    for flags in
+        [&["--backend=local", "--workspace=work", "--write"][..], &["--artifacts=work/kept"]]
+    {
+        let run = || desk.run(&[&["run", "-c", code], flags].concat());
+        desk.write("work/a.txt", "old");
+        disk.fill();
+        let ran = run();
+        assert_has(&ran.stderr, "not all of its files were saved");
+        assert_eq!((ran.code, &*desk.read("work/a.txt")), (125, "old"));
+        disk.free();
+        assert_eq!(run().code, 0);
+    }
+}
+
+#[test]
+#[ignore = "it mounts a tmpfs, so it needs tests/rigs/run"]
+fn a_full_disk_under_the_cache_costs_only_time() {
+    let desk = Desk::new();
+    let disk = Disk::at(desk.path("cache"));
+    desk.write("cache/room", [1; 40_000]);
+    disk.fill();
+    fs::remove_file(desk.path("cache/room")).unwrap();
+    let mut command = desk.toolcell(&["run", "--lang=js", "-c", "console.log(1)"]);
+    let ran = finish(command.env("TOOLCELL_CACHE", desk.path("cache")));
+    assert_has(&ran.stderr, NO_SPACE);
+    assert_eq!((ran.code, &*ran.stdout), (0, "1\n"));
+    assert_eq!(fs::read_dir(desk.path("cache/guests-v1")).unwrap().count(), 0);
+}

@@ -49,8 +49,10 @@ fn copy_all(from: &Workspace, to: &Workspace, subfolder: &str) -> Vec<String> {
             }),
             FileKind::File | FileKind::Special => copy_file(from, &path, to, &place),
         };
-        problems
-            .extend(kept.err().map(|error| format!("{}: {error}", path.trim_start_matches("./"))));
+        if let Err(error) = kept {
+            from.note_failed_save(&error);
+            problems.push(format!("{}: {error}", path.trim_start_matches("./")));
+        }
     }
     problems
 }

@@ -9,6 +9,7 @@ use toolcell_core::{Backend, BackendError, Ending, Limit, Mechanism, Stop};
 use tracing::Instrument;
 
 use crate::account::Account;
+use crate::gate::Hold;
 use crate::report::Report;
 use crate::sessions::Turn;
 use crate::started::{Interrupt, Started};
@@ -193,6 +194,10 @@ impl Executor {
             warnings.extend(
                 artifacts::keep(&started.workspace, target, job, terms.limits.disk_bytes).await,
             );
+        }
+        if started.workspace.take_unsaved() {
+            let why = "the disk is full, so not all of its files were saved";
+            report.tally.hold.get_or_insert(Hold::Failed(why.into()));
         }
         let session = state(started.runs == 1, is_alive);
         let (kept, ended) = if is_alive { (Some(started), None) } else { (None, Some(started)) };

@@ -121,8 +121,9 @@ impl Cache {
         let draft = self.folder.join("draft");
         fs::remove_file(&draft).ok();
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-        file.write_all(content)?;
-        file.sync_all()?;
+        let written = file.write_all(content).and_then(|()| file.sync_all());
+        // Half a guest would hold the last of a full disk.
+        written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
         fs::rename(draft, path)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
 use toolcell_core::{Calls, Control, Files, Mark, SandboxSpec, Tape, Workspace};
 use toolcell_protocol::MAX_MESSAGE_BYTES;
@@ -34,6 +35,7 @@ pub struct State {
     cpu_lead: u64,
     pub memory: MemoryMeter,
     pub missing: BTreeSet<Missing>,
+    pub write_failure: Arc<Mutex<Option<String>>>,
     /// Set while a program runs.
     pub execution: Option<(Calls, Control)>,
 }
@@ -81,6 +83,7 @@ impl State {
             cpu_lead: 0,
             memory: MemoryMeter::new(spec.limits.memory_bytes),
             missing: spec.env.contains_key("TZ").then_some(Missing::TimeZone).into_iter().collect(),
+            write_failure: Arc::default(),
             execution: None,
         }
     }

@@ -56,6 +56,7 @@ impl State {
         let usage = Usage::new(self.cpu.used() - begun.cpu_before, self.memory.peak_bytes);
         let mut exit = Exit::new(begun.control.reason().map_or_else(own, Ending::Stopped), usage);
         exit.hints.extend(std::mem::take(&mut self.missing).into_iter().map(Missing::hint));
+        exit.warnings.extend(self.write_failure.lock().take());
         exit
     }
 }

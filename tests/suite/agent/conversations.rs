@@ -136,3 +136,18 @@ fn an_archive_of_format_1_opens_whole() {
         assert_has(&provider.last().body.to_string(), part);
     }
 }
+
+#[test]
+fn a_locked_archive_stops_the_agent_before_it_asks_the_model() {
+    let (desk, provider) = (Desk::new(), Provider::playing([say("A"), say("B")]));
+    desk.ask(&provider, &["first"]).exits(0);
+    let listed = || desk.run(&["conversations", "list", "--json"]).json();
+    let before = listed();
+    let again = ["second", "--resume", before[0]["id"].as_str().unwrap()];
+    let holder = Connection::open(desk.path("home/state/agent.db")).unwrap();
+    holder.execute_batch("BEGIN EXCLUSIVE").unwrap();
+    assert_has(&desk.ask(&provider, &again).stderr, "another program has kept it locked");
+    drop(holder);
+    assert_eq!((provider.requests().len(), &listed()), (1, &before));
+    assert_eq!(desk.ask(&provider, &again).exits(0).stdout, "B\n");
+}

@@ -35,7 +35,7 @@ fn first_line() -> usize {
 #[serde(rename_all = "lowercase")]
 enum ReadAs {
     #[default]
-    #[serde(alias = "utf-8")]
+    #[serde(rename = "utf-8")]
     Text,
     Base64,
 }

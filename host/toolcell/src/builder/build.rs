@@ -1,26 +1,19 @@
 //! Makes a cell from its builder.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use toolcell_core::Progress;
 use toolcell_core::workspace::Grant;
 use toolcell_core::workspace::{PACKAGES_PATH, SCRATCH_PATH};
-use toolcell_mcp::Mount;
 use toolcell_runtime::{
-    Executor, Overflow, Paired, Policy, Registry, RegistryError, Secrets, Sessions, Settings,
-    Terms, ToolSource, Toolbox, WebSettings, file_tools, looks_secret, terminal_tools, web_tools,
+    Executor, Overflow, Paired, Policy, Registry, RegistryError, Sessions, Settings, Terms,
+    ToolSource, Toolbox, file_tools, looks_secret, terminal_tools, web_tools,
 };
 
 use super::CellBuilder;
 use crate::choice::Surroundings;
-use crate::grant::{self, FolderRules};
-use crate::{
-    Backend, BackendChoice, Cell, Effects, Error, Language, Limits, McpServer, Tool, folders,
-    packages,
-};
+use crate::grant;
+use crate::{Backend, Cell, Error, folders, packages};
 
 /// Built in, and present only on some backends or with some options. A rule may always name them.
 const OCCASIONAL_TOOLS: [&str; 10] = [

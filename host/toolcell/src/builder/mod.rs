@@ -7,22 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use toolcell_core::Progress;
-use toolcell_core::workspace::Grant;
-use toolcell_core::workspace::{PACKAGES_PATH, SCRATCH_PATH};
 use toolcell_mcp::Mount;
-use toolcell_runtime::{
-    Executor, Overflow, Paired, Policy, Registry, RegistryError, Secrets, Sessions, Settings,
-    Terms, ToolSource, Toolbox, WebSettings, file_tools, looks_secret, terminal_tools, web_tools,
-};
+use toolcell_runtime::{Secrets, WebSettings};
 
 use self::side_effects::Safety;
-use crate::choice::Surroundings;
-use crate::grant::{self, FolderRules};
-
-use crate::{
-    Backend, BackendChoice, Cell, Effects, Error, Language, Limits, McpServer, Tool, folders,
-    packages,
-};
+use crate::grant::FolderRules;
+use crate::{BackendChoice, Effects, Language, Limits, McpServer, Tool};
 
 /// Says what scripts are granted.
 ///

@@ -30,7 +30,9 @@ impl Printer {
 pub fn print(text: &str) -> io::Result<()> {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
+        written => {
+            written.map_err(|error| io::Error::other(format!("cannot write to stdout: {error}")))
+        }
     }
 }
 

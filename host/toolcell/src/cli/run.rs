@@ -1,15 +1,13 @@
 //! `toolcell run`.
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use crate::{Cell, Language, Script};
+use crate::{Cell, Script};
 use clap::Args;
-use tokio::signal::unix::{SignalKind, signal};
 use toolcell_runtime::ResultInternals;
 use toolcell_runtime::ScriptInternals;
-use toolcell_runtime::{MAX_WASM_BYTES, plain_text};
+use toolcell_runtime::plain_text;
 
 use crate::cli::failure::Failure;
 use crate::cli::options::{Options, With};

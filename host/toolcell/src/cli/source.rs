@@ -1,21 +1,15 @@
 //! Scripts and settings from the user's files.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Read};
+use std::path::Path;
 
-use crate::{Cell, Language, Script};
-use clap::Args;
-use tokio::signal::unix::{SignalKind, signal};
-use toolcell_runtime::ResultInternals;
+use crate::{Language, Script};
 use toolcell_runtime::ScriptInternals;
 use toolcell_runtime::text::decode;
-use toolcell_runtime::{MAX_SCRIPT_BYTES, MAX_WASM_BYTES, plain_text};
+use toolcell_runtime::{MAX_SCRIPT_BYTES, MAX_WASM_BYTES};
 
-use crate::cli::failure::Failure;
-use crate::cli::options::{Options, With};
-use crate::cli::printing::{print, print_json};
-use crate::cli::prompt::Console;
+use crate::cli::options::With;
 
 /// A client's file also holds its history.
 const MAX_SETTINGS_BYTES: usize = 64 << 20;

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use toolcell_mcp::broken_server;
 use toolcell_runtime::{CommandTool, SearchProvider, looks_secret};
 
-use crate::{CellBuilder, McpServer};
+use crate::CellBuilder;
 
 pub const NAMES: [&str; 8] =
     ["fallback", "request", "effects", "rule", "mcp", "tool", "http", "search"];

@@ -19,6 +19,7 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -84,6 +85,7 @@ pub struct Workspace {
     ledger: Arc<Ledger>,
     refusals: Arc<Mutex<BTreeMap<String, Refusal>>>,
     is_elsewhere: bool,
+    has_unsaved_files: AtomicBool,
 }
 
 impl Workspace {
@@ -96,6 +98,7 @@ impl Workspace {
             ledger: Arc::new(Ledger::new(disk_bytes)),
             refusals: Arc::default(),
             is_elsewhere: false,
+            has_unsaved_files: false.into(),
         }
     }
 
@@ -109,6 +112,7 @@ impl Workspace {
             ledger: self.ledger.clone(),
             refusals: self.refusals.clone(),
             is_elsewhere: true,
+            has_unsaved_files: false.into(),
         }
     }
 
@@ -170,6 +174,16 @@ impl Workspace {
             let relative = path.strip_prefix("/workspace/").unwrap_or(path);
             refusals.insert(relative.to_owned(), refusal);
         }
+    }
+
+    /// For a file that is saved after the script has ended, which therefore never saw the error.
+    pub fn note_failed_save(&self, error: &FileError) {
+        self.has_unsaved_files.fetch_or(error.is_full_disk(), Relaxed);
+    }
+
+    /// Whether a full disk has cost such a file since the last call.
+    pub fn take_unsaved(&self) -> bool {
+        self.has_unsaved_files.swap(false, Relaxed)
     }
 
     pub fn take_refusals(&self) -> BTreeMap<String, Refusal> {

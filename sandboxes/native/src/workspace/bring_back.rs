@@ -49,6 +49,7 @@ pub fn apply(
                     return target.warnings;
                 }
                 Err(error) => {
+                    workspace.note_failed_save(&error);
                     target.warnings.push(format!("{} did not come back: {error}.", change.path))
                 }
             }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use toolcell_core::workspace::OpenFile;
 use toolcell_core::{FileError, FileResult, OutputStream as Which, Tape};
 use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, StreamResult};
@@ -85,6 +86,8 @@ pub struct Cursor {
     pub content: Content,
     /// `None` appends.
     pub offset: Option<u64>,
+    /// The guest's C library reports every failed write as EIO, so the result must name the cause.
+    pub write_failure: Arc<Mutex<Option<String>>>,
 }
 
 impl Cursor {
@@ -120,7 +123,12 @@ impl InputStream for Cursor {
 #[async_trait]
 impl OutputStream for Cursor {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        self.content.write(&bytes, self.offset).map_err(stream_error)?;
+        self.content.write(&bytes, self.offset).map_err(|error| {
+            if let FileError::Io(cause) = &error {
+                *self.write_failure.lock() = Some(format!("A write to a file failed: {cause}."));
+            }
+            stream_error(error)
+        })?;
         self.advance(bytes.len());
         Ok(())
     }

@@ -104,10 +104,15 @@ impl State {
         Ok(Some(found.map_err(|error| convert::error_code(&error))?))
     }
 
+    fn cursor(&self, fd: &Fd, offset: Option<u64>) -> FsResult<Box<Cursor>> {
+        let (content, write_failure) = (self.content(fd)?.clone(), self.write_failure.clone());
+        Ok(Box::new(Cursor { content, offset, write_failure }))
+    }
+
     fn output(&mut self, fd: &Fd, offset: Option<u64>) -> FsResult<Resource<DynOutputStream>> {
         let stream: DynOutputStream = match self.handle(fd)? {
             Handle::Output(which) => self.stdio.writer(*which),
-            _ => Box::new(Cursor { content: self.content(fd)?.clone(), offset }),
+            _ => self.cursor(fd, offset)?,
         };
         Ok(self.table.push(stream)?)
     }
@@ -182,7 +187,7 @@ impl types::HostDescriptor for State {
     fn read_via_stream(&mut self, fd: Fd, offset: u64) -> FsResult<Resource<DynInputStream>> {
         let stream: DynInputStream = match self.handle(&fd)? {
             Handle::Stdin => self.stdio.reader(),
-            _ => Box::new(Cursor { content: self.content(&fd)?.clone(), offset: Some(offset) }),
+            _ => self.cursor(&fd, Some(offset))?,
         };
         Ok(self.table.push(stream)?)
     }
