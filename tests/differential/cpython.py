@@ -2,7 +2,8 @@
 
 Usage: cpython.py TOOLCELL PYTHON TEST_PACKAGE [MODULE...]
 
-PYTHON is the guest's version of CPython. TEST_PACKAGE is `Lib/test` of the same minor version.
+PYTHON is the guest's version of CPython. TEST_PACKAGE is `Lib/test` of the same minor version;
+Debian splits it between libpython3.14-testsuite and libpython3.14-stdlib.
 """
 
 import json
@@ -18,7 +19,7 @@ MODULES = """argparse base64 bisect collections configparser copy csv dataclasse
 difflib enum fnmatch fractions functools glob gzip hashlib heapq hmac htmlparser ipaddress itertools
 json logging math pathlib pickle pprint random re shlex shutil sqlite3 statistics string struct
 tarfile tempfile textwrap tomllib typing unicodedata urlparse uuid xml_etree zipfile zlib zoneinfo"""
-CPU_SECONDS = 60
+CPU_SECONDS = 15
 SCRIPT = Path(__file__).with_name("cpython_outcomes.py").resolve()
 
 
@@ -40,6 +41,9 @@ def outcomes(command, folder, left_out):
             found[test] = (outcome, detail)
         if ran.returncode == 0 or not lines:
             return found
+        # Earlier tests may have spent its time, so it counts only once it has failed alone.
+        if lines[-1][1] == "cut off" and any(it[1] == "cut off" for it in lines[:-1]):
+            del found[lines[-1][0]]
 
 
 def compare(module, native, guest, folder):
@@ -60,13 +64,11 @@ with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
     (folder / "tmp").mkdir()
     shutil.copytree(package, folder / "test")
-    # Debian ships these two with the interpreter.
-    find = "import test.support; print(test.support.__path__[0], end='')"
-    support = subprocess.check_output([python, "-c", find], text=True)
-    shutil.copytree(support, folder / "test/support", dirs_exist_ok=True)
-    (folder / "test/__init__.py").touch()
-    native = ["prlimit", f"--cpu={CPU_SECONDS}", "timeout", "120", python, SCRIPT]
-    limits = ["--memory=2GiB", f"--cpu-time={CPU_SECONDS}s", "--timeout=120s"]
+    # test_argparse imports it, and would be skipped whole for want of subprocesses.
+    tools = folder / "test/test_tools/__init__.py"
+    tools.write_text(tools.read_text().replace("not support.has_subprocess_support", "False"))
+    native = ["prlimit", f"--cpu={CPU_SECONDS}", "timeout", "60", python, SCRIPT]
+    limits = ["--memory=2GiB", f"--cpu-time={CPU_SECONDS}s", "--timeout=60s"]
     guest = [Path(toolcell).resolve(), "run", SCRIPT, "--workspace=.", "--journal=false"]
     total = Counter()
     for module in modules or MODULES.split():
