@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import sysconfig
 import tempfile
 import unittest
 
@@ -45,6 +46,8 @@ def flattened(suite):
         yield from flattened(test) if isinstance(test, unittest.TestSuite) else [test]
 
 
+# The guest's ends inside a quotation, which test.support cannot split.
+sysconfig.get_config_vars()["CONFIG_ARGS"] = ""
 left_out = set(json.load(sys.stdin))
 sys.path.insert(0, os.getcwd())
 os.chdir(tempfile.mkdtemp())
