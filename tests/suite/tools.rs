@@ -102,3 +102,12 @@ async fn nothing_reaches_the_next_run_of_a_warm_host() {
 fn two_tools_cannot_share_a_name() {
     assert_has(&cell().tool(hangs()).tool(hangs()).build().unwrap_err().to_string(), "two tools");
 }
+
+#[tokio::test]
+async fn a_tool_does_not_hide_those_named_under_it() {
+    let named = |name: &'static str| Tool::blocking(name, "", move |_: Value| Ok(name));
+    let tools = ["db", "db.query", "mail.send", "mail"].map(named);
+    let cell = tools.into_iter().fold(cell(), |cell, tool| cell.tool(tool)).build().unwrap();
+    let script = "import host_tools as t; print(t.db(), t.db_query(), t.mail.send(), t.mail_())";
+    assert_eq!(cell.run(script).await.unwrap().for_model(), "db db.query mail.send mail\n");
+}

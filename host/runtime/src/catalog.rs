@@ -133,7 +133,8 @@ impl Catalog {
 
     pub(crate) fn lookup(&self, name: &str) -> Result<Entry, CallError> {
         let exact = self.exact(name);
-        if let Some(entry) = self.registry.tools.get(exact) {
+        let holds_tools = self.registry.has_paths_under(name);
+        if !holds_tools && let Some(entry) = self.registry.tools.get(exact) {
             // The import succeeds, so that the refusal comes from the gate like any other.
             let withheld = || Stub { name: exact.to_owned(), ..Stub::default() };
             return Ok(Entry::Tool(if self.grants(exact) {
@@ -145,10 +146,7 @@ impl Catalog {
         let group = self.group(name);
         let prefix =
             if name.is_empty() { String::new() } else { format!("{}.", group.unwrap_or(name)) };
-        if !name.is_empty()
-            && group.is_none()
-            && !self.registry.paths.keys().any(|path| path.starts_with(&prefix))
-        {
+        if !name.is_empty() && group.is_none() && !holds_tools {
             return Err(self.unknown(name));
         }
         let below = self.tools().filter_map(|entry| entry.path.strip_prefix(&prefix));

@@ -1,6 +1,6 @@
 //! Every tool that the host has, whether or not a run may use it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use jsonschema::Validator;
@@ -29,7 +29,7 @@ pub enum RegistryError {
 pub struct Registry {
     pub(crate) tools: BTreeMap<String, Arc<Registered>>,
     /// From import path to exact name.
-    pub(crate) paths: HashMap<String, String>,
+    pub(crate) paths: BTreeMap<String, String>,
     /// The name and import path of each source.
     pub(crate) groups: Vec<(String, String)>,
     /// The user's word on a tool or group, which wins over a tool's own.
@@ -77,8 +77,24 @@ impl Registry {
         if self.tools.contains_key(&tool.name) {
             return Err(RegistryError::Duplicate(tool.name));
         }
-        self.insert(stubs::import_path(&tool.name), tool);
+        self.insert(self.reachable_path(&tool.name), tool);
         Ok(())
+    }
+
+    /// To a script `db` is either a tool or what holds `db.query`, so the later of the two gives way.
+    fn reachable_path(&self, name: &str) -> String {
+        let mut path = stubs::import_path(name);
+        if path.match_indices('.').any(|(dot, _)| self.paths.contains_key(&path[..dot])) {
+            path = path.replace('.', "_");
+        }
+        while self.has_paths_under(&path) {
+            path.push('_');
+        }
+        path
+    }
+
+    pub(crate) fn has_paths_under(&self, path: &str) -> bool {
+        self.paths.range(format!("{path}.")..format!("{path}/")).next().is_some()
     }
 
     fn insert(&mut self, mut path: String, mut tool: Tool) {
