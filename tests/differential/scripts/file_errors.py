@@ -7,6 +7,7 @@ attempts = [
     lambda: open("missing"),
     lambda: open("full"),
     lambda: open("plain", "x"),
+    lambda: open("missing/", "w"),
     lambda: open("plain/below"),
     lambda: os.mkdir("full"),
     lambda: os.rmdir("full"),

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 os.mkdir("real")
 with open("real/data", "w") as file:
@@ -15,3 +16,9 @@ print(
         if entry.is_dir() and len(entry.name) < 6
     )
 )
+os.symlink("real/data", "shortcut")
+print(os.path.samefile("shortcut", "twin"), os.path.samestat(os.lstat("shortcut"), os.stat("twin")))
+try:
+    shutil.copyfile("real/data", "shortcut")
+except shutil.SameFileError:
+    print(os.path.getsize("shortcut"), "bytes are kept")

@@ -95,10 +95,12 @@ def preload() -> None:
 
 
 def seal() -> None:
-    """Store what is not imported yet, and forget the folders that exist only at build time."""
+    """Store every module, and forget the folders that exist only at build time."""
     global _shadowable
-    for name, path in _sources(sys.prefix, ""):
-        if name not in sys.modules and name not in _modules:
+    yaml = os.path.dirname(str(sys.modules["yaml"].__file__))
+    for name, path in (*_sources(sys.prefix, ""), *_sources(yaml, "yaml")):
+        # Those already imported too, for `importlib.reload`.
+        if name not in _modules:
             with open(path, "rb") as file:
                 code = compile(file.read(), path, "exec", dont_inherit=True)
             _modules[name] = (path, marshal.dumps(code))
