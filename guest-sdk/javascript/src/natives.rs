@@ -96,9 +96,10 @@ fn random(ctx: Ctx<'_>, length: usize) -> Result<TypedArray<'_, u8>> {
 }
 
 type Parts = HashMap<&'static str, String>;
+type Getter = fn(&Url) -> &str;
 
 fn parts(url: &Url) -> Parts {
-    let getters: [(_, fn(&Url) -> &str); 10] = [
+    let getters: [(_, Getter); 10] = [
         ("href", quirks::href),
         ("protocol", quirks::protocol),
         ("username", quirks::username),
