@@ -7,7 +7,7 @@ use crate::support::{Desk, assert_has, finish};
 
 /// One test, since each step needs a compile of several seconds and builds on the last.
 #[test]
-fn the_cache_survives_a_kill_a_race_and_damage() {
+fn the_cache_survives_a_kill_a_race_a_copy_and_damage() {
     let desk = Desk::new();
     let run = || {
         let mut command = desk.toolcell(&["run", "-c", "print(1)"]);
@@ -33,6 +33,12 @@ fn the_cache_survives_a_kill_a_race_and_damage() {
     let code: Vec<_> = files.filter(|path| path.extension().unwrap() == "cwasm").collect();
     let [code] = &code[..] else { panic!("{code:?}") };
     assert_eq!(code.metadata().unwrap().permissions().mode() & 0o077, 0);
+
+    // As in a new container, or a restored cache.
+    fs::copy(code, desk.path("copy")).unwrap();
+    fs::rename(desk.path("copy"), code).unwrap();
+    assert_eq!(finish(&mut run()).stderr, "");
+
     OpenOptions::new()
         .write(true)
         .open(code)

@@ -63,14 +63,14 @@ impl Runtime {
                 let (engine, progress) = (engine.clone(), options.progress.clone());
                 let report =
                     move |message: Option<&str>| progress.iter().for_each(|report| report(message));
+                let message = format!("compiling the {} sandbox; later runs reuse it", guest.name);
                 tokio::task::spawn_blocking(move || {
-                    report(Some(&format!(
-                        "compiling the {} sandbox; later runs reuse it",
-                        guest.name
-                    )));
-                    let component = cache.load_or_store(&engine, || compile(guest, &engine));
-                    report(None);
-                    component
+                    cache.load_or_store(&engine, || {
+                        report(Some(&message));
+                        let code = compile(guest, &engine);
+                        report(None);
+                        code
+                    })
                 })
                 .await
                 .map_err(BackendError::while_trying("compile the guest"))??
