@@ -35,6 +35,9 @@ pub struct OpenFile {
 
 impl Workspace {
     pub fn open(&self, path: &str, follow: Follow, options: OpenOptions) -> FileResult<OpenFile> {
+        if options.create && path.ends_with('/') {
+            return Err(Errno::EISDIR.into());
+        }
         let exclusive = options.create && options.exclusive;
         let entry = match self.resolve(path, if exclusive { Follow::No } else { follow })? {
             Place::Entry(entry) => entry,

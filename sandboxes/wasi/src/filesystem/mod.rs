@@ -131,9 +131,6 @@ fn open(
         exclusive: how.contains(OpenFlags::EXCLUSIVE),
         truncate: how.contains(OpenFlags::TRUNCATE),
     };
-    if options.create && path.ends_with('/') {
-        return Err(nix::errno::Errno::EISDIR.into());
-    }
     if !(options.write || options.create || options.truncate) {
         if workspace.stat(path, follow)?.kind == FileKind::Folder {
             return Ok(Handle::Folder(workspace.canonical(path, follow)?));
