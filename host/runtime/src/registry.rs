@@ -83,14 +83,10 @@ impl Registry {
 
     /// To a script `db` is either a tool or what holds `db.query`, so the later of the two gives way.
     fn reachable_path(&self, name: &str) -> String {
-        let mut path = stubs::import_path(name);
-        if path.match_indices('.').any(|(dot, _)| self.paths.contains_key(&path[..dot])) {
-            path = path.replace('.', "_");
-        }
-        while self.has_paths_under(&path) {
-            path.push('_');
-        }
-        path
+        let path = stubs::import_path(name);
+        let is_under_a_tool =
+            path.match_indices('.').any(|(dot, _)| self.paths.contains_key(&path[..dot]));
+        if is_under_a_tool { path.replace('.', "_") } else { path }
     }
 
     pub(crate) fn has_paths_under(&self, path: &str) -> bool {
@@ -105,7 +101,7 @@ impl Registry {
             tool = tool.effects(effects.clone());
         }
         self.pace.register(&tool);
-        while self.paths.contains_key(&path) {
+        while self.paths.contains_key(&path) || self.has_paths_under(&path) {
             path.push('_');
         }
         self.paths.insert(path.clone(), tool.name.clone());
