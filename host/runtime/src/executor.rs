@@ -208,7 +208,7 @@ impl Executor {
             ended.discard().await;
         }
         let may_run_again =
-            report.exit.was_evicted && account.is_confined && report.files_changed == 0;
+            report.exit.was_evicted && account.is_confined && report.changed_files.is_empty();
         let result = report.into_result(&id, settings, &terms);
         Ok(RunResult { session, may_run_again: may_run_again && result.writes_made == 0, ..result })
     }

@@ -22,7 +22,8 @@ pub struct Report {
     pub stderr: Captured,
     pub was_streamed: bool,
     pub refusals: BTreeMap<String, Refusal>,
-    pub files_changed: u64,
+    /// The files that were made, changed or removed, as paths in the workspace.
+    pub changed_files: Vec<String>,
     pub mechanisms: BTreeMap<Limit, Mechanism>,
     /// For a dry run, with whether it was cut short.
     pub diff: Option<(String, bool)>,
@@ -31,7 +32,7 @@ pub struct Report {
 impl Report {
     /// For a run in which no script ran.
     pub fn of(ending: Ending) -> Self {
-        let (tally, stdout, stderr, was_streamed, refusals, files_changed, mechanisms) =
+        let (tally, stdout, stderr, was_streamed, refusals, changed_files, mechanisms) =
             Default::default();
         let exit = Exit::new(ending, Default::default());
         Self {
@@ -41,7 +42,7 @@ impl Report {
             stderr,
             was_streamed,
             refusals,
-            files_changed,
+            changed_files,
             mechanisms,
             diff: None,
         }
@@ -148,7 +149,7 @@ impl Report {
                 enforcement: (self.mechanisms.iter())
                     .map(|(limit, it)| (*limit, it.enforcement))
                     .collect(),
-                files_changed: self.files_changed,
+                files_changed: self.changed_files.len() as u64,
             },
             preview,
             output: self.stdout.kept.text,

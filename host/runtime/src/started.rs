@@ -170,7 +170,7 @@ impl Started {
             stderr,
             was_streamed,
             refusals: self.workspace.take_refusals(),
-            files_changed: self.workspace.take_changed_files().len() as u64,
+            changed_files: self.workspace.take_changed_files(),
             mechanisms: self.mechanisms.clone(),
         })
     }

@@ -1,0 +1,1 @@
+//! Credentials stay unreadable under any name, and whenever they appear.

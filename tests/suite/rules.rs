@@ -1,0 +1,1 @@
+//! Rules and approvals judge the call that is really made.

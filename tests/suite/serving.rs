@@ -1,0 +1,1 @@
+//! One client cannot stop the server for the others.
