@@ -42,6 +42,11 @@ pub trait Sandbox: Send {
         None
     }
 
+    /// Called before a session's next execution. Returns why that needs a new sandbox, if it does.
+    async fn why_outdated(&mut self) -> Option<String> {
+        None
+    }
+
     /// The files that the script sees.
     fn files(&self) -> Option<Arc<dyn Files>> {
         None

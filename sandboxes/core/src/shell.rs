@@ -9,6 +9,11 @@ use tokio::io::{AsyncRead, AsyncWrite};
 /// next, and every process ends with the sandbox.
 pub trait Shell: Send + Sync {
     fn start(&self, command: Command) -> Process;
+
+    /// The directory that earlier commands have left it in, unless that is still the workspace.
+    fn directory(&self) -> Option<String> {
+        None
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -47,6 +47,13 @@ impl NativeShell {
 }
 
 impl Shell for NativeShell {
+    fn directory(&self) -> Option<String> {
+        // The state carries the path's bytes as Latin-1.
+        let directory = self.state.lock().directory.clone()?;
+        let bytes = Vec::from_iter(directory.chars().map(|character| character as u8));
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
     fn start(&self, command: Command) -> Process {
         let Child { id, exited, mut inputs, mut outputs } = self.stream.spawn(Role::Command, 2, 2);
         let (mut jobs, stdin) = (inputs.remove(0), inputs.remove(0));

@@ -3,6 +3,9 @@
 //! The file tools and the WASI file system both come through here. A path is judged where it
 //! really leads, every byte added is counted, and each change is announced before it happens.
 
+mod exposure;
+mod git_secrets;
+mod git_text;
 mod ledger;
 mod mount;
 mod moves;
@@ -12,6 +15,7 @@ mod operations;
 mod overlay;
 mod resolve;
 mod rules;
+mod screen;
 mod shadow;
 mod whole_files;
 
@@ -23,13 +27,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+pub use self::exposure::Watch;
+pub use self::git_secrets::{
+    GitFile, MAX_GIT_FILE_BYTES, find_git_secrets, is_git_text, read_git_file,
+};
 use self::ledger::{Change, Ledger};
 use self::mount::Mount;
 pub use self::observer::{Found, Observer};
 pub use self::open_file::{OpenFile, OpenOptions};
 pub use self::operations::check_link_stays_inside;
 pub use self::resolve::Follow;
-pub use self::rules::{CREDENTIAL_PATTERNS, PatternError, Refusal, Rules};
+pub use self::rules::{CREDENTIAL_PATTERNS, PatternError, Refusal, Rules, fold as fold_case};
+use self::screen::Screen;
+pub use self::screen::walk_files;
 pub use self::whole_files::is_draft;
 use crate::{FileError, PrivateFolder};
 
@@ -84,6 +94,8 @@ pub struct Workspace {
     packages: Option<Mount>,
     ledger: Arc<Ledger>,
     refusals: Arc<Mutex<BTreeMap<String, Refusal>>>,
+    screen: Screen,
+    watch: Mutex<Option<Arc<dyn Watch>>>,
     is_elsewhere: bool,
     has_unsaved_files: AtomicBool,
 }
@@ -97,6 +109,8 @@ impl Workspace {
             grant,
             ledger: Arc::new(Ledger::new(disk_bytes)),
             refusals: Arc::default(),
+            screen: Screen::default(),
+            watch: Mutex::default(),
             is_elsewhere: false,
             has_unsaved_files: false.into(),
         }
@@ -111,6 +125,8 @@ impl Workspace {
             grant: Grant { packages: self.grant.packages.clone(), ..Grant::default() },
             ledger: self.ledger.clone(),
             refusals: self.refusals.clone(),
+            screen: Screen::default(),
+            watch: Mutex::default(),
             is_elsewhere: true,
             has_unsaved_files: false.into(),
         }
@@ -217,7 +233,8 @@ impl Workspace {
             if !self.grant.writable {
                 return Err(Refusal::ReadOnly);
             }
-            self.grant.rules.check_write(path)
+            self.grant.rules.check_write(path)?;
+            self.screen_change(mount, path)
         } else if self.is_project(mount) {
             // Its files can be kept as artifacts.
             self.grant.rules.check_git(path)

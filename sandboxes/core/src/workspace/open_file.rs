@@ -62,7 +62,7 @@ impl Workspace {
             Some(FileKind::File) if writes => self.check_change(entry.mount, &entry.path)?,
             Some(FileKind::File) => self.check_read(entry.mount, &entry.path)?,
         }
-        let mut file = OpenFile::new(entry.open(writes)?, writes, &self.ledger)?;
+        let mut file = OpenFile::new(self.open_screened(&entry, writes)?, writes, &self.ledger)?;
         file.watched_path = self.watched_path(&entry);
         if options.truncate {
             file.set_size(0)?;

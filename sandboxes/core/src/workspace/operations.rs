@@ -105,7 +105,9 @@ impl Workspace {
             self.ledger.begin_change()?.announce(&from.path, &|| self.look_at(&from))?;
         }
         let make = || linkat(&from.parent, from.name(), &to.parent, to.name(), AtFlags::empty());
-        self.change(&to, Change::Create, FileKind::File, || self.ledger.create(make))
+        self.change(&to, Change::Create, FileKind::File, || self.ledger.create(make))?;
+        self.note_own_link(&from.existing()?);
+        Ok(())
     }
 
     pub fn remove_file(&self, path: &str) -> FileResult<()> {

@@ -1,34 +1,57 @@
 //! An overlay does not rename a folder of its lower layer, and leaves that to the program.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::os::fd::OwnedFd;
 
 use nix::dir::Dir;
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat, renameat};
-use nix::sys::stat::{Mode, fchmod, fstat, mkdirat};
+use nix::fcntl::{AtFlags, renameat};
+use nix::sys::stat::{Mode, fchmod, fstat, fstatat, mkdirat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-/// Like `renameat`. Where that refuses a folder, it moves what the folder holds instead.
+use super::resolve::open_folder;
+
+/// Like `renameat`. Where that refuses a folder, it moves what the folder holds instead, and moves
+/// it all back if a part cannot go.
 pub fn rename(from: &OwnedFd, name: &CStr, to: &OwnedFd, new_name: &CStr) -> nix::Result<()> {
     match renameat(from, name, to, new_name) {
         Err(Errno::EXDEV) if fstat(from)?.st_dev == fstat(to)?.st_dev => {}
         renamed => return renamed,
     }
-    let flags = OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-    let old = openat(from, name, flags, Mode::empty()).map_err(|_| Errno::EXDEV)?;
-    // It fails as a rename would, unless there is nothing or an empty folder.
-    match unlinkat(to, new_name, UnlinkatFlags::RemoveDir) {
-        Ok(()) | Err(Errno::ENOENT) => mkdirat(to, new_name, Mode::S_IRWXU)?,
-        Err(other) => return Err(other),
+    let old = open_folder(from, name).map_err(|_| Errno::EXDEV)?;
+    let replaced = fstatat(to, new_name, AtFlags::AT_SYMLINK_NOFOLLOW).ok();
+    if replaced.is_some() {
+        // This fails as a rename would, unless it is an empty folder.
+        unlinkat(to, new_name, UnlinkatFlags::RemoveDir)?;
     }
-    let new = openat(to, new_name, flags, Mode::empty())?;
-    let children = Dir::openat(&old, c".", flags, Mode::empty())?
-        .into_iter()
-        .collect::<Result<Vec<_>, _>>()?;
-    for child in children.iter().map(|it| it.file_name()).filter(|it| ![c".", c".."].contains(it)) {
-        rename(&old, child, &new, child)?;
+    mkdirat(to, new_name, Mode::S_IRWXU)?;
+    let new = open_folder(to, new_name)?;
+    let mut moved = Vec::new();
+    let outcome = move_contents(&old, &new, &mut moved)
+        .and_then(|()| unlinkat(from, name, UnlinkatFlags::RemoveDir));
+    if outcome.is_ok() {
+        return fchmod(&new, Mode::from_bits_truncate(fstat(&old)?.st_mode));
     }
-    fchmod(&new, Mode::from_bits_truncate(fstat(&old)?.st_mode))?;
-    unlinkat(from, name, UnlinkatFlags::RemoveDir)
+    // What has moved is in the upper layer now, where any folder can be renamed.
+    for child in &moved {
+        renameat(&new, child.as_c_str(), &old, child.as_c_str())?;
+    }
+    match replaced {
+        Some(replaced) => fchmod(&new, Mode::from_bits_truncate(replaced.st_mode))?,
+        None => unlinkat(to, new_name, UnlinkatFlags::RemoveDir)?,
+    }
+    // Told of another device, `shutil.move` would copy the folder and remove a part of it.
+    outcome.map_err(|errno| if errno == Errno::EXDEV { Errno::EBUSY } else { errno })
+}
+
+fn move_contents(old: &OwnedFd, new: &OwnedFd, moved: &mut Vec<CString>) -> nix::Result<()> {
+    let children = Dir::from_fd(open_folder(old, ".")?)?.into_iter();
+    for child in children.collect::<Result<Vec<_>, _>>()? {
+        let name = child.file_name();
+        if name != c"." && name != c".." {
+            rename(old, name, new, name)?;
+            moved.push(name.to_owned());
+        }
+    }
+    Ok(())
 }

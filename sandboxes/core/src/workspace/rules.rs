@@ -45,6 +45,13 @@ pub enum Refusal {
         ".git is read-only, since its hooks and config run on the host (see --allow-git-writes)"
     )]
     Git,
+    #[error(
+        "git keeps a credential in it that scripts are not shown, so it is read-only (the user \
+         can pass --hide '!PATH' to show it whole)"
+    )]
+    GitSecret,
+    #[error("it is a hard link to a file that is protected, or in .git")]
+    LinkedToProtected,
     #[error("a link may not lead out of the workspace")]
     LinkLeadsOut,
     #[error("it is outside the workspace and /tmp")]
@@ -67,12 +74,23 @@ pub struct Rules {
     protected: Option<Gitignore>,
     reserved: Vec<String>,
     git_is_writable: bool,
+    is_none: bool,
 }
 
 impl Rules {
     /// For the host's own work on paths that have passed a run's rules before.
     pub fn none() -> Self {
-        Self { hidden: Gitignore::empty().into(), git_is_writable: true, ..Self::default() }
+        let hidden = Gitignore::empty().into();
+        Self { hidden, git_is_writable: true, is_none: true, ..Self::default() }
+    }
+
+    pub(super) fn is_none(&self) -> bool {
+        self.is_none
+    }
+
+    /// Whether the user asked, with a pattern that starts with `!`, that this file be shown.
+    pub(super) fn is_exempt(&self, path: &str) -> bool {
+        self.hidden.get().is_some_and(|hidden| hidden.matched(fold(path), false).is_whitelist())
     }
 
     /// Hides more than [`CREDENTIAL_PATTERNS`], or less with a leading `!`.
@@ -155,7 +173,7 @@ fn is_within(path: &str, folder: &str) -> bool {
 }
 
 /// One spelling for all the names that a case-insensitive file system treats as one.
-fn fold(path: &str) -> String {
+pub fn fold(path: &str) -> String {
     if path.is_ascii() {
         return path.to_ascii_lowercase();
     }
