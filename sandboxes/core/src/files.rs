@@ -23,6 +23,12 @@ pub trait Files: Send + Sync {
     /// Creates missing folders.
     fn rename(&self, from: &str, to: &str) -> FileResult<()>;
 
+    /// The absolute path at which `path` really is, with links followed. It need not exist.
+    /// Rules on paths judge this, so files that can have links must override it.
+    fn real_path(&self, path: &str) -> FileResult<String> {
+        Ok(path.to_owned())
+    }
+
     /// For backends on which each call costs a round trip.
     fn read_many(&self, paths: &[&str], max_bytes: u64) -> Vec<FileResult<Vec<u8>>> {
         paths.iter().map(|path| self.read(path, max_bytes)).collect()

@@ -187,6 +187,10 @@ impl Files for RemoteFiles {
         self.resolve_to_write(path).map(drop)
     }
 
+    fn real_path(&self, path: &str) -> FileResult<String> {
+        Ok(self.ask::<Resolved>(&Request::Resolve { path, follow: true }, &[])?.path)
+    }
+
     fn remove(&self, path: &str) -> FileResult<()> {
         self.ask(&Request::Remove { path: &self.resolve_to_change(path, false)?.path }, &[])
     }

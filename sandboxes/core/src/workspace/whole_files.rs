@@ -9,7 +9,7 @@ use nix::fcntl::{AtFlags, renameat};
 use nix::sys::stat::fstatat;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use super::resolve::{Entry, Follow};
+use super::resolve::{Entry, Follow, Place};
 use super::{Change, OpenFile, OpenOptions, Refusal, Workspace};
 use crate::{DirEntry, FileError, FileKind, FileResult, Files, Metadata};
 
@@ -78,6 +78,24 @@ impl Files for Workspace {
             }
             None => Ok(()),
         }
+    }
+
+    fn real_path(&self, path: &str) -> FileResult<String> {
+        // Folders that do not exist yet hold no links, so the rest of the path stays as written.
+        let mut known = path;
+        let place = loop {
+            match (self.resolve(known, Follow::Yes), known.rsplit_once('/')) {
+                (Err(error), Some((parent, _))) if error.is_not_found() => known = parent,
+                (resolved, _) => break resolved?,
+            }
+        };
+        let start = match place {
+            Place::Entry(entry) => entry.guest_path(),
+            Place::MountRoot(mount) => mount.guest_path.to_owned(),
+            Place::Top => "/".to_owned(),
+            Place::Outside => return Err(Refusal::Outside.into()),
+        };
+        Ok(start + &path[known.len()..])
     }
 
     fn remove(&self, path: &str) -> FileResult<()> {
