@@ -6,12 +6,12 @@ use std::time::Instant;
 
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
-use toolcell_store::archive::Stored;
 
 use crate::calls::{Caller, Made};
+use crate::history::History;
 use crate::model::{Chain, Remedy, Reply, Request};
 use crate::offer::Offer;
-use crate::{Agent, Ending, Message, Outcome, ToolCall, View, prompt, tokens};
+use crate::{Agent, Ending, Message, Outcome, ToolCall, View, tokens};
 
 const MAX_PROMPT_BYTES: usize = 4 << 20;
 const MAX_SAME_FAILURES: u32 = 3;
@@ -33,7 +33,7 @@ pub enum Event<'a> {
 /// Questions and answers that build on each other. Each step is stored as it happens.
 pub struct Conversation {
     agent: Arc<Agent>,
-    stored: Stored<Message, View>,
+    stored: History,
     offer: Offer,
     notices: Vec<String>,
     sessions: BTreeSet<String>,
@@ -51,17 +51,15 @@ impl Agent {
     pub async fn conversation(self: &Arc<Self>, id: Option<&str>) -> Result<Conversation, String> {
         let granted = self.executor.settings.terms.tools.for_model().complete().await;
         let mut notices = self.executor.problems();
+        let offer = Offer::new(self, &granted).await;
         let stored = match id {
-            Some(id) => self.home.archive.conversation(id)?,
+            Some(id) => History::load(self.clone(), id.to_owned()).await?,
             None => {
-                let (id, system) = (
-                    uuid::Uuid::now_v7().to_string(),
-                    prompt::layers(self, &granted, &mut notices)?,
-                );
-                Stored { id, system, messages: Vec::new(), compressions: Vec::new() }
+                let (stored, problems) = History::start(self.clone(), granted).await?;
+                notices.extend(problems);
+                stored
             }
         };
-        let offer = Offer::new(self, &granted).await;
         Ok(Conversation { agent: self.clone(), stored, offer, notices, sessions: BTreeSet::new() })
     }
 }
@@ -121,6 +119,7 @@ impl Conversation {
         if prompt.trim().is_empty() || prompt.len() > MAX_PROMPT_BYTES {
             return Err(failed(format!("a prompt must have 1 to {MAX_PROMPT_BYTES} bytes")));
         }
+        self.stored.finish_writing().await.map_err(failed)?;
         let lost =
             "error: the host stopped during this call, so it may or may not have taken effect";
         let unanswered = self
@@ -131,7 +130,8 @@ impl Conversation {
             .unwrap_or_default()
             .iter()
             .map(|call| call.answered(lost));
-        self.append(unanswered.chain([Message::User { text: secrets.mask(prompt).0 }]).collect())?;
+        let messages = unanswered.chain([Message::User { text: secrets.mask(prompt).0 }]).collect();
+        self.append(messages).await?;
 
         let (mut chain, mut failures) =
             (Chain { models: &agent.models, secrets, on_event }, HashMap::new());
@@ -147,7 +147,7 @@ impl Conversation {
                 return Err(failed("the model's reply was empty".into()));
             }
             // Before the calls, so that a crash cannot hide that they were made.
-            self.append(vec![message])?;
+            self.append(vec![message]).await?;
             if calls.is_empty() {
                 outcome.answer = text;
                 return if is_cut_off {
@@ -182,7 +182,8 @@ impl Conversation {
             };
             self.append(
                 calls.iter().zip(&made).map(|(call, made)| call.answered(&made.text)).collect(),
-            )?;
+            )
+            .await?;
             for (ToolCall { tool, .. }, Made { text, has_failed }) in calls.iter().zip(&made) {
                 on_event(Event::Result { tool, text, has_failed: *has_failed });
             }
@@ -243,12 +244,12 @@ impl Conversation {
             .await;
         if let Some(mut view) = compressed.map_err(|error| failed(error.message))? {
             view.parent = self.stored.compressions.len().checked_sub(1);
-            self.agent.home.archive.add_compression(&self.stored, &view).map_err(failed)?;
-            (chain.on_event)(Event::Notice(&format!(
+            let notice = format!(
                 "compressed the history from {} to {} tokens",
                 view.tokens_before, view.tokens_after
-            )));
-            self.stored.compressions.push(view);
+            );
+            self.stored.add_compression(view).await.map_err(failed)?;
+            (chain.on_event)(Event::Notice(&notice));
         }
         Ok(())
     }
@@ -261,20 +262,8 @@ impl Conversation {
         Request { system: &self.stored.system, tools: &self.offer.definitions, messages }
     }
 
-    fn append(&mut self, messages: Vec<Message>) -> Result<(), Stop> {
-        // A search must not find earlier searches.
-        let is_echo = |it: &Message| {
-            matches!(it, Message::Tool { tool, .. } if tool == "session_search")
-                || it.calls().iter().any(|call| call.tool == "session_search")
-        };
-        let indexed = Vec::from_iter(
-            messages
-                .iter()
-                .map(|it| (it, if is_echo(it) { String::new() } else { it.transcript() })),
-        );
-        self.agent.home.archive.append(&self.stored, &indexed).map_err(failed)?;
-        self.stored.messages.extend(messages);
-        Ok(())
+    async fn append(&mut self, messages: Vec<Message>) -> Result<(), Stop> {
+        self.stored.append(messages).await.map_err(failed)
     }
 
     /// Local servers reuse ids, which a fallback provider would refuse.

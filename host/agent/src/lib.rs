@@ -3,6 +3,7 @@
 mod calls;
 mod compress;
 mod conversation;
+mod history;
 pub mod home;
 mod message;
 pub mod model;

@@ -151,3 +151,25 @@ fn a_locked_archive_stops_the_agent_before_it_asks_the_model() {
     assert_eq!((provider.requests().len(), &listed()), (1, &before));
     assert_eq!(desk.ask(&provider, &again).exits(0).stdout, "B\n");
 }
+
+/// The test's runtime has one thread, so its timer could not fire if the archive blocked that.
+#[tokio::test]
+async fn a_locked_archive_blocks_no_thread_of_the_runtime() {
+    let desk = Desk::new();
+    let provider = Provider::playing([say("A"), say("B")]);
+    let model = toolcell::agent::Provider::openai("m").base_url(&provider.url);
+    let cell = crate::support::cell().home(desk.path("home"));
+    let agent = toolcell::agent::Agent::builder(model).build(cell).unwrap();
+    let mut conversation = agent.start().await.unwrap();
+    assert_eq!(conversation.ask("first").await.answer, "A");
+
+    let holder = Connection::open(desk.path("home/state/agent.db")).unwrap();
+    holder.execute_batch("BEGIN EXCLUSIVE").unwrap();
+    let moment = std::time::Duration::from_millis(100);
+    assert!(tokio::time::timeout(moment, conversation.ask("given up")).await.is_err());
+    drop(holder);
+
+    // The write that was given up has gone on, and the conversation still agrees with the archive.
+    assert_eq!(conversation.ask("third").await.answer, "B");
+    assert_has(&desk.run(&["conversations", "show", "last"]).stdout, "given up");
+}

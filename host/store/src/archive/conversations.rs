@@ -61,21 +61,24 @@ fn find(database: &Sqlite, id: &str) -> sqlite::Result<String> {
 }
 
 impl Archive {
-    /// Adds messages after those that `known` has, all or none. Each comes with the text to find it by.
-    pub fn append<M: Serialize, V>(
+    /// Adds messages after the `known` ones, all or none. Each comes with the text to find it by.
+    /// The first messages also store the conversation itself, with its `system` prompt.
+    pub fn append<M: Serialize>(
         &self,
-        known: &Stored<M, V>,
+        id: &str,
+        system: &[String],
+        known: usize,
         new: &[(&M, String)],
     ) -> Result<()> {
-        let (id, at) = (&known.id, now());
+        let at = now();
         let title =
             new.first().and_then(|(_, text)| text.trim().lines().next()).unwrap_or_default();
         let title = String::from_iter(title.chars().take(MAX_TITLE_CHARS));
         self.with(|database| {
             database.write(false, || {
                 let sql = "INSERT INTO conversations VALUES (?1, ?2, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET updated_at = ?2";
-                database.run(sql, (id, at, title, Json(&known.system)))?;
-                for (number, (message, text)) in (known.messages.len() as u32..).zip(new) {
+                database.run(sql, (id, at, title, Json(system)))?;
+                for (number, (message, text)) in (known as u32..).zip(new) {
                     let sql = "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
                     if database.run(sql, (id, number, at, Json(message)))? == 0 {
                         return Err(Error::Refused("the conversation has gone on elsewhere; resume it again".into()));
@@ -87,8 +90,9 @@ impl Archive {
         })
     }
 
-    pub fn add_compression<M, V: Serialize>(&self, known: &Stored<M, V>, view: &V) -> Result<()> {
-        let row = (&known.id, known.compressions.len() as u32, now(), Json(view));
+    /// Adds a compression after the `known` ones.
+    pub fn add_compression(&self, id: &str, known: usize, view: &impl Serialize) -> Result<()> {
+        let row = (id, known as u32, now(), Json(view));
         self.with(|database| {
             database.run("INSERT INTO compressions VALUES (?, ?, ?, ?)", row).map(drop)
         })

@@ -1,4 +1,5 @@
-//! What the agent keeps: conversations, proposed edits, and how skills are used. Its methods block.
+//! What the agent keeps: conversations, proposed edits, and how skills are used. Its methods block
+//! for as long as another process locks the database, so async code calls them on a blocking thread.
 
 mod conversations;
 mod proposals;
