@@ -60,7 +60,12 @@ async def test_a_client_runs_scripts(connect):
         assert ran.structured_content["backend"] == "wasi"
         failed = await execute(client, "print('before'); 1 / 0")
         assert failed.is_error and re.match("(?s)before.*ZeroDivisionError", failed.content[0].text)
-        for widened in [{"timeout": 9999}, {"network": True}, {"tools": ["terminal"]}, {"env": {}}]:
+        assert (await execute(client, "print(1)", timeout=9999)).content[0].text == "1\n"
+        assert tools[0].input_schema["properties"]["timeout"]["maximum"] == 300
+        for arguments, cause in [({}, "empty"), ({"code": 1}, "code"), ({"x": 1}, '"x"')]:
+            mistake = await client.call_tool("execute_code", arguments)
+            assert mistake.is_error and cause in mistake.content[0].text
+        for widened in [{"network": True}, {"tools": ["terminal"]}, {"env": {}}]:
             assert (await execute(client, "print(1)", **widened)).is_error
 
         cut = await text(client, "execute_code", code="print(*range(100_000))")

@@ -8,7 +8,6 @@ use tokio_util::sync::CancellationToken;
 use toolcell_runtime::ResultInternals;
 use toolcell_runtime::ScriptInternals;
 use toolcell_runtime::journal::Reach;
-use toolcell_runtime::script_of;
 use toolcell_runtime::{Executor, RunResult, Script, Status, clip};
 
 use crate::offer::{Action, Offer};
@@ -94,7 +93,7 @@ impl Caller<'_> {
             *name = self.session(&format!(":{name}"));
         }
         self.outcome.scripts += 1;
-        let result = match script_of(request) {
+        let result = match self.executor.script_from_model(request.into()) {
             Ok(script) => self.run(script).await,
             Err(error) => error.to_result(),
         };

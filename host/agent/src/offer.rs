@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use toolcell_runtime::{Catalog, ToolInfo, execute_code_schema};
+use toolcell_runtime::{Catalog, ToolInfo};
 
 use crate::model::ToolDefinition;
 use crate::{Agent, Mode, ToolCall};
@@ -40,7 +40,7 @@ impl Offer {
             offer.add(
                 "execute_code",
                 agent.executor.description().await,
-                execute_code_schema().into(),
+                agent.executor.execute_code_schema().into(),
                 Target::Script,
             );
         }

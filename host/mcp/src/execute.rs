@@ -16,7 +16,6 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use tokio::sync::{mpsc, oneshot};
 use toolcell_runtime::ScriptInternals;
-use toolcell_runtime::script_of;
 use toolcell_runtime::{Answer, Approver, Dispatcher, RunError, RunResult, Status, Ticket};
 
 use crate::elicitation;
@@ -85,8 +84,9 @@ impl Executions {
         };
         let can_ask = (self.may_approve)(context) && elicitation::shows_forms(context);
         let approver = can_ask.then(|| Approver::new("the MCP client's user", ask));
-        let script = script_of(request.arguments.unwrap_or_default())?.approver(approver);
-        Ok(Running { ticket: self.dispatcher.submit(script)?, questions })
+        let arguments = request.arguments.unwrap_or_default().into();
+        let script = self.dispatcher.executor.script_from_model(arguments)?.approver(approver);
+        Ok(Running { ticket: self.dispatcher.reserve()?.submit(script)?, questions })
     }
 
     /// The script is never started a second time.

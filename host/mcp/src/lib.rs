@@ -3,12 +3,15 @@
 mod connection;
 mod elicitation;
 mod execute;
+mod limits;
 mod mount;
 mod results;
 mod server;
 mod settings;
+mod stdio;
 
 pub use execute::Executions;
+pub use limits::{check_message, is_tool_call};
 pub use mount::Mount;
 pub use server::{Server, serve_stdio};
 pub use settings::{McpServer, broken_server};

@@ -8,17 +8,15 @@ use rmcp::model::{
     Tool, ToolAnnotations, object,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
-use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::Deserialize;
 use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
-use toolcell_runtime::{Dispatcher, Toolbox, execute_code_schema};
+use toolcell_runtime::{Dispatcher, Toolbox};
 
 use crate::Executions;
+use crate::stdio::StdioTransport;
 
-/// Room for the largest script, after escaping.
-const MAX_MESSAGE_BYTES: usize = 32 << 20;
 const MAX_HITS: usize = 50;
 const MAX_SUMMARY_CHARS: usize = 200;
 
@@ -42,9 +40,7 @@ struct Describe {
 
 /// Until the client leaves.
 pub async fn serve_stdio(dispatcher: Arc<Dispatcher>) -> Result<(), String> {
-    let (stdin, stdout) = rmcp::transport::io::stdio_pipes();
-    let transport =
-        AsyncRwTransport::new_server(stdin, stdout).with_max_line_length(MAX_MESSAGE_BYTES);
+    let transport = StdioTransport::new();
     // The client started us, and its model cannot answer an elicitation.
     match Server::new(Executions::new(dispatcher, |_| true)).serve(transport).await {
         Ok(service) => service.waiting().await.map(drop).map_err(|error| error.to_string()),
@@ -108,7 +104,7 @@ impl ServerHandler for Server {
             Tool::new(
                 "execute_code",
                 self.executions.dispatcher.executor.description().await,
-                execute_code_schema(),
+                self.executions.dispatcher.executor.execute_code_schema(),
             ),
             Tool::new(
                 "search_tools",

@@ -1,26 +1,38 @@
 //! Admits the runs of many clients, through a bounded queue, and remembers the latest.
+//!
+//! A run takes a place in the queue, then its session, then a slot, always in that order. It gives
+//! the slot back when its script stops, and the place when it has its result.
+
+mod refusals;
+mod slot;
 
 use std::collections::VecDeque;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use toolcell_core::BackendError;
 
+pub use self::refusals::RefusalLog;
+pub(crate) use self::slot::Slot;
 use crate::{Executor, RunError, RunResult, Script, Status};
 
 const MAX_FINISHED_KEPT: usize = 200;
 
 pub struct Dispatcher {
     pub executor: Arc<Executor>,
-    slots: Semaphore,
-    max_admitted: usize,
+    pub refusals: RefusalLog,
+    slots: Arc<Semaphore>,
+    /// There is one place for each run that may be running or queued.
+    places: Arc<Semaphore>,
     /// Newest first.
     runs: Mutex<VecDeque<Run>>,
     tasks: TaskTracker,
@@ -48,6 +60,14 @@ pub struct Run {
     pub result: Option<Arc<RunResult>>,
     #[serde(skip)]
     cancel: CancellationToken,
+    #[serde(skip)]
+    slot: Arc<Slot>,
+}
+
+/// Room in the queue for one run, which can be reserved before the request for it is read.
+pub struct QueuePlace {
+    dispatcher: Arc<Dispatcher>,
+    permit: OwnedSemaphorePermit,
 }
 
 /// Dropping it cancels the run.
@@ -66,60 +86,37 @@ impl Dispatcher {
     ) -> Arc<Self> {
         Arc::new(Self {
             executor,
-            slots: Semaphore::new(at_once),
-            max_admitted: at_once + queued,
+            refusals: RefusalLog::default(),
+            slots: Arc::new(Semaphore::new(at_once)),
+            places: Arc::new(Semaphore::new(at_once + queued)),
             runs: Mutex::default(),
             tasks: TaskTracker::new(),
             on_result: Box::new(on_result),
         })
     }
 
-    pub fn submit(self: &Arc<Self>, script: Script) -> Result<Ticket, RunError> {
-        self.executor.check(&script)?;
-        let (run_id, calls, cancel) =
-            (script.id.clone(), script.calls_made.clone(), CancellationToken::new());
-        let mut runs = self.runs.lock();
+    /// Fails at once if the queue is full or the server is shutting down.
+    pub fn reserve(self: &Arc<Self>) -> Result<QueuePlace, RunError> {
         if self.is_draining() {
             return Err(RunError::Draining);
         }
-        if runs.iter().filter(|run| run.state != RunState::Finished).count() >= self.max_admitted {
+        let Ok(permit) = self.places.clone().try_acquire_owned() else {
+            self.refusals.note("the queue is full; see --jobs and --queue");
             return Err(RunError::Busy("the queue is full; try again shortly".into()));
-        }
-        let created_at = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        runs.push_front(Run {
-            run_id: run_id.clone(),
-            state: RunState::Queued,
-            created_at,
-            status: None,
-            result: None,
-            cancel: cancel.clone(),
-        });
-        let task = self.tasks.spawn(self.clone().run(script, cancel.clone()));
-        Ok(Ticket { run_id, calls, task, cancel: cancel.drop_guard() })
+        };
+        Ok(QueuePlace { dispatcher: self.clone(), permit })
     }
 
-    async fn run(
-        self: Arc<Self>,
-        script: Script,
-        cancel: CancellationToken,
-    ) -> Result<RunResult, RunError> {
-        let run_id = script.id.clone();
-        // Cancelled while it waits, it ends as interrupted without starting.
-        let _slot = cancel.run_until_cancelled(self.slots.acquire()).await;
-        self.update(&run_id, RunState::Running, None);
-        let outcome = self.executor.execute(script.interrupt_on(cancel.cancelled_owned())).await;
-        let result = outcome.as_ref().map_or_else(RunError::to_result, RunResult::clone);
-        (self.on_result)(&result);
-        self.update(&run_id, RunState::Finished, Some(Arc::new(result)));
-        outcome
-    }
-
-    fn update(&self, run_id: &str, state: RunState, result: Option<Arc<RunResult>>) {
-        let (mut runs, mut finished) = (self.runs.lock(), 0);
+    fn finish(&self, run_id: &str, result: RunResult) {
+        let mut runs = self.runs.lock();
         if let Some(run) = runs.iter_mut().find(|run| run.run_id == run_id) {
-            (run.state, run.status, run.result) =
-                (state, result.as_ref().map(|it| it.status), result);
+            // A run that failed before its script started still has its slot.
+            run.slot.release();
+            run.state = RunState::Finished;
+            run.status = Some(result.status);
+            run.result = Some(Arc::new(result));
         }
+        let mut finished = 0;
         runs.retain(|run| {
             finished += usize::from(run.state == RunState::Finished);
             run.state != RunState::Finished || finished <= MAX_FINISHED_KEPT
@@ -127,7 +124,13 @@ impl Dispatcher {
     }
 
     pub fn runs(&self) -> Vec<Run> {
-        self.runs.lock().iter().cloned().collect()
+        let mut runs = Vec::from_iter(self.runs.lock().iter().cloned());
+        for run in &mut runs {
+            if run.state == RunState::Queued && run.slot.was_acquired() {
+                run.state = RunState::Running;
+            }
+        }
+        runs
     }
 
     pub fn is_draining(&self) -> bool {
@@ -144,6 +147,48 @@ impl Dispatcher {
         self.tasks.close();
         self.runs().iter().for_each(Run::cancel);
         self.tasks.wait().await;
+    }
+}
+
+impl QueuePlace {
+    pub fn submit(self, mut script: Script) -> Result<Ticket, RunError> {
+        let dispatcher = self.dispatcher.clone();
+        dispatcher.executor.check(&script)?;
+        let run_id = script.id.clone();
+        let calls = script.calls_made.clone();
+        let cancel = CancellationToken::new();
+        let slot = Arc::new(Slot::new(dispatcher.slots.clone()));
+        script.slot = Some(slot.clone());
+
+        let mut runs = dispatcher.runs.lock();
+        if dispatcher.is_draining() {
+            return Err(RunError::Draining);
+        }
+        runs.push_front(Run {
+            run_id: run_id.clone(),
+            state: RunState::Queued,
+            created_at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            status: None,
+            result: None,
+            cancel: cancel.clone(),
+            slot,
+        });
+        // A run that is cancelled while it waits ends as interrupted, without starting.
+        let script = script.interrupt_on(cancel.clone().cancelled_owned());
+        let task = dispatcher.tasks.spawn(self.run(script));
+        Ok(Ticket { run_id, calls, task, cancel: cancel.drop_guard() })
+    }
+
+    async fn run(self, script: Script) -> Result<RunResult, RunError> {
+        let Self { dispatcher, permit } = self;
+        let run_id = script.id.clone();
+        let executing = AssertUnwindSafe(dispatcher.executor.execute(script)).catch_unwind();
+        let outcome = executing.await.unwrap_or_else(|_| Err(RunError::panicked()));
+        let result = outcome.as_ref().map_or_else(RunError::to_result, RunResult::clone);
+        (dispatcher.on_result)(&result);
+        drop(permit);
+        dispatcher.finish(&run_id, result);
+        outcome
     }
 }
 

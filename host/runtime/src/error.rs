@@ -30,6 +30,11 @@ pub enum RunError {
 }
 
 impl RunError {
+    /// A bug in toolcell or in a backend, which ends its own run and no other.
+    pub(crate) fn panicked() -> Self {
+        BackendError::while_trying("run the script")("the run panicked").into()
+    }
+
     pub fn to_result(&self) -> RunResult {
         let is_bad_usage = matches!(
             self,

@@ -1,6 +1,7 @@
 //! One run, from its request to its result.
 
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -116,11 +117,14 @@ impl Executor {
         if script.is_relay {
             terms.tools = terms.tools.for_model();
         }
+        let turn = self.wait_to_start(&mut script).await?;
         let (run_id, started) = (script.id.clone(), Instant::now());
         let span = tracing::info_span!("run", id = run_id, backend = self.backend.name());
         let mut account =
             Account::open(&*self.backend, &self.settings, &terms, &mut script).await?;
-        let outcome = self.run(script, terms.clone(), &mut account).instrument(span.clone()).await;
+        let running = self.run(script, turn, terms.clone(), &mut account).instrument(span.clone());
+        let outcome = AssertUnwindSafe(running).catch_unwind().await;
+        let outcome = outcome.unwrap_or_else(|_| Err(RunError::panicked()));
         let (mut result, failure) = match outcome {
             Ok(result) => (result, None),
             Err(error) => (error.to_result(), Some(error)),
@@ -141,9 +145,37 @@ impl Executor {
         Ok(result)
     }
 
+    /// Waits for the script's session and then for its slot, so that no slot is held by a run that
+    /// cannot start yet. If the script is interrupted meanwhile, it stays so and has no turn.
+    async fn wait_to_start(&self, script: &mut Script) -> Result<Option<Turn>, RunError> {
+        if script.only_ends_session() {
+            return Ok(None);
+        }
+        let Script { session, slot, interrupt, .. } = script;
+        let waiting = async {
+            let turn = match session {
+                Some(name) => Some(self.sessions.enter(name).await?),
+                None => None,
+            };
+            if let Some(slot) = slot {
+                slot.acquire().await;
+            }
+            Ok(turn)
+        };
+        tokio::select! {
+            biased;
+            () = &mut *interrupt => {
+                *interrupt = std::future::ready(()).boxed();
+                Ok(None)
+            }
+            turn = waiting => turn,
+        }
+    }
+
     async fn run(
         &self,
         mut script: Script,
+        turn: Option<Turn>,
         mut terms: Terms,
         account: &mut Account,
     ) -> Result<RunResult, RunError> {
@@ -160,7 +192,7 @@ impl Executor {
         let obtained = tokio::select! {
             biased;
             () = &mut interrupt => None,
-            obtained = self.obtain(session.as_deref(), script.reset, &mut terms, account) => Some(obtained?),
+            obtained = self.obtain(turn, script.reset, &mut terms, account) => Some(obtained?),
         };
         let Some((mut started, turn)) = obtained else {
             return Ok(
@@ -216,15 +248,11 @@ impl Executor {
     /// The session's sandbox if it has one, or else a fresh one.
     async fn obtain(
         &self,
-        session: Option<&str>,
+        mut turn: Option<Turn>,
         reset: bool,
         terms: &mut Terms,
         account: &Account,
     ) -> Result<(Started, Option<Turn>), RunError> {
-        let mut turn = match session {
-            Some(name) => Some(self.sessions.enter(name).await?),
-            None => None,
-        };
         if let Some(turn) = &mut turn {
             if let Some(kept) = turn.peek().filter(|_| !reset) {
                 terms.join(&kept.terms)?;

@@ -8,11 +8,25 @@ use crate::clip;
 
 /// Parsed JSON can take 70 times the room of its text, and that memory is the host's.
 const MAX_VALUES: usize = 1_000_000;
+/// serde_json goes no deeper.
+const MAX_DEPTH: usize = 127;
 
 /// For JSON from outside.
 pub fn parse_bounded(json: &str) -> Result<Value, String> {
+    scan(json, check_exact)?;
+    serde_json::from_str(json).map_err(|error| error.to_string())
+}
+
+/// Holds JSON from outside to the limits on depth and values, before a library parses it.
+pub fn check_bounds(json: &str) -> Result<(), String> {
+    scan(json, |_| Ok(()))
+}
+
+/// Checks the limits without allocating, and shows each long number to `check_long_number`.
+fn scan(json: &str, check_long_number: fn(&str) -> Result<(), String>) -> Result<(), String> {
     let (mut values, mut digits, mut in_string, mut escaped) = (0, 0, false, false);
     let mut number_start = 0;
+    let mut depth = 0_usize;
     for (at, byte) in json.bytes().enumerate() {
         if in_string {
             in_string = escaped || byte != b'"';
@@ -22,17 +36,25 @@ pub fn parse_bounded(json: &str) -> Result<Value, String> {
             digits += 1;
         } else {
             if digits > 18 {
-                check_exact(&json[number_start..at])?;
+                check_long_number(&json[number_start..at])?;
             }
             digits = 0;
             in_string = byte == b'"';
             values += usize::from(matches!(byte, b',' | b'[' | b'{'));
+            match byte {
+                b'[' | b'{' => depth += 1,
+                b']' | b'}' => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            if depth > MAX_DEPTH {
+                return Err(format!("it nests deeper than the recursion limit of {MAX_DEPTH}"));
+            }
+            if values > MAX_VALUES {
+                return Err(format!("there are more than {MAX_VALUES} values"));
+            }
         }
     }
-    if values > MAX_VALUES {
-        return Err(format!("there are more than {MAX_VALUES} values"));
-    }
-    serde_json::from_str(json).map_err(|error| error.to_string())
+    Ok(())
 }
 
 /// The parser would round such an integer to a float without a word.

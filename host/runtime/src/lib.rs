@@ -65,7 +65,7 @@ pub use file_tools::file_tools;
 pub use host_process::{HostProcess, host_command, named_files};
 pub use internals::{ResultInternals, ScriptInternals};
 pub use job_line::{JobRequest, MAX_JOB_BYTES, parse_job};
-pub use json::{as_text, parse_bounded, parsed_if_json, word};
+pub use json::{as_text, check_bounds, parse_bounded, parsed_if_json, word};
 pub use mask::{Secrets, looks_secret};
 pub use overflow::Overflow;
 pub use paired::Paired;

@@ -10,6 +10,7 @@ use toolcell_protocol::Language;
 
 use crate::Approver;
 use crate::ScriptInternals;
+use crate::dispatcher::Slot;
 use crate::journal::Stdin;
 use crate::output::Writers;
 use crate::resume::Past;
@@ -42,6 +43,8 @@ pub struct Script {
     pub(crate) job: Option<String>,
     /// If it goes on with an earlier run.
     pub(crate) past: Option<Box<Past>>,
+    /// A server's runs take turns, and must hold this while their scripts run.
+    pub(crate) slot: Option<Arc<Slot>>,
 }
 
 impl Script {
@@ -64,6 +67,7 @@ impl Script {
             is_compiled: false,
             job: None,
             past: None,
+            slot: None,
         }
     }
 

@@ -26,6 +26,9 @@ use crate::{RunError, Script, Settings, Terms};
 
 /// How long an interrupted run waits for a reader of its output that may have stalled.
 const FLUSH_GRACE: Duration = Duration::from_secs(1);
+/// How long a server's client may take over the output that is left when its script has stopped.
+/// Elsewhere there is no limit, since the reader is the user's own pipe and keeps nobody waiting.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub type Interrupt = Fuse<BoxFuture<'static, ()>>;
 
@@ -129,6 +132,9 @@ impl Started {
                 executed = &mut executing => break executed,
             }
         };
+        if let Some(slot) = &script.slot {
+            slot.release();
+        }
         let mut exit = executed
             .map_err(|_| BackendError::while_trying("run the script")("the backend panicked"))??;
         // A script must not outrun its kill and report success.
@@ -137,16 +143,27 @@ impl Started {
         }
 
         let [stdout, stderr] = collector.finish();
-        let was_streamed = pump.is_some();
+        let mut was_streamed = pump.is_some();
         if let Some(pump) = pump {
             let pumped = match exit.ending {
                 Ending::Stopped(Stop::Interrupted) => {
                     tokio::time::timeout(FLUSH_GRACE, pump).await.ok()
                 }
-                _ => tokio::select! { pumped = pump => Some(pumped), () = &mut interrupt => None },
+                _ => tokio::select! {
+                    pumped = pump => Some(pumped),
+                    () = &mut interrupt => None,
+                    () = tokio::time::sleep(DRAIN_TIMEOUT), if script.slot.is_some() => {
+                        was_streamed = false;
+                        None
+                    }
+                },
             };
             match pumped {
                 Some(Ok(Ok(()))) => {}
+                None if !was_streamed => exit.warnings.push(format!(
+                    "The end of the output was not streamed, since the client had not read it \
+                     {DRAIN_TIMEOUT:?} after the script stopped."
+                )),
                 Some(Ok(Err(error))) if error.kind() != std::io::ErrorKind::BrokenPipe => {
                     return Err(
                         BackendError::while_trying("write the script's output")(error).into()

@@ -1,40 +1,58 @@
 //! `POST /v1/execute`. A client that leaves cancels its run.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
-use axum::Json;
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::State;
-use axum::extract::rejection::BytesRejection;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
+use axum::{Extension, Json};
 use futures::{Stream, StreamExt, stream};
 use serde_json::{Map, Value, json};
 use tokio::io::DuplexStream;
 use tokio_util::io::ReaderStream;
 use toolcell_runtime::ScriptInternals;
 use toolcell_runtime::script_of;
-use toolcell_runtime::{Approver, RunError, Script, Ticket, parse_bounded};
+use toolcell_runtime::{Approver, QueuePlace, RunError, parse_bounded};
 
 use crate::App;
+use crate::body::{discard, hold_until_sent};
+use crate::connections::Connection;
 use crate::problem::Problem;
 
-/// Room for the largest script, after escaping, and its input.
-pub const MAX_BODY_BYTES: usize = 16 << 20;
 const PIPE_BYTES: usize = 64 << 10;
 
 pub async fn execute(
     State(app): State<App>,
+    Extension(connection): Extension<Arc<Connection>>,
     headers: HeaderMap,
-    body: Result<Bytes, BytesRejection>,
+    body: Body,
 ) -> Result<Response, Problem> {
-    let body = body.map_err(|it| {
-        Problem(it.status(), format!("{}; a body may have {MAX_BODY_BYTES} bytes", it.body_text()))
-    })?;
+    // A request that finds no room is refused before its body takes any memory.
+    let room = connection.hold_for_run().and_then(|guard| Ok((guard, app.reserve()?)));
+    let (guard, place) = match room {
+        Ok(room) => room,
+        Err(problem) => {
+            discard(body);
+            return Err(problem);
+        }
+    };
+    let body = app.read_body(body).await?;
+    Ok(hold_until_sent(run(&app, place, &headers, body).await?, guard))
+}
+
+async fn run(
+    app: &App,
+    place: QueuePlace,
+    headers: &HeaderMap,
+    body: Bytes,
+) -> Result<Response, Problem> {
     let bad = |problem| Problem(StatusCode::BAD_REQUEST, problem);
     let mut request =
         object(&body).map_err(|why| bad(format!("the body must be one JSON object: {why}")))?;
+    drop(body);
     let mut switch = |name: &str| {
         let given = request
             .remove(name)
@@ -56,11 +74,11 @@ pub async fn execute(
     }
     let script = script_of(request)?.approver(approver);
     if !wants_stream {
-        return Ok(Json(app.submit(script)?.result().await?).into_response());
+        return Ok(Json(place.submit(script)?.result().await?).into_response());
     }
 
     let [(stdout, printed), (stderr, complained)] = [(); 2].map(|()| tokio::io::duplex(PIPE_BYTES));
-    let mut ticket = app.submit(script.stream_to(stdout, stderr))?;
+    let mut ticket = place.submit(script.stream_to(stdout, stderr))?;
     let started = stream::iter([event("started", json!({"run_id": ticket.run_id}))]);
     let output = stream::select(texts("stdout", printed), texts("stderr", complained));
     let output = stream::select(output.map(Some).chain(stream::iter([None])), questions.map(Some));
@@ -82,11 +100,12 @@ fn object(body: &[u8]) -> Result<Map<String, Value>, String> {
 }
 
 impl App {
-    pub fn submit(&self, script: Script) -> Result<Ticket, RunError> {
-        let is_full = |error: &RunError| matches!(error, RunError::Busy(_));
-        self.dispatcher
-            .submit(script)
-            .inspect_err(|error| _ = self.metrics.refused.inc_by(is_full(error).into()))
+    pub fn reserve(&self) -> Result<QueuePlace, RunError> {
+        let place = self.dispatcher.reserve();
+        if matches!(place, Err(RunError::Busy(_))) {
+            self.metrics.refused.inc();
+        }
+        place
     }
 }
 

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{StatusCode, header};
@@ -10,6 +11,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use subtle::ConstantTimeEq;
 
+use crate::connections::Connection;
 use crate::page;
 use crate::problem::Problem;
 
@@ -33,12 +35,18 @@ pub struct Credentials {
 
 pub async fn check(
     State(guard): State<Arc<Guard>>,
+    Extension(connection): Extension<Arc<Connection>>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    check_address(&guard, &request)?;
+    check_address(&guard, &request)
+        .inspect_err(|_| connection.note_refusal("its Host or Origin is not this server's"))?;
     let credentials = guard.credentials(&request);
-    check_rights(credentials, request.uri().path())?;
+    check_rights(credentials, request.uri().path())
+        .inspect_err(|_| connection.note_refusal("it has no token for what it asked"))?;
+    if credentials.may_execute || credentials.may_approve {
+        connection.authenticate();
+    }
     request.extensions_mut().insert(credentials);
     Ok(next.run(request).await)
 }

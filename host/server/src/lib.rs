@@ -1,7 +1,11 @@
 //! `toolcell serve`: the HTTP API of `openapi.json`, and MCP at `/mcp`.
 
+mod body;
+mod connections;
 mod execute;
 mod guard;
+mod listener;
+mod mcp;
 mod metrics;
 mod page;
 mod problem;
@@ -12,11 +16,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use toolcell_runtime::{Dispatcher, Executor};
 
+use crate::connections::Connections;
 use crate::guard::Guard;
 use crate::metrics::Metrics;
 
@@ -37,6 +42,7 @@ pub struct ServerOptions {
 struct App {
     dispatcher: Arc<Dispatcher>,
     metrics: Arc<Metrics>,
+    buffers: Arc<Semaphore>,
 }
 
 /// After `drain` it admits no more runs and finishes the rest. After `abort` it interrupts them.
@@ -56,11 +62,12 @@ pub async fn serve(
         approval_token: options.approval_token,
         host_names: options.host_names,
     };
-    let router =
-        routes::router(App { dispatcher: dispatcher.clone(), metrics }, guard, streams_end.clone());
-    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    let serving =
-        axum::serve(listener, router).with_graceful_shutdown(closing.clone().cancelled_owned());
+    let buffers = Arc::new(body::buffer_budget());
+    let app = App { dispatcher: dispatcher.clone(), metrics, buffers };
+    let router = routes::router(app, guard, streams_end.clone());
+    let queue_places = options.runs_at_once + options.runs_queued;
+    let connections = Connections::new(dispatcher.clone(), queue_places)?;
+    let serving = listener::serve(listener, router, connections, closing.clone());
 
     // It keeps listening while it drains, so that runs can be cancelled and health says why.
     let wind_down = async {
@@ -73,7 +80,8 @@ pub async fn serve(
         streams_end.cancel();
     };
     tokio::select! {
-        served = serving => served,
-        () = wind_down => Ok(()),
+        () = serving => {}
+        () = wind_down => {}
     }
+    Ok(())
 }

@@ -1,38 +1,23 @@
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, Path, Query, State};
-use axum::http::request::Parts;
+use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::{delete, get, post};
 use axum::{Json, Router, middleware};
-use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
-use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
-use toolcell_mcp::Executions;
 use toolcell_runtime::ToolInfo;
 
-use crate::execute::{MAX_BODY_BYTES, execute};
-use crate::guard::{self, Credentials, Guard};
+use crate::execute::execute;
+use crate::guard::{self, Guard};
 use crate::problem::Problem;
-use crate::{App, page, runs};
+use crate::{App, mcp, page, runs};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub fn router(app: App, guard: Guard, streams_end: CancellationToken) -> Router {
-    // The guard checks Host and Origin for every route.
-    let settings = StreamableHttpServerConfig::default()
-        .disable_allowed_hosts()
-        .with_max_request_body_bytes(MAX_BODY_BYTES)
-        .with_cancellation_token(streams_end);
-    let executions = Executions::new(app.dispatcher.clone(), |context| {
-        let credentials =
-            context.extensions.get::<Parts>().and_then(|it| it.extensions.get::<Credentials>());
-        credentials.is_some_and(|it| it.may_approve)
-    });
-    let server = move || Ok(toolcell_mcp::Server::new(executions.clone()));
     let openapi = ([(header::CONTENT_TYPE, "application/json")], include_str!("../openapi.json"));
     Router::new()
         .route("/v1/execute", post(execute))
@@ -51,12 +36,8 @@ pub fn router(app: App, guard: Guard, streams_end: CancellationToken) -> Router 
         .route("/healthz", get(health))
         .route("/metrics", get(metrics))
         .route("/openapi.json", get(openapi))
-        .route_service(
-            "/mcp",
-            StreamableHttpService::new(server, Arc::new(LocalSessionManager::default()), settings),
-        )
+        .route("/mcp", mcp::route(app.clone(), streams_end))
         .fallback(async || Problem::not_found("route; /openapi.json lists them"))
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(Arc::new(guard), guard::check))
         .with_state(app)
 }
@@ -75,7 +56,7 @@ async fn tools(
     let executor = &app.dispatcher.executor;
     let (description, toolbox) = (executor.description().await, &executor.settings.terms.tools);
     Json(json!({
-        "execute_code": {"description": description, "input_schema": toolcell_runtime::execute_code_schema()},
+        "execute_code": {"description": description, "input_schema": executor.execute_code_schema()},
         "tools": toolbox.now().search(&query, limit.unwrap_or(usize::MAX)),
         "unavailable": executor.problems(),
     }))

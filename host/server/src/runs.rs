@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use axum::Json;
-use axum::body::Bytes;
+use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
@@ -94,9 +94,9 @@ fn decision(body: &[u8]) -> Result<Decision, Problem> {
 pub async fn approve(
     State(app): State<App>,
     Path(id): Path<String>,
-    body: Bytes,
+    body: Body,
 ) -> Result<Json<Value>, Problem> {
-    let Decision { digest, scope } = decision(&body)?;
+    let Decision { digest, scope } = decision(&app.read_body(body).await?)?;
     match (digest, scope.unwrap_or(Answer::Once)) {
         (Some(digest), scope @ (Answer::Once | Answer::Run | Answer::Always)) => {
             app.decide(id, Some(digest), scope).await
@@ -112,9 +112,10 @@ pub async fn approve(
 pub async fn deny(
     State(app): State<App>,
     Path(id): Path<String>,
-    body: Bytes,
+    body: Body,
 ) -> Result<Json<Value>, Problem> {
-    app.decide(id, decision(&body)?.digest, Answer::Deny).await
+    let Decision { digest, .. } = decision(&app.read_body(body).await?)?;
+    app.decide(id, digest, Answer::Deny).await
 }
 
 impl App {
@@ -157,7 +158,8 @@ impl App {
         Ok(match sequel {
             Sequel::Undo => json!(executor.undo(run_id, false, None).await?),
             _ => {
-                json!(self.submit(executor.resumption(run_id, Vec::new()).await?)?.result().await?)
+                let place = self.reserve()?;
+                json!(place.submit(executor.resumption(run_id, Vec::new()).await?)?.result().await?)
             }
         })
     }

@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde_json::Value;
-use toolcell_runtime::{Executor, ResultInternals, execute_code_schema, exit_codes, script_of};
+use toolcell_runtime::Executor;
 
 use crate::{CellBuilder, Error, Limit, Mechanism, RunResult, Script, ToolInfo};
 
@@ -32,16 +32,21 @@ impl Cell {
 
     /// The JSON Schema of `execute_code`'s arguments, which [`run_json`](Self::run_json) takes.
     pub fn input_schema(&self) -> Value {
-        execute_code_schema().into()
+        self.executor.execute_code_schema().into()
     }
 
     /// Runs what a model asked for. Even a bad request gives a result, which the model can act on.
+    /// A `timeout` above the cell's limit is lowered to it.
     pub async fn run_json(&self, arguments: Value) -> RunResult {
-        let Value::Object(request) = arguments else {
-            return RunResult::not_run("the arguments must be an object", exit_codes::BAD_USAGE);
-        };
-        let outcome = async { self.executor.execute(script_of(request)?).await };
+        let script = self.executor.script_from_model(arguments);
+        let outcome = async { self.executor.execute(script?).await };
         outcome.await.unwrap_or_else(|error| error.to_result())
+    }
+
+    /// For the Python package, which tells a model's mistakes from its programmer's.
+    #[doc(hidden)]
+    pub fn executor(&self) -> &Executor {
+        &self.executor
     }
 
     /// Runs an empty script, to learn that the backend works here and what holds it to each limit.

@@ -165,3 +165,14 @@ fn a_stopped_script_leaves_no_orphan_and_its_side_effects_are_listed() {
         assert!(!desk.read("paid").contains("never"));
     }
 }
+
+#[test]
+fn a_generous_timeout_runs_and_an_extra_field_is_explained() {
+    let turn = calls(&[
+        ("execute_code", json!({"code": "print(1)", "timeout": 99_999})),
+        ("execute_code", json!({"code": "print(2)", "language": "python"})),
+    ]);
+    let provider = Provider::playing([turn, say("Done.")]);
+    Desk::new().ask(&provider, &["go"]).exits(0);
+    assert_eq!(provider.last().results(), ["1\n", "error: there is no field \"language\"\n"]);
+}

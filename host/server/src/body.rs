@@ -1,0 +1,140 @@
+//! The bodies of requests, which are read within limits on their size, pace and total memory.
+
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::http::StatusCode;
+use axum::response::Response;
+use futures::StreamExt;
+use http_body_util::BodyExt;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::App;
+use crate::problem::Problem;
+
+/// Room for the largest script, after escaping, and its input.
+pub const MAX_BODY_BYTES: usize = 16 << 20;
+/// What all the bodies that are still arriving may take together.
+const MAX_BUFFERED_BYTES: usize = 128 << 20;
+/// Smaller bodies are not counted in that total, so that large ones cannot keep them out.
+const SMALL_BODY_BYTES: usize = 64 << 10;
+/// How far a body may fall behind the slowest pace, and so also its longest pause.
+const PATIENCE: Duration = Duration::from_secs(10);
+const MIN_BYTES_PER_SECOND: f64 = (32 << 10) as f64;
+
+/// The memory for bodies that are still arriving, with one permit for each byte.
+pub fn buffer_budget() -> Semaphore {
+    Semaphore::new(MAX_BUFFERED_BYTES)
+}
+
+impl App {
+    pub async fn read_body(&self, body: Body) -> Result<Bytes, Problem> {
+        let announced = body.size_hint().exact().map(|bytes| bytes as usize);
+        if announced.is_some_and(|bytes| bytes > MAX_BODY_BYTES) {
+            discard(body);
+            return Err(self.too_large());
+        }
+        let mut reader = PacedReader::new(body);
+        let mut buffer = Vec::new();
+        let mut reserved = None;
+        while let Some(chunk) =
+            reader.next().await.inspect_err(|problem| self.note_slow(problem))?
+        {
+            let size = buffer.len() + chunk.len();
+            if size > MAX_BODY_BYTES {
+                reader.discard();
+                return Err(self.too_large());
+            }
+            if size > SMALL_BODY_BYTES && reserved.is_none() {
+                let permit = self.reserve_buffer(announced.unwrap_or(MAX_BODY_BYTES)).await;
+                reader.restart_clock();
+                match permit {
+                    Ok(permit) => reserved = Some(permit),
+                    Err(problem) => {
+                        reader.discard();
+                        return Err(problem);
+                    }
+                }
+            }
+            buffer.extend_from_slice(&chunk);
+        }
+        Ok(buffer.into())
+    }
+
+    /// A body reserves all that it may need at once, so that half-read ones cannot block each other.
+    async fn reserve_buffer(&self, bytes: usize) -> Result<SemaphorePermit<'_>, Problem> {
+        if let Ok(Ok(permit)) = timeout(PATIENCE, self.buffers.acquire_many(bytes as u32)).await {
+            return Ok(permit);
+        }
+        let why = "too many large bodies are arriving at once";
+        self.dispatcher.refusals.note(why);
+        Err(Problem(StatusCode::TOO_MANY_REQUESTS, format!("{why}; try again shortly")))
+    }
+
+    fn too_large(&self) -> Problem {
+        self.dispatcher.refusals.note("its body is too large");
+        let why = format!("the body is larger than the limit of {MAX_BODY_BYTES} bytes");
+        Problem(StatusCode::PAYLOAD_TOO_LARGE, why)
+    }
+
+    fn note_slow(&self, Problem(status, _): &Problem) {
+        if *status == StatusCode::REQUEST_TIMEOUT {
+            self.dispatcher.refusals.note("its body did not arrive in time");
+        }
+    }
+}
+
+/// Reads and drops the body of a request that is refused. Closing the connection on a client that
+/// is still sending would reset it, and the client would never see the refusal.
+pub fn discard(body: Body) {
+    PacedReader::new(body).discard();
+}
+
+/// Keeps `guard` until the response has been sent, or its client has left.
+pub fn hold_until_sent(response: Response, guard: impl Send + 'static) -> Response {
+    response.map(|body| {
+        Body::new(body.map_err(move |error| {
+            let _held = &guard;
+            error
+        }))
+    })
+}
+
+/// Gives up on a body that pauses or trickles.
+struct PacedReader {
+    chunks: axum::body::BodyDataStream,
+    deadline: Instant,
+}
+
+impl PacedReader {
+    fn new(body: Body) -> Self {
+        Self { chunks: body.into_data_stream(), deadline: Instant::now() + PATIENCE }
+    }
+
+    /// Call after a wait that was the server's doing.
+    fn restart_clock(&mut self) {
+        self.deadline = Instant::now() + PATIENCE;
+    }
+
+    async fn next(&mut self) -> Result<Option<Bytes>, Problem> {
+        let Ok(chunk) = timeout_at(self.deadline, self.chunks.next()).await else {
+            let why = format!(
+                "the body fell {PATIENCE:?} behind a pace of {MIN_BYTES_PER_SECOND} bytes a second"
+            );
+            return Err(Problem(StatusCode::REQUEST_TIMEOUT, why));
+        };
+        let chunk = chunk.transpose().map_err(|error| {
+            Problem(StatusCode::BAD_REQUEST, format!("cannot read the body: {error}"))
+        })?;
+        let bytes = chunk.as_ref().map_or(0, Bytes::len);
+        let earned = Duration::from_secs_f64(bytes as f64 / MIN_BYTES_PER_SECOND);
+        self.deadline = (self.deadline + earned).min(Instant::now() + PATIENCE);
+        Ok(chunk)
+    }
+
+    fn discard(mut self) {
+        let read_to_end = async move { while let Ok(Some(_)) = self.next().await {} };
+        tokio::spawn(timeout(PATIENCE, read_to_end));
+    }
+}

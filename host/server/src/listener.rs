@@ -1,0 +1,110 @@
+//! Accepts connections and speaks HTTP on them, with a deadline on every wait for a client.
+
+use std::error::Error;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use socket2::SockRef;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_io_timeout::TimeoutWriter;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::connections::{Connection, Connections};
+
+/// How long a connection may take to send a request's headers. It also ends idle connections.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HEADER_BYTES: usize = 64 << 10;
+/// How long a client may leave a response unread once the buffers on the way are full.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
+/// The kernel reports progress only when a good part of this buffer is free. Left to itself it
+/// grows the buffer to megabytes, and a slow reader would then look like one that has stopped.
+const SEND_BUFFER_BYTES: usize = 64 << 10;
+/// Accepting fails when the process has no descriptor left, and retrying at once would spin.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+
+/// Serves until `closing` is cancelled, and then until the requests under way are answered.
+pub async fn serve(
+    listener: TcpListener,
+    router: Router,
+    connections: Arc<Connections>,
+    closing: CancellationToken,
+) {
+    let tasks = TaskTracker::new();
+    let accepting = async {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    let connection = connections.admit().await;
+                    tasks.spawn(converse(stream, connection, router.clone(), closing.clone()));
+                }
+                Err(_) => {
+                    connections.note_refusal("a connection could not be accepted; see ulimit -n");
+                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+                }
+            }
+        }
+    };
+    closing.run_until_cancelled(accepting).await;
+    drop(listener);
+    tasks.close();
+    tasks.wait().await;
+}
+
+/// Answers the requests of one connection, whose handlers find it among their extensions.
+async fn converse(
+    stream: TcpStream,
+    connection: Arc<Connection>,
+    router: Router,
+    closing: CancellationToken,
+) {
+    stream.set_nodelay(true).ok();
+    SockRef::from(&stream).set_send_buffer_size(SEND_BUFFER_BYTES).ok();
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(WRITE_TIMEOUT));
+
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request| {
+        connection.note_request();
+        request.extensions_mut().insert(connection.clone());
+        router.call(request)
+    });
+    let serving = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(MAX_HEADER_BYTES)
+        .serve_connection(TokioIo::new(Box::pin(stream)), service);
+    let mut serving = pin!(serving);
+    let served = tokio::select! {
+        served = &mut serving => served,
+        () = connection.evicted() => return,
+        () = closing.cancelled() => {
+            serving.as_mut().graceful_shutdown();
+            serving.await
+        }
+    };
+    if let Some(reason) = served.err().and_then(|error| refusal_in(&error, &connection)) {
+        connection.note_refusal(reason);
+    }
+}
+
+/// The limit that ended a connection. One that idled after its requests was refused nothing.
+fn refusal_in(error: &hyper::Error, connection: &Connection) -> Option<&'static str> {
+    let cause = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+    if error.is_timeout() && !connection.has_sent_request() {
+        Some("its headers did not arrive in time")
+    } else if error.is_parse_too_large() {
+        Some("its headers are too large")
+    } else if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::TimedOut) {
+        Some("it stopped reading its response")
+    } else {
+        None
+    }
+}

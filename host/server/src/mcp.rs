@@ -1,0 +1,136 @@
+//! `/mcp`: rmcp's streamable HTTP service, behind the limits on bodies, JSON and sessions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, any};
+use axum::{Extension, Json};
+use parking_lot::Mutex;
+use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
+use rmcp::transport::streamable_http_server::session::{SessionId, SessionManager};
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use tokio_util::sync::CancellationToken;
+use toolcell_mcp::{Executions, Server, check_message, is_tool_call};
+
+use crate::App;
+use crate::body::{MAX_BODY_BYTES, hold_until_sent};
+use crate::connections::Connection;
+use crate::guard::Credentials;
+use crate::problem::Problem;
+
+const SESSION_HEADER: &str = "mcp-session-id";
+/// A session of the older protocol is idle while its client has no request or stream open.
+const IDLE_SESSION_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+/// The other sessions each need a connection, and those have a cap of their own.
+const MAX_IDLE_SESSIONS: usize = 256;
+
+struct Endpoint {
+    app: App,
+    service: StreamableHttpService<Server, LocalSessionManager>,
+    manager: Arc<LocalSessionManager>,
+    /// It may still list sessions that rmcp has let expire. They are the first to be evicted.
+    sessions: Mutex<HashMap<SessionId, SessionUse>>,
+}
+
+struct SessionUse {
+    last_used: Instant,
+    open_responses: usize,
+}
+
+/// Counts as a use of its session until it is dropped.
+struct OpenResponse {
+    endpoint: Arc<Endpoint>,
+    session: SessionId,
+}
+
+pub fn route(app: App, streams_end: CancellationToken) -> MethodRouter<App> {
+    // The guard checks Host and Origin for every route.
+    let settings = StreamableHttpServerConfig::default()
+        .disable_allowed_hosts()
+        .with_max_request_body_bytes(MAX_BODY_BYTES)
+        .with_cancellation_token(streams_end);
+    let executions = Executions::new(app.dispatcher.clone(), |context| {
+        let request = context.extensions.get::<Parts>();
+        let credentials = request.and_then(|request| request.extensions.get::<Credentials>());
+        credentials.is_some_and(|credentials| credentials.may_approve)
+    });
+    let mut manager = LocalSessionManager::default();
+    manager.session_config.keep_alive = Some(IDLE_SESSION_TIMEOUT);
+    let manager = Arc::new(manager);
+    let server = move || Ok(Server::new(executions.clone()));
+    let service = StreamableHttpService::new(server, manager.clone(), settings);
+    any(handle).with_state(Arc::new(Endpoint { app, service, manager, sessions: Mutex::default() }))
+}
+
+/// A message takes no place in the queue while it is read, since it may be one that cancels a run
+/// or answers its question.
+async fn handle(
+    State(endpoint): State<Arc<Endpoint>>,
+    Extension(connection): Extension<Arc<Connection>>,
+    request: Request,
+) -> Result<Response, Problem> {
+    let (parts, body) = request.into_parts();
+    let message = endpoint.app.read_body(body).await?;
+    if let Err(refusal) = check_message(&message) {
+        connection.note_refusal("its JSON is too deep or has too many values");
+        return Ok((StatusCode::BAD_REQUEST, Json(refusal)).into_response());
+    }
+    let run = is_tool_call(&message).then(|| connection.hold_for_run()).transpose()?;
+    let session = session_in(&parts.headers);
+    let ends_session = parts.method == Method::DELETE;
+    let mut in_use = session.clone().and_then(|session| endpoint.use_session(session));
+
+    let response = endpoint.service.handle(Request::from_parts(parts, Body::from(message))).await;
+    match (session, session_in(response.headers())) {
+        (Some(ended), _) if ends_session && response.status().is_success() => {
+            endpoint.sessions.lock().remove(&ended);
+        }
+        (None, Some(new)) => {
+            if let Some(evicted) = endpoint.add_session(new.clone()) {
+                connection.note_refusal("too many MCP sessions are idle, so the oldest was ended");
+                let manager = endpoint.manager.clone();
+                tokio::spawn(async move { manager.close_session(&evicted).await.ok() });
+            }
+            in_use = endpoint.use_session(new);
+        }
+        _ => {}
+    }
+    Ok(hold_until_sent(response.map(Body::new), (run, in_use)))
+}
+
+fn session_in(headers: &HeaderMap) -> Option<SessionId> {
+    Some(headers.get(SESSION_HEADER)?.to_str().ok()?.into())
+}
+
+impl Endpoint {
+    /// Returns the session that must end to make room, if there is one. Its client gets 404, at
+    /// which the protocol has it start a new session.
+    fn add_session(&self, session: SessionId) -> Option<SessionId> {
+        let mut sessions = self.sessions.lock();
+        let idle = sessions.iter().filter(|(_, used)| used.open_responses == 0);
+        let is_full = idle.clone().count() >= MAX_IDLE_SESSIONS;
+        let oldest = idle.min_by_key(|(_, used)| used.last_used).map(|(id, _)| id.clone());
+        sessions.insert(session, SessionUse { last_used: Instant::now(), open_responses: 0 });
+        oldest.filter(|_| is_full).inspect(|oldest| _ = sessions.remove(oldest))
+    }
+
+    fn use_session(self: &Arc<Self>, session: SessionId) -> Option<OpenResponse> {
+        self.sessions.lock().get_mut(&session)?.open_responses += 1;
+        Some(OpenResponse { endpoint: self.clone(), session })
+    }
+}
+
+impl Drop for OpenResponse {
+    fn drop(&mut self) {
+        if let Some(used) = self.endpoint.sessions.lock().get_mut(&self.session) {
+            used.open_responses -= 1;
+            used.last_used = Instant::now();
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! A `toolcell serve` of the test's own, and a client that can misbehave at any byte.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::support::Desk;
+
+/// Only a server that is stuck takes this long.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TOKEN: &str = "Authorization: Bearer test-token-1234\r\n";
+pub const APPROVAL_TOKEN: &str = "Authorization: Bearer approval-token-5678\r\n";
+pub const MCP_HEADERS: &str = "Authorization: Bearer test-token-1234\r\n\
+    Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\n";
+
+pub struct Server {
+    pub desk: Desk,
+    process: Child,
+    address: String,
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub head: String,
+    pub body: String,
+}
+
+#[track_caller]
+pub fn eventually<T>(mut find: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = find() {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "it did not happen");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn request(route: &str, headers: &str, body: &str) -> String {
+    let length = body.len();
+    format!(
+        "{route} HTTP/1.1\r\nHost: localhost\r\n{headers}Content-Length: {length}\r\n\r\n{body}"
+    )
+}
+
+impl Server {
+    pub fn start(flags: &[&str]) -> Self {
+        Self::start_with_descriptors(1024, flags)
+    }
+
+    pub fn start_with_descriptors(limit: u32, flags: &[&str]) -> Self {
+        let desk = Desk::bank();
+        let toolcell = desk.toolcell(&["serve", "--listen", "127.0.0.1:0"]);
+        let variables = toolcell.get_envs().filter_map(|(name, value)| Some((name, value?)));
+        let process = Command::new("sh")
+            .args(["-c", &format!("ulimit -n {limit} && exec \"$@\""), "sh"])
+            .arg(toolcell.get_program())
+            .args(toolcell.get_args())
+            .args(flags)
+            .current_dir(desk.path(""))
+            .env_clear()
+            .envs(variables)
+            .env("TOOLCELL_TOKEN", "test-token-1234")
+            .env("TOOLCELL_APPROVAL_TOKEN", "approval-token-5678")
+            .stderr(std::fs::File::create(desk.path("log")).unwrap())
+            .spawn()
+            .unwrap();
+        let mut server = Self { desk, process, address: String::new() };
+        server.address = eventually(|| {
+            let log = server.log();
+            Some(log.split_once("http://")?.1.split_once('\n')?.0.to_owned())
+        });
+        server
+    }
+
+    pub fn log(&self) -> String {
+        self.desk.read("log")
+    }
+
+    /// Opens a connection and sends `text`, which need not be a whole request.
+    pub fn send(&self, text: &str) -> TcpStream {
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(text.as_bytes()).unwrap();
+        stream
+    }
+
+    pub fn ask(&self, route: &str, headers: &str, body: &str) -> Reply {
+        Reply::read(&self.send(&request(route, headers, body)))
+    }
+
+    pub fn begin(&self, arguments: Value) -> TcpStream {
+        self.send(&request("POST /v1/execute", TOKEN, &arguments.to_string()))
+    }
+
+    #[track_caller]
+    pub fn assert_runs_a_script(&self) {
+        assert_eq!(Reply::read(&self.begin(json!({"code": "print(7)"}))).json()["output"], "7\n");
+    }
+
+    /// The ids of the runs in `state`.
+    pub fn runs(&self, state: &str) -> Vec<String> {
+        let listing = self.ask("GET /v1/runs", TOKEN, "").json();
+        let runs = listing["runs"].as_array().unwrap().iter().filter(|run| run["state"] == state);
+        runs.map(|run| run["run_id"].as_str().unwrap().to_owned()).collect()
+    }
+
+    pub fn wait_for_runs(&self, state: &str, count: usize) -> Vec<String> {
+        eventually(|| Some(self.runs(state)).filter(|runs| runs.len() == count))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.process.kill().ok();
+        self.process.wait().ok();
+    }
+}
+
+impl Reply {
+    /// Reads one whole response, and leaves the connection open.
+    pub fn read(stream: &TcpStream) -> Self {
+        let mut reader = BufReader::new(stream);
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            assert_ne!(reader.read_line(&mut head).unwrap(), 0, "the connection was closed");
+        }
+        let status = head.split(' ').nth(1).unwrap().parse().unwrap();
+        let mut reply = Self { status, head, body: String::new() };
+        if let Some(length) = reply.header("content-length") {
+            reader.take(length.parse().unwrap()).read_to_string(&mut reply.body).unwrap();
+            return reply;
+        }
+        loop {
+            let mut line = String::new();
+            reader.read_line(&mut line).unwrap();
+            let size = u64::from_str_radix(line.trim(), 16).unwrap();
+            reader.by_ref().take(size).read_to_string(&mut reply.body).unwrap();
+            reader.read_line(&mut line).unwrap();
+            if size == 0 {
+                return reply;
+            }
+        }
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("{}{}", self.head, self.body))
+    }
+
+    /// The data of a stream's events.
+    pub fn events(&self) -> Vec<Value> {
+        let data = self.body.lines().filter_map(|line| line.strip_prefix("data: "));
+        data.map(|json| serde_json::from_str(json).unwrap()).collect()
+    }
+}
+
+/// Returns what the server still sent before it closed the connection.
+#[track_caller]
+pub fn wait_until_closed(mut stream: &TcpStream) -> String {
+    let mut rest = Vec::new();
+    if let Err(error) = stream.read_to_end(&mut rest) {
+        assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset, "it is still open");
+    }
+    String::from_utf8_lossy(&rest).into_owned()
+}
