@@ -114,8 +114,7 @@ def test_bad_settings_raise():
         lambda: Cell(timout=1),
         lambda: Cell(tools=[lambda: 1]),
         lambda: Cell(workspace="absent"),
-        lambda: Cell().run(""),
-        lambda: Cell(timeout=1).run("1", timeout=2),
+        lambda: Cell(backend="local", lang="javascript").run("1"),
     ]:
         with pytest.raises(ValueError):
             make()
@@ -127,6 +126,30 @@ def test_bad_settings_raise():
         .receipt["calls_refused"]
         == 1
     )
+
+
+def test_a_models_mistakes_come_back_as_text():
+    cell = Cell(timeout=20, max_sessions=1)
+    assert (
+        cell.tool_definition("anthropic")["input_schema"]["properties"]["timeout"]["maximum"] == 20
+    )
+    assert str(cell.run(code="print(1)", timeout=600, session="only")) == "1\n"
+    for arguments, cause in [
+        ({}, "the script is empty"),
+        ({"code": None}, "the script is empty"),
+        ({"code": " "}, "the script is empty"),
+        ({"code": 7}, "code: invalid type"),
+        ({"code": "'\ud800'"}, "not valid JSON"),
+        ({"code": "1", "language": "python"}, 'no field "language"'),
+        ({"code": "1", "self": 1}, 'no field "self"'),
+        ({"code": "1", "timeout": float("nan")}, "not valid JSON"),
+        ({"code": "1", "network": True}, "can only tighten"),
+        ({"code": "1", "session": "\n"}, "a session's name"),
+        ({"code": "1", "session": "another"}, "sessions are taken"),
+        ({"code": "1", "session": "only", "dry_run": True}, "fixed when a session starts"),
+    ]:
+        for result in [cell.run(**arguments), asyncio.run(cell.arun(**arguments))]:
+            assert result.status == "error" and cause in str(result), arguments
 
 
 GATHER = "import asyncio; from host_tools import meet; print(await asyncio.gather(*(meet.aio() for _ in range(10))))"

@@ -8,13 +8,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use serde::Deserialize;
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
-use toolcell::{Error, Finding, Script};
-use toolcell_runtime::script_of;
+use toolcell::{Error, Finding, RunResult, Script};
+use toolcell_runtime::RunError;
 
 use crate::callbacks::{Declared, approval, tool};
 
@@ -40,6 +42,10 @@ fn runtime() -> PyResult<&'static Runtime> {
 
 fn invalid(problem: impl ToString) -> PyErr {
     PyValueError::new_err(problem.to_string())
+}
+
+fn bad_arguments(why: impl std::fmt::Display) -> RunError {
+    RunError::Invalid(format!("the arguments are not valid JSON: {why}"))
 }
 
 fn raised(error: Error) -> PyErr {
@@ -108,8 +114,20 @@ impl Cell {
         builder.build().map(Self).map_err(raised)
     }
 
-    fn prepare(&self, request: &str) -> PyResult<Run> {
-        Ok(Run::new(&self.0, script_of(from_json(request)?).map_err(invalid)?))
+    /// The arguments may be a model's, so a mistake in them becomes the run's result.
+    fn prepare(&self, arguments: &str) -> Run {
+        let script = serde_json::from_str(arguments)
+            .map_err(bad_arguments)
+            .and_then(|arguments| self.0.executor().script_from_model(arguments));
+        match script {
+            Ok(script) => Run::new(&self.0, script, Origin::Arguments),
+            Err(mistake) => Run::refused(&mistake),
+        }
+    }
+
+    /// A run whose result says why its arguments could not be written as JSON.
+    fn refuse(&self, why: &str) -> Run {
+        Run::refused(&bad_arguments(why))
     }
 
     fn resumption(
@@ -123,7 +141,8 @@ impl Cell {
             .into_iter()
             .map(|(call, result)| (call, Finding::Done(result)));
         let findings = done.chain(not_done.into_iter().map(|call| (call, Finding::NotDone)));
-        Ok(Run::new(&self.0, wait(py, None, self.0.resumption(run, findings))?.map_err(raised)?))
+        let script = wait(py, None, self.0.resumption(run, findings))?.map_err(raised)?;
+        Ok(Run::new(&self.0, script, Origin::Journal))
     }
 
     fn answer(&self, py: Python<'_>, question: &str, answer: String) -> PyResult<()> {
@@ -162,22 +181,45 @@ struct Run {
     #[pyo3(get)]
     id: String,
     stop: CancellationToken,
-    pending: std::sync::Mutex<Option<(toolcell::Cell, Script)>>,
+    pending: std::sync::Mutex<Option<BoxFuture<'static, Result<RunResult, RunError>>>>,
+}
+
+/// Where a run's script came from.
+#[derive(PartialEq)]
+enum Origin {
+    Arguments,
+    Journal,
 }
 
 impl Run {
-    fn new(cell: &toolcell::Cell, script: Script) -> Self {
+    fn new(cell: &toolcell::Cell, script: Script, origin: Origin) -> Self {
+        let id = script.run_id().to_owned();
         let stop = CancellationToken::new();
-        let (id, script) =
-            (script.run_id().to_owned(), script.interrupt_on(stop.clone().cancelled_owned()));
-        Self { id, stop, pending: Some((cell.clone(), script)).into() }
+        let script = script.interrupt_on(stop.clone().cancelled_owned());
+        let cell = cell.clone();
+        let work = async move {
+            let executor = cell.executor();
+            executor.execute(script).await.or_else(|error| {
+                let is_mistake =
+                    origin == Origin::Arguments && executor.is_caused_by_arguments(&error);
+                if is_mistake { Ok(error.to_result()) } else { Err(error) }
+            })
+        };
+        Self { id, stop, pending: Some(work.boxed()).into() }
+    }
+
+    fn refused(mistake: &RunError) -> Self {
+        // The package tells overlapping runs apart by their ids, so even this one needs its own.
+        let id = Script::new("").run_id().to_owned();
+        let work = std::future::ready(Ok(mistake.to_result()));
+        Self { id, stop: CancellationToken::new(), pending: Some(work.boxed()).into() }
     }
 
     fn work(&self) -> PyResult<impl Future<Output = PyResult<(String, String)>> + use<>> {
         let pending = self.pending.lock().ok().and_then(|mut it| it.take());
-        let (cell, script) = pending.ok_or_else(|| invalid("it has already run"))?;
+        let work = pending.ok_or_else(|| invalid("it has already run"))?;
         Ok(async move {
-            let result = cell.run(script).await.map_err(raised)?;
+            let result = work.await.map_err(|error| raised(error.into()))?;
             Ok((to_json(&result)?, result.for_model()))
         })
     }

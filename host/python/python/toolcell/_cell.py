@@ -48,6 +48,7 @@ class Cell:
 
     def run(
         self,
+        /,
         code: str = "",
         *,
         session: str | None = None,
@@ -59,14 +60,19 @@ class Cell:
         """Run a script. `limits` tighten the cell's own: `timeout=5`, `tools=["read_file"]`.
         `lang="javascript"` or `"typescript"` goes the same way.
 
-        A script that fails is a result. A bad request raises ValueError, and a sandbox that cannot
-        start BackendError. Ctrl-C stops the script.
+        The arguments may come straight from a model. A mistake in them is a result that says what
+        is wrong, as a script that fails is, and a `timeout` above the cell's is lowered to it. Bad
+        settings of the cell raise ValueError, and a sandbox that cannot start BackendError. Ctrl-C
+        stops the script.
         """
-        request = _encode(code=code, session=session, reset=reset, input=input, args=args, **limits)
-        return self._finish(self._native.prepare(request))
+        run = self._prepare(
+            code=code, session=session, reset=reset, input=input, args=args, **limits
+        )
+        return self._finish(run)
 
     async def arun(
         self,
+        /,
         code: str = "",
         *,
         session: str | None = None,
@@ -76,8 +82,10 @@ class Cell:
         **limits: Any,
     ) -> Result:
         """Like `run`. Async tools run on the caller's loop, and cancelling stops the script."""
-        request = _encode(code=code, session=session, reset=reset, input=input, args=args, **limits)
-        return await self._afinish(self._native.prepare(request))
+        run = self._prepare(
+            code=code, session=session, reset=reset, input=input, args=args, **limits
+        )
+        return await self._afinish(run)
 
     def answer(self, question: Mapping[str, Any], answer: bool | str) -> None:
         """Answer a pending result's `approval`, as `approve` would. Then `resume` the run."""
@@ -116,6 +124,13 @@ class Cell:
         with self._calls.serving(run_id, None):
             report: dict[str, Any] = json.loads(self._native.undo(run_id, keep_edits))
         return report
+
+    def _prepare(self, /, **arguments: Any) -> _native.Run:
+        try:
+            encoded = _encode(**arguments)
+        except (TypeError, ValueError, RecursionError) as error:
+            return self._native.refuse(str(error))
+        return self._native.prepare(encoded)
 
     def _resumption(
         self, run_id: str, done: Mapping[int, Any] | None, not_done: Iterable[int]
