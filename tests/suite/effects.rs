@@ -145,8 +145,6 @@ async fn only_what_may_be_repeated_is_retried_and_keeps_its_key() {
             .await;
     assert_has(&result.error.unwrap(), "busy");
     assert_eq!(keys.lock().unwrap().len(), 1);
-    let refused = cell().tool(flaky("pay", Effects::default().retries(2)).0).build().unwrap_err();
-    assert_has(&refused.to_string(), "idempotent");
 }
 
 #[tokio::test]

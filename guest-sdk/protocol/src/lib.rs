@@ -42,11 +42,26 @@ pub struct CallError {
     /// Facts that a program can use, such as the names of similar files.
     #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
     pub details: serde_json::Map<String, serde_json::Value>,
+    /// Set for a write that reached its tool, unless it can change only the sandbox's files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<WriteOutcome>,
+}
+
+/// Whether a write took effect. The variants are ordered, so that the outcome of several attempts
+/// of one write is the greatest of theirs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WriteOutcome {
+    /// Nothing happened, so it is safe to make the call again.
+    NotMade,
+    Unknown,
+    /// It took effect, even if its result was lost.
+    Made,
 }
 
 impl CallError {
     pub fn new(kind: CallErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), details: serde_json::Map::new() }
+        Self { kind, message: message.into(), details: serde_json::Map::new(), outcome: None }
     }
 }
 

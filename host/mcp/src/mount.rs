@@ -4,13 +4,18 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rmcp::ServiceError;
-use rmcp::model::CallToolRequestParams;
+use rmcp::model::{CallToolRequestParams, ErrorCode};
 use serde_json::Value;
 use tokio::sync::{Mutex, Notify};
 use toolcell_runtime::{Call, Effects, Json, Secrets, Tool, ToolError, ToolSource, cause};
 
 use crate::connection::Connection;
 use crate::{McpServer, results};
+
+/// The errors with which a server turns a request away before any tool runs. "Invalid params" is
+/// not among them, because servers also send it when a tool's result does not fit its schema.
+const REJECTIONS: [ErrorCode; 3] =
+    [ErrorCode::PARSE_ERROR, ErrorCode::INVALID_REQUEST, ErrorCode::METHOD_NOT_FOUND];
 
 #[derive(Clone)]
 pub struct Mount(Arc<Shared>);
@@ -96,13 +101,18 @@ impl Mount {
             .insert("toolcell/idempotencyKey".into(), call.idempotency_key.into());
         let mut may_repeat = call.may_repeat;
         loop {
-            let connection = self.connection().await.map_err(ToolError::new)?;
+            // If this is the repetition, the first request may have taken effect.
+            let is_first = may_repeat == call.may_repeat;
+            let unsent = |error: ToolError| if is_first { error.not_made() } else { error };
+            let connection = self.connection().await.map_err(|why| unsent(ToolError::new(why)))?;
             let error = match connection.service.call_tool(request.clone()).await {
                 Ok(result) => return results::for_script(result),
                 Err(ServiceError::McpError(refusal)) => {
-                    return Err(ToolError::new(refusal.message)
+                    let error = ToolError::new(refusal.message)
                         .detail("code", refusal.code.0)
-                        .detail("data", refusal.data));
+                        .detail("data", refusal.data);
+                    let was_rejected = REJECTIONS.contains(&refusal.code);
+                    return Err(if was_rejected { unsent(error) } else { error });
                 }
                 Err(error @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
                     error
@@ -117,7 +127,7 @@ impl Mount {
                     "the MCP server {} failed during the call, which may or may not have taken effect \
                      and was not repeated: {said}",
                     self.0.name
-                )).detail("outcome", "unknown"));
+                )));
             }
         }
     }

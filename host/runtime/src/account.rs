@@ -36,8 +36,7 @@ impl Account {
         script: &mut Script,
     ) -> Result<Self, RunError> {
         let (capabilities, grant) = (backend.capabilities(), &terms.workspace);
-        let is_confined =
-            capabilities.is_confined && !terms.network && grant.remote_folder.is_none();
+        let is_confined = terms.is_confined();
         let Some(journal) = &settings.journal else {
             return Ok(Self { is_confined, ..Self::default() });
         };

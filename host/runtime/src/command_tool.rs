@@ -39,6 +39,9 @@ pub struct CommandTool {
     timeout: Option<Duration>,
     #[serde(default)]
     read_only: bool,
+    /// The exit codes with which the program says that it did nothing.
+    #[serde(default)]
+    not_made_exit_codes: Vec<i32>,
 }
 
 fn no_arguments() -> Value {
@@ -128,7 +131,7 @@ impl CommandTool {
             .args(self.words(&arguments)?)
             .env("TOOLCELL_IDEMPOTENCY_KEY", &call.idempotency_key);
         let (mut process, mut stdin, stdout) = HostProcess::start(command)
-            .map_err(|error| ToolError::new(format!("cannot run {program}: {error}")))?;
+            .map_err(|error| ToolError::new(format!("cannot run {program}: {error}")).not_made())?;
         let input = self
             .stdin
             .as_ref()
@@ -146,15 +149,20 @@ impl CommandTool {
         };
         tokio::try_join!(feed, read)?;
         let (status, said) = process.wait().await?;
-        let output = String::from_utf8(output)
-            .map_err(|_| ToolError::new(format!("{program} printed bytes that are not UTF-8")))?;
         if !status.success() {
             let failure = ToolError::new(format!(
                 "{program} failed with {status}: {}",
                 said.or("it gave no reason".into())
             ));
-            return Err(failure.detail("exit_code", status.code()).detail("output", output));
+            let failure = (failure.detail("exit_code", status.code()))
+                .detail("output", String::from_utf8_lossy(&output));
+            let did_nothing =
+                status.code().is_some_and(|code| self.not_made_exit_codes.contains(&code));
+            return Err(if did_nothing { failure.not_made() } else { failure });
         }
+        let output = String::from_utf8(output).map_err(|_| {
+            ToolError::new(format!("{program} ran, but printed bytes that are not UTF-8")).made()
+        })?;
         Ok(parsed_if_json(&output))
     }
 }

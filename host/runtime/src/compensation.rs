@@ -41,14 +41,14 @@ impl Compensation {
         &self,
         given: &Value,
         schema: &Value,
-        result: &Value,
+        result: Option<&Value>,
         key: &str,
     ) -> Result<Value, String> {
         let key = Value::from(key);
         let lookup = |path: &str| {
             let (first, rest) = path.split_at(path.find('.').unwrap_or(path.len()));
             let root = match first {
-                "result" => Some(result),
+                "result" => result,
                 "idempotency_key" => Some(&key),
                 name => given.get(name).or(schema["properties"][name].get("default")),
             };
@@ -98,13 +98,10 @@ mod tests {
         let declared = Compensation { tool: "refund".into(), arguments };
         let (given, schema) =
             (json!({"to": "{result}"}), json!({"properties": {"cents": {"default": 5}}}));
-        let filled = declared.arguments(&given, &schema, &json!({"ids": [7]}), "k");
+        let filled = declared.arguments(&given, &schema, Some(&json!({"ids": [7]})), "k");
         assert_eq!(filled, Ok(json!({"id": 7, "note": "for {result}, 5", "tags": ["k"]})));
         assert!(
-            declared
-                .arguments(&given, &schema, &json!({}), "k")
-                .unwrap_err()
-                .contains("result.ids.0")
+            declared.arguments(&given, &schema, None, "k").unwrap_err().contains("result.ids.0")
         );
     }
 }

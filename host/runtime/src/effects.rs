@@ -58,7 +58,8 @@ impl Effects {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// Further attempts after a failure or timeout, with growing pauses. At most 10.
+    /// Further attempts after a failure or timeout, with growing pauses. At most 10. A write that is
+    /// not idempotent is tried again only if it is known [not to have been made](crate::ToolError::not_made).
     pub fn retries(self, retries: u8) -> Self {
         Self { retries: Some(retries), ..self }
     }
@@ -78,7 +79,7 @@ impl Effects {
         Self { rate: Some(per_second), ..self }
     }
 
-    /// The tool that gets the same arguments once every attempt has failed.
+    /// The tool that gets the same arguments once every attempt has failed, where a retry would be safe.
     pub fn fallback(self, tool: impl Into<String>) -> Self {
         Self { fallback: Some(tool.into()), ..self }
     }

@@ -7,6 +7,14 @@ use crate::Catalog;
 
 const HERMES_HELPERS: [&str; 3] = ["json_parse", "shell_quote", "retry"];
 
+/// It comes before any other hint, since following one of those means running a script again.
+pub const DO_NOT_REPEAT: &str = "Do not run the whole script again: what the warning lists was \
+    not undone, and would happen twice. Leave it out of the next script, and check first on \
+    anything that is in doubt.";
+const ALREADY_CALLED: &str = "The call was already made: a plain call of a tool runs at once and \
+    returns its result, which needs no await. Only for calls that are still to be made, \
+    `tool.aio(...)` gives something to await or gather.";
+
 pub fn for_exception(
     exception: &Exception,
     catalog: &Catalog,
@@ -35,8 +43,8 @@ pub fn for_exception(
         "ImportError" if message.contains("'host_tools'") || message.contains("'hermes_tools'") => {
             catalog.lookup(quoted).err().map(|error| error.message)
         }
-        "TypeError" if message.contains("can't be awaited") || message.contains("'await' expression") => {
-            called_tools.then(|| "To await a tool, call `tool.aio(...)`.".into())
+        "TypeError" | "ValueError" if called_tools && awaits_a_result(exception) => {
+            Some(ALREADY_CALLED.into())
         }
         "AttributeError" | "TypeError" if called_tools && is_dict_used_as_text(message) => Some(
             "Tools return dicts, already parsed. Take the field, as in read_file(path)[\"content\"]."
@@ -63,6 +71,20 @@ fn for_javascript(message: &str, quoted: &str, catalog: &Catalog) -> Option<Stri
             || (message.starts_with("Cannot find module") && !quoted.starts_with(['.', '/']));
         wants_node.then(|| "There is no Node.js API, fetch or package. Import tools, such as read_file, from \"host_tools\".".into())
     }
+}
+
+/// Whether the script gave `await` or asyncio a value where they need a coroutine.
+fn awaits_a_result(exception: &Exception) -> bool {
+    let phrases = [
+        "can't be awaited",
+        "'await' expression",
+        "an awaitable is required",
+        "a coroutine was expected",
+    ];
+    // `gather` first uses each of its arguments as a key.
+    let gathers_a_result =
+        exception.message.contains("unhashable type") && exception.traceback.contains("gather");
+    gathers_a_result || phrases.iter().any(|phrase| exception.message.contains(phrase))
 }
 
 fn is_dict_used_as_text(message: &str) -> bool {

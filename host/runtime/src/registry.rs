@@ -8,7 +8,7 @@ use toolcell_protocol::Stub;
 
 use crate::catalog::{is_within, words};
 use crate::gate::Pace;
-use crate::{Effects, Tool, stubs};
+use crate::{Effects, Policy, Tool, stubs};
 
 const MAX_NAME_BYTES: usize = 256;
 
@@ -23,6 +23,8 @@ pub enum RegistryError {
     BadEffects { name: String, problem: String },
     #[error("there is no tool named {name:?} to grant or declare; the tools are: {known}")]
     Unknown { name: String, known: String },
+    #[error("a rule cannot apply: the rule for {rule} matches no call, since {problem}")]
+    UnmatchedRule { rule: String, problem: String },
 }
 
 #[derive(Clone, Default)]
@@ -37,6 +39,12 @@ pub struct Registry {
     /// The host's own allow-list. A request's cannot add a tool that steers the agent.
     pub(crate) granted_by_name: Vec<String>,
     pub(crate) pace: Arc<Pace>,
+    pub(crate) policy: Arc<Policy>,
+    /// The sources that have listed their tools, each with the rule or declaration that fits none
+    /// of those, if there is one.
+    pub(crate) listed: BTreeMap<String, Option<String>>,
+    /// Why a rule for `*` matches none of the tools that are known so far.
+    pub(crate) unmatched_wildcard: Option<String>,
 }
 
 pub(crate) struct Registered {
@@ -59,20 +67,22 @@ impl Registry {
     pub fn new(
         declared: BTreeMap<String, Effects>,
         granted_by_name: Vec<String>,
+        policy: Arc<Policy>,
     ) -> Result<Self, RegistryError> {
         for (name, effects) in &declared {
             effects
                 .check_numbers()
                 .map_err(|problem| RegistryError::BadEffects { name: name.clone(), problem })?;
         }
-        Ok(Self { declared, granted_by_name, ..Self::default() })
+        Ok(Self { declared, granted_by_name, policy, ..Self::default() })
     }
 
     pub fn add(&mut self, mut tool: Tool) -> Result<(), RegistryError> {
         check_name(&tool.name)?;
         let own = self.declared.get(&tool.name).cloned().unwrap_or_default();
         tool = tool.effects(own);
-        tool.check_effects()
+        tool.effects
+            .check_numbers()
             .map_err(|problem| RegistryError::BadEffects { name: tool.name.clone(), problem })?;
         if self.tools.contains_key(&tool.name) {
             return Err(RegistryError::Duplicate(tool.name));
@@ -151,6 +161,7 @@ impl Registry {
                 }
             }
         }
+        self.check_listed_group(group);
     }
 }
 

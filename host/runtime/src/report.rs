@@ -7,12 +7,15 @@ use toolcell_core::{Ending, Exit, Limit, Mechanism, Stop};
 use toolcell_protocol::{Completion, Exception};
 
 use crate::exit_codes::{FAILED, INTERRUPTED, KILLED, PENDING, TIMED_OUT};
-use crate::gate::{Hold, Tally};
+use crate::gate::{Hold, Listing, Tally};
 use crate::output::{Capture, Captured, MAX_STDERR_BYTES, with_commas};
-use crate::{Preview, Receipt, RunResult, Settings, Status, Terms, hints, overflow};
+use crate::{Preview, Receipt, RunResult, Secrets, Settings, Status, Terms, clip, hints, overflow};
 
 const MAX_NOTE_BYTES: usize = 4000;
 const MAX_REFUSALS_LISTED: usize = 3;
+/// For each list of what a run has done. Three of them must fit in one note.
+const MAX_LIST_BYTES: usize = 1000;
+const MAX_LISTED_ITEM_BYTES: usize = 250;
 
 /// Everything that is known about a finished run.
 pub struct Report {
@@ -108,6 +111,12 @@ impl Report {
             hints.push(hints::for_limit(limit));
         }
         let called_tools = self.tally.made > 0;
+        let side_effects = self.side_effects(result.status, terms, &settings.secrets);
+        if !side_effects.is_empty()
+            && !matches!(result.status, Status::Success | Status::PendingApproval)
+        {
+            hints.insert(0, hints::DO_NOT_REPEAT.into());
+        }
         hints.extend(exception.and_then(|it| hints::for_exception(it, &catalog, called_tools)));
 
         if let (Some(overflow), Some(whole)) = (&settings.overflow, self.stdout.whole.take())
@@ -128,10 +137,14 @@ impl Report {
             (!text.is_empty())
                 .then(|| Capture::whole(&text, max_bytes, &settings.secrets).kept.text)
         };
+        let warnings = [side_effects, warnings].map(|lines| show(lines.join("\n"), MAX_NOTE_BYTES));
         let kept = &self.stdout.kept;
         RunResult {
             error: show(result.error.take().unwrap_or_default(), MAX_STDERR_BYTES + 200),
-            warning: show(warnings.join("\n"), MAX_NOTE_BYTES),
+            warning: warnings
+                .into_iter()
+                .flatten()
+                .reduce(|first, rest| format!("{first}\n{rest}")),
             hint: show(hints.join("\n"), MAX_NOTE_BYTES),
             tool_calls_made: self.tally.made,
             writes_made: self.tally.writes_started,
@@ -156,6 +169,34 @@ impl Report {
             stderr: self.stderr.kept.text,
             ..result
         }
+    }
+
+    /// What a model must know before it writes its next script: the writes that are in doubt and,
+    /// unless the script got to its end, all that it has done for good.
+    fn side_effects(&self, status: Status, terms: &Terms, secrets: &Secrets) -> Vec<String> {
+        let Tally { writes, writes_started, writes_finished, is_in_session, .. } = &self.tally;
+        let mut lines = Vec::new();
+        let ended_early = status != Status::Success;
+        if ended_early && writes.made.count > 0 {
+            let Listing { first, count } = &writes.made;
+            lines.push(format!("Writes that were already made:{}", list(first, *count, secrets)));
+        }
+        if writes_started > writes_finished {
+            let Listing { first, count } = writes.unknown();
+            lines.push(format!(
+                "{} calls with side effects failed or got no answer, and may or may not have taken effect{}",
+                writes_started - writes_finished,
+                if count == 0 { ".".into() } else { format!(":{}", list(&first, count, secrets)) }
+            ));
+        }
+        let grant = &terms.workspace;
+        let session_lives = *is_in_session && matches!(self.exit.ending, Ending::Finished(_));
+        let files_last = !grant.is_private() || grant.keeps_private_files || session_lives;
+        if ended_early && files_last && !grant.is_dry_run && !self.changed_files.is_empty() {
+            let paths = list(&self.changed_files, self.changed_files.len(), secrets);
+            lines.push(format!("Paths that were already changed:{paths}"));
+        }
+        lines
     }
 
     fn preview(
@@ -206,7 +247,7 @@ impl Report {
     }
 
     fn warnings(&self, exception: Option<&Exception>) -> Vec<String> {
-        let Tally { failed, refused, writes_started, writes_finished, .. } = self.tally;
+        let Tally { failed, refused, .. } = self.tally;
         let mut warnings = self.exit.warnings.clone();
         let in_traceback = exception.is_some_and(|it| it.kind.starts_with("Tool")).into();
         if let Some(first) =
@@ -215,12 +256,6 @@ impl Report {
             warnings.push(format!(
                 "{failed} tool calls failed and {refused} were refused, so the output may be \
                  incomplete. The first was {first}"
-            ));
-        }
-        if writes_started > writes_finished {
-            warnings.push(format!(
-                "{} calls with side effects got no answer, and may or may not have taken effect.",
-                writes_started - writes_finished
             ));
         }
         warnings.extend(self.tally.warnings.values().cloned());
@@ -241,4 +276,24 @@ impl Report {
         }
         warnings
     }
+}
+
+/// A line for each of the first items that fit, and one that counts the rest of `total`.
+fn list(items: &[String], total: usize, secrets: &Secrets) -> String {
+    let mut text = String::new();
+    let mut listed = 0;
+    for item in items {
+        // Masking comes first, because a secret that was cut in two would not be found.
+        let masked = secrets.mask(item).0.replace('\n', "\\n");
+        let line = format!("\n  {}", clip(&masked, MAX_LISTED_ITEM_BYTES));
+        if text.len() + line.len() > MAX_LIST_BYTES {
+            break;
+        }
+        text += &line;
+        listed += 1;
+    }
+    if listed < total {
+        text += &format!("\n  and {} more, {total} in all", total - listed);
+    }
+    text
 }

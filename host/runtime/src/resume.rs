@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::executor::block_on;
 use toolcell_core::Workspace;
 use toolcell_core::workspace::{Observer, is_draft};
-use toolcell_protocol::{Json, Language};
+use toolcell_protocol::{Json, Language, WriteOutcome};
 
 use crate::ResultInternals;
 use crate::changes::{self, Changes};
@@ -63,11 +63,7 @@ impl Record {
 
     pub(crate) fn why_not_resumable(&self) -> Option<String> {
         let has_written = |call: &&CallRecord| {
-            call.reach == Reach::Write
-                && matches!(
-                    call.state,
-                    CallState::Started | CallState::Succeeded | CallState::Failed
-                )
+            call.reach == Reach::Write && call.write_outcome() != WriteOutcome::NotMade
         };
         match (&self.why_final, self.calls.iter().find(has_written)) {
             _ if self.summary.undone != Undone::No => Some("it was undone".into()),
@@ -171,13 +167,16 @@ impl Past {
         calls.filter(|_| is_replay).map(|call| (call.number, call)).collect()
     }
 
-    /// Approvals that were used by calls that will be made again, by digest.
+    /// The answers that still hold, and those used by calls that will be made again, by digest.
     pub fn approvals(&self) -> Vec<(String, (Answer, String))> {
         let again = |call: &&CallRecord| !self.record.start.is_replayable || call.outcome.is_none();
         let approval = |call: &CallRecord| {
             Some((call.digest.clone()?, (Answer::Once, call.approved_by.clone()?)))
         };
-        self.record.calls.iter().filter(again).filter_map(approval).collect()
+        let questions = self.record.questions.iter();
+        let answered = questions
+            .filter_map(|(question, given)| Some((question.digest.clone(), given.clone()?)));
+        self.record.calls.iter().filter(again).filter_map(approval).chain(answered).collect()
     }
 
     /// Puts the workspace back as the run found it. Returns the paths as it had left them.

@@ -8,7 +8,7 @@ use toolcell_core::{Limit, Limits};
 use toolcell_protocol::Language;
 
 use crate::units::{as_seconds, optional_duration, optional_size};
-use crate::{RunError, Toolbox};
+use crate::{Confinement, RunError, Toolbox};
 
 #[derive(Clone)]
 pub struct Terms {
@@ -17,6 +17,7 @@ pub struct Terms {
     pub limits: Limits,
     pub workspace: Grant,
     pub network: bool,
+    pub confinement: Confinement,
 }
 
 /// The names are those of the command line's options.
@@ -91,6 +92,9 @@ impl Terms {
         }
         terms.workspace.is_dry_run |= asked.dry_run == Some(true);
         terms.workspace.writable |= terms.workspace.is_dry_run && asked.write != Some(false);
+        if let Some(why) = terms.why_no_dry_run().filter(|_| terms.workspace.is_dry_run) {
+            return Err(RunError::Invalid(format!("a dry run is refused, since {why}")));
+        }
         Ok(terms)
     }
 

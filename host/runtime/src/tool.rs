@@ -14,6 +14,7 @@ use toolcell_protocol::Json;
 use crate::Effects;
 use crate::ToolError;
 use crate::gate::{CallContext, Turn};
+use crate::prepared_call::ArgumentKind;
 
 /// Whether calling a tool can change anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -42,6 +43,7 @@ pub struct Call {
 
 type Handler =
     dyn Fn(Value, CallContext) -> BoxFuture<'static, Result<Json, ToolError>> + Send + Sync;
+type Normalise = fn(&mut Value) -> Result<(), ToolError>;
 type LazySchema = LazyLock<Value, Box<dyn FnOnce() -> Value + Send>>;
 
 /// Something that scripts can call. It runs on the host, with the host's authority.
@@ -57,6 +59,10 @@ pub struct Tool {
     pub(crate) effects: Effects,
     /// For a tool whose calls differ, as GET does from POST.
     effect_by: Option<fn(&Value) -> Effect>,
+    /// Rewrites a call's arguments to what the tool will really do, before anything judges them.
+    pub(crate) normalise: Option<Normalise>,
+    /// The arguments that are more than plain values, by name.
+    pub(crate) argument_kinds: &'static [(&'static str, ArgumentKind)],
     pub(crate) uses_files: bool,
     pub(crate) uses_shell: bool,
     pub(crate) handler: Box<Handler>,
@@ -178,6 +184,8 @@ impl Tool {
             })),
             effects: Effects::default(),
             effect_by: None,
+            normalise: None,
+            argument_kinds: &[],
             uses_files: false,
             uses_shell: false,
             handler: Box::new(handler),
@@ -204,13 +212,21 @@ impl Tool {
         by_call.map_or(self.effects.effect(), |effect| effect(arguments))
     }
 
-    pub(crate) fn check_effects(&self) -> Result<(), String> {
-        let Effects { retries, fallback, .. } = &self.effects;
-        let repeats = retries.is_some_and(|it| it > 0) || fallback.is_some();
-        if repeats && self.effect_by.is_none() && !self.effects.may_repeat(self.effects.effect()) {
-            return Err("retries and fallback need it to be read_only or idempotent".into());
-        }
-        self.effects.check_numbers()
+    pub(crate) fn kind_of(&self, argument: &str) -> ArgumentKind {
+        let found = self.argument_kinds.iter().find(|(name, _)| *name == argument);
+        found.map_or(ArgumentKind::Plain, |(_, kind)| *kind)
+    }
+
+    pub(crate) fn path_argument(&self) -> Option<(&'static str, ArgumentKind)> {
+        self.argument_kinds.iter().copied().find(|(_, kind)| kind.is_path())
+    }
+
+    pub(crate) fn with_kinds(self, kinds: &'static [(&'static str, ArgumentKind)]) -> Self {
+        Self { argument_kinds: kinds, ..self }
+    }
+
+    pub(crate) fn normalised_by(self, normalise: Normalise) -> Self {
+        Self { normalise: Some(normalise), ..self }
     }
 
     /// Replaces the schema that arguments are checked against.
@@ -266,5 +282,5 @@ fn parse<A: DeserializeOwned>(arguments: Value) -> Result<A, ToolError> {
 
 fn encode(result: &impl Serialize) -> Result<Json, ToolError> {
     serde_json::value::to_raw_value(result)
-        .map_err(|error| ToolError::new(format!("the tool's result is not JSON: {error}")))
+        .map_err(|error| ToolError::new(format!("the tool's result is not JSON: {error}")).made())
 }

@@ -2,9 +2,13 @@ use std::fmt;
 
 use serde_json::Value;
 use toolcell_core::Limit;
-use toolcell_protocol::{CallError, CallErrorKind};
+use toolcell_protocol::{CallError, CallErrorKind, WriteOutcome};
 
 /// Why a call failed. The script gets it as an exception. `?` makes one from any error.
+///
+/// A write that fails may have taken effect all the same, so its outcome counts as unknown: it is
+/// not repeated unless it is idempotent, and undo reports it. A tool that knows better says so with
+/// [`not_made`](Self::not_made) or [`made`](Self::made).
 #[derive(Debug)]
 pub struct ToolError {
     pub(crate) error: Box<CallError>,
@@ -17,13 +21,29 @@ impl ToolError {
         Self::of_kind(CallErrorKind::Failed, message)
     }
 
-    /// The arguments fit the schema, but make no sense together.
+    /// The arguments fit the schema, but make no sense together. The call counts as not made.
     pub fn invalid_arguments(message: impl fmt::Display) -> Self {
-        Self::of_kind(CallErrorKind::InvalidArguments, message)
+        Self::of_kind(CallErrorKind::InvalidArguments, message).not_made()
     }
 
+    /// What the call is about does not exist. The call counts as not made.
     pub fn not_found(message: impl fmt::Display) -> Self {
-        Self::of_kind(CallErrorKind::NotFound, message)
+        Self::of_kind(CallErrorKind::NotFound, message).not_made()
+    }
+
+    /// Says that the call had no effect, so it may be retried and there is nothing to undo.
+    pub fn not_made(self) -> Self {
+        self.with_outcome(WriteOutcome::NotMade)
+    }
+
+    /// Says that the call took effect although it has no result, so undo compensates it.
+    pub fn made(self) -> Self {
+        self.with_outcome(WriteOutcome::Made)
+    }
+
+    pub(crate) fn with_outcome(mut self, outcome: WriteOutcome) -> Self {
+        self.error.outcome = Some(outcome);
+        self
     }
 
     /// Adds a fact to the exception's `details`.

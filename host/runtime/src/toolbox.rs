@@ -1,6 +1,7 @@
 //! The host's tools over time: those that are fixed, and those of sources that start on first use.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,10 +13,13 @@ use toolcell_protocol::{CallError, CallErrorKind};
 
 use crate::catalog::is_within;
 use crate::gate::Pace;
-use crate::{Catalog, Effects, Registry, RegistryError, Tool};
+use crate::{Catalog, Registry, RegistryError, Tool};
 
 /// A listing waits this long for a source. One that is slower joins when it is ready.
 const LISTING_PATIENCE: Duration = Duration::from_secs(15);
+/// How often one run may have a source listed without getting the tool that it wanted. Without a
+/// limit, a script could flood a server by trying unknown names, or restart a broken one forever.
+const MAX_FRUITLESS_LISTINGS: u32 = 3;
 
 /// Tools whose list is known only at run time and can change, such as an MCP server's.
 #[async_trait]
@@ -58,6 +62,8 @@ pub struct Toolbox {
     /// A tool must be on every list, by its own name or its group's.
     allow_lists: Arc<[Vec<String>]>,
     may_steer: bool,
+    /// For each source, if this is the toolbox of a run.
+    fruitless_listings: Option<Arc<[AtomicU32]>>,
 }
 
 impl Toolbox {
@@ -71,32 +77,16 @@ impl Toolbox {
             Ok(Mounted { source, path, loading, state })
         };
         let sources = sources.into_iter().map(mount).collect::<Result<_, _>>()?;
+        registry.check_names_and_rules()?;
         let (pace, registry) = (registry.pace.clone(), Arc::new(registry));
-        let shared = Shared { registry: watch::Sender::new(registry.clone()), sources, pace };
-        let all = Self { shared: Arc::new(shared), allow_lists: Arc::default(), may_steer: false };
-        let declared =
-            registry.tools.values().map(|it| &it.tool.effects).chain(registry.declared.values());
-        let named = registry.declared.keys().chain(declared.flat_map(Effects::tools));
-        all.check_names(named.map(String::as_str))?;
-        Ok(all)
+        let shared = Arc::new(Shared { registry: watch::Sender::new(registry), sources, pace });
+        Ok(Self { shared, allow_lists: Arc::default(), may_steer: false, fruitless_listings: None })
     }
 
-    /// Whether each is a tool, a group or in a source, granted or not.
-    pub fn check_names<'a>(
-        &self,
-        names: impl IntoIterator<Item = &'a str>,
-    ) -> Result<(), RegistryError> {
-        let registry = self.shared.registry.borrow().clone();
-        let is_known = |name: &str| {
-            self.source_of(name).is_some()
-                || registry.tools.keys().any(|tool| is_within(tool, name))
-        };
-        match names.into_iter().find(|name| !is_known(name)) {
-            Some(name) => {
-                Err(RegistryError::Unknown { name: name.into(), known: self.now().names() })
-            }
-            None => Ok(()),
-        }
+    /// The same tools, with a fresh allowance of listings.
+    pub(crate) fn for_run(&self) -> Self {
+        let counters = self.shared.sources.iter().map(|_| AtomicU32::new(0)).collect();
+        Self { fruitless_listings: Some(counters), ..self.clone() }
     }
 
     pub(crate) fn unrestricted(&self) -> Self {
@@ -129,7 +119,12 @@ impl Toolbox {
         let catalog = self.now();
         for name in names {
             let is_known = catalog.tools().any(|entry| is_within(&entry.tool.name, name))
-                || (self.source_of(name).is_some() && self.may_grant(name));
+                || (self
+                    .shared
+                    .sources
+                    .iter()
+                    .any(|mounted| is_within(name, mounted.source.name()))
+                    && self.may_grant(name));
             if !is_known {
                 return Err(RegistryError::Unknown { name: name.clone(), known: catalog.names() });
             }
@@ -161,23 +156,58 @@ impl Toolbox {
     /// Starts only the source that `name` is in, so that a slow or broken one delays no other.
     pub async fn with(&self, name: &str) -> Result<Catalog, CallError> {
         let granted = |index: &usize| self.may_grant(self.shared.sources[*index].source.name());
-        if let Some(index) = self.source_of(name).filter(granted) {
-            // A tool that was added a moment ago may not have been announced yet.
-            let is_missing = !self.now().knows(name);
-            let loaded = self.shared.load(index, is_missing).await;
+        let source = self.source_of(name).filter(granted);
+        if let Some(index) = source {
+            let loaded = self.load(index, Some(name)).await;
             loaded.map_err(|cause| CallError::new(CallErrorKind::Failed, cause))?;
         }
-        Ok(self.now())
+        // Only the sources can show whether such a rule is misspelt or meant for their tools.
+        if self.shared.registry.borrow().unmatched_wildcard.is_some() {
+            self.complete().await;
+        }
+        let registry = self.shared.registry.borrow().clone();
+        let group = source.map(|index| self.shared.sources[index].source.name());
+        if let Some(problem) = registry.why_unusable(group) {
+            return Err(CallError::new(CallErrorKind::Denied, problem));
+        }
+        Ok(Catalog::new(registry, self.allow_lists.clone(), self.may_steer))
+    }
+
+    /// Lists a source's tools, unless they are known and `wanted` is among them. A tool that was
+    /// added a moment ago may not have been announced yet.
+    async fn load(&self, index: usize, wanted: Option<&str>) -> Result<(), String> {
+        let mounted = &self.shared.sources[index];
+        let is_satisfied = || {
+            let is_loaded = mounted.state.lock().watcher.is_some();
+            is_loaded && wanted.is_none_or(|name| self.now().knows(name))
+        };
+        if is_satisfied() {
+            return Ok(());
+        }
+        let _loading = mounted.loading.lock().await;
+        if is_satisfied() {
+            return Ok(());
+        }
+        let fruitless = self.fruitless_listings.as_ref().map(|counters| &counters[index]);
+        // It is counted in advance, because the script may cancel its request half-way.
+        if fruitless.is_some_and(|count| count.fetch_add(1, Relaxed) >= MAX_FRUITLESS_LISTINGS) {
+            return mounted.state.lock().failure.clone().map_or(Ok(()), Err);
+        }
+        let loaded = self.shared.load(index).await;
+        if let Some(count) = fruitless.filter(|_| is_satisfied()) {
+            count.fetch_sub(1, Relaxed);
+        }
+        loaded
     }
 
     /// With every source that starts in good time. Each is waited for only once.
     pub async fn complete(&self) -> Catalog {
         let mut awaited = Vec::new();
         for (index, mounted) in self.granted_sources() {
-            let (shared, state) = (self.shared.clone(), mounted.state.lock());
+            let (tools, state) = (self.clone(), mounted.state.lock());
             let is_starting = state.was_waited_for && mounted.loading.try_lock().is_err();
             if state.watcher.is_none() && !is_starting {
-                let loading = tokio::spawn(async move { shared.load(index, false).await });
+                let loading = tokio::spawn(async move { tools.load(index, None).await });
                 awaited.extend((!state.was_waited_for).then_some(loading));
             }
         }
@@ -190,9 +220,13 @@ impl Toolbox {
         self.shared.sources.iter().enumerate().filter(|(_, it)| self.may_grant(it.source.name()))
     }
 
-    /// Why each granted source that has no tools yet has none. The text is not masked.
+    /// Why each granted source that has no usable tools has none. The text is not masked.
     pub fn problems(&self) -> Vec<String> {
+        let registry = self.shared.registry.borrow().clone();
         let problem = |(_, mounted): (_, &Mounted)| {
+            if let Some(problem) = registry.why_unusable(Some(mounted.source.name())) {
+                return Some(problem);
+            }
             let state = mounted.state.lock();
             let starting = || format!("{} is still starting", mounted.source.name());
             state.watcher.is_none().then(|| state.failure.clone().unwrap_or_else(starting))
@@ -211,16 +245,9 @@ impl Toolbox {
 }
 
 impl Shared {
-    async fn load(self: &Arc<Self>, index: usize, again: bool) -> Result<(), String> {
+    /// The caller holds the source's `loading` lock.
+    async fn load(self: &Arc<Self>, index: usize) -> Result<(), String> {
         let mounted = &self.sources[index];
-        let was_loaded = mounted.state.lock().watcher.is_some();
-        if was_loaded && !again {
-            return Ok(());
-        }
-        let _loading = mounted.loading.lock().await;
-        if !was_loaded && mounted.state.lock().watcher.is_some() {
-            return Ok(());
-        }
         let loaded = self.refresh(index).await;
         let mut state = mounted.state.lock();
         state.failure = loaded.clone().err();

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 use toolcell_core::{Control, FileError};
-use toolcell_protocol::{CallErrorKind, Json};
+use toolcell_protocol::{Json, WriteOutcome};
 
 use crate::account::Account;
 use crate::gate::{Gate, Hold, idempotency_key};
-use crate::journal::{CallRecord, CallState, Entry, Reach, Record, Recorder, Undone, Urgency};
+use crate::journal::{CallRecord, Entry, Reach, Record, Recorder, Undone, Urgency};
 use crate::resume::compare_with_now;
 use crate::{Approver, Executor, Question, RunError, Script, Secrets, changes};
 
@@ -47,17 +47,6 @@ fn can_be_mended(error: &FileError) -> bool {
 
 fn refusal(why: impl std::fmt::Display) -> RunError {
     RunError::Unsafe(format!("nothing was undone: {why}"))
-}
-
-impl CallRecord {
-    fn may_have_taken_effect(&self) -> bool {
-        let is_in_doubt = |error: &toolcell_protocol::CallError| {
-            matches!(error.kind, CallErrorKind::Timeout | CallErrorKind::TooLarge)
-                || error.details.get("outcome").is_some_and(|it| it == "unknown")
-        };
-        self.state == CallState::Started
-            || matches!(&self.outcome, Some(Err(error)) if is_in_doubt(error))
-    }
 }
 
 impl Executor {
@@ -170,8 +159,7 @@ impl Executor {
         let mut script = Script { id: recorder.run_id.to_string(), approver, ..Script::new("") };
         let account = Account::of_undo(recorder.clone());
 
-        let is_made =
-            |call: &CallRecord| call.state == CallState::Succeeded || call.may_have_taken_effect();
+        let is_made = |call: &CallRecord| call.write_outcome() != WriteOutcome::NotMade;
         let writes = record
             .calls
             .iter()
@@ -185,7 +173,7 @@ impl Executor {
         };
         for call in writes {
             let earlier = record.calls.iter().find(|it| it.number == -call.number);
-            if earlier.is_some_and(|it| it.state == CallState::Succeeded) {
+            if earlier.is_some_and(|earlier| earlier.write_outcome() == WriteOutcome::Made) {
                 continue;
             }
             let control = Control::new(terms.limits.timeout);
@@ -194,15 +182,18 @@ impl Executor {
             let made = async {
                 if report.approval.is_some() {
                     return Err("a later write's compensation needs approval first".into());
-                } else if earlier.is_some_and(|it| it.may_have_taken_effect() && !it.may_repeat) {
+                } else if earlier.is_some_and(|earlier| is_made(earlier) && !earlier.may_repeat) {
                     return Err("the outcome of its compensation is unknown".into());
                 }
                 let (tool, arguments) = compensation(&gate, call, &recorder.run_id).await?;
                 let made = describe(&tool, &arguments);
                 tokio::select! {
-                    outcome = gate.clone().call_as(-call.number, tool, arguments) => {
-                        outcome.map(|_| made.clone()).map_err(|it| format!("{made} failed: {}", it.message))
-                    }
+                    result = gate.clone().call_as(-call.number, tool, arguments) => match result {
+                        Err(error) if error.outcome != Some(WriteOutcome::Made) => {
+                            Err(format!("{made} failed: {}", error.message))
+                        }
+                        _ => Ok(made.clone()),
+                    },
                     _ = control.stopped() => Err(match gate.tally().hold {
                         Some(Hold::Pending(question)) => {
                             report.approval = Some(question);
@@ -230,15 +221,19 @@ async fn compensation(
     call: &CallRecord,
     run_id: &str,
 ) -> Result<(String, Json), String> {
-    let Some(Ok(result)) = &call.outcome else { return Err("its outcome is unknown".into()) };
+    if call.write_outcome() == WriteOutcome::Unknown {
+        return Err("its outcome is unknown".into());
+    }
     let catalog = gate.tools.with(&call.tool).await.map_err(|error| error.message)?;
     let tool = &catalog.admit(&call.tool).map_err(|_| "this host does not have that tool")?.tool;
     let declared = tool.effects.compensate.as_ref().ok_or("it declares no compensation")?;
     let parse =
         |json: &Json| serde_json::from_str::<Value>(json.get()).map_err(|it| it.to_string());
     let key = idempotency_key(run_id, call.number);
+    // A write can have been made although its result was lost.
+    let result = call.outcome.iter().flatten().next().map(parse).transpose()?;
     let arguments =
-        declared.arguments(&parse(&call.arguments)?, &tool.input_schema, &parse(result)?, &key)?;
+        declared.arguments(&parse(&call.arguments)?, &tool.input_schema, result.as_ref(), &key)?;
     Ok((
         declared.tool.clone(),
         serde_json::value::to_raw_value(&arguments).expect("a value is JSON"),

@@ -139,6 +139,32 @@ impl BackendChoice {
         matches!(self.kind, Kind::Ssh(_) | Kind::Command(_))
     }
 
+    /// The settings that decide which machine and image code runs on.
+    pub(crate) fn destination(&self) -> Vec<String> {
+        let setting = |name: &str, value: Option<String>| Some(format!("{name}={}", value?));
+        let words = match &self.kind {
+            Kind::Wasi | Kind::Local | Kind::Custom(_) => Vec::new(),
+            Kind::Apptainer(image) => vec![Some(image.clone())],
+            Kind::Docker(image) => {
+                vec![Some(image.clone()), setting("engine", std::env::var("DOCKER_HOST").ok())]
+            }
+            Kind::Ssh(host) => {
+                let config =
+                    self.ssh_config.as_ref().and_then(|file| std::path::absolute(file).ok());
+                let config = config.map(|file| file.display().to_string());
+                vec![Some(host.clone()), setting("config", config)]
+            }
+            Kind::Kubernetes(image) => vec![
+                Some(image.clone()),
+                setting("context", self.kube_context.clone()),
+                setting("namespace", self.namespace.clone()),
+                setting("runtime_class", self.runtime_class.clone()),
+            ],
+            Kind::Command(words) => vec![Some(format!("{words:?}"))],
+        };
+        words.into_iter().flatten().collect()
+    }
+
     pub(crate) fn build(self, around: &mut Surroundings) -> Result<Arc<dyn Backend>, Error> {
         let (single_run, progress) = (around.single_run, around.progress.clone());
         let python = self.python.unwrap_or_else(|| "python3".into());

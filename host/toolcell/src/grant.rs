@@ -9,12 +9,15 @@ use toolcell_core::workspace::{Grant, Rules};
 
 use toolcell_runtime::Terms;
 
+use crate::patterns::{self, Root};
 use crate::{Backend, Error};
 
 #[derive(Default)]
 pub struct FolderRules {
     pub hide: Vec<String>,
     pub protect: Vec<String>,
+    /// Those of `hide` and `protect` that are left out, and not refused, if they can match nothing.
+    pub excused_patterns: Vec<String>,
     pub allow_git_writes: bool,
     /// Files whose content the host will later trust.
     pub reserved: Vec<PathBuf>,
@@ -23,17 +26,41 @@ pub struct FolderRules {
 }
 
 impl FolderRules {
-    pub fn private(&self, keeps_files: bool) -> Grant {
+    pub fn private(&self, keeps_files: bool) -> Result<Grant, Error> {
+        // The patterns also apply to the folder that keeps its files.
+        if !keeps_files {
+            self.patterns_for(&Root::None)?;
+        }
         let mut grant =
             Grant::new(None, true, Rules::default().allow_git_writes(self.allow_git_writes));
         grant.keeps_private_files = keeps_files;
-        grant
+        Ok(grant)
     }
 
     pub fn remote(&self, folder: &str, writable: bool) -> Result<Grant, Error> {
-        let mut grant = Grant::new(None, writable, self.compile(&self.hide, &self.protect)?);
+        let (hide, protect) = self.patterns_for(&Root::Remote(folder))?;
+        let mut grant = Grant::new(None, writable, self.compile(&hide, &protect)?);
         grant.remote_folder = Some(folder.to_owned());
         Ok(grant)
+    }
+
+    /// `hide` and `protect`, as patterns that are relative to `root`.
+    fn patterns_for(&self, root: &Root<'_>) -> Result<(Vec<String>, Vec<String>), Error> {
+        let resolve_all = |option: &str, given: &[String]| {
+            let mut resolved = Vec::new();
+            for pattern in given {
+                match patterns::resolve(pattern, root) {
+                    Ok(patterns) => resolved.extend(patterns),
+                    Err(_) if self.excused_patterns.contains(pattern) => {}
+                    Err(why) => {
+                        let problem = format!("{option} {pattern:?} can match nothing: {why}");
+                        return Err(Error::invalid(problem));
+                    }
+                }
+            }
+            Ok(resolved)
+        };
+        Ok((resolve_all("--hide", &self.hide)?, resolve_all("--protect", &self.protect)?))
     }
 
     fn compile(&self, hide: &[String], protect: &[String]) -> Result<Rules, Error> {
@@ -46,7 +73,7 @@ impl FolderRules {
         let folder = given.canonicalize().map_err(unusable)?;
         std::fs::read_dir(&folder).map_err(unusable)?;
 
-        let mut hide = self.hide.clone();
+        let (mut hide, mut protect) = self.patterns_for(&Root::Local(&folder))?;
         for temporary in ways_in(&folder, &std::env::temp_dir()) {
             // Other runs keep their private files there.
             hide.push(
@@ -57,7 +84,6 @@ impl FolderRules {
                     .to_string(),
             );
         }
-        let mut protect = self.protect.clone();
         let trusted = self.trusted.iter().flat_map(|path| ways_in(&folder, path));
         protect
             .extend(trusted.filter(|inside| !inside.is_empty()).map(|inside| literally(&inside)));
@@ -91,6 +117,9 @@ pub fn summary(
     let list = |items: &[String]| format!("{:?}", std::collections::BTreeSet::from_iter(items));
     let all = [
         ("the backend", backend.name().to_owned()),
+        ("the script's host or image", terms.confinement.script.location.clone()),
+        ("the terminal's host or image", terms.confinement.terminal.location.clone()),
+        ("--unconfined", (!terms.confinement.terminal.is_isolated).to_string()),
         ("the guest", backend.capabilities().replays_with.unwrap_or("native".into())),
         ("the workspace", folder.unwrap_or("private".into())),
         ("--write", grant.writable.to_string()),
@@ -108,14 +137,14 @@ pub fn summary(
 }
 
 /// A pattern for this one path.
-fn literally(path: &str) -> String {
+pub fn literally(path: &str) -> String {
     let escaped = |c: char| "\\*?[]{} ".contains(c).then_some('\\').into_iter().chain([c]);
     "/".chars().chain(path.chars().flat_map(escaped)).collect()
 }
 
 /// The names under which `path` is, or passes, inside `folder`. Each link on the way counts, since
 /// replacing it would redirect the path. The path need not exist yet.
-fn ways_in(folder: &Path, path: &Path) -> Vec<String> {
+pub fn ways_in(folder: &Path, path: &Path) -> Vec<String> {
     let path = std::path::absolute(path).unwrap_or_default();
     (path.ancestors())
         .filter_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)))

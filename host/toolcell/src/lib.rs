@@ -21,6 +21,7 @@ mod error;
 mod folders;
 mod grant;
 mod packages;
+mod patterns;
 mod runs;
 
 pub use builder::CellBuilder;

@@ -128,6 +128,7 @@ impl Calls {
         if self.in_flight.contains_key(&id) {
             return Err(CallsError::RepeatedId);
         }
+        self.held.control.note_work();
         let request_bytes = request.len();
         let mut response = match serde_json::from_slice(request) {
             Ok(request) => self.bridge.clone().serve(request),

@@ -38,6 +38,29 @@ struct Clock {
     remaining: Duration,
     since: Instant,
     pauses: usize,
+    /// How many tool calls are running for the script.
+    work_in_progress: usize,
+}
+
+impl Clock {
+    fn stands_still(&self) -> bool {
+        self.pauses > 0 && self.work_in_progress == 0
+    }
+
+    /// Takes the time since the last change from what is left.
+    fn charge(&mut self) {
+        self.remaining = self.remaining.saturating_sub(self.since.elapsed());
+        self.since = Instant::now();
+    }
+
+    /// Like `charge`, except that a time of waiting costs nothing.
+    fn catch_up(&mut self) {
+        if self.stands_still() {
+            self.since = Instant::now();
+        } else {
+            self.charge();
+        }
+    }
 }
 
 /// Longer than any run, and short enough for every timer.
@@ -47,7 +70,12 @@ impl Control {
     /// Starts the clock.
     #[doc(hidden)]
     pub fn new(timeout: Duration) -> Self {
-        let clock = Clock { remaining: timeout.min(FOREVER), since: Instant::now(), pauses: 0 };
+        let clock = Clock {
+            remaining: timeout.min(FOREVER),
+            since: Instant::now(),
+            pauses: 0,
+            work_in_progress: 0,
+        };
         Self(Arc::new(Shared {
             reason: OnceLock::new(),
             clock: Mutex::new(clock),
@@ -65,20 +93,43 @@ impl Control {
         self.0.reason.get().copied()
     }
 
-    /// Holds the deadline until the guard is dropped, as while a person decides on a call.
+    /// Holds the deadline until the guard is dropped, as while a person decides on a call. Only
+    /// waiting is free: the time up to the script's last sign of work still counts.
     #[doc(hidden)]
     pub fn pause(&self) -> Pause {
         let mut clock = self.0.clock.lock();
-        if clock.pauses == 0 {
-            clock.remaining = clock.remaining.saturating_sub(clock.since.elapsed());
-        }
+        clock.catch_up();
         clock.pauses += 1;
         Pause(self.clone())
     }
 
+    /// Says that the script is active, and so was not just waiting for a person's answer.
+    #[doc(hidden)]
+    pub fn note_work(&self) {
+        let mut clock = self.0.clock.lock();
+        if clock.stands_still() {
+            clock.charge();
+            if clock.remaining.is_zero() {
+                self.stop(Stop::Limit(Limit::Time));
+            }
+        }
+    }
+
+    /// Keeps the clock running, even through a pause, until the guard is dropped.
+    #[doc(hidden)]
+    pub fn begin_work(&self) -> Work {
+        let mut clock = self.0.clock.lock();
+        if clock.stands_still() {
+            clock.charge();
+            self.0.changed.notify_waiters();
+        }
+        clock.work_in_progress += 1;
+        Work(self.clone())
+    }
+
     fn deadline(&self) -> Option<Instant> {
         let clock = self.0.clock.lock();
-        (clock.pauses == 0).then(|| clock.since + clock.remaining)
+        (!clock.stands_still()).then(|| clock.since + clock.remaining)
     }
 
     /// Completes when the execution must stop, whether on request or at its deadline.
@@ -105,9 +156,23 @@ impl Drop for Pause {
     fn drop(&mut self) {
         let shared = &self.0.0;
         let mut clock = shared.clock.lock();
+        clock.catch_up();
         clock.pauses -= 1;
-        clock.since = Instant::now();
         shared.changed.notify_waiters();
+    }
+}
+
+#[derive(Debug)]
+#[must_use = "the work is over when this is dropped"]
+pub struct Work(Control);
+
+impl Drop for Work {
+    fn drop(&mut self) {
+        let mut clock = self.0.0.clock.lock();
+        if clock.pauses > 0 {
+            clock.charge();
+        }
+        clock.work_in_progress -= 1;
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -36,6 +37,8 @@ pub struct State {
     pub memory: MemoryMeter,
     pub missing: BTreeSet<Missing>,
     pub write_failure: Arc<Mutex<Option<String>>>,
+    /// Set while the guest does nothing but wait for a reply.
+    pub awaits_reply: Arc<AtomicBool>,
     /// Set while a program runs.
     pub execution: Option<(Calls, Control)>,
 }
@@ -84,6 +87,7 @@ impl State {
             memory: MemoryMeter::new(spec.limits.memory_bytes),
             missing: spec.env.contains_key("TZ").then_some(Missing::TimeZone).into_iter().collect(),
             write_failure: Arc::default(),
+            awaits_reply: Arc::default(),
             execution: None,
         }
     }
@@ -128,12 +132,17 @@ impl host::Host for State {
 
     async fn wait_any(&mut self, timeout: Option<u64>) -> wasmtime::Result<Option<(u32, String)>> {
         let played = self.tape.play(Mark::Reply);
-        let calls = &mut self.execution()?.0;
+        let awaits_reply = self.awaits_reply.clone();
+        let (calls, control) = self.execution()?;
         if let Some(played) = played {
             let Ok(id) = played.try_into() else { return Ok(None) };
             return Ok(Some((id, calls.reply_to(id).await?)));
         }
+        control.note_work();
+        awaits_reply.store(true, Relaxed);
         let reply = calls.next(timeout.map(Duration::from_nanos)).await?;
+        awaits_reply.store(false, Relaxed);
+        control.note_work();
         self.tape.record(Mark::Reply, reply.as_ref().map_or(u64::MAX, |(id, _)| (*id).into()));
         Ok(reply)
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use toolcell_core::{
@@ -26,6 +27,7 @@ const ABORTED: u8 = 134;
 pub struct Begun {
     control: Control,
     inline: Inline,
+    awaits_reply: Arc<AtomicBool>,
     cpu: Arc<CpuMeter>,
     cpu_before: Duration,
     cpu_allowed: Duration,
@@ -43,6 +45,7 @@ impl State {
         Begun {
             control,
             inline,
+            awaits_reply: self.awaits_reply.clone(),
             cpu: self.cpu.clone(),
             cpu_before,
             cpu_allowed: cpu_before.saturating_add(limits.cpu_time),
@@ -71,6 +74,9 @@ pub async fn metered(
         let _running = ticker.guest_is_running();
         inline.drive(context);
         let polled = cpu.measure(|| guest.as_mut().poll(context));
+        if polled.is_pending() && !begun.awaits_reply.load(Relaxed) {
+            control.note_work();
+        }
         if polled.is_pending() && inline.drive(context) {
             context.waker().wake_by_ref();
         }

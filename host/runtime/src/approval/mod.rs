@@ -1,5 +1,6 @@
 //! Which calls need a person's consent, and how one is asked.
 
+mod condition;
 mod rules;
 mod shell;
 
@@ -12,7 +13,7 @@ use serde_json::Value;
 
 use crate::plain_text;
 
-pub(crate) use self::rules::Verdict;
+pub(crate) use self::rules::{CompiledRule, Verdict};
 pub use self::rules::{Policy, Rule};
 
 /// A call that waits for approval.
@@ -25,8 +26,8 @@ pub struct Question {
     pub arguments: Value,
     /// Why it is asked about.
     pub reason: String,
-    /// Stands for this tool with these arguments in this workspace, which is all that an approval
-    /// covers.
+    /// Stands for this tool with these arguments in this workspace and, for a shell command, in
+    /// this kind of sandbox. That is all that an approval covers.
     pub digest: String,
 }
 
@@ -71,8 +72,18 @@ impl Question {
     }
 }
 
-pub(crate) fn digest(tool: &str, arguments: &Value, workspace: Option<&str>) -> String {
-    let mut call = serde_json::json!([tool, arguments, workspace]);
+/// `sandbox` is given for a call whose effect depends on the sandbox that it runs in. Digests are
+/// stored with approvals, so a change here withdraws those.
+pub(crate) fn digest(
+    tool: &str,
+    arguments: &Value,
+    workspace: Option<&str>,
+    sandbox: Option<&Value>,
+) -> String {
+    let mut call = match sandbox {
+        Some(sandbox) => serde_json::json!([tool, arguments, workspace, sandbox]),
+        None => serde_json::json!([tool, arguments, workspace]),
+    };
     call.sort_all_objects();
     blake3::hash(call.to_string().as_bytes()).to_hex()[..32].to_owned()
 }

@@ -2,20 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use globset::{GlobBuilder, GlobMatcher};
-use jsonschema::Validator;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::condition::Condition;
 use super::shell;
 use crate::Tool;
 use crate::catalog::is_within;
-
-const NUMBER_KEYWORDS: [&str; 5] =
-    ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"];
-const STRING_KEYWORDS: [&str; 3] = ["pattern", "minLength", "maxLength"];
-const OTHER_KEYWORDS: &str = "type const enum not allOf anyOf oneOf items contains minItems \
-    maxItems properties required additionalProperties";
+use crate::prepared_call::{ArgumentKind, PreparedCall};
 
 /// From the strongest down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -59,49 +53,6 @@ impl Rule {
     }
 }
 
-enum Condition {
-    Glob(GlobMatcher),
-    Schema(Validator),
-}
-
-impl Condition {
-    fn new(given: &Value, action: Action) -> Result<Self, String> {
-        let schema = match given {
-            Value::String(glob) => {
-                let glob = GlobBuilder::new(glob).backslash_escape(true).build();
-                return Ok(Self::Glob(glob.map_err(|it| it.to_string())?.compile_matcher()));
-            }
-            Value::Object(keywords) => {
-                let known = NUMBER_KEYWORDS.into_iter().chain(STRING_KEYWORDS);
-                let known = Vec::from_iter(known.chain(OTHER_KEYWORDS.split(' ')));
-                // A schema ignores a misspelt keyword, and would then match everything.
-                if let Some(key) = keywords.keys().find(|key| !known.contains(&key.as_str())) {
-                    return Err(format!("{key:?} is none of {}", known.join(", ")));
-                }
-                let uses = |names: &[&str]| names.iter().any(|name| keywords.contains_key(*name));
-                let kind = (uses(&NUMBER_KEYWORDS).then_some("number"))
-                    .or(uses(&STRING_KEYWORDS).then_some("string"));
-                // A maximum holds for any text, which must not let "1e9" be allowed.
-                match kind.filter(|_| action == Action::Allow) {
-                    Some(kind) => json!({"allOf": [{"type": kind}, given]}),
-                    None => given.clone(),
-                }
-            }
-            other => json!({"const": other}),
-        };
-        let built = jsonschema::options().offline().build(&schema);
-        built.map(Self::Schema).map_err(|error| error.to_string())
-    }
-
-    fn holds(&self, value: &Value) -> bool {
-        match (self, value) {
-            (Self::Glob(glob), Value::String(text)) => glob.is_match(text),
-            (Self::Glob(glob), other) => glob.is_match(other.to_string()),
-            (Self::Schema(schema), value) => schema.is_valid(value),
-        }
-    }
-}
-
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Allow,
@@ -110,63 +61,105 @@ pub enum Verdict {
     Deny(String),
 }
 
+/// The user's rules, from the strongest down.
 #[derive(Default)]
-pub struct Policy(Vec<(Rule, BTreeMap<String, Condition>)>);
+pub struct Policy(Vec<CompiledRule>);
+
+pub(crate) struct CompiledRule {
+    rule: Rule,
+    /// By the name of the argument that each tests.
+    conditions: BTreeMap<String, Condition>,
+}
+
+impl CompiledRule {
+    fn new(rule: Rule) -> Result<Self, String> {
+        let mut conditions = BTreeMap::new();
+        for (name, given) in &rule.when {
+            let condition =
+                Condition::new(given, rule.action != Action::Allow).map_err(|problem| {
+                    format!("a rule for {} has a bad {name}: {problem}", rule.tool)
+                })?;
+            conditions.insert(name.clone(), condition);
+        }
+        Ok(Self { rule, conditions })
+    }
+
+    /// The tool or group that it names, or `*`.
+    pub fn target(&self) -> &str {
+        &self.rule.tool
+    }
+
+    pub fn covers(&self, tool: &Tool) -> bool {
+        self.target() == "*" || is_within(&tool.name, self.target())
+    }
+
+    /// Fails, with the reason, if it matches no call that `tool` could get.
+    pub fn check_can_match(&self, tool: &Tool) -> Result<(), String> {
+        self.conditions
+            .iter()
+            .try_for_each(|(name, condition)| condition.check_can_hold(tool, name))
+    }
+
+    fn matches(&self, call: &PreparedCall) -> bool {
+        self.conditions.iter().all(|(name, condition)| condition.holds(call, name))
+    }
+
+    /// Completes "a rule for ...".
+    pub fn describe(&self) -> String {
+        match &self.rule {
+            Rule { tool, when, .. } if when.is_empty() => tool.clone(),
+            Rule { tool, when, .. } => format!("{tool} when {}", json!(when)),
+        }
+    }
+
+    fn verdict(&self) -> Verdict {
+        let reason = || format!("the user has a rule for {}", self.describe());
+        match self.rule.action {
+            Action::Deny => Verdict::Deny(reason()),
+            Action::Ask => Verdict::Ask(reason()),
+            Action::Allow => Verdict::Allow,
+        }
+    }
+}
 
 impl Policy {
     pub fn new(mut rules: Vec<Rule>) -> Result<Self, String> {
         rules.sort_by_key(|rule| rule.action);
-        let compile = |rule: Rule| {
-            let condition = |(name, given): (&String, _)| {
-                let bad = |problem| format!("a rule for {} has a bad {name}: {problem}", rule.tool);
-                Ok((name.clone(), Condition::new(given, rule.action).map_err(bad)?))
-            };
-            let conditions = rule.when.iter().map(condition).collect::<Result<_, String>>()?;
-            Ok((rule, conditions))
-        };
-        rules.into_iter().map(compile).collect::<Result<_, _>>().map(Self)
+        rules.into_iter().map(CompiledRule::new).collect::<Result<_, _>>().map(Self)
     }
 
-    /// The tools and groups that the rules name.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|(rule, _)| rule.tool.as_str()).filter(|name| *name != "*")
+    pub(crate) fn rules(&self) -> &[CompiledRule] {
+        &self.0
+    }
+
+    fn rules_for(&self, tool: &Tool) -> impl Iterator<Item = &CompiledRule> {
+        self.0.iter().filter(|rule| rule.covers(tool))
+    }
+
+    pub(crate) fn has_rules_for(&self, tool: &Tool) -> bool {
+        self.rules_for(tool).next().is_some()
+    }
+
+    /// Whether the verdict on a call of `tool` can depend on where its path leads.
+    pub(crate) fn judges_path_of(&self, tool: &Tool) -> bool {
+        tool.path_argument().is_some_and(|(name, _)| {
+            self.rules_for(tool).any(|rule| rule.conditions.contains_key(name))
+        })
+    }
+
+    /// Whether a rule asks about calls of `tool` by an argument of this kind.
+    pub(crate) fn asks_by(&self, tool: &Tool, kind: ArgumentKind) -> bool {
+        let asking = self.rules_for(tool).filter(|rule| rule.rule.action == Action::Ask);
+        asking.flat_map(|rule| rule.conditions.keys()).any(|name| tool.kind_of(name) == kind)
     }
 
     /// `has_stakes` says whether a shell command could change something that outlives the run.
-    pub(crate) fn judge(&self, tool: &Tool, arguments: &Value, has_stakes: bool) -> Verdict {
-        let name = &tool.name;
-        let named = self.0.iter().filter(|(it, _)| it.tool == "*" || is_within(name, &it.tool));
-        for (rule, conditions) in named {
-            let declared = |argument: &str| &tool.input_schema["properties"][argument];
-            let lists_arguments = || tool.input_schema["properties"].is_object();
-            // A rule with a misspelt argument would never match.
-            if let Some(argument) = conditions.keys().find(|it| declared(it).is_null())
-                && (rule.tool == *name && lists_arguments())
-            {
-                return Verdict::Deny(format!(
-                    "a rule names {argument}, which is no argument of it"
-                ));
-            }
-            let holds = |(argument, condition): (&String, &Condition)| {
-                let given = arguments.get(argument).filter(|value| !value.is_null());
-                given.or(declared(argument).get("default")).is_some_and(|it| condition.holds(it))
-            };
-            if conditions.iter().all(holds) {
-                let narrowed =
-                    (!rule.when.is_empty()).then(|| format!(" when {}", json!(rule.when)));
-                let reason = format!(
-                    "the user has a rule for {}{}",
-                    rule.tool,
-                    narrowed.unwrap_or_default()
-                );
-                return match rule.action {
-                    Action::Deny => Verdict::Deny(reason),
-                    Action::Ask => Verdict::Ask(reason),
-                    Action::Allow => Verdict::Allow,
-                };
-            }
+    pub(crate) fn judge(&self, call: &PreparedCall, has_stakes: bool) -> Verdict {
+        let tool = call.tool();
+        if let Some(rule) = self.rules_for(tool).find(|rule| rule.matches(call)) {
+            return rule.verdict();
         }
-        let command = arguments["command"].as_str().filter(|_| tool.uses_shell && has_stakes);
+        let command = call.arguments["command"].as_str().filter(|_| tool.uses_shell && has_stakes);
         match tool.effects.approval {
             Some(true) => Verdict::Ask("it is declared to need it".into()),
             Some(false) => Verdict::Allow,
@@ -179,13 +172,15 @@ impl Policy {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Effects;
+    use crate::{Effects, Registry};
 
     fn judge(rules: &[Rule], arguments: Value) -> Verdict {
         let schema = json!({"properties": {"amount": {}, "to": {"default": "self"}}});
         let tool = Tool::from_schema("bank.pay", "", schema, |it| async { Ok(it) });
-        let tool = tool.effects(Effects::default().approval(true));
-        Policy::new(rules.to_vec()).unwrap().judge(&tool, &arguments, true)
+        let mut registry = Registry::default();
+        registry.add(tool.effects(Effects::default().approval(true))).unwrap();
+        let call = PreparedCall::new(registry.tools["bank.pay"].clone(), arguments, true).unwrap();
+        Policy::new(rules.to_vec()).unwrap().judge(&call, true)
     }
 
     #[test]
@@ -208,13 +203,9 @@ mod tests {
     }
 
     #[test]
-    fn a_default_counts_and_a_misspelling_fails_closed() {
+    fn a_default_counts_and_a_misspelt_keyword_is_refused() {
         assert!(matches!(
             judge(&[Rule::deny("bank").when("to", "self")], json!({})),
-            Verdict::Deny(_)
-        ));
-        assert!(matches!(
-            judge(&[Rule::ask("bank.pay").when("amuont", 1)], json!({})),
             Verdict::Deny(_)
         ));
         assert!(Policy::new(vec![Rule::allow("a").when("b", json!({"max": 1}))]).is_err());

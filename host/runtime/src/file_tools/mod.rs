@@ -3,6 +3,7 @@
 //! [`Files`]: toolcell_core::Files
 
 pub(crate) mod patch;
+pub(crate) mod paths;
 mod read;
 mod search;
 mod text;
@@ -14,6 +15,7 @@ use toolcell_core::{FileError, Files, Limit};
 use toolcell_protocol::CallErrorKind;
 
 use crate::clip;
+use crate::prepared_call::ArgumentKind;
 use crate::{Tool, ToolError};
 
 /// As base64 or JSON, a file of this size still fits in a message.
@@ -21,11 +23,16 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_SIMILAR_FILES: usize = 5;
 
 pub fn file_tools() -> [Tool; 4] {
+    let file = &[("path", ArgumentKind::File)];
     [
-        Tool::built_in("read_file", read::DESCRIPTION, read::read_file).read_only(),
-        Tool::built_in("search_files", search::DESCRIPTION, search::search_files).read_only(),
-        Tool::built_in("write_file", write::DESCRIPTION, write::write_file),
-        Tool::built_in("patch", patch::DESCRIPTION, patch::patch),
+        Tool::built_in("read_file", read::DESCRIPTION, read::read_file)
+            .read_only()
+            .with_kinds(file),
+        Tool::built_in("search_files", search::DESCRIPTION, search::search_files)
+            .read_only()
+            .with_kinds(&[("path", ArgumentKind::Folder)]),
+        Tool::built_in("write_file", write::DESCRIPTION, write::write_file).with_kinds(file),
+        Tool::built_in("patch", patch::DESCRIPTION, patch::patch).with_kinds(file),
     ]
     .map(Tool::using_files)
 }
@@ -51,6 +58,15 @@ fn cannot<'a>(action: &'a str, path: &'a str) -> impl FnOnce(FileError) -> ToolE
         let limit = matches!(error, FileError::DiskLimit).then_some(Limit::Disk);
         ToolError { limit, ..ToolError::of_kind(kind, message) }
     }
+}
+
+/// Refuses content that `read_file` could not read back.
+fn check_size(path: &str, content: &[u8]) -> Result<(), ToolError> {
+    let size = content.len() as u64;
+    if size > MAX_FILE_BYTES {
+        return Err(cannot("write", path)(FileError::TooLarge { size, max_bytes: MAX_FILE_BYTES }));
+    }
+    Ok(())
 }
 
 fn read_existing(files: &dyn Files, path: &str) -> Result<Vec<u8>, ToolError> {

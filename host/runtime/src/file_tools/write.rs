@@ -3,7 +3,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::text::{self, Encoding};
-use super::{MAX_FILE_BYTES, cannot, expand_home};
+use super::{MAX_FILE_BYTES, cannot, check_size, expand_home};
 use crate::ToolError;
 use crate::gate::CallContext;
 
@@ -66,6 +66,7 @@ pub fn write_file(arguments: Arguments, context: &CallContext) -> Result<Written
         }
     }
     let bytes = encoding.unwrap_or(Encoding::of(&old)).encode(&content)?;
+    check_size(&path, &bytes)?;
     let (resolved_path, dirs_created) =
         files.write(&place, &bytes).map_err(cannot("write", &path))?;
     Ok(Written { bytes_written: bytes.len(), dirs_created, resolved_path, lint })

@@ -1,4 +1,4 @@
-//! Gets an admitted call done: its attempts, and then its fallback.
+//! Gets a call done: its turn, its approval, its attempts, and then its fallback.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -7,25 +7,37 @@ use std::time::Duration;
 use futures::FutureExt;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
-use toolcell_protocol::{CallError, CallErrorKind, Json, MAX_MESSAGE_BYTES};
+use toolcell_protocol::{CallError, CallErrorKind, Json, MAX_MESSAGE_BYTES, WriteOutcome};
 
 use super::order::{Resource, Turn};
 use super::{CallContext, Gate, Underway};
-use crate::approval::Verdict;
 use crate::journal::{CallState, Reach};
-use crate::registry::Registered;
-use crate::{Effect, Tool, ToolError, arguments};
+use crate::prepared_call::{ArgumentKind, PreparedCall};
+use crate::{Effect, ToolError, arguments};
 
 /// Room for the envelope around a result.
 const MAX_RESULT_BYTES: usize = MAX_MESSAGE_BYTES - 1024;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-/// Another attempt would not mend bad arguments, a refusal or something that does not exist.
-fn may_pass(outcome: &Result<Json, CallError>) -> bool {
-    outcome
-        .as_ref()
-        .is_err_and(|error| matches!(error.kind, CallErrorKind::Failed | CallErrorKind::Timeout))
+/// Whether another attempt could succeed, and is sure not to make a write twice. It would not mend
+/// bad arguments, a refusal or something that does not exist.
+fn may_try_again(call: &PreparedCall, error: &CallError) -> bool {
+    matches!(error.kind, CallErrorKind::Failed | CallErrorKind::Timeout)
+        && (call.may_repeat() || error.outcome == Some(WriteOutcome::NotMade))
+}
+
+fn resource_of(call: &PreparedCall) -> Result<Option<Resource>, CallError> {
+    let tool = call.tool();
+    let declared =
+        tool.effects.resource_of(&call.arguments, &tool.input_schema).map_err(|why| {
+            CallError::new(
+                CallErrorKind::Failed,
+                format!("{} is wrongly declared: {why}", tool.name),
+            )
+        })?;
+    let declared = declared.map(|name| Resource::Declared(blake3::hash(name.as_bytes())));
+    Ok(tool.uses_files.then_some(Resource::Files).or(declared))
 }
 
 impl Gate {
@@ -33,100 +45,90 @@ impl Gate {
         self: &Arc<Self>,
         call: &mut Underway<'_>,
     ) -> Result<Json, CallError> {
-        let (entry, arguments) = self.admit(&call.record.tool, &call.record.arguments).await?;
-        let (tool, effect) = (&entry.tool, entry.tool.effect_of(&arguments));
-        let declared = tool.effects.resource_of(&arguments, &tool.input_schema);
-        let declared = declared.map_err(|problem| {
-            CallError::new(
-                CallErrorKind::Failed,
-                format!("{} is wrongly declared: {problem}", tool.name),
-            )
-        })?;
-        let reason = self.judge(tool, &arguments, call)?;
-        self.spend(effect).await;
-        let declared = declared.map(|name| Resource::Declared(blake3::hash(name.as_bytes())));
+        self.spend_call().await;
+        let mut prepared = self.prepare(&call.record.tool, &call.record.arguments).await?;
+        let mut resource = resource_of(&prepared)?;
+        if !call.is_replayed && self.policy.judges_path_of(prepared.tool()) {
+            // The calls before it can change where its path leads.
+            self.take_turn(resource.take(), prepared.effect, call).await;
+            prepared.location = self.locate(&prepared).await?;
+        }
+        let reason = self.judge(&prepared, call)?;
+        self.spend_write(prepared.effect).await;
         // Before any approval, so that a later call on the resource cannot pass one that waits.
-        if let Some(resource) = tool.uses_files.then_some(Resource::Files).or(declared) {
+        self.take_turn(resource, prepared.effect, call).await;
+
+        let result = self.persist(&mut prepared, reason, call).await;
+        let mut result = match (result, &prepared.tool().effects.fallback) {
+            (Err(error), Some(fallback))
+                if may_try_again(&prepared, &error)
+                    && error.outcome != Some(WriteOutcome::Made) =>
+            {
+                self.fall_back(&prepared.tool().name, fallback, error, call).await
+            }
+            (result, _) => result,
+        };
+        if let Err(CallError { outcome: Some(outcome), details, .. }) = &mut result {
+            details.entry("outcome").or_insert_with(|| serde_json::json!(outcome));
+        }
+        result
+    }
+
+    async fn take_turn(&self, resource: Option<Resource>, effect: Effect, call: &mut Underway<'_>) {
+        if let Some(resource) = resource {
             call.turn = Some(self.order.wait(resource, effect).await);
         }
         if !call.is_replayed {
             self.tape.caught_up().await;
         }
-
-        let fallback = tool.effects.fallback.as_ref().filter(|_| tool.effects.may_repeat(effect));
-        let fallback = fallback.map(|name| (name, arguments.clone()));
-        let outcome = self.persist(&entry, arguments, reason, call).await;
-        let (Some((name, arguments)), Err(error)) =
-            (fallback.filter(|_| may_pass(&outcome)), &outcome)
-        else {
-            return outcome;
-        };
-        let stand_in = async {
-            let given =
-                serde_json::value::to_raw_value(&arguments).expect("it was parsed from JSON");
-            let (entry, arguments) = self.admit(name, &given).await?;
-            let reason = self.judge(&entry.tool, &arguments, call)?;
-            self.spend(entry.tool.effect_of(&arguments)).await;
-            self.persist(&entry, arguments, reason, call).await
-        };
-        let both = |second: CallError| {
-            let mut first = error.clone();
-            first.message += &format!("; and its fallback {name}: {}", second.message);
-            first
-        };
-        let answer = stand_in.await.map_err(both)?;
-        self.warn(
-            &format!("fallback of {}", tool.name),
-            Some(&format!(
-                "{name} answered in place of {}, which failed: {}",
-                tool.name, error.message
-            )),
-        );
-        Ok(answer)
     }
 
-    /// The rules. Returns why the call needs approval, if it does.
-    fn judge(
-        &self,
-        tool: &Tool,
-        arguments: &Value,
+    async fn fall_back(
+        self: &Arc<Self>,
+        tool: &str,
+        fallback: &str,
+        mut failure: CallError,
         call: &mut Underway<'_>,
-    ) -> Result<Option<String>, CallError> {
-        let verdict = match call.is_replayed {
-            true => Verdict::Allow,
-            false => self.policy.judge(tool, arguments, self.has_stakes),
-        };
-        if let Verdict::Deny(reason) = verdict {
-            return Err(CallError::new(
-                CallErrorKind::Denied,
-                format!("{} is denied, since {reason}", tool.name),
-            ));
-        }
-        let (effect, record) = (tool.effect_of(arguments), &mut call.record);
-        let reach = match effect {
-            Effect::Read => Reach::Read,
-            Effect::Write if tool.uses_files || (tool.uses_shell && self.is_confined) => {
-                Reach::Files
+    ) -> Result<Json, CallError> {
+        let stand_in = async {
+            self.spend_call().await;
+            let mut prepared = self.prepare(fallback, &call.record.arguments).await?;
+            if self.policy.judges_path_of(prepared.tool()) {
+                prepared.location = self.locate(&prepared).await?;
             }
-            Effect::Write => Reach::Write,
+            let reason = self.judge(&prepared, call)?;
+            self.spend_write(prepared.effect).await;
+            let answer = self.persist(&mut prepared, reason, call).await?;
+            // Undo must not compensate the write that was never made.
+            if failure.outcome == Some(WriteOutcome::NotMade) {
+                call.record_as(&prepared);
+            }
+            Ok::<_, CallError>(answer)
         };
-        // A fallback that only reads does not take back what its tool may have done.
-        if record.state == CallState::Waiting || reach == Reach::Write {
-            record.tool.clone_from(&tool.name);
-            (record.reach, record.may_repeat) = (reach, tool.effects.may_repeat(effect));
+        match stand_in.await {
+            Ok(answer) => {
+                let warning = format!(
+                    "{fallback} answered in place of {tool}, which failed: {}",
+                    failure.message
+                );
+                self.warn(&format!("fallback of {tool}"), Some(&warning));
+                Ok(answer)
+            }
+            Err(second) => {
+                failure.message += &format!("; and its fallback {fallback}: {}", second.message);
+                if failure.outcome != Some(WriteOutcome::Unknown) {
+                    let unstarted =
+                        (call.record.reach == Reach::Write).then_some(WriteOutcome::NotMade);
+                    failure.outcome = second.outcome.or(unstarted);
+                }
+                Err(failure)
+            }
         }
-        let is_harmless = self.is_dry_run && reach == Reach::Files;
-        Ok(if let (Verdict::Ask(reason), false) = (verdict, is_harmless) {
-            Some(reason)
-        } else {
-            None
-        })
     }
 
     async fn persist(
         self: &Arc<Self>,
-        entry: &Registered,
-        mut arguments: Value,
+        prepared: &mut PreparedCall,
         reason_to_ask: Option<String>,
         call: &mut Underway<'_>,
     ) -> Result<Json, CallError> {
@@ -135,51 +137,82 @@ impl Gate {
             return Ok(self.skip(&call.record));
         }
         if let Some(reason) = reason_to_ask {
-            self.get_consent(call, &entry.tool.name, &arguments, reason).await?;
+            self.get_consent(prepared, reason, call).await?;
         }
-        let (effects, effect) = (&entry.tool.effects, entry.tool.effect_of(&arguments));
-        let mut retries = effects.retries.filter(|_| effects.may_repeat(effect)).unwrap_or(0);
+        let entry = prepared.entry.clone();
+        let follows_redirects =
+            entry.tool.argument_kinds.iter().any(|(_, kind)| *kind == ArgumentKind::Url);
+        let redirects_of = (follows_redirects && self.policy.has_rules_for(&entry.tool))
+            .then(|| Arc::new(prepared.clone()));
+        let mut retries = entry.tool.effects.retries.unwrap_or(0);
         let mut pause = FIRST_PAUSE;
-        loop {
+        let mut ticket = None;
+        let mut outcome = WriteOutcome::NotMade;
+        let mut result = loop {
             let permit = self.tools.pace().wait(&entry.tool).await;
             if pause == FIRST_PAUSE {
-                call.start(effect).await;
+                call.start(prepared.effect).await;
+                ticket = (prepared.reach == Reach::Write)
+                    .then(|| self.begin_write(&entry.tool.name, &call.record.arguments));
             }
-            let given = if retries > 0 { arguments.clone() } else { arguments.take() };
-            let held = (permit.is_some() || call.turn.is_some())
-                .then(|| Arc::new((permit, call.turn.clone())) as Turn);
-            let outcome = self.attempt(entry, given, call.record.number, held).await;
-            if retries == 0 || !may_pass(&outcome) {
-                let is_answered =
-                    !outcome.as_ref().is_err_and(|error| error.kind == CallErrorKind::Timeout);
-                self.tally.lock().writes_finished +=
-                    u64::from(effect == Effect::Write && is_answered);
-                return outcome;
+            let arguments =
+                if retries > 0 { prepared.arguments.clone() } else { prepared.arguments.take() };
+            let context = CallContext {
+                gate: self.clone(),
+                abandoned: CancellationToken::new(),
+                number: call.record.number,
+                may_repeat: prepared.may_repeat(),
+                held: (permit.is_some() || call.turn.is_some())
+                    .then(|| Arc::new((permit, call.turn.clone())) as Turn),
+                redirects_of: redirects_of.clone(),
+            };
+            let result = self.attempt(prepared, arguments, context).await;
+            // A later attempt that was not made takes nothing back from an earlier one.
+            outcome = outcome.max(match &result {
+                Ok(_) => WriteOutcome::Made,
+                Err(error) => error.outcome.unwrap_or(WriteOutcome::Unknown),
+            });
+            if retries == 0 || !result.as_ref().is_err_and(|error| may_try_again(prepared, error)) {
+                break result;
             }
             tracing::info!(retries, "call failed, and is tried again");
             // Spread out, so that calls that failed together do not return together.
             tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
-            (retries, pause) = (retries - 1, LONGEST_PAUSE.min(2 * pause));
+            retries -= 1;
+            pause = LONGEST_PAUSE.min(2 * pause);
+        };
+
+        if let Err(error) = &mut result {
+            // What a call does to the sandbox's files is recorded as changes to those files.
+            error.outcome = ticket.map(|_| outcome);
         }
+        let timed_out = result.as_ref().is_err_and(|error| error.kind == CallErrorKind::Timeout);
+        match ticket {
+            Some(ticket) => self.finish_write(ticket, outcome),
+            None if prepared.effect == Effect::Write && !timed_out => {
+                self.tally.lock().writes_finished += 1;
+            }
+            None => {}
+        }
+        result
     }
 
     async fn attempt(
         self: &Arc<Self>,
-        entry: &Registered,
+        prepared: &PreparedCall,
         arguments: Value,
-        number: i64,
-        held: Option<Turn>,
+        context: CallContext,
     ) -> Result<Json, CallError> {
-        let tool = &entry.tool;
+        let tool = prepared.tool();
         // No call may begin once its run has been stopped.
         if self.control.reason().is_some() {
             return std::future::pending().await;
         }
-        let abandoned = CancellationToken::new();
-        let _cancel_on_drop = abandoned.clone().drop_guard();
-        let may_repeat = tool.effects.may_repeat(tool.effect_of(&arguments));
-        let context =
-            CallContext { gate: self.clone(), abandoned, number, may_repeat, held: held.clone() };
+        // The handler may drop its context long before its work is over.
+        let _held = context.held.clone();
+        let _cancel_on_drop = context.abandoned.clone().drop_guard();
+        // A tool that runs for the script uses its time, even while another call awaits approval.
+        let _work = (!tool.uses_files).then(|| self.control.begin_work());
 
         let handled =
             AssertUnwindSafe(async { (tool.handler)(arguments, context).await }).catch_unwind();
@@ -191,20 +224,21 @@ impl Gate {
         };
         match handled.unwrap_or_else(|_| Err(ToolError::new("the tool panicked"))) {
             Ok(json) if json.get().len() <= MAX_RESULT_BYTES => Ok(json),
-            Ok(json) => Err(CallError::new(
-                CallErrorKind::TooLarge,
-                format!(
+            Ok(json) => {
+                let message = format!(
                     "the call ran, but its result has {} bytes and the limit is {MAX_RESULT_BYTES}",
                     json.get().len()
-                ),
-            )),
+                );
+                Err(*ToolError::of_kind(CallErrorKind::TooLarge, message).made().error)
+            }
             Err(ToolError { limit: Some(limit), .. }) => {
-                self.tally.lock().writes_finished +=
-                    u64::from(tool.effects.effect() == Effect::Write);
+                self.tally.lock().writes_finished += u64::from(prepared.effect == Effect::Write);
                 self.end_run(limit).await
             }
             Err(ToolError { error, .. }) if error.kind == CallErrorKind::InvalidArguments => {
-                Err(arguments::invalid(entry, &error.message))
+                let mut explained = arguments::invalid(&prepared.entry, &error.message);
+                explained.outcome = error.outcome;
+                Err(explained)
             }
             Err(ToolError { mut error, .. }) => {
                 // A file tool's errors quote the script's own data. Others may quote a credential.

@@ -3,44 +3,118 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use toolcell_protocol::{CallError, CallErrorKind};
+use toolcell_protocol::{CallError, CallErrorKind, Json};
 
 use super::{Gate, Hold, Underway};
 use crate::journal::{Entry, JournalError, Urgency};
-use crate::{Answer, Question, approval};
+use crate::prepared_call::PreparedCall;
+use crate::{Answer, Question, approval, arguments};
 
 /// How often the journal is checked for an answer from another process.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub type Given = (Answer, String);
 
+/// Something that needs a person's approval.
+pub struct ApprovalRequest {
+    pub tool: String,
+    /// They are masked before anybody sees them.
+    pub arguments: Value,
+    pub reason: String,
+    pub digest: String,
+    pub stored_digest: Option<StoredDigest>,
+}
+
+/// The digest of a call's arguments as the script wrote them, under which a version 1 journal
+/// stored its questions and approvals. It does not say where the call would run.
+pub struct StoredDigest {
+    digest: String,
+    /// An approval that another run got under it is sure to cover no more than was shown then.
+    holds_across_runs: bool,
+}
+
+/// Who approved a request, and under which digest.
+pub struct Approval {
+    pub by: String,
+    pub digest: String,
+}
+
 impl Gate {
     /// Never answers if nobody does.
     pub(super) async fn get_consent(
         &self,
-        call: &mut Underway<'_>,
-        tool: &str,
-        arguments: &Value,
+        prepared: &mut PreparedCall,
         reason: String,
+        call: &mut Underway<'_>,
     ) -> Result<(), CallError> {
-        let tool = tool.to_owned();
-        let digest = approval::digest(&tool, arguments, self.place.as_deref());
+        if prepared.location.is_none() {
+            prepared.location = self.locate(prepared).await?;
+        }
+        let tool = prepared.tool();
+        // Any other tool does the same whichever sandbox its script runs in.
+        let depends_on_sandbox = tool.uses_shell || (tool.uses_files && self.has_remote_workspace);
+        let sandbox = depends_on_sandbox.then_some(&self.terminal_scope);
+        let place = self.place.as_deref();
+        let request = ApprovalRequest {
+            tool: tool.name.clone(),
+            arguments: prepared.shown_arguments(),
+            reason,
+            digest: approval::digest(&tool.name, &prepared.identity(), place, sandbox),
+            stored_digest: self.stored_digest(prepared, &call.record.arguments, depends_on_sandbox),
+        };
+        let approval = self.get_approval(request).await?;
+        // The script may have gone on, and changed a link, while the question was open.
+        if self.locate(prepared).await? != prepared.location {
+            let message = "the call was not made: its path no longer leads where was approved";
+            return Err(CallError::new(CallErrorKind::Denied, message));
+        }
+        call.record.approved_by = Some(approval.by);
+        call.record.digest = Some(approval.digest);
+        Ok(())
+    }
+
+    fn stored_digest(
+        &self,
+        prepared: &PreparedCall,
+        as_written: &Json,
+        depends_on_sandbox: bool,
+    ) -> Option<StoredDigest> {
+        let arguments = arguments::check(&prepared.entry, as_written).ok()?;
+        let is_direct = prepared.location.as_ref().is_none_or(|path| path.named == path.real);
+        Some(StoredDigest {
+            digest: approval::digest(
+                &prepared.tool().name,
+                &arguments,
+                self.place.as_deref(),
+                None,
+            ),
+            // Wherever a command was approved, it can do no more than that in a confined sandbox.
+            holds_across_runs: is_direct && (!depends_on_sandbox || self.is_confined),
+        })
+    }
+
+    /// Finds an answer that was given before, or asks for one. If nobody answers, this holds the
+    /// run as pending and never returns.
+    pub async fn get_approval(&self, request: ApprovalRequest) -> Result<Approval, CallError> {
         // One question at a time, in the order issued.
         let mut answers = tokio::task::unconstrained(self.answers.lock()).await;
-        let (answer, by) = match answers.iter().position(|(known, _)| *known == digest) {
-            Some(at) => answers.remove(at).1,
+        let stored_digest = request.stored_digest.as_ref().map(|stored| &stored.digest);
+        let is_for_request = |(digest, _): &(String, Given)| {
+            *digest == request.digest || Some(digest) == stored_digest
+        };
+        let (digest, (answer, by)) = match answers.iter().position(is_for_request) {
+            Some(at) => answers.remove(at),
             None => {
-                let arguments = self.secrets.mask_value(arguments.clone());
-                let reason = self.secrets.mask(&reason).0;
                 let question = Question {
                     run_id: self.run_id.clone(),
-                    tool,
-                    arguments,
-                    reason,
-                    digest: digest.clone(),
+                    tool: request.tool,
+                    arguments: self.secrets.mask_value(request.arguments),
+                    reason: self.secrets.mask(&request.reason).0,
+                    digest: request.digest,
                 };
-                match self.ask(&question).await {
-                    Ok(Some(given)) => given,
+                let stored_digest = request.stored_digest.filter(|stored| stored.holds_across_runs);
+                match self.ask(&question, stored_digest).await {
+                    Ok(Some(given)) => (question.digest, given),
                     Ok(None) => return self.hold(Hold::Pending(question)).await,
                     Err(error) => return self.hold(Hold::Failed(error.to_string())).await,
                 }
@@ -52,16 +126,17 @@ impl Gate {
             answers.push((digest.clone(), (answer, by.clone())));
         }
         if answer == Answer::Deny {
-            return Err(CallError::new(
-                CallErrorKind::Denied,
-                format!("the call was denied by {by}"),
-            ));
+            let message = format!("the call was denied by {by}");
+            return Err(CallError::new(CallErrorKind::Denied, message));
         }
-        (call.record.approved_by, call.record.digest) = (Some(by), Some(digest));
-        Ok(())
+        Ok(Approval { by, digest })
     }
 
-    async fn ask(&self, question: &Question) -> Result<Option<Given>, JournalError> {
+    async fn ask(
+        &self,
+        question: &Question,
+        stored_digest: Option<StoredDigest>,
+    ) -> Result<Option<Given>, JournalError> {
         let Question { run_id, digest, .. } = question;
         let journal = self.recorder.as_ref().map(|recorder| &recorder.journal);
         let recorded = async || match journal {
@@ -71,6 +146,14 @@ impl Gate {
         // An answer that was used up must be gone before the journal is asked.
         self.flush(Urgency::Committed).await?;
         if let Some(given) = recorded().await? {
+            return Ok(Some(given));
+        }
+        if let Some((journal, stored)) = journal.zip(stored_digest)
+            && let Some(given) = journal.answer_to(run_id, &stored.digest).await?
+        {
+            if given.0 == Answer::Once {
+                self.note(Entry::Settled(stored.digest));
+            }
             return Ok(Some(given));
         }
         self.note(Entry::Asked(question.clone()));

@@ -4,6 +4,7 @@ use tokio_util::sync::CancellationToken;
 use toolcell_core::Files;
 
 use super::{Gate, Turn, idempotency_key};
+use crate::prepared_call::PreparedCall;
 use crate::terminal::Terminal;
 use crate::{Call, ToolError};
 
@@ -15,6 +16,8 @@ pub struct CallContext {
     pub(super) may_repeat: bool,
     /// Its place in the order of calls and in its group, kept until the work is really over.
     pub(super) held: Option<Turn>,
+    /// The call itself, if it follows redirects and rules apply to it.
+    pub(super) redirects_of: Option<Arc<PreparedCall>>,
 }
 
 impl CallContext {
@@ -30,6 +33,14 @@ impl CallContext {
 
     pub fn terminal(&self) -> Result<&Terminal, ToolError> {
         self.gate.terminal.as_deref().ok_or_else(|| ToolError::new("this backend offers no shell"))
+    }
+
+    /// Fails if the rules would not let the script make this request itself.
+    pub fn check_redirect(&self, method: &str, url: &str) -> Result<(), ToolError> {
+        match &self.redirects_of {
+            Some(call) => self.gate.judge_redirect(call, method, url),
+            None => Ok(()),
+        }
     }
 
     /// Long blocking work checks this, since nothing else can stop it.

@@ -1,12 +1,14 @@
-//! The one path that every tool call takes: allow-list, schema, rules, budget, ordering, approval,
+//! The one path that every tool call takes: budget, allow-list, schema, rules, ordering, approval,
 //! journal, timeout.
 
 mod attempts;
 mod consent;
 mod context;
+mod judging;
 mod order;
 mod pace;
 mod underway;
+mod writes;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -18,7 +20,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
 use toolcell_core::{Control, Files, Limit, Limits, Phase, Stop, Tape};
-use toolcell_protocol::{CallError, Json};
+use toolcell_protocol::{CallError, Json, WriteOutcome};
 use tracing::Instrument;
 
 pub use self::context::CallContext;
@@ -26,19 +28,20 @@ use self::order::Order;
 pub use self::order::Turn;
 pub use self::pace::Pace;
 use self::underway::Underway;
+pub use self::writes::{Listing, WriteLog};
 use crate::account::Account;
 use crate::clip;
 use crate::journal::{CallRecord, CallState, Entry, Pending, Reach, Recorder, Urgency};
-use crate::registry::Registered;
 use crate::started::Started;
 use crate::terminal::Terminal;
 use crate::{
     Approver, Effect, Policy, Question, Script, Secrets, Settings, SkippedWrite, Terms, Toolbox,
-    arguments,
 };
 
 const MAX_WARNINGS: usize = 10;
 const MAX_QUOTED_BYTES: usize = 400;
+/// Enough of a write's arguments for a model to recognise the call.
+const MAX_LISTED_ARGUMENT_BYTES: usize = 160;
 
 /// One execution's gate.
 pub struct Gate {
@@ -60,6 +63,9 @@ pub struct Gate {
     answers: tokio::sync::Mutex<Vec<(String, consent::Given)>>,
     /// The workspace, which is part of what an approval covers.
     place: Option<String>,
+    /// Where shell commands run, which is part of what their approval covers.
+    terminal_scope: Value,
+    has_remote_workspace: bool,
     is_dry_run: bool,
     is_confined: bool,
     /// A shell command or a file tool could change something that outlives the run.
@@ -73,17 +79,21 @@ pub struct Gate {
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
-    /// Of the budgets for calls and for writes.
-    spent: (u64, u64),
+    calls_spent: u64,
+    writes_spent: u64,
     pub made: u64,
     pub failed: u64,
     pub refused: u64,
     pub writes_started: u64,
+    /// Those of them whose outcome is known.
     pub writes_finished: u64,
+    pub writes: WriteLog,
+    /// Its private folder is there for the next run, if its sandbox lives.
+    pub is_in_session: bool,
     pub result_bytes: u64,
     pub first_failure: Option<String>,
     pub warnings: BTreeMap<String, String>,
-    /// A write has reached beyond the sandbox.
+    /// A write has reached beyond the sandbox, or the script could make one unseen.
     pub has_effects: bool,
     pub skipped: Vec<SkippedWrite>,
     pub hold: Option<Hold>,
@@ -98,6 +108,12 @@ pub enum Hold {
 
 pub fn idempotency_key(run_id: &str, number: i64) -> String {
     format!("{run_id}-{}{}", if number < 0 { "undo-" } else { "" }, number.unsigned_abs())
+}
+
+fn try_to_spend(spent: &mut u64, budget: u64) -> bool {
+    let has_room = *spent < budget;
+    *spent += u64::from(has_room);
+    has_room
 }
 
 impl Gate {
@@ -115,7 +131,7 @@ impl Gate {
             past.map(|it| (it.approvals(), it.take_calls(is_replay))).unwrap_or_default();
         let keeps_changes = grant.writable && !grant.is_private() && !grant.is_dry_run;
         Arc::new(Self {
-            tools: terms.tools.clone(),
+            tools: terms.tools.for_run(),
             run_id: script.id.clone(),
             calls_made: script.calls_made.clone(),
             limits: terms.limits.clone(),
@@ -125,7 +141,11 @@ impl Gate {
             terminal: on.and_then(|on| on.terminal.clone()),
             order: Order::default(),
             calls_issued: AtomicI64::new(0),
-            tally: Mutex::default(),
+            tally: Mutex::new(Tally {
+                is_in_session: script.session.is_some(),
+                has_effects: !terms.is_confined(),
+                ..Tally::default()
+            }),
             policy: settings.policy.clone(),
             approver: script.approver.clone().or(settings.approver.clone()),
             approval_timeout: settings.approval_timeout,
@@ -136,8 +156,10 @@ impl Gate {
                 .map(|it| it.display().to_string())
                 .or(grant.remote_folder.clone()),
             is_dry_run: grant.is_dry_run,
-            is_confined: account.is_confined,
-            has_stakes: keeps_changes || !account.is_confined,
+            terminal_scope: terms.terminal_scope(),
+            has_remote_workspace: grant.remote_folder.is_some(),
+            is_confined: terms.is_confined(),
+            has_stakes: keeps_changes || !terms.is_confined(),
             recorder: account.recorder.clone(),
             tape: account.tape.clone(),
             recorded,
@@ -262,7 +284,8 @@ impl Gate {
         match (call.state, call.reach) {
             (CallState::Refused, _) => {}
             (CallState::Skipped, _) => {
-                self.spend(effect).await;
+                self.spend_call().await;
+                self.spend_write(effect).await;
                 self.skip(call);
             }
             (_, Reach::Files) => {
@@ -284,9 +307,13 @@ impl Gate {
                 }
             }
             _ => {
-                self.spend(effect).await;
+                self.spend_call().await;
+                self.spend_write(effect).await;
                 self.count_start(effect == Effect::Write);
-                self.tally.lock().writes_finished += u64::from(effect == Effect::Write);
+                if effect == Effect::Write {
+                    let ticket = self.begin_write(&call.tool, &call.arguments);
+                    self.finish_write(ticket, call.write_outcome());
+                }
             }
         }
     }
@@ -300,35 +327,31 @@ impl Gate {
         serde_json::value::to_raw_value(&placeholder).expect("a value is JSON")
     }
 
-    /// The allow-list and the schema.
-    async fn admit(
-        &self,
-        name: &str,
-        arguments: &Json,
-    ) -> Result<(Arc<Registered>, Value), CallError> {
-        let catalog = self.tools.with(name).await.map_err(|error| self.unavailable(error))?;
-        let entry = catalog.admit(name)?;
-        Ok((entry.clone(), arguments::check(entry, arguments)?))
-    }
-
-    async fn spend(&self, effect: Effect) {
-        if let Err(limit) = self.try_to_spend(effect) {
-            self.end_run(limit).await
+    /// Comes before every check, so that a script cannot make refused calls without end.
+    async fn spend_call(&self) {
+        if !try_to_spend(&mut self.tally.lock().calls_spent, self.limits.max_tool_calls) {
+            self.end_run(Limit::ToolCalls).await
         }
     }
 
-    fn try_to_spend(&self, effect: Effect) -> Result<(), Limit> {
+    async fn spend_write(&self, effect: Effect) {
+        if effect == Effect::Write
+            && !try_to_spend(&mut self.tally.lock().writes_spent, self.limits.max_writes)
+        {
+            self.end_run(Limit::Writes).await
+        }
+    }
+
+    /// Returns the ticket for [`Self::finish_write`].
+    fn begin_write(&self, tool: &str, arguments: &Json) -> u64 {
+        let arguments = self.secrets.mask_json(arguments.get(), MAX_LISTED_ARGUMENT_BYTES);
+        self.tally.lock().writes.begin(format!("{tool} {}", crate::as_text(&arguments)))
+    }
+
+    fn finish_write(&self, ticket: u64, outcome: WriteOutcome) {
         let mut tally = self.tally.lock();
-        let is_write = effect == Effect::Write;
-        let (calls, writes) = tally.spent;
-        if calls >= self.limits.max_tool_calls {
-            return Err(Limit::ToolCalls);
-        }
-        if is_write && writes >= self.limits.max_writes {
-            return Err(Limit::Writes);
-        }
-        tally.spent = (calls + 1, writes + u64::from(is_write));
-        Ok(())
+        tally.writes.finish(ticket, outcome);
+        tally.writes_finished += u64::from(outcome != WriteOutcome::Unknown);
     }
 
     fn count_start(&self, is_write: bool) {

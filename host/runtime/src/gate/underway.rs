@@ -6,6 +6,7 @@ use toolcell_protocol::{CallError, Json};
 use super::{Gate, Hold, Turn};
 use crate::Effect;
 use crate::journal::{self, CallRecord, CallState, Entry, Reach, Urgency};
+use crate::prepared_call::PreparedCall;
 
 /// One that is dropped before its end is recorded as far as it came.
 pub struct Underway<'g> {
@@ -41,6 +42,13 @@ impl<'g> Underway<'g> {
             digest: None,
         };
         Self { gate, record, is_replayed, turn: None, in_flight: None, is_recorded: is_replayed }
+    }
+
+    /// Makes the record that of a call of this tool, with its reach.
+    pub fn record_as(&mut self, prepared: &PreparedCall) {
+        self.record.tool.clone_from(&prepared.tool().name);
+        self.record.reach = prepared.reach;
+        self.record.may_repeat = prepared.may_repeat();
     }
 
     /// How soon the journal must have it, if it cannot wait for the next write.

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use toolcell_protocol::{CallError, Json};
+use toolcell_protocol::{CallError, CallErrorKind, Json, WriteOutcome};
 
 use crate::terms::Restrictions;
 use crate::{Answer, Question, RunResult, Status};
@@ -84,6 +84,20 @@ pub struct CallRecord {
 }
 
 impl CallRecord {
+    /// Whether it took effect, for a call of [`Reach::Write`].
+    pub fn write_outcome(&self) -> WriteOutcome {
+        match (self.state, &self.outcome) {
+            (CallState::Waiting | CallState::Refused | CallState::Skipped, _) => {
+                WriteOutcome::NotMade
+            }
+            (CallState::Succeeded, _) => WriteOutcome::Made,
+            (CallState::Failed, Some(Err(error))) => {
+                error.outcome.unwrap_or_else(|| outcome_of_untyped_failure(error))
+            }
+            (CallState::Started | CallState::Failed, _) => WriteOutcome::Unknown,
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         let outcome = match &self.outcome {
             Some(Ok(result)) => result.get().len(),
@@ -92,6 +106,13 @@ impl CallRecord {
         };
         size_of::<Self>() + self.tool.len() + self.arguments.get().len() + outcome
     }
+}
+
+/// Reads a failure that was stored without an outcome, as in a version 1 journal.
+fn outcome_of_untyped_failure(error: &CallError) -> WriteOutcome {
+    let is_in_doubt = matches!(error.kind, CallErrorKind::Timeout | CallErrorKind::TooLarge)
+        || error.details.get("outcome").is_some_and(|outcome| outcome == "unknown");
+    if is_in_doubt { WriteOutcome::Unknown } else { WriteOutcome::NotMade }
 }
 
 /// What is at a path.

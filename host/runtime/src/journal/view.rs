@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use serde_json::Value;
+use toolcell_protocol::WriteOutcome;
 
 use super::{CallRecord, CallState, FileChange, Reach, Record, Summary, Time, Undone};
 use crate::clip;
@@ -54,6 +55,9 @@ pub struct CallView {
     pub result: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// For a write that failed, whether it took effect all the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<WriteOutcome>,
     pub started_at: String,
     pub ended_at: Option<String>,
     /// From the start of the run.
@@ -142,6 +146,8 @@ impl CallView {
             arguments: shown(&call.arguments),
             result: outcome.and_then(Result::ok).map(shown),
             error: error.map(|it| clip(&secrets.mask(&it.message).0, max_bytes).into_owned()),
+            outcome: (call.state == CallState::Failed && call.reach == Reach::Write)
+                .then(|| call.write_outcome()),
             started_at: timestamp(call.started_at),
             ended_at: call.ended_at.map(timestamp),
             offset_seconds: seconds(run.started_at, call.started_at),

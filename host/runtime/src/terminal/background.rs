@@ -103,7 +103,9 @@ impl Background {
     pub fn start(&mut self, shell: &dyn Shell, command: Command) -> Result<String, ToolError> {
         if self.jobs.len() >= MAX_TRACKED {
             let ended = self.jobs.iter().position(|job| job.log.borrow().ending.is_some());
-            let full = || ToolError::new(format!("{MAX_TRACKED} background commands are running"));
+            let full = || {
+                ToolError::new(format!("{MAX_TRACKED} background commands are running")).not_made()
+            };
             self.jobs.remove(ended.ok_or_else(full)?);
         }
         self.started += 1;
@@ -130,7 +132,8 @@ impl Job {
 
     async fn write(&self, data: &str) -> Result<(), ToolError> {
         let mut stdin = self.stdin.lock().await;
-        let stdin = stdin.as_mut().ok_or_else(|| ToolError::new("its stdin was closed"))?;
+        let stdin =
+            stdin.as_mut().ok_or_else(|| ToolError::new("its stdin was closed").not_made())?;
         Ok(stdin.write_all(data.as_bytes()).await?)
     }
 

@@ -11,10 +11,12 @@ use toolcell_core::Shell;
 
 use self::background::Background;
 use crate::Tool;
+use crate::prepared_call::ArgumentKind;
 
 pub fn terminal_tools() -> [Tool; 2] {
     [
-        Tool::built_in_async("terminal", foreground::DESCRIPTION, foreground::terminal),
+        Tool::built_in_async("terminal", foreground::DESCRIPTION, foreground::terminal)
+            .with_kinds(&[("workdir", ArgumentKind::WorkingDirectory)]),
         Tool::built_in_async("process", background::DESCRIPTION, background::process),
     ]
     .map(Tool::using_shell)
@@ -28,6 +30,11 @@ pub struct Terminal {
 impl Terminal {
     pub fn new(shell: Arc<dyn Shell>) -> Self {
         Self { shell, background: Mutex::default() }
+    }
+
+    /// Where the next command starts, unless that is still the workspace.
+    pub fn directory(&self) -> Option<String> {
+        self.shell.directory()
     }
 }
 

@@ -8,10 +8,11 @@ use parking_lot::Mutex;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{ClientBuilder, Method, StatusCode, redirect};
 use toolcell_core::root_cause;
-use toolcell_protocol::CallErrorKind;
+use toolcell_protocol::{CallErrorKind, WriteOutcome};
 use url::Url;
 
 use super::hosts::{AllowList, Pattern, is_loopback};
+use crate::gate::CallContext;
 use crate::{Secrets, ToolError};
 
 const MAX_BODY_BYTES: usize = 10 << 20;
@@ -140,36 +141,50 @@ impl Client {
         Ok(pinned.entry(key).or_insert(client).clone())
     }
 
-    pub async fn send(&self, mut request: Request) -> Result<Response, ToolError> {
-        for _ in 0..=MAX_REDIRECTS {
-            let Request { method, url, headers, body } = &request;
-            let mut outgoing = self
-                .client_for(url)
-                .await?
-                .request(method.clone(), url.clone())
-                .headers(headers.clone());
-            if let Some((_, credential)) =
-                self.credentials.iter().find(|(host, _)| host.matches_strictly(url))
-            {
-                if url.scheme() != "https" && !is_loopback(url) {
-                    return Err(denied(format!(
-                        "{} has a credential, so use https",
-                        url.authority()
-                    )));
-                }
-                outgoing = outgoing.headers(credential.clone());
+    /// Follows redirects, each of which must pass the allow-list and the run's rules.
+    pub async fn send(
+        &self,
+        mut request: Request,
+        context: &CallContext,
+    ) -> Result<Response, ToolError> {
+        let mut response = self.send_once(&request).await?;
+        // A server has had the request by now, so no later failure shows that it did nothing.
+        let in_doubt = |error: ToolError| error.with_outcome(WriteOutcome::Unknown);
+        for redirects in 0.. {
+            let status = response.status();
+            let location = response.headers().get(header::LOCATION);
+            let Some(location) = location.filter(|_| status.is_redirection()) else { break };
+            if redirects == MAX_REDIRECTS {
+                return Err(ToolError::new(format!(
+                    "there were more than {MAX_REDIRECTS} redirects"
+                )));
             }
-            let response = outgoing.body(body.clone()).send().await.map_err(failed)?;
-            let location = response
-                .headers()
-                .get(header::LOCATION)
-                .filter(|_| response.status().is_redirection());
-            match location {
-                Some(location) => request.redirect(response.status(), &self.show(location))?,
-                None => return self.receive(response).await,
-            }
+            request.redirect(status, &self.show(location))?;
+            context.check_redirect(request.method.as_str(), request.url.as_str())?;
+            response = self.send_once(&request).await.map_err(in_doubt)?;
         }
-        Err(ToolError::new(format!("there were more than {MAX_REDIRECTS} redirects")))
+        let was_accepted = response.status().is_success();
+        let received = self.receive(response).await;
+        received.map_err(|error| if was_accepted { error.made() } else { error })
+    }
+
+    async fn send_once(&self, request: &Request) -> Result<reqwest::Response, ToolError> {
+        let Request { method, url, headers, body } = request;
+        let client = self.client_for(url).await.map_err(ToolError::not_made)?;
+        let mut outgoing = client.request(method.clone(), url.clone()).headers(headers.clone());
+        if let Some((_, credential)) =
+            self.credentials.iter().find(|(host, _)| host.matches_strictly(url))
+        {
+            if url.scheme() != "https" && !is_loopback(url) {
+                let reason = format!("{} has a credential, so use https", url.authority());
+                return Err(denied(reason).not_made());
+            }
+            outgoing = outgoing.headers(credential.clone());
+        }
+        outgoing.body(body.clone()).send().await.map_err(|error| {
+            let was_never_sent = error.is_connect() || error.is_builder();
+            if was_never_sent { failed(error).not_made() } else { failed(error) }
+        })
     }
 
     /// A server may repeat the credential that it was sent.

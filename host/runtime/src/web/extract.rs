@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::client::{Client, Request, Response, TIMEOUT};
 use super::markdown;
 use super::request::parse_url;
+use crate::gate::CallContext;
+use crate::prepared_call::ArgumentKind;
 use crate::{Tool, ToolError};
 
 const DESCRIPTION: &str = "Fetch pages of allowed hosts as Markdown.\n\
@@ -43,10 +45,11 @@ struct Pages {
 }
 
 pub fn tool(client: Arc<Client>) -> Tool {
-    let extract = move |Arguments { urls, char_limit }, context: crate::gate::CallContext| {
+    let extract = move |Arguments { urls, char_limit }, context: CallContext| {
         let client = client.clone();
         async move {
-            let pages = futures::stream::iter(urls).map(|url| page(&client, url, char_limit));
+            let pages =
+                futures::stream::iter(urls).map(|url| page(&client, &context, url, char_limit));
             let results: Vec<_> = pages.buffered(AT_ONCE).collect().await;
             if let Some((url, error)) =
                 results.iter().find_map(|it| Some((&it.url, it.error.as_ref()?)))
@@ -59,10 +62,12 @@ pub fn tool(client: Arc<Client>) -> Tool {
             Ok(Pages { results })
         }
     };
-    Tool::built_in_async("web_extract", DESCRIPTION, extract).read_only()
+    Tool::built_in_async("web_extract", DESCRIPTION, extract)
+        .read_only()
+        .with_kinds(&[("urls", ArgumentKind::Url)])
 }
 
-async fn page(client: &Client, url: String, char_limit: usize) -> Page {
+async fn page(client: &Client, context: &CallContext, url: String, char_limit: usize) -> Page {
     let fetch = async {
         let request = Request {
             method: Method::GET,
@@ -70,7 +75,7 @@ async fn page(client: &Client, url: String, char_limit: usize) -> Page {
             headers: Default::default(),
             body: Vec::new(),
         };
-        let response = client.send(request).await?;
+        let response = client.send(request, context).await?;
         tokio::task::spawn_blocking(move || convert(&response)).await?
     };
     let late = |_| Err(ToolError::new(format!("no answer within {TIMEOUT:?}")));

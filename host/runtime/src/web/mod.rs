@@ -6,6 +6,7 @@ mod hosts;
 mod markdown;
 mod request;
 mod search;
+pub(crate) mod urls;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use self::client::Client;
 pub use self::client::{cause, client_builder};
 use self::hosts::AllowList;
+pub(crate) use self::request::METHODS as HTTP_METHODS;
 pub use self::search::SearchProvider;
 use crate::Tool;
 

@@ -13,14 +13,16 @@ use url::Url;
 
 use super::client::{Client, Request, TIMEOUT};
 use crate::as_text;
-use crate::{Call, Effect, Tool, ToolError};
+use crate::gate::CallContext;
+use crate::prepared_call::ArgumentKind;
+use crate::{Effect, Tool, ToolError};
 
 const DESCRIPTION: &str = "Make an HTTP request to an allowed host. The host adds any credential.\n\
     A status such as 404 is no error: check `status`. `json` is the parsed body, if it is JSON.";
 /// These could send a request, with its credential, somewhere else than the URL says.
 const RESERVED: [&str; 6] =
     ["host", "connection", "content-length", "transfer-encoding", "upgrade", "x-forwarded-host"];
-const METHODS: [&str; 7] = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"];
+pub const METHODS: [&str; 7] = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"];
 
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
@@ -28,6 +30,7 @@ struct Arguments {
     #[serde(default = "get")]
     method: String,
     /// Added to the URL's query. A list repeats its key.
+    #[expect(dead_code, reason = "`normalise` has added them to the URL")]
     params: Option<BTreeMap<String, Value>>,
     headers: Option<BTreeMap<String, String>>,
     /// Text to send.
@@ -54,14 +57,40 @@ struct Answer {
 
 pub fn tool(client: Arc<Client>) -> Tool {
     let effect = |arguments: &Value| {
-        let method = arguments["method"].as_str().unwrap_or("GET").to_ascii_uppercase();
-        if METHODS[..3].contains(&&*method) { Effect::Read } else { Effect::Write }
+        let method = arguments["method"].as_str().unwrap_or("GET");
+        if METHODS[..3].contains(&method) { Effect::Read } else { Effect::Write }
     };
-    Tool::with_call("http_request", DESCRIPTION, move |arguments, call| {
-        send(client.clone(), arguments, call)
+    Tool::built_in_async("http_request", DESCRIPTION, move |arguments, context| {
+        send(client.clone(), arguments, context)
     })
     .timeout(TIMEOUT)
     .effect_by(effect)
+    .normalised_by(normalise)
+    .with_kinds(&[
+        ("url", ArgumentKind::Url),
+        ("method", ArgumentKind::HttpMethod),
+        ("params", ArgumentKind::Query),
+    ])
+}
+
+/// Makes `method` and `url` those of the request that will be sent.
+fn normalise(arguments: &mut Value) -> Result<(), ToolError> {
+    if let Some(Value::String(method)) = arguments.get_mut("method") {
+        method.make_ascii_uppercase();
+        if !METHODS.contains(&method.as_str()) {
+            let problem = format!("the method must be one of {}", METHODS.join(", "));
+            return Err(ToolError::invalid_arguments(problem));
+        }
+    }
+    let mut url = parse_url(arguments["url"].as_str().unwrap_or_default())?;
+    let sorted = BTreeMap::from_iter(arguments["params"].as_object().into_iter().flatten());
+    for (key, value) in sorted.into_iter().filter(|(_, value)| !value.is_null()) {
+        for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            url.query_pairs_mut().append_pair(key, &as_text(item));
+        }
+    }
+    arguments["url"] = String::from(url).into();
+    Ok(())
 }
 
 pub fn parse_url(text: &str) -> Result<Url, ToolError> {
@@ -71,18 +100,7 @@ pub fn parse_url(text: &str) -> Result<Url, ToolError> {
 
 impl Arguments {
     fn into_request(self) -> Result<Request, ToolError> {
-        let (mut url, method) = (parse_url(&self.url)?, self.method.to_ascii_uppercase());
-        if !METHODS.contains(&&*method) {
-            return Err(ToolError::invalid_arguments(format!(
-                "the method must be one of {}",
-                METHODS.join(", ")
-            )));
-        }
-        for (key, value) in self.params.iter().flatten().filter(|(_, value)| !value.is_null()) {
-            for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
-                url.query_pairs_mut().append_pair(key, &as_text(item));
-            }
-        }
+        let url = parse_url(&self.url)?;
         let mut headers = HeaderMap::new();
         for (name, value) in self.headers.iter().flatten() {
             let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
@@ -104,16 +122,21 @@ impl Arguments {
             }
             (text, None) => text.unwrap_or_default(),
         };
-        Ok(Request { method: Method::try_from(&*method)?, url, headers, body: body.into() })
+        Ok(Request { method: Method::try_from(&*self.method)?, url, headers, body: body.into() })
     }
 }
 
-async fn send(client: Arc<Client>, arguments: Arguments, call: Call) -> Result<Answer, ToolError> {
-    let mut request = arguments.into_request()?;
+async fn send(
+    client: Arc<Client>,
+    arguments: Arguments,
+    context: CallContext,
+) -> Result<Answer, ToolError> {
+    let call = context.call();
+    let mut request = arguments.into_request().map_err(ToolError::not_made)?;
     if !request.method.is_safe() {
         request.headers.entry("idempotency-key").or_insert(call.idempotency_key.try_into()?);
     }
-    let response = client.send(request).await?;
+    let response = client.send(request, &context).await?;
     let (text, is_base64) = response.text();
     let is_json = response
         .media_type()

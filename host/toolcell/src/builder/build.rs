@@ -6,33 +6,28 @@ use std::time::Duration;
 use toolcell_core::workspace::Grant;
 use toolcell_core::workspace::{PACKAGES_PATH, SCRATCH_PATH};
 use toolcell_runtime::{
-    Executor, Overflow, Paired, Policy, Registry, RegistryError, Sessions, Settings, Terms,
-    ToolSource, Toolbox, file_tools, looks_secret, terminal_tools, web_tools,
+    Confinement, Executor, Overflow, Paired, Placement, Policy, Registry, RegistryError, Sessions,
+    Settings, Terms, ToolSource, Toolbox, file_tools, looks_secret, terminal_tools, web_tools,
 };
 
 use super::CellBuilder;
 use crate::choice::Surroundings;
 use crate::grant;
-use crate::{Backend, Cell, Error, folders, packages};
+use crate::{Backend, BackendChoice, Cell, Error, folders, packages};
 
-/// Built in, and present only on some backends or with some options. A rule may always name them.
-const OCCASIONAL_TOOLS: [&str; 10] = [
-    "terminal",
-    "process",
-    "web_extract",
-    "web_search",
-    "http_request",
-    "read_output",
-    "memory",
-    "skill_save",
-    "skill_view",
-    "session_search",
-];
 const DEFAULT_MAX_SESSIONS: usize = 16;
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
+fn placement(choice: &BackendChoice, backend: &dyn Backend) -> Placement {
+    let words = [backend.name().to_owned()].into_iter().chain(choice.destination());
+    Placement {
+        location: Vec::from_iter(words).join(" "),
+        is_isolated: backend.capabilities().is_confined,
+    }
+}
+
 impl CellBuilder {
-    fn build_backend(&mut self) -> Result<Arc<dyn Backend>, Error> {
+    fn build_backend(&mut self) -> Result<(Arc<dyn Backend>, Confinement), Error> {
         let cache = (self.cache.take().or_else(folders::cache))
             .ok_or_else(|| Error::invalid("this user has no cache folder; set TOOLCELL_CACHE"))?;
         let own =
@@ -53,8 +48,11 @@ impl CellBuilder {
             trusted: Vec::new(),
         };
         let mut backend = self.backend.clone().build(&mut around)?;
-        if let Some(terminal) = self.terminal.clone() {
-            let terminal = terminal.build(&mut around)?;
+        let script = placement(&self.backend, &*backend);
+        let mut confinement = Confinement { terminal: script.clone(), script };
+        if let Some(choice) = &self.terminal {
+            let terminal = choice.clone().build(&mut around)?;
+            confinement.terminal = placement(choice, &*terminal);
             if !terminal.capabilities().has_shell {
                 return Err(Error::invalid(format!(
                     "{} cannot be the terminal: it has no shell",
@@ -64,13 +62,13 @@ impl CellBuilder {
             backend = Arc::new(Paired { script: backend, terminal });
         }
         self.rules.trusted.extend(around.trusted);
-        Ok(backend)
+        Ok((backend, confinement))
     }
 
     fn build_grant(&self) -> Result<Grant, Error> {
         let is_remote = self.terminal.as_ref().unwrap_or(&self.backend).is_remote();
         let problem = match (&self.workspace, &self.remote_workspace, &self.artifacts) {
-            (None, None, artifacts) => return Ok(self.rules.private(artifacts.is_some())),
+            (None, None, artifacts) => return self.rules.private(artifacts.is_some()),
             (Some(folder), None, None) => {
                 return self.rules.grant("workspace", folder, self.writable);
             }
@@ -92,6 +90,7 @@ impl CellBuilder {
         &mut self,
         backend: &dyn Backend,
         overflow: Option<Arc<Overflow>>,
+        policy: Arc<Policy>,
     ) -> Result<Toolbox, Error> {
         let own = std::mem::take(&mut self.tools);
         let shell = backend.capabilities().has_shell.then(terminal_tools).into_iter().flatten();
@@ -99,6 +98,7 @@ impl CellBuilder {
         let mut registry = Registry::new(
             std::mem::take(&mut self.effects),
             self.granted.clone().unwrap_or_default(),
+            policy,
         )
         .map_err(Error::invalid)?;
         own.into_iter().try_for_each(|tool| registry.add(tool)).map_err(Error::invalid)?;
@@ -123,7 +123,7 @@ impl CellBuilder {
     }
 
     pub fn build(mut self) -> Result<Cell, Error> {
-        let backend = self.build_backend()?;
+        let (backend, confinement) = self.build_backend()?;
         // Before the grant, so that a workspace that holds the journal masks it.
         let store = self.safety.open_store()?;
         self.writable |= self.safety.is_dry_run;
@@ -140,11 +140,9 @@ impl CellBuilder {
         let hosts =
             [self.web.allowed_hosts.clone(), self.web.credentials.keys().cloned().collect()]
                 .concat();
-        let tools = self.build_tools(&*backend, overflow.clone())?;
-        let policy = Policy::new(self.safety.rules).map_err(Error::invalid)?;
-        let named = policy.names().filter(|name| !OCCASIONAL_TOOLS.contains(name));
-        (tools.check_names(named))
-            .map_err(|error| Error::invalid(format!("a rule cannot apply: {error}")))?;
+        let policy = Policy::new(std::mem::take(&mut self.safety.rules)).map_err(Error::invalid)?;
+        let policy = Arc::new(policy);
+        let tools = self.build_tools(&*backend, overflow.clone(), policy.clone())?;
         let artifacts = self.artifacts.map(|path| {
             let role = "artifacts folder";
             std::fs::create_dir_all(&path).map_err(|cause| Error::Folder {
@@ -175,6 +173,7 @@ impl CellBuilder {
             limits: self.limits,
             workspace,
             network: self.network,
+            confinement,
         };
         let settings = Settings {
             grants: Arc::new(grant::summary(&*backend, &terms, &self.rules, &self.env, &hosts)),
@@ -183,7 +182,7 @@ impl CellBuilder {
             secrets: Arc::new(self.secrets),
             artifacts: artifacts.transpose()?,
             overflow,
-            policy: Arc::new(policy),
+            policy,
             approver: self.safety.approver,
             approval_timeout: self.safety.approval_timeout,
             journal: store.clone().map(|store| store as _),

@@ -151,12 +151,13 @@ impl CellBuilder {
     }
 
     /// Treats more paths as credential files, in `.gitignore` syntax. A leading `!` exempts one.
+    /// The full path of a file in the workspace works too. A pattern that cannot match is an error.
     pub fn hide(mut self, pattern: impl Into<String>) -> Self {
         self.rules.hide.push(pattern.into());
         self
     }
 
-    /// Keeps paths read-only in a writable workspace, in `.gitignore` syntax.
+    /// Keeps paths read-only in a writable workspace. The patterns are as for [`hide`](Self::hide).
     pub fn protect(mut self, pattern: impl Into<String>) -> Self {
         self.rules.protect.push(pattern.into());
         self

@@ -99,7 +99,7 @@ impl CellBuilder {
         self
     }
 
-    /// Is asked about each call that needs approval, while the script's clock stands still. Without
+    /// Is asked about each call that needs approval, and waiting for it costs the script no time. Without
     /// it such a run ends as pending. Its future is dropped if the answer comes another way.
     pub fn on_approval<F>(mut self, ask: impl Fn(Question) -> F + Send + Sync + 'static) -> Self
     where

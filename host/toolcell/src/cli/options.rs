@@ -49,6 +49,9 @@ pub struct Options {
     /// Keep paths read-only despite --write (.gitignore syntax)
     #[arg(long, env = "TOOLCELL_PROTECT", value_name = "PATTERN", help_heading = "Files")]
     protect: Vec<String>,
+    /// Those of `hide` and `protect` that come from the config file.
+    #[arg(skip)]
+    config_patterns: Vec<String>,
     /// Let the script change .git, whose hooks later run on the host
     #[arg(long, env = "TOOLCELL_ALLOW_GIT_WRITES", help_heading = "Files")]
     allow_git_writes: Option<bool>,
@@ -236,6 +239,10 @@ impl Options {
                 .map_err(|problem| Failure::usage(format!("{}: {problem}", path.display())))?;
         }
         builder.safety.home = self.home().ok();
+        // A config speaks for every run, and one without a workspace has nothing to hide.
+        if self.workspace.is_none() && self.remote_workspace.is_none() {
+            builder.rules.excused_patterns.clone_from(&self.config_patterns);
+        }
         let with_skills = self.home().ok().filter(|home| home.join(SKILLS_FOLDER).is_dir());
         builder.built_in.extend(with_skills.map(|home| crate::agent::home_in(home).skill_view()));
         builder.safety.options = self.invocation.clone().without_secrets();
@@ -266,6 +273,7 @@ impl Options {
 
     /// Rules and masks only restrict, so a flag adds to those of the config and does not drop them.
     pub fn keep_restrictions_of(&mut self, config: Self) {
+        self.config_patterns = [&config.hide[..], &config.protect[..]].concat();
         self.hide.splice(..0, config.hide);
         self.protect.splice(..0, config.protect);
         self.secret.splice(..0, config.secret);

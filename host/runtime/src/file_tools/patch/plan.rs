@@ -8,7 +8,7 @@ use toolcell_core::{FileResult, Files};
 use super::DIFF_TIMEOUT;
 use crate::ToolError;
 use crate::file_tools::text::{self, Encoding};
-use crate::file_tools::{cannot, read_existing};
+use crate::file_tools::{cannot, check_size, read_existing};
 
 /// The files of one patch are all in memory at once.
 const MAX_PLANNED_BYTES: usize = 128 << 20;
@@ -109,6 +109,7 @@ impl<'a> Plan<'a> {
 
     /// If one change fails, those before it are taken back.
     pub fn commit(&self) -> Result<(), ToolError> {
+        self.changes.iter().try_for_each(|change| check_size(change.path(), &change.after))?;
         for (done, change) in self.changes.iter().enumerate() {
             let Err(error) = change.make(self.files) else { continue };
             let mut error = cannot("change", change.path())(error);

@@ -1,0 +1,109 @@
+//! Prepares a call, and holds it to the allow-list, its schema and the rules.
+
+use serde_json::Value;
+use toolcell_protocol::{CallError, CallErrorKind, Json};
+
+use super::{Gate, Underway};
+use crate::approval::Verdict;
+use crate::file_tools::paths;
+use crate::journal::{CallState, Reach};
+use crate::prepared_call::{ArgumentKind, Location, PreparedCall};
+use crate::{ToolError, arguments};
+
+impl Gate {
+    pub(super) async fn prepare(
+        &self,
+        name: &str,
+        arguments: &Json,
+    ) -> Result<PreparedCall, CallError> {
+        let catalog = self.tools.with(name).await.map_err(|error| self.unavailable(error))?;
+        let entry = catalog.admit(name)?;
+        let checked = arguments::check(entry, arguments)?;
+        PreparedCall::new(entry.clone(), checked, self.is_confined)
+            .map_err(|error| arguments::invalid(entry, &error.to_string()))
+    }
+
+    /// Where the call's path leads at this moment, if it has one.
+    pub(super) async fn locate(&self, call: &PreparedCall) -> Result<Option<Location>, CallError> {
+        let (Some((name, kind)), Some(files)) = (call.tool().path_argument(), self.files.clone())
+        else {
+            return Ok(None);
+        };
+        let mut path = match call.arguments[name].as_str() {
+            Some(path) => path.to_owned(),
+            None if kind == ArgumentKind::File => return Ok(None),
+            None => ".".to_owned(),
+        };
+        // A command starts from wherever the commands before it have left the shell.
+        let terminal = self.terminal.as_ref().filter(|_| call.tool().uses_shell);
+        if let Some(directory) = terminal.and_then(|terminal| terminal.directory())
+            && !path.starts_with('/')
+        {
+            path = format!("{directory}/{path}");
+        }
+        if path == "." {
+            return Ok(Some(Location { named: path.clone(), real: path }));
+        }
+        let located = tokio::task::spawn_blocking(move || paths::locate(&*files, &path)).await;
+        located.unwrap_or_else(|panic| Err(panic.into())).map(Some).map_err(|error| *error.error)
+    }
+
+    /// Applies the rules. Returns why the call needs approval, if it does.
+    pub(super) fn judge(
+        &self,
+        prepared: &PreparedCall,
+        call: &mut Underway<'_>,
+    ) -> Result<Option<String>, CallError> {
+        let verdict = match call.is_replayed {
+            true => Verdict::Allow,
+            false => self.policy.judge(prepared, self.has_stakes),
+        };
+        if let Verdict::Deny(reason) = verdict {
+            let message = format!("{} is denied, since {reason}", prepared.tool().name);
+            return Err(CallError::new(CallErrorKind::Denied, message));
+        }
+        // A fallback that only reads does not take back what its tool may have done.
+        if call.record.state == CallState::Waiting || prepared.reach == Reach::Write {
+            call.record_as(prepared);
+        }
+        let is_harmless = self.is_dry_run && prepared.reach == Reach::Files;
+        Ok(match verdict {
+            Verdict::Ask(reason) if !is_harmless => Some(reason),
+            _ => None,
+        })
+    }
+
+    /// Judges the request that a redirect leads to as if the script had made it.
+    pub(super) fn judge_redirect(
+        &self,
+        original: &PreparedCall,
+        method: &str,
+        url: &str,
+    ) -> Result<(), ToolError> {
+        let mut redirected = original.clone();
+        for (name, kind) in original.tool().argument_kinds {
+            let argument = &mut redirected.arguments[name];
+            match kind {
+                ArgumentKind::Url if argument.is_array() => *argument = vec![url].into(),
+                ArgumentKind::Url => *argument = url.into(),
+                ArgumentKind::HttpMethod => *argument = method.into(),
+                ArgumentKind::Query => *argument = Value::Null,
+                _ => {}
+            }
+        }
+        let problem = match self.policy.judge(&redirected, self.has_stakes) {
+            Verdict::Allow => return Ok(()),
+            Verdict::Deny(reason) => format!("is denied, since {reason}"),
+            // The question that was answered did not depend on the URL, so its answer still holds.
+            ask if ask == self.policy.judge(original, self.has_stakes)
+                && !self.policy.asks_by(original.tool(), ArgumentKind::Url) =>
+            {
+                return Ok(());
+            }
+            Verdict::Ask(reason) => {
+                format!("needs approval, since {reason}; request that URL directly")
+            }
+        };
+        Err(ToolError::of_kind(CallErrorKind::Denied, format!("the redirect to {url} {problem}")))
+    }
+}
