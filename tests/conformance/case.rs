@@ -11,6 +11,9 @@ use serde_json::Value;
 use crate::rig::{Place, Rig};
 use crate::{files_in, repository, trial};
 
+/// The text fields that a result leaves out when they have nothing to say.
+const OPTIONAL_TEXTS: [&str; 4] = ["error", "warning", "hint", "limit"];
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Case {
@@ -68,7 +71,9 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
     let topics = files_in(&repository().join("tests/cases"));
     let applicable = |script: std::path::PathBuf| {
         let mut case = Case::read(&script);
-        case.run.retain(|run| run.on.iter().chain(&case.on).all(|wanted| rig.is(wanted)));
+        // Counting looks at every trait, so a misspelt one is found even after one that is unmet.
+        let unmet = |traits: &[String]| traits.iter().filter(|wanted| !rig.is(wanted)).count();
+        case.run.retain(|run| unmet(&case.on) + unmet(&run.on) == 0);
         let topic = script.parent()?.file_name()?.display();
         let name = format!("{topic}::{}", script.file_stem()?.display());
         (!case.run.is_empty()).then(|| trial(rig, &name, move |rig| case.check(rig, &script)))
@@ -115,7 +120,11 @@ impl Run {
     fn check(&self, result: &Value, workspace: &Path) {
         let context = format!("with flags {:?}, in {result:#}", self.flags);
         let field = |name: &str| name.split('/').fold(result, |value, key| &value[key]);
-        let text = |name: &str| field(name).as_str().unwrap_or_default();
+        let text = |name: &str| match field(name) {
+            Value::String(text) => text.as_str(),
+            Value::Null if OPTIONAL_TEXTS.contains(&name) => "",
+            _ => panic!("the result has no text field {name:?} {context}"),
+        };
         if !self.is.contains_key("status") {
             assert_eq!(result["status"], "success", "{context}");
         }

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
@@ -19,6 +20,9 @@ const CLUSTER_VARIABLE: &str = "TOOLCELL_TEST_CLUSTER";
 const ORDINARY_USER: u32 = 61234;
 /// Only bounds a failure: no test passes or fails by its speed.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+static RIGS: LazyLock<BTreeMap<String, Rig>> =
+    LazyLock::new(|| toml::from_str(include_str!("rigs.toml")).unwrap());
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,7 +43,6 @@ pub struct Rig {
 
 impl Rig {
     pub fn all() -> Vec<Self> {
-        let rigs: BTreeMap<String, Self> = toml::from_str(include_str!("rigs.toml")).unwrap();
         let variable =
             |rig: &Self| if rig.is("kubernetes") { CLUSTER_VARIABLE } else { RIGS_VARIABLE };
         let named = |(name, rig): (String, Self)| Self {
@@ -47,15 +50,18 @@ impl Rig {
             is_started: std::env::var_os(variable(&rig)).is_some() || rig.needs.is_empty(),
             ..rig
         };
-        rigs.into_iter().map(named).collect()
+        RIGS.clone().into_iter().map(named).collect()
     }
 
-    /// `wanted` is a trait, or one after `!`.
+    /// `wanted` is a trait, or one after `!`. It panics if no rig has that trait, because a misspelt
+    /// one would leave its test out on every rig.
     pub fn is(&self, wanted: &str) -> bool {
-        match wanted.strip_prefix('!') {
-            Some(unwanted) => !self.is(unwanted),
-            None => self.traits.iter().any(|own| own == wanted),
+        if let Some(unwanted) = wanted.strip_prefix('!') {
+            return !self.is(unwanted);
         }
+        let has_trait = |rig: &Self| rig.traits.iter().any(|own| own == wanted);
+        assert!(RIGS.values().any(has_trait), "no rig in rigs.toml has the trait {wanted:?}");
+        has_trait(self)
     }
 }
 
