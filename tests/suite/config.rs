@@ -44,3 +44,72 @@ fn a_bad_config_is_refused_with_its_cause() {
         assert!(!ran.stderr.contains("7731"));
     }
 }
+
+#[test]
+fn a_config_that_is_too_deep_or_too_long_is_refused() {
+    // Each key and each bracket of the third is within the TOML parser's own limit.
+    let key = ["a"; 70].join(".");
+    for (config, cause) in [
+        (format!("request = {}", "[".repeat(100_000)), "line 1"),
+        (format!("[{}]", ["a"; 100_000].join(".")), "line 1"),
+        (format!("request = {}1{}", format!("{{{key} = ").repeat(70), "}".repeat(70)), "127 deep"),
+        (format!("hide = [{}]", "1,".repeat(2_000_000)), "more than 1000000 lines and values"),
+    ] {
+        let desk = Desk::new();
+        desk.write("home/config.toml", config);
+        let ran = desk.run(&SHOW);
+        assert_has(&ran.stderr, cause);
+        assert_eq!(ran.code, 2);
+    }
+}
+
+#[test]
+fn mcp_json_is_bounded_and_only_its_servers_count_against_the_size() {
+    let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
+    let long = format!("[{}]", "0,".repeat(300_000));
+    for (history, arguments, exit_code, told) in [
+        (&*nested(100), "[]", 0, "absent-program"),
+        (&long, "[]", 0, "absent-program"),
+        (&nested(100_000), "[]", 2, "nested more than 127 deep"),
+        ("[]", &nested(100_000), 2, "nested more than 127 deep"),
+        ("[]", &long, 2, "more than 250000 values"),
+    ] {
+        let desk = Desk::new();
+        let server = format!(r#"{{"command": "absent-program", "args": {arguments}}}"#);
+        desk.write(
+            "mcp.json",
+            format!(r#"{{"history": {history}, "servers": {{"a": {server}}}}}"#),
+        );
+        let ran = desk.run(&["tools", "--mcp-config=mcp.json"]);
+        assert_has(&ran.stderr, told);
+        assert_eq!(ran.code, exit_code);
+    }
+}
+
+/// It has every kind of character that some printer escapes, and ends in text that none does.
+const AWKWARD_SECRET: &str = "a\"b'c`d\\e\n\t\u{1}\u{8}\u{7f}é\u{a0}\u{200b}😀/<$-7731";
+
+#[test]
+fn a_secret_is_masked_in_streamed_javascript_output() {
+    let code = "const secret = process.env.PIN;
+        for (const value of [secret, JSON.stringify(secret)]) {
+            console.log([value]);
+            for (const character of JSON.stringify({ value })) process.stdout.write(character);
+        }";
+    let desk = Desk::new();
+    let mut command = desk.toolcell(&["run", "--lang=js", "--secret=PIN", "-c", code]);
+    let shown = finish(command.env("PIN", AWKWARD_SECRET)).stdout;
+    assert_eq!(shown.matches("[secret:PIN]").count(), 4, "{shown}");
+    assert!(!shown.contains("7731"), "{shown}");
+}
+
+#[test]
+fn a_secret_that_json_escapes_is_masked_when_its_run_is_shown() {
+    let code = "import os, host_tools; pin = os.environ['PIN']; host_tools.pay([pin, repr(pin)])";
+    let desk = Desk::bank();
+    let mut command = desk.toolcell(&["run", "--secret=PIN", "-c", code]);
+    assert_eq!(finish(command.env("PIN", AWKWARD_SECRET)).code, 0);
+    let run = desk.run(&["runs", "show", "last", "--json"]);
+    assert_eq!(run.json()["calls"][0]["arguments"]["to"][1], "'[secret:PIN]'");
+    assert!(!run.stdout.contains("7731"), "{}", run.stdout);
+}

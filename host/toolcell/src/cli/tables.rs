@@ -168,6 +168,18 @@ impl Tables {
     }
 }
 
+/// The keys under which clients list their servers.
+const SERVER_KEYS: [&str; 2] = ["mcpServers", "servers"];
+
+/// The fields of a client's config that list servers. The rest can be a long history of its own.
+struct ServerLists(Map<String, Value>);
+
+impl<'de> Deserialize<'de> for ServerLists {
+    fn deserialize<D: serde::Deserializer<'de>>(file: D) -> Result<Self, D::Error> {
+        super::config::bounded::read_fields(file, |key| SERVER_KEYS.contains(&key)).map(Self)
+    }
+}
+
 /// Mounts the servers of a client's config. A bad entry is one broken server, and stops no other.
 pub fn mount_from_json(
     mut builder: CellBuilder,
@@ -176,8 +188,11 @@ pub fn mount_from_json(
 ) -> Result<CellBuilder, String> {
     let text = super::source::read_settings(path).map_err(|error| error.to_string())?;
     // Editors that keep this file allow comments and trailing commas.
-    let file: Value = json5::from_str(&text).map_err(|error| format!("it is not JSON: {error}"))?;
-    let servers = ["mcpServers", "servers"].iter().find_map(|key| file[key].as_object());
+    let ServerLists(file) = json5::from_str(&text).map_err(|error| match error.code() {
+        Some(_) => format!("it is not JSON: {error}"),
+        None => error.to_string(),
+    })?;
+    let servers = SERVER_KEYS.iter().find_map(|key| file.get(*key)?.as_object());
     let servers = servers.ok_or("it has no \"mcpServers\" object")?;
     let mut reader = Reader { folder: path.parent().unwrap_or("".as_ref()), secrets: Vec::new() };
     for (name, entry) in servers {
