@@ -254,6 +254,9 @@ impl Executor {
         account: &Account,
     ) -> Result<(Started, Option<Turn>), RunError> {
         if let Some(turn) = &mut turn {
+            if !reset {
+                turn.discard_if_outdated().await;
+            }
             if let Some(kept) = turn.peek().filter(|_| !reset) {
                 terms.join(&kept.terms)?;
             } else if let Some(old) = turn.take() {

@@ -155,6 +155,20 @@ impl Turn {
         }
     }
 
+    /// Ends the session's sandbox if it can no longer be trusted with another call, as when it
+    /// cannot hide a new credential file. The call then starts afresh, and is told why.
+    pub async fn discard_if_outdated(&mut self) {
+        let Some(mut kept) = self.take() else { return };
+        match kept.sandbox.why_outdated().await {
+            None => self.give_back(Some(kept)),
+            Some(cause) => {
+                self.give_back(None);
+                self.sessions.table.lock().note_loss(self.name.clone(), cause);
+                kept.discard().await;
+            }
+        }
+    }
+
     /// Why an earlier session of this name ended, if no result has said so.
     pub fn take_loss(&self) -> Option<String> {
         let losses = &mut self.sessions.table.lock().losses;
