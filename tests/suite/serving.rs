@@ -157,6 +157,17 @@ fn a_request_takes_its_place_before_its_body_is_read() {
 }
 
 #[test]
+fn headers_and_bodies_have_a_largest_size() {
+    let server = Server::start(&[]);
+    let padding = |bytes| format!("Padding: {}\r\n", "x".repeat(bytes));
+    assert_eq!(server.ask("GET /health", &padding(65_000), "").status, 200);
+    assert_eq!(server.ask("GET /health", &padding(65_500), "").status, 431);
+    for (route, headers) in [("POST /v1/execute", TOKEN), ("POST /mcp", MCP_HEADERS)] {
+        assert_eq!(server.ask(route, headers, &" ".repeat((16 << 20) + 1)).status, 413);
+    }
+}
+
+#[test]
 fn surplus_connections_give_way_and_runs_keep_theirs() {
     let server = Server::start_with_descriptors(96, &[]);
     let running = server.begin(json!({"code": SLEEP}));
