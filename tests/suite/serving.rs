@@ -70,6 +70,47 @@ fn a_run_that_is_cancelled_in_the_queue_never_starts() {
 }
 
 #[test]
+fn a_run_lends_its_slot_while_it_waits_for_approval() {
+    for backend in ["wasi", "local"] {
+        let server = Server::start(&["--jobs", "1", "--backend", backend]);
+        let code = "import host_tools; host_tools.pay(to='a', cents=500)";
+        let asking = server.begin(json!({"code": code, "wait_for_approval": true}));
+        let run = format!("/v1/runs/{}", server.wait_for_runs("running", 1)[0]);
+        let digest = eventually(|| {
+            let shown = server.ask(&format!("GET {run}"), TOKEN, "").json();
+            shown["approval"].get("digest").cloned()
+        });
+        server.assert_runs_a_script();
+
+        let busy = server.begin(json!({"code": SLEEP}));
+        server.wait_for_runs("running", 2);
+        let answer = json!({"digest": digest}).to_string();
+        assert_eq!(server.ask(&format!("POST {run}/approve"), APPROVAL_TOKEN, &answer).status, 200);
+        std::thread::sleep(Duration::from_millis(500));
+        assert!(!server.desk.path("paid").exists(), "it went on without a slot");
+        drop(busy);
+        assert_eq!(Reply::read(&asking).json()["status"], "success");
+        assert_eq!(server.desk.read("paid").lines().count(), 1);
+    }
+}
+
+#[test]
+fn a_script_that_gives_up_its_question_takes_its_slot_back() {
+    let server = Server::start(&["--jobs", "1"]);
+    let code = "import asyncio, host_tools, time\n\
+        try: await asyncio.wait_for(host_tools.pay.aio(cents=500), 0.5)\n\
+        except TimeoutError: host_tools.refund(); time.sleep(600)";
+    let impatient = server.begin(json!({"code": code, "wait_for_approval": true}));
+    eventually(|| server.desk.path("refunded").exists().then_some(()));
+    let waiting = server.begin(json!({"code": SLEEP}));
+    server.wait_for_runs("queued", 1);
+    std::thread::sleep(Duration::from_millis(300));
+    assert_eq!(server.runs("queued").len(), 1);
+    drop((impatient, waiting));
+    server.assert_runs_a_script();
+}
+
+#[test]
 fn an_unread_stream_frees_its_slot_when_the_script_stops() {
     for backend in ["wasi", "local"] {
         let server = Server::start(&["--jobs", "1", "--backend", backend]);

@@ -1,7 +1,8 @@
 //! Admits the runs of many clients, through a bounded queue, and remembers the latest.
 //!
 //! A run takes a place in the queue, then its session, then a slot, always in that order. It gives
-//! the slot back when its script stops, and the place when it has its result.
+//! the slot back when its script stops or waits for an approval, and the place when it has its
+//! result. A run with a slot waits for no other run, so a run that needs one again always gets it.
 
 mod refusals;
 mod slot;
@@ -126,7 +127,7 @@ impl Dispatcher {
     pub fn runs(&self) -> Vec<Run> {
         let mut runs = Vec::from_iter(self.runs.lock().iter().cloned());
         for run in &mut runs {
-            if run.state == RunState::Queued && run.slot.was_acquired() {
+            if run.state == RunState::Queued && !run.slot.is_queued() {
                 run.state = RunState::Running;
             }
         }

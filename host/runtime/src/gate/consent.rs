@@ -161,8 +161,10 @@ impl Gate {
         let mut open = OpenQuestion { gate: self, digest: Some(digest) };
 
         let mut given = None;
+        let _pause = self.approver.as_ref().map(|_| self.control.pause());
+        let mut parked = None;
         if let Some(approver) = &self.approver {
-            let _pause = self.control.pause();
+            parked = self.slot.as_ref().map(|slot| slot.park());
             let elsewhere = async {
                 while recorded().await.is_ok_and(|given| given.is_none()) {
                     tokio::time::sleep(POLL_INTERVAL).await;
@@ -180,7 +182,12 @@ impl Gate {
             journal.answer(run_id, digest, *answer, by).await?;
         }
         // The first answer stands.
-        Ok(recorded().await?.or(given))
+        let given = recorded().await?.or(given);
+        // Without an answer the run is about to stop, and needs no slot for that.
+        if let Some(parked) = parked.filter(|_| given.is_some()) {
+            parked.resume().await;
+        }
+        Ok(given)
     }
 }
 

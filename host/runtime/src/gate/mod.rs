@@ -31,6 +31,7 @@ use self::underway::Underway;
 pub use self::writes::{Listing, WriteLog};
 use crate::account::Account;
 use crate::clip;
+use crate::dispatcher::Slot;
 use crate::journal::{CallRecord, CallState, Entry, Pending, Reach, Recorder, Urgency};
 use crate::started::Started;
 use crate::terminal::Terminal;
@@ -58,6 +59,7 @@ pub struct Gate {
     tally: Mutex<Tally>,
     policy: Arc<Policy>,
     approver: Option<Approver>,
+    slot: Option<Arc<Slot>>,
     approval_timeout: Duration,
     /// By digest. Whoever holds the lock may ask.
     answers: tokio::sync::Mutex<Vec<(String, consent::Given)>>,
@@ -148,6 +150,7 @@ impl Gate {
             }),
             policy: settings.policy.clone(),
             approver: script.approver.clone().or(settings.approver.clone()),
+            slot: script.slot.clone(),
             approval_timeout: settings.approval_timeout,
             answers: answers.into(),
             place: grant
