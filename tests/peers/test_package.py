@@ -15,7 +15,7 @@ from typing import Literal, Optional
 import pytest
 import toolcell
 from conftest import HERE, eventually, output, run
-from toolcell import BackendError, Cell, Tool
+from toolcell import BackendError, Cell, NotMadeError, Tool
 
 
 @dataclasses.dataclass
@@ -82,6 +82,25 @@ def test_failures_reach_the_script_without_the_hosts_code():
     assert "serialize" in cell.run("import host_tools; host_tools.odd()").error
     assert cell.run("import host_tools; print(host_tools.fetch('a'))").output == "Ta\n"
     assert "no argument" in cell.run("import host_tools; host_tools.fetch('a', token='x')").error
+
+
+def test_a_failed_call_says_whether_it_was_made():
+    def book(day: datetime.date, trouble: str = ""):
+        if trouble == "full":
+            raise NotMadeError("no room")
+        if trouble == "lost":
+            raise TimeoutError
+        return object()
+
+    cell = Cell([book])
+    for arguments, outcome in [
+        ("'2025-02-30'", "not_made"),
+        ("'2025-03-01', 'full'", "not_made"),
+        ("'2025-03-01', 'lost'", "unknown"),
+        ("'2025-03-01'", "made"),
+    ]:
+        result = cell.run(f"from host_tools import book; book({arguments})")
+        assert cell.show(result.run_id)["calls"][0]["outcome"] == outcome, result.error
 
 
 def test_declared_effects_and_the_idempotency_key():

@@ -19,7 +19,8 @@ pub struct Declared {
     effects: Effects,
 }
 
-/// `dispatch(run_id, key, name, arguments)` returns whether it worked, and the result or the message.
+/// `dispatch(run_id, key, name, arguments)` returns `"result"` and its JSON, or else the outcome of
+/// the failed call and its message.
 pub fn tool(declared: Declared, dispatch: Arc<Py<PyAny>>) -> Tool {
     let name = declared.name.clone();
     let handler = move |arguments: Value, call: Call| {
@@ -30,14 +31,20 @@ pub fn tool(declared: Declared, dispatch: Arc<Py<PyAny>>) -> Tool {
             let request = (&call.run_id, &call.idempotency_key, name, arguments.to_string());
             Python::try_attach(|py| {
                 thread_state::keep(py);
-                dispatch.call1(py, request)?.extract::<(bool, String)>(py)
+                dispatch.call1(py, request)?.extract::<(String, String)>(py)
             })
         };
         async move {
-            match tokio::task::spawn_blocking(in_python).await?.transpose()? {
-                Some((true, json)) => Ok(RawValue::from_string(json)?),
-                Some((false, message)) => Err(ToolError::new(message)),
-                None => Err(ToolError::new("Python is exiting")),
+            let Some((outcome, text)) =
+                tokio::task::spawn_blocking(in_python).await?.transpose()?
+            else {
+                return Err(ToolError::new("Python is exiting").not_made());
+            };
+            match outcome.as_str() {
+                "result" => Ok(RawValue::from_string(text)?),
+                "not_made" => Err(ToolError::new(text).not_made()),
+                "made" => Err(ToolError::new(text).made()),
+                _ => Err(ToolError::new(text)),
             }
         }
     };

@@ -88,7 +88,7 @@ function timeline(calls) {
   const row = (call) => {
     const bar = make("div", `bar ${call.effect}`);
     Object.assign(bar.style, { marginLeft: percent(call.offset_seconds - start), width: percent(call.duration_seconds ?? 0) });
-    const { effect, started_at, approved_by, result, error } = call;
+    const { effect, started_at, approved_by, result, error, outcome } = call;
     return make("details", "call",
       make("summary", "",
         make("span", "faint", call.undoes && "undo ", call.number),
@@ -96,7 +96,7 @@ function timeline(calls) {
         make("span", `status ${call.state}`, call.state.replace("_", " ")),
         make("div", "track", bar),
         make("span", "faint", call.duration_seconds != null && duration(call.duration_seconds))),
-      make("pre", "", pretty({ effect, started_at, approved_by: approved_by ?? undefined, arguments: call.arguments, result, error })));
+      make("pre", "", pretty({ effect, started_at, approved_by: approved_by ?? undefined, arguments: call.arguments, result, error, outcome })));
   };
   const [rows, more] = [make("div", ""), make("button", "", "Show more calls")];
   more.onclick = () => {

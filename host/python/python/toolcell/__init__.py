@@ -6,6 +6,6 @@ print(Cell(tools=[price]).run("from host_tools import price; print(price('tea'))
 from toolcell._cell import Cell
 from toolcell._native import BackendError
 from toolcell._result import Result
-from toolcell._tool import Tool
+from toolcell._tool import NotMadeError, Tool
 
-__all__ = ["BackendError", "Cell", "Result", "Tool"]
+__all__ = ["BackendError", "Cell", "NotMadeError", "Result", "Tool"]

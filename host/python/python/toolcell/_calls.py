@@ -12,6 +12,8 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from toolcell._tool import NotMadeError
+
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
     from concurrent.futures import Future
@@ -67,14 +69,20 @@ class Calls:
             for future in list(run.waiting):
                 future.cancel()
 
-    def dispatch(self, run_id: str, key: str, name: str, arguments: str) -> tuple[bool, str]:
+    def dispatch(self, run_id: str, key: str, name: str, arguments: str) -> tuple[str, str]:
+        """Returns "result" and its JSON, or else how far the call got and why it failed."""
         signature = self._signatures[name]
+        outcome = "unknown"
         try:
-            return True, signature.encode(self._call(run_id, signature.call, arguments, key))
+            result = self._call(run_id, signature.call, arguments, key)
+            outcome = "made"
+            return "result", signature.encode(result)
         except BaseException as error:
             # The script gets no traceback, which would show it the host's code.
             _log.debug("the tool %s failed", name, exc_info=True)
-            return False, f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+            if isinstance(error, NotMadeError):
+                outcome = "not_made"
+            return outcome, f"{type(error).__name__}: {error}".encode(errors="replace").decode()
 
     def ask(self, approve: Callable[[dict[str, Any]], object], run_id: str, question: str) -> str:
         try:

@@ -16,7 +16,7 @@ class Cell:
         options: str,
         home: str | PathLike[str] | None,
         tools: str,
-        dispatch: Callable[[str, str, str, str], tuple[bool, str]],
+        dispatch: Callable[[str, str, str, str], tuple[str, str]],
         ask: Callable[[str, str], str] | None,
     ) -> None: ...
     def prepare(self, arguments: str) -> Run: ...

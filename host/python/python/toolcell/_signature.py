@@ -11,7 +11,7 @@ from typing import Any
 import docstring_parser
 import pydantic
 import pydantic_core
-from toolcell._tool import Tool
+from toolcell._tool import NotMadeError, Tool
 
 _KEY = "idempotency_key"
 
@@ -56,6 +56,13 @@ class Signature:
         }
 
     def call(self, arguments: str, key: str) -> Any:
+        try:
+            args, kwargs = self._bind(arguments, key)
+        except Exception as error:
+            raise NotMadeError(error) from error
+        return self.function(*args, **kwargs)
+
+    def _bind(self, arguments: str, key: str) -> tuple[list[Any], dict[str, Any]]:
         parsed = self._model.model_validate_json(arguments)
         args, kwargs = [], dict(parsed.model_extra or {})
         if fixed := self._bound & kwargs.keys():
@@ -70,7 +77,7 @@ class Signature:
                 kwargs[parameter.name] = value
         if self._wants_key:
             kwargs[_KEY] = key
-        return self.function(*args, **kwargs)
+        return args, kwargs
 
     @staticmethod
     def encode(result: Any) -> str:

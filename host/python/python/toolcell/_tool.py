@@ -4,6 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 
+class NotMadeError(Exception):
+    """Raise it from a tool to say that the call failed before it had any effect.
+
+    Such a call may be retried, and is made again when its run is resumed. After any other
+    exception, the outcome of a call with side effects counts as unknown.
+    """
+
+
 class Tool:
     """A function with settings. A plain function is a tool too, and counts as a write.
 
