@@ -71,6 +71,9 @@ impl Backend for Paired {
 impl Sandbox for Pair {
     async fn execute(&mut self, mut execution: Execution) -> Result<Exit, BackendError> {
         execution.program.local_imports &= self.shares_files;
+        if let Some(shared) = self.terminal.shared_files() {
+            shared.guard(&mut execution);
+        }
         let (control, is_last) = (execution.control.clone(), execution.program.last);
         let (running, done) = oneshot::channel::<()>();
         let script = self.script.execute(execution).inspect(|_| drop(running));
@@ -95,6 +98,10 @@ impl Sandbox for Pair {
 
     async fn refresh(&mut self) -> Option<String> {
         self.terminal.refresh().await
+    }
+
+    async fn why_outdated(&mut self) -> Option<String> {
+        self.terminal.why_outdated().await
     }
 
     fn files(&self) -> Option<Arc<dyn Files>> {

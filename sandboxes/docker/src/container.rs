@@ -18,8 +18,10 @@ use tokio_util::io::StreamReader;
 use toolcell_core::LastWords;
 use toolcell_native::{Binds, Link, Postmortem};
 
+use crate::overlay::Overlay;
+
 /// Its value is the time by which the container runs, or else its host has died.
-const LABEL: &str = "toolcell.running-by";
+pub const LABEL: &str = "toolcell.running-by";
 const SECONDS_TO_START: u64 = 120;
 const GRACE: Duration = Duration::from_secs(10);
 const KILLED: i64 = 137;
@@ -28,27 +30,48 @@ fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
+pub fn labels() -> HashMap<String, String> {
+    [(LABEL.into(), (now() + SECONDS_TO_START).to_string())].into()
+}
+
+pub fn is_overdue(labels: &HashMap<String, String>) -> bool {
+    labels.get(LABEL).and_then(|time| time.parse().ok()).is_some_and(|time: u64| time < now())
+}
+
 pub async fn start(
     client: &Docker,
     mut settings: ContainerCreateBody,
     binds: Binds,
-    layer: Option<String>,
+    overlay: Option<Overlay>,
 ) -> Result<Link, Error> {
-    settings.labels = Some([(LABEL.into(), (now() + SECONDS_TO_START).to_string())].into());
-    let id = client.create_container(None, settings.clone()).await?.id;
-    let linked = attach_and_start(client.clone(), id.clone(), binds).await;
-    if linked.is_err() {
-        remove(client, &id).await;
+    settings.labels = Some(labels());
+    let linked = create_and_start(client, settings.clone(), binds).await;
+    if let (Err(_), Some(overlay)) = (&linked, &overlay) {
+        overlay.remove(client).await;
     }
     let (link, client) = (linked?, client.clone());
     let gone = async move {
         let postmortem = link.gone.await;
-        if let Some(layer) = layer {
-            timeout(GRACE, empty_work_folder(&client, settings, &layer)).await.ok();
+        if let Some(overlay) = overlay {
+            timeout(GRACE, empty_work_folder(&client, settings, &overlay.layer)).await.ok();
+            timeout(GRACE, overlay.remove(&client)).await.ok();
         }
         postmortem
     };
     Ok(Link { gone: Box::pin(gone), ..link })
+}
+
+async fn create_and_start(
+    client: &Docker,
+    settings: ContainerCreateBody,
+    binds: Binds,
+) -> Result<Link, Error> {
+    let id = client.create_container(None, settings).await?.id;
+    let linked = attach_and_start(client.clone(), id.clone(), binds).await;
+    if linked.is_err() {
+        remove(client, &id).await;
+    }
+    linked
 }
 
 /// After a removal the kernel leaves a file there that only root can delete. Mounting the overlay
@@ -129,8 +152,8 @@ pub async fn reap(client: &Docker) {
     let filters = filters([("label", &[LABEL]), ("status", &["created", "exited"])]);
     let options = ListContainersOptions { all: true, filters, ..Default::default() };
     for container in client.list_containers(Some(options)).await.unwrap_or_default() {
-        let deadline = container.labels.and_then(|labels| labels.get(LABEL)?.parse().ok());
-        if let Some(id) = container.id.filter(|_| deadline.is_some_and(|it: u64| it < now())) {
+        if let Some(id) = container.id.filter(|_| container.labels.as_ref().is_some_and(is_overdue))
+        {
             remove(client, &id).await;
         }
     }

@@ -13,6 +13,8 @@ pub struct Engine {
     /// The container user who is, on this machine, the one that runs toolcell. Without one, the
     /// engine cannot work on this machine's folders.
     pub owner: Option<String>,
+    /// Podman speaks Docker's API, but takes fewer options for a tmpfs or a volume.
+    pub is_podman: bool,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -58,7 +60,10 @@ impl Engine {
         };
         let client = Docker::connect_with_host(&address).map_err(unreachable)?;
         let client = client.negotiate_version().await.map_err(unreachable)?;
-        let info = client.info().await.map_err(unreachable)?;
+        let (info, version) =
+            tokio::try_join!(client.info(), client.version()).map_err(unreachable)?;
+        let is_podman =
+            version.components.iter().flatten().any(|part| part.name.contains("Podman"));
 
         let has =
             |name| info.security_options.iter().flatten().any(|it| it == &format!("name={name}"));
@@ -70,6 +75,6 @@ impl Engine {
             true => "0:0".into(),
             false => format!("{}:{}", geteuid(), getegid()),
         });
-        Ok(Self { client, owner })
+        Ok(Self { client, owner, is_podman })
     }
 }

@@ -3,6 +3,7 @@
 mod container;
 mod engine;
 mod image;
+mod overlay;
 mod settings;
 mod shortcut;
 
@@ -13,6 +14,7 @@ use toolcell_native::{Binds, Isolation, Launcher, Link, Plan, Site};
 
 use crate::engine::Engine;
 use crate::image::Image;
+use crate::overlay::Overlay;
 use crate::shortcut::Shortcut;
 
 pub struct DockerOptions {
@@ -40,6 +42,9 @@ impl Docker {
                 Image::find(&engine.client, &self.options),
                 container::reap(&engine.client)
             );
+            if engine.is_podman {
+                overlay::reap(&engine.client).await;
+            }
             Ok((engine, image?))
         };
         self.prepared.get_or_try_init(prepare).await
@@ -71,9 +76,12 @@ impl Launcher for Docker {
         let ((engine, image), mut binds) = (self.prepared().await?, Binds::of(plan)?);
         let (shortcut, bind) = engine.owner.as_ref().and_then(|_| Shortcut::new().ok()).unzip();
         binds.binds.extend(bind);
-        let settings = settings::of(plan, &binds, engine, image, &self.options.python);
+        let overlay =
+            Overlay::of(plan, engine).await.map_err(BackendError::while_trying("make a volume"))?;
+        let settings =
+            settings::of(plan, &binds, overlay.as_ref(), engine, image, &self.options.python);
         let action = format!("start a container of {}", self.options.image);
-        let link = container::start(&engine.client, settings, binds, plan.layer.clone())
+        let link = container::start(&engine.client, settings, binds, overlay)
             .await
             .map_err(BackendError::while_trying(action))?;
         Ok(Link { rpc: Box::new(|| shortcut?.accept()), ..link })

@@ -4,19 +4,21 @@ use std::collections::HashMap;
 
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
-    MountVolumeOptions, MountVolumeOptionsDriverConfig,
 };
 use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
 use toolcell_native::{Binds, Plan, python_arguments};
 
 use crate::engine::Engine;
 use crate::image::Image;
+use crate::overlay::Overlay;
 
 const NOBODY: &str = "65534:65534";
+const SHARED_MEMORY: &str = "/dev/shm";
 
 pub fn of(
     plan: &Plan,
     binds: &Binds,
+    overlay: Option<&Overlay>,
     engine: &Engine,
     image: &Image,
     python: &str,
@@ -41,8 +43,8 @@ pub fn of(
         memory,
         memory_swap: memory,
         pids_limit: plan.limits.container_processes.map(|count| count as i64),
-        mounts: Some(overlay(plan).into_iter().chain(mounts).collect()),
-        tmpfs: Some(in_memory_folders(plan, binds, image)),
+        mounts: Some(overlay.map(Overlay::mount).into_iter().chain(mounts).collect()),
+        tmpfs: Some(in_memory_folders(plan, binds, engine, image)),
         // A log would put every tool result and file on the engine's disk.
         log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
         auto_remove: Some(true),
@@ -67,34 +69,26 @@ pub fn of(
     }
 }
 
-/// A volume without a name, which goes with its container.
-fn overlay(plan: &Plan) -> Option<Mount> {
-    let (source, layer) = plan.source.as_ref().zip(plan.layer.as_ref())?;
-    let folders = format!("lowerdir={source},upperdir={layer}/upper,workdir={layer}/work");
-    let flags = format!("{folders},userxattr,index=off,nosuid,nodev");
-    let options = [("type", "overlay"), ("device", "overlay"), ("o", &flags)];
-    let options = Some(options.map(|(name, value)| (name.into(), value.into())).into());
-    let driver_config =
-        Some(MountVolumeOptionsDriverConfig { name: Some("local".into()), options });
-    Some(Mount {
-        typ: Some(MountType::VOLUME),
-        target: Some(WORKSPACE_PATH.into()),
-        volume_options: Some(MountVolumeOptions {
-            no_copy: Some(true),
-            driver_config,
-            ..Default::default()
-        }),
-        ..Mount::default()
-    })
-}
-
-fn in_memory_folders(plan: &Plan, binds: &Binds, image: &Image) -> HashMap<String, String> {
+fn in_memory_folders(
+    plan: &Plan,
+    binds: &Binds,
+    engine: &Engine,
+    image: &Image,
+) -> HashMap<String, String> {
     let mut folders: HashMap<_, _> =
         image.volumes.iter().map(|path| (path.clone(), "ro,size=4k".to_owned())).collect();
-    for (path, already_used) in [(WORKSPACE_PATH, plan.copied_bytes()), (SCRATCH_PATH, 0)] {
+    if engine.is_podman {
+        // Podman would make these writable too.
+        folders.extend(["/run", "/var/tmp"].map(|path| (path.into(), "ro,size=4k".into())));
+    }
+    let writable = [(WORKSPACE_PATH, plan.copied_bytes()), (SCRATCH_PATH, 0), (SHARED_MEMORY, 0)];
+    for (path, already_used) in writable {
         let pages = (plan.limits.disk_bytes + already_used) / 4096 + 1;
-        let options =
-            format!("rw,exec,nosuid,nodev,mode=1777,nr_blocks={pages},nr_inodes={}", pages + 64);
+        let mut options = format!("rw,exec,nosuid,nodev,mode=1777,size={}", pages * 4096);
+        // Podman refuses this option. The supervisor counts the names in any case.
+        if !engine.is_podman {
+            options += &format!(",nr_inodes={}", pages + 64);
+        }
         folders.insert(path.into(), options);
     }
     folders.retain(|path, _| !(plan.layer.is_some() && path == WORKSPACE_PATH));

@@ -8,12 +8,17 @@ use tokio::task::{JoinError, JoinHandle};
 use toolcell_core::{Backend, BackendError, Capabilities, Sandbox, SandboxSpec};
 
 use crate::connection::Connection;
-use crate::plan::FolderUse;
+use crate::plan::{FolderUse, Found, Placement};
 use crate::sandbox::NativeSandbox;
-use crate::workspace::listing::Listing;
+use crate::workspace::proof::WrongWorkspace;
 use crate::{Launcher, Plan, Site};
 
 type Starting = JoinHandle<Result<Connection, BackendError>>;
+
+/// A credential file was saved while the sandbox was starting.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Exposed(String);
 
 pub struct NativeBackend {
     launcher: Arc<dyn Launcher>,
@@ -64,7 +69,7 @@ impl NativeBackend {
     async fn start_as(
         &self,
         plan: Plan,
-        found: Listing,
+        found: Found,
         spec: &SandboxSpec,
     ) -> Result<Box<dyn Sandbox>, BackendError> {
         // Nothing has run in a spare, so one that failed can be passed over.
@@ -76,6 +81,13 @@ impl NativeBackend {
             Some(spare) => spare,
             None => self.open(&plan, spec).await.map_err(panicked)??,
         };
+        if let Some(watch) = &found.watch {
+            connection.stream.obey_watch(watch.clone());
+        }
+        if let Some(exposure) = connection.stream.exposure() {
+            connection.gone.clone().await;
+            return Err(BackendError::while_trying("set up the sandbox")(Exposed(exposure)));
+        }
         Ok(Box::new(NativeSandbox::new(connection, plan, found, spec.clone(), self.single_run)))
     }
 }
@@ -100,18 +112,23 @@ impl Backend for NativeBackend {
     async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
         let mut site = self.launcher.site().await?;
         site.layers &= !self.lacks_layers.load(Relaxed);
-        let (plan, found) = plan(&spec, site.clone()).await?;
+        let (plan, found) = plan(&spec, site.clone(), Placement::Best).await?;
         let wants_layer = plan.folder_for == Some(FolderUse::Layer);
-        match self.start_as(plan, found, &spec).await {
-            // Only trying tells whether this kernel, engine and file system can make an overlay.
-            Err(error) if wants_layer => {
-                tracing::info!("the workspace is copied, since an overlay failed: {error}");
-                let (plan, found) = self::plan(&spec, Site { layers: false, ..site }).await?;
-                let copied = self.start_as(plan, found, &spec).await;
-                copied.inspect(|_| self.lacks_layers.store(true, Relaxed))
-            }
-            started => started,
+        let is_mounted = found.watch.is_some();
+        let error = match self.start_as(plan, found, &spec).await {
+            Err(error) if is_mounted => error,
+            started => return started,
+        };
+        // Only trying tells whether this kernel, engine and file system can make an overlay.
+        let is_exposed = is_caused_by::<Exposed>(&error);
+        if !(wants_layer || is_exposed || is_caused_by::<WrongWorkspace>(&error)) {
+            return Err(error);
         }
+        tracing::info!("the workspace is copied, since its mount failed: {error}");
+        let (plan, found) = self::plan(&spec, site, Placement::Copy).await?;
+        let copied = self.start_as(plan, found, &spec).await?;
+        self.lacks_layers.fetch_or(wants_layer && !is_exposed, Relaxed);
+        Ok(copied)
     }
 
     async fn close(&self) {
@@ -119,9 +136,19 @@ impl Backend for NativeBackend {
     }
 }
 
-async fn plan(spec: &SandboxSpec, site: Site) -> Result<(Plan, Listing), BackendError> {
+async fn plan(
+    spec: &SandboxSpec,
+    site: Site,
+    placement: Placement,
+) -> Result<(Plan, Found), BackendError> {
     let spec = spec.clone();
-    tokio::task::spawn_blocking(move || Plan::new(&spec, &site)).await.map_err(panicked)?
+    tokio::task::spawn_blocking(move || Plan::new(&spec, &site, placement))
+        .await
+        .map_err(panicked)?
+}
+
+fn is_caused_by<E: std::error::Error + 'static>(error: &BackendError) -> bool {
+    matches!(error, BackendError::Failed { cause, .. } if cause.is::<E>())
 }
 
 fn panicked(error: JoinError) -> BackendError {

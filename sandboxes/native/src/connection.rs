@@ -17,11 +17,15 @@ use tokio_util::sync::DropGuard;
 use toolcell_core::{BackendError, Enforcement, Limit, Mechanism, PrivateFolder, Workspace};
 
 use crate::bundle::{BUNDLE, GREETING};
+use crate::cipher::Decrypting;
 use crate::launcher::{Reader, Writer};
 use crate::messages::{self, MAX_LISTING_BYTES};
 use crate::stream::Stream;
 use crate::workspace::listing::Listing;
-use crate::workspace::masks::masks;
+use crate::workspace::masks::{self, Access};
+use crate::workspace::proof::{self, WrongWorkspace};
+use crate::workspace::remote;
+use crate::workspace::watch::Cover;
 use crate::{Isolation, Launcher, Link, Plan, Postmortem};
 
 /// A login may print a banner first.
@@ -37,6 +41,7 @@ enum Said {
     Missing(Vec<String>),
     Ready(Ready),
     CannotConfine(String),
+    WrongWorkspace(String),
     Failed(String),
 }
 
@@ -72,7 +77,8 @@ impl Connection {
         let (plan, folder) =
             &plan.with_folder().map_err(BackendError::while_trying("make a folder"))?;
         let Link { reader, writer, rpc, gone } = launcher.launch(plan).await?;
-        let mut setup = Setup { reader: BufReader::new(reader), writer, plan, workspace };
+        let mut setup =
+            Setup { reader: BufReader::new(reader), writer, plan, workspace, cover: None };
         let ready = match setup.run().await {
             Ok(Ok(ready)) => ready,
             failed => {
@@ -92,6 +98,9 @@ impl Connection {
         let direct_rpc = rpc.map(|it| it.set_nonblocking(true).and_then(|()| it.try_into()));
         launcher.found_python(&ready.python);
         let (stream, closed) = Stream::start(setup.reader, setup.writer);
+        if let Some(cover) = setup.cover {
+            stream.obey_reports(cover);
+        }
         let in_use = folder.clone();
         let gone = gone.inspect(move |_| drop(in_use));
         let gone = tokio::spawn(closed.then(|()| gone)).map(Result::unwrap_or_default);
@@ -127,6 +136,12 @@ struct Setup<'a> {
     writer: Writer,
     plan: &'a Plan,
     workspace: Arc<Workspace>,
+    /// The masks of a workspace that is used in place.
+    cover: Option<Cover>,
+}
+
+fn wrong_workspace(problem: WrongWorkspace) -> BackendError {
+    BackendError::while_trying("set up the sandbox")(problem)
 }
 
 async fn patiently<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
@@ -137,7 +152,15 @@ impl Setup<'_> {
     /// The outer error is the stream's, which the postmortem explains better.
     async fn run(&mut self) -> io::Result<Result<Ready, BackendError>> {
         patiently(self.greet()).await?;
-        patiently(messages::send(&mut self.writer, self.plan, &[])).await?;
+        if let Some(key) = self.plan.key {
+            let plain =
+                std::mem::replace(&mut self.reader, BufReader::new(Box::pin(tokio::io::empty())));
+            self.reader = BufReader::new(Box::pin(Decrypting::new(Box::pin(plain), key)));
+        }
+        // A container's replacements are mounted by its launcher.
+        let needs_contents = self.plan.isolation == Isolation::Kernel;
+        let contents = if needs_contents { masks::contents(&self.plan.masks) } else { Vec::new() };
+        patiently(messages::send(&mut self.writer, self.plan, &contents)).await?;
         let mut found = None;
         // One question at most, then the outcome.
         for _ in 0..2 {
@@ -147,9 +170,16 @@ impl Setup<'_> {
                 Said::Found(listing) => self.send_masks(found.insert(listing)).await?,
                 Said::Missing(hashes) => self.send_contents(hashes).await?,
                 Said::Ready(ready) => {
+                    if let Some((layer, marker)) =
+                        self.plan.layer.as_ref().zip(self.plan.marker.as_ref())
+                        && let Err(problem) = proof::check_marker_is_gone(layer, marker)
+                    {
+                        return Ok(Err(wrong_workspace(problem)));
+                    }
                     return Ok(Ok(Ready { listing: ready.listing.or(found), ..ready }));
                 }
                 Said::CannotConfine(cause) => Err(self.cannot_confine(&cause)),
+                Said::WrongWorkspace(cause) => Err(wrong_workspace(WrongWorkspace(cause))),
                 Said::Failed(cause) => Err(BackendError::while_trying("set up the sandbox")(cause)),
             };
             if let Err(refusal) = answered {
@@ -173,26 +203,34 @@ impl Setup<'_> {
     }
 
     async fn send_masks(&mut self, listing: &Listing) -> io::Result<Result<(), BackendError>> {
-        match masks(listing, &self.workspace.grant().rules, self.plan.writable) {
-            Ok(masks) => patiently(messages::send(&mut self.writer, &masks, &[])).await.map(Ok),
-            Err(refusal) => Ok(Err(refusal)),
-        }
+        let access = if self.plan.writable { Access::WritesInPlace } else { Access::ReadOnly };
+        let grant = self.workspace.grant();
+        let sending =
+            remote::send_masks(&mut self.reader, &mut self.writer, listing, grant, access);
+        let cover = patiently(sending).await?;
+        Ok(cover.map(|cover| self.cover = Some(cover)))
     }
 
     async fn send_contents(&mut self, hashes: Vec<String>) -> io::Result<Result<(), BackendError>> {
         let mut offered = self.plan.copy.as_ref().map(|copy| copy.by_hash()).unwrap_or_default();
+        let unknown = || io::Error::other("it asked for a file that was not offered");
+        let entries =
+            hashes.iter().map(|hash| offered.remove(hash.as_str()).cloned().ok_or_else(unknown));
+        let entries = entries.collect::<io::Result<Vec<_>>>()?;
+        let (sender, mut chunks) = tokio::sync::mpsc::channel(4);
+        let workspace = self.workspace.clone();
+        let reading = tokio::task::spawn_blocking(move || {
+            let send = |chunk, is_last| drop(sender.blocking_send((chunk, is_last)));
+            let mut wanted = entries.iter().take_while(|_| !sender.is_closed());
+            wanted.try_for_each(|entry| entry.read(&workspace, send))
+        });
         let (files, mut bytes) = (hashes.len(), 0);
-        for hash in hashes {
-            let unknown = || io::Error::other("it asked for a file that was not offered");
-            let entry = offered.remove(hash.as_str()).ok_or_else(unknown)?.clone();
-            let workspace = self.workspace.clone();
-            let content =
-                match tokio::task::spawn_blocking(move || entry.content(&workspace)).await? {
-                    Ok(content) => content,
-                    Err(refusal) => return Ok(Err(refusal)),
-                };
-            bytes += content.len();
-            patiently(messages::send(&mut self.writer, &(), &content)).await?;
+        while let Some((chunk, is_last)) = chunks.recv().await {
+            bytes += chunk.len();
+            patiently(messages::send(&mut self.writer, &is_last, &chunk)).await?;
+        }
+        if let Err(refusal) = reading.await? {
+            return Ok(Err(refusal));
         }
         tracing::info!(files, bytes, "workspace sent");
         Ok(Ok(()))

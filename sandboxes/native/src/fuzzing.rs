@@ -48,7 +48,7 @@ pub fn frames(bytes: &[u8]) {
         );
         let mut rpc = Rpc::new(Box::pin(Cursor::new(bytes.to_vec())), Box::pin(tokio::io::sink()));
         // At the end of its input it waits for the script to exit.
-        futures::FutureExt::now_or_never(tokio::task::unconstrained(rpc.serve(calls)));
+        futures::FutureExt::now_or_never(tokio::task::unconstrained(rpc.serve(calls, || true)));
     });
 }
 

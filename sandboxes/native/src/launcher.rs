@@ -43,7 +43,8 @@ pub struct Site {
     pub has_cgroup: bool,
     /// The launcher passes a socket, as descriptor 3 or by a mount, so that calls skip the supervisor.
     pub direct_rpc: bool,
-    /// The container has a user of its own, and a network that the supervisor must cut.
+    /// The container has a user of its own, a network that the supervisor must cut, and a stdout
+    /// that is kept as a log.
     pub is_pod: bool,
 }
 

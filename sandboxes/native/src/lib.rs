@@ -4,6 +4,7 @@
 mod advice;
 mod backend;
 mod bundle;
+mod cipher;
 mod connection;
 mod files;
 #[cfg(any(test, fuzzing))]

@@ -2,22 +2,29 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::Serialize;
+use toolcell_core::workspace::read_git_file;
 use toolcell_core::{BackendError, Limit, PrivateFolder, SandboxSpec, private_folder};
 
-use crate::workspace::copy::Copy;
+use crate::cipher::Key;
+use crate::workspace::copy::{Copy, MAX_COPY_BYTES};
 use crate::workspace::layer::Layer;
-use crate::workspace::listing::Listing;
-use crate::workspace::masks::{Mask, MaskKind, masks};
+use crate::workspace::listing::{Listing, bytes_on_disk};
+use crate::workspace::masks::{Access, Mask, MaskKind};
+use crate::workspace::proof::{self, Witness};
 use crate::workspace::survey::Survey;
+use crate::workspace::watch::{FolderWatch, Watcher, is_shared_file_system};
 use crate::{Isolation, Site};
 
 /// What the supervisor and its file servers may take of a container's limits.
 const SUPERVISOR_BYTES: u64 = 24 << 20;
 const SUPERVISOR_PROCESSES: u64 = 2;
+const UNWATCHED: &str = "The workspace is on a network file system and too large to copy, so a \
+    credential file that another machine saved there during the run was not hidden.";
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Plan {
@@ -28,6 +35,10 @@ pub struct Plan {
     /// The folder to mount as the workspace. Without one it is a tmpfs.
     pub source: Option<String>,
     pub(crate) source_inode: Option<u64>,
+    /// What the sandbox must find in `source`.
+    witnesses: Vec<Witness>,
+    /// A file in the upper layer, which the sandbox must remove.
+    pub(crate) marker: Option<String>,
     /// Holds the `upper` and `work` folders of an overlay on `source`.
     pub layer: Option<String>,
     /// The supervisor sends a handle of that overlay over the socket for calls.
@@ -37,6 +48,7 @@ pub struct Plan {
     pub(crate) folder_for: Option<FolderUse>,
     /// The same as `source`, for `/tmp`.
     pub scratch: Option<String>,
+    scratch_inode: Option<u64>,
     pub(crate) writable: bool,
     /// `source` is on the sandbox's machine, which will ask for the masks.
     pub(crate) in_place: bool,
@@ -46,9 +58,27 @@ pub struct Plan {
     conceal: Option<String>,
     direct_rpc: bool,
     pub(crate) is_pod: bool,
+    /// Encrypts a pod's stdout. Each sandbox gets its own.
+    pub(crate) key: Option<Key>,
     /// What is mounted cannot be used by any user but the one who runs toolcell.
     #[serde(skip)]
     pub needs_owner: bool,
+}
+
+/// The workspace on this machine, as a plan found it.
+#[derive(Default)]
+pub(crate) struct Found {
+    pub listing: Listing,
+    /// Present if it is mounted. It has every change since the listing.
+    pub watch: Option<Arc<FolderWatch>>,
+    pub warning: Option<String>,
+}
+
+/// Whether a plan may mount the user's folder, or a mount has been tried and must not be again.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Placement {
+    Best,
+    Copy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,8 +99,12 @@ pub struct PlannedLimits {
 }
 
 impl Plan {
-    /// Also returns the workspace on this machine as it was found. It blocks.
-    pub(crate) fn new(spec: &SandboxSpec, site: &Site) -> Result<(Self, Listing), BackendError> {
+    /// It blocks.
+    pub(crate) fn new(
+        spec: &SandboxSpec,
+        site: &Site,
+        placement: Placement,
+    ) -> Result<(Self, Found), BackendError> {
         let (workspace, limits) = (&spec.workspace, &spec.limits);
         let grant = workspace.grant();
         let mut plan = Self {
@@ -87,6 +121,9 @@ impl Plan {
             env: spec.env.clone(),
             source: grant.remote_folder.clone(),
             source_inode: None,
+            witnesses: Vec::new(),
+            marker: None,
+            scratch_inode: None,
             layer: None,
             shares_layer: false,
             folder_for: None,
@@ -98,6 +135,7 @@ impl Plan {
             conceal: grant.folder.as_deref().map(text).transpose()?,
             direct_rpc: site.direct_rpc,
             is_pod: site.is_pod,
+            key: None,
             needs_owner: false,
         };
         if plan.in_place && site.isolation == Isolation::None && !plan.writable {
@@ -105,19 +143,33 @@ impl Plan {
                 "--unconfined cannot keep a remote workspace read-only; add --write".into(),
             ));
         }
-        let listing = plan.place_files(spec, site)?;
+        let found = plan.place_files(spec, site, placement)?;
         if site.has_cgroup {
             // A tmpfs counts as memory, and the copy is not the script's doing.
             let allowance = SUPERVISOR_BYTES + plan.copied_bytes();
             plan.limits.container_memory_bytes = Some(plan.limits.memory_bytes + allowance);
             plan.limits.container_processes = Some(plan.limits.processes + SUPERVISOR_PROCESSES);
         }
-        Ok((plan, listing))
+        Ok((plan, found))
     }
 
-    fn place_files(&mut self, spec: &SandboxSpec, site: &Site) -> Result<Listing, BackendError> {
+    fn place_files(
+        &mut self,
+        spec: &SandboxSpec,
+        site: &Site,
+        placement: Placement,
+    ) -> Result<Found, BackendError> {
         let (workspace, grant) = (&spec.workspace, spec.workspace.grant());
-        let survey = grant.folder.as_deref().map(|folder| Survey::of(folder, &grant.rules));
+        let may_mount = site.mounts && placement == Placement::Best;
+        let watcher = grant.folder.as_deref().filter(|_| may_mount).map(Watcher::new);
+        let mut watcher = watcher.and_then(|made| made.inspect_err(log_unwatched).ok());
+        let survey = grant.folder.as_deref().map(|root| {
+            Survey::announcing(root, &grant.rules, |folder| {
+                if let Some(watcher) = &mut watcher {
+                    watcher.watch_folder(folder);
+                }
+            })
+        });
         let survey =
             survey.transpose().map_err(BackendError::while_trying("list the workspace"))?;
         // Only a tmpfs has a fixed size.
@@ -131,9 +183,15 @@ impl Plan {
             && !self.conceal.as_ref().is_some_and(|it| {
                 it.contains([',', ':', '\\']) && site.isolation != Isolation::Kernel
             });
+        let is_shared =
+            watcher.is_some() && grant.folder.as_deref().is_some_and(is_shared_file_system);
+        let can_copy =
+            || survey.iter().all(|survey| bytes_on_disk(&survey.listing) <= MAX_COPY_BYTES);
         // A mount cannot guard a name that does not exist yet, and the rules for a copy can.
         let must_copy = (self.writable && (needs_tmpfs || grant.rules.has_reserved_paths()))
             || (is_transaction && !layers)
+            || (survey.is_some() && watcher.is_none())
+            || (is_shared && can_copy())
             || survey.as_ref().is_some_and(|it| !it.suits_a_mount(self.writable));
         let mounts = site.mounts && !self.in_place && !must_copy;
 
@@ -141,15 +199,35 @@ impl Plan {
             let folders = workspace.host_folders();
             let [folder, scratch] = folders.map_err(BackendError::while_trying("make a folder"))?;
             (self.scratch, self.needs_owner) = (Some(text(scratch)?), true);
+            self.scratch_inode = Some(inode(scratch)?);
             if grant.is_private() {
                 self.source = Some(text(folder)?);
+                self.source_inode = Some(inode(folder)?);
             }
         }
         let (Some(folder), Some(survey)) = (&grant.folder, survey) else {
-            return Ok(Listing::new());
+            return Ok(Found::default());
         };
-        self.masks = masks(&survey.listing, &grant.rules, self.writable)?;
-        if mounts {
+        let access = match self.writable {
+            false => Access::ReadOnly,
+            true if mounts && !is_transaction => Access::WritesInPlace,
+            true => Access::WritesApart,
+        };
+        self.masks = survey.masks(folder, &grant.rules, access, |named| match &mut watcher {
+            Some(watcher) => watcher.read_git_file(named),
+            None => read_git_file(folder, named),
+        })?;
+        let mut found = Found::default();
+        if let Some(watcher) = watcher.filter(|_| mounts) {
+            let watch = watcher.finish(&self.masks, grant.rules.clone()).inspect_err(log_unwatched);
+            let Ok(watch) = watch else {
+                self.scratch = None;
+                self.scratch_inode = None;
+                return self.place_files(spec, site, Placement::Copy);
+            };
+            found.watch = Some(Arc::new(watch));
+            found.warning = is_shared.then(|| UNWATCHED.into());
+            self.witnesses = proof::witnesses(&survey.listing, &self.masks);
             (self.source, self.source_inode) = (Some(text(folder)?), Some(survey.inode));
             self.needs_owner |= self.writable || !survey.is_readable_by_all;
             if is_transaction {
@@ -159,31 +237,39 @@ impl Plan {
             }
         } else {
             self.folder_for = (site.mounts && !site.has_tmpfs).then_some(FolderUse::Copy);
-            if site.isolation != Isolation::Kernel {
-                // Nothing could make a stand-in unreadable, so these are simply absent.
-                self.masks.retain(|mask| !mask.kind.hides());
+            // Elsewhere nothing could make a stand-in unreadable, so these are simply absent.
+            let has_stand_ins = site.isolation == Isolation::Kernel;
+            self.copy = Some(Copy::of(workspace, &survey.listing, &self.masks, has_stand_ins)?);
+            self.masks.retain(|mask| has_stand_ins || !mask.kind.hides());
+            for mask in self.masks.iter_mut().filter(|mask| mask.kind == MaskKind::Replaced) {
+                // The copy has the replacement itself.
+                mask.kind = MaskKind::ReadOnly;
+                mask.content.clear();
             }
-            self.copy = Some(Copy::of(workspace, &survey.listing, &self.masks)?);
         }
-        Ok(survey.listing)
+        Ok(Found { listing: survey.listing, ..found })
     }
 
     pub fn copied_bytes(&self) -> u64 {
         self.copy.as_ref().map_or(0, Copy::bytes_on_disk)
     }
 
-    /// The plan of one sandbox, with the folder that it needs.
+    /// The plan of one sandbox, with the key and the folder that it needs.
     pub(crate) fn with_folder(&self) -> io::Result<(Self, Option<Arc<PrivateFolder>>)> {
-        let mut plan = self.clone();
+        let mut plan = Self { key: self.is_pod.then(rand::random), ..self.clone() };
         let Some(purpose) = self.folder_for else { return Ok((plan, None)) };
         let folder = private_folder()?;
         let path = Some(text(folder.path()).map_err(io::Error::other)?);
         match (purpose, &self.source) {
             (FolderUse::Layer, Some(source)) => {
                 Layer::prepare(folder.path(), source.as_ref())?;
+                plan.marker = path.as_deref().map(proof::place_marker).transpose()?;
                 plan.layer = path;
             }
-            _ => plan.source = path,
+            _ => {
+                plan.source = path;
+                plan.source_inode = Some(folder.path().metadata()?.ino());
+            }
         }
         Ok((plan, Some(folder.into())))
     }
@@ -192,6 +278,14 @@ impl Plan {
     pub(crate) fn shares_files(&self) -> bool {
         self.source.is_some() && self.scratch.is_some() && self.folder_for.is_none()
     }
+}
+
+fn log_unwatched(error: &io::Error) {
+    tracing::info!("the workspace is copied, since it cannot be watched: {error}");
+}
+
+fn inode(folder: &Path) -> Result<u64, BackendError> {
+    Ok(folder.metadata().map_err(BackendError::while_trying("make a folder"))?.ino())
 }
 
 fn text(path: &Path) -> Result<String, BackendError> {

@@ -45,14 +45,19 @@ impl Rpc {
     }
 
     /// Returns only if the script breaks the protocol. That it has ended is learned elsewhere.
-    pub async fn serve(&mut self, mut calls: Calls) -> io::Error {
-        match self.serve_until_closed(&mut calls).await {
+    /// Each request is served only if `is_trusted` still holds once it has arrived.
+    pub async fn serve(&mut self, mut calls: Calls, is_trusted: impl Fn() -> bool) -> io::Error {
+        match self.serve_until_closed(&mut calls, is_trusted).await {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => error,
             _ => std::future::pending().await,
         }
     }
 
-    async fn serve_until_closed(&mut self, calls: &mut Calls) -> io::Result<()> {
+    async fn serve_until_closed(
+        &mut self,
+        calls: &mut Calls,
+        is_trusted: impl Fn() -> bool,
+    ) -> io::Result<()> {
         loop {
             // A reply is taken only when the last has left, so a script that does not read its
             // replies has them counted as its memory.
@@ -65,7 +70,9 @@ impl Rpc {
                     reply.map_err(invalid)?.iter().for_each(|(id, json)| self.queue(*id, json));
                 }
                 frame = self.requests.next() => {
-                    let Some(frame) = frame.transpose()? else { return Ok(()) };
+                    let Some(frame) = frame.transpose()?.filter(|_| is_trusted()) else {
+                        return Ok(());
+                    };
                     match serde_json::from_slice(&frame).map_err(invalid)? {
                         Envelope::Request { id, message } => {
                             calls.start(id, message.get().as_bytes()).map_err(invalid)?;

@@ -18,11 +18,11 @@ use toolcell_protocol::{Completion, MAX_MESSAGE_BYTES, Program};
 
 use crate::connection::Connection;
 use crate::files::RemoteFiles;
+use crate::plan::Found;
 use crate::rpc::Rpc;
 use crate::shell::NativeShell;
 use crate::stream::{Child, Order, Outlet, Role, Stream};
 use crate::workspace::Tracker;
-use crate::workspace::listing::Listing;
 use crate::{Isolation, Plan, advice, messages};
 
 /// How long the supervisor may take to answer once a script is over.
@@ -38,6 +38,8 @@ pub struct NativeSandbox {
     files: Arc<RemoteFiles>,
     shared: Option<Arc<Workspace>>,
     tracker: Arc<Tracker>,
+    /// Goes with each execution.
+    warning: Option<String>,
     waits_until_gone: bool,
 }
 
@@ -50,7 +52,7 @@ impl NativeSandbox {
     pub fn new(
         mut connection: Connection,
         plan: Plan,
-        found: Listing,
+        found: Found,
         spec: SandboxSpec,
         waits_until_gone: bool,
     ) -> Self {
@@ -60,7 +62,10 @@ impl NativeSandbox {
             Some(layer) => workspace.seen_through(layer).ok().map(Arc::new),
             None => plan.shares_files().then(|| workspace.clone()),
         };
-        let tracker = Tracker::new(&plan, workspace, files.clone(), found, &mut connection);
+        if let Some((shared, watch)) = shared.as_ref().zip(found.watch) {
+            shared.set_watch(watch);
+        }
+        let tracker = Tracker::new(&plan, workspace, files.clone(), found.listing, &mut connection);
         tracker.amend(&mut connection.mechanisms);
         let (shell, tracker) = (Arc::new(NativeShell::new(stream)), Arc::new(tracker));
         Self {
@@ -72,13 +77,15 @@ impl NativeSandbox {
             files,
             shared,
             tracker,
+            warning: found.warning,
             waits_until_gone,
         }
     }
 
     fn begin(&self, control: &Control) -> Result<AbortOnDropHandle<()>, BackendError> {
         if self.connection.stream.has_ended() {
-            return Err(BackendError::Refused("this sandbox has ended".into()));
+            let cause = self.tracker.exposure().unwrap_or("this sandbox has ended".into());
+            return Err(BackendError::Refused(cause));
         }
         self.connection.stream.begin(control);
         Ok(AbortOnDropHandle::new(tokio::spawn(self.tracker.clone().watch_disk(control.clone()))))
@@ -114,6 +121,9 @@ impl NativeSandbox {
             stream.end("it stopped answering".into());
         }
         flush.await;
+        if is_over && settled.is_some() {
+            stream.close_watch();
+        }
 
         let mut exit = Exit::new(ending, Usage::default());
         if let Some(settled) = &settled {
@@ -131,12 +141,21 @@ impl NativeSandbox {
         let (tracker, stopper) = (self.tracker.clone(), control.clone());
         let account = move || tracker.account(settled.map(|it| it.has_files), &stopper);
         let failed = |_| vec!["The changes to the workspace could not be checked.".into()];
-        exit.warnings = tokio::task::spawn_blocking(account).await.unwrap_or_else(failed);
+        // The script may have copied a credential into any of its files.
+        if !(self.tracker.holds_changes() && self.tracker.exposure().is_some()) {
+            exit.warnings = tokio::task::spawn_blocking(account).await.unwrap_or_else(failed);
+        } else {
+            exit.warnings.push("The script's changes to files were dropped.".into());
+        }
+        exit.warnings.extend(self.warning.clone());
         if self.plan.isolation == Isolation::None {
             exit.warnings.push("The script ran unconfined.".into());
         }
         if let Some(reason) = control.reason() {
             exit.ending = Ending::Stopped(reason);
+        }
+        if let Some(exposure) = self.tracker.exposure() {
+            exit.ending = Ending::Lost(exposure);
         }
         if is_over || control.reason().is_some() {
             stream.end("its run is over".into());
@@ -169,7 +188,7 @@ impl Sandbox for NativeSandbox {
         let work = async {
             tokio::select! {
                 ending = run(&stream, &mut child, &program) => ending,
-                error = rpc.serve(calls) => Ending::Crashed {
+                error = rpc.serve(calls, || stream.exposure().is_none()) => Ending::Crashed {
                     exit_code: PROTOCOL_ERROR,
                     cause: format!("it sent a bad request: {error}"),
                 },
@@ -226,9 +245,15 @@ impl Sandbox for NativeSandbox {
         self.connection.mechanisms.clone()
     }
 
-    async fn refresh(&mut self) -> Option<String> {
+    async fn why_outdated(&mut self) -> Option<String> {
         let tracker = self.tracker.clone();
-        tokio::task::spawn_blocking(move || tracker.refresh()).await.ok()?
+        let refreshed = match tokio::task::spawn_blocking(move || tracker.refresh()).await {
+            Ok(refreshed) => refreshed.map_err(|error| error.to_string()),
+            Err(panicked) => Err(panicked.to_string()),
+        };
+        let stale =
+            |problem| format!("it could not take in what changed in the workspace ({problem})");
+        self.tracker.exposure().or(refreshed.err().map(stale))
     }
 
     fn shared_files(&self) -> Option<Arc<Workspace>> {
@@ -287,6 +312,7 @@ async fn run(stream: &Stream, child: &mut Child, program: &Program) -> Ending {
 async fn relay(mut outlet: Outlet, which: OutputStream, output: Arc<dyn Output>, control: Control) {
     let mut chunk = Vec::with_capacity(64 << 10);
     while outlet.read_buf(&mut chunk).await.is_ok_and(|size| size > 0) {
+        control.note_work();
         output.write(which, &chunk);
         chunk.clear();
         // Once it is stopped, only what was under way is left, and that must not be lost.

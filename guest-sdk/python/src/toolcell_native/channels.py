@@ -32,8 +32,10 @@ class _Pipe:
 
 
 class Channels:
-    def __init__(self, obey: Callable[[Any], None]) -> None:
+    def __init__(self, obey: Callable[[Any], None], before_output: Callable[[], None]) -> None:
+        """`before_output` is called between reading a child's bytes and sending them."""
         self._obey = obey
+        self._before_output = before_output
         self._from_host, self._to_host = _Pipe(0), _Pipe(1)
         self._inputs: dict[int, _Pipe] = {}
         self._outputs: dict[int, _Pipe] = {}
@@ -63,12 +65,12 @@ class Channels:
             self._read_output(channel, WINDOW_BYTES)
             self._end_output(channel, pipe)
 
-    def exchange(self, also: int, timeout: float) -> None:
+    def exchange(self, also: list[int], timeout: float) -> None:
         """Waits for anything to move, or `also` to be readable. EOFError means the host is gone."""
         self._flush()
         poll = select.poll()
-        poll.register(also, select.POLLIN)
-        poll.register(0, select.POLLIN)
+        for fd in (*also, 0):
+            poll.register(fd, select.POLLIN)
         if self._to_host.pending:
             poll.register(1, select.POLLOUT)
         for pipe in self._inputs.values():
@@ -87,7 +89,8 @@ class Channels:
         self._flush()
 
     def _send(self, channel: int, data: bytes) -> None:
-        self._to_host.pending += len(data).to_bytes(4, "big") + channel.to_bytes(4, "big") + data
+        frame = len(data).to_bytes(4, "big") + channel.to_bytes(4, "big") + data
+        self._to_host.pending += messages.for_host(frame)
 
     def _flush(self) -> None:
         pending = self._to_host.pending
@@ -146,6 +149,7 @@ class Channels:
             self._end_output(channel, pipe)
             os.close(self._outputs.pop(channel).fd)
         elif not pipe.has_ended:
+            self._before_output()
             pipe.unacknowledged += len(data)
             self._send(channel, data)
 

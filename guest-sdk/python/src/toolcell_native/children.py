@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from toolcell_native.meter import Meter
 
 FAILED_TO_START = 125
+# These work for the host, and must do so even when the script has used everything up.
+HOST_ROLES = ("files", "refresh")
 
 
 class World:
@@ -25,6 +27,8 @@ class World:
     ) -> None:
         self.workspace, self.scratch, self.env = workspace, scratch, env
         self.rpc_fd, self.yaml_zip = rpc_fd, yaml_zip
+        # A copy of the workspace without its masks. Only the process that refreshes it gets this.
+        self.writable_fd: int | None = None
 
     def real_path(self, path: str) -> str:
         """Unconfined, the two folders are not where their names say."""
@@ -42,11 +46,10 @@ def become(role: str, fds: list[int], world: World, meter: Meter) -> NoReturn:
         _signal.set_wakeup_fd(-1)
         _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
         os.setsid()
-        # A file server must still work when the script has used everything up.
-        if role != "files":
+        if role not in HOST_ROLES:
             meter.subject()
         processes.keep_only(fds)
-        if role != "files":
+        if role not in HOST_ROLES:
             _become_ordinary()
         __import__(f"toolcell_native.{role}", fromlist=["serve"]).serve(world, *fds)
         code = 0

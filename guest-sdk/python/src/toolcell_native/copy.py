@@ -13,9 +13,11 @@ from toolcell_native import listing, messages
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
     from typing import Any, BinaryIO
 
 _UNUSED_STORE_SECONDS = 14 * 24 * 60 * 60
+_CHUNK_BYTES = 1 << 16
 
 
 def open_store(cache: str, name: str) -> int | None:
@@ -42,17 +44,18 @@ def fill(root: str, copy: dict[str, Any], store: int | None, stream: BinaryIO) -
         elif entry["kind"] == "link":
             os.symlink(entry["target"], path)
         elif entry["hash"] is None:
-            _write(path, b"", entry)
+            _write(path, [], entry)
         elif (content := _load(store, entry)) is not None:
             _write(path, content, entry)
         else:
             missing.setdefault(entry["hash"], []).append(entry)
-    messages.send(1, {"Missing": list(missing)})
+    messages.send_to_host({"Missing": list(missing)})
     for digest, entries in missing.items():
-        content = messages.receive(stream)[1]
-        _keep(store, digest, content)
-        for entry in entries:
-            _write(f"{root}/{entry['path']}", content, entry)
+        first = f"{root}/{entries[0]['path']}"
+        _write(first, messages.receive_chunks(stream), entries[0])
+        _keep(store, digest, first)
+        for entry in entries[1:]:
+            _write(f"{root}/{entry['path']}", _chunks(os.open(first, os.O_RDONLY)), entry)
     if store is not None:
         _prune(store, {entry["hash"] for entry in copy["entries"]})
         os.close(store)
@@ -81,31 +84,37 @@ def remove_tree(root: str) -> None:
     shutil.rmtree(root, ignore_errors=True)
 
 
-def _write(path: str, content: bytes, entry: dict[str, Any]) -> None:
+def _write(path: str, chunks: Iterable[bytes], entry: dict[str, Any]) -> None:
     with open(path, "xb") as file:
-        file.write(content)
+        file.writelines(chunks)
     os.chmod(path, entry["mode"] & 0o777 | 0o400)
     os.utime(path, ns=(entry["modified"], entry["modified"]))
 
 
-def _load(store: int | None, entry: dict[str, Any]) -> bytes | None:
+def _chunks(fd: int) -> Iterator[bytes]:
+    with open(fd, "rb", buffering=0) as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            yield chunk
+
+
+def _load(store: int | None, entry: dict[str, Any]) -> Iterator[bytes] | None:
     if store is None:
         return None
     try:
-        with open(os.open(entry["hash"], os.O_RDONLY, dir_fd=store), "rb") as file:
-            content = file.read()
+        if os.stat(entry["hash"], dir_fd=store).st_size != entry["size"]:
+            return None
+        return _chunks(os.open(entry["hash"], os.O_RDONLY, dir_fd=store))
     except OSError:
         return None
-    return content if len(content) == entry["size"] else None
 
 
-def _keep(store: int | None, digest: str, content: bytes) -> None:
+def _keep(store: int | None, digest: str, path: str) -> None:
     if store is None:
         return
     draft = f"draft-{os.urandom(8).hex()}"
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=store), "wb") as file:
-            file.write(content)
+            file.writelines(_chunks(os.open(path, os.O_RDONLY)))
         os.rename(draft, digest, src_dir_fd=store, dst_dir_fd=store)
     except OSError:
         return  # The store is full, or another run pruned the draft.

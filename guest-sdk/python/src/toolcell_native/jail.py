@@ -17,6 +17,7 @@ _NEW_USER, _NEW_PROCESSES, _NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
 _READ_ONLY, _NO_SUID, _NO_DEVICES, _NO_EXEC = 1, 2, 4, 8
 _BIND, _RECURSIVE, _PRIVATE, _DETACH = 0x1000, 0x4000, 0x40000, 2
 _AT_FDCWD, _AT_RECURSIVE, _MOUNT_SETATTR = -100, 0x8000, 442
+_OPEN_TREE, _OPEN_TREE_CLONE = 428, 1
 _PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
 _SIOCSIFFLAGS, _INTERFACE_UP = 0x8914, 1
 _PAGE_BYTES = 4096
@@ -69,7 +70,8 @@ def build(setup: dict[str, Any]) -> None:
     private = [os.path.realpath(path) for path in (setup["source"], setup["conceal"]) if path]
     private.append(os.path.realpath(os.path.expanduser("~")))
 
-    _change_root()
+    # The new root also holds the replacements, each of which takes whole pages.
+    _change_root((1 << 20) + sum(mask["size"] + (64 << 10) for mask in setup["masks"]))
     for path, target in links.items():
         os.makedirs(os.path.dirname(path), exist_ok=True)
         os.symlink(target, path)
@@ -97,24 +99,32 @@ def seal(setup: dict[str, Any]) -> None:
     if setup["masks"]:
         os.mkdir("/.hidden_folder", 0)
         os.close(os.open("/.hidden_file", os.O_CREAT, 0))
-    for mask in setup["masks"]:
+    start = 0
+    for number, mask in enumerate(setup["masks"]):
         path, kind = f"/workspace/{mask['path']}", mask["kind"]
         source = f"/.{kind}" if kind.startswith("hidden") else path
+        if kind == "replaced":
+            source = f"/.replaced_{number}"
+            content = setup["contents"][start : start + mask["size"]]
+            _place_replacement(source, content, mask["modified"])
+            start += mask["size"]
         _bind(source, path, 0 if kind == "pinned" else _READ_ONLY)
     if not setup["writable"]:
         _restrict("/workspace", _READ_ONLY, _AT_RECURSIVE)
     _restrict("/", _READ_ONLY, 0)
 
 
-def check_mounts(setup: dict[str, Any]) -> None:
-    """A path that became a link since the host looked could have mounted something else."""
-    if not setup["layer"] and setup["source_inode"] not in (None, os.stat("/workspace").st_ino):
-        raise OSError("another folder was mounted in place of the workspace")
-    for mask in setup["masks"]:
-        found = os.lstat(f"/workspace/{mask['path']}")
-        is_hidden = mask["kind"].startswith("hidden")
-        if found.st_mode & 0o777 != 0 if is_hidden else found.st_ino != mask["inode"]:
-            raise OSError(f"{mask['path']} changed while the sandbox was starting")
+def _place_replacement(path: str, content: bytes, modified: int) -> None:
+    with open(path, "xb") as file:
+        file.write(content)
+    os.chmod(path, 0o444)
+    os.utime(path, ns=(modified, modified))
+
+
+def writable_view() -> int:
+    """A handle of the workspace as it is mounted now, which `seal` will not affect."""
+    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC
+    return linux.call("syscall", _OPEN_TREE, _AT_FDCWD, "/workspace", flags, doing="clone a mount")
 
 
 def _python_prefixes() -> list[str]:
@@ -131,9 +141,9 @@ def _sources(paths: list[str]) -> dict[str, str]:
     return {path: os.path.realpath(path) for path in paths if os.path.exists(path)}
 
 
-def _change_root() -> None:
+def _change_root(size: int) -> None:
     linux.call("mount", None, "/", None, _RECURSIVE | _PRIVATE, None, doing="make mounts private")
-    _mount("tmpfs", "/tmp", "mode=755,size=1m")
+    _mount("tmpfs", "/tmp", f"mode=755,size={size}")
     os.mkdir("/tmp/host")
     linux.call("syscall", _PIVOT_ROOT[os.uname().machine], "/tmp", "/tmp/host", doing="change root")
     os.chdir("/")
@@ -152,9 +162,8 @@ def _mount_writable_folders(setup: dict[str, Any]) -> None:
     pages = setup["limits"]["disk_bytes"] // _PAGE_BYTES + 1
     copied = setup["copy"]["entries"] if setup["copy"] else []
     copied_pages = sum(-(-entry["size"] // _PAGE_BYTES) for entry in copied)
-    _mount(
-        "tmpfs", "/disk", f"nr_blocks={pages + copied_pages},nr_inodes={pages + len(copied) + 64}"
-    )
+    size = (pages + copied_pages) * _PAGE_BYTES
+    _mount("tmpfs", "/disk", f"size={size},nr_inodes={pages + len(copied) + 64}")
     for path, source in {
         "/workspace": setup["source"],
         "/tmp": setup["scratch"],

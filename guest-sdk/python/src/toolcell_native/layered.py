@@ -4,45 +4,107 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+_rename = os.rename
 
-def _move_folder(source: Any, target: Any) -> None:
-    found = os.stat(source)
+
+def _move(source: str, target: str) -> None:
     try:
-        os.mkdir(target)
-    except FileExistsError:
-        # Fails as a rename would, unless it is an empty folder.
+        _rename(source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV or not _is_folder(source):
+            raise
+        _move_folder(source, target)
+
+
+def _move_folder(source: str, target: str) -> None:
+    """Moves all that it holds, or else moves back what has gone."""
+    found = os.stat(source)
+    replaced = os.lstat(target) if os.path.lexists(target) else None
+    if replaced:
+        # This fails as a rename would, unless it is an empty folder.
         os.rmdir(target)
-        os.mkdir(target)
-    for name in os.listdir(source):
-        os.rename(os.path.join(source, name), os.path.join(target, name))
+    os.mkdir(target)
+    moved = []
+    try:
+        for name in os.listdir(source):
+            _move(f"{source}/{name}", f"{target}/{name}")
+            moved.append(name)
+        os.rmdir(source)
+    except BaseException:
+        # What has moved is in the upper layer now, where any folder can be renamed.
+        for name in moved:
+            _rename(f"{target}/{name}", f"{source}/{name}")
+        if replaced:
+            os.chmod(target, replaced.st_mode)
+        else:
+            os.rmdir(target)
+        raise
     os.chmod(target, found.st_mode)
-    os.rmdir(source)
+
+
+def _is_folder(path: str) -> bool:
+    return stat.S_ISDIR(os.lstat(path).st_mode)
+
+
+def _absolute(path: Any, folder_fd: int | None = None) -> str:
+    """Resolves all but the last name."""
+    start = "" if folder_fd is None else f"/proc/self/fd/{folder_fd}"
+    folder, name = os.path.split(os.path.join(start, os.fsdecode(path)).rstrip("/"))
+    return os.path.join(os.path.realpath(folder), name)
 
 
 def _with_folders(rename: Callable[..., None]) -> Callable[..., None]:
     """The kernel does not rename a folder of the lower layer, and leaves that to the program."""
 
-    def patched(src: Any, dst: Any, **folders: Any) -> None:
+    def patched(
+        src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None
+    ) -> None:
         try:
-            rename(src, dst, **folders)
+            rename(src, dst, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd)
         except OSError as error:
-            if error.errno != errno.EXDEV or any(folders.values()) or not _stays_inside(src, dst):
+            if error.errno != errno.EXDEV:
                 raise
-            _move_folder(os.fsdecode(src), os.fsdecode(dst))
+            source, target = _absolute(src, src_dir_fd), _absolute(dst, dst_dir_fd)
+            is_inside = source.startswith("/workspace/") and target.startswith("/workspace/")
+            if not is_inside or not _is_folder(source):
+                raise
+            try:
+                _move_folder(source, target)
+            except OSError as failure:
+                _keep_shutil_from_copying(failure)
+                raise
 
     return patched
 
 
-def _stays_inside(source: Any, target: Any) -> bool:
-    ends = [os.path.realpath(os.fsdecode(path)) for path in (source, target)]
-    is_folder = os.path.isdir(source) and not os.path.islink(source)
-    return is_folder and all(path.startswith("/workspace/") for path in ends)
+def _keep_shutil_from_copying(failure: OSError) -> None:
+    """`shutil.move` answers any error by copying the folder, and then removing what it can.
+
+    It is patched only now, since importing `shutil` would slow every start.
+    """
+    vars(failure)["_folder_must_stay"] = True
+    shutil = sys.modules.get("shutil")
+    if shutil is None or hasattr(shutil.copytree, "_is_guarded"):
+        return
+    copytree = shutil.copytree
+
+    def guarded(*arguments: Any, **options: Any) -> Any:
+        handled = sys.exc_info()[1]
+        is_from_move = sys._getframe(1).f_code is shutil.move.__code__
+        if handled and is_from_move and hasattr(handled, "_folder_must_stay"):
+            raise handled
+        return copytree(*arguments, **options)
+
+    vars(guarded)["_is_guarded"] = True
+    vars(shutil)["copytree"] = guarded
 
 
 class _Unbound:

@@ -28,6 +28,10 @@ def call(function: str, *arguments: int | str | bytes | None, doing: str = "") -
     return result
 
 
+def last_errno() -> int:
+    return ctypes.get_errno()
+
+
 def words(size: int, *values: int) -> bytes:
     return b"".join(value.to_bytes(size, sys.byteorder) for value in values)
 

@@ -7,6 +7,7 @@ import stat
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 # The host has the same.
@@ -25,11 +26,15 @@ def describe(found: os.stat_result) -> dict[str, Any]:
     }
 
 
-def survey(root: str) -> dict[str, dict[str, Any]]:
+def survey(
+    root: str, before_listing: Callable[[str], None] | None = None
+) -> dict[str, dict[str, Any]]:
     """Everything below `root`. What cannot be described is "unreadable", and never left out."""
     found: dict[str, dict[str, Any]] = {}
     folders = [""]
     for folder in folders:
+        if before_listing:
+            before_listing(folder)
         try:
             for entry in os.scandir(f"{root}/{folder}"):
                 path = folder + entry.name

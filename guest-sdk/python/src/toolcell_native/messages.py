@@ -8,7 +8,13 @@ from toolcell_guest import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any, BinaryIO
+
+    from toolcell_native.cipher import Cipher
+
+# For all that the supervisor writes to its stdout, once the host has sent a key.
+cipher: Cipher | None = None
 
 
 def write_all(fd: int, data: bytes) -> None:
@@ -31,6 +37,14 @@ def send(fd: int, header: object, body: bytes = b"") -> None:
     write_all(fd, pack(header, body))
 
 
+def for_host(data: bytes) -> bytes:
+    return cipher.encrypt(data) if cipher else data
+
+
+def send_to_host(header: object, body: bytes = b"") -> None:
+    write_all(1, for_host(pack(header, body)))
+
+
 def _exactly(stream: BinaryIO, size: int) -> bytes:
     data = stream.read(size)
     if len(data) < size:
@@ -42,3 +56,11 @@ def receive(stream: BinaryIO) -> tuple[Any, bytes]:
     lengths = _exactly(stream, 8)
     header = _exactly(stream, int.from_bytes(lengths[:4], "big"))
     return wire.loads(header.decode()), _exactly(stream, int.from_bytes(lengths[4:], "big"))
+
+
+def receive_chunks(stream: BinaryIO) -> Iterator[bytes]:
+    """One file's content. Each header says whether its chunk is the last."""
+    is_last = False
+    while not is_last:
+        is_last, chunk = receive(stream)
+        yield chunk

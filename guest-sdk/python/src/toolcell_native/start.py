@@ -11,7 +11,7 @@ import _socket
 import os
 import sys
 
-from toolcell_native import cgroups, messages, processes
+from toolcell_native import cgroups, messages, processes, proof
 from toolcell_native.children import World
 from toolcell_native.meter import Meter
 from toolcell_native.supervisor import Supervisor
@@ -33,14 +33,21 @@ class CannotConfine(Exception):
 def main(stream: BinaryIO, cache: str, yaml_zip: bytes) -> NoReturn:
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     try:
-        setup = messages.receive(stream)[0]
+        setup, contents = messages.receive(stream)
+        setup["contents"] = contents
+        if setup["key"]:
+            from toolcell_native.cipher import Cipher
+
+            messages.cipher = Cipher(bytes(setup["key"]))
         supervisor = _set_up(setup, stream, cache, yaml_zip)
     except EOFError:
         os._exit(0)
     except CannotConfine as problem:
-        messages.send(1, {"CannotConfine": str(problem)})
-    except OSError as problem:
-        messages.send(1, {"Failed": str(problem)})
+        messages.send_to_host({"CannotConfine": str(problem)})
+    except proof.WrongWorkspace as problem:
+        messages.send_to_host({"WrongWorkspace": str(problem)})
+    except (OSError, RuntimeError) as problem:
+        messages.send_to_host({"Failed": str(problem)})
     else:
         supervisor.run()
     os._exit(0)
@@ -48,8 +55,11 @@ def main(stream: BinaryIO, cache: str, yaml_zip: bytes) -> NoReturn:
 
 def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes) -> Supervisor:
     isolation, limits = setup["isolation"], setup["limits"]
+    watch = None
     if setup["in_place"]:
-        _ask_for_masks(setup, stream, cache)
+        from toolcell_native import remote
+
+        watch = remote.ask_for_masks(setup, stream, cache)
     store = None
     if setup["copy"]:
         from toolcell_native import copy
@@ -70,8 +80,9 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
 
     listing = copy.fill(workspace, setup["copy"], store, stream) if setup["copy"] else None
     rpc = _direct_rpc(isolation) if setup["direct_rpc"] else None
-    if isolation != "none":
-        _seal(setup, groups)
+    writable_fd = _seal(setup, groups) if isolation != "none" else None
+    if watch:
+        watch.root = workspace
     if setup["copy"] and isolation != "kernel":
         listing = copy.take_write_permission(workspace, setup)
     os.chdir(workspace)
@@ -83,25 +94,17 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
         _send_handle(rpc, workspace)
 
     bounded = {scratch: not setup["scratch"], workspace: not setup["source"]}
+    # Docker gives it a file system of its own, which counts towards the same limit.
+    bounded["/dev/shm"] = bool(limits["container_memory_bytes"]) and not setup["is_pod"]
     disks = [path for path in bounded if bounded[path]] if isolation != "none" else []
     meter = Meter(limits, groups, disks, isolation != "none", setup["is_pod"])
     world = World(workspace, scratch, _environment(setup, scratch), rpc, yaml_zip)
+    world.writable_fd = writable_fd
     _signal.alarm(0)
     _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)
     ready = {"python": sys.executable, "limits": meter.methods(), "listing": listing}
-    messages.send(1, {"Ready": ready})
-    return Supervisor(world, meter)
-
-
-def _ask_for_masks(setup: dict[str, Any], stream: BinaryIO, cache: str) -> None:
-    """The rules live on the host, which cannot see a workspace that is here."""
-    from toolcell_native import listing
-
-    source = setup["source"] = os.path.realpath(os.path.expanduser(setup["source"]))
-    if setup["writable"] and cache and f"{os.path.realpath(cache)}/".startswith(f"{source}/"):
-        raise OSError(f"{source} holds toolcell's cache, so it cannot be a writable workspace")
-    messages.send(1, {"Found": listing.survey(source)})
-    setup["masks"] = messages.receive(stream)[0]
+    messages.send_to_host({"Ready": ready})
+    return Supervisor(world, meter, watch)
 
 
 def _direct_rpc(isolation: str) -> int | None:
@@ -166,16 +169,18 @@ def _fork_from_keeper(groups: cgroups.Groups, folder: str | None) -> None:
     os._exit(0)
 
 
-def _seal(setup: dict[str, Any], groups: cgroups.Groups) -> None:
+def _seal(setup: dict[str, Any], groups: cgroups.Groups) -> int | None:
+    """Returns `World.writable_fd`."""
+    writable_fd = None
     try:
         from toolcell_native import jail, linux, seccomp
 
         if os.getpid() != 1:
             raise OSError("the sandbox has no process namespace of its own")
         if setup["isolation"] == "kernel":
+            writable_fd = jail.writable_view() if setup["copy"] else None
             jail.seal(setup)
-        if not setup["copy"]:
-            jail.check_mounts(setup)
+        proof.check(setup)
         linux.drop_privileges()
         shares_sockets = setup["network"] and not linux.scope_abstract_sockets()
         seccomp.install(
@@ -186,6 +191,7 @@ def _seal(setup: dict[str, Any], groups: cgroups.Groups) -> None:
         )
     except (OSError, ImportError) as problem:
         raise CannotConfine(problem) from None
+    return writable_fd
 
 
 def _environment(setup: dict[str, Any], scratch: str) -> dict[str, str]:
@@ -196,6 +202,11 @@ def _environment(setup: dict[str, Any], scratch: str) -> dict[str, str]:
     path = _SYSTEM_PATH if isolation == "kernel" else os.environ.get("PATH", _SYSTEM_PATH)
     variables.update(PATH=f"{os.path.dirname(sys.executable)}:{path}", TMPDIR=scratch)
     variables.setdefault("LANG", "C.UTF-8")
+    if isolation == "container" and os.path.exists(".git") and "GIT_CONFIG_COUNT" not in variables:
+        # Git refuses a repository of another user, and the container's is often not the owner.
+        variables.update(
+            GIT_CONFIG_COUNT="1", GIT_CONFIG_KEY_0="safe.directory", GIT_CONFIG_VALUE_0="*"
+        )
     variables.update(setup["env"])
     if variables.get("HOME", "/tmp") == "/tmp":
         variables["HOME"] = scratch

@@ -16,22 +16,27 @@ if TYPE_CHECKING:
     from typing import Any
 
     from toolcell_native.meter import Meter
+    from toolcell_native.remote import Watch
 
 _TICK_SECONDS = 0.05
 # The host sends a heartbeat every five seconds.
 _SILENCE_SECONDS = 30
+# A container's CPU time includes the supervisor's own, which stays well below this share.
+_WORK_SECONDS, _WORK_SHARE = 0.5, 0.1
 
 
 class Supervisor:
-    def __init__(self, world: children.World, meter: Meter) -> None:
+    def __init__(self, world: children.World, meter: Meter, watch: Watch | None) -> None:
         self._world, self._meter = world, meter
-        self._channels = Channels(self._obey)
+        self._watch = watch
+        self._channels = Channels(self._obey, self._report_appearances)
         # From process id to the host's number for it and its role.
         self._children: dict[int, tuple[int, str]] = {}
         self._to_script: _socket.socket | None = None
         self._limit: str | None = None
         self._is_watching = False
-        self._last_heard = time.monotonic()
+        self._last_heard = self._work_checked = time.monotonic()
+        self._cpu_at_work_check = 0.0
 
     def run(self) -> None:
         wakeups, waker = os.pipe()
@@ -40,12 +45,15 @@ class Supervisor:
         _signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         _signal.signal(_signal.SIGCHLD, lambda *_: None)
         next_check = 0.0
+        sources = [wakeups, self._watch.fd] if self._watch else [wakeups]
         try:
             while (now := time.monotonic()) < self._last_heard + _SILENCE_SECONDS:
                 if self._is_watching and now >= next_check:
                     self._check_limits()
+                    self._report_work(now)
                     next_check = time.monotonic() + _TICK_SECONDS
-                self._channels.exchange(wakeups, _TICK_SECONDS if self._is_watching else 5)
+                self._channels.exchange(sources, _TICK_SECONDS if self._is_watching else 5)
+                self._report_appearances()
                 try:
                     os.read(wakeups, 4096)
                 except BlockingIOError:
@@ -55,6 +63,19 @@ class Supervisor:
             pass
         finally:
             self._kill_all()
+
+    def _report_work(self, now: float) -> None:
+        """The host's clock stands still while a person is asked, unless the script works on."""
+        if now < self._work_checked + _WORK_SECONDS:
+            return
+        cpu_seconds = self._meter.usage()["cpu_seconds"]
+        if cpu_seconds - self._cpu_at_work_check > _WORK_SHARE * (now - self._work_checked):
+            self._channels.report("Worked")
+        self._work_checked, self._cpu_at_work_check = now, cpu_seconds
+
+    def _report_appearances(self) -> None:
+        for appearance in self._watch.appearances() if self._watch else ():
+            self._channels.report({"Appeared": appearance})
 
     def _obey(self, order: dict[str, Any]) -> None:
         self._last_heard = time.monotonic()
@@ -79,6 +100,8 @@ class Supervisor:
             self._to_script, theirs = _socket.socketpair()
             fds.insert(0, theirs.detach())
             fds += [] if self._world.rpc_fd is None else [self._world.rpc_fd]
+        if role == "refresh" and self._world.writable_fd is not None:
+            fds.append(os.dup(self._world.writable_fd))
         try:
             if self._limit and role != "files":
                 raise OSError("a limit was reached")
@@ -132,8 +155,8 @@ class Supervisor:
         return [*map(self._channels.add_input, inputs), *map(self._channels.add_output, outputs)]
 
     def _check_limits(self) -> None:
-        file_servers = [pid for pid, (_, role) in self._children.items() if role == "files"]
-        limit = self._meter.exceeded(file_servers)
+        own = [pid for pid, (_, role) in self._children.items() if role in children.HOST_ROLES]
+        limit = self._meter.exceeded(own)
         if limit and not self._limit:
             self._limit = limit
             self._channels.report({"Limit": limit})

@@ -165,7 +165,10 @@ impl Workspace {
         let Some(root) = self.screened_folder(entry.mount).filter(|_| !writes) else {
             return Ok(file);
         };
-        match self.judge(root, &entry.path, &file)? {
+        // In a terminal's view, a hidden file is an empty one that only root can open.
+        let is_masked = entry.metadata.is_some_and(|found| found.mode == 0 && found.size == 0);
+        let real = is_masked.then(|| open_regular(&root.join(&entry.path))).flatten();
+        match self.judge(root, &entry.path, real.as_ref().unwrap_or(&file))? {
             Verdict::Restricted(Refusal::Credential) => Err(Refusal::Credential.into()),
             Verdict::Free | Verdict::Restricted(_) => Ok(file),
             Verdict::Redacted(content) => {

@@ -18,6 +18,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufWriter, DuplexStream}
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::codec::LengthDelimitedCodec;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use toolcell_core::workspace::Watch;
 use toolcell_core::{Control, Limit, Stop};
 
 use self::outlet::Inbox;
@@ -25,6 +26,7 @@ pub use self::outlet::Outlet;
 use self::protocol::Event;
 pub use self::protocol::{Order, Role, Settled};
 use crate::launcher::Writer;
+use crate::workspace::watch::{Cover, FolderWatch};
 
 /// How far one side may run ahead on a channel. The supervisor has the same.
 const WINDOW_BYTES: usize = 1 << 20;
@@ -40,6 +42,9 @@ pub struct Stream {
     state: Mutex<State>,
     ended: CancellationToken,
     cause: OnceLock<String>,
+    /// For a workspace of this machine that is mounted.
+    watch: OnceLock<Arc<FolderWatch>>,
+    exposure: OnceLock<String>,
 }
 
 #[derive(Default)]
@@ -52,6 +57,8 @@ struct State {
     settled: Option<oneshot::Sender<Settled>>,
     control: Option<Control>,
     limit: Option<Limit>,
+    /// For a workspace that is used in place, which the supervisor watches.
+    cover: Option<Cover>,
 }
 
 impl State {
@@ -77,8 +84,15 @@ impl Stream {
     ) -> (Arc<Self>, impl Future<Output = ()>) {
         let (outgoing, mut frames) = mpsc::unbounded_channel();
         let backlog = Arc::new(Semaphore::new(MAX_BACKLOG));
-        let (state, ended, cause) = Default::default();
-        let stream = Arc::new(Self { outgoing, backlog, state, ended, cause });
+        let stream = Arc::new(Self {
+            outgoing,
+            backlog,
+            state: Mutex::default(),
+            ended: CancellationToken::new(),
+            cause: OnceLock::new(),
+            watch: OnceLock::new(),
+            exposure: OnceLock::new(),
+        });
         let own = stream.clone();
         let run = async move {
             let write = async {
@@ -113,6 +127,38 @@ impl Stream {
         state.outlets.drain().for_each(|(_, inbox)| inbox.lock().end());
         state.children.clear();
         state.settled = None;
+    }
+
+    /// From now on, the stream ends as soon as a credential comes into the sandbox's view.
+    pub fn obey_watch(self: &Arc<Self>, watch: Arc<FolderWatch>) {
+        self.watch.get_or_init(|| watch.clone());
+        let stream = self.clone();
+        tokio::spawn(self.ended.clone().run_until_cancelled_owned(async move {
+            if let Err(error) = watch.follow().await {
+                stream.end(format!("the workspace could not be watched: {error}"));
+            }
+            stream.exposure();
+        }));
+    }
+
+    pub fn obey_reports(&self, cover: Cover) {
+        self.state.lock().cover = Some(cover);
+    }
+
+    /// Ends the stream if there is one. Call it after bytes from the sandbox have arrived, and
+    /// before they are used.
+    pub fn exposure(&self) -> Option<String> {
+        if let Some(exposure) = self.watch.get().and_then(|watch| watch.exposure()) {
+            self.end(self.exposure.get_or_init(|| exposure).clone());
+        }
+        self.exposure.get().cloned()
+    }
+
+    /// Call once no process of the script is left.
+    pub fn close_watch(&self) {
+        if let Some(watch) = self.watch.get() {
+            watch.close();
+        }
     }
 
     pub fn end_on_drop(&self) -> DropGuard {
@@ -223,6 +269,9 @@ impl Stream {
             frames.length_adjustment(4).max_frame_length(WINDOW_BYTES).new_read(reader);
         while let Some(frame) = frames.next().await {
             let frame = frame?;
+            if let Some(exposure) = self.exposure() {
+                return Err(io::Error::other(exposure));
+            }
             let (channel, data) = frame.split_first_chunk().ok_or(io::ErrorKind::InvalidData)?;
             match u32::from_be_bytes(*channel) {
                 0 => self.note(serde_json::from_slice(data)?)?,
@@ -261,6 +310,14 @@ impl Stream {
             }
             Event::Exited(child, code) => _ = state.children.remove(&child).map(|it| it.send(code)),
             Event::Settled(settled) => drop(state.settled.take().map(|it| it.send(settled))),
+            Event::Worked => state.control.iter().for_each(Control::note_work),
+            Event::Appeared(appearance) => {
+                if let Some(exposure) =
+                    state.cover.as_mut().and_then(|cover| cover.judge(appearance))
+                {
+                    return Err(io::Error::other(self.exposure.get_or_init(|| exposure).clone()));
+                }
+            }
             Event::Limit(limit) => {
                 state.limit = Some(limit);
                 state.control.iter().for_each(|control| control.stop(Stop::Limit(limit)));

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use toolcell_core::Limit;
 
+use crate::workspace::watch::Appearance;
+
 #[derive(Serialize)]
 #[serde(tag = "order", rename_all = "snake_case")]
 pub enum Order {
@@ -41,6 +43,7 @@ pub enum Role {
     Script,
     Command,
     Files,
+    Refresh,
 }
 
 #[derive(Deserialize)]
@@ -51,6 +54,9 @@ pub enum Event {
     Exited(u32, i32),
     Limit(Limit),
     Settled(Settled),
+    /// The sandbox's processes have lately been using the CPU.
+    Worked,
+    Appeared(Appearance),
 }
 
 #[derive(Deserialize)]

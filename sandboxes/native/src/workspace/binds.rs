@@ -1,13 +1,15 @@
 //! A plan's mounts, for a container engine to make.
 
-use std::fs::{DirBuilder, OpenOptions};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::time::{Duration, SystemTime};
 
 use toolcell_core::PrivateFolder;
 use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
 use toolcell_core::{BackendError, private_folder};
 
-use super::masks::MaskKind;
+use super::masks::{Mask, MaskKind};
 use crate::Plan;
 
 pub struct Bind {
@@ -19,7 +21,7 @@ pub struct Bind {
 /// Keep it for as long as the container lives.
 pub struct Binds {
     pub binds: Vec<Bind>,
-    /// Holds a file and a folder that nobody may read.
+    /// Holds a file and a folder that nobody may read, and the replacements of git's files.
     stand_ins: Option<PrivateFolder>,
 }
 
@@ -37,6 +39,7 @@ impl Binds {
             let source = match mask.kind {
                 MaskKind::HiddenFile => binds.stand_in("file")?,
                 MaskKind::HiddenFolder => binds.stand_in("folder")?,
+                MaskKind::Replaced => binds.replacement(mask)?,
                 MaskKind::ReadOnly | MaskKind::Pinned => format!("{folder}/{}", mask.path),
             };
             binds.add(
@@ -52,6 +55,18 @@ impl Binds {
         self.binds.push(Bind { source, target, writable });
     }
 
+    fn replacement(&mut self, mask: &Mask) -> Result<String, BackendError> {
+        let path = self.stand_in(&self.binds.len().to_string())?;
+        let write = || -> io::Result<()> {
+            let mut file = File::create_new(&path)?;
+            file.write_all(&mask.content)?;
+            file.set_permissions(Permissions::from_mode(0o444))?;
+            file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_nanos(mask.modified))
+        };
+        write().map_err(BackendError::while_trying(format!("replace {}", mask.path)))?;
+        Ok(path)
+    }
+
     fn stand_in(&mut self, name: &str) -> Result<String, BackendError> {
         let make = || {
             let folder = private_folder()?;
@@ -61,7 +76,7 @@ impl Binds {
                 .create_new(true)
                 .mode(0o000)
                 .open(folder.path().join("file"))?;
-            std::io::Result::Ok(folder)
+            io::Result::Ok(folder)
         };
         let folder = self.stand_ins.take().map_or_else(make, Ok);
         let folder =

@@ -4,13 +4,16 @@ use std::collections::HashMap;
 
 use bytesize::ByteSize;
 use serde::Serialize;
-use toolcell_core::{BackendError, Files, Workspace};
+use toolcell_core::workspace::{Follow, OpenFile, OpenOptions};
+use toolcell_core::{BackendError, FileResult, Workspace};
 
 use super::listing::{Kind, Listing, Node};
 use super::masks::{Mask, MaskKind};
 
 /// A copy lives in the sandbox's memory.
 pub const MAX_COPY_BYTES: u64 = 1 << 30;
+/// The most of a file that the host holds at a time.
+const CHUNK_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Copy {
@@ -26,20 +29,25 @@ pub struct Entry {
     node: Node,
     /// Of a file with content.
     hash: Option<String>,
+    /// See [`MaskKind::Replaced`].
+    #[serde(skip)]
+    replacement: Option<Vec<u8>>,
 }
 
 impl Copy {
-    /// A hidden path is left out, or is empty if a mask will cover it.
+    /// A hidden path is left out, or is empty with `has_stand_ins`, since a mask will cover it.
     pub fn of(
         workspace: &Workspace,
         listing: &Listing,
         masks: &[Mask],
+        has_stand_ins: bool,
     ) -> Result<Self, BackendError> {
-        let masks: HashMap<_, _> =
-            masks.iter().map(|mask| (mask.path.as_str(), mask.kind)).collect();
+        let masks: HashMap<_, _> = masks.iter().map(|mask| (mask.path.as_str(), mask)).collect();
         let grant = workspace.grant();
         let entry = |(path, node): (&String, &Node)| {
-            let node = match (masks.get(path.as_str()), node.kind) {
+            let mask = masks.get(path.as_str());
+            let node = match (mask.map(|mask| mask.kind), node.kind) {
+                (Some(kind), _) if kind.hides() && !has_stand_ins => return None,
                 (Some(MaskKind::HiddenFile), _) => {
                     Node { kind: Kind::File, size: 0, ..node.clone() }
                 }
@@ -47,7 +55,8 @@ impl Copy {
                 (_, Kind::Special | Kind::Unreadable) => return None,
                 _ => grant.rules.check_read(path).ok().map(|()| node.clone())?,
             };
-            Some(Entry { path: path.clone(), node, hash: None })
+            let replacement = mask.and_then(|mask| mask.replacement());
+            Some(Entry { path: path.clone(), node, hash: None, replacement })
         };
         let folder = grant.folder.as_deref().unwrap_or("".as_ref());
         let store = blake3::hash(folder.as_os_str().as_encoded_bytes()).to_hex()[..24].to_owned();
@@ -63,7 +72,8 @@ impl Copy {
         for entry in
             copy.entries.iter_mut().filter(|it| it.node.kind == Kind::File && it.node.size > 0)
         {
-            entry.hash = Some(hash(&entry.read(workspace)?));
+            let hashed = entry.open(workspace).and_then(Chunks::hash_all);
+            entry.hash = Some(hashed.map_err(BackendError::while_trying(entry.action()))?);
         }
         Ok(copy)
     }
@@ -78,19 +88,90 @@ impl Copy {
 }
 
 impl Entry {
-    fn read(&self, workspace: &Workspace) -> Result<Vec<u8>, BackendError> {
-        let action = format!("copy {} to the sandbox (--hide leaves it out)", self.path);
-        workspace.read(&self.path, MAX_COPY_BYTES).map_err(BackendError::while_trying(action))
+    fn action(&self) -> String {
+        format!("copy {} to the sandbox (--hide leaves it out)", self.path)
     }
 
-    /// The sandbox keeps it under its hash, so it must be what was hashed.
-    pub fn content(&self, workspace: &Workspace) -> Result<Vec<u8>, BackendError> {
-        let changed =
-            || BackendError::Refused(format!("{} changed while it was being copied", self.path));
-        Some(self.read(workspace)?).filter(|it| Some(hash(it)) == self.hash).ok_or_else(changed)
+    fn open(&self, workspace: &Workspace) -> FileResult<Chunks> {
+        Chunks::open(workspace, &self.path, self.replacement.clone())
+    }
+
+    /// Passes on each chunk, with whether it is the last. The sandbox keeps the file under its
+    /// hash, so the last is held back unless the file is still what was hashed. It blocks.
+    pub fn read(
+        &self,
+        workspace: &Workspace,
+        mut send: impl FnMut(Vec<u8>, bool),
+    ) -> Result<(), BackendError> {
+        let failed = || BackendError::while_trying(self.action());
+        let mut chunks = self.open(workspace).map_err(failed())?;
+        loop {
+            let (chunk, is_last) = chunks.read_next().map_err(failed())?;
+            if is_last && Some(chunks.hash()) != self.hash {
+                let problem = format!("{} changed while it was being copied", self.path);
+                return Err(BackendError::Refused(problem));
+            }
+            send(chunk, is_last);
+            if is_last {
+                return Ok(());
+            }
+        }
     }
 }
 
-fn hash(content: &[u8]) -> String {
-    blake3::hash(content).to_hex()[..32].to_owned()
+/// Reads a file of the workspace as a script may see it, and hashes it on the way.
+pub struct Chunks {
+    source: Source,
+    size: u64,
+    hasher: blake3::Hasher,
+}
+
+enum Source {
+    File(OpenFile),
+    Replacement(Vec<u8>),
+}
+
+impl Chunks {
+    pub fn open(
+        workspace: &Workspace,
+        path: &str,
+        replacement: Option<Vec<u8>>,
+    ) -> FileResult<Self> {
+        let (size, source) = match replacement {
+            Some(content) => (content.len() as u64, Source::Replacement(content)),
+            None => {
+                let file = workspace.open(path, Follow::Never, OpenOptions::default())?;
+                (file.metadata()?.size, Source::File(file))
+            }
+        };
+        Ok(Self { source, size, hasher: blake3::Hasher::new() })
+    }
+
+    /// Also returns whether the chunk is the last.
+    pub fn read_next(&mut self) -> FileResult<(Vec<u8>, bool)> {
+        let offset = self.hasher.count();
+        let mut chunk = vec![0; (self.size - offset).min(CHUNK_BYTES as u64) as usize];
+        match &self.source {
+            Source::File(file) => {
+                let size = file.read_at(&mut chunk, offset)?;
+                chunk.truncate(size);
+            }
+            Source::Replacement(content) => {
+                let size = chunk.len();
+                chunk.copy_from_slice(&content[offset as usize..][..size]);
+            }
+        }
+        self.hasher.update(&chunk);
+        let is_last = chunk.is_empty() || self.hasher.count() == self.size;
+        Ok((chunk, is_last))
+    }
+
+    fn hash(&self) -> String {
+        self.hasher.finalize().to_hex()[..32].to_owned()
+    }
+
+    fn hash_all(mut self) -> FileResult<String> {
+        while !self.read_next()?.1 {}
+        Ok(self.hash())
+    }
 }

@@ -7,12 +7,17 @@
 pub mod binds;
 mod bring_back;
 pub mod copy;
+mod git_index;
+mod hard_links;
 pub mod layer;
 pub mod listing;
 pub mod masks;
+pub mod proof;
 mod refresh;
+pub mod remote;
 mod review;
 pub mod survey;
+pub mod watch;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -26,11 +31,13 @@ use toolcell_core::{
 
 use self::layer::Layer;
 use self::listing::{Listing, bytes_on_disk, differences};
+use self::refresh::Refresher;
 use self::survey::Survey;
 use crate::Plan;
 use crate::connection::Connection;
 use crate::files::RemoteFiles;
 use crate::plan::FolderUse;
+use crate::stream::Stream;
 
 const MIN_SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 /// Sampling may take a tenth of one core, however large the workspace.
@@ -51,6 +58,8 @@ pub struct Tracker {
     place: Place,
     workspace: Arc<Workspace>,
     files: Arc<RemoteFiles>,
+    stream: Arc<Stream>,
+    refresher: Refresher,
     /// The folders of this machine that the script can write to, and their size at the start.
     sampled: (Vec<PathBuf>, u64),
     disk_bytes: u64,
@@ -95,7 +104,19 @@ impl Tracker {
         let in_sandbox = if is_layer { Some(on_host.clone()) } else { connection.listing.take() };
         let listings = Listings { on_host, in_sandbox: in_sandbox.unwrap_or_default(), layer };
         let (disk_bytes, listings) = (plan.limits.disk_bytes, Mutex::new(listings));
-        Self { place, workspace, files, sampled, disk_bytes, listings, _folder: folder }
+        let stream = connection.stream.clone();
+        let refresher = Refresher::new(stream.clone(), plan);
+        Self {
+            place,
+            workspace,
+            files,
+            stream,
+            refresher,
+            sampled,
+            disk_bytes,
+            listings,
+            _folder: folder,
+        }
     }
 
     /// The supervisor speaks only for its own tmpfs.
@@ -155,25 +176,27 @@ impl Tracker {
         problems
     }
 
-    /// Returns a warning. It blocks.
-    pub fn refresh(&self) -> Option<String> {
-        let grant = self.workspace.grant();
-        let is_apart = matches!(self.place, Place::Inside) && !grant.is_dry_run;
-        let problem = self.try_refresh(grant.folder.as_ref().filter(|_| is_apart)?);
-        let problem = problem.unwrap_or_else(|error| Some(error.to_string()))?;
-        Some(format!(
-            "The session may not see what others changed in the workspace ({problem}); pass reset to start afresh."
-        ))
+    /// Why nothing that the script wrote may be kept, if a credential has come into its view.
+    pub fn exposure(&self) -> Option<String> {
+        self.stream.exposure()
     }
 
-    fn try_refresh(&self, folder: &std::path::Path) -> FileResult<Option<String>> {
+    /// Whether the script's changes reach the workspace only through [`Self::account`].
+    pub fn holds_changes(&self) -> bool {
+        matches!(self.place, Place::Inside)
+    }
+
+    /// Brings a copy or an overlay up to date with the workspace. It blocks.
+    pub fn refresh(&self) -> FileResult<()> {
+        let grant = self.workspace.grant();
+        let is_apart = (self.holds_changes() || self.refresher.is_copy()) && !grant.is_dry_run;
+        let Some(folder) = grant.folder.as_ref().filter(|_| is_apart) else { return Ok(()) };
         let Listings { on_host, in_sandbox, layer } = &mut *self.listings.lock();
-        let now = self.survey(folder)?;
-        let [sent, left] = refresh::send(on_host, &now, &self.workspace, &*self.files);
-        let problem = left.first().map(|path| format!("such as {path}"));
-        let sent = Vec::from_iter(sent.into_iter().map(String::from));
+        let survey = Survey::of(folder, &grant.rules)?;
+        let sent = self.refresher.send(on_host, &survey, folder, &self.workspace)?;
+        let now = survey.listing;
         if sent.is_empty() {
-            return Ok(problem);
+            return Ok(());
         }
         let seen = match layer {
             Some(layer) => layer.merged(in_sandbox, &self.workspace.grant().rules)?,
@@ -190,7 +213,7 @@ impl Tracker {
                 };
             }
         }
-        Ok(problem)
+        Ok(())
     }
 
     fn try_account(&self, has_files: Option<bool>, control: &Control) -> FileResult<Vec<String>> {

@@ -4,15 +4,21 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
 
-use toolcell_core::workspace::Rules;
+use toolcell_core::BackendError;
+use toolcell_core::workspace::{GitFile, Rules};
 
+use super::hard_links::{Name, linked_inside};
 use super::listing::{Kind, Listing, Node};
+use super::masks::{Access, Mask, masks};
 
 /// The supervisor has the same.
 const MAX_ENTRIES: usize = 500_000;
 
 pub struct Survey {
     pub listing: Listing,
+    /// The files that have several links.
+    linked: Vec<Name>,
+    hidden_folders: Vec<String>,
     pub inode: u64,
     pub is_readable_by_all: bool,
     has_others_files: bool,
@@ -24,9 +30,20 @@ pub struct Survey {
 impl Survey {
     /// Does not look into folders that the rules hide.
     pub fn of(root: &Path, rules: &Rules) -> io::Result<Self> {
+        Self::announcing(root, rules, |_| {})
+    }
+
+    /// Calls `before_listing` with each folder's path, which is empty or ends with a slash.
+    pub fn announcing(
+        root: &Path,
+        rules: &Rules,
+        mut before_listing: impl FnMut(&str),
+    ) -> io::Result<Self> {
         let top = root.metadata()?;
         let mut survey = Self {
             listing: Listing::new(),
+            linked: Vec::new(),
+            hidden_folders: Vec::new(),
             inode: top.ino(),
             is_readable_by_all: true,
             has_others_files: false,
@@ -38,6 +55,7 @@ impl Survey {
         survey.note_access(&top, user);
         let mut folders = vec![String::new()];
         while let Some(folder) = folders.pop() {
+            before_listing(&folder);
             let entries = fs::read_dir(root.join(&folder)).and_then(|entries| {
                 let described = entries.map(|entry| entry.and_then(|it| Ok((it.metadata()?, it))));
                 // A running script may remove what was just listed.
@@ -65,6 +83,11 @@ impl Survey {
                     survey.note_access(&found, user);
                     survey.has_mounts |= found.is_dir() && found.dev() != top.dev();
                     folders.extend(found.is_dir().then(|| format!("{path}/")));
+                } else if found.is_dir() {
+                    survey.hidden_folders.push(path.clone());
+                }
+                if found.is_file() && found.nlink() > 1 {
+                    survey.linked.push((path.clone(), (found.dev(), found.ino())));
                 }
                 survey.listing.insert(path, node);
             }
@@ -75,6 +98,21 @@ impl Survey {
             }
         }
         Ok(survey)
+    }
+
+    /// `read` is as for [`masks`].
+    pub fn masks(
+        &self,
+        root: &Path,
+        rules: &Rules,
+        access: Access,
+        read: impl FnMut(&str) -> Option<GitFile>,
+    ) -> Result<Vec<Mask>, BackendError> {
+        let mut linked = self.linked.clone();
+        if !linked.is_empty() {
+            linked.extend(linked_inside(root, self.hidden_folders.iter().map(String::as_str)));
+        }
+        masks(&self.listing, &linked, rules, access, read)
     }
 
     fn note_access(&mut self, found: &fs::Metadata, (user, group): (u32, u32)) {

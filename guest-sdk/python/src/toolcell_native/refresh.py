@@ -1,0 +1,82 @@
+"""Makes, between the calls of a session, the changes that others made to the real workspace."""
+
+from __future__ import annotations
+
+import os
+
+from toolcell_native import messages
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from toolcell_native.children import World
+
+
+def serve(world: World, updates_fd: int, reply_fd: int, writable_fd: int | None = None) -> None:
+    """Replies with the first problem, or None. `writable_fd` is a copy without its masks."""
+    os.chdir(world.workspace if writable_fd is None else writable_fd)
+    updates = open(updates_fd, "rb")
+    problem = None
+    while update := messages.receive(updates)[0]:
+        node = update["node"]
+        chunks = messages.receive_chunks(updates) if node and node["kind"] == "file" else iter(())
+        try:
+            _update(update["path"], node, chunks)
+        except OSError as error:
+            problem = problem or f"{update['path']}: {error.strerror}"
+        for _ in chunks:
+            pass  # The next update comes after them.
+    messages.send(reply_fd, problem)
+
+
+def _update(path: str, node: dict[str, Any] | None, chunks: Iterator[bytes]) -> None:
+    """A copy without mounts shows by its modes what is read-only, so those are lifted meanwhile."""
+    folder = os.path.dirname(path) or "."
+    if node is None and not os.path.isdir(folder):
+        return
+    mode = os.stat(folder).st_mode
+    if not mode & 0o200:
+        os.chmod(folder, mode | 0o200)
+    try:
+        if node is None:
+            _remove(path)
+        else:
+            _make(path, node, chunks)
+    finally:
+        if not mode & 0o200:
+            os.chmod(folder, mode)
+
+
+def _remove(path: str) -> None:
+    try:
+        if os.path.isdir(path) and not os.path.islink(path):
+            os.rmdir(path)
+        else:
+            os.unlink(path)
+    except FileNotFoundError:
+        # An overlay may show it as gone already, but it cannot drop a folder that it has cached.
+        if os.path.lexists(path):
+            raise OSError(0, "the folder was removed") from None
+
+
+def _make(path: str, node: dict[str, Any], chunks: Iterator[bytes]) -> None:
+    if node["kind"] == "link":
+        _remove(path)
+        os.symlink(node["target"], path)
+        return
+    if node["kind"] == "folder":
+        if os.path.isdir(path):
+            return
+        os.mkdir(path)
+    else:
+        try:
+            _remove(path)
+        except OSError:
+            # A mask is mounted on it, so it can only be written in place.
+            os.chmod(path, 0o600)
+        with open(path, "wb") as file:
+            file.writelines(chunks)
+    os.chmod(path, node["mode"] & 0o777 | 0o400)
+    os.utime(path, ns=(node["modified"], node["modified"]))

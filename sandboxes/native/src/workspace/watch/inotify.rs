@@ -1,0 +1,105 @@
+//! The kernel's queue of changes to watched folders and files.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+use tokio::net::unix::pipe::Receiver;
+
+/// The magic numbers of NFS, SMB, CIFS, SMB2, 9P, Ceph, AFS, kAFS, Lustre, GPFS and FUSE.
+const SHARED_FILE_SYSTEMS: [u32; 11] = [
+    0x6969,
+    0x517B,
+    0xFF53_4D42,
+    0xFE53_4D42,
+    0x0102_1997,
+    0x00C3_6400,
+    0x5346_414F,
+    0x6B41_4653,
+    0x0BD0_0BD0,
+    0x4750_4653,
+    0x6573_5546,
+];
+
+/// Whether another machine can change this folder, which raises no event here.
+pub fn is_shared_file_system(folder: &Path) -> bool {
+    rustix::fs::statfs(folder)
+        .is_ok_and(|found| SHARED_FILE_SYSTEMS.contains(&(found.f_type as u32)))
+}
+
+pub struct Inotify(Option<OwnedFd>);
+
+/// A name that has come into a watched folder, or without one a write to a watched file.
+pub struct Event {
+    pub watch: i32,
+    pub name: Option<String>,
+}
+
+impl Inotify {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(Some(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?)))
+    }
+
+    fn handle(&self) -> &OwnedFd {
+        self.0.as_ref().expect("only `drop` takes it")
+    }
+
+    pub fn watch_folder(&self, path: &Path) -> io::Result<i32> {
+        let flags = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ONLYDIR;
+        Ok(inotify::add_watch(self.handle(), path, flags | WatchFlags::DONT_FOLLOW)?)
+    }
+
+    pub fn watch_file(&self, path: &Path) -> io::Result<i32> {
+        Ok(inotify::add_watch(self.handle(), path, WatchFlags::MODIFY | WatchFlags::MASK_ADD)?)
+    }
+
+    /// Drop the result before the queue, so that it is never the one that closes it.
+    pub fn arrivals(&self) -> io::Result<Arrivals> {
+        // This is tokio's safe way to wait on a descriptor, which need not be a pipe.
+        Ok(Arrivals(Receiver::from_owned_fd_unchecked(self.handle().try_clone()?)?))
+    }
+
+    /// Returns the events that were queued before the call, without waiting for more.
+    pub fn take_events(&self) -> io::Result<Vec<Event>> {
+        let mut events = Vec::new();
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut reader = inotify::Reader::new(self.handle(), &mut buffer);
+        loop {
+            match reader.next() {
+                Ok(event) if event.events().contains(ReadFlags::QUEUE_OVERFLOW) => {
+                    return Err(io::Error::other("it changed too fast"));
+                }
+                Ok(event) if event.events().contains(ReadFlags::IGNORED) => {}
+                Ok(event) => events.push(Event {
+                    watch: event.wd(),
+                    name: event.file_name().map(|name| name.to_string_lossy().into_owned()),
+                }),
+                Err(Errno::AGAIN) => return Ok(events),
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+    }
+}
+
+pub struct Arrivals(Receiver);
+
+impl Arrivals {
+    /// Waits until an event has been queued since the last call returned.
+    pub async fn next(&self) -> io::Result<()> {
+        self.0.readable().await?;
+        // Tokio forgets the readiness when it hears that an operation would block.
+        self.0.try_io(|| io::Result::<()>::Err(io::ErrorKind::WouldBlock.into())).ok();
+        Ok(())
+    }
+}
+
+impl Drop for Inotify {
+    fn drop(&mut self) {
+        // Closing waits some ten milliseconds for the kernel.
+        let handle = self.0.take();
+        std::thread::Builder::new().spawn(move || drop(handle)).ok();
+    }
+}

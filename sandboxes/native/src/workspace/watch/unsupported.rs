@@ -1,0 +1,45 @@
+//! Only Linux has inotify. Elsewhere no watch can start, so a workspace is always copied.
+
+use std::io;
+use std::path::Path;
+
+pub fn is_shared_file_system(_: &Path) -> bool {
+    false
+}
+
+pub enum Inotify {}
+
+pub struct Event {
+    pub watch: i32,
+    pub name: Option<String>,
+}
+
+impl Inotify {
+    pub fn new() -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn watch_folder(&self, _: &Path) -> io::Result<i32> {
+        match *self {}
+    }
+
+    pub fn watch_file(&self, _: &Path) -> io::Result<i32> {
+        match *self {}
+    }
+
+    pub fn arrivals(&self) -> io::Result<Arrivals> {
+        match *self {}
+    }
+
+    pub fn take_events(&self) -> io::Result<Vec<Event>> {
+        match *self {}
+    }
+}
+
+pub enum Arrivals {}
+
+impl Arrivals {
+    pub async fn next(&self) -> io::Result<()> {
+        match *self {}
+    }
+}
