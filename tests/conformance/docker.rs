@@ -1,22 +1,32 @@
-//! What is particular to Docker.
+//! What is particular to Docker and Podman.
 
 use std::collections::HashSet;
 use std::fs;
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use libtest_mimic::Trial;
 use toolcell::{BackendChoice, Cell};
 
-use crate::rig::{Place, Rig, block_on, complaint, eventually, printed};
+use crate::rig::{Place, RIGS_VARIABLE, Rig, block_on, complaint, eventually, printed};
 use crate::trial;
 
 const IMAGE: &str = "toolcell-test:1";
 
 pub fn trials(rig: &Rig) -> Vec<Trial> {
-    if rig.name != "docker" {
+    let mounts = trial(rig, "engine::a_wrong_mount_is_never_used", wrong_mounts);
+    if rig.name == "podman" {
+        return vec![mounts, trial(rig, "engine::writes_go_to_an_overlay", overlay)];
+    } else if rig.name != "docker" {
         return Vec::new();
     }
     vec![
+        mounts,
+        trial(rig, "engine::writes_go_to_an_overlay", overlay),
         trial(rig, "engine::a_missing_image_is_pulled", pull),
         trial(rig, "engine::leftovers_are_reaped", reap),
         trial(rig, "engine::warm_containers_serve_one_run", warm),
@@ -28,8 +38,106 @@ pub fn docker(arguments: &[&str]) -> String {
     printed(Command::new("docker").args(arguments)).trim().to_owned()
 }
 
+pub fn podman_address() -> String {
+    format!("unix://{}/podman.sock", std::env::var(RIGS_VARIABLE).unwrap())
+}
+
+/// Those of both engines.
 pub fn containers() -> String {
-    docker(&["ps", "--all", "--quiet", "--no-trunc"])
+    let on_podman = docker(&["--host", &podman_address(), "ps", "--all", "--quiet", "--no-trunc"]);
+    format!("{}\n{on_podman}", docker(&["ps", "--all", "--quiet", "--no-trunc"])).trim().to_owned()
+}
+
+/// Prints the kind of file system that the workspace is, and a file of the user's.
+const LOOK: &str = "import os
+print(os.popen('stat --file-system --format=%T .').read().strip(), open('old').read())
+if os.access('.', os.W_OK): open('new', 'w').write('made')";
+
+fn look(place: &Place, flag: &str) -> Command {
+    fs::write(place.path("workspace/old"), "kept").unwrap();
+    let mut command = place.toolcell();
+    command.args(["run", "--workspace", "workspace", flag, "-c", LOOK]);
+    command
+}
+
+/// A copy would give the same files, so only this shows that the overlay works.
+fn overlay(rig: &Rig) {
+    let place = Place::new(rig);
+    assert_eq!(printed(&mut look(&place, "--write")), "overlayfs kept\n");
+    assert_eq!(fs::read_to_string(place.path("workspace/new")).unwrap(), "made");
+    place.assert_no_folder_is_left();
+    if rig.is("podman") {
+        let mut list = Command::new("curl");
+        list.args(["--silent", "--fail", "--unix-socket", &place.expand("{rigs}/podman.sock")]);
+        let volumes = printed(list.arg("http://podman/volumes"));
+        assert!(!volumes.contains(&place.expand("{place}")), "{volumes}");
+    }
+}
+
+/// Puts a socket before the rig's engine that replaces a text in each request with another of the
+/// same length. The flag is set once it has.
+fn altered_engine(place: &Place, old: String, new: String) -> Arc<AtomicBool> {
+    assert_eq!(old.len(), new.len());
+    let engine = match place.rig.is("podman") {
+        true => podman_address().replace("unix://", ""),
+        false => "/var/run/docker.sock".into(),
+    };
+    let listener = UnixListener::bind(place.path("engine.sock")).unwrap();
+    let was_altered = Arc::new(AtomicBool::new(false));
+    let flag = was_altered.clone();
+    let forward = move |mut client: UnixStream, mut engine: UnixStream| {
+        let mut buffer = vec![0; 1 << 20];
+        while let Ok(size @ 1..) = client.read(&mut buffer) {
+            let request = &mut buffer[..size];
+            while let Some(at) = request.windows(old.len()).position(|part| part == old.as_bytes())
+            {
+                request[at..at + new.len()].copy_from_slice(new.as_bytes());
+                flag.store(true, SeqCst);
+            }
+            engine.write_all(request).ok();
+        }
+        engine.shutdown(Shutdown::Write).ok();
+    };
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let mut engine = UnixStream::connect(&engine).unwrap();
+            let ends = (client.try_clone().unwrap(), engine.try_clone().unwrap());
+            let forward = forward.clone();
+            std::thread::spawn(move || forward(ends.0, ends.1));
+            std::thread::spawn(move || {
+                io::copy(&mut engine, &mut client).ok();
+                client.shutdown(Shutdown::Both).ok();
+            });
+        }
+    });
+    was_altered
+}
+
+/// Each time the sandbox must notice, and the run must work on a copy instead.
+fn wrong_mounts(rig: &Rig) {
+    let mut alterations = vec![
+        ("--write", "lowerdir={place}/workspace", "lowerdir={place}/elsewhere"),
+        ("--write=false", r#"{place}/workspace","Type"#, r#"{place}/elsewhere","Type"#),
+    ];
+    if rig.is("podman") {
+        alterations = vec![("--write", r#""DriverOpts""#, r#""IgnoredOne""#)];
+    } else {
+        alterations.push(("--write", r#""DriverConfig""#, r#""IgnoredField""#));
+        alterations.push(("--write=false", r#""ReadOnly":true"#, r#""Nothing_":true"#));
+    }
+    for (flag, old, new) in alterations {
+        let place = Place::new(rig);
+        fs::create_dir(place.path("elsewhere")).unwrap();
+        fs::write(place.path("elsewhere/old"), "fake").unwrap();
+        // Change times come from a coarse clock.
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        let was_altered = altered_engine(&place, place.expand(old), place.expand(new));
+        let mut command = look(&place, flag);
+        command.env("DOCKER_HOST", place.expand("unix://{place}/engine.sock"));
+        assert_eq!(printed(&mut command), "tmpfs kept\n", "with {new}");
+        assert!(was_altered.load(SeqCst), "{old} was never sent");
+        assert_eq!(place.path("workspace/new").exists(), flag == "--write");
+    }
 }
 
 fn pull(rig: &Rig) {

@@ -1,7 +1,7 @@
 //! What is particular to Kubernetes.
 
 use std::fs;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
 use libtest_mimic::Trial;
@@ -21,6 +21,7 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
         trial(rig, "cluster::failures_are_explained", failures),
         trial(rig, "cluster::only_an_evicted_job_without_writes_runs_again", eviction),
         trial(rig, "cluster::the_manifests_serve", manifests),
+        trial(rig, "cluster::the_log_holds_no_output", log),
     ]
 }
 
@@ -57,6 +58,24 @@ fn failures(rig: &Rig) {
         let said = complaint(Place::new(rig).toolcell().args([flag, "run", "-c", "1"]), 125);
         assert!(said.contains(cause), "{said}");
     }
+}
+
+fn log(rig: &Rig) {
+    let place = Place::new(rig);
+    let mut command = place.toolcell();
+    command.args(["run", "--timeout=278s", "-c", "print('medlar\\n' * 999, flush=True); input()"]);
+    let mut host = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(host.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    assert!(line.starts_with("medlar"), "{line}");
+    // Its pod is told from other tests' by its deadline.
+    let pod = pods().into_iter().find(|pod| pod["spec"]["activeDeadlineSeconds"] == 3600 + 278);
+    let name = pod.unwrap()["metadata"]["name"].as_str().unwrap().to_owned();
+    let log = Command::new("kubectl").args(["logs", &name]).output().unwrap().stdout;
+    let log = String::from_utf8_lossy(&log);
+    assert!(log.len() > 4000 && !log.contains("medlar"), "{log}");
+    host.stdin.take().unwrap().write_all(b"\n").unwrap();
+    assert!(host.wait().unwrap().success());
 }
 
 fn eviction(rig: &Rig) {

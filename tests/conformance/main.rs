@@ -3,6 +3,7 @@
 mod boundary;
 mod case;
 mod commands;
+mod credentials;
 mod differential;
 mod docker;
 mod endings;
@@ -21,6 +22,12 @@ use crate::rig::Rig;
 /// With `TOOLCELL_TEST_BRIEF`, the other rigs run only the topics that their differences bear on.
 const MAIN_RIGS: [&str; 4] = ["wasi", "local", "docker", "ssh"];
 const RIG_TOPICS: [&str; 5] = ["boundary", "cluster", "commands", "endings", "workspace"];
+/// Podman makes its overlay in another way than Docker, so it also writes, previews and undoes.
+const PODMAN_TRIALS: [&str; 3] = [
+    "podman::engine::",
+    "podman::transactions::any_changes::0",
+    "podman::transactions::later_edits",
+];
 
 fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
@@ -50,6 +57,7 @@ fn main() {
             boundary::trials,
             case::trials,
             commands::trials,
+            credentials::trials,
             differential::trials,
             docker::trials,
             endings::trials,
@@ -61,8 +69,10 @@ fn main() {
         .map(|trials| trials(&rig));
         trials.extend(own.into_iter().flatten().map(|trial| {
             let topic = trial.name().split("::").nth(1).unwrap_or_default();
-            let is_spared =
-                is_brief && !MAIN_RIGS.contains(&&*rig.name) && !RIG_TOPICS.contains(&topic);
+            let is_spared = is_brief
+                && !MAIN_RIGS.contains(&&*rig.name)
+                && !RIG_TOPICS.contains(&topic)
+                && !PODMAN_TRIALS.iter().any(|start| trial.name().starts_with(start));
             trial.with_ignored_flag(!rig.is_started || is_spared)
         }));
         if !rig.is_started {

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tempfile::TempDir;
 
 /// Names the folder in which tests/rigs/run has started everything.
-const RIGS_VARIABLE: &str = "TOOLCELL_TEST_RIGS";
+pub const RIGS_VARIABLE: &str = "TOOLCELL_TEST_RIGS";
 /// Names the kubeconfig of the cluster that tests/rigs/cluster has started.
 const CLUSTER_VARIABLE: &str = "TOOLCELL_TEST_CLUSTER";
 /// The account that tests/rigs/run provides.
@@ -113,6 +113,7 @@ impl<'a> Place<'a> {
             .env_clear()
             .envs(std::env::vars().filter(|(name, _)| name == "DOCKER_HOST" || name == "PATH"))
             .envs(std::env::var_os(CLUSTER_VARIABLE).map(|file| ("KUBECONFIG", file)))
+            .envs(self.rig.is("podman").then(|| ("DOCKER_HOST", crate::docker::podman_address())))
             .env("HOME", self.path("home"))
             .env("TMPDIR", self.path("temporary"))
             .env("TOOLCELL_CACHE", cache)

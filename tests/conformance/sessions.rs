@@ -1,6 +1,8 @@
 //! Sessions, through `toolcell mcp`.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::symlink;
 use std::process::{Child, ChildStdout, Stdio};
 
 use libtest_mimic::Trial;
@@ -16,16 +18,20 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
     ];
     trials
         .extend(rig.is("terminal").then(|| trial(rig, "sessions::terminal_lasts", terminal_lasts)));
+    trials.extend(
+        rig.is("terminal")
+            .then(|| trial(rig, "sessions::changes_by_others_are_seen", changes_by_others)),
+    );
     trials
 }
 
-struct Client {
+pub struct Client {
     server: Child,
     replies: BufReader<ChildStdout>,
 }
 
 impl Client {
-    fn new(place: &Place, flags: &[&str]) -> Self {
+    pub fn new(place: &Place, flags: &[&str]) -> Self {
         let mut command = place.toolcell();
         let mut server = command
             .arg("mcp")
@@ -53,12 +59,12 @@ impl Client {
         serde_json::from_str(&(&mut self.replies).lines().next().unwrap().unwrap()).unwrap()
     }
 
-    fn call(&mut self, arguments: Value) -> Value {
+    pub fn call(&mut self, arguments: Value) -> Value {
         self.ask("tools/call", json!({"name": "execute_code", "arguments": arguments}))["result"]["structuredContent"].take()
     }
 
     #[track_caller]
-    fn prints(&mut self, session: &str, code: &str, expected: &str) -> Value {
+    pub fn prints(&mut self, session: &str, code: &str, expected: &str) -> Value {
         let result = self.call(json!({"session": session, "code": code}));
         assert_eq!(
             (&result["status"], &result["output"]),
@@ -68,7 +74,7 @@ impl Client {
         result
     }
 
-    fn leave(mut self, place: &Place) {
+    pub fn leave(mut self, place: &Place) {
         assert!(self.server.wait().unwrap().success());
         place.assert_no_folder_is_left();
     }
@@ -131,6 +137,40 @@ fn workspace(rig: &Rig) {
     }
     assert_eq!(client.prints("a", "pass", "")["receipt"]["files_changed"], 0);
     client.leave(&place);
+}
+
+fn changes_by_others(rig: &Rig) {
+    let look = "from host_tools import *
+names = terminal('ls -A')['output'].split()
+print(n, *names, *(read_file(name)['content'] for name in ['edited', 'link', '.git/HEAD']))";
+    for flag in ["--write=false", "--write"] {
+        let place = Place::new(rig);
+        let path = |name: &str| place.path("workspace").join(name);
+        for name in ["edited", "gone/file", ".git/HEAD"] {
+            fs::create_dir_all(path(name).parent().unwrap()).unwrap();
+            fs::write(path(name), "old").unwrap();
+        }
+        symlink("gone/file", path("link")).unwrap();
+        let mut client = Client::new(&place, &["--workspace", "workspace", flag]);
+        client.prints("a", &format!("n = 1\n{look}"), "1 .git edited gone link old old old\n");
+
+        for name in ["edited", ".git/HEAD"] {
+            fs::write(path("draft"), "newer").unwrap();
+            fs::rename(path("draft"), path(name)).unwrap();
+        }
+        fs::remove_file(path("gone/file")).unwrap();
+        fs::create_dir(path("made")).unwrap();
+        fs::remove_file(path("link")).unwrap();
+        symlink("edited", path("link")).unwrap();
+        let result = client.prints("a", look, "1 .git edited gone link made newer newer newer\n");
+        assert_eq!(result["receipt"]["files_changed"], 0);
+
+        // An overlay cannot follow this, so its session starts afresh.
+        fs::remove_dir(path("gone")).unwrap();
+        let exists = "import host_tools; print(host_tools.terminal('test -e gone')['exit_code'])";
+        client.prints("a", exists, "1\n");
+        client.leave(&place);
+    }
 }
 
 fn terminal_lasts(rig: &Rig) {
