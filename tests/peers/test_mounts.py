@@ -146,3 +146,50 @@ def test_a_config_that_mounts_toolcell_itself_comes_to_an_end(home):
     code = "from host_tools import inner; print(inner.search_tools('x'))"
     printed = output(f"from host_tools import inner; print(inner.execute_code({code!r})['output'])")
     assert "mounted in itself" in printed
+
+
+@pytest.mark.parametrize(
+    ("table", "named"),
+    [
+        ("rule = [{ action = 'deny', tool = 'my-shop.ad' }]", "my-shop.ad"),
+        ("rule = [{ action = 'deny', tool = 'my_shop.add' }]", "exact name"),
+        ("rule = [{ action = 'ask', tool = 'my-shop.class_' }]", "are: my-shop.class,"),
+        ("rule = [{ action = 'deny', tool = 'my-shop.add', when.c = 1 }]", "c is no argument"),
+        ("rule = [{ action = 'deny', tool = 'my-shop', when.c = 1 }]", "c is no argument"),
+        ("rule = [{ action = 'deny', tool = '*', when.c = 1 }]", "c is no argument"),
+        ("effects.'my-shop.ad'.approval = true", "my-shop.ad"),
+        ("effects.'my-shop.add'.compensate = 'my-shop.subtract'", "my-shop.subtract"),
+    ],
+)
+def test_a_rule_that_matches_none_of_a_servers_tools_stops_its_use(
+    home: Path, table: str, named: str
+) -> None:
+    (home / "config.toml").write_text(table)
+    script = "import host_tools; print(host_tools.call('my-shop.add', {'a': 1}))"
+    result = run(script, *config(**{"my-shop": stdio()}))
+    assert result["tool_calls_made"] == 0 and named in result["error"]
+
+
+def test_a_rule_for_every_tool_may_name_an_argument_of_a_server(home: Path) -> None:
+    (home / "config.toml").write_text("rule = [{ action = 'deny', tool = '*', when.a = 7 }]")
+    result = run("from host_tools import s; print(s.add(1)); s.add(7.0)", *config(s=stdio()))
+    assert result["output"] == "{'sum': 2}\n" and "is denied" in result["error"]
+
+
+def test_a_write_that_fails_on_the_server_is_in_doubt() -> None:
+    script = "from host_tools import *\ntry: s.fail()\nexcept ToolError as e: print(e.details)"
+    result = run(script, *config(s=stdio()))
+    assert "'outcome': 'unknown'" in result["output"] and "s.fail {}" in result["warning"]
+
+
+def test_unknown_names_cause_only_a_few_listings() -> None:
+    logged = {"command": "sh", "args": ["-c", f"tee requests | {sys.executable} {SERVER} log"]}
+    broken = {"command": "sh", "args": ["-c", "echo started >> log-of-broken"]}
+    script = """import host_tools
+for number in range(30):
+    host_tools.s.add(number)
+    print(hasattr(host_tools.s, f'absent_{number}'), hasattr(host_tools, 'broken'))
+    host_tools.search('add')"""
+    assert output(script, *config(s=logged, broken=broken)) == "False False\n" * 30
+    assert Path("requests").read_text().count("tools/list") == 4
+    assert Path("log-of-broken").read_text().count("started") <= 6

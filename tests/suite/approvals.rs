@@ -5,8 +5,8 @@ use std::io::{Read, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde_json::json;
-use toolcell::{Answer, Effects, Error, Status, Tool};
+use serde_json::{Value, json};
+use toolcell::{Answer, Effects, Error, Limit, Status, Tool, ToolError};
 
 use crate::support::{Desk, assert_has, cell, finish};
 
@@ -167,4 +167,73 @@ async fn silence_is_no_approval_and_a_later_cell_can_go_on() {
     assert!(same.resumption(&pending.run_id, []).await.is_err());
     assert_eq!(same.run(script).await.unwrap().output, "made\n");
     assert_eq!(*made.lock().unwrap(), 1);
+}
+
+#[tokio::test]
+async fn the_clock_runs_while_the_script_works_beside_a_question() {
+    let never = cell().tool(guarded(&Arc::default())).on_approval(|_| std::future::pending());
+    let hang = Tool::new("hang", "", |_: Value| std::future::pending::<Result<(), ToolError>>());
+    let cell = never.tool(hang).approval_timeout(Duration::from_secs(60)).build().unwrap();
+    let beside_a_question = async |work: &str| {
+        let code = format!(
+            "import asyncio, time; from host_tools import *
+question = asyncio.ensure_future(launch.aio()); await asyncio.sleep(0.1)\n{work}"
+        );
+        let script = toolcell::Script::new(code).timeout(Duration::from_secs(1));
+        assert_eq!(cell.run(script).await.unwrap().limit, Some(Limit::Time), "{work}");
+    };
+    tokio::join!(
+        beside_a_question("while True: await asyncio.sleep(0.1)"),
+        beside_a_question("while True: time.sleep(0.1)"),
+        beside_a_question("while True: pass"),
+        beside_a_question("hang()"),
+    );
+}
+
+#[test]
+fn an_approved_command_is_asked_about_again_in_another_sandbox() {
+    let desk = Desk::bank();
+    let run = |code: &str, flags: &[&str]| {
+        let code = format!("from host_tools import *; {code}");
+        let mut command = desk.toolcell(&["run", "--ask=terminal", "-c", &code]);
+        finish(command.args(flags).env("PATH", "/usr/bin:/bin")).code
+    };
+    let approve = || {
+        let mut command = desk.toolcell(&["runs", "approve", "last", "--for=always"]);
+        assert_eq!(finish(command.env("PATH", "/usr/bin:/bin")).code, 0);
+    };
+    assert_eq!(run("terminal('true')", &["--backend=local"]), 75);
+    approve();
+    assert_eq!(run("terminal('true', timeout=180, workdir='.')", &["--terminal=local"]), 0);
+    for elsewhere in [
+        &["--backend=local", "--unconfined"][..],
+        &["--backend=local", "--network"],
+        &["--backend=command", "--command=sh"],
+    ] {
+        assert_eq!(run("terminal('true')", elsewhere), 75, "{elsewhere:?}");
+    }
+    let mut moved = desk.toolcell(&["runs", "approve", "last", "--command=nice sh"]);
+    assert_has(&finish(&mut moved).stderr, "host or image was");
+
+    // A tool of the host does the same wherever its script runs.
+    assert_eq!(run("pay('a', 500)", &[]), 75);
+    approve();
+    assert_eq!(run("pay('a', 500.0)", &["--backend=local"]), 0);
+}
+
+#[test]
+fn a_dry_run_refuses_an_unconfined_script_and_skips_an_unconfined_terminal() {
+    let desk = Desk::new();
+    let touch = format!("touch {}", desk.path("touched").display());
+    let dry_run = |code: String, sandbox: &str| {
+        let mut command =
+            desk.toolcell(&["run", "--dry-run", "--unconfined", sandbox, "-c", &code]);
+        finish(command.env("PATH", "/usr/bin:/bin"))
+    };
+    let refused = dry_run(format!("import os; os.system({touch:?})"), "--backend=local");
+    assert_has(&refused.stderr, "a dry run is refused");
+    let skipped =
+        dry_run(format!("import host_tools; host_tools.terminal({touch:?})"), "--terminal=local");
+    assert_has(&(skipped.stdout + &skipped.stderr), "Not called: terminal");
+    assert!(!desk.path("touched").exists());
 }

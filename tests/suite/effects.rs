@@ -1,3 +1,5 @@
+mod failures;
+
 use std::num::NonZeroU16;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};

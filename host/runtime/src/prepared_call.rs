@@ -142,16 +142,18 @@ impl PreparedCall {
     /// The arguments in a form that is equal for calls that do the same, for an approval's digest.
     pub fn identity(&self) -> Value {
         let mut identity = self.shown_arguments();
+        make_floats_whole(&mut identity);
         if let Some(fields) = identity.as_object_mut() {
             fields.retain(|name, value| {
                 let kind = self.tool().kind_of(name);
+                let mut default = self.default_of(name).cloned();
+                default.iter_mut().for_each(make_floats_whole);
                 // The query is part of the URL already.
                 kind != ArgumentKind::Query
                     && !is_here(kind, value)
-                    && self.default_of(name) != Some(value)
+                    && default.as_ref() != Some(value)
             });
         }
-        make_floats_whole(&mut identity);
         identity
     }
 

@@ -112,9 +112,8 @@ impl Report {
         }
         let called_tools = self.tally.made > 0;
         let side_effects = self.side_effects(result.status, terms, &settings.secrets);
-        if !side_effects.is_empty()
-            && !matches!(result.status, Status::Success | Status::PendingApproval)
-        {
+        let can_go_on = result.status == Status::PendingApproval && settings.journal.is_some();
+        if !side_effects.is_empty() && result.status != Status::Success && !can_go_on {
             hints.insert(0, hints::DO_NOT_REPEAT.into());
         }
         hints.extend(exception.and_then(|it| hints::for_exception(it, &catalog, called_tools)));

@@ -46,11 +46,35 @@ pub fn resolve(given: &str, root: &Root<'_>) -> Result<Vec<String>, String> {
         if !negation.is_empty() && exists {
             readings.clear();
         }
+        if let (Root::Local(folder), "") = (root, negation) {
+            readings.extend(behind_links(folder, &names));
+        }
         if negation.is_empty() || readings.is_empty() {
             readings.push(as_written);
         }
     }
     Ok(readings.into_iter().map(|reading| format!("{negation}{reading}")).collect())
+}
+
+/// For a rule's glob that passes through a link in the workspace, one for where the link leads.
+pub fn glob_behind_links(glob: &str, folder: &Path) -> Option<String> {
+    let relative = Path::new(glob).strip_prefix(WORKSPACE_PATH).unwrap_or(glob.as_ref());
+    let relative = relative.to_str().filter(|_| relative.is_relative())?;
+    let names = Vec::from_iter(relative.split('/').filter(|name| !matches!(*name, "" | ".")));
+    let end = if glob.ends_with('/') { "/" } else { "" };
+    Some(format!("{WORKSPACE_PATH}{}{end}", behind_links(folder, &names)?))
+}
+
+/// Paths are judged where they really lead, so a pattern that passes through a link would miss
+/// its files. Returns the anchored pattern for them, if `names` have such a link.
+fn behind_links(folder: &Path, names: &[&str]) -> Option<String> {
+    let (existing, rest) = names.split_at(existing_depth(folder, names));
+    let existing = existing.join("/");
+    let real = folder.join(&existing).canonicalize().ok()?;
+    let real = real.strip_prefix(folder).ok()?.to_str().filter(|real| *real != existing)?;
+    let start = if real.is_empty() { String::new() } else { literally(real) };
+    let pattern = rest.iter().fold(start, |pattern, name| format!("{pattern}/{name}"));
+    (!pattern.is_empty()).then_some(pattern)
 }
 
 fn check_syntax(pattern: &str, root: &Root<'_>) -> Result<(), &'static str> {

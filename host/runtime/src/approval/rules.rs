@@ -51,6 +51,14 @@ impl Rule {
         self.when.insert(argument.into(), condition.into());
         self
     }
+
+    /// For a rule that denies or asks by a glob on `path`, the same rule for the glob that
+    /// `translate` makes of it.
+    #[doc(hidden)]
+    pub fn for_other_path(&self, translate: impl FnOnce(&str) -> Option<String>) -> Option<Self> {
+        let glob = self.when.get("path")?.as_str().filter(|_| self.action != Action::Allow)?;
+        Some(self.clone().when("path", translate(glob)?))
+    }
 }
 
 #[derive(Debug, PartialEq)]

@@ -79,8 +79,11 @@ impl Gate {
         as_written: &Json,
         depends_on_sandbox: bool,
     ) -> Option<StoredDigest> {
+        // Through a link, the same words name another file than the one that was approved.
+        if prepared.location.as_ref().is_some_and(|path| path.named != path.real) {
+            return None;
+        }
         let arguments = arguments::check(&prepared.entry, as_written).ok()?;
-        let is_direct = prepared.location.as_ref().is_none_or(|path| path.named == path.real);
         Some(StoredDigest {
             digest: approval::digest(
                 &prepared.tool().name,
@@ -89,7 +92,7 @@ impl Gate {
                 None,
             ),
             // Wherever a command was approved, it can do no more than that in a confined sandbox.
-            holds_across_runs: is_direct && (!depends_on_sandbox || self.is_confined),
+            holds_across_runs: !depends_on_sandbox || self.is_confined,
         })
     }
 

@@ -110,9 +110,10 @@ impl CallRecord {
 
 /// Reads a failure that was stored without an outcome, as in a version 1 journal.
 fn outcome_of_untyped_failure(error: &CallError) -> WriteOutcome {
-    let is_in_doubt = matches!(error.kind, CallErrorKind::Timeout | CallErrorKind::TooLarge)
-        || error.details.get("outcome").is_some_and(|outcome| outcome == "unknown");
-    if is_in_doubt { WriteOutcome::Unknown } else { WriteOutcome::NotMade }
+    match error.kind {
+        CallErrorKind::InvalidArguments | CallErrorKind::NotFound => WriteOutcome::NotMade,
+        _ => WriteOutcome::Unknown,
+    }
 }
 
 /// What is at a path.

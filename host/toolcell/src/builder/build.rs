@@ -13,7 +13,7 @@ use toolcell_runtime::{
 use super::CellBuilder;
 use crate::choice::Surroundings;
 use crate::grant;
-use crate::{Backend, BackendChoice, Cell, Error, folders, packages};
+use crate::{Backend, BackendChoice, Cell, Error, folders, packages, patterns};
 
 const DEFAULT_MAX_SESSIONS: usize = 16;
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -86,6 +86,16 @@ impl CellBuilder {
         Err(Error::invalid(problem))
     }
 
+    fn build_policy(&self, workspace: &Grant) -> Result<Policy, Error> {
+        let behind_links = self.safety.rules.iter().filter_map(|rule| {
+            rule.for_other_path(|glob| {
+                patterns::glob_behind_links(glob, workspace.folder.as_ref()?)
+            })
+        });
+        let rules = self.safety.rules.iter().cloned().chain(behind_links);
+        Policy::new(rules.collect()).map_err(Error::invalid)
+    }
+
     fn build_tools(
         &mut self,
         backend: &dyn Backend,
@@ -140,8 +150,7 @@ impl CellBuilder {
         let hosts =
             [self.web.allowed_hosts.clone(), self.web.credentials.keys().cloned().collect()]
                 .concat();
-        let policy = Policy::new(std::mem::take(&mut self.safety.rules)).map_err(Error::invalid)?;
-        let policy = Arc::new(policy);
+        let policy = Arc::new(self.build_policy(&workspace)?);
         let tools = self.build_tools(&*backend, overflow.clone(), policy.clone())?;
         let artifacts = self.artifacts.map(|path| {
             let role = "artifacts folder";

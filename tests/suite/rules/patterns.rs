@@ -1,0 +1,79 @@
+//! `--hide` and `--protect` hold for the path that the user meant, or the run is refused.
+
+use std::os::unix::fs::symlink;
+
+use crate::support::{Desk, Ran, assert_has, finish};
+
+const ATTEMPTS: &str = "
+for path, mode in [('notes/plan', 'r'), ('notes/plan', 'a'), ('other', 'a')]:
+    try: open(path, mode).close(); print('ok', end=' ')
+    except PermissionError: print('no', end=' ')";
+
+fn furnished() -> Desk {
+    let desk = Desk::new();
+    desk.write("site [1]/notes/plan", "private");
+    desk.write("elsewhere/plan", "");
+    symlink("site [1]", desk.path("shortcut")).unwrap();
+    symlink("notes", desk.path("site [1]/alias")).unwrap();
+    desk
+}
+
+fn run(desk: &Desk, flags: &[&str]) -> Ran {
+    let mut command = desk.toolcell(&["run", "-c", ATTEMPTS]);
+    finish(command.args(flags).env("HOME", desk.path("")))
+}
+
+#[test]
+fn every_way_to_name_a_path_of_the_workspace_holds() {
+    let desk = furnished();
+    let full = |path: &str| desk.path(path).display().to_string();
+    let with = |option, pattern: &str| {
+        run(&desk, &["--workspace=shortcut", "--write", option, pattern]).stdout
+    };
+    let from_the_host =
+        ["site [1]/notes/plan", "site [1]/notes/p*", "shortcut/notes/", "shortcut/alias/plan"];
+    let others = [
+        "~/shortcut/notes/plan",
+        "shortcut/notes/plan",
+        "/workspace/notes/plan",
+        "/notes/plan",
+        "./notes//plan",
+        "alias/plan",
+        "{plan,list}",
+    ];
+    for pattern in from_the_host.map(full).into_iter().chain(others.map(String::from)) {
+        assert_eq!(with("--hide", &pattern), "no no ok ", "{pattern}");
+    }
+    assert_eq!(with("--protect", &full("shortcut/notes")), "ok no ok ");
+    assert_eq!(with("--protect", &full("shortcut")), "ok no no ");
+    for not_there_yet in ["/plan", "/tmp", "/lib/new.so", "new/*.txt", "a\\,b"] {
+        assert_eq!(with("--protect", not_there_yet), "ok ok ok ", "{not_there_yet}");
+    }
+    let exempt = format!("--hide=!{}", full("shortcut/notes/plan"));
+    let flags = ["--workspace=shortcut", "--write", "--hide={plan,other}", &exempt];
+    assert_eq!(run(&desk, &flags).stdout, "ok ok no ");
+}
+
+#[test]
+fn a_pattern_that_cannot_match_is_refused() {
+    let desk = furnished();
+    let outside = desk.path("elsewhere/plan").display().to_string();
+    for (pattern, cause) in [
+        (&*outside, "it is outside"),
+        ("~/elsewhere/plan", "not inside the workspace"),
+        ("plan,other", "it is a list"),
+        ("../shortcut/notes", "\"..\""),
+        ("", "it is empty"),
+        ("#plan", "it is a comment"),
+        ("$HOME/shortcut/notes", "no shell has expanded"),
+    ] {
+        for option in ["--hide", "--protect"] {
+            let ran = run(&desk, &["--workspace=shortcut", option, pattern]);
+            assert_eq!((ran.code, &*ran.stdout), (2, ""), "{pattern}");
+            assert_has(&ran.stderr, cause);
+        }
+    }
+    assert_has(&run(&desk, &["--hide=plan"]).stderr, "no workspace");
+    desk.write("home/config.toml", "hide = ['plan']");
+    assert_eq!(desk.run(&["run", "-c", "print(1)"]).stdout, "1\n");
+}
