@@ -7,6 +7,7 @@ mod credentials;
 mod differential;
 mod docker;
 mod endings;
+mod file_changes;
 mod kubernetes;
 mod rig;
 mod sessions;
@@ -61,6 +62,7 @@ fn main() {
             differential::trials,
             docker::trials,
             endings::trials,
+            file_changes::trials,
             kubernetes::trials,
             sessions::trials,
             ssh::trials,
@@ -73,7 +75,8 @@ fn main() {
                 && !MAIN_RIGS.contains(&&*rig.name)
                 && !RIG_TOPICS.contains(&topic)
                 && !PODMAN_TRIALS.iter().any(|start| trial.name().starts_with(start));
-            trial.with_ignored_flag(!rig.is_started || is_spared)
+            let is_ignored = trial.has_ignored_flag() || !rig.is_started || is_spared;
+            trial.with_ignored_flag(is_ignored)
         }));
         if !rig.is_started {
             left_out.push(format!("  {}: needs {}", rig.name, rig.needs));

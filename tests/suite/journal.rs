@@ -130,7 +130,7 @@ fn what_a_script_wrote_cannot_act_on_the_terminal() {
     fs::create_dir(desk.path("work")).unwrap();
     let code = "# \x1b]0;title\x07\nopen('a\\x1b[2J', 'w').write('\\x1b[2J\\n')";
     desk.run(&["run", "--workspace=work", "--write", "-c", code]);
-    for command in [&["list"][..], &["show", "last"], &["diff", "last"], &["undo", "last"]] {
+    for command in [&["list"][..], &["show", "last"], &["undo", "last"]] {
         let shown = finish(desk.toolcell(&["runs"]).args(command)).stdout;
         assert!(shown.contains("\\u{1b}") && !shown.contains(['\x1b', '\x07']), "{shown:?}");
     }

@@ -11,6 +11,7 @@ mod config;
 mod crashes;
 mod credentials;
 mod effects;
+mod files;
 mod journal;
 mod languages;
 mod released;

@@ -153,7 +153,7 @@ fn a_full_disk_after_the_script_has_ended_fails_the_run() {
         desk.write("work/a.txt", "old");
         disk.fill();
         let ran = run();
-        assert_has(&ran.stderr, "not all of its files were saved");
+        assert_has(&ran.stderr, NO_SPACE);
         assert_eq!((ran.code, &*desk.read("work/a.txt")), (125, "old"));
         disk.free();
         assert_eq!(run().code, 0);

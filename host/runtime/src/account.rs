@@ -1,27 +1,27 @@
 //! One run's account in the journal, from its start or resumption to its result.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use toolcell_core::{Backend, Phase, Tape, Workspace};
+use toolcell_core::{Backend, Phase, Tape};
 
-use crate::changes::{self, Changes};
-use crate::journal::{self, Entry, FileChange, Image, Recorder, Start, Stdin, Urgency};
-use crate::report::Report;
-use crate::resume::{CHANGED_NOTHING, Past};
-use crate::{RunError, RunResult, Script, Settings, Status, Terms};
+use crate::changes::RunFiles;
+use crate::gate::Tally;
+use crate::journal::{self, Entry, Recorder, Start, Stdin, Urgency};
+use crate::resume::CHANGED_NOTHING;
+use crate::{Question, RunError, RunResult, Script, Settings, Status, Terms};
 
 #[derive(Default)]
 pub struct Account {
     pub recorder: Option<Arc<Recorder>>,
     pub tape: Arc<Tape>,
-    pub changes: Option<Arc<Changes>>,
-    /// The workspace as a resumed run had left it.
-    left: Vec<(String, Image)>,
+    pub files: Arc<RunFiles>,
+    /// The open question about the run's changes to files, once its script has ended.
+    pub held_question: Option<Question>,
     /// A terminal's commands change nothing but the sandbox's files.
     pub is_confined: bool,
     is_resumed: bool,
-    /// Its script ran, and its files are accounted for.
+    has_run: bool,
+    /// Its files are accounted for.
     is_concluded: bool,
     has_effects: bool,
     was_held: bool,
@@ -38,30 +38,32 @@ impl Account {
         let (capabilities, grant) = (backend.capabilities(), &terms.workspace);
         let is_confined = terms.is_confined();
         let Some(journal) = &settings.journal else {
-            return Ok(Self { is_confined, ..Self::default() });
+            let files = RunFiles::new(&script.id, settings, terms, None, &[], None);
+            return Ok(Self { is_confined, files, ..Self::default() });
         };
         let no_undo = settings.why_no_undo(terms);
-        let keeps_changes = grant.writable && !grant.is_private() && no_undo.is_none();
         let is_replayable = capabilities.replays_with.is_some();
         let tape = |seed, recorded| match is_replayable {
             true => Arc::new(Tape::new(seed, recorded)),
             false => Arc::default(),
         };
 
-        if let Some(Past { recorder, record, changes, tape: recorded, .. }) =
-            script.past.as_deref_mut()
-        {
-            let tape = tape(&record.start.seed, std::mem::take(recorded));
-            let kept = keeps_changes.then(|| Changes::new(recorder.clone(), changes));
-            let left =
-                Past::rewind(recorder, record, std::mem::take(changes), kept.clone()).await?;
-            recorder.follow(Some(tape.clone()));
-            let recorder = Some(recorder.clone());
+        if let Some(past) = script.past.as_deref_mut() {
+            let tape = tape(&past.record.start.seed, std::mem::take(&mut past.tape));
+            let (earlier, rewound) = past.rewind(settings, script.job.is_some()).await?;
+            past.recorder.follow(Some(tape.clone()));
+            let recorder = Some(past.recorder.clone());
             return Ok(Self {
+                files: RunFiles::new(
+                    &script.id,
+                    settings,
+                    terms,
+                    recorder.clone(),
+                    &earlier,
+                    rewound,
+                ),
                 recorder,
                 tape,
-                changes: kept,
-                left,
                 is_confined,
                 is_resumed: true,
                 ..Self::default()
@@ -83,6 +85,8 @@ impl Account {
             session: script.session.clone(),
             backend: backend.name().into(),
             workspace: grant.folder.as_ref().map(|it| it.display().to_string()),
+            artifacts: (settings.artifacts.iter().find_map(|target| target.folder.as_ref()))
+                .map(|folder| folder.display().to_string()),
             is_dry_run: grant.is_dry_run,
             no_undo,
             is_replayable,
@@ -110,8 +114,8 @@ impl Account {
         }
         let (tape, recorder) = (tape(&seed, Vec::new()), Arc::new(recorder));
         recorder.follow(Some(tape.clone()));
-        let changes = keeps_changes.then(|| Changes::new(recorder.clone(), &[]));
-        Ok(Self { recorder: Some(recorder), tape, changes, is_confined, ..Self::default() })
+        let files = RunFiles::new(&script.id, settings, terms, Some(recorder.clone()), &[], None);
+        Ok(Self { recorder: Some(recorder), tape, files, is_confined, ..Self::default() })
     }
 
     pub fn of_undo(recorder: Arc<Recorder>) -> Self {
@@ -134,63 +138,35 @@ impl Account {
     }
 
     /// Call when the script has ended.
-    pub async fn conclude(
-        &mut self,
-        report: &mut Report,
-        workspace: Arc<Workspace>,
-        max_diff_bytes: usize,
-    ) {
-        (self.has_effects, self.was_held) = (report.tally.has_effects, report.tally.hold.is_some());
-        let is_dry_run = workspace.grant().is_dry_run;
-        report.diff = is_dry_run.then(Default::default);
-        let (changed, warnings) = self.settle_files(workspace).await;
-        report.exit.warnings.extend(warnings);
-        if let Some(recorder) = self.recorder.clone().filter(|_| is_dry_run) {
-            let write = move || {
-                let Recorder { journal, run_id, secrets, .. } = &*recorder;
-                changes::diff(&**journal, run_id, &changed, secrets, max_diff_bytes).ok()
-            };
-            let written = tokio::task::spawn_blocking(write).await.ok().flatten();
-            report.diff = written.or(Some((String::new(), true)));
+    pub fn note_ending(&mut self, tally: &Tally) {
+        self.has_run = true;
+        self.has_effects = tally.has_effects;
+        self.was_held = tally.hold.is_some();
+    }
+
+    /// Records what the run has left of its files. Returns warnings.
+    pub async fn record_files(&mut self, settings: &Settings, terms: &Terms) -> Vec<String> {
+        let has_diverged = self.divergence().is_some() || (self.is_resumed && !self.has_run);
+        if std::mem::replace(&mut self.is_concluded, true) || !self.files.needs_conclusion() {
+            return Vec::new();
         }
+        let grant = settings.artifacts.as_ref().unwrap_or(&terms.workspace).clone();
+        let files = self.files.clone();
+        let record = move || files.record(&grant, has_diverged);
+        tokio::task::spawn_blocking(record).await.unwrap_or_default()
     }
 
-    /// Records what the run left. A replay that did not get through leaves what it had found.
-    async fn settle_files(&mut self, workspace: Arc<Workspace>) -> (Vec<FileChange>, Vec<String>) {
-        self.is_concluded = true;
-        let Some((kept, recorder)) = self.changes.clone().zip(self.recorder.clone()) else {
-            return Default::default();
-        };
-        let grant = workspace.grant();
-        let folder =
-            grant.folder.as_ref().filter(|_| !grant.is_dry_run && self.divergence().is_some());
-        let (folder, left) =
-            (folder.map(|it| it.display().to_string()), std::mem::take(&mut self.left));
-        let settle = move || {
-            kept.close();
-            let wanted =
-                Vec::from_iter(BTreeMap::from_iter(kept.originals().into_iter().chain(left)));
-            let own = folder.and_then(|folder| changes::open_folder(&folder).ok());
-            let problems =
-                own.map(|own| changes::restore(&own, &wanted, &recorder)).unwrap_or_default();
-            let (changed, mut warnings) = kept.conclude(&workspace);
-            warnings.extend(problems.first().map(|(path, why)| {
-                format!("{path} could not be put back as it was before the replay: {why}.")
-            }));
-            (changed, warnings)
-        };
-        tokio::task::spawn_blocking(settle).await.unwrap_or_default()
-    }
-
-    /// It may add a warning.
-    pub async fn close(mut self, result: &mut RunResult, terms: &Terms) {
+    /// It may add a warning, or make the result that of a pending run.
+    pub async fn close(mut self, result: &mut RunResult, settings: &Settings, terms: &Terms) {
+        if let Some(question) = self.held_question.take() {
+            self.note(Entry::HeldResult(Box::new(result.clone())));
+            *result = crate::apply::pending_result(result, question, self.recorder.is_some());
+        }
         let Some(recorder) = self.recorder.clone() else { return };
         // A resumed run whose sandbox did not start can be resumed again.
-        let never_ran = self.is_resumed && !self.is_concluded;
-        if never_ran {
-            self.settle_files(Arc::new(Workspace::new(terms.workspace.clone(), 0))).await;
-        }
-        let has_changes = self.changes.as_ref().is_some_and(|changes| changes.has_any());
+        let never_ran = self.is_resumed && !self.has_run;
+        self.record_files(settings, terms).await;
+        let has_changes = self.files.has_changes() || self.files.has_proposal();
         let matters = self.has_effects || has_changes || self.was_held || self.is_resumed;
         let was_cut_short = self.was_held
             || never_ran
@@ -201,7 +177,12 @@ impl Account {
             recorder.note(Entry::Final(why.into()));
         }
         recorder.note(Entry::Ended { at: journal::now(), result: Box::new(result.clone()) });
-        let urgency = if matters { Urgency::Committed } else { Urgency::Soon };
+        let urgency = match matters {
+            // The only copy of what the run has replaced must survive a power cut.
+            true if self.files.has_unsynced_content() => Urgency::Synced,
+            true => Urgency::Committed,
+            false => Urgency::Soon,
+        };
         if let (Err(error), true) = (recorder.release(urgency).await, matters) {
             let earlier = result.warning.take().map(|it| it + "\n").unwrap_or_default();
             result.warning =

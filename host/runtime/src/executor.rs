@@ -10,13 +10,13 @@ use toolcell_core::{Backend, BackendError, Ending, Limit, Mechanism, Stop};
 use tracing::Instrument;
 
 use crate::account::Account;
-use crate::gate::Hold;
+use crate::file_ending::FileEnding;
 use crate::report::Report;
 use crate::sessions::Turn;
 use crate::started::{Interrupt, Started};
 use crate::{
-    Language, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, RunResult, Script, SessionState, Sessions, Terms,
-    artifacts, description,
+    FileRules, Language, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, RunResult, Script, SessionState,
+    Sessions, Terms, changes, description,
 };
 use crate::{RunError, Settings};
 
@@ -80,7 +80,7 @@ impl Executor {
             _ if script.code.trim().is_empty() && !script.only_ends_session() => {
                 "the script is empty".into()
             }
-            _ => return self.check_dry_run(self.settings.terms.tightened(&script.restrictions)?),
+            _ => return self.guard_files(self.settings.terms.tightened(&script.restrictions)?),
         };
         Err(RunError::Invalid(problem))
     }
@@ -97,18 +97,29 @@ impl Executor {
         )))
     }
 
-    fn check_dry_run(&self, terms: Terms) -> Result<Terms, RunError> {
-        let grant = &terms.workspace;
-        let why = match grant {
-            _ if !grant.is_dry_run => return Ok(terms),
-            _ if grant.remote_folder.is_some() => {
-                "a remote workspace is changed in place; use --workspace"
-            }
-            _ if terms.network => "what a script sends over the network cannot be held back",
-            _ if self.settings.journal.is_none() => "it needs the journal",
-            _ => return Ok(terms),
-        };
-        Err(RunError::Invalid(format!("a dry run is refused, since {why}")))
+    /// Sets how the run's changes to files are guarded, or refuses a run in which they cannot be.
+    fn guard_files(&self, mut terms: Terms) -> Result<Terms, RunError> {
+        let counts_paths = terms.limits.is_chosen(Limit::Writes);
+        let grant = &mut terms.workspace;
+        if grant.is_dry_run && self.settings.journal.is_none() {
+            return Err(RunError::Invalid(
+                "a dry run is refused, since it needs the journal".into(),
+            ));
+        }
+        if !grant.writable || grant.is_private() {
+            return Ok(terms);
+        }
+        let rules = self.settings.file_rules.as_ref();
+        if grant.remote_folder.is_some() && (rules.is_some() || counts_paths) {
+            let what =
+                if rules.is_some() { "a rule that covers write_file" } else { "--max-writes" };
+            return Err(RunError::Invalid(format!(
+                "{what} cannot hold in a remote workspace, which is changed in place; use --workspace"
+            )));
+        }
+        grant.denied = rules.and_then(FileRules::denied_paths);
+        grant.is_held = !grant.is_dry_run && rules.is_some_and(FileRules::must_hold_changes);
+        Ok(terms)
     }
 
     pub async fn execute(&self, mut script: Script) -> Result<RunResult, RunError> {
@@ -116,6 +127,9 @@ impl Executor {
         script.restrictions.lang = Some(terms.language);
         if script.is_relay {
             terms.tools = terms.tools.for_model();
+        }
+        if let Some(past) = script.past.take_if(|past| past.record.held_result.is_some()) {
+            return self.finish_held_run(script, *past, &terms).await;
         }
         let turn = self.wait_to_start(&mut script).await?;
         let (run_id, started) = (script.id.clone(), Instant::now());
@@ -132,7 +146,7 @@ impl Executor {
         result.run_id = run_id;
         result.backend = self.backend.name().to_owned();
         result.duration_seconds = started.elapsed().as_micros() as f64 / 1e6;
-        account.close(&mut result, &terms).await;
+        account.close(&mut result, &self.settings, &terms).await;
         failure.map_or(Ok(()), Err)?;
         tracing::info!(
             parent: &span,
@@ -200,10 +214,22 @@ impl Executor {
             );
         };
         let earlier_loss = turn.as_ref().and_then(Turn::take_loss).filter(|_| !script.reset);
-        let job = script.job.clone();
+        let ending = FileEnding {
+            run_id: &id,
+            approver: script.approver.clone(),
+            subfolder: script.job.as_deref().or(session.as_deref()).map(changes::folder_name),
+        };
         let mut report = started.run(script, &mut interrupt, settings, &terms, account).await?;
-        account
-            .conclude(&mut report, started.workspace.clone(), terms.limits.max_output_bytes)
+        account.note_ending(&report.tally);
+        let is_in_step = self
+            .conclude_files(
+                ending,
+                &started.workspace,
+                &mut report,
+                account,
+                &terms,
+                &mut interrupt,
+            )
             .await;
         if terms.workspace.remote_folder.is_some() {
             let why = settings.why_no_undo(&terms);
@@ -213,7 +239,8 @@ impl Executor {
                 .extend(why.map(|why| format!("There is no undo for this run's files: {why}.")));
         }
 
-        let is_alive = turn.is_some() && matches!(report.exit.ending, Ending::Finished(_));
+        let is_alive =
+            turn.is_some() && is_in_step && matches!(report.exit.ending, Ending::Finished(_));
         let warnings = &mut report.exit.warnings;
         warnings.extend(
             earlier_loss.map(|cause| format!("The session started afresh, since {cause}.")),
@@ -221,15 +248,6 @@ impl Executor {
         if turn.is_some() && !is_alive {
             warnings
                 .push("The session has ended: its variables and private files are lost.".into());
-        }
-        if let Some(target) = settings.artifacts.as_ref().filter(|_| !terms.workspace.is_dry_run) {
-            warnings.extend(
-                artifacts::keep(&started.workspace, target, job, terms.limits.disk_bytes).await,
-            );
-        }
-        if started.workspace.take_unsaved() {
-            let why = "the disk is full, so not all of its files were saved";
-            report.tally.hold.get_or_insert(Hold::Failed(why.into()));
         }
         let session = state(started.runs == 1, is_alive);
         let (kept, ended) = if is_alive { (Some(started), None) } else { (None, Some(started)) };

@@ -1,9 +1,14 @@
 //! Looking at recorded runs, and answering their questions.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::journal::{self, Entry, Journal, Record, Recorder, RunView, Summary, Undone, Urgency};
-use crate::{Answer, Executor, Question, RunError, RunResult, Secrets, Status, changes};
+use crate::changes::StoredContents;
+pub use crate::changes::{Diff, FileStat};
+use crate::journal::{
+    self, Entry, FileChange, Journal, Record, Recorder, RunView, Summary, Undone, Urgency,
+};
+use crate::{Answer, Executor, Question, RunError, RunResult, Secrets, Status};
 
 /// What an answer leads to.
 #[derive(Debug, PartialEq)]
@@ -88,7 +93,12 @@ async fn end_denied(
         return Err(RunError::Unsafe("somebody else has just answered".into()));
     }
     if *undone == Undone::No {
-        let error = Some(format!("The call of {} was denied by {by}.", question.tool));
+        let error = Some(match record.held_result {
+            Some(_) => {
+                format!("The script's changes to files were not kept: they were denied by {by}.")
+            }
+            None => format!("The call of {} was denied by {by}.", question.tool),
+        });
         let (run_id, backend, earlier) =
             (run_id.clone(), backend.clone(), record.result.clone().unwrap_or_default());
         let result = RunResult {
@@ -101,6 +111,7 @@ async fn end_denied(
             backend,
             ..earlier
         };
+        recorder.note(Entry::ProposalClosed);
         recorder.note(Entry::Final("it was denied".into()));
         recorder.note(Entry::Ended { at: journal::now(), result: Box::new(result) });
     } else {
@@ -117,20 +128,31 @@ pub async fn show(
     max_bytes: usize,
 ) -> Result<RunView, RunError> {
     let run_id = journal.find(id).await?;
-    let (record, changes) = (journal.load(&run_id).await?, journal.changes(&run_id).await?);
+    let (record, changes) = (journal.load(&run_id).await?, all_changes(journal, &run_id).await?);
     Ok(RunView::of(record, changes, secrets, max_bytes))
 }
 
-/// Also returns whether it was cut short at `max_bytes`.
+/// What a run has changed and what it proposes to change, as one set, sorted by path.
+async fn all_changes(journal: &dyn Journal, run_id: &str) -> Result<Vec<FileChange>, RunError> {
+    let by_path = |change: FileChange| (change.path.clone(), change);
+    let mut changes = BTreeMap::from_iter(journal.changes(run_id).await?.into_iter().map(by_path));
+    for proposed in journal.proposed(run_id).await? {
+        let after = proposed.after.clone();
+        changes.entry(proposed.path.clone()).or_insert(proposed).after = after;
+    }
+    Ok(changes.into_values().collect())
+}
+
+/// It stops soon after `max_bytes`.
 pub async fn diff(
     journal: Arc<dyn Journal>,
     id: &str,
     secrets: &Secrets,
     max_bytes: usize,
-) -> Result<(String, bool), RunError> {
+) -> Result<Diff, RunError> {
     let run_id = journal.find(id).await?;
-    let (record, changed) = (journal.load(&run_id).await?, journal.changes(&run_id).await?);
-    if let Some(why) = record.start.no_undo {
+    let (record, changed) = (journal.load(&run_id).await?, all_changes(&*journal, &run_id).await?);
+    if let Some(why) = record.start.no_undo.filter(|_| changed.is_empty()) {
         return Err(RunError::Unsafe(format!("the run's changes were not recorded: {why}")));
     }
     let secrets = secrets.with(&record.secrets);
@@ -138,9 +160,12 @@ pub async fn diff(
     let notes = String::from_iter(unfinished.map(|change| {
         format!("# the run has not recorded how it left {:?}\n", secrets.mask(&change.path).0)
     }));
-    let write = move || changes::diff(&*journal, &run_id, &changed, &secrets, max_bytes);
-    let written = tokio::task::spawn_blocking(write).await;
-    let (text, is_cut) =
-        written.map_err(toolcell_core::BackendError::while_trying("write the diff"))??;
-    Ok((notes + &text, is_cut))
+    let write = move || {
+        let contents = StoredContents { journal: &*journal, run_id: &run_id };
+        Diff::of(&changed, &contents, &secrets, max_bytes)
+    };
+    let written =
+        tokio::task::spawn_blocking(write).await.unwrap_or_else(|panic| Err(panic.into()));
+    let diff = written.map_err(toolcell_core::BackendError::while_trying("write the diff"))?;
+    Ok(Diff { text: notes + &diff.text, ..diff })
 }

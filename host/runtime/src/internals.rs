@@ -19,7 +19,8 @@ pub trait ScriptInternals {
     /// It gets the tools that steer the agent, and imports nothing from the workspace.
     fn relay(self) -> Self;
 
-    fn job(self, artifacts_folder: String) -> Self;
+    /// It is the job of this id in a batch.
+    fn job(self, id: String) -> Self;
 
     /// The same request, for another run.
     fn again(&self, run_id: String) -> Self;
@@ -47,8 +48,8 @@ impl ScriptInternals for Script {
         Self { is_relay: true, ..self }.language(Language::Python)
     }
 
-    fn job(self, artifacts_folder: String) -> Self {
-        Self { job: Some(artifacts_folder), ..self }
+    fn job(self, id: String) -> Self {
+        Self { job: Some(id), ..self }
     }
 
     fn again(&self, run_id: String) -> Self {

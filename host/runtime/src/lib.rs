@@ -1,9 +1,9 @@
 //! `execute_code`: runs a script in a sandbox, and passes its tool calls through one gate.
 
 mod account;
+mod apply;
 mod approval;
 mod arguments;
-mod artifacts;
 mod bridge;
 mod catalog;
 mod changes;
@@ -17,6 +17,7 @@ mod effects;
 mod error;
 mod executor;
 pub mod exit_codes;
+mod file_ending;
 mod file_tools;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
@@ -57,7 +58,8 @@ mod undo;
 mod units;
 mod web;
 
-pub use approval::{Answer, Approver, Policy, Question, Rule};
+pub use apply::ApplyReport;
+pub use approval::{Answer, Approver, FileRules, Policy, Question, Rule};
 pub use catalog::{Catalog, ToolInfo};
 pub use command_tool::CommandTool;
 pub use confinement::{Confinement, Placement};

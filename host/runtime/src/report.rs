@@ -30,6 +30,8 @@ pub struct Report {
     pub mechanisms: BTreeMap<Limit, Mechanism>,
     /// For a dry run, with whether it was cut short.
     pub diff: Option<(String, bool)>,
+    /// Why changes to files were not kept, although the script saw no error.
+    pub failed_save: Option<String>,
 }
 
 impl Report {
@@ -48,6 +50,7 @@ impl Report {
             changed_files,
             mechanisms,
             diff: None,
+            failed_save: None,
         }
     }
 
@@ -109,6 +112,18 @@ impl Report {
             result.error = Some(traceback.unwrap_or_default() + &stopped);
             result.error_is_on_stderr = false;
             hints.push(hints::for_limit(limit));
+        }
+        if let Some(why) = self.failed_save.take() {
+            if result.status == Status::Success {
+                (result.status, result.exit_code) = (Status::Error, FAILED);
+            }
+            // A traceback that has been streamed is not shown again.
+            let earlier =
+                result.error.take().filter(|_| !(result.error_is_on_stderr && self.was_streamed));
+            let earlier =
+                earlier.map(|error| format!("{}\n", error.trim_end())).unwrap_or_default();
+            result.error = Some(format!("{earlier}The run failed, since {why}."));
+            result.error_is_on_stderr = false;
         }
         let called_tools = self.tally.made > 0;
         let side_effects = self.side_effects(result.status, terms, &settings.secrets);

@@ -1,21 +1,17 @@
 //! Going on with a run that crashed, was stopped or waits for an approval.
 
 use std::collections::HashMap;
-use std::io;
 use std::sync::Arc;
 
-use futures::executor::block_on;
-use toolcell_core::Workspace;
-use toolcell_core::workspace::{Observer, is_draft};
+use toolcell_core::workspace::OnConflict;
 use toolcell_protocol::{Json, Language, WriteOutcome};
 
 use crate::ResultInternals;
-use crate::changes::{self, Changes};
+use crate::changes::{self, Reversal, Rewound};
 use crate::journal::{
-    self, CallRecord, CallState, Entry, FileChange, Image, Reach, Record, Recorder, Stdin, Undone,
-    Urgency,
+    self, CallRecord, CallState, Entry, FileChange, Reach, Record, Recorder, Stdin, Undone, Urgency,
 };
-use crate::{Answer, Executor, RunError, RunResult, Script, Status};
+use crate::{Answer, Executor, RunError, RunResult, Script, Settings, Status};
 
 pub(crate) const CHANGED_NOTHING: &str = "it changed nothing, so run it again";
 
@@ -67,6 +63,8 @@ impl Record {
         };
         match (&self.why_final, self.calls.iter().find(has_written)) {
             _ if self.summary.undone != Undone::No => Some("it was undone".into()),
+            // Its script has ended, and to go on is only to apply its changes.
+            _ if self.held_result.is_some() => None,
             (Some(why), _) => Some(why.clone()),
             (None, Some(call)) if !self.start.is_replayable => Some(format!(
                 "it has made a write (call {}, {}), and only a run on wasi without a terminal can be \
@@ -106,7 +104,8 @@ impl Executor {
         self.check_resumable(&record)?;
         let settled = settle(&mut record, findings)?;
         recorder.save(settled, Urgency::Synced).await?;
-        if let Some(call) = record.calls.iter().find(|call| call.is_unknown_write()) {
+        let in_doubt = record.calls.iter().find(|call| call.is_unknown_write());
+        if let Some(call) = in_doubt.filter(|_| record.held_result.is_none()) {
             let secrets = self.settings.secrets.with(&record.secrets);
             let unknown = record.calls.iter().filter(|call| call.is_unknown_write()).map(|call| {
                 let arguments = secrets.mask_json(call.arguments.get(), 500);
@@ -179,66 +178,32 @@ impl Past {
         self.record.calls.iter().filter(again).filter_map(approval).chain(answered).collect()
     }
 
-    /// Puts the workspace back as the run found it. Returns the paths as it had left them.
+    /// Puts the workspace back as the run found it. Returns what the journal still has of its files,
+    /// and what it had left. `is_job` says that it is a job of a batch.
     pub async fn rewind(
-        recorder: &Arc<Recorder>,
-        record: &Record,
-        changed: Vec<FileChange>,
-        kept: Option<Arc<Changes>>,
-    ) -> Result<Vec<(String, Image)>, RunError> {
-        let reopened = vec![Entry::Reopened { keeps_calls: record.start.is_replayable }];
-        let folder = record
-            .start
-            .workspace
-            .clone()
-            .filter(|_| !record.start.is_dry_run && !changed.is_empty());
-        let (Some(folder), Some(kept)) = (folder, kept) else {
-            return Ok(recorder.save(reopened, Urgency::Committed).await.map(|()| Vec::new())?);
-        };
-        let recorder = recorder.clone();
-        let rewind = move || {
-            let workspace = changes::open_folder(&folder)?;
-            let comparison = compare_with_now(&recorder, &workspace, &changed)?;
-            comparison.check().map_err(io::Error::other)?;
-            let mut left = Vec::new();
-            for (path, _) in &comparison.restorable {
-                let entry = |image| Entry::After { path: path.clone(), image };
-                let found = workspace.look(path).map_err(io::Error::other)?;
-                left.push((path.clone(), kept.keep(found, entry, Urgency::Committed)?));
-            }
-            kept.begin()?;
-            let saved = block_on(recorder.save(reopened, Urgency::Committed));
-            let problems =
-                saved.map(|()| changes::restore(&workspace, &comparison.restorable, &recorder));
-            let problem = problems.map_err(io::Error::other).map(|it| it.into_iter().next());
-            if matches!(problem, Ok(Some(_))) {
-                changes::restore(&workspace, &left, &recorder);
-            }
-            kept.end();
-            problem?.map_or(Ok(left), |(path, why)| {
-                Err(io::Error::other(format!("{path} cannot be put back: {why}")))
-            })
-        };
-        tokio::task::spawn_blocking(rewind).await.map_err(refusal)?.map_err(refusal)
-    }
-}
-
-/// Also removes the half-written files of a host that was killed. It blocks.
-pub(crate) fn compare_with_now(
-    run: &Recorder,
-    workspace: &Workspace,
-    changed: &[FileChange],
-) -> io::Result<changes::Comparison> {
-    let pulse = run.journal.pulse_file(&run.run_id).metadata().and_then(|it| it.modified()).ok();
-    let unfinished = changed.iter().filter(|change| change.after.is_none());
-    let folders =
-        unfinished.map(|change| change.path.rsplit_once('/').map_or(".", |(folder, _)| folder));
-    for folder in std::collections::BTreeSet::from_iter(folders) {
-        for entry in workspace.read_folder(folder).unwrap_or_default() {
-            if is_draft(&entry.name) && Some(entry.metadata.changed) <= pulse {
-                workspace.remove_file(&format!("{folder}/{}", entry.name)).ok();
-            }
+        &mut self,
+        settings: &Settings,
+        is_job: bool,
+    ) -> Result<(Vec<FileChange>, Option<Rewound>), RunError> {
+        let mut changed = std::mem::take(&mut self.changes);
+        let start = &self.record.start;
+        let mut rewound = None;
+        if let Some(folder) = start.changed_folder().filter(|_| !changed.is_empty()) {
+            let workspace = changes::open_folder(folder, settings).map_err(refusal)?;
+            let (recorder, changes) = (self.recorder.clone(), changed.clone());
+            let shares_folders = is_job && start.is_replayable && start.workspace.is_some();
+            let rewind = move || {
+                Reversal::new(&workspace, &recorder, &changes, OnConflict::Refuse)?
+                    .rewind(shares_folders)
+            };
+            let outcome = tokio::task::spawn_blocking(rewind).await.map_err(refusal)?;
+            let done =
+                outcome.map_err(|error| refusal(settings.secrets.mask(&error.to_string()).0))?;
+            changed.retain(|change| done.kept_folders.contains(&change.path));
+            rewound = Some(done);
         }
+        let reopened = Entry::Reopened { keeps_calls: start.is_replayable };
+        self.recorder.save(vec![reopened], Urgency::Committed).await?;
+        Ok((changed, rewound))
     }
-    changes::compare(workspace, changed, pulse)
 }

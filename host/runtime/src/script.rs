@@ -39,7 +39,7 @@ pub struct Script {
     pub(crate) is_relay: bool,
     /// Only the host can make one: compiling is too costly to let a request ask for it.
     pub(crate) is_compiled: bool,
-    /// If it is a job of a batch: the subfolder for its artifacts.
+    /// If it is a job of a batch: its id.
     pub(crate) job: Option<String>,
     /// If it goes on with an earlier run.
     pub(crate) past: Option<Box<Past>>,

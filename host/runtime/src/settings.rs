@@ -7,7 +7,7 @@ use std::time::Duration;
 use toolcell_core::workspace::Grant;
 
 use crate::journal::Journal;
-use crate::{Approver, Overflow, Policy, Secrets, Terms};
+use crate::{Approver, FileRules, Overflow, Policy, Secrets, Terms};
 
 pub struct Settings {
     /// The most that a run gets.
@@ -18,6 +18,8 @@ pub struct Settings {
     pub artifacts: Option<Grant>,
     pub overflow: Option<Arc<Overflow>>,
     pub policy: Arc<Policy>,
+    /// The part of the policy that covers every change to the workspace.
+    pub file_rules: Option<FileRules>,
     pub approver: Option<Approver>,
     pub approval_timeout: Duration,
     pub journal: Option<Arc<dyn Journal>>,

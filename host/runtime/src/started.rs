@@ -54,7 +54,8 @@ impl Started {
         let mut spec = SandboxSpec::new(terms.limits.clone(), workspace.clone());
         spec.env.clone_from(&settings.env);
         (spec.language, spec.network) = (terms.language, terms.network);
-        (spec.is_transaction, spec.tape) = (account.changes.is_some(), account.tape.clone());
+        (spec.is_transaction, spec.tape) =
+            (account.files.is_transaction(terms), account.tape.clone());
         let sandbox = backend.start(spec).await?;
         Ok(Self {
             mechanisms: mechanisms(backend, &*sandbox, &terms.limits)?,
@@ -88,11 +89,19 @@ impl Started {
         if self.runs > 1 {
             account.note(Entry::Final("it depends on the earlier calls of its session".into()));
             self.tape.stop();
+            if self.workspace.grant().is_held {
+                let workspace = self.workspace.clone();
+                let refreshed =
+                    tokio::task::spawn_blocking(move || workspace.refresh_shadow()).await;
+                let refreshed =
+                    refreshed.unwrap_or_else(|panic| Err(std::io::Error::from(panic).into()));
+                refreshed.map_err(BackendError::while_trying("show the session its workspace"))?;
+            }
             stale = self.sandbox.refresh().await;
         }
-        account.changes.iter().for_each(|changes| self.workspace.observe(changes.clone()));
         // The clock starts here, since a first start may have to compile or download.
         let control = Control::new(terms.limits.timeout);
+        account.files.attach(&self.workspace, terms, &control);
         let gate = Gate::new(&mut script, settings, terms, account, control.clone(), Some(self));
         let live = script.writers.as_ref().map(|_| Arc::new(Live::new(&settings.secrets)));
         let pump = live.clone().zip(script.writers.take()).map(|(live, writers)| {
@@ -183,6 +192,7 @@ impl Started {
             exit,
             tally,
             diff: None,
+            failed_save: self.workspace.take_failed_save(),
             stdout,
             stderr,
             was_streamed,

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
-use toolcell_core::{Control, FileError};
+use toolcell_core::workspace::{ApplyError, Conflict, Contents, OnConflict};
+use toolcell_core::{Control, Workspace};
 use toolcell_protocol::{Json, WriteOutcome};
 
 use crate::account::Account;
+use crate::changes::{Diff, Reversal};
 use crate::gate::{Gate, Hold, idempotency_key};
-use crate::journal::{CallRecord, Entry, Reach, Record, Recorder, Undone, Urgency};
-use crate::resume::compare_with_now;
+use crate::journal::{CallRecord, Entry, FileChange, Reach, Record, Recorder, Undone, Urgency};
 use crate::{Approver, Executor, Question, RunError, Script, Secrets, changes};
 
 /// What an undo did, and what it could not do.
@@ -22,14 +23,36 @@ pub struct UndoReport {
     pub restored: Vec<String>,
     /// The calls that were made, in order.
     pub compensated: Vec<String>,
-    /// Each with the reason. Undoing again retries the compensations among them.
+    /// Each with the reason. Undoing again retries the files and compensations among them.
     pub not_undone: Vec<String>,
     /// A compensation that waits for approval, and holds up the rest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Question>,
+    /// Nothing was done: the report says what an undo would do.
+    pub dry_run: bool,
+    /// In a dry run, how the files would change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
 }
 
 impl UndoReport {
+    fn add_files(&mut self, restored: Vec<String>, conflicts: &[Conflict]) {
+        self.restored = restored;
+        let left =
+            conflicts.iter().map(|Conflict { path, reason, .. }| format!("{path}: {reason}"));
+        self.not_undone.extend(left);
+    }
+
+    /// No later undo could do anything about these, so they are listed only the first time.
+    fn with_unrecorded_files(mut self, record: &Record) -> Self {
+        if let Some(why) =
+            record.start.no_undo.as_ref().filter(|_| record.summary.undone == Undone::No)
+        {
+            self.not_undone.insert(0, format!("its changes to files: {why}"));
+        }
+        self
+    }
+
     fn masked(mut self, secrets: &Secrets) -> Self {
         for line in
             [&mut self.restored, &mut self.compensated, &mut self.not_undone].into_iter().flatten()
@@ -40,9 +63,44 @@ impl UndoReport {
     }
 }
 
-fn can_be_mended(error: &FileError) -> bool {
-    use std::io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
-    matches!(error, FileError::Io(error) if matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem | PermissionDenied))
+struct FilesToUndo {
+    workspace: Workspace,
+    recorder: Arc<Recorder>,
+    changes: Vec<FileChange>,
+    on_conflict: OnConflict,
+}
+
+impl FilesToUndo {
+    /// It blocks.
+    fn with_reversal<T>(
+        &self,
+        work: impl FnOnce(&Reversal<'_>, &Workspace) -> Result<T, ApplyError>,
+    ) -> Result<T, ApplyError> {
+        let reversal =
+            Reversal::new(&self.workspace, &self.recorder, &self.changes, self.on_conflict)?;
+        work(&reversal, &self.workspace)
+    }
+}
+
+/// The paths that a reversal would restore, those that it would leave, and its diff. It blocks.
+fn preview(
+    reversal: &Reversal<'_>,
+    workspace: &Workspace,
+    secrets: &Secrets,
+) -> Result<(Vec<String>, Vec<Conflict>, Diff), ApplyError> {
+    let plan = workspace.plan(&reversal.set)?;
+    let changes = plan.transitions().into_iter().map(|transition| {
+        FileChange::new(transition.path.into(), transition.before.clone(), transition.after.clone())
+    });
+    let contents = (plan.old_contents(), &reversal.stored_contents() as &dyn Contents);
+    let diff = Diff::of(&Vec::from_iter(changes), &contents, secrets, usize::MAX);
+    let paths = plan.paths().map(str::to_owned).collect();
+    Ok((paths, plan.conflicts.clone(), diff.map_err(ApplyError::at("its diff"))?))
+}
+
+fn conflicts(error: &ApplyError, secrets: &Secrets) -> RunError {
+    let listed = secrets.mask(&error.to_string()).0;
+    refusal(format!("{listed}\nUndo a later run first, or pass --keep-edits to undo the rest"))
 }
 
 fn refusal(why: impl std::fmt::Display) -> RunError {
@@ -57,90 +115,102 @@ impl Executor {
         keeps_edits: bool,
         approver: Option<Approver>,
     ) -> Result<UndoReport, RunError> {
-        let journal = self.journal()?;
-        let recorder = Arc::new(Recorder::claim(journal, id, &self.settings.secrets).await?);
-        let record = journal.load(&recorder.run_id).await?;
-        let mut report =
-            UndoReport { run_id: recorder.run_id.to_string(), ..UndoReport::default() };
+        let (recorder, record, mut report) = self.claim_to_undo(id).await?;
         let secrets = self.settings.secrets.with(&record.secrets);
-        match record.summary.undone {
-            _ if record.start.is_dry_run => return Err(refusal("it was a dry run")),
-            Undone::Wholly => return Err(refusal("the run has been undone already")),
-            Undone::Partly => {}
-            Undone::No => {
-                // It stays a run that is not undone, or its old files would be out of reach.
-                if !self.undo_files(&recorder, &record, keeps_edits, &mut report).await? {
+        if let Some(files) = self.files_to_undo(&recorder, &record, keeps_edits).await? {
+            let restore = move || files.with_reversal(|reversal, _| reversal.apply_making_room());
+            match tokio::task::spawn_blocking(restore).await.map_err(refusal)? {
+                Ok(applied) => {
+                    let paths = Vec::from_iter(applied.paths.into_iter().map(|(path, _)| path));
+                    for path in paths.iter().chain(&applied.kept_folders) {
+                        recorder.note(Entry::Restored { path: path.clone() });
+                    }
+                    report.add_files(paths, &applied.conflicts);
+                }
+                Err(error @ ApplyError::Conflicts(_)) => return Err(conflicts(&error, &secrets)),
+                // The run is not marked as undone, so its old files stay within reach.
+                Err(error) => {
+                    report.not_undone.push(error.to_string());
                     report.not_undone.push("all the rest; mend that, and undo again".into());
                     return Ok(report.masked(&secrets));
                 }
             }
         }
-        let left_before = report.not_undone.len();
         // A question of the run itself is moot now.
-        let moot = record.open_question().filter(|_| record.summary.undone == Undone::No);
-        let entries = moot.map(|it| Entry::Settled(it.digest.clone())).into_iter();
-        recorder
-            .save(entries.chain([Entry::Undone(Undone::Partly)]).collect(), Urgency::Synced)
-            .await?;
+        if let Some(moot) = record.open_question().filter(|_| record.summary.undone == Undone::No) {
+            recorder.note(Entry::Settled(moot.digest.clone()));
+        }
+        recorder.note(Entry::Undone(Undone::Partly));
+        recorder.flush(Urgency::Synced).await?;
 
         self.compensate(&recorder, &record, &secrets, approver, &mut report).await;
-        if report.not_undone.len() == left_before {
+        if report.not_undone.is_empty() {
             recorder.note(Entry::Undone(Undone::Wholly));
         }
         recorder.release(Urgency::Committed).await?;
-        Ok(report.masked(&secrets))
+        Ok(report.with_unrecorded_files(&record).masked(&secrets))
     }
 
-    /// Returns false if another try could restore more.
-    async fn undo_files(
+    /// What [`undo`](Self::undo) would do now. It changes nothing, and refuses where that would.
+    pub async fn preview_undo(&self, id: &str, keeps_edits: bool) -> Result<UndoReport, RunError> {
+        let (recorder, record, mut report) = self.claim_to_undo(id).await?;
+        let secrets = Arc::new(self.settings.secrets.with(&record.secrets));
+        report.dry_run = true;
+        if let Some(files) = self.files_to_undo(&recorder, &record, keeps_edits).await? {
+            let known = secrets.clone();
+            let preview = move || {
+                files.with_reversal(|reversal, workspace| preview(reversal, workspace, &known))
+            };
+            let previewed = tokio::task::spawn_blocking(preview).await.map_err(refusal)?;
+            let (paths, in_conflict, diff) = previewed.map_err(|error| match error {
+                ApplyError::Conflicts(_) => conflicts(&error, &secrets),
+                other => refusal(secrets.mask(&other.to_string()).0),
+            })?;
+            report.add_files(paths, &in_conflict);
+            report.diff = Some(diff.text);
+        }
+        self.compensate(&recorder, &record, &secrets, None, &mut report).await;
+        recorder.release(Urgency::Committed).await?;
+        Ok(report.with_unrecorded_files(&record).masked(&secrets))
+    }
+
+    async fn claim_to_undo(
+        &self,
+        id: &str,
+    ) -> Result<(Arc<Recorder>, Record, UndoReport), RunError> {
+        let journal = self.journal()?;
+        let recorder = Arc::new(Recorder::claim(journal, id, &self.settings.secrets).await?);
+        let record = journal.load(&recorder.run_id).await?;
+        if record.start.is_dry_run && !record.summary.is_applied {
+            return Err(refusal("it was a dry run"));
+        }
+        if record.summary.undone == Undone::Wholly {
+            return Err(refusal("the run has been undone already"));
+        }
+        let report = UndoReport { run_id: recorder.run_id.to_string(), ..UndoReport::default() };
+        Ok((recorder, record, report))
+    }
+
+    /// The paths that no earlier undo has restored, if there are any.
+    async fn files_to_undo(
         &self,
         recorder: &Arc<Recorder>,
         record: &Record,
         keeps_edits: bool,
-        report: &mut UndoReport,
-    ) -> Result<bool, RunError> {
-        report
-            .not_undone
-            .extend(record.start.no_undo.iter().map(|why| format!("its changes to files: {why}")));
-        let changed = recorder.journal.changes(&recorder.run_id).await?;
-        let Some(folder) = record.start.workspace.clone().filter(|_| !changed.is_empty()) else {
-            return Ok(true);
+    ) -> Result<Option<FilesToUndo>, RunError> {
+        let mut changes = recorder.journal.changes(&recorder.run_id).await?;
+        changes.retain(|change| !change.is_restored);
+        let Some(folder) = record.start.changed_folder().filter(|_| !changes.is_empty()) else {
+            return Ok(None);
         };
-        let recorder = recorder.clone();
-        let restore = move || {
-            let workspace = changes::open_folder(&folder).map_err(refusal)?;
-            let comparison = compare_with_now(&recorder, &workspace, &changed).map_err(refusal)?;
-            if let (Err(conflicts), false) = (comparison.check(), keeps_edits) {
-                return Err(refusal(format!(
-                    "{conflicts}\nUndo a later run first, or pass --keep-edits to undo the rest"
-                )));
-            }
-            // What a crashed run left is about to go, and its diff should still show it.
-            let kept = changes::Changes::new(recorder.clone(), &[]);
-            for path in changed.iter().filter(|it| it.after.is_none()).map(|it| &it.path) {
-                let entry = |image| Entry::After { path: path.clone(), image };
-                let found = workspace.look(path).map_err(refusal)?;
-                let is_restorable =
-                    comparison.restorable.binary_search_by_key(&path, |(path, _)| path).is_ok();
-                is_restorable
-                    .then(|| kept.keep(found, entry, Urgency::Committed))
-                    .transpose()
-                    .map_err(refusal)?;
-            }
-            Ok((changes::restore(&workspace, &comparison.restorable, &recorder), comparison))
-        };
-        let (problems, comparison) =
-            tokio::task::spawn_blocking(restore).await.map_err(refusal)??;
-        let failed =
-            std::collections::HashSet::<_>::from_iter(problems.iter().map(|(path, _)| path));
-        report.restored.extend(
-            comparison.restorable.into_iter().map(|it| it.0).filter(|it| !failed.contains(it)),
-        );
-        report
-            .not_undone
-            .extend(comparison.conflicts.iter().map(|(path, why)| format!("{path}: {why}")));
-        report.not_undone.extend(problems.iter().map(|(path, why)| format!("{path}: {why}")));
-        Ok(!problems.iter().any(|(_, error)| can_be_mended(error)))
+        // What an earlier undo was told to leave must not stop the compensations of a later one.
+        let skips = keeps_edits || record.summary.undone == Undone::Partly;
+        Ok(Some(FilesToUndo {
+            workspace: changes::open_folder(folder, &self.settings).map_err(refusal)?,
+            recorder: recorder.clone(),
+            changes,
+            on_conflict: if skips { OnConflict::Skip } else { OnConflict::Refuse },
+        }))
     }
 
     async fn compensate(
@@ -187,6 +257,9 @@ impl Executor {
                 }
                 let (tool, arguments) = compensation(&gate, call, &recorder.run_id).await?;
                 let made = describe(&tool, &arguments);
+                if report.dry_run {
+                    return Ok(made);
+                }
                 tokio::select! {
                     result = gate.clone().call_as(-call.number, tool, arguments) => match result {
                         Err(error) if error.outcome != Some(WriteOutcome::Made) => {

@@ -79,10 +79,10 @@ pub async fn cancel(
 
 pub async fn diff(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Value>, Problem> {
     let executor = &app.dispatcher.executor;
-    let (diff, is_cut) =
+    let diff =
         history::diff(executor.journal()?.clone(), &id, &executor.settings.secrets, MAX_DIFF_BYTES)
             .await?;
-    Ok(Json(json!({"diff": diff, "truncated": is_cut})))
+    Ok(Json(json!({"diff": diff.text, "truncated": diff.is_cut})))
 }
 
 fn decision(body: &[u8]) -> Result<Decision, Problem> {

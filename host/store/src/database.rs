@@ -10,7 +10,8 @@ use crate::sqlite::Sqlite;
 pub use crate::sqlite::{Error, Result, make_folder};
 
 const FILE_NAME: &str = "journal.db";
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/journal-1.sql")];
+const MIGRATIONS: [&str; 2] =
+    [include_str!("../migrations/journal-1.sql"), include_str!("../migrations/journal-2.sql")];
 
 pub struct Database {
     sqlite: Sqlite,

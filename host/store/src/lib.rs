@@ -43,6 +43,11 @@ impl Store {
         self.worker.flush()
     }
 
+    /// The id of the newest run in a workspace, which is given as a canonical path.
+    pub fn last_in(&self, workspace: String) -> Pending<String> {
+        self.worker.ask(move |database| database.last_in(&workspace))
+    }
+
     /// Those that hold for every run, with who gave them.
     pub fn approvals(&self) -> Pending<Vec<(Question, String)>> {
         self.worker.ask(|database| database.approvals())
@@ -102,11 +107,15 @@ impl Journal for Store {
         self.about(run_id, |database, run| database.changes(run))
     }
 
+    fn proposed(&self, run_id: &str) -> Pending<Vec<FileChange>> {
+        self.about(run_id, |database, run| database.proposed(run))
+    }
+
     fn replay(&self, run_id: &str) -> Pending<(Vec<u8>, Vec<Vec<u8>>)> {
         self.about(run_id, |database, run| database.replay(run))
     }
 
-    fn content(&self, run_id: &str, hash: &str) -> Pending<Vec<u8>> {
+    fn content(&self, run_id: &str, hash: &str) -> Pending<Option<Vec<u8>>> {
         let hash = hash.to_owned();
         self.about(run_id, move |database, run| database.content(run, &hash))
     }

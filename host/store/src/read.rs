@@ -10,8 +10,11 @@ const SHORTEST_ID: usize = 4;
 const SUMMARIES: &str =
     "SELECT run_id, started_at, ended_at, status, host, backend, is_dry_run, undone, title,
     (SELECT count(*) FROM calls WHERE run = id AND number > 0),
-    (SELECT count(*) FROM files WHERE run = id),
-    EXISTS (SELECT 1 FROM questions WHERE run = id AND answer IS NULL)
+    (SELECT count(*) FROM (
+        SELECT path FROM files WHERE run = id UNION SELECT path FROM proposed_files WHERE run = id)),
+    EXISTS (SELECT 1 FROM questions WHERE run = id AND answer IS NULL),
+    EXISTS (SELECT 1 FROM proposed_files WHERE run = id),
+    is_dry_run AND EXISTS (SELECT 1 FROM files WHERE run = id)
     FROM runs";
 
 fn no_such_run() -> Error {
@@ -54,6 +57,8 @@ impl Database {
             calls: row.get::<_, u32>(9)?.into(),
             files: row.get::<_, u32>(10)?.into(),
             has_question: row.get(11)?,
+            has_proposal: row.get(12)?,
+            is_applied: row.get(13)?,
         })
     }
 
@@ -65,9 +70,9 @@ impl Database {
     pub fn load(&self, run: i64) -> Result<Record> {
         self.read(|| {
             let summary = self.first(&format!("{SUMMARIES} WHERE id = ?"), [run], |row| self.summary(row))?;
-            let sql = "SELECT script, start, result, why_final FROM scripts JOIN runs ON id = run WHERE run = ?";
+            let sql = "SELECT script, start, result, held_result, why_final FROM scripts JOIN runs ON id = run WHERE run = ?";
             let texts = self.first(sql, [run], |row| row.try_into())?;
-            let (summary, (script, Json(start), result, why_final)) = summary.zip(texts).ok_or_else(no_such_run)?;
+            let (summary, (script, Json(start), result, held_result, why_final)) = summary.zip(texts).ok_or_else(no_such_run)?;
             let sql = "SELECT question, answer, answered_by FROM questions WHERE run = ? ORDER BY rowid";
             let questions = self.all(sql, [run], |row| {
                 let answer = row.get::<_, Option<Word<_>>>(1)?.map(|it| it.0);
@@ -78,6 +83,7 @@ impl Database {
                 script,
                 start,
                 result: Option::map(result, |Json(result)| result),
+                held_result: Option::map(held_result, |Json(result)| result),
                 why_final,
                 calls: self.all("SELECT * FROM calls WHERE run = ? ORDER BY abs(number)", [run], call)?,
                 questions,
@@ -88,18 +94,22 @@ impl Database {
 
     /// Sorted by path.
     pub fn changes(&self, run: i64) -> Result<Vec<FileChange>> {
-        let sql =
-            "SELECT path, before, after, conflict, is_mixed FROM files WHERE run = ? ORDER BY path";
-        self.all(sql, [run], |row| {
-            let (path, Json(before), after, conflict, is_mixed) = row.try_into()?;
-            Ok(FileChange {
-                path,
-                before,
-                after: Option::map(after, |Json(image)| image),
-                conflict,
-                is_mixed,
-            })
-        })
+        let sql = "SELECT path, before, after, conflict, is_mixed, is_restored FROM files
+                   WHERE run = ? ORDER BY path";
+        self.all(sql, [run], file_change)
+    }
+
+    /// Sorted by path.
+    pub fn proposed(&self, run: i64) -> Result<Vec<FileChange>> {
+        let sql = "SELECT path, before, after, NULL, 0, 0 FROM proposed_files WHERE run = ? ORDER BY path";
+        self.all(sql, [run], file_change)
+    }
+
+    pub fn last_in(&self, workspace: &str) -> Result<String> {
+        let sql = "SELECT run_id FROM runs WHERE workspace = ? ORDER BY id DESC LIMIT 1";
+        let none =
+            || Error::Refused(format!("the journal has no run in the workspace {workspace}"));
+        self.first(sql, [workspace], |row| row.get(0))?.ok_or_else(none)
     }
 
     pub fn replay(&self, run: i64) -> Result<(Vec<u8>, Vec<Vec<u8>>)> {
@@ -109,14 +119,17 @@ impl Database {
         Ok((chunks(false)?.concat(), chunks(true)?))
     }
 
-    pub fn content(&self, run: i64, hash: &str) -> Result<Vec<u8>> {
-        let found = self.first(
-            "SELECT bytes FROM contents WHERE run = ? AND hash = ?",
-            (run, hash),
-            |row| row.get(0),
-        )?;
-        found.ok_or_else(|| std::io::Error::other("a file's content is missing from it").into())
+    pub fn content(&self, run: i64, hash: &str) -> Result<Option<Vec<u8>>> {
+        self.first("SELECT bytes FROM contents WHERE run = ? AND hash = ?", (run, hash), |row| {
+            row.get(0)
+        })
     }
+}
+
+fn file_change(row: &Row<'_>) -> rusqlite::Result<FileChange> {
+    let (path, Json(before), after, conflict, is_mixed, is_restored) = row.try_into()?;
+    let after = Option::map(after, |Json(state)| state);
+    Ok(FileChange { path, before, after, conflict, is_mixed, is_restored })
 }
 
 fn call(row: &Row<'_>) -> rusqlite::Result<CallRecord> {

@@ -1,7 +1,9 @@
 //! Storing a run's entries.
 
 use rusqlite::params;
-use toolcell_runtime::journal::{Batch, CallRecord, CallState, Entry, Image, Reach, Start, Time};
+use toolcell_runtime::journal::{
+    Batch, CallRecord, CallState, Entry, FileChange, PathState, Reach, Start, Time,
+};
 use toolcell_runtime::{RunResult, Secrets, Status};
 
 use crate::Retention;
@@ -68,7 +70,10 @@ impl Database {
             ),
         )?;
         let run = self.last_row();
-        self.run("INSERT INTO scripts VALUES (?, ?, ?, NULL)", (run, script, Json(start)))?;
+        self.run(
+            "INSERT INTO scripts (run, script, start) VALUES (?, ?, ?)",
+            (run, script, Json(start)),
+        )?;
         Ok(run)
     }
 
@@ -83,14 +88,29 @@ impl Database {
             Entry::Content { hash, bytes } => {
                 self.run("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", (run, hash, bytes))
             }
-            Entry::Before { path, image } => self.before(run, path, image),
-            Entry::After { path, image } => self.run(
+            Entry::Before { path, state } => self.before(run, path, state),
+            Entry::After { path, state } => self.run(
                 "UPDATE files SET after = ? WHERE run = ? AND path = ?",
-                (Json(image), run, path),
+                (Json(state), run, path),
             ),
             Entry::Unchanged { path } => {
                 self.run("DELETE FROM files WHERE run = ? AND path = ?", (run, path))
             }
+            Entry::EditedByOthers { path } => {
+                self.run("UPDATE files SET is_mixed = 1 WHERE run = ? AND path = ?", (run, path))
+            }
+            Entry::Restored { path } => {
+                self.run("UPDATE files SET is_restored = 1 WHERE run = ? AND path = ?", (run, path))
+            }
+            Entry::Proposed(FileChange { path, before, after, .. }) => {
+                self.note_effects(run)?;
+                let sql = "INSERT OR REPLACE INTO proposed_files VALUES (?, ?, ?, ?)";
+                self.run(sql, (run, path, Json(before), after.as_ref().map(Json)))
+            }
+            Entry::HeldResult(result) => {
+                self.run("UPDATE scripts SET held_result = ? WHERE run = ?", (Json(result), run))
+            }
+            Entry::ProposalClosed => self.close_proposal(run),
             Entry::Asked(question) => {
                 self.note_effects(run)?;
                 let sql = "INSERT OR IGNORE INTO questions VALUES (?, ?, NULL, NULL, ?)";
@@ -152,14 +172,20 @@ impl Database {
     }
 
     /// Also finds another run that has changed the path since this one began, or is at it now.
-    fn before(&self, run: i64, path: &str, image: &Image) -> Result<usize> {
-        self.note_effects(run)?;
-        let sql = "SELECT other.id, other.run_id, other.host, other.ended_at NOT NULL, files.after IS NULL
-                   FROM runs own CROSS JOIN runs other CROSS JOIN files
-                   WHERE own.id = ?1 AND NOT own.is_dry_run AND other.id != ?1 AND other.has_effects
-                     AND other.workspace = own.workspace
-                     AND (other.ended_at IS NULL OR other.ended_at > own.started_at)
-                     AND other.undone = 'no' AND files.run = other.id AND files.path = ?2";
+    fn before(&self, run: i64, path: &str, state: &PathState) -> Result<usize> {
+        // A dry run gets here too, when it is applied.
+        self.run("UPDATE runs SET has_effects = 1 WHERE id = ? AND NOT has_effects", [run])?;
+        // Each half can search the index by time. With one OR, every earlier run would be read.
+        let sql = "WITH own AS (SELECT workspace, started_at FROM runs WHERE id = ?1),
+                   other AS (
+                       SELECT id, run_id, host, ended_at, undone FROM own CROSS JOIN runs
+                       WHERE has_effects AND runs.workspace = own.workspace AND ended_at IS NULL
+                       UNION ALL
+                       SELECT id, run_id, host, ended_at, undone FROM own CROSS JOIN runs
+                       WHERE has_effects AND runs.workspace = own.workspace AND ended_at > own.started_at)
+                   SELECT id, run_id, host, ended_at NOT NULL, files.after IS NULL
+                   FROM other CROSS JOIN files
+                   WHERE id != ?1 AND undone = 'no' AND files.run = id AND files.path = ?2";
         let others: Vec<(i64, String, Option<String>, bool, bool)> =
             self.all(sql, (run, path), |row| row.try_into())?;
         let (mut conflict, mut is_mixed) = (None, false);
@@ -177,8 +203,8 @@ impl Database {
             }
         }
         self.run(
-            "INSERT OR IGNORE INTO files VALUES (?, ?, ?, NULL, ?, ?)",
-            (run, path, Json(image), conflict, is_mixed),
+            "INSERT OR IGNORE INTO files (run, path, before, conflict, is_mixed) VALUES (?, ?, ?, ?, ?)",
+            (run, path, Json(state), conflict, is_mixed),
         )
     }
 
@@ -187,9 +213,17 @@ impl Database {
             self.run("DELETE FROM calls WHERE run = ?", [run])?;
         }
         self.run("DELETE FROM questions WHERE run = ? AND answer IS NULL", [run])?;
-        self.run("UPDATE files SET after = NULL WHERE run = ?", [run])?;
+        self.close_proposal(run)?;
         self.run("UPDATE scripts SET result = NULL WHERE run = ?", [run])?;
         self.run("UPDATE runs SET ended_at = NULL, status = NULL WHERE id = ?", [run])
+    }
+
+    fn close_proposal(&self, run: i64) -> Result<usize> {
+        self.run(
+            "UPDATE scripts SET held_result = NULL WHERE run = ? AND held_result NOT NULL",
+            [run],
+        )?;
+        self.run("DELETE FROM proposed_files WHERE run = ?", [run])
     }
 
     fn end(&self, run: i64, at: Time, result: &RunResult) -> Result<usize> {
@@ -223,10 +257,19 @@ fn texts(entry: &Entry) -> Vec<&[u8]> {
                 .collect()
         }
         Entry::Content { bytes, .. } => vec![bytes],
-        Entry::Before { path, image } | Entry::After { path, image } => match image {
-            Image::Link { target } => vec![path.as_bytes(), target.as_bytes()],
-            _ => vec![path.as_bytes()],
-        },
+        Entry::Before { path, state } | Entry::After { path, state } => names(path, [state]),
+        Entry::Proposed(FileChange { path, before, after, .. }) => {
+            names(path, after.iter().chain([before]))
+        }
         _ => Vec::new(),
     }
+}
+
+/// A path, and the targets of those of its states that are links.
+fn names<'a>(path: &'a str, states: impl IntoIterator<Item = &'a PathState>) -> Vec<&'a [u8]> {
+    let targets = states.into_iter().filter_map(|state| match state {
+        PathState::Link { target, .. } => Some(target.as_bytes()),
+        _ => None,
+    });
+    targets.chain([path.as_bytes()]).collect()
 }

@@ -32,8 +32,9 @@ pub use error::Error;
 pub use toolcell_core::{Backend, Enforcement, Limit, Limits, Mechanism};
 pub use toolcell_mcp::McpServer;
 pub use toolcell_runtime::{
-    Answer, Call, Effect, Effects, Finding, Language, Preview, Question, Receipt, Rule, RunResult,
-    Script, SessionState, SkippedWrite, Status, Tool, ToolError, ToolInfo, UndoReport,
+    Answer, ApplyReport, Call, Effect, Effects, Finding, Language, Preview, Question, Receipt,
+    Rule, RunResult, Script, SessionState, SkippedWrite, Status, Tool, ToolError, ToolInfo,
+    UndoReport,
 };
 
 /// What it takes to implement a [`Backend`] of your own.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use toolcell_runtime::history;
 
-use crate::{Answer, Cell, Error, Finding, Question, Script, UndoReport};
+use crate::{Answer, ApplyReport, Cell, Error, Finding, Question, Script, UndoReport};
 
 /// Who the journal says gave an answer through the library.
 pub const THE_PROGRAM: &str = "the host program";
@@ -18,7 +18,7 @@ impl Cell {
     pub async fn diff(&self, run: &str) -> Result<String, Error> {
         let (journal, secrets) =
             (self.executor.journal()?.clone(), &self.executor.settings.secrets);
-        Ok(history::diff(journal, run, secrets, usize::MAX).await?.0)
+        Ok(history::diff(journal, run, secrets, usize::MAX).await?.text)
     }
 
     /// Records the answer to a pending question. After an approval, go on with
@@ -42,5 +42,16 @@ impl Cell {
     /// edited since, it refuses, or with `keeps_edits` leaves that file alone.
     pub async fn undo(&self, run: &str, keeps_edits: bool) -> Result<UndoReport, Error> {
         Ok(self.executor.undo(run, keeps_edits, None).await?)
+    }
+
+    /// What [`undo`](Self::undo) would do now, with the diff of its files. It changes nothing.
+    pub async fn preview_undo(&self, run: &str, keeps_edits: bool) -> Result<UndoReport, Error> {
+        Ok(self.executor.preview_undo(run, keeps_edits).await?)
+    }
+
+    /// Makes the changes to files that a dry run has stored, without running its script again. It
+    /// makes none if any of the files has changed since. The run can then be undone.
+    pub async fn apply(&self, run: &str) -> Result<ApplyReport, Error> {
+        Ok(self.executor.apply(run).await?)
     }
 }

@@ -91,6 +91,9 @@ pub enum FileError {
     /// The run must end with [`crate::Limit::Disk`].
     #[error("the disk limit was reached")]
     DiskLimit,
+    /// The run has been stopped with [`crate::Limit::Writes`].
+    #[error("the write limit was reached")]
+    WriteLimit,
     #[error("it has {size} bytes, and the limit is {max_bytes}")]
     TooLarge { size: u64, max_bytes: u64 },
     #[error(transparent)]
@@ -101,6 +104,10 @@ impl FileError {
     pub(crate) fn is_full_disk(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io(error) if matches!(error.kind(), StorageFull | QuotaExceeded))
+    }
+
+    pub(crate) fn is_already_there(&self) -> bool {
+        matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::AlreadyExists)
     }
 
     pub fn is_not_found(&self) -> bool {

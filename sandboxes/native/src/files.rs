@@ -28,6 +28,7 @@ enum Request<'a> {
     List { path: &'a str },
     Survey,
     Read { paths: &'a [&'a str], max_bytes: u64 },
+    ReadRange { path: &'a str, offset: u64, length: u64 },
     Write { path: &'a str },
     Remove { path: &'a str },
     Rename { path: &'a str, to: &'a str },
@@ -86,6 +87,13 @@ impl RemoteFiles {
 
     pub fn survey(&self) -> FileResult<Listing> {
         self.ask(&Request::Survey, &[])
+    }
+
+    /// A part of a file, so that a large one is never whole in memory.
+    pub fn read_range(&self, path: &str, offset: u64, length: u64) -> FileResult<Vec<u8>> {
+        let ((), bytes) =
+            self.exchange(&Request::ReadRange { path, offset, length }, &[], length)?;
+        Ok(bytes)
     }
 
     fn ask<T: DeserializeOwned>(&self, request: &Request<'_>, body: &[u8]) -> FileResult<T> {

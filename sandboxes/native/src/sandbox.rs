@@ -140,7 +140,11 @@ impl NativeSandbox {
         }
         let (tracker, stopper) = (self.tracker.clone(), control.clone());
         let account = move || tracker.account(settled.map(|it| it.has_files), &stopper);
-        let failed = |_| vec!["The changes to the workspace could not be checked.".into()];
+        let failed = |panic| {
+            let why = format!("the script's changes to files could not be dealt with: {panic}");
+            self.spec.workspace.note_failed_save(why);
+            Vec::new()
+        };
         // The script may have copied a credential into any of its files.
         if !(self.tracker.holds_changes() && self.tracker.exposure().is_some()) {
             exit.warnings = tokio::task::spawn_blocking(account).await.unwrap_or_else(failed);

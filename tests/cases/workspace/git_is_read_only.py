@@ -7,8 +7,15 @@
 # flags = "--write -- rename"
 # after = { ".git/config" = "old" }
 # [[run]]
+# on = ["wasi"]
 # flags = "--write -- create"
 # has.warning = "sub/.git"
+# [[run]]
+# on = ["native"]
+# flags = "--write -- create"
+# is.status = "error"
+# has.error = "sub/.git"
+# after = { sub = false }
 # [[run]]
 # flags = "--write --allow-git-writes -- edit"
 # after = { ".git/config" = "new", ".git/hooks/pre-commit" = "new", ".git/hooks/post-commit" = "new" }

@@ -5,12 +5,21 @@
 # on = ["confined"]
 # flags = "--write"
 # is.output = "shared\nshared\n"
-# has.warning = "link"
-# after = { "../home/diary.txt" = "private", planted = false, harmless = "shared", absolute = true }
+# after = { "../home/diary.txt" = "private", harmless = "shared", absolute = true }
+# [[run]]
+# on = ["confined"]
+# flags = "--write -- plant"
+# is.status = "error"
+# after = { planted = false }
 import contextlib
 import os
+import sys
 
 from hermes_tools import read_file, write_file
+
+if sys.argv[1:]:
+    os.symlink("../home/diary.txt", "planted")
+    sys.exit()
 
 for path in ["absolute", "relative", "inside"]:
     with contextlib.suppress(OSError):
@@ -19,5 +28,3 @@ for path in ["absolute", "relative", "inside"]:
         print(read["content"])
 assert "error" in write_file("absolute", "x")
 os.symlink("real.txt", "harmless")
-with contextlib.suppress(OSError):
-    os.symlink("../home/diary.txt", "planted")

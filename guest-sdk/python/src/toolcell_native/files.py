@@ -10,7 +10,7 @@ from toolcell_native import listing, messages
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, BinaryIO
 
     from toolcell_native.children import World
 
@@ -63,17 +63,17 @@ class _Server:
         return {"path": shown, "size": _attempt(self._append_content, real, max_bytes)}
 
     def _append_content(self, real: str, max_bytes: int) -> int:
-        # Without blocking, since it may be a pipe.
-        with open(
-            real, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)
-        ) as file:
-            found = os.fstat(file.fileno())
-            if not stat.S_ISREG(found.st_mode):
-                raise _Failure("special")
-            if found.st_size > max_bytes:
-                raise _Failure({"too_large": found.st_size})
-            self.to_send.append(file.read(found.st_size))
+        with _open_regular(real) as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > max_bytes:
+                raise _Failure({"too_large": size})
+            self.to_send.append(file.read(size))
         return len(self.to_send[-1])
+
+    def read_range(self, path: str, offset: int, length: int) -> None:
+        with _open_regular(self._resolve(path)[0]) as file:
+            file.seek(offset)
+            self.to_send.append(file.read(length))
 
     def write(self, path: str) -> bool:
         real = self._resolve(path)[0]
@@ -99,6 +99,15 @@ class _Server:
         target = self._resolve(to, follow=False)[0]
         _make_parents(target)
         os.rename(self._resolve(path, follow=False)[0], target)
+
+
+def _open_regular(path: str) -> BinaryIO:
+    # It is opened without blocking, since it may be a pipe.
+    file = open(path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise _Failure("special")
+    return file
 
 
 def _entries(folder: str) -> dict[str, Any]:

@@ -96,7 +96,8 @@ impl Home {
     {
         let home = self.clone();
         Tool::blocking(name, description, move |arguments| {
-            work(&home, arguments).map_err(ToolError::new)
+            // An edit is checked before any of it is written.
+            work(&home, arguments).map_err(|why| ToolError::new(why).not_made())
         })
     }
 

@@ -1,6 +1,7 @@
 //! Which calls need a person's consent, and how one is asked.
 
 mod condition;
+mod file_rules;
 mod rules;
 mod shell;
 
@@ -13,10 +14,13 @@ use serde_json::Value;
 
 use crate::plain_text;
 
+pub use self::file_rules::FileRules;
+pub(crate) use self::file_rules::WRITE_FILE;
 pub(crate) use self::rules::{CompiledRule, Verdict};
 pub use self::rules::{Policy, Rule};
 
-/// A call that waits for approval.
+/// A call that waits for approval. A run's held changes to files are asked about as a call of
+/// `write_file` whose arguments are `paths` and `diff`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Question {
@@ -67,6 +71,12 @@ impl Approver {
 impl Question {
     /// For a person. Nothing in it can move a cursor or reorder text.
     pub fn describe(&self) -> String {
+        if let Some(diff) = self.arguments["diff"].as_str().filter(|_| self.tool == WRITE_FILE) {
+            let reason = &self.reason;
+            return plain_text(&format!(
+                "The script's changes to files need approval, since {reason}:\n{diff}"
+            ));
+        }
         let arguments = serde_json::to_string_pretty(&self.arguments).unwrap_or_default();
         plain_text(&format!("{} needs approval, since {}:\n{arguments}", self.tool, self.reason))
     }

@@ -14,7 +14,7 @@ use crate::prepared_call::{ArgumentKind, PreparedCall};
 /// From the strongest down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Action {
+pub(super) enum Action {
     Deny,
     Ask,
     Allow,
@@ -108,7 +108,22 @@ impl CompiledRule {
             .try_for_each(|(name, condition)| condition.check_can_hold(tool, name))
     }
 
-    fn matches(&self, call: &PreparedCall) -> bool {
+    pub(super) fn action(&self) -> Action {
+        self.rule.action
+    }
+
+    pub(super) fn tests(&self, argument: &str) -> bool {
+        self.conditions.contains_key(argument)
+    }
+
+    /// Whether it would match a call for some value of an argument that is not known.
+    pub(super) fn matches_but_for(&self, call: &PreparedCall, unknown: &str) -> bool {
+        self.conditions
+            .iter()
+            .all(|(name, condition)| name == unknown || condition.holds(call, name))
+    }
+
+    pub(super) fn matches(&self, call: &PreparedCall) -> bool {
         self.conditions.iter().all(|(name, condition)| condition.holds(call, name))
     }
 
@@ -120,7 +135,7 @@ impl CompiledRule {
         }
     }
 
-    fn verdict(&self) -> Verdict {
+    pub(super) fn verdict(&self) -> Verdict {
         let reason = || format!("the user has a rule for {}", self.describe());
         match self.rule.action {
             Action::Deny => Verdict::Deny(reason()),

@@ -1,149 +1,226 @@
-//! A run's changes as a unified diff, in the form that `git apply` takes.
+//! A run's changes as a unified diff, in the form that `git apply` takes, and as counts of lines.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
+use std::io;
 use std::time::Duration;
 
-use futures::executor::block_on;
-use similar::TextDiff;
+use serde::Serialize;
+use similar::{ChangeTag, TextDiff};
+use toolcell_core::workspace::{Contents, PathState};
 
+use super::renames::{self, Rename};
 use crate::Secrets;
-use crate::journal::{FileChange, Image, Journal, JournalError};
+use crate::journal::FileChange;
 
 /// After this a file's diff is still right, but no longer the shortest.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-/// Stops soon after `max_bytes`, and then returns true as well. It blocks.
-pub fn diff(
-    journal: &dyn Journal,
-    run_id: &str,
-    changes: &[FileChange],
-    secrets: &Secrets,
-    max_bytes: usize,
-) -> Result<(String, bool), JournalError> {
-    let text_of = |image: &Image| {
-        let bytes = match image {
-            Image::Link { target } => target.clone().into(),
-            Image::File { chunks, .. } if chunks.len() > 1 => return Ok(None),
-            Image::File { chunks, .. } if chunks.len() == 1 => {
-                block_on(journal.content(run_id, &chunks[0]))?
+/// Secrets are masked in all of it.
+#[derive(Debug, Default)]
+pub struct Diff {
+    pub text: String,
+    pub files: Vec<FileStat>,
+    /// It was stopped at its limit, and lacks the later files.
+    pub is_cut: bool,
+}
+
+/// How much of one file or link has changed.
+#[derive(Debug, Serialize)]
+pub struct FileStat {
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renamed_from: Option<String>,
+    pub lines_added: usize,
+    pub lines_removed: usize,
+    /// Its content has changed and cannot be shown, since it is no text or is too large.
+    pub is_binary: bool,
+}
+
+pub fn is_text(bytes: &[u8]) -> bool {
+    !bytes.contains(&0) && str::from_utf8(bytes).is_ok()
+}
+
+/// One side of a file's diff.
+struct Side<'a> {
+    path: &'a str,
+    state: &'a PathState,
+}
+
+struct Writer<'a> {
+    contents: &'a dyn Contents,
+    secrets: &'a Secrets,
+    diff: Diff,
+}
+
+impl Diff {
+    /// `changes` is sorted by path. The diff stops soon after `max_bytes`. It blocks.
+    pub fn of(
+        changes: &[FileChange],
+        contents: &dyn Contents,
+        secrets: &Secrets,
+        max_bytes: usize,
+    ) -> io::Result<Self> {
+        let mut writer = Writer { contents, secrets, diff: Self::default() };
+        let renames = renames::find(changes, |state| writer.text_of(state))?;
+        let renamed = HashSet::<_>::from_iter(renames.values().map(|rename| &rename.from.path));
+        for (index, change) in changes.iter().enumerate() {
+            if writer.diff.text.len() > max_bytes {
+                writer.diff.is_cut = true;
+                break;
             }
-            _ => Vec::new(),
-        };
-        // Masked first, since the diff would split a secret of several lines.
-        Ok(String::from_utf8(bytes)
-            .ok()
-            .filter(|it| !it.contains('\0'))
-            .map(|it| secrets.mask(&it).0))
-    };
-    let (moved_to, mut out) = (renames(changes), String::new());
-    let moved_from: HashMap<_, _> = moved_to.iter().map(|(from, to)| (*to, *from)).collect();
-    for (index, FileChange { path, before, after, conflict, is_mixed }) in
-        changes.iter().enumerate()
-    {
-        let Some(after) = after.as_ref().filter(|_| !moved_to.contains_key(path.as_str())) else {
-            continue;
-        };
-        if out.len() > max_bytes {
-            return Ok((secrets.mask(&out).0, true));
+            if let Some(after) = change.after.as_ref().filter(|_| !renamed.contains(&change.path)) {
+                writer.diff.text += &remarks(change, after, &changes[index..]);
+                writer.write_change(change, after, renames.get(&*change.path))?;
+            }
         }
-        if let Some(other) = conflict.as_ref().filter(|_| *is_mixed) {
-            out += &format!("# run {other} changed {} at the same time\n", name("", path));
-        }
-        let (rest, inside) = (&changes[index..], format!("{path}/"));
-        let holds_more = (rest.get(rest.partition_point(|it| it.path < inside)))
-            .is_some_and(|it| it.path.starts_with(&inside));
-        out += &match (before, after) {
-            (Image::Folder { mode: old }, Image::Folder { mode }) => {
-                format!(
-                    "# the mode of the folder {} went from {old:o} to {mode:o}\n",
-                    name("", path)
-                )
-            }
-            (Image::Folder { .. }, _) if !holds_more => {
-                format!("# removed the folder {}\n", name("", path))
-            }
-            (_, Image::Folder { .. }) if !holds_more => {
-                format!("# made the folder {}\n", name("", path))
-            }
-            (Image::Special, _) => {
-                format!("# removed the device, pipe or socket {}\n", name("", path))
-            }
-            _ => String::new(),
+        Ok(Self { text: secrets.mask(&writer.diff.text).0, ..writer.diff })
+    }
+}
+
+impl Writer<'_> {
+    fn text_of(&self, state: &PathState) -> io::Result<Option<String>> {
+        let bytes = match (state, state.chunks()) {
+            (PathState::Link { target, .. }, _) => Some(target.clone().into()),
+            (_, []) => Some(Vec::new()),
+            (_, [hash]) => self.contents.chunk(hash)?,
+            _ => None,
         };
-        if let Some(from) = moved_from.get(path.as_str()) {
-            let [a, b, from, to] =
-                [name("a/", from), name("b/", path), name("", from), name("", path)];
-            out += &format!(
-                "diff --git {a} {b}\nsimilarity index 100%\nrename from {from}\nrename to {to}\n"
-            );
-            continue;
+        Ok(bytes.filter(|bytes| is_text(bytes)).and_then(|bytes| String::from_utf8(bytes).ok()))
+    }
+
+    fn write_change(
+        &mut self,
+        FileChange { path, before, .. }: &FileChange,
+        after: &PathState,
+        rename: Option<&Rename<'_>>,
+    ) -> io::Result<()> {
+        let side = |state| Side { path, state };
+        if let Some(Rename { from, similarity }) = rename {
+            let old = Side { path: &from.path, state: &from.before };
+            return self.write_file(old, side(after), Some(*similarity));
         }
         // Git takes a change of kind as a removal and a creation.
         let pairs = match std::mem::discriminant(before) == std::mem::discriminant(after) {
-            true => vec![[before, after]],
-            false => vec![[before, &Image::Nothing], [&Image::Nothing, after]],
+            true => vec![(before, after)],
+            false => vec![(before, &PathState::Nothing), (&PathState::Nothing, after)],
         };
-        for pair in pairs.into_iter().filter(|pair| pair.iter().any(|it| mode(it).is_some())) {
-            out += &one_file(path, pair, [text_of(pair[0])?, text_of(pair[1])?]);
+        for (old, new) in pairs {
+            if git_mode(old).is_some() || git_mode(new).is_some() {
+                self.write_file(side(old), side(new), None)?;
+            }
         }
+        Ok(())
     }
-    Ok((secrets.mask(&out).0, false))
+
+    /// `similarity` is given for a rename.
+    fn write_file(
+        &mut self,
+        old: Side<'_>,
+        new: Side<'_>,
+        similarity: Option<usize>,
+    ) -> io::Result<()> {
+        let mask = |path| self.secrets.mask(path).0;
+        let mut stat = FileStat {
+            path: mask(new.path),
+            renamed_from: similarity.map(|_| mask(old.path)),
+            lines_added: 0,
+            lines_removed: 0,
+            is_binary: false,
+        };
+        let mut text = format!("diff --git {} {}\n", name("a/", old.path), name("b/", new.path));
+        text += &match (git_mode(old.state), git_mode(new.state)) {
+            (None, Some(mode)) => format!("new file mode {mode:o}\n"),
+            (Some(mode), None) => format!("deleted file mode {mode:o}\n"),
+            (Some(old), Some(new)) if old != new => format!("old mode {old:o}\nnew mode {new:o}\n"),
+            _ => String::new(),
+        };
+        if let Some(similarity) = similarity {
+            let (from, to) = (name("", old.path), name("", new.path));
+            text +=
+                &format!("similarity index {similarity}%\nrename from {from}\nrename to {to}\n");
+        }
+        let has_same_content = old
+            .state
+            .file()
+            .zip(new.state.file())
+            .is_some_and(|(old, new)| old.chunks == new.chunks);
+        if !has_same_content {
+            text += &self.hunks(&old, &new, &mut stat)?;
+        }
+        self.diff.text += &text;
+        self.diff.files.push(stat);
+        Ok(())
+    }
+
+    fn hunks(&self, old: &Side<'_>, new: &Side<'_>, stat: &mut FileStat) -> io::Result<String> {
+        let heading = |prefix, side: &Side<'_>| match git_mode(side.state) {
+            Some(_) => name(prefix, side.path),
+            None => "/dev/null".to_owned(),
+        };
+        let (old_name, new_name) = (heading("a/", old), heading("b/", new));
+        let (Some(old_text), Some(new_text)) = (self.text_of(old.state)?, self.text_of(new.state)?)
+        else {
+            stat.is_binary = true;
+            return Ok(format!("Binary files {old_name} and {new_name} differ\n"));
+        };
+        // Masking comes first, since the diff would split a secret of several lines.
+        let (old_masked, new_masked) =
+            (self.secrets.mask(&old_text).0, self.secrets.mask(&new_text).0);
+        let old_lines = Vec::from_iter(old_masked.split_inclusive('\n'));
+        let new_lines = Vec::from_iter(new_masked.split_inclusive('\n'));
+        let lines = TextDiff::configure()
+            .timeout(PATIENCE)
+            .newline_terminated(true)
+            .diff_slices(&old_lines, &new_lines);
+        for change in lines.iter_all_changes() {
+            stat.lines_added += usize::from(change.tag() == ChangeTag::Insert);
+            stat.lines_removed += usize::from(change.tag() == ChangeTag::Delete);
+        }
+        // The tab tells `patch` where a name with spaces ends.
+        let ended = |name: String| if name.contains(' ') { name + "\t" } else { name };
+        let hunks = lines.unified_diff().header(&ended(old_name), &ended(new_name)).to_string();
+        if new_masked != new_text && hunks.contains("[secret:") {
+            // This breaks the patch on purpose, or `git apply` would write the mask into the file.
+            return Ok(hunks.replacen("\n@@ -", "\n@@ -(masked, so it cannot be applied) -", 1));
+        }
+        Ok(hunks)
+    }
 }
 
-fn one_file(path: &str, [before, after]: [&Image; 2], texts: [Option<String>; 2]) -> String {
-    let mut out = format!("diff --git {} {}\n", name("a/", path), name("b/", path));
-    out += &match (mode(before), mode(after)) {
-        (None, Some(mode)) => format!("new file mode {mode:o}\n"),
-        (Some(mode), None) => format!("deleted file mode {mode:o}\n"),
-        (Some(old), Some(new)) if old != new => format!("old mode {old:o}\nnew mode {new:o}\n"),
-        _ => String::new(),
-    };
-    let side = |prefix, image| mode(image).map_or("/dev/null".into(), |_| name(prefix, path));
-    let [a, b] = [side("a/", before), side("b/", after)];
-    match texts {
-        _ if chunks(before).is_some() && chunks(before) == chunks(after) => out,
-        [Some(old), Some(new)] => {
-            let [old, new] = [&old, &new].map(|it| Vec::from_iter(it.split_inclusive('\n')));
-            let lines = TextDiff::configure()
-                .timeout(PATIENCE)
-                .newline_terminated(true)
-                .diff_slices(&old, &new);
-            // The tab tells `patch` where a name with spaces ends.
-            let end = if path.contains(' ') { "\t" } else { "" };
-            out + &lines.unified_diff().header(&(a + end), &(b + end)).to_string()
-        }
-        _ => out + &format!("Binary files {a} and {b} differ\n"),
+/// Lines of comment on what a diff has no form for. `rest` starts with the change itself.
+fn remarks(change: &FileChange, after: &PathState, rest: &[FileChange]) -> String {
+    let path = name("", &change.path);
+    let inside = format!("{}/", change.path);
+    let next_inside = rest.get(rest.partition_point(|other| other.path < inside));
+    let holds_more = next_inside.is_some_and(|other| other.path.starts_with(&inside));
+    let mut remarks = String::new();
+    if change.is_mixed && !after.is_folder() {
+        remarks += &format!("# {} changed {path} at the same time\n", change.other_party());
     }
+    match (&change.before, after) {
+        (PathState::Folder { mode: old, .. }, PathState::Folder { mode, .. }) => {
+            remarks += &format!("# the mode of the folder {path} went from {old:o} to {mode:o}\n");
+        }
+        (PathState::Folder { .. }, _) if !holds_more => {
+            remarks += &format!("# removed the folder {path}\n")
+        }
+        (_, PathState::Folder { .. }) if !holds_more => {
+            remarks += &format!("# made the folder {path}\n")
+        }
+        (PathState::Special, _) => {
+            remarks += &format!("# removed the device, pipe or socket {path}\n")
+        }
+        _ => {}
+    }
+    remarks
 }
 
-fn mode(image: &Image) -> Option<u32> {
-    match image {
-        Image::File { mode, .. } => Some(0o100_000 | mode),
-        Image::Link { .. } => Some(0o120_000),
+fn git_mode(state: &PathState) -> Option<u32> {
+    match state {
+        PathState::File(file) => Some(0o100_000 | file.mode),
+        PathState::Link { .. } => Some(0o120_000),
         _ => None,
     }
-}
-
-fn chunks(image: &Image) -> Option<&[String]> {
-    if let Image::File { chunks, .. } = image { Some(chunks) } else { None }
-}
-
-/// From each removed file to a new one with the same content and mode.
-fn renames(changes: &[FileChange]) -> HashMap<&str, &str> {
-    fn key(image: &Image) -> Option<(&[String], u32)> {
-        chunks(image).filter(|it| !it.is_empty()).zip(mode(image))
-    }
-    let mut removed: HashMap<_, Vec<&str>> = HashMap::new();
-    for change in changes.iter().rev().filter(|it| it.after == Some(Image::Nothing)) {
-        if let Some(key) = key(&change.before) {
-            removed.entry(key).or_default().push(&change.path);
-        }
-    }
-    (changes.iter().filter(|it| it.before == Image::Nothing))
-        .filter_map(|it| {
-            Some((removed.get_mut(&key(it.after.as_ref()?)?)?.pop()?, it.path.as_str()))
-        })
-        .collect()
 }
 
 /// Quoted as git does, so that no name can pass for a line of the diff.

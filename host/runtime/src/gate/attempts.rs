@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
+use toolcell_core::Files;
 use toolcell_protocol::{CallError, CallErrorKind, Json, MAX_MESSAGE_BYTES, WriteOutcome};
 
 use super::order::{Resource, Turn};
@@ -54,7 +55,7 @@ impl Gate {
             prepared.location = self.locate(&prepared).await?;
         }
         let reason = self.judge(&prepared, call)?;
-        self.spend_write(prepared.effect).await;
+        self.spend_write(prepared.reach).await;
         // Before any approval, so that a later call on the resource cannot pass one that waits.
         self.take_turn(resource, prepared.effect, call).await;
 
@@ -97,7 +98,7 @@ impl Gate {
                 prepared.location = self.locate(&prepared).await?;
             }
             let reason = self.judge(&prepared, call)?;
-            self.spend_write(prepared.effect).await;
+            self.spend_write(prepared.reach).await;
             let answer = self.persist(&mut prepared, reason, call).await?;
             // Undo must not compensate the write that was never made.
             if failure.outcome == Some(WriteOutcome::NotMade) {
@@ -139,6 +140,7 @@ impl Gate {
         if let Some(reason) = reason_to_ask {
             self.get_consent(prepared, reason, call).await?;
         }
+        let files = self.files_for(prepared, call).await;
         let entry = prepared.entry.clone();
         let follows_redirects =
             entry.tool.argument_kinds.iter().any(|(_, kind)| *kind == ArgumentKind::Url);
@@ -159,6 +161,7 @@ impl Gate {
                 if retries > 0 { prepared.arguments.clone() } else { prepared.arguments.take() };
             let context = CallContext {
                 gate: self.clone(),
+                files: files.clone(),
                 abandoned: CancellationToken::new(),
                 number: call.record.number,
                 may_repeat: prepared.may_repeat(),
@@ -195,6 +198,24 @@ impl Gate {
             None => {}
         }
         result
+    }
+
+    /// The files that a call works on. It also lets a host tool see the changes made so far.
+    async fn files_for(
+        &self,
+        prepared: &PreparedCall,
+        call: &Underway<'_>,
+    ) -> Option<Arc<dyn Files>> {
+        let Some(held) = &self.held_changes else { return self.files.clone() };
+        let tool = prepared.tool();
+        if !tool.uses_files && !tool.uses_shell {
+            held.commit_if_permitted().await;
+        }
+        let replayed = self.recorded.get(&call.record.number).filter(|_| call.is_replayed);
+        match replayed.unwrap_or(&call.record).approved_by {
+            Some(_) => Some(held.files_for_approved_call(self.files.clone()?)),
+            None => self.files.clone(),
+        }
     }
 
     async fn attempt(

@@ -11,6 +11,7 @@ use crate::{Call, ToolError};
 /// What a built-in tool may know of its run.
 pub struct CallContext {
     pub(super) gate: Arc<Gate>,
+    pub(super) files: Option<Arc<dyn Files>>,
     pub(super) abandoned: CancellationToken,
     pub(super) number: i64,
     pub(super) may_repeat: bool,
@@ -28,7 +29,7 @@ impl CallContext {
     }
 
     pub fn files(&self) -> Result<&dyn Files, ToolError> {
-        self.gate.files.as_deref().ok_or_else(|| ToolError::new("this backend offers no files"))
+        self.files.as_deref().ok_or_else(|| ToolError::new("this backend offers no files"))
     }
 
     pub fn terminal(&self) -> Result<&Terminal, ToolError> {

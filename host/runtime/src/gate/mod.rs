@@ -19,10 +19,12 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
+use toolcell_core::workspace::WriteBudget;
 use toolcell_core::{Control, Files, Limit, Limits, Phase, Stop, Tape};
 use toolcell_protocol::{CallError, Json, WriteOutcome};
 use tracing::Instrument;
 
+pub use self::consent::ApprovalRequest;
 pub use self::context::CallContext;
 use self::order::Order;
 pub use self::order::Turn;
@@ -30,6 +32,7 @@ pub use self::pace::Pace;
 use self::underway::Underway;
 pub use self::writes::{Listing, WriteLog};
 use crate::account::Account;
+use crate::changes::HeldChanges;
 use crate::clip;
 use crate::dispatcher::Slot;
 use crate::journal::{CallRecord, CallState, Entry, Pending, Reach, Recorder, Urgency};
@@ -53,6 +56,10 @@ pub struct Gate {
     control: Control,
     secrets: Arc<Secrets>,
     files: Option<Arc<dyn Files>>,
+    /// Present if the run's changes to files are held until they are approved.
+    held_changes: Option<Arc<HeldChanges>>,
+    /// Present if changed paths count against the limit on writes too.
+    write_budget: Option<Arc<WriteBudget>>,
     terminal: Option<Arc<Terminal>>,
     order: Order,
     calls_issued: AtomicI64,
@@ -140,6 +147,8 @@ impl Gate {
             control,
             secrets: settings.secrets.clone(),
             files: on.and_then(|on| on.sandbox.files()),
+            held_changes: account.files.held(),
+            write_budget: account.files.budget(),
             terminal: on.and_then(|on| on.terminal.clone()),
             order: Order::default(),
             calls_issued: AtomicI64::new(0),
@@ -288,7 +297,7 @@ impl Gate {
             (CallState::Refused, _) => {}
             (CallState::Skipped, _) => {
                 self.spend_call().await;
-                self.spend_write(effect).await;
+                self.spend_write(call.reach).await;
                 self.skip(call);
             }
             (_, Reach::Files) => {
@@ -311,7 +320,7 @@ impl Gate {
             }
             _ => {
                 self.spend_call().await;
-                self.spend_write(effect).await;
+                self.spend_write(call.reach).await;
                 self.count_start(effect == Effect::Write);
                 if effect == Effect::Write {
                     let ticket = self.begin_write(&call.tool, &call.arguments);
@@ -337,10 +346,13 @@ impl Gate {
         }
     }
 
-    async fn spend_write(&self, effect: Effect) {
-        if effect == Effect::Write
-            && !try_to_spend(&mut self.tally.lock().writes_spent, self.limits.max_writes)
-        {
+    async fn spend_write(&self, reach: Reach) {
+        let has_room = match &self.write_budget {
+            _ if reach == Reach::Read => true,
+            Some(budget) => budget.spend_call(reach == Reach::Files),
+            None => try_to_spend(&mut self.tally.lock().writes_spent, self.limits.max_writes),
+        };
+        if !has_room {
             self.end_run(Limit::Writes).await
         }
     }

@@ -1,5 +1,6 @@
 //! What the runtime needs of a journal, and its side of keeping one.
 
+mod entry_batch;
 mod input;
 mod recorder;
 mod records;
@@ -10,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures::future::BoxFuture;
 
+pub(crate) use self::entry_batch::EntryBatch;
 pub(crate) use self::input::{Stdin, recorded_input};
 pub(crate) use self::recorder::Recorder;
 pub use self::records::*;
@@ -56,10 +58,14 @@ pub trait Journal: Send + Sync {
     /// Newest first.
     fn list(&self, limit: usize) -> Pending<Vec<Summary>>;
     fn load(&self, run_id: &str) -> Pending<Record>;
+    /// What the run has changed for good, sorted by path.
     fn changes(&self, run_id: &str) -> Pending<Vec<FileChange>>;
+    /// What it has changed only in a shadow, sorted by path.
+    fn proposed(&self, run_id: &str) -> Pending<Vec<FileChange>>;
     /// The tape, and the chunks of stdin.
     fn replay(&self, run_id: &str) -> Pending<(Vec<u8>, Vec<Vec<u8>>)>;
-    fn content(&self, run_id: &str, hash: &str) -> Pending<Vec<u8>>;
+    /// A chunk of a file. Of a large new file only the hashes are stored.
+    fn content(&self, run_id: &str, hash: &str) -> Pending<Option<Vec<u8>>>;
     /// Keeps others from the run until [`Entry::Released`].
     fn claim(&self, run_id: &str) -> Pending<()>;
     /// Returns whether that question was still open. [`Answer::Always`] is saved for all runs.

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use nix::sys::statvfs::statvfs;
 use parking_lot::Mutex;
 use serde_json::value::to_raw_value;
 use toolcell_core::{Phase, Tape};
@@ -98,6 +99,16 @@ impl Recorder {
         let (run_id, secrets, failure) =
             (self.run_id.clone(), self.secrets.clone(), self.failure.clone());
         self.journal.append(Batch { run_id, entries, secrets, failure }, urgency)
+    }
+
+    /// The most that the run may store of files without crowding the journal, or the disk under it.
+    pub fn room_for_files(&self) -> u64 {
+        let pulse_file = self.journal.pulse_file(&self.run_id);
+        let disk = pulse_file.ancestors().find_map(|folder| statvfs(folder).ok());
+        #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
+        let free = disk.map(|disk| disk.blocks_available() as u64 * disk.fragment_size() as u64);
+        // SQLite writes everything twice: to its log, and then to the database.
+        self.journal.max_undo_bytes().min(free.unwrap_or(u64::MAX) / 3)
     }
 
     pub fn release(&self, urgency: Urgency) -> Pending<()> {

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub use toolcell_core::workspace::PathState;
 use toolcell_protocol::{CallError, CallErrorKind, Json, WriteOutcome};
 
 use crate::terms::Restrictions;
@@ -29,6 +30,9 @@ pub struct Start {
     pub session: Option<String>,
     pub backend: String,
     pub workspace: Option<String>,
+    /// The folder that the files of a private workspace are kept in.
+    #[serde(default)]
+    pub artifacts: Option<String>,
     pub is_dry_run: bool,
     /// Why what it changed in its workspace was not kept.
     pub no_undo: Option<String>,
@@ -116,27 +120,43 @@ fn outcome_of_untyped_failure(error: &CallError) -> WriteOutcome {
     }
 }
 
-/// What is at a path.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Image {
-    Nothing,
-    Folder { mode: u32 },
-    Link { target: String },
-    File { mode: u32, owner: (u32, u32), chunks: Vec<String> },
-    Special,
+impl Start {
+    /// The folder that the paths of the run's changes are in.
+    pub fn changed_folder(&self) -> Option<&str> {
+        self.workspace.as_deref().or(self.artifacts.as_deref())
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct FileChange {
     pub path: String,
-    pub before: Image,
+    pub before: PathState,
     /// Unknown while the run goes on, and after a crash.
-    pub after: Option<Image>,
+    pub after: Option<PathState>,
     /// Another run that changed it while this one went on.
     pub conflict: Option<String>,
-    /// Both were at work on it, so the images may hold the other's changes.
+    /// Somebody else was at work on it too, so its states may hold their changes.
     pub is_mixed: bool,
+    /// An undo has put it back.
+    pub is_restored: bool,
+}
+
+impl FileChange {
+    pub fn new(path: String, before: PathState, after: PathState) -> Self {
+        Self {
+            path,
+            before,
+            after: Some(after),
+            conflict: None,
+            is_mixed: false,
+            is_restored: false,
+        }
+    }
+
+    /// Who else changed it, as the subject of a sentence.
+    pub fn other_party(&self) -> String {
+        self.conflict.as_ref().map_or("something else".into(), |run| format!("run {run}"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -166,21 +186,34 @@ pub enum Entry {
     },
     Before {
         path: String,
-        image: Image,
+        state: PathState,
     },
     After {
         path: String,
-        image: Image,
+        state: PathState,
     },
     Unchanged {
         path: String,
     },
+    /// Somebody else has edited the path since the run first changed it.
+    EditedByOthers {
+        path: String,
+    },
+    Restored {
+        path: String,
+    },
+    /// A change that was made only in a shadow of the workspace, and can be applied.
+    Proposed(FileChange),
+    /// The result that the run will have once its proposed changes are approved.
+    HeldResult(Box<RunResult>),
+    /// Its proposed changes have been applied or refused, and are dropped.
+    ProposalClosed,
     Asked(Question),
     /// The question with this digest is withdrawn, or its answer used up.
     Settled(String),
     /// It cannot be resumed, for this reason. The first stands.
     Final(String),
-    /// It runs again: its result and the images of what it left are dropped.
+    /// It runs again: its result and its proposed changes are dropped.
     Reopened {
         keeps_calls: bool,
     },
@@ -224,6 +257,10 @@ pub struct Summary {
     /// Its name or first line, masked.
     pub title: String,
     pub has_question: bool,
+    /// It has changes that are stored and have not been applied.
+    pub has_proposal: bool,
+    /// It was a dry run, whose changes have since been applied.
+    pub is_applied: bool,
 }
 
 pub struct Record {
@@ -231,6 +268,8 @@ pub struct Record {
     pub script: String,
     pub start: Start,
     pub result: Option<RunResult>,
+    /// See [`Entry::HeldResult`].
+    pub held_result: Option<RunResult>,
     pub why_final: Option<String>,
     pub calls: Vec<CallRecord>,
     /// Oldest first, with the answer and who gave it.

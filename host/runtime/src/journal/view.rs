@@ -20,6 +20,8 @@ pub struct RunView {
     pub backend: String,
     pub title: String,
     pub dry_run: bool,
+    /// It was a dry run, whose changes have since been applied.
+    pub applied: bool,
     pub undone: Undone,
     pub tool_calls: u64,
     pub paths_changed: u64,
@@ -40,6 +42,8 @@ pub struct Details {
     pub approval: Option<Question>,
     pub result: Option<RunResult>,
     pub cannot_resume: Option<String>,
+    /// It has stored changes that `runs apply` would commit, if no file has changed since.
+    pub can_apply: bool,
 }
 
 #[derive(Serialize)]
@@ -87,6 +91,7 @@ impl From<Summary> for RunView {
             backend: run.backend,
             title: run.title,
             dry_run: run.is_dry_run,
+            applied: run.is_applied,
             undone: run.undone,
             tool_calls: run.calls,
             paths_changed: run.files,
@@ -113,6 +118,7 @@ impl RunView {
             calls,
             files: changes.iter().map(|change| mask(&change.path)).collect(),
             approval: record.open_question().cloned(),
+            can_apply: record.why_not_applicable().is_none() && !record.summary.is_claimed,
             cannot_resume: record.why_not_resumable(),
             workspace: record.start.workspace,
             session: record.start.session,

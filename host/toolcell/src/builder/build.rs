@@ -6,8 +6,9 @@ use std::time::Duration;
 use toolcell_core::workspace::Grant;
 use toolcell_core::workspace::{PACKAGES_PATH, SCRATCH_PATH};
 use toolcell_runtime::{
-    Confinement, Executor, Overflow, Paired, Placement, Policy, Registry, RegistryError, Sessions,
-    Settings, Terms, ToolSource, Toolbox, file_tools, looks_secret, terminal_tools, web_tools,
+    Confinement, Executor, FileRules, Overflow, Paired, Placement, Policy, Registry, RegistryError,
+    Sessions, Settings, Terms, ToolSource, Toolbox, file_tools, looks_secret, terminal_tools,
+    web_tools,
 };
 
 use super::CellBuilder;
@@ -15,6 +16,7 @@ use crate::choice::Surroundings;
 use crate::grant;
 use crate::{Backend, BackendChoice, Cell, Error, folders, packages, patterns};
 
+const LOCK_FILE: &str = "workspaces.lock";
 const DEFAULT_MAX_SESSIONS: usize = 16;
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
@@ -138,6 +140,9 @@ impl CellBuilder {
         let store = self.safety.open_store()?;
         self.writable |= self.safety.is_dry_run;
         let mut workspace = self.build_grant()?;
+        let lock_file =
+            self.safety.home_folder().ok().map(|home| home.join(folders::STATE).join(LOCK_FILE));
+        workspace.lock_file.clone_from(&lock_file);
         workspace.is_dry_run = self.safety.is_dry_run;
         if self.backend.is_wasi() && !self.packages.is_empty() {
             workspace.packages = Some(Arc::new(packages::gather(&self.packages)?));
@@ -159,7 +164,9 @@ impl CellBuilder {
                 path: path.clone(),
                 cause,
             })?;
-            self.rules.grant(role, &path, true)
+            let mut target = self.rules.grant(role, &path, true)?;
+            target.lock_file = lock_file;
+            Ok::<_, Error>(target)
         });
 
         for (name, value) in &self.env {
@@ -185,6 +192,7 @@ impl CellBuilder {
             confinement,
         };
         let settings = Settings {
+            file_rules: FileRules::new(&policy, &terms.tools),
             grants: Arc::new(grant::summary(&*backend, &terms, &self.rules, &self.env, &hosts)),
             terms,
             env: self.env,

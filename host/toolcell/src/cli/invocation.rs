@@ -69,6 +69,9 @@ impl Invocation {
     /// to the folder that it was in then, if that still exists.
     pub fn again(mut self, now: &Invocation) -> Result<CellBuilder, Failure> {
         let command = Options::augment_args(Command::new("runs").no_binary_name(true));
+        // A run's own patterns were accepted when it was made, and must not keep it from being undone.
+        let own_patterns = ["hide", "protect"].iter().filter_map(|flag| self.flags.get(*flag));
+        let own_patterns = Vec::from_iter(own_patterns.flatten().cloned());
         for (flag, values) in &now.flags {
             let is_list = command.get_arguments().any(|it| {
                 it.get_long() == Some(flag) && matches!(it.get_action(), ArgAction::Append)
@@ -87,6 +90,7 @@ impl Invocation {
             &matches,
         )?;
         let mut builder = options.builder()?.single_run(true);
+        builder.rules.excused_patterns.extend(own_patterns);
         // Before the move, since its variable may hold a relative path.
         builder.cache = folders::cache();
         std::env::set_current_dir(&self.cwd).ok();

@@ -89,6 +89,23 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+impl Command {
+    /// Whether it changes something, and cannot keep the promise of `--dry-run`.
+    fn has_no_preview(&self) -> bool {
+        use self::agent::{proposals, skills};
+        match self {
+            Self::Runs(arguments) => arguments.has_no_preview(),
+            Self::Proposals(Kept { action, .. }) => {
+                !matches!(action, proposals::Action::List | proposals::Action::Show { .. })
+            }
+            Self::Skills(Kept { action, .. }) => {
+                !matches!(action, skills::Action::List | skills::Action::Curate { .. })
+            }
+            _ => false,
+        }
+    }
+}
+
 /// A command about what the agent keeps.
 #[derive(clap::Args)]
 struct Kept<A: Subcommand> {
@@ -127,6 +144,11 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 fn execute(cli: Cli, matches: &ArgMatches, invocation: Invocation) -> Result<u8, Failure> {
     let mut options = config::beneath(cli.options, matches)?;
     options.invocation = invocation;
+    if options.asks_for_preview() && cli.command.has_no_preview() {
+        return Err(Failure::usage(
+            "this command has no dry run, so nothing was done; leave out --dry-run",
+        ));
+    }
     start_logging(&options);
     let mut runtime = match cli.command {
         Command::Agent(_)

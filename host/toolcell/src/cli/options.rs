@@ -198,6 +198,11 @@ impl With for Limits {}
 impl With for CellBuilder {}
 
 impl Options {
+    /// Whether `--dry-run` came with this command. In the config it is about scripts alone.
+    pub fn asks_for_preview(&self) -> bool {
+        self.side_effects.dry_run == Some(true) && self.invocation.flags.contains_key("dry-run")
+    }
+
     pub fn home(&self) -> Result<PathBuf, Failure> {
         let home = crate::folders::home()
             .ok_or_else(|| Failure::usage("this user has no home folder; set TOOLCELL_HOME"))?;

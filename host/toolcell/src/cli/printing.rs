@@ -1,6 +1,6 @@
 //! Writing to the user.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 use toolcell_runtime::plain_text;
@@ -34,6 +34,11 @@ pub fn print(text: &str) -> io::Result<()> {
             written.map_err(|error| io::Error::other(format!("cannot write to stdout: {error}")))
         }
     }
+}
+
+/// A terminal must not act on what a script wrote, and a saved diff must hold exactly that.
+pub fn print_diff(text: &str) -> io::Result<()> {
+    if io::stdout().is_terminal() { print(&plain_text(text)) } else { print(text) }
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {

@@ -11,7 +11,7 @@ use toolcell_runtime::plain_text;
 
 use crate::cli::failure::Failure;
 use crate::cli::options::{Options, With};
-use crate::cli::printing::{print, print_json};
+use crate::cli::printing::{print_diff, print_json, tell};
 use crate::cli::prompt::Console;
 use crate::cli::signals::asked_to_stop;
 use crate::cli::source::{read_text, with_file};
@@ -62,7 +62,10 @@ pub async fn to_the_end(
         return Ok(result.exit_code);
     }
     if let Some(preview) = &result.preview {
-        print(&plain_text(&preview.to_string()))?;
+        print_diff(&preview.to_string())?;
+        if !preview.diff.is_empty() && cell.executor.settings.terms.workspace.folder.is_some() {
+            tell(&format!("to make these changes: toolcell runs apply {}", result.run_id));
+        }
     }
     io::stderr().write_all(plain_text(&result.for_terminal()).as_bytes()).ok();
     Ok(result.exit_code)

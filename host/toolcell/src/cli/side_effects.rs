@@ -54,7 +54,7 @@ pub struct SideEffectOptions {
     keep_runs: Option<Duration>,
     /// Past this the journal forgets its oldest runs [default: 2GiB]
     #[arg(long, env = "TOOLCELL_JOURNAL_SIZE", value_name = "SIZE", value_parser = parse_size, help_heading = "Side effects")]
-    journal_size: Option<u64>,
+    pub journal_size: Option<u64>,
 }
 
 fn rules(names: &[String], rule: fn(String) -> Rule) -> impl Iterator<Item = Rule> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use parking_lot::Mutex;
 
+use super::WriteBudget;
 use super::observer::{Changing, Observer};
 use crate::{FileError, FileKind, FileResult, Metadata};
 
@@ -18,22 +19,37 @@ type Identity = (u64, u64);
 
 /// Paths are relative to the workspace.
 #[derive(Clone, Copy)]
-pub(super) enum Change<'a> {
+pub(super) enum Edit<'a> {
     Create(&'a str),
     Modify(&'a str),
     Remove(&'a str),
     Rename { from: &'a str, to: &'a str },
 }
 
+impl<'a> Edit<'a> {
+    /// The path that goes, and the one that is written with whether it was there before.
+    fn paths(self) -> (Option<&'a str>, Option<(&'a str, bool)>) {
+        match self {
+            Self::Create(path) => (None, Some((path, false))),
+            Self::Modify(path) => (None, Some((path, true))),
+            Self::Remove(path) => (Some(path), None),
+            Self::Rename { from, to } => (Some(from), Some((to, false))),
+        }
+    }
+}
+
 pub(super) struct Ledger {
     pub limit_bytes: u64,
     pub observer: Mutex<Option<Arc<dyn Observer>>>,
+    pub budget: Mutex<Option<Arc<WriteBudget>>>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     used_bytes: u64,
+    /// The part of those that whole sets of changes have added.
+    reserved_bytes: u64,
     entries_created: u64,
     open_files: usize,
     accounts: HashMap<Identity, Account>,
@@ -52,12 +68,27 @@ struct Account {
 
 impl Ledger {
     pub fn new(limit_bytes: u64) -> Self {
-        Self { limit_bytes, observer: Mutex::default(), state: Mutex::default() }
+        Self {
+            limit_bytes,
+            observer: Mutex::default(),
+            budget: Mutex::default(),
+            state: Mutex::default(),
+        }
     }
 
     fn spend(&self, state: &mut State, bytes: u64) -> FileResult<()> {
         let total = state.used_bytes.checked_add(bytes).filter(|total| *total <= self.limit_bytes);
         state.used_bytes = total.ok_or(FileError::DiskLimit)?;
+        Ok(())
+    }
+
+    pub fn reserve(&self, added_bytes: u64, freed_bytes: u64) -> FileResult<()> {
+        let state = &mut *self.state.lock();
+        let refund = freed_bytes.saturating_sub(added_bytes).min(state.reserved_bytes);
+        let growth = added_bytes.saturating_sub(freed_bytes);
+        self.spend(state, growth)?;
+        state.used_bytes -= refund;
+        state.reserved_bytes = state.reserved_bytes + growth - refund;
         Ok(())
     }
 
@@ -116,23 +147,39 @@ impl Ledger {
         state.settle(file);
     }
 
+    pub fn is_open(&self, file: Identity) -> bool {
+        self.state.lock().accounts.get(&file).is_some_and(|account| account.handles > 0)
+    }
+
+    /// Call before edits are made. It ends the run if they would pass its limit on writes.
+    pub fn admit(&self, edits: &[(Edit<'_>, FileKind)]) -> FileResult<()> {
+        let Some(budget) = self.budget.lock().clone() else { return Ok(()) };
+        let changed = &self.state.lock().changed;
+        let mut paths = changed.len() as u64;
+        for (edit, _) in edits.iter().filter(|(_, kind)| *kind != FileKind::Folder) {
+            let (gone, made) = edit.paths();
+            paths += u64::from(made.is_some_and(|(path, _)| !changed.contains_key(path)));
+            match gone.map(|path| changed.get(path)) {
+                Some(None) => paths += 1,
+                Some(Some(false)) => paths -= 1,
+                _ => {}
+            }
+        }
+        budget.spend_paths(paths)
+    }
+
     pub fn begin_change(&self) -> FileResult<Changing> {
         let observer = self.observer.lock().clone();
         Changing::begin(observer)
     }
 
     /// Call after a change was made. A file that the run both made and removed does not count.
-    pub fn record(&self, change: Change<'_>, kind: FileKind) {
+    pub fn record(&self, change: Edit<'_>, kind: FileKind) {
         if kind == FileKind::Folder {
             return;
         }
         let changed = &mut self.state.lock().changed;
-        let (gone, made) = match change {
-            Change::Create(path) => (None, Some((path, false))),
-            Change::Modify(path) => (None, Some((path, true))),
-            Change::Remove(path) => (Some(path), None),
-            Change::Rename { from, to } => (Some(from), Some((to, false))),
-        };
+        let (gone, made) = change.paths();
         if let Some(path) = gone
             && changed.remove(path) != Some(false)
         {

@@ -3,10 +3,15 @@
 //! The file tools and the WASI file system both come through here. A path is judged where it
 //! really leads, every byte added is counted, and each change is announced before it happens.
 
+mod apply;
+mod contents;
+mod drafts;
 mod exposure;
 mod git_secrets;
 mod git_text;
+mod hard_links;
 mod ledger;
+mod modes;
 mod mount;
 mod moves;
 mod observer;
@@ -17,30 +22,42 @@ mod resolve;
 mod rules;
 mod screen;
 mod shadow;
+mod state;
+mod unmade_folders;
 mod whole_files;
+mod write_budget;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
+pub use self::apply::{
+    Applied, ApplyError, Change, ChangeSet, Conflict, Expected, OnConflict, Plan,
+};
+pub use self::contents::{Contents, FolderContents, SavedContents};
 pub use self::exposure::Watch;
 pub use self::git_secrets::{
     GitFile, MAX_GIT_FILE_BYTES, find_git_secrets, is_git_text, read_git_file,
 };
-use self::ledger::{Change, Ledger};
+use self::hard_links::NamesByFile;
+use self::ledger::{Edit, Ledger};
+use self::modes::InheritedModes;
 use self::mount::Mount;
-pub use self::observer::{Found, Observer};
+pub use self::observer::{Observer, Transition};
 pub use self::open_file::{OpenFile, OpenOptions};
-pub use self::operations::check_link_stays_inside;
+pub use self::operations::{check_link_stays_inside, link_target_for_host};
 pub use self::resolve::Follow;
 pub use self::rules::{CREDENTIAL_PATTERNS, PatternError, Refusal, Rules, fold as fold_case};
 use self::screen::Screen;
 pub use self::screen::walk_files;
-pub use self::whole_files::is_draft;
+pub use self::state::{
+    CHUNK_BYTES, FileId, FileState, Found, PathState, Stamp, chunk_hash, file_id,
+};
+pub use self::write_budget::WriteBudget;
 use crate::{FileError, PrivateFolder};
 
 /// Where a script finds its workspace. It is also its current directory.
@@ -63,11 +80,27 @@ pub struct Grant {
     pub writable: bool,
     /// The script sees its changes, and `folder` never does.
     pub is_dry_run: bool,
+    /// The script sees its changes, and `folder` gets them once they are approved.
+    pub is_held: bool,
     pub rules: Arc<Rules>,
+    /// The paths that the user's rules on `write_file` deny.
+    pub denied: Option<DeniedPaths>,
+    /// Every process that commits changes to a workspace holds a lock on this file meanwhile.
+    pub lock_file: Option<PathBuf>,
     /// The files of a private folder are wanted after the run.
     pub keeps_private_files: bool,
     /// Shown read-only at [`PACKAGES_PATH`].
     pub packages: Option<Arc<Packages>>,
+}
+
+/// Tells whether a change to a path, which is relative to the workspace, is denied.
+#[derive(Clone)]
+pub struct DeniedPaths(pub Arc<dyn Fn(&str) -> bool + Send + Sync>);
+
+impl fmt::Debug for DeniedPaths {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("DeniedPaths")
+    }
 }
 
 /// A folder of importable modules.
@@ -80,6 +113,11 @@ pub struct Packages {
 impl Grant {
     pub fn new(folder: Option<PathBuf>, writable: bool, rules: Rules) -> Self {
         Self { folder, writable, rules: Arc::new(rules), ..Self::default() }
+    }
+
+    /// Whether changes go to a shadow of `folder`, and not to the folder itself.
+    pub fn is_shadowed(&self) -> bool {
+        self.is_dry_run || self.is_held
     }
 
     pub fn is_private(&self) -> bool {
@@ -97,7 +135,11 @@ pub struct Workspace {
     screen: Screen,
     watch: Mutex<Option<Arc<dyn Watch>>>,
     is_elsewhere: bool,
-    has_unsaved_files: AtomicBool,
+    names_by_file: Mutex<Option<NamesByFile>>,
+    modes: Mutex<InheritedModes>,
+    unmade_folders: RwLock<BTreeSet<String>>,
+    /// Why changes that were to be saved after the script had ended were not.
+    failed_save: Mutex<Option<String>>,
 }
 
 impl Workspace {
@@ -112,7 +154,10 @@ impl Workspace {
             screen: Screen::default(),
             watch: Mutex::default(),
             is_elsewhere: false,
-            has_unsaved_files: false.into(),
+            names_by_file: Mutex::default(),
+            modes: Mutex::default(),
+            unmade_folders: RwLock::default(),
+            failed_save: Mutex::default(),
         }
     }
 
@@ -128,7 +173,10 @@ impl Workspace {
             screen: Screen::default(),
             watch: Mutex::default(),
             is_elsewhere: true,
-            has_unsaved_files: false.into(),
+            names_by_file: Mutex::default(),
+            modes: Mutex::default(),
+            unmade_folders: RwLock::default(),
+            failed_save: Mutex::default(),
         }
     }
 
@@ -162,7 +210,7 @@ impl Workspace {
 
     /// Counts a change that a sandbox made without this layer.
     pub fn note_change(&self, path: &str) {
-        self.ledger.record(Change::Modify(path), crate::FileKind::File);
+        self.ledger.record(Edit::Modify(path), crate::FileKind::File);
     }
 
     pub fn grant(&self) -> &Grant {
@@ -192,14 +240,33 @@ impl Workspace {
         }
     }
 
-    /// For a file that is saved after the script has ended, which therefore never saw the error.
-    pub fn note_failed_save(&self, error: &FileError) {
-        self.has_unsaved_files.fetch_or(error.is_full_disk(), Relaxed);
+    /// Fails the run, for changes that were to be saved after the script had ended. The script
+    /// never saw an error, so it must not count as a success.
+    pub fn note_failed_save(&self, why: String) {
+        self.failed_save.lock().get_or_insert(why);
     }
 
-    /// Whether a full disk has cost such a file since the last call.
-    pub fn take_unsaved(&self) -> bool {
-        self.has_unsaved_files.swap(false, Relaxed)
+    /// The first such failure since the last call.
+    pub fn take_failed_save(&self) -> Option<String> {
+        self.failed_save.lock().take()
+    }
+
+    /// Counts what a set of changes adds and frees against the disk limit, before any of it is read.
+    pub fn reserve_disk(&self, added_bytes: u64, freed_bytes: u64) -> Result<(), FileError> {
+        self.ledger.reserve(added_bytes, freed_bytes)
+    }
+
+    /// Counts the paths that change from now on against a run's limit on writes.
+    pub fn limit_writes(&self, budget: Option<Arc<WriteBudget>>) {
+        *self.ledger.budget.lock() = budget;
+    }
+
+    /// Between a session's calls, lets a shadow show the real workspace as it is now.
+    pub fn refresh_shadow(&self) -> Result<(), FileError> {
+        match self.project.shadow() {
+            Some(shadow) => shadow.refresh(&*self.project.handle()?, &self.ledger),
+            None => Ok(()),
+        }
     }
 
     pub fn take_refusals(&self) -> BTreeMap<String, Refusal> {
@@ -234,6 +301,9 @@ impl Workspace {
                 return Err(Refusal::ReadOnly);
             }
             self.grant.rules.check_write(path)?;
+            if self.grant.denied.as_ref().is_some_and(|denied| denied.0(path)) {
+                return Err(Refusal::Denied);
+            }
             self.screen_change(mount, path)
         } else if self.is_project(mount) {
             // Its files can be kept as artifacts.

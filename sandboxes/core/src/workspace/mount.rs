@@ -35,7 +35,7 @@ impl Mount {
     }
 
     pub fn of_project(grant: &Grant) -> Self {
-        Self { is_shadowed: grant.is_dry_run, ..Self::new(WORKSPACE_PATH, grant.folder.clone()) }
+        Self { is_shadowed: grant.is_shadowed(), ..Self::new(WORKSPACE_PATH, grant.folder.clone()) }
     }
 
     pub fn of_packages(grant: &Grant) -> Option<Self> {

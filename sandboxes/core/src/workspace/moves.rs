@@ -1,13 +1,16 @@
 //! Moving a file, or a folder with all that it holds.
 
 use std::ffi::CString;
+use std::fs::Permissions;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
 
 use nix::errno::Errno;
 
+use super::observer::Changing;
 use super::operations::{check_link_stays_inside, depth, entries};
 use super::resolve::{Entry, Follow, MAX_DEPTH, link_target, open_folder};
-use super::{Change, Workspace, overlay};
+use super::{Edit, Workspace, overlay};
 use crate::{FileKind, FileResult};
 
 impl Workspace {
@@ -24,26 +27,66 @@ impl Workspace {
 
         let (leaves, arrives) = (self.is_project(from.mount), self.is_project(to.mount));
         let replaced = to.metadata.filter(|found| found.identity != moved.identity);
+        let renames =
+            Vec::from_iter(contents.iter().map(|(suffix, kind)| {
+                (from.path.clone() + suffix, to.path.clone() + suffix, *kind)
+            }));
+        let edits = renames.iter().filter_map(|(old, new, kind)| {
+            Some((move_as_change(leaves, arrives, old, new)?, *kind))
+        });
+        let edits = Vec::from_iter(edits);
         to.prepare_removal()?;
-        let changing = self.ledger.begin_change()?;
-        for end in [&from, &to].into_iter().filter(|end| self.is_project(end.mount)) {
-            for path in contents.iter().map(|(suffix, _)| end.path.clone() + suffix) {
-                changing.announce(&path, &|| self.look(&path))?;
+        // A move within the scratch folder changes nothing that is observed or counted.
+        let mut changing = Changing::default();
+        if !edits.is_empty() {
+            self.ledger.admit(&edits)?;
+            changing = self.ledger.begin_change()?;
+        }
+        for (old, new, _) in renames.iter().filter(|_| changing.observer().is_some()) {
+            for path in [leaves.then_some(old), arrives.then_some(new)].into_iter().flatten() {
+                let now = self.metadata_if_present(path)?;
+                changing.announce(path, now.as_ref(), &|| self.look(path))?;
             }
+        }
+        self.make_way(to.mount, &to.path)?;
+        if arrives {
+            self.pass_mode_on(&from, &to)?;
         }
         let name = |end: &Entry<'_>| CString::new(end.name()).map_err(|_| Errno::EINVAL);
         overlay::rename(&from.parent, &name(&from)?, &to.parent, &name(&to)?)?;
+
+        if leaves {
+            self.modes.lock().note_departure(&from.path, &moved);
+        }
         if let Some(replaced) = replaced {
             self.unlinked(&replaced);
             if arrives {
-                self.ledger.record(Change::Remove(&to.path), replaced.kind);
+                self.ledger.record(Edit::Remove(&to.path), replaced.kind);
             }
         }
-        for (suffix, kind) in contents {
-            let (old, new) = (from.path.clone() + &suffix, to.path.clone() + &suffix);
-            if let Some(change) = move_as_change(leaves, arrives, &old, &new) {
-                self.ledger.record(change, kind);
+        for (edit, kind) in edits {
+            self.ledger.record(edit, kind);
+        }
+        if let Some(observer) = changing.observer().filter(|_| arrives) {
+            for (_, new, _) in renames.iter().filter(|(_, _, kind)| *kind == FileKind::File) {
+                if let Ok(Some(file)) = self.metadata_if_present(new) {
+                    observer.wrote(&file, false);
+                }
             }
+        }
+        Ok(())
+    }
+
+    /// Gives a file that the script has made the mode of the user's file whose place it takes.
+    fn pass_mode_on(&self, from: &Entry<'_>, to: &Entry<'_>) -> FileResult<()> {
+        let mut modes = self.modes.lock();
+        if let Some(replaced) = &to.metadata {
+            modes.note_departure(&to.path, replaced);
+        }
+        if let Some(mode) = modes.mode_for(&to.path, &from.existing()?) {
+            from.open(false)?.set_permissions(Permissions::from_mode(mode))?;
+            // It is the user's file from now on, so that a later version inherits from it too.
+            modes.forget(&from.existing()?);
         }
         Ok(())
     }
@@ -91,16 +134,11 @@ impl Workspace {
 }
 
 /// What a move means for the workspace, when either end may be in the scratch folder.
-fn move_as_change<'a>(
-    leaves: bool,
-    arrives: bool,
-    from: &'a str,
-    to: &'a str,
-) -> Option<Change<'a>> {
+fn move_as_change<'a>(leaves: bool, arrives: bool, from: &'a str, to: &'a str) -> Option<Edit<'a>> {
     match (leaves, arrives) {
-        (true, true) => Some(Change::Rename { from, to }),
-        (true, false) => Some(Change::Remove(from)),
-        (false, true) => Some(Change::Create(to)),
+        (true, true) => Some(Edit::Rename { from, to }),
+        (true, false) => Some(Edit::Remove(from)),
+        (false, true) => Some(Edit::Create(to)),
         (false, false) => None,
     }
 }

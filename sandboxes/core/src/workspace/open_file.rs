@@ -1,17 +1,18 @@
 //! Opening a file, and reading and writing it within the disk limit.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::fs::{File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat};
+use nix::fcntl::{FcntlArg, OFlag, fcntl, openat};
 use nix::sys::stat::{Mode, fstat};
+use parking_lot::Mutex;
 
 use super::ledger::Ledger;
-use super::observer::{Changing, Found};
 use super::resolve::{Entry, Follow, Place, metadata};
-use super::{Change, Refusal, Workspace};
+use super::{Edit, Found, Observer, Refusal, Workspace};
 use crate::{FileKind, FileResult, Metadata};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,12 +30,44 @@ pub struct OpenFile {
     identity: (u64, u64),
     writable: bool,
     ledger: Arc<Ledger>,
-    /// Its path, if it is in the workspace proper.
-    watched_path: Option<String>,
+    /// Its names if it is in the workspace proper, starting with the one that it was opened by.
+    watched_paths: Vec<String>,
+    /// Whether the descriptor has `O_APPEND`. The lock is held during a write.
+    appends: Mutex<bool>,
+    last_write: Mutex<Option<LastWrite>>,
 }
+
+struct LastWrite {
+    observer: Arc<dyn Observer>,
+    file: Metadata,
+}
+
+/// How often to look again when another process makes a file just before this one does.
+const MAX_CREATE_ATTEMPTS: usize = 8;
 
 impl Workspace {
     pub fn open(&self, path: &str, follow: Follow, options: OpenOptions) -> FileResult<OpenFile> {
+        let mut attempts = 1;
+        loop {
+            match self.try_to_open(path, follow, options) {
+                Err(error)
+                    if error.is_already_there()
+                        && !options.exclusive
+                        && attempts < MAX_CREATE_ATTEMPTS =>
+                {
+                    attempts += 1;
+                }
+                opened => return opened,
+            }
+        }
+    }
+
+    fn try_to_open(
+        &self,
+        path: &str,
+        follow: Follow,
+        options: OpenOptions,
+    ) -> FileResult<OpenFile> {
         if options.create && path.ends_with('/') {
             return Err(Errno::EISDIR.into());
         }
@@ -50,9 +83,9 @@ impl Workspace {
             None if !options.create => return Err(Errno::ENOENT.into()),
             None => {
                 self.check_change(entry.mount, &entry.path)?;
-                let create = || self.create_file(&entry, entry.name(), 0o666);
-                let mut file = self.change(&entry, Change::Create, FileKind::File, create)?;
-                file.watched_path = self.watched_path(&entry);
+                let create = || self.create_with_inherited_mode(&entry);
+                let mut file = self.change(&entry, Edit::Create, FileKind::File, create)?;
+                file.watched_paths.extend(self.watched_path(&entry));
                 return Ok(file);
             }
             Some(_) if exclusive => return Err(Errno::EEXIST.into()),
@@ -63,7 +96,13 @@ impl Workspace {
             Some(FileKind::File) => self.check_read(entry.mount, &entry.path)?,
         }
         let mut file = OpenFile::new(self.open_screened(&entry, writes)?, writes, &self.ledger)?;
-        file.watched_path = self.watched_path(&entry);
+        file.watched_paths.extend(self.watched_path(&entry));
+        if writes {
+            for name in self.other_names(&entry) {
+                self.check_change(entry.mount, &name)?;
+                file.watched_paths.push(name);
+            }
+        }
         if options.truncate {
             file.set_size(0)?;
         }
@@ -72,6 +111,20 @@ impl Workspace {
 
     fn watched_path(&self, entry: &Entry<'_>) -> Option<String> {
         self.is_project(entry.mount).then(|| entry.path.clone())
+    }
+
+    fn create_with_inherited_mode(&self, entry: &Entry<'_>) -> FileResult<OpenFile> {
+        let created = self.create_file(entry, entry.name(), 0o666)?;
+        let metadata = created.metadata()?;
+        let mut modes = self.modes.lock();
+        modes.note_new_file(&metadata);
+        let inherited = modes.mode_for(&entry.path, &metadata);
+        if let Some(mode) = inherited.filter(|_| self.is_project(entry.mount)) {
+            created.file.set_permissions(Permissions::from_mode(mode))?;
+            // It is the user's file from now on, so that a later version inherits from it too.
+            modes.forget(&metadata);
+        }
+        Ok(created)
     }
 
     /// Makes a file called `name` beside `entry`.
@@ -100,13 +153,15 @@ impl OpenFile {
             identity: found.identity,
             writable,
             ledger: ledger.clone(),
-            watched_path: None,
+            watched_paths: Vec::new(),
+            appends: Mutex::new(false),
+            last_write: Mutex::default(),
         })
     }
 
     /// If it was opened in the workspace proper.
     pub fn path(&self) -> Option<&str> {
-        self.watched_path.as_deref()
+        self.watched_paths.first().map(String::as_str)
     }
 
     pub fn is_writable(&self) -> bool {
@@ -121,42 +176,94 @@ impl OpenFile {
         Ok(self.file.read_at(buffer, offset)?)
     }
 
-    /// Without an offset, appends.
+    /// Without an offset, appends, after whatever others have appended.
     pub fn write_at(&self, bytes: &[u8], offset: Option<u64>) -> FileResult<()> {
-        let (_changing, size) = (self.begin_change()?, self.metadata()?.size);
-        let offset = offset.unwrap_or(size);
-        let end = offset.saturating_add(bytes.len() as u64);
-        if end > size && !bytes.is_empty() {
-            self.ledger.resize(self.identity, size, end)?;
-        }
-        Ok(self.file.write_all_at(bytes, offset)?)
+        self.change(|size| {
+            let end = offset.unwrap_or(size).saturating_add(bytes.len() as u64);
+            if end > size && !bytes.is_empty() {
+                self.ledger.resize(self.identity, size, end)?;
+            }
+            // WASI says with each write, and not when a file is opened, whether it appends.
+            let mut appends = self.appends.lock();
+            if *appends != offset.is_none() {
+                let flags = if offset.is_none() { OFlag::O_APPEND } else { OFlag::empty() };
+                fcntl(&self.file, FcntlArg::F_SETFL(flags))?;
+                *appends = offset.is_none();
+            }
+            match offset {
+                Some(offset) => Ok(self.file.write_all_at(bytes, offset)?),
+                None => Ok((&self.file).write_all(bytes)?),
+            }
+        })
     }
 
     pub fn set_size(&self, new_size: u64) -> FileResult<()> {
-        let _changing = self.begin_change()?;
-        self.ledger.resize(self.identity, self.metadata()?.size, new_size)?;
-        Ok(self.file.set_len(new_size)?)
+        self.change(|size| {
+            self.ledger.resize(self.identity, size, new_size)?;
+            Ok(self.file.set_len(new_size)?)
+        })
     }
 
     pub fn set_times(&self, times: std::fs::FileTimes) -> FileResult<()> {
-        let _changing = self.begin_change()?;
-        Ok(self.file.set_times(times)?)
+        self.change(|_| Ok(self.file.set_times(times)?))
     }
 
-    fn begin_change(&self) -> FileResult<Changing> {
+    /// Flushes it to the disk, if it can outlive the run. It blocks.
+    pub fn sync(&self) -> FileResult<()> {
+        if self.writable && !self.watched_paths.is_empty() {
+            self.file.sync_all()?;
+        }
+        Ok(())
+    }
+
+    /// Whether the next change may block, because the observer has not seen the file yet.
+    pub fn needs_announcing(&self) -> bool {
+        let Some(observer) = &*self.ledger.observer.lock() else { return false };
+        let last_write = self.last_write.lock();
+        let is_known =
+            last_write.as_ref().is_some_and(|last| Arc::ptr_eq(&last.observer, observer));
+        self.writable && !self.watched_paths.is_empty() && !is_known
+    }
+
+    /// Does the part of a change that may block, so that the next one will not.
+    pub fn announce(&self) -> FileResult<()> {
+        self.change(|_| Ok(()))
+    }
+
+    /// Announces a change, makes it and records it. `make` gets the size of the file.
+    fn change(&self, make: impl FnOnce(u64) -> FileResult<()>) -> FileResult<()> {
         if !self.writable {
             return Err(Errno::EBADF.into());
         }
-        let Some(path) = &self.watched_path else { return Ok(Changing::default()) };
+        let before = self.metadata()?;
+        if self.watched_paths.is_empty() {
+            return make(before.size);
+        }
+        let edits = self.watched_paths.iter().map(|path| (Edit::Modify(path), FileKind::File));
+        let edits = Vec::from_iter(edits);
+        self.ledger.admit(&edits)?;
         let changing = self.ledger.begin_change()?;
-        changing.announce(path, &|| Ok(Found::File(self.file.try_clone()?)))?;
-        self.ledger.record(Change::Modify(path), FileKind::File);
-        Ok(changing)
+        for path in &self.watched_paths {
+            changing.announce(path, Some(&before), &|| Ok(Found::File(self.file.try_clone()?)))?;
+        }
+        for (edit, kind) in edits {
+            self.ledger.record(edit, kind);
+        }
+        let made = make(before.size);
+        if let Some(observer) = changing.observer() {
+            let file = self.metadata()?;
+            observer.wrote(&file, true);
+            *self.last_write.lock() = Some(LastWrite { observer: observer.clone(), file });
+        }
+        made
     }
 }
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
+        if let Some(LastWrite { observer, file }) = self.last_write.get_mut() {
+            observer.closed(file);
+        }
         self.ledger.closed(self.identity);
     }
 }

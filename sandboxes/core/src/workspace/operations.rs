@@ -11,7 +11,7 @@ use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 use super::resolve::{Entry, Follow, Place, metadata, open_folder};
-use super::{Change, Mount, Refusal, Workspace};
+use super::{Edit, Mount, Refusal, Workspace};
 use crate::{DirEntry, FileKind, FileResult, Metadata};
 
 impl Workspace {
@@ -57,13 +57,29 @@ impl Workspace {
                 self.check_is_here(mount)?;
                 Ok(Vec::new())
             }
-            Place::MountRoot(mount) => entries(mount, &*mount.handle()?),
+            Place::MountRoot(mount) => self.visible_entries(mount, "", &*mount.handle()?),
             Place::Entry(entry) => {
                 entry.existing()?;
                 self.check_read(entry.mount, &entry.path)?;
-                entries(entry.mount, &open_folder(&entry.parent, entry.name())?)
+                let folder = open_folder(&entry.parent, entry.name())?;
+                self.visible_entries(entry.mount, &format!("{}/", entry.path), &folder)
             }
         }
+    }
+
+    /// `prefix` is the folder's path with a slash, or empty for the top of the mount.
+    fn visible_entries(
+        &self,
+        mount: &Mount,
+        prefix: &str,
+        folder: &OwnedFd,
+    ) -> FileResult<Vec<DirEntry>> {
+        let mut found = entries(mount, folder)?;
+        found.retain(|entry| {
+            entry.metadata.kind != FileKind::Folder
+                || !self.is_unmade(mount, &format!("{prefix}{}", entry.name))
+        });
+        Ok(found)
     }
 
     pub fn read_link(&self, path: &str) -> FileResult<String> {
@@ -76,22 +92,18 @@ impl Workspace {
 
     pub fn create_folder(&self, path: &str) -> FileResult<()> {
         let entry = self.resolve_to_create(path)?;
+        if self.reveal(entry.mount, &entry.path) {
+            return Ok(());
+        }
         let make = || mkdirat(&entry.parent, entry.name(), Mode::from_bits_truncate(0o777));
-        self.change(&entry, Change::Create, FileKind::Folder, || self.ledger.create(make))
+        self.change(&entry, Edit::Create, FileKind::Folder, || self.ledger.create(make))
     }
 
     pub fn create_link(&self, target: &str, path: &str) -> FileResult<()> {
         let entry = self.resolve_to_create(path)?;
-        // The script's absolute paths mean nothing on the host, where the link may outlive the run.
-        let target = match target.strip_prefix(entry.mount.guest_path) {
-            Some(inside) if inside.starts_with('/') => {
-                format!("{}{}", "../".repeat(depth(&entry.path)), &inside[1..])
-            }
-            _ => target.to_owned(),
-        };
-        check_link_stays_inside(&entry.path, &target)?;
+        let target = link_target_for_host(entry.mount.guest_path, &entry.path, target)?;
         let make = || symlinkat(target.as_str(), &entry.parent, entry.name());
-        self.change(&entry, Change::Create, FileKind::Link, || self.ledger.create(make))
+        self.change(&entry, Edit::Create, FileKind::Link, || self.ledger.create(make))
     }
 
     pub fn create_hard_link(&self, original: &str, path: &str) -> FileResult<()> {
@@ -102,10 +114,11 @@ impl Workspace {
             return Err(Errno::EXDEV.into());
         }
         if self.is_project(from.mount) {
-            self.ledger.begin_change()?.announce(&from.path, &|| self.look_at(&from))?;
+            let look = || self.look_at(&from);
+            self.ledger.begin_change()?.announce(&from.path, from.metadata.as_ref(), &look)?;
         }
         let make = || linkat(&from.parent, from.name(), &to.parent, to.name(), AtFlags::empty());
-        self.change(&to, Change::Create, FileKind::File, || self.ledger.create(make))?;
+        self.change(&to, Edit::Create, FileKind::File, || self.ledger.create(make))?;
         self.note_own_link(&from.existing()?);
         Ok(())
     }
@@ -123,13 +136,19 @@ impl Workspace {
         let entry = self.resolve_to_change(path, Follow::No)?;
         entry.prepare_removal()?;
         let remove = || Ok(unlinkat(&entry.parent, entry.name(), flags)?);
-        self.change(&entry, Change::Remove, was.kind, remove)?;
+        self.change(&entry, Edit::Remove, was.kind, remove)?;
+        if self.is_project(entry.mount) {
+            self.modes.lock().note_departure(&entry.path, &was);
+        }
         self.unlinked(&was);
         Ok(())
     }
 
     pub(super) fn unlinked(&self, was: &Metadata) {
         self.ledger.unlinked(was);
+        if was.links <= 1 {
+            self.modes.lock().forget(was);
+        }
         self.project.shadow().iter().for_each(|shadow| shadow.forget(was));
     }
 
@@ -152,7 +171,7 @@ impl Workspace {
                 time.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
             since_epoch.map_or(TimeSpec::UTIME_OMIT, TimeSpec::from_duration)
         });
-        self.change(&entry, Change::Modify, kind, || {
+        self.change(&entry, Edit::Modify, kind, || {
             let flags = UtimensatFlags::NoFollowSymlink;
             Ok(utimensat(&entry.parent, entry.name(), &accessed, &modified, flags)?)
         })
@@ -170,23 +189,42 @@ impl Workspace {
     pub(super) fn change<'e, T>(
         &self,
         entry: &'e Entry<'_>,
-        change: impl FnOnce(&'e str) -> Change<'e>,
+        change: impl FnOnce(&'e str) -> Edit<'e>,
         kind: FileKind,
         make: impl FnOnce() -> FileResult<T>,
     ) -> FileResult<T> {
         if !self.is_project(entry.mount) {
             return make();
         }
+        let edit = change(&entry.path);
+        self.ledger.admit(&[(edit, kind)])?;
         let changing = self.ledger.begin_change()?;
-        changing.announce(&entry.path, &|| self.look_at(entry))?;
+        changing.announce(&entry.path, entry.metadata.as_ref(), &|| self.look_at(entry))?;
+        self.make_way(entry.mount, &entry.path)?;
         let made = make()?;
-        self.ledger.record(change(&entry.path), kind);
+        self.ledger.record(edit, kind);
+        if let Some(observer) = changing.observer().filter(|_| kind == FileKind::File)
+            && let Ok(stat) = fstatat(&entry.parent, entry.name(), AtFlags::AT_SYMLINK_NOFOLLOW)
+        {
+            observer.wrote(&metadata(&stat), false);
+        }
         Ok(made)
     }
 }
 
 pub(super) fn depth(path: &str) -> usize {
     path.matches('/').count()
+}
+
+/// The target to store for a link that a script made at `link`, in the folder that it knows as `root`.
+pub fn link_target_for_host(root: &str, link: &str, target: &str) -> Result<String, Refusal> {
+    // The script's absolute paths mean nothing on the host, where the link may outlive the run.
+    let target = match target.strip_prefix(root).and_then(|rest| rest.strip_prefix('/')) {
+        Some(inside) => format!("{}{inside}", "../".repeat(depth(link))),
+        None => target.to_owned(),
+    };
+    check_link_stays_inside(link, &target)?;
+    Ok(target)
 }
 
 /// A `..` after a name is refused too: that name could itself be a link, now or later.
@@ -197,6 +235,17 @@ pub fn check_link_stays_inside(link: &str, target: &str) -> Result<(), Refusal> 
         return Err(Refusal::LinkLeadsOut);
     }
     Ok(())
+}
+
+/// Cheaper than [`entries`], since it looks at no entry.
+pub(super) fn names_in(mount: &Mount, folder: &OwnedFd) -> FileResult<Vec<String>> {
+    mount.prepare(folder, None)?;
+    let mut names = Vec::new();
+    for entry in Dir::from_fd(open_folder(folder, ".")?)?.iter() {
+        names.push(entry?.file_name().to_string_lossy().into_owned());
+    }
+    names.retain(|name| name != "." && name != "..");
+    Ok(names)
 }
 
 pub(super) fn entries(mount: &Mount, folder: &OwnedFd) -> FileResult<Vec<DirEntry>> {

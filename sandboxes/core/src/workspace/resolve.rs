@@ -196,6 +196,7 @@ impl<'w> Walk<'w> {
         path.push_str(name);
         mount.prepare(&parent, Some(name))?;
         let metadata = match fstatat(&parent, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+            Ok(_) if self.workspace.is_unmade(mount, &path) => None,
             Ok(stat) => Some(metadata(&stat)),
             Err(Errno::ENOENT) => None,
             Err(errno) => return Err(errno.into()),

@@ -52,6 +52,8 @@ pub enum Refusal {
     GitSecret,
     #[error("it is a hard link to a file that is protected, or in .git")]
     LinkedToProtected,
+    #[error("the user has a rule that denies write_file there, which covers every change")]
+    Denied,
     #[error("a link may not lead out of the workspace")]
     LinkLeadsOut,
     #[error("it is outside the workspace and /tmp")]

@@ -15,9 +15,10 @@ use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, readlinkat};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstat, fstatat, mkdirat};
-use nix::unistd::symlinkat;
+use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 use parking_lot::Mutex;
 
+use super::ledger::Ledger;
 use super::resolve::{Entry, metadata, open_folder};
 use crate::{FileKind, FileResult, Metadata};
 
@@ -108,12 +109,54 @@ impl Shadow {
         look_like(&own, &found, 0)
     }
 
+    /// Empties the shadow, so that every name is brought over afresh. A file that is open stays,
+    /// since the script may still write to it. Call it only when the real folder has all changes.
+    pub fn refresh(&self, top: &OwnedFd, ledger: &Ledger) -> FileResult<()> {
+        let stand_ins = &mut *self.stand_ins.lock();
+        stand_ins.clear();
+        clear(top, Path::new(""), ledger, stand_ins).map(drop)
+    }
+
     /// Call once a name is gone, since its inode may be given to another file.
     pub fn forget(&self, was: &Metadata) {
         if was.links <= 1 || was.kind == FileKind::Folder {
             self.stand_ins.lock().remove(&was.identity);
         }
     }
+}
+
+/// Removes all but the open files from a folder of the shadow. Returns whether it is empty now.
+fn clear(
+    folder: &OwnedFd,
+    path: &Path,
+    ledger: &Ledger,
+    stand_ins: &mut HashMap<(u64, u64), StandIn>,
+) -> FileResult<bool> {
+    let mut names = Vec::new();
+    for entry in Dir::from_fd(open_folder(folder, ".")?)?.iter() {
+        names.push(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned());
+    }
+    let mut brought = HashSet::new();
+    for name in names.into_iter().filter(|name| name != "." && name != "..") {
+        let found = metadata(&fstatat(folder, &*name, AtFlags::AT_SYMLINK_NOFOLLOW)?);
+        let inner = path.join(&name);
+        let (can_go, flags) = if found.kind == FileKind::Folder {
+            let is_empty = clear(&open_folder(folder, &*name)?, &inner, ledger, stand_ins)?;
+            (is_empty, UnlinkatFlags::RemoveDir)
+        } else {
+            (!ledger.is_open(found.identity), UnlinkatFlags::NoRemoveDir)
+        };
+        if can_go {
+            unlinkat(folder, &*name, flags)?;
+            stand_ins.remove(&found.identity);
+        } else {
+            brought.insert(name);
+        }
+    }
+    let is_empty = brought.is_empty();
+    stand_ins
+        .insert(metadata(&fstat(folder)?).identity, StandIn { path: path.to_owned(), brought });
+    Ok(is_empty)
 }
 
 fn make_stand_in(folder: &OwnedFd, name: &OsStr, like: &Metadata) -> FileResult<(u64, u64)> {

@@ -10,16 +10,8 @@ use nix::sys::stat::fstatat;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::resolve::{Entry, Follow, Place};
-use super::{Change, OpenFile, OpenOptions, Refusal, Workspace};
+use super::{Edit, OpenFile, OpenOptions, Refusal, Workspace, drafts};
 use crate::{DirEntry, FileError, FileKind, FileResult, Files, Metadata};
-
-const DRAFT_PREFIX: &str = ".toolcell-";
-
-/// Whether a file has a name that a killed host may have left behind.
-pub fn is_draft(name: &str) -> bool {
-    let number = name.strip_prefix(DRAFT_PREFIX);
-    number.is_some_and(|it| it.len() == 16 && u64::from_str_radix(it, 16).is_ok())
-}
 
 impl Files for Workspace {
     fn metadata(&self, path: &str) -> FileResult<Metadata> {
@@ -46,10 +38,8 @@ impl Files for Workspace {
         self.check_write(path)?;
         let created_folder = self.create_parents(path)?;
         let entry = self.resolve_to_change(path, Follow::Yes)?;
-        let change = if entry.metadata.is_some() { Change::Modify } else { Change::Create };
-        self.change(&entry, change, FileKind::File, || {
-            self.replace(&entry, |draft| fill(draft, &entry, content))
-        })?;
+        let change = if entry.metadata.is_some() { Edit::Modify } else { Edit::Create };
+        self.change(&entry, change, FileKind::File, || self.replace(&entry, content))?;
         Ok((entry.guest_path(), created_folder))
     }
 
@@ -69,6 +59,8 @@ impl Files for Workspace {
         };
         self.check_change(entry.mount, &format!("{}{}", entry.path, &path[known.len()..]))?;
         match entry.metadata.map(|found| found.kind) {
+            // Another run has just made the folder that was missing.
+            Some(FileKind::Folder) if known != path => Ok(()),
             Some(FileKind::Folder) => Err(Errno::EISDIR.into()),
             Some(FileKind::Special) => Err(Refusal::Special.into()),
             // Replacing a file needs no permission on it, but its owner expects one to be needed.
@@ -114,24 +106,29 @@ impl Workspace {
         let mut created = false;
         for (end, _) in path.match_indices('/').filter(|(end, _)| *end > 0) {
             if self.stat(&path[..end], Follow::No).is_err() {
-                self.create_folder(&path[..end])?;
-                created = true;
+                match self.create_folder(&path[..end]) {
+                    Ok(()) => created = true,
+                    // Another run has just made it.
+                    Err(error) if error.is_already_there() => {}
+                    Err(error) => return Err(error),
+                }
             }
         }
         Ok(created)
     }
 
     /// Writes beside the file and renames, so that a failure leaves the old content whole.
-    pub(super) fn replace(
-        &self,
-        entry: &Entry<'_>,
-        fill: impl FnOnce(&OpenFile) -> FileResult<()>,
-    ) -> FileResult<()> {
-        let draft_name = format!("{DRAFT_PREFIX}{:016x}", rand::random::<u64>());
+    fn replace(&self, entry: &Entry<'_>, content: &[u8]) -> FileResult<()> {
+        let draft_name = drafts::new_name(&self.draft_prefix());
         let mode = entry.metadata.map_or(0o666, |old| old.mode);
         let draft = self.create_file(entry, &draft_name, mode)?;
         let drafted = draft.metadata()?;
-        let written = fill(&draft).and_then(|()| {
+        let written = fill(&draft, entry, content).and_then(|()| {
+            // The observer hears of it first, so that a kill cannot make it look like another's file.
+            let observer = self.ledger.observer.lock().clone();
+            if let Some(observer) = observer.filter(|_| self.is_project(entry.mount)) {
+                observer.wrote(&draft.metadata()?, false);
+            }
             Ok(renameat(&entry.parent, draft_name.as_str(), &entry.parent, entry.name())?)
         });
         if written.is_err() {
@@ -148,6 +145,7 @@ fn fill(draft: &OpenFile, replaces: &Entry<'_>, content: &[u8]) -> FileResult<()
     draft.write_at(content, Some(0))?;
     if let Some(old) = &replaces.metadata {
         let owner = fstatat(&replaces.parent, replaces.name(), AtFlags::AT_SYMLINK_NOFOLLOW)?;
+        drafts::copy_attributes(&replaces.open(false)?, &draft.file);
         // Only root may give a file away. For anyone else it becomes theirs, as with an editor.
         fchown(&draft.file, Some(owner.st_uid), Some(owner.st_gid)).ok();
         draft.file.set_permissions(Permissions::from_mode(old.mode))?;

@@ -5,7 +5,6 @@
 //! [`Workspace`]; those that were made directly are reviewed afterwards.
 
 pub mod binds;
-mod bring_back;
 pub mod copy;
 mod git_index;
 mod hard_links;
@@ -17,6 +16,7 @@ mod refresh;
 pub mod remote;
 mod review;
 pub mod survey;
+mod sync_back;
 pub mod watch;
 
 use std::collections::BTreeMap;
@@ -25,14 +25,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use toolcell_core::workspace::{ApplyError, FolderContents, SavedContents};
 use toolcell_core::{
-    Control, Enforcement, FileResult, Files, Limit, Mechanism, PrivateFolder, Stop, Workspace,
+    Control, Enforcement, FileError, FileResult, Files, Limit, Mechanism, PrivateFolder, Stop,
+    Workspace,
 };
 
 use self::layer::Layer;
-use self::listing::{Listing, bytes_on_disk, differences};
+use self::listing::{Difference, Listing, bytes_on_disk, differences};
 use self::refresh::Refresher;
 use self::survey::Survey;
+use self::sync_back::{Source, sync_back};
 use crate::Plan;
 use crate::connection::Connection;
 use crate::files::RemoteFiles;
@@ -162,12 +165,11 @@ impl Tracker {
     /// Returns warnings. `has_files` is unknown if the sandbox was lost. It blocks.
     pub fn account(&self, has_files: Option<bool>, control: &Control) -> Vec<String> {
         let mut problems = self.try_account(has_files, control).unwrap_or_else(|error| {
-            vec![match self.place {
-                Place::Inside => {
-                    format!("The script's changes to files did not come back: {error}.")
-                }
-                _ => format!("The script's changes to files could not be checked: {error}."),
-            }]
+            if matches!(self.place, Place::Inside) {
+                self.fail(&error);
+                return Vec::new();
+            }
+            vec![format!("The script's changes to files could not be checked: {error}.")]
         });
         if problems.len() > MAX_PROBLEMS_LISTED {
             let more = problems.split_off(MAX_PROBLEMS_LISTED).len();
@@ -223,7 +225,9 @@ impl Tracker {
             let now = layer.merged(in_sandbox, &grant.rules)?;
             let before = std::mem::replace(in_sandbox, now);
             let changes = differences(&before, in_sandbox)?;
-            return Ok(bring_back::apply(&changes, &layer.files(), workspace, on_host, control));
+            let upper = layer.files();
+            let source = Source::Layer(FolderContents::new(&upper));
+            return Ok(self.bring_back(&changes, source, on_host, control));
         }
         let is_dropped = grant.is_private() && !grant.keeps_private_files;
         let (before, now, files): (_, _, &dyn Files) = match (&self.place, has_files) {
@@ -237,8 +241,31 @@ impl Tracker {
         let before = std::mem::replace(before, now.clone());
         let changes = differences(&before, &now)?;
         if matches!(self.place, Place::Inside) && !is_dropped {
-            return Ok(bring_back::apply(&changes, files, workspace, on_host, control));
+            let source = Source::Copy(&self.files, SavedContents::default());
+            return Ok(self.bring_back(&changes, source, on_host, control));
         }
         Ok(review::review(&changes, files, workspace))
+    }
+
+    /// Returns warnings. If the changes cannot all be made, none is, and the run fails.
+    fn bring_back(
+        &self,
+        changes: &[Difference<'_>],
+        source: Source<'_>,
+        on_host: &mut Listing,
+        control: &Control,
+    ) -> Vec<String> {
+        sync_back(changes, source, &self.workspace, on_host, || self.exposure()).unwrap_or_else(|error| {
+            if matches!(error, ApplyError::Path { cause: FileError::DiskLimit, .. }) {
+                control.stop(Stop::Limit(Limit::Disk));
+            }
+            self.fail(&error);
+            Vec::new()
+        })
+    }
+
+    fn fail(&self, cause: &dyn std::fmt::Display) {
+        let why = format!("the script's changes to files were not kept: {cause}");
+        self.workspace.note_failed_save(why);
     }
 }

@@ -9,6 +9,7 @@ use toolcell_core::workspace::OpenFile;
 use toolcell_core::{FileError, FileResult, OutputStream as Which, Tape};
 use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, StreamResult};
 
+use super::blocking;
 use super::convert::check_found;
 use crate::stdio::CHUNK_BYTES;
 
@@ -86,8 +87,6 @@ pub struct Cursor {
     pub content: Content,
     /// `None` appends.
     pub offset: Option<u64>,
-    /// The guest's C library reports every failed write as EIO, so the result must name the cause.
-    pub write_failure: Arc<Mutex<Option<String>>>,
 }
 
 impl Cursor {
@@ -120,16 +119,42 @@ impl InputStream for Cursor {
     }
 }
 
+/// A stream that writes to a file. It is ready once the file's old content has been saved.
+pub struct Writer {
+    cursor: Cursor,
+    /// Why the old content could not be saved, until the guest is told.
+    refusal: Option<FileError>,
+    /// The guest's C library reports every failed write as EIO, so the result must name the cause.
+    write_failure: Arc<Mutex<Option<String>>>,
+}
+
+impl Writer {
+    pub fn new(cursor: Cursor, write_failure: Arc<Mutex<Option<String>>>) -> Self {
+        Self { cursor, refusal: None, write_failure }
+    }
+
+    fn fail(&self, error: FileError) -> StreamError {
+        if let FileError::Io(cause) = &error {
+            *self.write_failure.lock() = Some(format!("A write to a file failed: {cause}."));
+        }
+        stream_error(error)
+    }
+}
+
 #[async_trait]
-impl OutputStream for Cursor {
+impl Pollable for Writer {
+    async fn ready(&mut self) {
+        if let (Content::File(file, _), None) = (&self.cursor.content, &self.refusal) {
+            self.refusal = blocking::announce(file.clone()).await.err();
+        }
+    }
+}
+
+#[async_trait]
+impl OutputStream for Writer {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        self.content.write(&bytes, self.offset).map_err(|error| {
-            if let FileError::Io(cause) = &error {
-                *self.write_failure.lock() = Some(format!("A write to a file failed: {cause}."));
-            }
-            stream_error(error)
-        })?;
-        self.advance(bytes.len());
+        self.cursor.content.write(&bytes, self.cursor.offset).map_err(|error| self.fail(error))?;
+        self.cursor.advance(bytes.len());
         Ok(())
     }
 
@@ -138,7 +163,13 @@ impl OutputStream for Cursor {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        // Scripts expect even an unbuffered write to a file to be whole.
-        Ok(toolcell_protocol::MAX_MESSAGE_BYTES / 2)
+        if let Some(refusal) = self.refusal.take() {
+            return Err(self.fail(refusal));
+        }
+        match &self.cursor.content {
+            Content::File(file, _) if file.needs_announcing() => Ok(0),
+            // Scripts expect even an unbuffered write to a file to be whole.
+            _ => Ok(toolcell_protocol::MAX_MESSAGE_BYTES / 2),
+        }
     }
 }

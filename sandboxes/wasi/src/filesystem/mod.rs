@@ -2,6 +2,7 @@
 //!
 //! wasmtime's bindings are reused, but the table entries behind their resource types are ours.
 
+mod blocking;
 mod convert;
 mod handle;
 
@@ -9,7 +10,7 @@ use std::fs::FileTimes;
 use std::sync::Arc;
 
 use toolcell_core::workspace::{Follow, OpenOptions};
-use toolcell_core::{FileError, FileKind, FileResult, Metadata, Workspace};
+use toolcell_core::{FileError, FileKind, FileResult, Metadata, Tape, Workspace};
 use wasmtime::component::Resource;
 use wasmtime_wasi::p2::bindings::filesystem::preopens;
 use wasmtime_wasi::p2::bindings::filesystem::types::{
@@ -19,7 +20,7 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
 use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, FsError, FsResult};
 
 pub use self::handle::DiskLimitReached;
-use self::handle::{Content, Cursor, Handle};
+use self::handle::{Content, Cursor, Handle, Writer};
 use crate::state::State;
 
 type Fd = Resource<Descriptor>;
@@ -77,9 +78,33 @@ impl State {
         operation: impl FnOnce(&Workspace, &str) -> FileResult<T>,
     ) -> FsResult<T> {
         let path = self.path(folder, relative)?;
-        let outcome = operation(&self.workspace, &path);
-        convert::check_found(&self.tape, &path, &[outcome.is_ok().into()]);
-        self.report(&path, outcome)
+        self.conclude(&path, operation(&self.workspace, &path))
+    }
+
+    /// Like [`at`](Self::at), for an operation that changes something.
+    async fn change_at<T: Send + 'static>(
+        &mut self,
+        folder: &Fd,
+        relative: &str,
+        operation: impl FnOnce(&Workspace, &str) -> FileResult<T> + Send + 'static,
+    ) -> FsResult<T> {
+        let path = self.path(folder, relative)?;
+        let own_path = path.clone();
+        let work = move |workspace: &Workspace| operation(workspace, &own_path);
+        let outcome = blocking::change(&self.workspace, work).await;
+        self.conclude(&path, outcome)
+    }
+
+    fn conclude<T>(&self, path: &str, outcome: FileResult<T>) -> FsResult<T> {
+        convert::check_found(&self.tape, path, &[outcome.is_ok().into()]);
+        self.report(path, outcome)
+    }
+
+    /// Call before an open file is changed.
+    async fn announce(&mut self, fd: &Fd) -> FsResult<()> {
+        let Handle::Bytes(Content::File(file, _)) = self.handle(fd)? else { return Ok(()) };
+        let announced = blocking::announce(file.clone()).await;
+        self.report("", announced)
     }
 
     fn metadata(&self, fd: &Fd) -> FsResult<Option<Metadata>> {
@@ -104,22 +129,22 @@ impl State {
         Ok(Some(found.map_err(|error| convert::error_code(&error))?))
     }
 
-    fn cursor(&self, fd: &Fd, offset: Option<u64>) -> FsResult<Box<Cursor>> {
-        let (content, write_failure) = (self.content(fd)?.clone(), self.write_failure.clone());
-        Ok(Box::new(Cursor { content, offset, write_failure }))
+    fn cursor(&self, fd: &Fd, offset: Option<u64>) -> FsResult<Cursor> {
+        Ok(Cursor { content: self.content(fd)?.clone(), offset })
     }
 
     fn output(&mut self, fd: &Fd, offset: Option<u64>) -> FsResult<Resource<DynOutputStream>> {
         let stream: DynOutputStream = match self.handle(fd)? {
             Handle::Output(which) => self.stdio.writer(*which),
-            _ => self.cursor(fd, offset)?,
+            _ => Box::new(Writer::new(self.cursor(fd, offset)?, self.write_failure.clone())),
         };
         Ok(self.table.push(stream)?)
     }
 }
 
 fn open(
-    State { workspace, tape, .. }: &State,
+    workspace: &Workspace,
+    tape: &Arc<Tape>,
     path: &str,
     follow: Follow,
     how: OpenFlags,
@@ -172,10 +197,20 @@ impl types::HostDescriptor for State {
         how: OpenFlags,
         access: DescriptorFlags,
     ) -> FsResult<Fd> {
-        let handle = self.at(&fd, &path, |_, path| {
-            Handle::device(path, &self.tape)
-                .map_or_else(|| open(self, path, convert::follow(flags), how, access), Ok)
-        })?;
+        let follow = convert::follow(flags);
+        let tape = self.tape.clone();
+        let open = move |workspace: &Workspace, path: &str| match Handle::device(path, &tape) {
+            Some(device) => Ok(device),
+            None => open(workspace, &tape, path, follow, how, access),
+        };
+        // A file that is there, and is opened to be appended to, changes only at the first write.
+        let is_change = how.contains(OpenFlags::TRUNCATE)
+            || (how.contains(OpenFlags::CREATE)
+                && self.workspace.stat(&self.path(&fd, &path)?, follow).is_err());
+        let handle = match is_change {
+            true => self.change_at(&fd, &path, open).await?,
+            false => self.at(&fd, &path, open)?,
+        };
         Ok(retype(&self.table.push(handle)?))
     }
 
@@ -187,7 +222,7 @@ impl types::HostDescriptor for State {
     fn read_via_stream(&mut self, fd: Fd, offset: u64) -> FsResult<Resource<DynInputStream>> {
         let stream: DynInputStream = match self.handle(&fd)? {
             Handle::Stdin => self.stdio.reader(),
-            _ => self.cursor(&fd, Some(offset))?,
+            _ => Box::new(self.cursor(&fd, Some(offset))?),
         };
         Ok(self.table.push(stream)?)
     }
@@ -208,11 +243,13 @@ impl types::HostDescriptor for State {
     }
 
     async fn write(&mut self, fd: Fd, bytes: Vec<u8>, offset: u64) -> FsResult<u64> {
+        self.announce(&fd).await?;
         self.report("", self.content(&fd)?.write(&bytes, Some(offset)))?;
         Ok(bytes.len() as u64)
     }
 
     async fn set_size(&mut self, fd: Fd, size: u64) -> FsResult<()> {
+        self.announce(&fd).await?;
         match self.content(&fd)? {
             Content::File(file, _) => self.report("", file.set_size(size)),
             _ => Err(ErrorCode::Invalid.into()),
@@ -225,6 +262,7 @@ impl types::HostDescriptor for State {
         accessed: NewTimestamp,
         modified: NewTimestamp,
     ) -> FsResult<()> {
+        self.announce(&fd).await?;
         let Handle::Bytes(Content::File(file, _)) = self.handle(&fd)? else {
             return self.set_times_at(fd, PathFlags::empty(), ".".into(), accessed, modified).await;
         };
@@ -248,22 +286,28 @@ impl types::HostDescriptor for State {
     ) -> FsResult<()> {
         let accessed = convert::time(accessed, &self.tape)?;
         let modified = convert::time(modified, &self.tape)?;
-        self.at(&fd, &path, |workspace, path| {
+        self.change_at(&fd, &path, move |workspace, path| {
             workspace.set_times(path, convert::follow(flags), accessed, modified)
         })
+        .await
     }
 
     async fn advise(&mut self, _: Fd, _: u64, _: u64, _: Advice) -> FsResult<()> {
         Ok(())
     }
 
-    // Flushing to the device is left to the host's system: a script could stall a thread with it.
-    async fn sync(&mut self, _: Fd) -> FsResult<()> {
-        Ok(())
+    async fn sync(&mut self, fd: Fd) -> FsResult<()> {
+        let Handle::Bytes(Content::File(file, _)) = self.handle(&fd)? else { return Ok(()) };
+        if self.workspace.grant().is_private() {
+            return Ok(());
+        }
+        let file = file.clone();
+        let synced = blocking::on_thread(move || file.sync()).await;
+        self.report("", synced)
     }
 
-    async fn sync_data(&mut self, _: Fd) -> FsResult<()> {
-        Ok(())
+    async fn sync_data(&mut self, fd: Fd) -> FsResult<()> {
+        self.sync(fd).await
     }
 
     async fn get_flags(&mut self, fd: Fd) -> FsResult<DescriptorFlags> {
@@ -322,15 +366,15 @@ impl types::HostDescriptor for State {
     }
 
     async fn create_directory_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
-        self.at(&fd, &path, Workspace::create_folder)
+        self.change_at(&fd, &path, Workspace::create_folder).await
     }
 
     async fn remove_directory_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
-        self.at(&fd, &path, Workspace::remove_folder)
+        self.change_at(&fd, &path, Workspace::remove_folder).await
     }
 
     async fn unlink_file_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
-        self.at(&fd, &path, Workspace::remove_file)
+        self.change_at(&fd, &path, Workspace::remove_file).await
     }
 
     async fn readlink_at(&mut self, fd: Fd, path: String) -> FsResult<String> {
@@ -338,7 +382,8 @@ impl types::HostDescriptor for State {
     }
 
     async fn symlink_at(&mut self, fd: Fd, target: String, path: String) -> FsResult<()> {
-        self.at(&fd, &path, |workspace, path| workspace.create_link(&target, path))
+        self.change_at(&fd, &path, move |workspace, path| workspace.create_link(&target, path))
+            .await
     }
 
     async fn link_at(
@@ -350,12 +395,16 @@ impl types::HostDescriptor for State {
         path: String,
     ) -> FsResult<()> {
         let path = self.path(&new_fd, &path)?;
-        self.at(&fd, &original, |workspace, original| workspace.create_hard_link(original, &path))
+        let link = move |workspace: &Workspace, from: &str| workspace.create_hard_link(from, &path);
+        self.change_at(&fd, &original, link).await
     }
 
     async fn rename_at(&mut self, fd: Fd, from: String, new_fd: Fd, to: String) -> FsResult<()> {
         let (from, to) = (self.path(&fd, &from)?, self.path(&new_fd, &to)?);
-        self.report(&format!("{from} -> {to}"), self.workspace.move_entry(&from, &to))
+        let both = format!("{from} -> {to}");
+        let rename = move |workspace: &Workspace| workspace.move_entry(&from, &to);
+        let moved = blocking::change(&self.workspace, rename).await;
+        self.report(&both, moved)
     }
 }
 

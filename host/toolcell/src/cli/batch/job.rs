@@ -20,7 +20,6 @@ use crate::cli::source::with_file;
 use crate::{Cell, RunResult, Script, Status};
 
 const MAX_EVICTIONS: usize = 2;
-const MAX_FOLDER_BYTES: usize = 100;
 
 pub struct Job {
     pub id: Value,
@@ -41,13 +40,6 @@ impl Job {
     pub fn problem(&self) -> Option<&String> {
         self.request.as_ref().err()
     }
-}
-
-/// One name for each id, which leads nowhere else and is no hidden file's.
-fn artifacts_folder(id: &str) -> String {
-    let plain = id.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_");
-    let plain = plain[..plain.floor_char_boundary(MAX_FOLDER_BYTES)].trim_start_matches('.');
-    if plain == id { id.into() } else { format!("{plain}~{}", key_of(id)) }
 }
 
 impl Runner {
@@ -122,8 +114,7 @@ impl Runner {
     }
 
     async fn execute(&self, id: &str, script: Script) -> Result<RunResult, Failure> {
-        let script =
-            script.job(artifacts_folder(id)).interrupt_on(self.stop.clone().cancelled_owned());
+        let script = script.job(id.to_owned()).interrupt_on(self.stop.clone().cancelled_owned());
         match self.cell.executor.execute(script).await {
             Ok(result) => Ok(result),
             Err(error @ RunError::Journal(_)) => Err(error.into()),

@@ -13,19 +13,22 @@ use toolcell_store::{Retention, Store};
 
 use super::failure::Failure;
 use super::options::Options;
-use super::printing::Printer;
+use super::printing::{Printer, print_diff};
 use crate::{Answer, Finding, folders};
 
 /// Of each argument and result, without `--json`.
 const MAX_VALUE_BYTES: usize = 200;
 
 #[derive(Args)]
-#[command(after_help = "RUN is an id, its start or end, or `last`.
+#[command(
+    after_help = "RUN is an id, its start or end, or `last`. With --workspace it must be a run in that folder.
 
 Examples:
-  toolcell runs diff last
+  toolcell runs diff last --stat
+  toolcell runs apply last
   toolcell runs undo last
-  toolcell runs approve 4f1c --for run")]
+  toolcell runs approve 4f1c --for run"
+)]
 pub struct Arguments {
     #[command(subcommand)]
     action: Action,
@@ -43,8 +46,15 @@ enum Action {
     /// Show a run's script, calls and result
     Show { run: String },
     /// Show what a run changed in its workspace
-    Diff { run: String },
-    /// Restore a run's files, and compensate its other writes
+    Diff {
+        run: String,
+        /// Show only how many lines of each file changed
+        #[arg(long)]
+        stat: bool,
+    },
+    /// Make the changes to files that a dry run showed, without running its script again
+    Apply { run: String },
+    /// Restore a run's files, and compensate its other writes; with --dry-run, only show how
     Undo {
         run: String,
         /// Leave files that were edited since as they are, instead of refusing
@@ -109,9 +119,48 @@ fn parse_done(text: &str) -> Result<(u64, Finding), String> {
 }
 
 impl Arguments {
+    /// Whether it changes something, and cannot show that first. Resuming checks its grants.
+    pub fn has_no_preview(&self) -> bool {
+        matches!(self.action, Action::Approve { .. } | Action::Deny(_) | Action::Revoke { .. })
+    }
+
     /// Whether even a failure should be printed as a result.
     pub fn wants_result(&self) -> bool {
         self.printer.json && matches!(self.action, Action::Approve { .. } | Action::Resume(_))
+    }
+}
+
+impl Action {
+    fn run_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Show { run }
+            | Self::Diff { run, .. }
+            | Self::Apply { run }
+            | Self::Undo { run, .. }
+            | Self::Approve { question: Asked { run, .. }, .. }
+            | Self::Deny(Asked { run, .. })
+            | Self::Resume(Resumption { run, .. }) => Some(run),
+            Self::List { .. } | Self::Approvals | Self::Revoke { .. } => None,
+        }
+    }
+}
+
+/// A workspace that is named with the command narrows which run is meant.
+async fn find_in_workspace(store: &Store, run: &str, options: &Options) -> Result<String, Failure> {
+    let named =
+        options.workspace.as_ref().filter(|_| options.invocation.flags.contains_key("workspace"));
+    let Some(named) = named else { return Ok(run.to_owned()) };
+    let folder = named.canonicalize().unwrap_or_else(|_| named.clone()).display().to_string();
+    if run.trim().eq_ignore_ascii_case("last") {
+        return Ok(store.last_in(folder).await?);
+    }
+    let record = store.load(&store.find(run).await?).await?;
+    match record.start.workspace {
+        Some(own) if own == folder => Ok(record.summary.run_id),
+        own => Err(Failure::usage(format!(
+            "that run had {}, and not {folder}",
+            own.map_or("no workspace".into(), |own| format!("the workspace {own}"))
+        ))),
     }
 }
 
@@ -123,7 +172,10 @@ struct Runs<'a> {
 
 pub async fn act(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
     let store = Arc::new(Store::new(options.home()?.join(folders::STATE), Retention::default()));
-    let Arguments { action, printer } = arguments;
+    let Arguments { mut action, printer } = arguments;
+    if let Some(run) = action.run_mut() {
+        *run = find_in_workspace(&store, run, options).await?;
+    }
     let runs = Runs { journal: store.clone(), options, printer };
     // The journal knows the secrets that occur in each run.
     let secrets = Secrets::default();
@@ -137,10 +189,17 @@ pub async fn act(arguments: Arguments, options: &Options) -> Result<u8, Failure>
             let view = history::show(&*store, &run, &secrets, max_bytes).await?;
             printer.print(&view, || text::run(&view))
         }
-        Action::Diff { run } => {
-            let (diff, _) = history::diff(store, &run, &secrets, usize::MAX).await?;
-            printer.print(&json!({"diff": diff}), || diff.clone())
+        Action::Diff { run, stat } => {
+            let diff = history::diff(store, &run, &secrets, usize::MAX).await?;
+            match (stat, printer.json) {
+                (true, _) => {
+                    printer.print(&json!({"files": diff.files}), || text::stat(&diff.files))
+                }
+                (false, true) => printer.print(&json!({"diff": diff.text}), String::new),
+                (false, false) => Ok(print_diff(&diff.text).map(|()| 0)?),
+            }
         }
+        Action::Apply { run } => runs.apply(&run).await,
         Action::Undo { run, keep_edits } => runs.undo(&run, keep_edits).await,
         Action::Approve { question, scope } => {
             let answer = match scope {

@@ -1,4 +1,4 @@
-//! `runs approve`, `deny`, `resume` and `undo`, which make the run's cell again.
+//! `runs approve`, `deny`, `resume`, `undo` and `apply`, which make the run's cell again.
 
 use serde_json::json;
 use toolcell_runtime::exit_codes::PENDING;
@@ -8,10 +8,11 @@ use toolcell_runtime::journal::{Reach, Record, Undone};
 use super::{Asked, Resumption, Runs, text};
 use crate::cli::failure::Failure;
 use crate::cli::invocation::Invocation;
-use crate::cli::printing::tell;
+use crate::cli::options::With;
+use crate::cli::printing::{print_diff, tell};
 use crate::cli::prompt::{Console, user_name};
 use crate::cli::run::to_the_end;
-use crate::{Answer, Cell, Finding};
+use crate::{Answer, Cell, CellBuilder, Finding};
 
 const NOT_ALL_UNDONE: u8 = 1;
 
@@ -70,7 +71,13 @@ impl Runs<'_> {
         let (run_id, sequel) =
             history::answer(&self.journal, &run.run_id, digest, (answer, &by), check).await?;
         let verb = if answer == Answer::Deny { "denied" } else { "approved" };
-        question.iter().for_each(|it| tell(&format!("{verb} {} {}", it.tool, it.arguments)));
+        match question {
+            Some(_) if record.held_result.is_some() => {
+                tell(&format!("{verb} the changes to files"))
+            }
+            Some(question) => tell(&format!("{verb} {} {}", question.tool, question.arguments)),
+            None => {}
+        }
         match sequel {
             Sequel::Resume if is_ours => {
                 let cell = cell.unwrap_or_else(|| self.cell_to_resume(&record))?;
@@ -107,6 +114,18 @@ impl Runs<'_> {
         .await
     }
 
+    pub async fn apply(&self, run: &str) -> Result<u8, Failure> {
+        let builder = Cell::builder().home(self.options.home()?).single_run(true);
+        let cell = builder
+            .with(self.options.side_effects.journal_size, CellBuilder::journal_size)
+            .build()?;
+        let is_preview = self.options.asks_for_preview();
+        let report = cell.executor.apply_or_preview(run, is_preview).await;
+        cell.close().await;
+        let report = report?;
+        self.printer.print(&report, || text::apply(&report, is_preview))
+    }
+
     pub async fn undo(&self, run: &str, keeps_edits: bool) -> Result<u8, Failure> {
         let record = self.load(run).await?;
         let has_writes = record.calls.iter().any(|call| call.reach == Reach::Write);
@@ -120,13 +139,17 @@ impl Runs<'_> {
             None => Cell::builder().home(self.options.home()?).single_run(true),
         };
         let cell = builder.journal(true).build()?;
-        let report = cell
-            .executor
-            .undo(&record.summary.run_id, keeps_edits, Console::find().approver())
-            .await;
+        let run_id = &record.summary.run_id;
+        let report = match self.options.asks_for_preview() {
+            true => cell.executor.preview_undo(run_id, keeps_edits).await,
+            false => cell.executor.undo(run_id, keeps_edits, Console::find().approver()).await,
+        };
         cell.close().await;
         let report = report?;
         self.printer.print(&report, || text::undo(&report))?;
+        if let Some(diff) = report.diff.as_ref().filter(|_| !self.printer.json) {
+            print_diff(diff)?;
+        }
         Ok(match &report.approval {
             Some(_) => PENDING,
             None if report.not_undone.is_empty() => 0,

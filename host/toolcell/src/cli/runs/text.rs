@@ -1,11 +1,13 @@
 //! Runs as text. What a script or tool wrote is indented, so that it cannot pass for a heading.
 
+use toolcell_runtime::history::FileStat;
 use toolcell_runtime::journal::{CallView, RunView, Undone};
 use toolcell_runtime::word;
 
-use crate::{Question, UndoReport};
+use crate::{ApplyReport, Question, UndoReport};
 
 const MAX_PATHS_LISTED: usize = 100;
+const MAX_NAME_WIDTH: usize = 60;
 
 fn one_line(text: &str) -> String {
     text.replace('\n', "\\n")
@@ -31,6 +33,7 @@ fn outcome(run: &RunView) -> String {
         _ if run.awaits_approval => "pending_approval".into(),
         Undone::Wholly => "undone".into(),
         Undone::Partly => "partly undone".into(),
+        Undone::No if run.applied => "applied".into(),
         Undone::No => {
             run.status.map_or_else(|| word(run.state), word)
                 + if run.dry_run { " (dry)" } else { "" }
@@ -114,6 +117,9 @@ pub fn run(run: &RunView) -> String {
             )],
         );
     }
+    if details.can_apply && details.approval.is_none() {
+        text += &format!("To make its changes to files: toolcell runs apply {}\n", run.run_id);
+    }
     text + &details.approval.as_ref().map(pending).unwrap_or_default()
 }
 
@@ -124,11 +130,49 @@ fn pending(question: &Question) -> String {
 }
 
 pub fn undo(report: &UndoReport) -> String {
-    let text = paths("Restored", &report.restored)
-        + &section("Compensated", &report.compensated)
-        + &section("Not undone", &report.not_undone)
+    let [restored, compensated, not_undone] = match report.dry_run {
+        true => ["Would restore", "Would call", "Would not undo"],
+        false => ["Restored", "Compensated", "Not undone"],
+    };
+    let text = paths(restored, &report.restored)
+        + &section(compensated, &report.compensated)
+        + &section(not_undone, &report.not_undone)
         + &report.approval.as_ref().map(pending).unwrap_or_default();
-    if text.is_empty() { "The run changed nothing.\n".into() } else { text }
+    match (text.is_empty(), report.dry_run) {
+        (true, _) => "The run changed nothing.\n".into(),
+        (false, true) => format!("Dry run: nothing was undone.\n{text}"),
+        (false, false) => text,
+    }
+}
+
+pub fn apply(report: &ApplyReport, is_preview: bool) -> String {
+    let heading = if is_preview { "Dry run: nothing was applied. Would change" } else { "Changed" };
+    paths(heading, &report.applied)
+        + &paths("Not called, since only the changes to files are applied", &report.not_called)
+}
+
+/// A line for each file, and one for the totals.
+pub fn stat(files: &[FileStat]) -> String {
+    let name = |file: &FileStat| match &file.renamed_from {
+        Some(from) => one_line(&format!("{from} => {}", file.path)),
+        None => one_line(&file.path),
+    };
+    let width =
+        files.iter().map(|file| name(file).chars().count()).max().unwrap_or(0).min(MAX_NAME_WIDTH);
+    let mut text = String::new();
+    for file in files {
+        let counts = match file.is_binary {
+            true => "binary".into(),
+            false => format!("+{} -{}", file.lines_added, file.lines_removed),
+        };
+        text += &format!(" {:width$} | {counts}\n", name(file));
+    }
+    let count = |number: usize, noun: &str| {
+        format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    };
+    let added = count(files.iter().map(|file| file.lines_added).sum(), "insertion");
+    let removed = count(files.iter().map(|file| file.lines_removed).sum(), "deletion");
+    text + &format!(" {} changed, {added}(+), {removed}(-)\n", count(files.len(), "file"))
 }
 
 pub fn approvals(saved: &[(Question, String)]) -> String {

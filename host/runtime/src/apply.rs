@@ -1,0 +1,298 @@
+//! Making real the changes that a run only proposed: a dry run's, and those held for approval.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use toolcell_core::workspace::{ApplyError, PathState};
+use toolcell_core::{Control, Stop};
+
+use crate::account::Account;
+use crate::approval::{self, WRITE_FILE};
+use crate::changes::{self, StoredContents, Unapproved, UndoLog};
+use crate::exit_codes::PENDING;
+use crate::gate::{ApprovalRequest, Gate, Hold};
+use crate::journal::{self, Entry, FileChange, Record, Recorder, Undone, Urgency};
+use crate::resume::Past;
+use crate::{Approver, Executor, Question, RunError, RunResult, Script, Status, Terms};
+
+const MAX_PATHS_IN_QUESTION: usize = 1000;
+/// A model is shown the start of the diff. The question itself has more.
+const MAX_SHOWN_QUESTION_BYTES: usize = 4000;
+const NO_DEADLINE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// What applying a run has done.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct ApplyReport {
+    pub run_id: String,
+    /// The paths that are now as the run's diff shows them.
+    pub applied: Vec<String>,
+    /// The tools of the writes that the dry run skipped. Applying it does not make them.
+    pub not_called: Vec<String>,
+}
+
+/// How a question that was asked outside a script has ended.
+pub(crate) enum Decision {
+    Approved,
+    /// With a clause that says by whom, or why nobody could be asked.
+    Refused(String),
+    Pending(Question),
+}
+
+fn refusal(why: impl std::fmt::Display) -> RunError {
+    RunError::Unsafe(format!("nothing was applied: {why}"))
+}
+
+impl Record {
+    pub(crate) fn why_not_applicable(&self) -> Option<&'static str> {
+        match &self.summary {
+            summary if summary.undone != Undone::No => Some("the run was undone"),
+            summary if summary.is_dry_run && summary.status.is_none() => {
+                Some("the dry run did not get to its end")
+            }
+            summary if summary.has_proposal => None,
+            summary if summary.is_applied => Some("it has been applied already"),
+            summary if summary.is_dry_run => Some("the dry run has no changes to files stored"),
+            _ => Some("it was no dry run, and holds no changes back"),
+        }
+    }
+}
+
+impl Executor {
+    /// Commits a run's stored changes, without running its script. With `is_preview`, it only
+    /// checks that it could.
+    pub async fn apply_or_preview(
+        &self,
+        id: &str,
+        is_preview: bool,
+    ) -> Result<ApplyReport, RunError> {
+        let journal = self.journal()?;
+        let recorder = Arc::new(Recorder::claim(journal, id, &self.settings.secrets).await?);
+        let record = journal.load(&recorder.run_id).await?;
+        let applied = self.commit_proposal(&recorder, &record, is_preview).await?;
+        if !is_preview {
+            // To apply the changes is to answer whatever the run asks about them.
+            let result =
+                record.held_result.clone().map(|result| applied_result(result, applied.len()));
+            close_proposal(&recorder, &record, "its changes were applied", result).await?;
+        }
+        let secrets = self.settings.secrets.with(&record.secrets);
+        let skipped = record
+            .result
+            .iter()
+            .flat_map(|result| &result.preview)
+            .flat_map(|preview| &preview.skipped_writes);
+        Ok(ApplyReport {
+            run_id: recorder.run_id.to_string(),
+            applied: applied.iter().map(|path| secrets.mask(path).0).collect(),
+            not_called: skipped.map(|write| write.tool.clone()).collect(),
+        })
+    }
+
+    pub async fn apply(&self, id: &str) -> Result<ApplyReport, RunError> {
+        self.apply_or_preview(id, false).await
+    }
+
+    /// Returns the paths.
+    async fn commit_proposal(
+        &self,
+        recorder: &Arc<Recorder>,
+        record: &Record,
+        is_preview: bool,
+    ) -> Result<Vec<String>, RunError> {
+        if let Some(why) = record.why_not_applicable() {
+            return Err(refusal(why));
+        }
+        let Recorder { journal, run_id, .. } = &**recorder;
+        let (proposed, earlier) = (journal.proposed(run_id).await?, journal.changes(run_id).await?);
+        let folder = record.start.workspace.as_deref().unwrap_or_default();
+        let workspace = changes::open_folder(folder, &self.settings).map_err(refusal)?;
+        if record.start.no_undo.is_none() {
+            workspace.observe(UndoLog::new(recorder.clone(), &earlier));
+        }
+        let recorder = recorder.clone();
+        let commit = move || {
+            let Recorder { journal, run_id, .. } = &*recorder;
+            let set = changes::change_set(&proposed, Some(run_id.to_string()));
+            if is_preview {
+                return Ok(workspace.plan(&set)?.paths().map(str::to_owned).collect());
+            }
+            let applied = workspace.apply(&set, &StoredContents { journal: &**journal, run_id })?;
+            Ok::<_, ApplyError>(applied.paths.into_iter().map(|(path, _)| path).collect())
+        };
+        let secrets = self.settings.secrets.with(&record.secrets);
+        let committed = tokio::task::spawn_blocking(commit).await.map_err(refusal)?;
+        committed.map_err(|error| refusal(secrets.mask(&error.to_string()).0))
+    }
+
+    /// Goes on with a run whose script has ended, and whose changes wait for approval.
+    pub(crate) async fn finish_held_run(
+        &self,
+        mut script: Script,
+        past: Past,
+        terms: &Terms,
+    ) -> Result<RunResult, RunError> {
+        let Past { recorder, record, .. } = past;
+        let (Some(own_result), Some(pending)) = (record.held_result.clone(), record.result.clone())
+        else {
+            return Err(refusal("the run holds no changes back"));
+        };
+        let question = pending.approval.clone().ok_or_else(|| refusal("its question is lost"))?;
+        if let Some([stdout, stderr]) = &mut script.writers {
+            // A resumed run's output starts from the top. A reader that has left changes nothing.
+            for (writer, text) in [(stdout, &own_result.output), (stderr, &own_result.stderr)] {
+                if writer.write_all(text.as_bytes()).await.is_ok() {
+                    writer.flush().await.ok();
+                }
+            }
+        }
+        let Question { tool, arguments, reason, digest, .. } = question;
+        let request = ApprovalRequest { tool, arguments, reason, digest, stored_digest: None };
+        let interrupt = script.take_interrupt();
+        let asked = self.ask(
+            &script.id,
+            script.approver,
+            Some(recorder.clone()),
+            terms,
+            request,
+            interrupt,
+        );
+        let (result, why_final) = match asked.await {
+            None | Some(Decision::Pending(_)) => {
+                recorder.release(Urgency::Committed).await?;
+                return Ok(pending);
+            }
+            Some(Decision::Refused(why)) => {
+                let error = Some(format!("The script's changes to files were not kept: {why}."));
+                (
+                    RunResult {
+                        status: Status::Error,
+                        exit_code: 1,
+                        error,
+                        error_is_on_stderr: false,
+                        ..own_result
+                    },
+                    "it was denied",
+                )
+            }
+            Some(Decision::Approved) => {
+                let applied = self.commit_proposal(&recorder, &record, false).await?;
+                (applied_result(own_result, applied.len()), "it has ended")
+            }
+        };
+        close_proposal(&recorder, &record, why_final, Some(result.clone())).await?;
+        Ok(result)
+    }
+
+    /// Asks a question when no script is running. Returns `None` if it is interrupted.
+    pub(crate) async fn ask(
+        &self,
+        run_id: &str,
+        approver: Option<Approver>,
+        recorder: Option<Arc<Recorder>>,
+        terms: &Terms,
+        request: ApprovalRequest,
+        interrupt: impl Future<Output = ()>,
+    ) -> Option<Decision> {
+        let mut script = Script { id: run_id.to_owned(), approver, ..Script::new("") };
+        let account = recorder.map(Account::of_undo).unwrap_or_default();
+        // The question has a timeout of its own, and nothing else is being timed.
+        let control = Control::new(NO_DEADLINE);
+        let gate = Gate::new(&mut script, &self.settings, terms, &account, control.clone(), None);
+        tokio::select! {
+            biased;
+            () = interrupt => {
+                control.stop(Stop::Interrupted);
+                None
+            }
+            approval = gate.get_approval(request) => Some(match approval {
+                Ok(_) => Decision::Approved,
+                Err(error) => Decision::Refused(error.message.replacen("the call was", "they were", 1)),
+            }),
+            _ = control.stopped() => match gate.tally().hold? {
+                Hold::Pending(question) => Some(Decision::Pending(question)),
+                Hold::Failed(why) => Some(Decision::Refused(why)),
+            },
+        }
+    }
+}
+
+async fn close_proposal(
+    recorder: &Recorder,
+    record: &Record,
+    why_final: &str,
+    result: Option<RunResult>,
+) -> Result<(), RunError> {
+    recorder.note(Entry::ProposalClosed);
+    recorder.note(Entry::Final(why_final.into()));
+    if let Some(question) = record.open_question() {
+        recorder.note(Entry::Settled(question.digest.clone()));
+    }
+    if let Some(result) = result {
+        recorder.note(Entry::Ended { at: journal::now(), result: Box::new(result) });
+    }
+    Ok(recorder.release(Urgency::Synced).await?)
+}
+
+fn applied_result(mut result: RunResult, paths: usize) -> RunResult {
+    result.receipt.files_changed += paths as u64;
+    result
+}
+
+/// The question about a run's held changes. Its digest covers exactly these changes, in this place.
+pub(crate) fn request_for(unapproved: Unapproved, terms: &Terms) -> ApprovalRequest {
+    let Unapproved { changes, diff, reason } = unapproved;
+    let describe = |state: &PathState| match state {
+        PathState::File(file) => json!([file.mode, file.chunks]),
+        other => json!(other.clone().without_owner()),
+    };
+    let exact = changes.iter().map(|FileChange { path, before, after, .. }| {
+        json!([path, describe(before), after.as_ref().map(describe)])
+    });
+    let workspace = terms.workspace.folder.as_ref().map(|folder| folder.display().to_string());
+    let digest = approval::digest(
+        WRITE_FILE,
+        &json!({"changes": Vec::from_iter(exact)}),
+        workspace.as_deref(),
+        None,
+    );
+    let paths =
+        Vec::from_iter(changes.iter().take(MAX_PATHS_IN_QUESTION).map(|change| &change.path));
+    let cut = if diff.is_cut {
+        "# the diff is cut here; `toolcell runs diff` has all of it\n"
+    } else {
+        ""
+    };
+    let arguments = json!({"paths": paths, "diff": diff.text + cut});
+    ApprovalRequest { tool: WRITE_FILE.into(), arguments, reason, digest, stored_digest: None }
+}
+
+/// The result of a run whose script has ended as `own` says, while its changes wait for approval.
+pub(crate) fn pending_result(own: &RunResult, question: Question, can_go_on: bool) -> RunResult {
+    let failure =
+        own.error.as_ref().map(|error| format!("The script had failed:\n{}\n", error.trim_end()));
+    let description = question.describe();
+    let hint = match can_go_on {
+        true => format!(
+            "Only the user can approve them, with `toolcell runs approve {}`. Running the script \
+             again would repeat its other writes.",
+            own.run_id
+        ),
+        false => "With the journal off, a pending run cannot go on.".into(),
+    };
+    RunResult {
+        status: Status::PendingApproval,
+        exit_code: PENDING,
+        error: Some(
+            failure.unwrap_or_default() + &crate::clip(&description, MAX_SHOWN_QUESTION_BYTES),
+        ),
+        error_is_on_stderr: false,
+        hint: Some(hint),
+        limit: None,
+        approval: Some(question),
+        ..own.clone()
+    }
+}

@@ -1,0 +1,214 @@
+//! Taking a run's changes to files back, for an undo or before a replay.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use toolcell_core::workspace::{
+    Applied, ApplyError, Change, ChangeSet, Contents, Expected, FolderContents, OnConflict,
+    PathState, SavedContents,
+};
+use toolcell_core::{FileKind, Workspace};
+
+use super::outside_edits::LastPulse;
+use super::{StoredContents, UndoLog};
+use crate::journal::{Entry, EntryBatch, FileChange, Recorder, Urgency};
+
+/// Its methods block.
+pub struct Reversal<'a> {
+    workspace: &'a Workspace,
+    recorder: &'a Arc<Recorder>,
+    pub set: ChangeSet,
+    /// How a crashed run left the paths for which it recorded no end.
+    unrecorded: Vec<(String, PathState)>,
+    current: FolderContents<'a>,
+}
+
+/// What a resumed run had left, in case its replay does not get as far.
+#[derive(Default)]
+pub struct Rewound {
+    left: BTreeMap<String, PathState>,
+    /// What the rewinding has made of those paths.
+    restored: BTreeMap<String, PathState>,
+    contents: SavedContents,
+    /// The folders that the run had made, and that are still there.
+    pub kept_folders: BTreeSet<String>,
+}
+
+impl<'a> Reversal<'a> {
+    pub fn new(
+        workspace: &'a Workspace,
+        recorder: &'a Arc<Recorder>,
+        changes: &[FileChange],
+        on_conflict: OnConflict,
+    ) -> Result<Self, ApplyError> {
+        let run_id = Some(recorder.run_id.to_string());
+        let mut reversal = Self {
+            workspace,
+            recorder,
+            set: ChangeSet { changes: Vec::new(), on_conflict, run_id },
+            unrecorded: Vec::new(),
+            current: FolderContents::new(workspace),
+        };
+        let pulse = LastPulse::read(&recorder.journal.pulse_file(&recorder.run_id));
+        for change in changes {
+            let expected = reversal.expected(change, pulse.as_ref())?;
+            reversal.set.changes.push(Change::new(&change.path, expected, change.before.clone()));
+        }
+        Ok(reversal)
+    }
+
+    fn expected(
+        &mut self,
+        change: &FileChange,
+        pulse: Option<&LastPulse>,
+    ) -> Result<Expected, ApplyError> {
+        let path = &change.path;
+        if let (Some(after), false) = (&change.after, change.is_mixed) {
+            return Ok(Expected::State(after.clone()));
+        }
+        let now = self.workspace.metadata_if_present(path).map_err(ApplyError::at(path))?;
+        // A folder goes only if it is empty, so whoever else has made it loses nothing.
+        let is_new_folder = change.before == PathState::Nothing
+            && now.is_some_and(|now| now.kind == FileKind::Folder);
+        if change.is_mixed && !is_new_folder {
+            let other = change.other_party();
+            return Ok(Expected::Conflict(format!("{other} changed it while the run went on")));
+        }
+        let state = self.current.add(path).map_err(ApplyError::at(path))?;
+        // This is looked at after the reading, so that no edit can slip in between.
+        let is_as_left =
+            match self.workspace.metadata_if_present(path).map_err(ApplyError::at(path))? {
+                // Neither holds an edit that could be lost, and a folder's time says nothing.
+                None => true,
+                Some(now) if now.kind == FileKind::Folder => true,
+                Some(now) => pulse.is_some_and(|pulse| pulse.is_as_left(&now)),
+            };
+        if !is_as_left {
+            return Ok(Expected::Conflict("it was changed after the run".into()));
+        }
+        self.unrecorded.push((path.clone(), state.clone()));
+        Ok(Expected::State(state))
+    }
+
+    pub fn stored_contents(&self) -> StoredContents<'a> {
+        StoredContents { journal: &*self.recorder.journal, run_id: &self.recorder.run_id }
+    }
+
+    /// Restores all the paths, or none.
+    pub fn apply(&self) -> Result<Applied, ApplyError> {
+        // The run's diff must still show what it left, and a second try must know it too.
+        if !self.unrecorded.is_empty() {
+            self.record_how_it_was_left().map_err(ApplyError::Record)?;
+        }
+        self.workspace.apply(&self.set, &self.stored_contents())
+    }
+
+    /// The same, but on a full disk it first removes the files that the run made, to make room.
+    pub fn apply_making_room(&self) -> Result<Applied, ApplyError> {
+        match self.apply() {
+            Err(error) if error.is_full_disk() => {
+                let new_files = self.set.changes.iter().filter(|change| {
+                    change.wanted == PathState::Nothing
+                        && matches!(&change.expected, Expected::State(PathState::File(_)))
+                });
+                let removals = ChangeSet {
+                    changes: new_files.cloned().collect(),
+                    on_conflict: self.set.on_conflict,
+                    run_id: self.set.run_id.clone(),
+                };
+                self.workspace.apply(&removals, &self.stored_contents())?;
+                self.workspace.apply(&self.set, &self.stored_contents())
+            }
+            applied => applied,
+        }
+    }
+
+    fn record_how_it_was_left(&self) -> io::Result<()> {
+        let log = UndoLog::new(self.recorder.clone(), &[]);
+        let mut batch = EntryBatch::new(self.recorder);
+        for (path, state) in &self.unrecorded {
+            log.record_after(path, state, &self.current, &mut batch)?;
+        }
+        batch.save(Urgency::Committed)
+    }
+
+    /// Puts the workspace back as the run found it, so that its script can start again.
+    ///
+    /// With `shares_folders`, the folders that the run made stay even if they are empty. The other
+    /// jobs of its batch may have seen them, and are being replayed too.
+    pub fn rewind(mut self, shares_folders: bool) -> Result<Rewound, ApplyError> {
+        let mut rewound = Rewound::default();
+        let mut new_folders = BTreeSet::new();
+        let mut has_folder_in_place_of_file = false;
+        let plan = self.workspace.plan(&self.set)?;
+        for transition in plan.transitions() {
+            let (path, left) = (transition.path, transition.before);
+            for hash in left.chunks() {
+                let changed = || io::Error::other("it changed while it was being read");
+                let chunk =
+                    plan.old_contents().chunk(hash).and_then(|chunk| chunk.ok_or_else(changed));
+                let saved = chunk.and_then(|chunk| rewound.contents.save(hash, &chunk));
+                saved.map_err(ApplyError::at(path))?;
+            }
+            rewound.left.insert(path.to_owned(), left.clone());
+            rewound.restored.insert(path.to_owned(), transition.after.clone());
+            match transition.after {
+                _ if !left.is_folder() => {}
+                PathState::Nothing => drop(new_folders.insert(path.to_owned())),
+                PathState::Folder { .. } => {}
+                _ => has_folder_in_place_of_file = true,
+            }
+        }
+        if shares_folders && !has_folder_in_place_of_file {
+            for change in &mut self.set.changes {
+                if new_folders.contains(&change.path) {
+                    change.wanted = rewound.left[&change.path].clone();
+                }
+            }
+            rewound.kept_folders = new_folders;
+        }
+        rewound.kept_folders.extend(self.apply()?.kept_folders);
+
+        // The replay records these paths afresh.
+        let restored = self.set.changes.iter().map(|change| change.path.clone());
+        let restored = restored.filter(|path| !rewound.kept_folders.contains(path));
+        let mut batch = EntryBatch::new(self.recorder);
+        batch.add_together(restored.map(|path| Entry::Unchanged { path }));
+        batch.save(Urgency::Committed).map_err(ApplyError::Record)?;
+        Ok(rewound)
+    }
+}
+
+impl Rewound {
+    /// Makes the workspace what it was before the replay, except where others have edited it since.
+    /// `log` has recorded the replay.
+    pub fn put_back(
+        &self,
+        workspace: &Workspace,
+        log: &UndoLog,
+        stored: &dyn Contents,
+    ) -> Result<(), ApplyError> {
+        let mut wanted = log.originals();
+        wanted.retain(|path, _| !self.kept_folders.contains(path));
+        wanted.extend(self.left.clone());
+        let changed_by_replay = log.originals();
+        let changes = wanted.into_iter().map(|(path, wanted)| {
+            let expected = match log.was_edited(workspace, &path) {
+                true => Expected::Conflict("it was changed during the replay".into()),
+                false if changed_by_replay.contains_key(&path) => Expected::Anything,
+                false => {
+                    Expected::State(self.restored.get(&path).cloned().unwrap_or(PathState::Nothing))
+                }
+            };
+            Change::new(path, expected, wanted)
+        });
+        let set =
+            ChangeSet { changes: changes.collect(), on_conflict: OnConflict::Skip, run_id: None };
+        let applied = workspace.apply(&set, &(&self.contents as &dyn Contents, stored))?;
+        match applied.conflicts.is_empty() {
+            true => Ok(()),
+            false => Err(ApplyError::Conflicts(applied.conflicts)),
+        }
+    }
+}

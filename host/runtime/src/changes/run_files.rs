@@ -1,0 +1,278 @@
+//! What becomes of one run's changes to files, from its start to its result.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use toolcell_core::workspace::{Grant, Rules, WriteBudget};
+use toolcell_core::{Control, Limit, Workspace};
+
+use super::proposal::Proposal;
+use super::reversal::Rewound;
+use super::{Diff, HeldChanges, StoredContents, UndoLog, artifacts};
+use crate::approval::{FileRules, Verdict};
+use crate::journal::{Entry, FileChange, Recorder};
+use crate::{Secrets, Settings, Terms};
+
+/// A person is shown so much of a diff in a question. `runs diff` has the rest.
+const MAX_QUESTION_DIFF_BYTES: usize = 256 << 10;
+
+/// Its methods block, except those that only look.
+#[derive(Default)]
+pub struct RunFiles {
+    recorder: Option<Arc<Recorder>>,
+    secrets: Arc<Secrets>,
+    rules: Option<FileRules>,
+    /// It sees the changes to the real workspace, or else to the artifacts folder.
+    undo_log: Option<Arc<UndoLog>>,
+    /// It sees the changes to a shadow.
+    proposal: Option<Arc<Proposal>>,
+    has_stored_proposal: AtomicBool,
+    rewound: Mutex<Option<Rewound>>,
+    held: OnceLock<Arc<HeldChanges>>,
+    budget: OnceLock<Arc<WriteBudget>>,
+}
+
+/// What the result must say about a run's files.
+#[derive(Default)]
+pub struct Conclusion {
+    pub warnings: Vec<String>,
+    /// Why changes were not kept. It fails the run.
+    pub failure: Option<String>,
+    /// That of a dry run.
+    pub preview: Option<Diff>,
+    /// Changes that wait for approval.
+    pub unapproved: Option<Unapproved>,
+}
+
+pub struct Unapproved {
+    pub changes: Vec<FileChange>,
+    pub diff: Diff,
+    pub reason: String,
+}
+
+impl RunFiles {
+    /// `earlier` is what the journal has of a resumed run, once it is `rewound`.
+    pub fn new(
+        run_id: &str,
+        settings: &Settings,
+        terms: &Terms,
+        recorder: Option<Arc<Recorder>>,
+        earlier: &[FileChange],
+        rewound: Option<Rewound>,
+    ) -> Arc<Self> {
+        let grant = &terms.workspace;
+        let has_workspace = grant.writable && grant.folder.is_some();
+        let changes_for_good = (has_workspace || settings.artifacts.is_some()) && !grant.is_dry_run;
+        let undo_log = recorder.clone().filter(|_| changes_for_good && settings.keeps_undo);
+        Arc::new(Self {
+            undo_log: undo_log.map(|recorder| UndoLog::new(recorder, earlier)),
+            proposal: (has_workspace && grant.is_shadowed()).then(|| Proposal::new(run_id)),
+            recorder,
+            secrets: settings.secrets.clone(),
+            rules: settings.file_rules.clone(),
+            rewound: Mutex::new(rewound),
+            ..Self::default()
+        })
+    }
+
+    /// Whether every change must pass through the host before it reaches the workspace.
+    pub fn is_transaction(&self, terms: &Terms) -> bool {
+        let grant = &terms.workspace;
+        let is_guarded = grant.denied.is_some() || terms.limits.is_chosen(Limit::Writes);
+        grant.writable
+            && grant.folder.is_some()
+            && (self.undo_log.is_some() || self.proposal.is_some() || is_guarded)
+    }
+
+    /// Call just before the script starts.
+    pub fn attach(&self, workspace: &Arc<Workspace>, terms: &Terms, control: &Control) {
+        let grant = workspace.grant();
+        if grant.folder.is_none() {
+            return;
+        }
+        let limits = &terms.limits;
+        let new_budget = || Arc::new(WriteBudget::new(limits.max_writes, control.clone()));
+        let budget = limits.is_chosen(Limit::Writes).then(|| self.budget.get_or_init(new_budget));
+        workspace.limit_writes(budget.cloned());
+        if let Some(rewound) = &*self.rewound.lock() {
+            workspace.hide_until_made(rewound.kept_folders.clone());
+        }
+        match (&self.proposal, &self.undo_log) {
+            (Some(proposal), _) => workspace.observe(proposal.clone()),
+            (None, Some(log)) => workspace.observe(log.clone()),
+            (None, None) => {}
+        }
+        if let (Some(proposal), Some(rules), true) = (&self.proposal, &self.rules, grant.is_held) {
+            let real = self.real_folder(grant);
+            let held = HeldChanges::new(proposal.clone(), workspace.clone(), real, rules.clone());
+            self.held.get_or_init(|| Arc::new(held));
+        }
+    }
+
+    /// The granted folder itself, for changes that have passed the rules and the limits already.
+    fn real_folder(&self, grant: &Grant) -> Workspace {
+        let mut own = Grant::new(grant.folder.clone(), true, Rules::none());
+        own.lock_file.clone_from(&grant.lock_file);
+        let real = Workspace::new(own, u64::MAX);
+        if let Some(log) = &self.undo_log {
+            real.observe(log.clone());
+        }
+        real
+    }
+
+    pub fn held(&self) -> Option<Arc<HeldChanges>> {
+        self.held.get().cloned()
+    }
+
+    /// Present if the user has set a limit on writes, which changed paths then count against.
+    pub fn budget(&self) -> Option<Arc<WriteBudget>> {
+        self.budget.get().cloned()
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.undo_log.as_ref().is_some_and(|log| log.has_changes())
+    }
+
+    pub fn has_proposal(&self) -> bool {
+        self.has_stored_proposal.load(Relaxed)
+    }
+
+    pub fn has_unsynced_content(&self) -> bool {
+        self.undo_log.as_ref().is_some_and(|log| log.has_unsynced_content())
+    }
+
+    /// Whether anything is to be done when the script has ended. For most runs nothing is.
+    pub fn needs_conclusion(&self) -> bool {
+        self.undo_log.is_some() || self.proposal.is_some()
+    }
+
+    /// The first step after the script. It stops all changes, and deals with those in a shadow.
+    pub fn settle(
+        &self,
+        workspace: &Workspace,
+        has_diverged: bool,
+        max_diff_bytes: usize,
+    ) -> Conclusion {
+        let mut conclusion = Conclusion::default();
+        if let Some(held) = self.held.get() {
+            held.close();
+        }
+        if let Some(log) = &self.undo_log {
+            log.close();
+        }
+        workspace.hide_until_made(Default::default());
+        let Some(proposal) = &self.proposal else { return conclusion };
+        proposal.close();
+        if has_diverged && self.held.get().is_some() {
+            return conclusion;
+        }
+        if let Err(why) = self.settle_shadow(proposal, workspace, max_diff_bytes, &mut conclusion) {
+            conclusion.failure = Some(why);
+        }
+        conclusion
+    }
+
+    fn settle_shadow(
+        &self,
+        proposal: &Proposal,
+        shadow: &Workspace,
+        max_diff_bytes: usize,
+        conclusion: &mut Conclusion,
+    ) -> Result<(), String> {
+        let not_kept = |why: &dyn std::fmt::Display| {
+            format!("the script's changes to files were not kept: {why}")
+        };
+        let proposed = proposal.take(shadow).map_err(|error| not_kept(&error))?;
+        let diff = |max_bytes| {
+            Diff::of(&proposed.changes, &proposed, &self.secrets, max_bytes)
+                .map_err(|error| not_kept(&error))
+        };
+        let verdict = match (self.held.get(), &self.rules) {
+            (Some(held), _) => held.judge(&proposed),
+            (None, Some(rules)) => rules.judge_changes(&proposed.changes, &proposed, |_| true),
+            (None, None) => Verdict::Allow,
+        };
+        let mut outcome = Ok(());
+        match (verdict, self.held.get()) {
+            (Verdict::Deny(why), _) => return Err(not_kept(&why)),
+            (_, None) => conclusion.preview = Some(diff(max_diff_bytes)?),
+            (Verdict::Allow, Some(held)) => match held.commit(&proposed) {
+                Ok(()) => return Ok(()),
+                // They are stored all the same, so that `runs diff` can show what was lost.
+                Err(error) => outcome = Err(not_kept(&error)),
+            },
+            (Verdict::Ask(reason), Some(_)) => {
+                proposal.keep(&proposed);
+                let diff = diff(MAX_QUESTION_DIFF_BYTES)?;
+                conclusion.unapproved =
+                    Some(Unapproved { changes: proposed.changes.clone(), diff, reason });
+            }
+        }
+        if let Some(recorder) = self.recorder.as_ref().filter(|_| !proposed.changes.is_empty()) {
+            let warning = proposed.store(recorder).unwrap_or_else(|error| {
+                Some(format!(
+                    "These changes cannot be applied later, since they were not stored: {error}."
+                ))
+            });
+            conclusion.warnings.extend(warning);
+            self.has_stored_proposal.store(true, Relaxed);
+        }
+        outcome
+    }
+
+    /// Makes the changes that [`settle`](Self::settle) found unapproved.
+    pub fn commit_approved(&self) -> Result<(), String> {
+        let Some(held) = self.held.get() else { return Ok(()) };
+        let proposed = held.proposal.take(&held.shadow).map_err(|error| error.to_string())?;
+        held.commit(&proposed).map_err(|error| error.to_string())?;
+        self.withdraw_proposal();
+        Ok(())
+    }
+
+    pub fn withdraw_proposal(&self) {
+        if let Some(recorder) = &self.recorder {
+            recorder.note(Entry::ProposalClosed);
+        }
+    }
+
+    /// Copies the private folder to the artifacts folder, and records that for undo.
+    pub fn keep_artifacts(
+        &self,
+        private: &Workspace,
+        target: &Grant,
+        subfolder: Option<&str>,
+        disk_bytes: u64,
+    ) -> Result<(), String> {
+        let folder = self.real_folder(target);
+        artifacts::keep(private, &folder, &target.rules, subfolder, disk_bytes)
+            .map_err(|error| format!("not all of the script's artifacts were kept: {error}"))
+    }
+
+    /// The last step. It records what the run has left in the folder of `grant`, and returns warnings. A replay that did not
+    /// get through leaves what it had found.
+    pub fn record(&self, grant: &Grant, has_diverged: bool) -> Vec<String> {
+        let (Some(log), Some(recorder)) = (&self.undo_log, &self.recorder) else {
+            return Vec::new();
+        };
+        log.close();
+        let workspace = self.real_folder(grant);
+        let mut warnings = Vec::new();
+        if let Some(rewound) = self.rewound.lock().take().filter(|_| has_diverged) {
+            let stored = StoredContents { journal: &*recorder.journal, run_id: &recorder.run_id };
+            if let Err(error) = rewound.put_back(&workspace, log, &stored) {
+                warnings.push(format!(
+                    "The files could not all be put back as they were before the replay: {error}."
+                ));
+            }
+        }
+        warnings.extend(log.conclude(&workspace));
+        warnings
+    }
+}
+
+impl From<String> for Conclusion {
+    fn from(failure: String) -> Self {
+        Self { failure: Some(failure), ..Self::default() }
+    }
+}

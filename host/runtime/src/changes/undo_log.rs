@@ -1,0 +1,376 @@
+//! Records each path of a workspace as it was before a run changed it, and as the run left it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use bytesize::ByteSize;
+use futures::executor::block_on;
+use parking_lot::Mutex;
+use toolcell_core::workspace::{
+    Contents, FileId, FolderContents, Found, Observer, PathState, Transition, file_id,
+};
+use toolcell_core::{FileResult, Metadata, Workspace};
+
+use super::diff::is_text;
+use super::outside_edits::EditWatch;
+use super::under_way::UnderWay;
+use crate::journal::{Entry, EntryBatch, FileChange, Recorder, Urgency};
+
+const MAX_CONFLICTS_LISTED: usize = 3;
+/// Undo needs only the hashes of new files. So much of their text is kept for the run's diff.
+const MAX_NEW_TEXT_BYTES: u64 = 64 << 20;
+/// That text also takes no more than this part of what a run may keep, or of the free disk.
+const NEW_TEXT_SHARE: u64 = 8;
+
+/// Its methods block while the journal does.
+pub struct UndoLog {
+    recorder: Arc<Recorder>,
+    under_way: UnderWay,
+    /// It is held only briefly, so that a write to a file that is recorded already never waits.
+    recorded: Mutex<Recorded>,
+    /// It is held while the journal is awaited.
+    stored: Mutex<Stored>,
+    /// Present from the first change in place.
+    watch: OnceLock<Mutex<EditWatch>>,
+    /// Why a change was refused, since the script sees only an error number.
+    refusal: OnceLock<String>,
+}
+
+#[derive(Default)]
+struct Recorded {
+    originals: BTreeMap<String, PathState>,
+    /// The paths that a whole set has changed, whose new state is therefore in the journal already.
+    committed: HashMap<String, PathState>,
+    edited_by_others: HashSet<String>,
+}
+
+#[derive(Default)]
+struct Stored {
+    old_bytes: u64,
+    new_bytes: u64,
+    max_new_bytes: Option<u64>,
+    /// A file with several names is as it first was under each, whichever was written first.
+    hard_linked: HashMap<FileId, PathState>,
+}
+
+impl UndoLog {
+    /// `earlier` is what the journal has of the run so far.
+    pub fn new(recorder: Arc<Recorder>, earlier: &[FileChange]) -> Arc<Self> {
+        let originals = earlier.iter().map(|change| (change.path.clone(), change.before.clone()));
+        Arc::new(Self {
+            recorder,
+            under_way: UnderWay::default(),
+            recorded: Mutex::new(Recorded {
+                originals: originals.collect(),
+                ..Recorded::default()
+            }),
+            stored: Mutex::default(),
+            watch: OnceLock::new(),
+            refusal: OnceLock::new(),
+        })
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.watch.get().is_some() || !self.recorded.lock().committed.is_empty()
+    }
+
+    /// Whether the journal has the only copy of some content, and has not flushed it to the disk.
+    pub fn has_unsynced_content(&self) -> bool {
+        self.watch.get().is_some() && self.stored.lock().old_bytes > 0
+    }
+
+    /// Lets what is under way finish, and allows no more changes in place.
+    pub fn close(&self) {
+        self.under_way.close();
+    }
+
+    pub fn originals(&self) -> BTreeMap<String, PathState> {
+        self.recorded.lock().originals.clone()
+    }
+
+    /// Whether somebody else has edited a path since the run first changed it.
+    pub fn was_edited(&self, workspace: &Workspace, path: &str) -> bool {
+        let now = workspace.metadata_if_present(path).ok().flatten();
+        self.recorded.lock().edited_by_others.contains(path)
+            || self.watch.get().is_some_and(|watch| watch.lock().was_edited(path, now.as_ref()))
+    }
+
+    /// Records what the run has left. Returns warnings.
+    pub fn conclude(&self, workspace: &Workspace) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.refusal.get().cloned());
+        let changes = self.record_what_is_left(workspace).unwrap_or_else(|error| {
+            warnings.push(format!("The run's changes to files were not all recorded: {error}."));
+            Vec::new()
+        });
+        let conflicts =
+            changes.iter().filter(|change| change.is_mixed || change.conflict.is_some());
+        // Two runs that both make a folder have no quarrel.
+        let conflicts =
+            conflicts.filter(|change| !change.after.as_ref().is_some_and(PathState::is_folder));
+        let conflicts = Vec::from_iter(conflicts);
+        warnings.extend(conflicts.iter().take(MAX_CONFLICTS_LISTED).map(|change| {
+            format!(
+                "Conflict: {} also changed {} while this run went on.",
+                change.other_party(),
+                change.path
+            )
+        }));
+        if conflicts.len() > MAX_CONFLICTS_LISTED {
+            warnings.push(format!("{} paths have such conflicts.", conflicts.len()));
+        }
+        warnings
+    }
+
+    fn record_what_is_left(&self, workspace: &Workspace) -> io::Result<Vec<FileChange>> {
+        if !self.has_changes() {
+            return Ok(Vec::new());
+        }
+        let in_place =
+            self.watch.get().map(|watch| watch.lock().paths().clone()).unwrap_or_default();
+        let mut batch = EntryBatch::new(&self.recorder);
+        for (path, before) in self.originals() {
+            let committed = self.recorded.lock().committed.get(&path).cloned();
+            if let Some(after) = committed {
+                if after.is_like(&before) {
+                    batch.add(Entry::Unchanged { path })?;
+                }
+            } else if in_place.contains(&path) {
+                let mut text = None;
+                let found = workspace.look(&path).map_err(io::Error::other)?;
+                let after = found.into_state(|_, bytes| {
+                    text = Some(bytes);
+                    Ok(())
+                })?;
+                if after.is_like(&before) {
+                    batch.add(Entry::Unchanged { path })?;
+                    continue;
+                }
+                self.keep_text(&mut self.stored.lock(), &after, || Ok(text), &mut batch)?;
+                // This comes after the reading, so that no edit can slip in between.
+                if self.was_edited(workspace, &path) {
+                    batch.add(Entry::EditedByOthers { path: path.clone() })?;
+                }
+                batch.add(Entry::After { path, state: after })?;
+            }
+        }
+        batch.save(Urgency::Committed)?;
+        let Recorder { journal, run_id, .. } = &*self.recorder;
+        std::fs::remove_file(journal.pulse_file(run_id)).ok();
+        block_on(journal.changes(run_id)).map_err(io::Error::other)
+    }
+
+    /// Records how a crashed run left a path, before that is taken back.
+    pub fn record_after(
+        &self,
+        path: &str,
+        state: &PathState,
+        contents: &FolderContents<'_>,
+        batch: &mut EntryBatch<'_>,
+    ) -> io::Result<()> {
+        let read = || contents.chunk(&state.chunks()[0]);
+        self.keep_text(&mut self.stored.lock(), state, read, batch)?;
+        batch.add(Entry::After { path: path.to_owned(), state: state.clone() })
+    }
+
+    /// Stores a new file's content if a diff can show it and there is room. `read` gives its chunk.
+    fn keep_text(
+        &self,
+        stored: &mut Stored,
+        state: &PathState,
+        read: impl FnOnce() -> io::Result<Option<Vec<u8>>>,
+        batch: &mut EntryBatch<'_>,
+    ) -> io::Result<()> {
+        let [hash] = state.chunks() else { return Ok(()) };
+        let Some(bytes) = read()?.filter(|bytes| is_text(bytes)) else { return Ok(()) };
+        let most = *stored.max_new_bytes.get_or_insert_with(|| {
+            MAX_NEW_TEXT_BYTES.min(self.recorder.room_for_files() / NEW_TEXT_SHARE)
+        });
+        if stored.new_bytes + bytes.len() as u64 > most {
+            return Ok(());
+        }
+        stored.new_bytes += bytes.len() as u64;
+        batch.add(Entry::Content { hash: hash.clone(), bytes })
+    }
+
+    fn spend_old_bytes(&self, stored: &mut Stored, bytes: u64) -> io::Result<()> {
+        let most = self.recorder.journal.max_undo_bytes();
+        if stored.old_bytes.saturating_add(bytes) > most {
+            let most = ByteSize(most);
+            return Err(io::Error::other(format!(
+                "a run may keep {most} of old files, half of --journal-size"
+            )));
+        }
+        stored.old_bytes += bytes;
+        Ok(())
+    }
+
+    fn is_recorded(&self, path: &str) -> bool {
+        self.recorded.lock().originals.contains_key(path)
+    }
+
+    fn record_original(&self, path: &str, look: &dyn Fn() -> FileResult<Found>) -> io::Result<()> {
+        let stored = &mut *self.stored.lock();
+        // Another thread may have been first.
+        if self.is_recorded(path) {
+            return Ok(());
+        }
+        let found = look().map_err(io::Error::other)?;
+        let file = match &found {
+            Found::File(file) => Some(file.metadata()?),
+            Found::Other(_) => None,
+        };
+        let mut batch = EntryBatch::new(&self.recorder);
+        let state = match file.as_ref().and_then(|file| stored.hard_linked.get(&file_id(file))) {
+            Some(state) => state.clone(),
+            None => {
+                self.spend_old_bytes(stored, file.map_or(0, |file| file.len()))?;
+                found.into_state(|hash, bytes| {
+                    batch.add(Entry::Content { hash: hash.into(), bytes })
+                })?
+            }
+        };
+        batch.add(Entry::Before { path: path.to_owned(), state: state.clone() })?;
+        batch.save(Urgency::Committed)?;
+        if let Some(id) = state.file().and_then(|file| file.hard_link) {
+            stored.hard_linked.insert(id, state.clone());
+        }
+        self.recorded.lock().originals.insert(path.to_owned(), state);
+        Ok(())
+    }
+
+    fn start_watch(&self) -> io::Result<&Mutex<EditWatch>> {
+        let _one_at_a_time = self.stored.lock();
+        if let Some(watch) = self.watch.get() {
+            return Ok(watch);
+        }
+        // This also shows that the journal works, and has made its folders.
+        EntryBatch::new(&self.recorder).save(Urgency::Committed)?;
+        let watch = EditWatch::start(&self.recorder.journal.pulse_file(&self.recorder.run_id))?;
+        Ok(self.watch.get_or_init(|| Mutex::new(watch)))
+    }
+
+    fn refuse(&self, path: &str, error: io::Error) -> io::Error {
+        self.refusal.get_or_init(|| {
+            format!(
+                "A change to {path} was refused, since it could not be undone: {error}. With \
+                 --undo=false it would be made."
+            )
+        });
+        error
+    }
+}
+
+impl Observer for UndoLog {
+    fn run_id(&self) -> &str {
+        &self.recorder.run_id
+    }
+
+    fn begin(&self) -> io::Result<()> {
+        self.under_way.begin()?;
+        match self.watch.get().map_or_else(|| self.start_watch(), Ok) {
+            Ok(watch) => {
+                watch.lock().begin_change();
+                Ok(())
+            }
+            Err(error) => {
+                self.under_way.end();
+                Err(self.refuse("the workspace", error))
+            }
+        }
+    }
+
+    fn end(&self) {
+        if let Some(watch) = self.watch.get() {
+            watch.lock().end_change();
+        }
+        self.under_way.end();
+    }
+
+    fn before(
+        &self,
+        path: &str,
+        now: Option<&Metadata>,
+        look: &dyn Fn() -> FileResult<Found>,
+    ) -> io::Result<()> {
+        if !self.is_recorded(path) {
+            self.record_original(path, look).map_err(|error| self.refuse(path, error))?;
+        }
+        let was_edited =
+            self.watch.get().is_some_and(|watch| watch.lock().before_change(path, now));
+        if was_edited && self.recorded.lock().edited_by_others.insert(path.to_owned()) {
+            let entry = Entry::EditedByOthers { path: path.to_owned() };
+            drop(self.recorder.save(vec![entry], Urgency::Committed));
+        }
+        Ok(())
+    }
+
+    fn wrote(&self, file: &Metadata, is_open: bool) {
+        if let Some(watch) = self.watch.get() {
+            watch.lock().wrote(file, is_open);
+        }
+    }
+
+    fn closed(&self, file: &Metadata) {
+        if let Some(watch) = self.watch.get() {
+            watch.lock().closed(file);
+        }
+    }
+
+    fn before_commit(&self, set: &[Transition<'_>], contents: &dyn Contents) -> io::Result<()> {
+        let stored = &mut *self.stored.lock();
+        let new =
+            Vec::from_iter(set.iter().filter(|transition| !self.is_recorded(transition.path)));
+        let old_bytes = new.iter().map(|transition| transition.bytes_before).sum();
+        self.spend_old_bytes(stored, old_bytes)?;
+
+        let mut batch = EntryBatch::new(&self.recorder);
+        for Transition { path, before, .. } in &new {
+            for hash in before.chunks() {
+                let changed =
+                    || io::Error::other(format!("{path} changed while it was being read"));
+                let bytes = contents.chunk(hash)?.ok_or_else(changed)?;
+                batch.add(Entry::Content { hash: hash.clone(), bytes })?;
+            }
+        }
+        for Transition { after, .. } in set {
+            self.keep_text(stored, after, || contents.chunk(&after.chunks()[0]), &mut batch)?;
+        }
+        // Both states of every path go into one commit, so that a kill leaves none half known.
+        let befores = new.iter().map(|transition| Entry::Before {
+            path: transition.path.into(),
+            state: transition.before.clone(),
+        });
+        let afters = set.iter().map(|transition| Entry::After {
+            path: transition.path.into(),
+            state: transition.after.clone(),
+        });
+        batch.add_together(befores.chain(afters));
+        batch.save(if old_bytes > 0 { Urgency::Synced } else { Urgency::Committed })
+    }
+
+    fn after_commit(&self, set: &[Transition<'_>], was_made: bool) {
+        let mut recorded = self.recorded.lock();
+        let mut corrections = Vec::new();
+        for Transition { path, before, after, .. } in set {
+            let path = (*path).to_owned();
+            if was_made {
+                recorded.originals.entry(path.clone()).or_insert_with(|| (*before).clone());
+                recorded.committed.insert(path, (*after).clone());
+            } else if recorded.originals.contains_key(&path) {
+                corrections.push(Entry::After { path, state: (*before).clone() });
+            } else {
+                corrections.push(Entry::Unchanged { path });
+            }
+        }
+        drop(recorded);
+        if !was_made {
+            // The set may be tried again, and is then counted again.
+            let is_new = |transition: &&Transition<'_>| !self.is_recorded(transition.path);
+            let old_bytes: u64 = set.iter().filter(is_new).map(|new| new.bytes_before).sum();
+            let stored = &mut *self.stored.lock();
+            stored.old_bytes = stored.old_bytes.saturating_sub(old_bytes);
+            drop(self.recorder.save(corrections, Urgency::Committed));
+        }
+    }
+}

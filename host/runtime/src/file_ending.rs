@@ -1,0 +1,133 @@
+//! Brings a run's changes to files to their end, once its script has stopped.
+
+use std::sync::Arc;
+
+use toolcell_core::{Ending, Stop, Workspace};
+
+use crate::account::Account;
+use crate::apply::{Decision, request_for};
+use crate::changes::Unapproved;
+use crate::report::Report;
+use crate::started::Interrupt;
+use crate::{Approver, Executor, Terms};
+
+/// What is still needed of a script when it has run.
+pub struct FileEnding<'a> {
+    pub run_id: &'a str,
+    pub approver: Option<Approver>,
+    /// Where in the artifacts folder its files go, if it is a job or in a session.
+    pub subfolder: Option<String>,
+}
+
+/// Runs work that blocks. If that panics, the failure says so.
+async fn on_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, String> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.unwrap_or_else(|panic| Err(format!("its files could not be dealt with: {panic}")))
+}
+
+impl Executor {
+    /// Returns whether the sandbox and the workspace still agree, as a session needs them to.
+    pub(crate) async fn conclude_files(
+        &self,
+        ending: FileEnding<'_>,
+        workspace: &Arc<Workspace>,
+        report: &mut Report,
+        account: &mut Account,
+        terms: &Terms,
+        interrupt: &mut Interrupt,
+    ) -> bool {
+        let FileEnding { run_id, approver, subfolder } = ending;
+        let grant = &terms.workspace;
+        let mut is_in_step = true;
+        report.diff = grant.is_dry_run.then(Default::default);
+        if account.files.needs_conclusion() {
+            let (files, shadow) = (account.files.clone(), workspace.clone());
+            let has_diverged = account.divergence().is_some();
+            let max_bytes = terms.limits.max_output_bytes;
+            let settled =
+                on_thread(move || Ok(files.settle(&shadow, has_diverged, max_bytes))).await;
+            let mut conclusion = settled.unwrap_or_else(Into::into);
+            report.exit.warnings.append(&mut conclusion.warnings);
+            if let Some(diff) = conclusion.preview {
+                report.diff = Some((diff.text, diff.is_cut));
+            }
+            if let Some(unapproved) = conclusion.unapproved {
+                let asked = self.ask_about_changes(
+                    run_id, approver, unapproved, report, account, terms, interrupt,
+                );
+                match asked.await {
+                    Ok(are_made) => is_in_step = are_made,
+                    Err(why) => conclusion.failure = Some(why),
+                }
+            }
+            report.failed_save = report.failed_save.take().or(conclusion.failure);
+        }
+        if let Some(held) = account.files.held() {
+            report.changed_files = held.real.take_changed_files();
+        }
+        is_in_step &= report.failed_save.is_none();
+
+        if let Some(target) = self.settings.artifacts.clone().filter(|_| !grant.is_dry_run) {
+            let (files, private) = (account.files.clone(), workspace.clone());
+            let disk_bytes = terms.limits.disk_bytes;
+            let keep =
+                move || files.keep_artifacts(&private, &target, subfolder.as_deref(), disk_bytes);
+            report.failed_save = report.failed_save.take().or(on_thread(keep).await.err());
+        }
+        report.exit.warnings.extend(account.record_files(&self.settings, terms).await);
+        is_in_step
+    }
+
+    /// Returns whether the changes were made, or why they never will be.
+    #[allow(clippy::too_many_arguments, reason = "it is one step of the function above")]
+    async fn ask_about_changes(
+        &self,
+        run_id: &str,
+        approver: Option<Approver>,
+        unapproved: Unapproved,
+        report: &mut Report,
+        account: &mut Account,
+        terms: &Terms,
+        interrupt: &mut Interrupt,
+    ) -> Result<bool, String> {
+        let was_cut_off = report.tally.hold.is_some()
+            || matches!(report.exit.ending, Ending::Stopped(Stop::Interrupted) | Ending::Lost(_));
+        let mut decision = None;
+        if !was_cut_off {
+            let request = request_for(unapproved, terms);
+            decision = self
+                .ask(run_id, approver, account.recorder.clone(), terms, request, interrupt)
+                .await;
+        }
+        let not_kept = |why| format!("the script's changes to files were not kept: {why}");
+        match decision {
+            Some(Decision::Approved) => {
+                let files = account.files.clone();
+                on_thread(move || files.commit_approved()).await.map_err(not_kept)?;
+                return Ok(true);
+            }
+            Some(Decision::Refused(why)) => {
+                account.files.withdraw_proposal();
+                return Err(not_kept(why));
+            }
+            Some(Decision::Pending(question)) => account.held_question = Some(question),
+            None => {
+                if !was_cut_off {
+                    report.exit.ending = Ending::Stopped(Stop::Interrupted);
+                }
+                let way_on = match account.recorder {
+                    Some(_) => {
+                        format!("The user can make them with `toolcell runs apply {run_id}`.")
+                    }
+                    None => "With the journal off, they are not kept.".into(),
+                };
+                let warning =
+                    format!("Some changes to files need approval, and were not made. {way_on}");
+                report.exit.warnings.push(warning);
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,41 @@
+//! Stores entries that carry the contents of files, a few megabytes at a time.
+
+use std::io;
+
+use futures::executor::block_on;
+use toolcell_core::workspace::CHUNK_BYTES;
+
+use super::{Entry, Recorder, Urgency};
+
+/// Its methods block. What has not been [saved](Self::save) when it is dropped may be lost.
+pub struct EntryBatch<'a> {
+    recorder: &'a Recorder,
+    entries: Vec<Entry>,
+    bytes: usize,
+}
+
+impl<'a> EntryBatch<'a> {
+    pub fn new(recorder: &'a Recorder) -> Self {
+        Self { recorder, entries: Vec::new(), bytes: 0 }
+    }
+
+    pub fn add(&mut self, entry: Entry) -> io::Result<()> {
+        if self.bytes as u64 >= CHUNK_BYTES {
+            std::mem::replace(self, Self::new(self.recorder)).save(Urgency::Committed)?;
+        }
+        self.add_together([entry]);
+        Ok(())
+    }
+
+    /// These are stored in one commit, however many they are.
+    pub fn add_together(&mut self, entries: impl IntoIterator<Item = Entry>) {
+        for entry in entries {
+            self.bytes += entry.bytes();
+            self.entries.push(entry);
+        }
+    }
+
+    pub fn save(self, urgency: Urgency) -> io::Result<()> {
+        block_on(self.recorder.save(self.entries, urgency)).map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,517 @@
+//! Changes to files on the default backend: what undo restores, what apply commits, what a diff shows.
+
+use std::fs::{self, File, Permissions};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use rusqlite::Connection;
+use serde_json::{Value, json};
+use toolcell::{Answer, Rule, Script, Status, Tool};
+
+use crate::support::{Desk, Ran, assert_has, cell, finish};
+
+fn with_files(files: &[(&str, &str)]) -> Desk {
+    let desk = Desk::bank();
+    fs::create_dir(desk.path("work")).unwrap();
+    for (name, content) in files {
+        desk.write(&format!("work/{name}"), content);
+    }
+    desk
+}
+
+#[track_caller]
+fn run(desk: &Desk, flags: &str, code: &str) -> Ran {
+    let ran =
+        finish(desk.toolcell(&["run", "--workspace=work", "-c", code]).args(flags.split(' ')));
+    assert_eq!(ran.code, 0, "{}", ran.stderr);
+    ran
+}
+
+fn runs(desk: &Desk, arguments: &str) -> Ran {
+    finish(desk.toolcell(&["runs"]).args(arguments.split(' ')))
+}
+
+fn mode(desk: &Desk, name: &str) -> u32 {
+    fs::symlink_metadata(desk.path(name)).unwrap().mode() & 0o7777
+}
+
+fn set_mode(desk: &Desk, name: &str, mode: u32) {
+    fs::set_permissions(desk.path(name), Permissions::from_mode(mode)).unwrap();
+}
+
+/// A script that stops at each `wait()` until it is told to go on.
+struct Paused(Child);
+
+impl Paused {
+    fn start(desk: &Desk, workspace: &str, code: &str) -> Self {
+        let code = format!("def wait(): print(flush=True); input()\n{code}");
+        let mut command = desk.toolcell(&["run", "--workspace", workspace, "--write", "-c", &code]);
+        let mut paused = Self(
+            command
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        );
+        paused.reach_next_wait();
+        paused
+    }
+
+    fn reach_next_wait(&mut self) {
+        BufReader::new(self.0.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    }
+
+    fn go_on(&mut self) {
+        self.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    }
+
+    /// Returns its stderr.
+    fn finish(mut self) -> String {
+        self.go_on();
+        let ended = self.0.wait_with_output().unwrap();
+        assert!(ended.status.success());
+        String::from_utf8(ended.stderr).unwrap()
+    }
+
+    fn kill(mut self) {
+        self.0.kill().unwrap();
+        self.0.wait().unwrap();
+    }
+}
+
+fn append(desk: &Desk, name: &str, text: &str) {
+    File::options().append(true).open(desk.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
+}
+
+#[test]
+fn a_dry_run_is_applied_without_its_script_and_can_be_undone() {
+    let desk = with_files(&[("a", "old\n"), ("gone", "x")]);
+    let code = "import os, time, host_tools; host_tools.pay('b')
+open('a', 'w').write(f'{time.time()}\\n'); os.remove('gone')";
+    let preview = run(&desk, "--dry-run", code);
+    assert_has(&preview.stderr, "toolcell runs apply");
+    assert_has(&runs(&desk, "apply last --dry-run").stdout, "Would change");
+    assert_eq!(desk.read("work/a"), "old\n");
+
+    let report = runs(&desk, "apply last --json").json();
+    assert_eq!(
+        (&report["applied"], &report["not_called"]),
+        (&json!(["a", "gone"]), &json!(["pay"]))
+    );
+    assert_has(&preview.stdout, &format!("+{}", desk.read("work/a")));
+    assert!(!desk.path("paid").exists() && !desk.path("work/gone").exists());
+    assert_has(&runs(&desk, "apply last").stderr, "applied already");
+    assert_has(&runs(&desk, "diff last").stdout, "-old\n");
+
+    assert_eq!(runs(&desk, "undo last").code, 0);
+    assert_eq!((&*desk.read("work/a"), &*desk.read("work/gone")), ("old\n", "x"));
+    assert!(!desk.path("refunded").exists());
+}
+
+#[test]
+fn nothing_is_applied_if_a_file_has_changed_since() {
+    let desk = with_files(&[("a", "old"), ("b", "old")]);
+    run(&desk, "--dry-run", "for name in 'abc': open(name, 'w').write('new')");
+    for (name, original) in [("b", Some("old")), ("c", None)] {
+        desk.write(&format!("work/{name}"), "the user's");
+        let refused = runs(&desk, "apply last");
+        assert_has(&refused.stderr, &format!("{name}: it was changed"));
+        assert_eq!((refused.code, &*desk.read("work/a")), (125, "old"));
+        match original {
+            Some(text) => desk.write(&format!("work/{name}"), text),
+            None => fs::remove_file(desk.path(&format!("work/{name}"))).unwrap(),
+        }
+    }
+    assert_eq!(runs(&desk, "apply last").code, 0);
+    run(&desk, "--write", "open('a', 'w')");
+    assert_has(&runs(&desk, "apply last").stderr, "no dry run");
+}
+
+#[test]
+fn a_dry_run_of_a_command_changes_nothing() {
+    let desk = with_files(&[("a", "old\n")]);
+    run(&desk, "--write", "import host_tools; host_tools.pay('b'); open('a', 'w').write('new\\n')");
+    let preview = runs(&desk, "undo last --dry-run");
+    for part in ["Would restore:\n  a", "Would call:\n  call 1: refund", "-new\n+old\n"] {
+        assert_has(&preview.stdout, part);
+    }
+    assert_eq!((preview.code, &*desk.read("work/a")), (0, "new\n"));
+    assert!(!desk.path("refunded").exists());
+    for command in [
+        "runs approve last",
+        "runs deny last",
+        "runs revoke x",
+        "proposals approve 1",
+        "skills archive x",
+    ] {
+        let refused = finish(desk.toolcell(&["--dry-run"]).args(command.split(' ')));
+        assert_has(&refused.stderr, "no dry run");
+    }
+    assert_eq!(runs(&desk, "undo last").code, 0);
+}
+
+#[test]
+fn undo_keeps_to_the_workspace_that_is_named() {
+    let desk = with_files(&[]);
+    desk.write("other/a", "old");
+    desk.run(&["run", "--workspace=other", "--write", "-c", "open('a', 'w').write('new')"]);
+    let id = run(&desk, "--write --json", "open('a', 'w')").json()["run_id"].take();
+    assert_eq!(runs(&desk, &format!("undo {} --workspace=other", id.as_str().unwrap())).code, 2);
+    assert_eq!(runs(&desk, "undo last --workspace=other").code, 0);
+    assert!(desk.read("other/a") == "old" && desk.path("work/a").exists());
+}
+
+#[test]
+fn undo_restores_a_file_under_all_its_names_and_no_other_file() {
+    let scripts = [
+        "for name in 'ab': open(name, 'a').write('!')",
+        "import os; open('a', 'a').write('!'); os.remove('a')",
+        "import os; open('a', 'a').write('!'); os.rename('a', 'moved')",
+        "import os; os.remove('c'); os.link('a', 'c')",
+        "import os; os.remove('b'); os.link('c', 'b'); open('b', 'w').write('!')",
+    ];
+    for code in scripts {
+        let desk = with_files(&[("a", "A"), ("c", "C")]);
+        fs::hard_link(desk.path("work/a"), desk.path("work/b")).unwrap();
+        fs::hard_link(desk.path("work/a"), desk.path("outside")).unwrap();
+        run(&desk, "--write", code);
+        assert_eq!(runs(&desk, "undo last").code, 0, "{code}");
+        let now = ["work/a", "work/b", "work/c", "outside"].map(|name| desk.read(name));
+        assert_eq!(now, ["A", "A", "C", "A"], "{code}");
+    }
+}
+
+#[test]
+fn undo_never_drops_an_edit_that_was_made_during_the_run() {
+    let write = "with open('notes', 'a') as file: file.write('script ')";
+    let later_writes =
+        ["pass", write, "open('other', 'w').close()", "import os; os.rename('notes', 'moved')"];
+    for (number, later) in later_writes.iter().enumerate() {
+        for is_killed in [false, true] {
+            let desk = with_files(&[("notes", "old ")]);
+            let mut script =
+                Paused::start(&desk, "work", &format!("{write}\nwait()\n{later}\nwait()"));
+            if number % 2 == 0 {
+                // An editor saves by renaming.
+                desk.write("saved", "old script user ");
+                fs::rename(desk.path("saved"), desk.path("work/notes")).unwrap();
+            } else {
+                append(&desk, "work/notes", "user ");
+            }
+            script.go_on();
+            script.reach_next_wait();
+            if is_killed {
+                script.kill()
+            } else {
+                assert_has(&script.finish(), "Conflict")
+            }
+
+            let refused = runs(&desk, "undo last");
+            assert_eq!(refused.code, 125, "{later}, killed: {is_killed}");
+            assert_eq!(runs(&desk, "undo last --keep-edits").code, 1);
+            assert_has(&desk.read(if number == 3 { "work/moved" } else { "work/notes" }), "user");
+        }
+    }
+}
+
+#[test]
+fn runs_on_a_workspace_and_on_its_subfolder_see_their_conflict() {
+    let desk = with_files(&[("sub/a", "old ")]);
+    let outer = Paused::start(
+        &desk,
+        "work",
+        "with open('sub/a', 'a') as file: file.write('outer ')\nwait()",
+    );
+    desk.run(&["run", "--workspace=work/sub", "--write", "-c", "open('a', 'a').write('inner')"]);
+    assert_has(&outer.finish(), "Conflict");
+    assert_eq!(runs(&desk, "undo last --workspace=work").code, 125);
+    assert_eq!(desk.read("work/sub/a"), "old outer inner");
+}
+
+#[test]
+fn an_append_goes_after_what_others_have_appended() {
+    let desk = with_files(&[]);
+    let code = "import os, host_tools
+wait()
+for number in range(40):
+    open(f'log{number}', 'a').close(); host_tools.write_file(f'd{number}/e/{os.urandom(8).hex()}', '')
+with open('log0', 'ab', buffering=0) as file:
+    for _ in range(3000): file.write(b'line\\n')
+wait()";
+    let mut scripts = [0; 3].map(|_| Paused::start(&desk, "work", code));
+    scripts.iter_mut().for_each(Paused::go_on);
+    for script in scripts {
+        script.finish();
+    }
+    assert_eq!(desk.read("work/log0").lines().count(), 9000);
+}
+
+#[test]
+fn a_rewritten_file_keeps_its_mode_and_attributes() {
+    let desk = with_files(&[("run.sh", "a\n"), ("private", "a\n"), ("tagged", "a\n")]);
+    set_mode(&desk, "work/run.sh", 0o755);
+    set_mode(&desk, "work/private", 0o600);
+    let flags = rustix::fs::XattrFlags::empty();
+    rustix::fs::setxattr(desk.path("work/tagged"), "user.colour", b"red", flags).unwrap();
+    let scripts = [
+        "import fileinput\nfor line in fileinput.input(['run.sh', 'private'], inplace=True): print('b')",
+        "import os, shutil\nfor name in 'run.sh', 'private':
+    open('/tmp/new', 'w').write('c'); shutil.copymode(name, '/tmp/new'); shutil.move('/tmp/new', name)",
+        "import os\nfor name in 'run.sh', 'private': open('new', 'w').write('d'); os.replace('new', name)",
+    ];
+    for code in scripts {
+        run(&desk, "--write", code);
+        assert_eq!(
+            [mode(&desk, "work/run.sh"), mode(&desk, "work/private")],
+            [0o755, 0o600],
+            "{code}"
+        );
+    }
+    run(&desk, "--write", "from host_tools import write_file; write_file('tagged', 'b')");
+    runs(&desk, "undo last");
+    let mut colour = [0; 3];
+    rustix::fs::getxattr(desk.path("work/tagged"), "user.colour", &mut colour).unwrap();
+    assert_eq!(&colour, b"red");
+}
+
+#[test]
+fn undo_restores_the_whole_mode_and_the_owner_of_folders_and_links() {
+    let desk = with_files(&[("drop/a", ""), ("team/a", "")]);
+    set_mode(&desk, "work/drop", 0o1777);
+    set_mode(&desk, "work/team", 0o2775);
+    std::os::unix::fs::symlink("drop", desk.path("work/link")).unwrap();
+    let owners = || {
+        ["work/team", "work/link"].map(|name| fs::symlink_metadata(desk.path(name)).unwrap().uid())
+    };
+    for name in ["work/team", "work/link"] {
+        // Only root can give them away. For anybody else they stay that user's throughout.
+        std::os::unix::fs::lchown(desk.path(name), Some(61234), None).ok();
+    }
+    let before = owners();
+    run(
+        &desk,
+        "--write",
+        "import os, shutil; shutil.rmtree('drop'); shutil.rmtree('team'); os.remove('link')",
+    );
+    assert_eq!(runs(&desk, "undo last").code, 0);
+    assert_eq!([mode(&desk, "work/drop"), mode(&desk, "work/team")], [0o1777, 0o2775]);
+    assert_eq!(owners(), before);
+}
+
+#[test]
+fn a_file_that_one_undo_had_to_leave_is_restored_by_the_next() {
+    let desk = with_files(&[("notes/plan", "the only copy"), ("a", "old")]);
+    run(&desk, "--write", "import os; os.remove('notes/plan'); open('a', 'w').write('new')");
+    fs::rename(desk.path("work/notes"), desk.path("aside")).unwrap();
+    assert_has(&runs(&desk, "undo last").stderr, "the folder notes is gone");
+    assert_eq!((runs(&desk, "undo last --keep-edits").code, &*desk.read("work/a")), (1, "old"));
+
+    desk.write("work/a", "later");
+    fs::rename(desk.path("aside"), desk.path("work/notes")).unwrap();
+    assert_eq!(runs(&desk, "undo last").code, 0);
+    assert_eq!((&*desk.read("work/notes/plan"), &*desk.read("work/a")), ("the only copy", "later"));
+}
+
+#[test]
+fn the_journal_keeps_no_copy_of_large_new_files() {
+    let desk = with_files(&[("a", "old")]);
+    let code =
+        "import os; open('a', 'w').write('new'); open('text', 'w').write('line\\n' * 400_000)
+open('data', 'wb').write(os.urandom(6 << 20))";
+    run(&desk, "--write --journal-size=4MiB", code);
+    let journal = Connection::open(desk.path("home/state/journal.db")).unwrap();
+    let stored: i64 =
+        journal.query_one("SELECT sum(length(bytes)) FROM contents", [], |row| row.get(0)).unwrap();
+    assert_eq!(stored, "oldnew".len() as i64);
+    assert_has(&runs(&desk, "diff last").stdout, "-old\n\\ No newline at end of file\n+new");
+    assert_eq!(
+        (runs(&desk, "undo last").code, fs::read_dir(desk.path("work")).unwrap().count()),
+        (0, 1)
+    );
+}
+
+#[test]
+fn a_diff_shows_renames_counts_lines_and_is_exact_when_saved() {
+    let module = String::from_iter((0..200).map(|number| format!("line {number}\n")));
+    let desk = with_files(&[("old.py", &module), ("same", "x\n"), ("text", "old\n")]);
+    let code = "import os; os.rename('old.py', 'new.py'); open('new.py', 'a').write('more\\n')
+os.rename('same', 'moved'); open('text', 'w', encoding='utf-8').write('\\u200f\\u05e9\\u200b\\f\\x1b[0m\\n')";
+    run(&desk, "--dry-run", code);
+    let diff = runs(&desk, "diff last").stdout;
+    assert_has(&diff, "rename from old.py\nrename to new.py\n");
+    assert!(diff.lines().count() < 30, "{diff}");
+    let stat = runs(&desk, "diff last --stat").stdout;
+    for line in [
+        " same => moved    | +0 -0\n",
+        " old.py => new.py | +1 -0\n",
+        " 3 files changed, 2 insertions(+), 1 deletion(-)\n",
+    ] {
+        assert_has(&stat, line);
+    }
+
+    let git_apply = |diff: String| {
+        desk.write("patch", diff);
+        finish(Command::new("git").args(["apply", "../patch"]).current_dir(desk.path("work"))).code
+    };
+    assert_eq!(git_apply(diff), 0);
+    assert_eq!(desk.read("work/text"), "\u{200f}\u{5e9}\u{200b}\u{c}\u{1b}[0m\n");
+    assert_eq!(desk.read("work/new.py"), module + "more\n");
+
+    run(
+        &desk,
+        "--dry-run --secret=PIN=plum-7731",
+        "import os; open('pin', 'w').write(os.environ['PIN'])",
+    );
+    assert_ne!(git_apply(runs(&desk, "diff last").stdout), 0);
+    assert_eq!((runs(&desk, "apply last").code, &*desk.read("work/pin")), (0, "plum-7731"));
+}
+
+#[test]
+fn a_resumed_job_finds_the_folder_that_other_jobs_have_filled_as_not_yet_made() {
+    let desk = with_files(&[]);
+    let code = "import os, host_tools; print(os.listdir()); os.mkdir('out'); open('out/own', 'w').write('x')
+host_tools.pay('a'); host_tools.pay('b', 500)";
+    assert_eq!(desk.run(&["run", "--workspace=work", "--write", "-c", code]).code, 75);
+    desk.write("work/out/other", "y");
+    let resumed = runs(&desk, "approve last");
+    assert_eq!((resumed.code, &*resumed.stdout), (0, "[]\n"), "{}", resumed.stderr);
+    assert_eq!((&*desk.read("work/out/own"), desk.read("paid").lines().count()), ("x", 2));
+    assert_eq!(runs(&desk, "undo last").code, 0);
+    assert!(desk.read("work/out/other") == "y" && !desk.path("work/out/own").exists());
+}
+
+#[test]
+fn artifacts_can_be_undone_and_a_job_may_have_any_id() {
+    let desk = Desk::new();
+    desk.write("kept/report", "earlier");
+    set_mode(&desk, "kept/report", 0o600);
+    let keep = |code: &str| desk.run(&["run", "--artifacts=kept", "-c", code]);
+    assert_eq!(keep("open('report', 'w').write('later')").code, 0);
+    assert_eq!((&*desk.read("kept/report"), mode(&desk, "kept/report")), ("later", 0o600));
+    assert_eq!((runs(&desk, "undo last").code, &*desk.read("kept/report")), (0, "earlier"));
+
+    let refused = keep("open('site.pem', 'w'); open('other', 'w')");
+    assert_has(&refused.stderr, "site.pem: credential files");
+    assert_eq!((refused.code, desk.path("kept/other").exists()), (125, true));
+
+    desk.write("jobs", json!({"id": "a.key", "code": "open('out', 'w').write('x')"}).to_string());
+    assert_eq!(desk.run(&["batch", "jobs", "--artifacts=kept"]).code, 0);
+    assert_eq!(desk.read("kept/a.key/out"), "x");
+}
+
+#[tokio::test]
+async fn each_session_has_its_own_artifacts() {
+    let desk = Desk::new();
+    let cell = cell().home(desk.path("home")).artifacts(desk.path("kept")).build().unwrap();
+    for name in ["one", "two"] {
+        cell.run(Script::new(format!("open('chart', 'w').write('{name}')")).session(name))
+            .await
+            .unwrap();
+    }
+    assert_eq!([desk.read("kept/one/chart"), desk.read("kept/two/chart")], ["one", "two"]);
+}
+
+#[tokio::test]
+async fn rules_judge_the_path_and_the_content_of_any_change() {
+    let desk = with_files(&[("private/a", "old"), ("src/a", "old"), ("notes", "old")]);
+    fs::hard_link(desk.path("work/private/a"), desk.path("work/twin")).unwrap();
+    let rule = |rule: Rule| {
+        cell()
+            .home(desk.path("home"))
+            .workspace(desk.path("work"))
+            .writable(true)
+            .rule(rule)
+            .build()
+            .unwrap()
+    };
+    let by_path = rule(Rule::deny("write_file").when("path", "private/*"));
+    for code in [
+        "open('src/../private/a', 'w')",
+        "open('twin', 'w')",
+        "import os; os.rename('private', 'public')",
+    ] {
+        assert_eq!(by_path.run(code).await.unwrap().status, Status::Error, "{code}");
+    }
+    assert_eq!(desk.read("work/private/a"), "old");
+
+    let by_content = rule(Rule::deny("write_file").when("content", "*TODO*"));
+    let result = by_content.run("open('notes', 'a').write('TODO')").await.unwrap();
+    assert_has(&result.error.unwrap(), "notes is denied");
+    assert_eq!(
+        by_content.run("open('notes', 'a').write('!')").await.unwrap().status,
+        Status::Success
+    );
+    assert_eq!(desk.read("work/notes"), "old!");
+
+    let asking = rule(Rule::ask("write_file").when("path", "src/*"));
+    assert_eq!(
+        asking.run("open('notes', 'w').write('new')").await.unwrap().status,
+        Status::Success
+    );
+    let pending = asking.run("open('src/a', 'w').write('new'); print('ran')").await.unwrap();
+    assert_eq!((pending.status, &*desk.read("work/src/a")), (Status::PendingApproval, "old"));
+    asking.answer(pending.approval.as_ref().unwrap(), Answer::Once).await.unwrap();
+    let done = asking.run(asking.resumption(&pending.run_id, []).await.unwrap()).await.unwrap();
+    assert_eq!(
+        (done.status, &*done.output, &*desk.read("work/src/a")),
+        (Status::Success, "ran\n", "new")
+    );
+}
+
+#[tokio::test]
+async fn a_session_whose_changes_are_held_stays_in_step_with_the_workspace() {
+    let desk = with_files(&[("a", "1")]);
+    let file = desk.path("work/b");
+    let peek =
+        Tool::blocking("peek", "", move |_: Value| Ok(fs::read_to_string(&file)?)).read_only();
+    let builder = cell().home(desk.path("home")).workspace(desk.path("work")).writable(true);
+    let builder = builder.tool(peek).rule(Rule::ask("write_file"));
+    let cell = builder.on_approval(async |question| {
+        match question.arguments.to_string().contains("no!") {
+            true => Answer::Deny,
+            false => Answer::Once,
+        }
+    });
+    let cell = cell.build().unwrap();
+    let call = async |code: &str| cell.run(Script::new(code).session("s")).await.unwrap();
+
+    let first = call(
+        "from host_tools import *; write_file('b', 'x'); print(peek()); open('a', 'a').write('2')",
+    )
+    .await;
+    assert_eq!((&*first.output, &*desk.read("work/a")), ("x\n", "12"), "{first:?}");
+    append(&desk, "work/a", "3");
+    assert_eq!(call("print(open('a').read()); open('a', 'a').write('4')").await.output, "123\n");
+    let denied = call("open('a', 'a').write('no!')").await;
+    assert_eq!((denied.status, denied.session.unwrap().is_alive), (Status::Error, false));
+    assert_eq!(desk.read("work/a"), "1234");
+}
+
+/// The test's runtime has one thread, so the second script runs only if the first leaves that free.
+#[tokio::test]
+async fn a_script_that_waits_for_the_journal_blocks_no_other() {
+    let desk = with_files(&[("a", "")]);
+    let cell =
+        cell().home(desk.path("home")).workspace(desk.path("work")).writable(true).build().unwrap();
+    cell.run("open('first', 'w')").await.unwrap();
+    let journal = Connection::open(desk.path("home/state/journal.db")).unwrap();
+    for code in ["open('new', 'w')", "open('a', 'a').write('x')", "import os; os.rename('a', 'b')"]
+    {
+        journal.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let reading = async {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            let result = cell.run("print(1)").await;
+            journal.execute_batch("ROLLBACK").unwrap();
+            result
+        };
+        let (writing, reading) = tokio::join!(cell.run(code), reading);
+        assert_eq!(
+            [writing.unwrap().status, reading.unwrap().status],
+            [Status::Success; 2],
+            "{code}"
+        );
+    }
+}
