@@ -293,4 +293,9 @@ fn git_works(rig: &Rig) {
             assert!(!output.contains(SECRET));
         }
     }
+    let commit =
+        "import os; os.system('git -c user.name=B -c user.email=b@c commit -qm second main.py')";
+    printed(&mut run(&place, "--workspace workspace --write --allow-git-writes", commit));
+    assert_eq!(git("log --format=%s"), "second\nfirst\n");
+    assert_eq!(git("config http.extraheader"), "Authorization:quince\n");
 }

@@ -63,6 +63,11 @@ fn look(place: &Place, flag: &str) -> Command {
 /// A copy would give the same files, so only this shows that the overlay works.
 fn overlay(rig: &Rig) {
     let place = Place::new(rig);
+    if rig.is("podman") {
+        // A killed host left this one. Like the run's own, it names the place.
+        let labels = ["--label=toolcell.running-by=1", &place.expand("--label=place={place}")];
+        docker(&["--host", &podman_address(), "volume", "create", labels[0], labels[1]]);
+    }
     assert_eq!(printed(&mut look(&place, "--write")), "overlayfs kept\n");
     assert_eq!(fs::read_to_string(place.path("workspace/new")).unwrap(), "made");
     place.assert_no_folder_is_left();

@@ -122,7 +122,7 @@ impl NativeSandbox {
         }
         flush.await;
         if is_over && settled.is_some() {
-            stream.close_watch();
+            stream.close_watch(self.waits_until_gone);
         }
 
         let mut exit = Exit::new(ending, Usage::default());

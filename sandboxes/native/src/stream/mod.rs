@@ -155,8 +155,11 @@ impl Stream {
     }
 
     /// Call once no process of the script is left.
-    pub fn close_watch(&self) {
+    pub fn close_watch(&self, host_will_exit: bool) {
         if let Some(watch) = self.watch.get() {
+            if host_will_exit {
+                watch.outlive_host();
+            }
             watch.close();
         }
     }

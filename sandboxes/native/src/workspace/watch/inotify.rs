@@ -4,6 +4,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
@@ -60,6 +61,19 @@ impl Inotify {
     pub fn arrivals(&self) -> io::Result<Arrivals> {
         // This is tokio's safe way to wait on a descriptor, which need not be a pipe.
         Ok(Arrivals(Receiver::from_owned_fd_unchecked(self.handle().try_clone()?)?))
+    }
+
+    /// Closing the queue takes some ten milliseconds, and a process cannot exit before that is
+    /// done. This leaves it to a program that outlives the host by a moment.
+    pub fn outlive_host(&self) {
+        let Ok(handle) = self.handle().try_clone() else { return };
+        std::thread::spawn(move || {
+            let mut sleep = Command::new("/bin/sleep");
+            sleep.arg("0.2").env_clear().stdin(handle).stdout(Stdio::null()).stderr(Stdio::null());
+            let child = sleep.spawn();
+            drop(sleep);
+            child.and_then(|mut child| child.wait()).ok();
+        });
     }
 
     /// Returns the events that were queued before the call, without waiting for more.

@@ -126,6 +126,13 @@ impl FolderWatch {
         Ok(())
     }
 
+    /// For a host that exits right after the run, so that it need not wait for the kernel.
+    pub fn outlive_host(&self) {
+        if let State::Watching(watching) = &*self.state.lock() {
+            watching.watcher.inotify.outlive_host();
+        }
+    }
+
     /// Call once no process of the script is left. An exposure before that still stands.
     pub fn close(&self) {
         if self.exposure().is_none() {

@@ -31,6 +31,8 @@ impl Inotify {
         match *self {}
     }
 
+    pub fn outlive_host(&self) {}
+
     pub fn take_events(&self) -> io::Result<Vec<Event>> {
         match *self {}
     }
