@@ -290,3 +290,148 @@ fn kills_repeat_no_job_and_no_write() {
     }
     assert!(results.len() == 120 && kills >= 5, "{} results after {kills} kills", results.len());
 }
+
+#[test]
+fn a_file_in_another_format_is_refused_with_its_cause() {
+    let job = r#"{"id": 1, "code": "1"}"#;
+    let utf16 = format!("{job}\n{job}\n").encode_utf16().flat_map(u16::to_be_bytes).collect();
+    for (bytes, cause) in [
+        (Vec::from("id;code\n1;pass\n2;pass\n"), "CSV"),
+        (utf16, "UTF-16 without a byte order mark"),
+        (format!("{job}\r{job}").into(), "carriage return"),
+        (r#"{"id": "é", "code": "1", "input": [-Infinity]}"#.into(), "no NaN or Infinity"),
+        (format!("{job},").into(), "a comma after it"),
+        ("{'id': 1, 'code': '1'}".into(), "json.dumps"),
+        ("{\n  \"id\": 1,\n  \"code\": \"1\"\n}\n".into(), "jq -c ."),
+    ] {
+        let desk = Desk::new();
+        desk.write("jobs", bytes);
+        let ran = desk.run(&["batch", "jobs"]);
+        assert_eq!((ran.code, ran.stderr.matches(cause).count()), (1, 1), "{}", ran.stderr);
+    }
+}
+
+#[test]
+fn a_dry_result_never_counts_as_done_for_a_real_job() {
+    let desk = Desk::bank();
+    let pay = |id| json!({"id": id, "code": format!("import host_tools; host_tools.pay('{id}')")});
+    desk.write("jobs.jsonl", lines([pay("a")]));
+    let dry_batch = [&RESUME[..], &["--dry-run"]].concat();
+    assert_eq!([desk.run(&dry_batch).code, desk.run(&dry_batch).code], [0, 0]);
+    let ran = desk.run(&RESUME);
+    assert_has(&ran.stderr, "is that of a dry run");
+    assert_eq!((ran.code, by_id(&desk.read("results.jsonl")).len()), (2, 1));
+
+    // A job that asks for a dry run itself has the result that it wanted.
+    let mut dry_job = pay("a");
+    dry_job["dry_run"] = true.into();
+    desk.write("jobs.jsonl", lines([dry_job, pay("b")]));
+    assert_eq!((desk.run(&RESUME).code, payments(&desk)), (0, vec!["b".into()]));
+}
+
+/// Leaves a batch in which the job `ended` has its result, and `cut` was killed after it had paid
+/// and added its name to `work/log`. Returns the arguments that resume the batch.
+fn kill_after_writes<'a>(desk: &Desk, flags: &[&'a str]) -> Vec<&'a str> {
+    let pause = "[tool.pause]\nread_only = true\n\
+                 command = ['sh', '-c', 'while [ -e hold ]; do touch held; sleep 0.05; done']\n";
+    desk.write("home/config.toml", [include_str!("bank.toml"), pause].concat());
+    let code = "from host_tools import *\nname = input()\n\
+                with open('log', 'a') as log: print(name, file=log)\n\
+                pay(name)\nif name == 'cut': pause()";
+    desk.write(
+        "jobs.jsonl",
+        lines(["ended", "cut"].map(|id| json!({"id": id, "code": code, "input": id}))),
+    );
+    desk.write("work/log", "");
+    desk.write("hold", "");
+    let arguments = [&RESUME[..], &["--jobs=1", "--workspace=work", "--write"], flags].concat();
+    let mut batch = desk.toolcell(&arguments).stderr(Stdio::null()).spawn().unwrap();
+    until(&mut batch, || desk.path("held").exists());
+    batch.kill().and_then(|()| batch.wait()).unwrap();
+    std::fs::remove_file(desk.path("hold")).unwrap();
+    assert_eq!(by_id(&desk.read("results.jsonl")).len(), 1);
+    arguments
+}
+
+#[track_caller]
+fn assert_each_write_was_made_once(desk: &Desk) {
+    assert_eq!(payments(desk), ["ended", "cut"]);
+    assert_eq!(desk.read("work/log"), "ended\ncut\n");
+}
+
+#[test]
+fn a_job_that_was_cut_off_outlasts_the_size_limit_and_a_forgotten_one_is_not_run_again() {
+    let desk = Desk::new();
+    let resume = kill_after_writes(&desk, &[]);
+    // A power cut can lose the latest results.
+    desk.write("results.jsonl", "");
+    desk.write("other/file", "");
+    for code in ["open('file', 'w').write('the latest change')", "1"] {
+        let run = ["run", "--journal-size=1", "--workspace=other", "--write", "-c", code];
+        assert_eq!(desk.run(&run).code, 0);
+    }
+    assert_eq!(desk.run(&resume).code, 1);
+    let results = by_id(&desk.read("results.jsonl"));
+    assert_has(results["ended"]["error"].as_str().unwrap(), "the journal has forgotten its run");
+    assert_eq!(results["cut"]["status"], "success");
+    assert_each_write_was_made_once(&desk);
+}
+
+#[test]
+fn a_job_whose_writes_the_journal_cannot_see_counts_as_having_effects() {
+    let desk = Desk::new();
+    let code = "import time\nwith open('log', 'a') as log: log.write('x')\ntime.sleep(60)";
+    desk.write("jobs.jsonl", lines([json!({"id": "a", "code": code})]));
+    desk.write("work/log", "");
+    let resume = [&RESUME[..], &["--workspace=work", "--write", "--undo=false"]].concat();
+    let mut batch = desk.toolcell(&resume).spawn().unwrap();
+    until(&mut batch, || desk.read("work/log") == "x");
+    batch.kill().and_then(|()| batch.wait()).unwrap();
+    assert_eq!(desk.run(&["run", "--journal-size=1", "-c", "1"]).code, 0);
+    assert_eq!((desk.run(&resume).code, &*desk.read("work/log")), (1, "x"));
+    assert_has(&desk.read("results.jsonl"), "undo was turned off");
+}
+
+#[test]
+fn a_batch_is_not_resumed_without_its_runs() {
+    let expire: fn(&Desk) = |desk| {
+        assert_eq!(desk.run(&["run", "--keep-runs=1ms", "-c", "1"]).code, 0);
+    };
+    let replace: fn(&Desk) = |desk| std::fs::remove_dir_all(desk.path("home/state")).unwrap();
+    let leave: fn(&Desk) = |_| {};
+    for (flag, lose_runs, cause) in [
+        ("--journal=true", expire, "has forgotten the batch"),
+        ("--journal=true", replace, "was replaced"),
+        ("--journal=false", leave, "had no journal"),
+    ] {
+        let desk = Desk::new();
+        let resume = kill_after_writes(&desk, &[flag]);
+        lose_runs(&desk);
+        let ran = desk.run(&resume);
+        assert_has(&ran.stderr, cause);
+        assert_eq!(ran.code, 2);
+        assert_each_write_was_made_once(&desk);
+    }
+}
+
+#[test]
+fn a_slip_in_the_command_does_not_cost_the_record_of_a_job_that_was_cut_off() {
+    let desk = Desk::new();
+    let resume = kill_after_writes(&desk, &[]);
+    desk.write("results.jsonl", "");
+    let without_resume = Vec::from_iter(resume.iter().copied().filter(|word| *word != "--resume"));
+    assert_has(&desk.run(&without_resume).stderr, "pass --resume");
+    assert_has(
+        &desk.run(&[&resume[..], &["--dry-run"]].concat()).stderr,
+        "cannot go on as a dry run",
+    );
+
+    let jobs = desk.read("jobs.jsonl");
+    desk.write("jobs.jsonl", jobs.lines().next().unwrap());
+    assert_has(&desk.run(&resume).stderr, "lacks 1 of the jobs that were cut off");
+
+    desk.write("jobs.jsonl", jobs);
+    assert_eq!((desk.run(&resume).code, by_id(&desk.read("results.jsonl")).len()), (0, 2));
+    assert_each_write_was_made_once(&desk);
+    assert!(!desk.path("results.jsonl.resume").exists());
+}

@@ -1,6 +1,7 @@
 //! toolcell's state, in SQLite: the journal of runs, and the agent's archive.
 
 pub mod archive;
+mod batches;
 mod columns;
 mod database;
 mod hosts;
@@ -14,9 +15,7 @@ mod write;
 
 use std::path::PathBuf;
 
-use toolcell_runtime::journal::{
-    Batch, FileChange, Journal, Pending, Record, Summary, Time, Urgency, now,
-};
+use toolcell_runtime::journal::{Batch, FileChange, Journal, Pending, Record, Summary, Urgency};
 use toolcell_runtime::{Answer, Question};
 
 pub use crate::retention::Retention;
@@ -57,22 +56,6 @@ impl Store {
     pub fn revoke(&self, digest: &str) -> Pending<bool> {
         let digest = digest.to_owned();
         self.worker.ask(move |database| database.revoke(&digest))
-    }
-
-    /// Oldest first, the ids that start with `prefix`.
-    pub fn for_each_run(
-        &self,
-        prefix: String,
-        each: impl Fn(&str) -> rusqlite::Result<()> + Send + 'static,
-    ) -> Pending<()> {
-        let sql = "SELECT run_id FROM runs WHERE substr(run_id, 1, length(?1)) = ?1 ORDER BY id";
-        self.worker.ask(move |database| {
-            database.all(sql, [prefix], |row| each(&row.get::<_, String>(0)?)).map(drop)
-        })
-    }
-
-    pub fn may_have_forgotten(&self, time: Time) -> bool {
-        (now() - time) as f64 / 1e6 > self.retention.max_age.as_secs_f64()
     }
 
     fn about<T: Send + 'static>(

@@ -10,10 +10,23 @@ use crate::hosts::pulse_file;
 
 const RUNS_WITHOUT_EFFECTS: i64 = 1000;
 
+/// A run that waits for a person is never forgotten.
+const HAS_OPEN_QUESTION: &str = "id IN (SELECT run FROM questions WHERE answer IS NULL)";
+/// The record of a run that was cut off is all that says which of its writes were made.
+const IS_UNFINISHED: &str = "has_effects AND undone = 'no'
+    AND coalesce(status, 'interrupted') IN ('interrupted', 'pending_approval')";
+/// These are the runs that the user is likeliest to undo or apply next, and the one that is starting.
+const IS_LATEST: &str = "id IN (
+    SELECT max(id) FROM runs
+    UNION SELECT coalesce(max(id), 0) FROM runs WHERE has_effects AND ended_at NOT NULL
+    UNION SELECT coalesce(max(id), 0) FROM runs
+        WHERE ended_at NOT NULL AND undone = 'no' AND EXISTS (SELECT 1 FROM files WHERE run = id)
+    UNION SELECT coalesce(max(run), 0) FROM proposed_files JOIN runs ON id = run WHERE is_dry_run)";
+
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     pub max_age: Duration,
-    /// Past it the oldest runs go, first those that changed nothing.
+    /// Past it the oldest runs go, first those that changed nothing. The latest and the unfinished stay.
     pub max_bytes: u64,
 }
 
@@ -28,39 +41,41 @@ impl Database {
     pub fn forget(&self, retention: Retention, is_due: bool) -> Result<()> {
         let limit =
             now().saturating_sub(retention.max_age.as_micros().try_into().unwrap_or(i64::MAX));
-        let oldest = self.first("SELECT started_at FROM runs ORDER BY id LIMIT 1", (), |row| {
-            row.get::<_, i64>(0)
-        })?;
+        let sql = format!(
+            "SELECT started_at FROM runs WHERE NOT {HAS_OPEN_QUESTION} ORDER BY id LIMIT 1"
+        );
+        let oldest = self.first(&sql, (), |row| row.get::<_, i64>(0))?;
         if oldest.is_some_and(|oldest| oldest < limit) {
-            self.forget_while(
-                "WHERE started_at < ?1 AND coalesce(ended_at, 0) < ?1",
-                [limit],
-                || Ok(true),
-            )?;
+            let which = "started_at < ?1 AND coalesce(ended_at, 0) < ?1";
+            self.forget_while(which, [limit], || Ok(true))?;
+            self.forget_abandoned_batches(limit)?;
         }
         if is_due {
-            let which = "WHERE NOT has_effects ORDER BY id DESC LIMIT -1 OFFSET ?";
+            let which = "NOT has_effects ORDER BY id DESC LIMIT -1 OFFSET ?";
             self.forget_while(which, [RUNS_WITHOUT_EFFECTS], || Ok(true))?;
             self.host.forget_the_dead();
         }
         let is_too_large = || Ok(self.bytes_used()? > retention.max_bytes);
         if is_too_large()? {
-            self.forget_while(
-                "WHERE id < (SELECT max(id) FROM runs) ORDER BY has_effects, has_effects AND why_final IS NULL, id",
-                (),
-                is_too_large,
-            )?;
+            let which = format!(
+                "NOT ({IS_UNFINISHED}) AND NOT {IS_LATEST}
+                 ORDER BY has_effects, has_effects AND why_final IS NULL, id"
+            );
+            self.forget_while(&which, (), is_too_large)?;
         }
         Ok(())
     }
 
+    /// `which` is the condition on the runs, followed by the order in which they go.
     fn forget_while(
         &self,
         which: &str,
         parameters: impl Params,
         goes_on: impl Fn() -> Result<bool>,
     ) -> Result<()> {
-        let sql = format!("SELECT id, run_id, host, has_effects FROM runs {which}");
+        let sql = format!(
+            "SELECT id, run_id, host, has_effects FROM runs WHERE NOT {HAS_OPEN_QUESTION} AND {which}"
+        );
         let runs: Vec<(i64, String, Option<String>, bool)> =
             self.all(&sql, parameters, |row| row.try_into())?;
         for (run, run_id, host, has_effects) in runs {
@@ -69,7 +84,10 @@ impl Database {
             }
             if !self.host.is_alive(host.as_deref()) {
                 self.run("DELETE FROM runs WHERE id = ?", [run])?;
-                has_effects.then(|| std::fs::remove_file(pulse_file(&self.folder, &run_id)));
+                if has_effects {
+                    self.note_forgotten_run(&run_id)?;
+                    std::fs::remove_file(pulse_file(&self.folder, &run_id)).ok();
+                }
             }
         }
         Ok(())

@@ -21,6 +21,10 @@ impl Database {
                 let run = match &entries[0] {
                     Entry::Started { at, script, start } => {
                         let run = self.start(run_id, *at, script, start, secrets)?;
+                        // A run that is final from its start can act where the journal cannot see.
+                        if entries.iter().any(|entry| matches!(entry, Entry::Final(_))) {
+                            self.note_effects(run)?;
+                        }
                         (has_new_run, is_sweep_due) =
                             (true, is_sweep_due || run % RUNS_BETWEEN_SWEEPS == 0);
                         run

@@ -255,13 +255,15 @@ impl Tracker {
         on_host: &mut Listing,
         control: &Control,
     ) -> Vec<String> {
-        sync_back(changes, source, &self.workspace, on_host, || self.exposure()).unwrap_or_else(|error| {
-            if matches!(error, ApplyError::Path { cause: FileError::DiskLimit, .. }) {
-                control.stop(Stop::Limit(Limit::Disk));
-            }
-            self.fail(&error);
-            Vec::new()
-        })
+        sync_back(changes, source, &self.workspace, on_host, || self.exposure()).unwrap_or_else(
+            |error| {
+                if matches!(error, ApplyError::Path { cause: FileError::DiskLimit, .. }) {
+                    control.stop(Stop::Limit(Limit::Disk));
+                }
+                self.fail(&error);
+                Vec::new()
+            },
+        )
     }
 
     fn fail(&self, cause: &dyn std::fmt::Display) {

@@ -2,6 +2,7 @@
 //!
 //! A run's id is the batch's, then a random part, then a hash of the job's id.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,9 +14,13 @@ use toolcell_store::Roster;
 use crate::Cell;
 use crate::cli::failure::Failure;
 use crate::cli::options::Options;
+use crate::cli::printing::tell;
 
-const VERSION: u32 = 1;
+/// Format 2 has the fields of format 1, and says that the journal was given a row for the batch.
+const VERSION: u32 = 2;
 const KEY_CHARS: usize = "0000-000000000000".len();
+const WAY_OUT: &str =
+    "the jobs that were cut off may have made writes; delete this file to run them again";
 
 /// It is stored, so a change needs a migration.
 #[derive(Serialize, Deserialize)]
@@ -25,10 +30,20 @@ pub struct Checkpoint {
     started_at: Time,
     /// The one with the journal, unless that is off.
     home: Option<PathBuf>,
+    /// Results that go to a stream have no such file.
     #[serde(skip)]
     pub path: Option<PathBuf>,
-    #[serde(skip)]
-    is_resumed: bool,
+}
+
+/// What a start of a batch does about the jobs that an earlier start left without a result.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Earlier {
+    /// The user passed `--resume`.
+    Resume,
+    /// The file of results is there but empty, so the user may have forgotten `--resume`.
+    MustBeHarmless,
+    /// The user has removed the file of results, or there never was one.
+    Ignore,
 }
 
 /// The end of the ids of a job's runs.
@@ -37,73 +52,134 @@ pub fn key_of(job: &str) -> String {
     format!("8{}-{}", &hash[..3], &hash[3..15])
 }
 
+fn key_in(run_id: &str) -> &str {
+    &run_id[run_id.len().saturating_sub(KEY_CHARS)..]
+}
+
 impl Checkpoint {
-    pub fn open(out: Option<&Path>, resume: bool, options: &Options) -> Result<Self, Failure> {
+    /// Describes a new batch. Nothing is stored until [`begin`](Self::begin).
+    pub fn new(out: Option<&Path>, options: &Options) -> Result<Self, Failure> {
         let path = out.filter(|out| out.is_file()).map(|out| out.with_added_extension("resume"));
         let home =
             (options.side_effects.journal != Some(false)).then(|| options.home()).transpose()?;
-        let new = Self {
-            version: VERSION,
-            batch: rand::random(),
-            started_at: now(),
-            home,
-            path,
-            is_resumed: false,
-        };
-        let Some(path) = &new.path else { return Ok(new) };
-        let opened = match std::fs::read(path) {
-            Ok(stored) if resume => new.continuing(&stored),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => new.save(path).map(|()| None),
-        };
-        Ok(opened
-            .map_err(|error| Failure::usage(format!("{}: {error}", path.display())))?
-            .unwrap_or(new))
+        Ok(Self { version: VERSION, batch: rand::random(), started_at: now(), home, path })
     }
 
-    fn continuing(&self, stored: &[u8]) -> io::Result<Option<Self>> {
-        let old: Self = serde_json::from_slice(stored)?;
-        let problem = match &old.home {
-            _ if old.version != VERSION => format!("it has format {}, and this toolcell reads {VERSION}", old.version),
-            None => "the batch had no journal, so the jobs that were cut off may have made writes; delete this file to run them again".into(),
-            Some(home) if old.home != self.home => format!("the batch needs the journal in {}", home.display()),
-            _ => return Ok(Some(Self { path: self.path.clone(), is_resumed: true, ..old })),
+    /// Takes over from an earlier start of the batch, and stores the checkpoint. When it resumes,
+    /// it tells the roster of each job's latest run.
+    pub async fn begin(
+        &mut self,
+        earlier: Earlier,
+        cell: &Cell,
+        roster: &Arc<Roster>,
+    ) -> Result<(), Failure> {
+        let Some(path) = self.path.clone() else { return Ok(()) };
+        let refusal = |why: &dyn Display| Failure::usage(format!("{}: {why}", path.display()));
+        let stored = match earlier {
+            Earlier::Ignore => None,
+            _ => Self::read(&path).map_err(|error| refusal(&error))?,
         };
-        Err(io::Error::other(problem))
+        if let Some(stored) = stored {
+            let runs = match earlier {
+                Earlier::Resume => roster.clone(),
+                _ => Arc::new(Roster::new().map_err(Failure::internal)?),
+            };
+            if let Some(gap) = self.recall(&stored, cell, &runs).await? {
+                return Err(refusal(&gap));
+            }
+            if earlier == Earlier::Resume {
+                (self.batch, self.started_at) = (stored.batch, stored.started_at);
+            } else if runs.count_runs_with_effects().map_err(Failure::internal)? > 0 {
+                return Err(refusal(&format!("pass --resume, since {WAY_OUT}")));
+            }
+        }
+        // Scripts can still read while the journal cannot be written, so the batch goes on.
+        if let Some(store) = &cell.store
+            && let Err(error) = store.begin_batch(self.prefix()).await
+        {
+            tell(&format!("this batch may not be resumable, since {error}"));
+        }
+        self.save(&path).map_err(|error| refusal(&error))
+    }
+
+    fn read(path: &Path) -> io::Result<Option<Self>> {
+        match std::fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            bytes => Ok(Some(serde_json::from_slice(&bytes?)?)),
+        }
+    }
+
+    /// Adds the runs of the stored batch to the roster. Returns why some may be missing, if so.
+    async fn recall(
+        &self,
+        stored: &Self,
+        cell: &Cell,
+        roster: &Arc<Roster>,
+    ) -> Result<Option<String>, Failure> {
+        if !(1..=VERSION).contains(&stored.version) {
+            let format = stored.version;
+            return Ok(Some(format!(
+                "it has format {format}, and this toolcell reads up to {VERSION}"
+            )));
+        }
+        let Some(home) = &stored.home else {
+            return Ok(Some(format!("the batch had no journal, so {WAY_OUT}")));
+        };
+        let Some(store) = cell.store.as_ref().filter(|_| stored.home == self.home) else {
+            return Ok(Some(format!("the batch needs the journal in {}", home.display())));
+        };
+        let has_row = store.recall_batch(stored.prefix(), roster.clone(), key_in).await?;
+        // A batch of format 1 never had a row, so only its age tells whether its runs are kept.
+        let is_whole =
+            has_row || (stored.version == 1 && !store.may_have_forgotten(stored.started_at));
+        Ok((!is_whole).then(|| {
+            format!(
+                "the journal in {} was replaced, or has forgotten the batch after --keep-runs, so {WAY_OUT}",
+                home.display()
+            )
+        }))
     }
 
     fn save(&self, path: &Path) -> io::Result<()> {
-        let mut draft =
-            tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
+        let path = std::path::absolute(path)?;
+        let folder = path.parent().unwrap_or(&path);
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(&serde_json::to_vec(self)?)?;
         draft.as_file().sync_all()?;
-        Ok(draft.persist(path).map(drop)?)
+        draft.persist(&path)?;
+        // If a power cut lost the new name, a resume would take every job for one that never began.
+        std::fs::File::open(folder)?.sync_all()
     }
 
-    pub fn remove(&self) {
-        self.path.iter().for_each(|path| drop(std::fs::remove_file(path)));
+    /// Removes the checkpoint, unless jobs that made writes still have no result. That happens
+    /// when the batch was resumed with a list of jobs that lacks them.
+    pub async fn end(&self, cell: &Cell, roster: &Roster) -> Result<(), Failure> {
+        let Some(path) = &self.path else { return Ok(()) };
+        let missing = roster.count_runs_with_effects().map_err(Failure::internal)?;
+        if missing > 0 {
+            let path = path.display();
+            tell(&format!(
+                "{path} is kept, since this list lacks {missing} of the jobs that were cut off"
+            ));
+        } else if let (Ok(()), Some(store)) = (std::fs::remove_file(path), &cell.store) {
+            // A row that stays is harmless, and retention removes it in time.
+            store.end_batch(self.prefix()).await.ok();
+        }
+        Ok(())
+    }
+
+    /// The start of the ids of the batch's runs.
+    pub fn prefix(&self) -> String {
+        format!("{:08x}-", self.batch)
     }
 
     pub fn new_run_id(&self, job: &str) -> String {
         format!(
-            "{:08x}-{:04x}-8{:03x}-{}",
-            self.batch,
+            "{}{:04x}-8{:03x}-{}",
+            self.prefix(),
             rand::random::<u16>(),
             rand::random::<u16>() >> 4,
             key_of(job)
         )
-    }
-
-    /// Tells the roster of each job's latest run.
-    pub async fn recall_runs(&self, cell: &Cell, roster: &Arc<Roster>) -> Result<(), Failure> {
-        let Some(store) = cell.store.as_ref().filter(|_| self.is_resumed) else { return Ok(()) };
-        if store.may_have_forgotten(self.started_at) {
-            return Err(Failure::usage(
-                "the batch is older than --keep-runs, so the journal may have forgotten its writes",
-            ));
-        }
-        let roster = roster.clone();
-        let add = move |run_id: &str| roster.add_run(&run_id[run_id.len() - KEY_CHARS..], run_id);
-        Ok(store.for_each_run(format!("{:08x}-", self.batch), add).await?)
     }
 }

@@ -9,7 +9,7 @@ use toolcell_core::BackendError;
 use toolcell_runtime::ResultInternals;
 use toolcell_runtime::ScriptInternals;
 use toolcell_runtime::exit_codes::{BAD_USAGE, FAILED};
-use toolcell_runtime::journal::Record;
+use toolcell_runtime::journal::{JournalError, Record};
 use toolcell_runtime::{JobRequest, RunError};
 use toolcell_store::Roster;
 
@@ -24,6 +24,8 @@ const MAX_EVICTIONS: usize = 2;
 pub struct Job {
     pub id: Value,
     pub line: i64,
+    /// The batch or the job's own line asks for a dry run.
+    pub is_dry_run: bool,
     pub request: Result<JobRequest, String>,
 }
 
@@ -42,18 +44,43 @@ impl Job {
     }
 }
 
+/// What the journal has of a job's earlier attempt.
+enum Attempt {
+    /// There was none, or it changed nothing, so the job can start afresh.
+    Harmless,
+    Recorded(Box<Record>),
+    /// The run had effects, and has no record from which the job could go on.
+    Unrepeatable {
+        run_id: String,
+        why: &'static str,
+    },
+}
+
+fn not_run_again(run_id: &str, why: &str) -> RunResult {
+    let mut result =
+        RunResult::not_run(format!("The job was cut off, and is not run again. {why}"), FAILED);
+    result.run_id = run_id.to_owned();
+    result
+}
+
 impl Runner {
+    pub fn makes_only_dry_runs(&self) -> bool {
+        self.cell.executor.settings.terms.workspace.is_dry_run
+    }
+
     /// It has no result if it was interrupted. An error ends the batch.
     pub async fn run(&self, job: Job) -> Result<Option<RunResult>, Failure> {
         let id = name_of(&job.id);
-        let earlier = self.roster.run(&key_of(&id)).map_err(Failure::internal)?;
-        let record = match earlier {
-            Some(run_id) => self.recall(&run_id).await?,
-            None => None,
-        };
-        let result = match record {
-            Some(record) => self.go_on(&id, record).await?,
-            None => match self.script(job) {
+        let result = match self.recall(&id).await? {
+            Attempt::Recorded(record) if job.is_dry_run => {
+                return Err(Failure::usage(format!(
+                    "job {} was cut off in a real run, {}, so it cannot go on as a dry run",
+                    job.id, record.summary.run_id
+                )));
+            }
+            Attempt::Recorded(record) => self.go_on(&id, *record).await?,
+            Attempt::Unrepeatable { run_id, why } => not_run_again(&run_id, why),
+            Attempt::Harmless => match self.script(job) {
                 Ok(script) => self.attempt(&id, script).await?,
                 Err(why) => RunResult::not_run(why, BAD_USAGE),
             },
@@ -62,19 +89,39 @@ impl Runner {
     }
 
     fn script(&self, job: Job) -> Result<Script, String> {
-        let JobRequest { script, file } = job.request?;
+        let JobRequest { script, file, .. } = job.request?;
         let Some(file) = file else { return Ok(script) };
         let workspace = self.cell.executor.settings.terms.workspace.folder.as_deref();
         with_file(script, &self.folder.join(file), workspace)
             .map_err(|why| format!("line {}: {why}", job.line))
     }
 
-    /// Unless it left no trace, so that the job can start afresh.
-    async fn recall(&self, run_id: &str) -> Result<Option<Record>, Failure> {
-        match self.cell.executor.journal()?.load(run_id).await {
-            // Only runs without effects are forgotten so soon.
-            Err(toolcell_runtime::journal::JournalError::Refused(_)) => Ok(None),
-            loaded => Ok(Some(loaded?).filter(|record| !record.left_no_trace())),
+    async fn recall(&self, id: &str) -> Result<Attempt, Failure> {
+        let run = self.roster.take_run(&key_of(id)).map_err(Failure::internal)?;
+        let Some(((run_id, has_effects), store)) = run.zip(self.cell.store.as_ref()) else {
+            return Ok(Attempt::Harmless);
+        };
+        match self.cell.executor.journal()?.load(&run_id).await {
+            Ok(record) if record.start.is_dry_run && has_effects => {
+                Ok(Attempt::Unrepeatable { run_id, why: "Its dry run has been applied." })
+            }
+            // The outcome of a dry run must never stand in for that of a real one.
+            Ok(record) if record.start.is_dry_run || record.left_no_trace() => {
+                Ok(Attempt::Harmless)
+            }
+            Ok(record) => Ok(Attempt::Recorded(Box::new(record))),
+            Err(JournalError::Refused(_)) => {
+                if store
+                    .was_forgotten_without_effects(self.checkpoint.prefix(), run_id.clone())
+                    .await?
+                {
+                    return Ok(Attempt::Harmless);
+                }
+                let why = "It may have made writes, and the journal has forgotten its run after \
+                           --keep-runs or --journal-size.";
+                Ok(Attempt::Unrepeatable { run_id, why })
+            }
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -92,11 +139,9 @@ impl Runner {
         match executor.resumption(run_id, Vec::new()).await {
             Ok(script) => self.execute(id, script).await,
             Err(RunError::Unsafe(why)) => {
-                let why = format!(
-                    "The job was cut off, and is not run again. See `toolcell runs show {run_id}`: {why}"
-                );
-                let mut result = RunResult::not_run(why, FAILED);
-                (result.run_id, result.backend) = (run_id.clone(), record.summary.backend);
+                let mut result =
+                    not_run_again(run_id, &format!("See `toolcell runs show {run_id}`: {why}"));
+                result.backend = record.summary.backend;
                 Ok(result)
             }
             Err(error) => Err(error.into()),

@@ -21,7 +21,10 @@ pub enum Line {
     /// It has a result already.
     Finished,
     /// It has no id of its own, so it can have no result.
-    Refused(String),
+    Refused {
+        number: i64,
+        why: String,
+    },
 }
 
 pub struct Source {
@@ -73,13 +76,17 @@ impl Source {
         Some(lines(file).take_while(|(_, line)| line.is_ok()).count() as u64)
     }
 
-    pub fn read(self, roster: Arc<Roster>) -> mpsc::Receiver<Result<Line, Failure>> {
+    pub fn read(
+        self,
+        roster: Arc<Roster>,
+        is_dry_batch: bool,
+    ) -> mpsc::Receiver<Result<Line, Failure>> {
         let (sender, receiver) = mpsc::channel(LINES_AHEAD);
         std::thread::spawn(move || {
             lines(self.bytes).try_for_each(|(number, line)| {
                 let line = line
                     .map_err(|error| unreadable(&self.path, error))
-                    .and_then(|line| judge(number, &line, &roster));
+                    .and_then(|line| judge(number, &line, &roster, is_dry_batch));
                 sender.blocking_send(line).ok()
             })
         });
@@ -87,20 +94,28 @@ impl Source {
     }
 }
 
-fn judge(number: i64, line: &[u8], roster: &Roster) -> Result<Line, Failure> {
+fn judge(number: i64, line: &[u8], roster: &Roster, is_dry_batch: bool) -> Result<Line, Failure> {
     let (id, request) = match parse_job(line) {
         Ok(job) => job,
-        Err(why) => return Ok(Line::Refused(format!("line {number}: {why}"))),
+        Err(why) => return Ok(Line::Refused { number, why }),
     };
+    let is_dry_run = is_dry_batch || request.as_ref().is_ok_and(|request| request.is_dry_run);
     Ok(match roster.enter(&name_of(&id), number).map_err(Failure::internal)? {
         Entered::New => Line::Job(Box::new(Job {
             id,
             request: request.map_err(|why| format!("line {number}: {why}")),
             line: number,
+            is_dry_run,
         })),
-        Entered::Finished => Line::Finished,
+        Entered::Finished { is_dry_run: true } if !is_dry_run => {
+            return Err(Failure::usage(format!(
+                "the result of job {id} in --out is that of a dry run, so the job is not done; \
+                 give the real batch another --out"
+            )));
+        }
+        Entered::Finished { .. } => Line::Finished,
         Entered::Duplicate(first) => {
-            Line::Refused(format!("line {number}: duplicate id {id}, which line {first} has"))
+            Line::Refused { number, why: format!("duplicate id {id}, which line {first} has") }
         }
     })
 }

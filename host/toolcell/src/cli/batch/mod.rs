@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use toolcell_runtime::exit_codes::INTERRUPTED;
 use toolcell_store::Roster;
 
-use self::checkpoint::Checkpoint;
+use self::checkpoint::{Checkpoint, Earlier};
 use self::job::Runner;
 use self::lines::Line;
 use self::results::Results;
@@ -81,17 +81,21 @@ pub async fn run(
     let source = lines::open(&file)?;
     let (roster, mut tally) =
         (Arc::new(Roster::new().map_err(Failure::internal)?), Tally::new(jobs));
+    let earlier = match &out {
+        _ if resume => Earlier::Resume,
+        Some(out) if out.exists() => Earlier::MustBeHarmless,
+        _ => Earlier::Ignore,
+    };
     let mut results = Results::open(out.as_deref(), resume, &roster, &mut tally)?;
-    let checkpoint = Checkpoint::open(out.as_deref(), resume, options)?;
+    let mut checkpoint = Checkpoint::new(out.as_deref(), options)?;
 
     let mut builder = options.builder()?;
     builder.batch_jobs = Some(jobs);
     // No job may add to the jobs, or forge a result.
-    builder.rules.trusted.extend(
-        out.iter().chain(&checkpoint.path).chain([&file]).filter(|it| it.is_file()).cloned(),
-    );
+    builder.rules.trusted.extend(out.iter().chain([&file]).filter(|it| it.is_file()).cloned());
+    builder.rules.trusted.extend(checkpoint.path.clone());
     let cell = builder.build()?;
-    checkpoint.recall_runs(&cell, &roster).await?;
+    checkpoint.begin(earlier, &cell, &roster).await?;
     let folder = file.parent().unwrap_or(Path::new("")).into();
     let runner =
         Arc::new(Runner { cell, roster, checkpoint, folder, stop: CancellationToken::new() });
@@ -103,7 +107,7 @@ pub async fn run(
     if !is_whole? {
         return Ok(INTERRUPTED);
     }
-    runner.checkpoint.remove();
+    runner.checkpoint.end(&runner.cell, &runner.roster).await?;
     Ok(tally.has_failures().into())
 }
 
@@ -121,7 +125,7 @@ async fn work(
         () = &mut signal => return Ok(false),
     };
     tally.start(|| source.count_lines());
-    let mut lines = source.read(runner.roster.clone());
+    let mut lines = source.read(runner.roster.clone(), runner.makes_only_dry_runs());
     let (mut running, mut outcome, mut has_more) = (JoinSet::new(), Ok(true), true);
     loop {
         let takes_more = has_more && matches!(outcome, Ok(true));
@@ -136,9 +140,9 @@ async fn work(
                 tokio::spawn(tokio::time::timeout(GRACE, again).map(move |_| stop.cancel()));
             }
             Some(ended) = running.join_next() => {
-                let (id, ended): (serde_json::Value, _) = ended.map_err(Failure::internal)?;
+                let (id, is_dry_run, ended): (serde_json::Value, bool, _) = ended.map_err(Failure::internal)?;
                 let kept = Result::and_then(ended, |result: Option<_>| result.iter().try_for_each(|result| {
-                    results.add(&id, result).map(|()| tally.count(result.status))
+                    results.add(&id, is_dry_run, result).map(|()| tally.count(result.status))
                 }));
                 // The other jobs go on to their end, which the journal keeps.
                 outcome = outcome.and_then(|is_whole| kept.map(|()| is_whole));
@@ -147,10 +151,10 @@ async fn work(
                 Some(Ok(Line::Job(job))) => {
                     job.problem().iter().for_each(|why| tally.tell(why));
                     let runner = runner.clone();
-                    running.spawn(async move { (job.id.clone(), runner.run(*job).await) });
+                    running.spawn(async move { (job.id.clone(), job.is_dry_run, runner.run(*job).await) });
                 }
                 Some(Ok(Line::Finished)) => {}
-                Some(Ok(Line::Refused(why))) => tally.refuse(&why),
+                Some(Ok(Line::Refused { number, why })) => tally.refuse(number, why),
                 Some(Err(failure)) => outcome = Err(failure),
                 None => has_more = false,
             }

@@ -4,10 +4,12 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolcell_store::Roster;
 
+use super::checkpoint::key_of;
 use super::lines::name_of;
 use super::tally::Tally;
 use crate::cli::failure::Failure;
@@ -23,6 +25,9 @@ pub struct Results {
 #[derive(Serialize)]
 struct Written<'a> {
     id: &'a Value,
+    /// A dry run whose script never started has no preview to show what it was.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    dry_run: bool,
     #[serde(flatten)]
     result: &'a RunResult,
 }
@@ -31,6 +36,9 @@ struct Written<'a> {
 struct Earlier {
     id: Value,
     status: Status,
+    #[serde(default)]
+    dry_run: bool,
+    preview: Option<IgnoredAny>,
 }
 
 impl Results {
@@ -52,6 +60,8 @@ impl Results {
                         "it is not empty; pass --resume to add what is missing, or remove it",
                     ));
                 }
+            } else if resume {
+                return Err(io::Error::other("--resume needs a regular file, to see what is done"));
             }
             Ok(Self { file: Some(file), failure: None })
         };
@@ -60,8 +70,9 @@ impl Results {
         })
     }
 
-    pub fn add(&mut self, id: &Value, result: &RunResult) -> Result<(), Failure> {
-        let mut line = serde_json::to_vec(&Written { id, result }).map_err(Failure::internal)?;
+    pub fn add(&mut self, id: &Value, dry_run: bool, result: &RunResult) -> Result<(), Failure> {
+        let mut line =
+            serde_json::to_vec(&Written { id, dry_run, result }).map_err(Failure::internal)?;
         line.push(b'\n');
         if self.failure.is_none() {
             let written = self
@@ -88,8 +99,11 @@ fn take_in(mut file: &File, roster: &Roster, tally: &mut Tally) -> io::Result<()
         }
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         match serde_json::from_slice(text) {
-            Ok(Earlier { id, status }) => {
-                roster.finish(&name_of(&id)).map_err(io::Error::other)?;
+            Ok(Earlier { id, status, dry_run, preview }) => {
+                let name = name_of(&id);
+                roster
+                    .finish(&name, &key_of(&name), dry_run || preview.is_some())
+                    .map_err(io::Error::other)?;
                 tally.count_earlier(status);
             }
             _ if text.is_empty() => {}

@@ -1,6 +1,7 @@
 //! The progress bar and the summary.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
@@ -19,6 +20,13 @@ pub struct Tally {
     failures: u64,
     earlier: u64,
     refused: u64,
+    last_refusal: Option<Refusal>,
+}
+
+/// Lines in a row that were refused for one reason, as all those of a file in the wrong format are.
+struct Refusal {
+    lines: RangeInclusive<i64>,
+    why: String,
 }
 
 impl Tally {
@@ -32,6 +40,7 @@ impl Tally {
             failures,
             earlier,
             refused,
+            last_refusal: None,
         }
     }
 
@@ -76,10 +85,27 @@ impl Tally {
         self.bar.suspend(|| tell(message));
     }
 
-    pub fn refuse(&mut self, why: &str) {
+    pub fn refuse(&mut self, line: i64, why: String) {
         self.refused += 1;
         self.bar.inc(1);
-        self.tell(why);
+        if let Some(last) = &mut self.last_refusal
+            && last.why == why
+            && last.lines.end() + 1 == line
+        {
+            last.lines = *last.lines.start()..=line;
+            return;
+        }
+        self.tell_repeated_refusals();
+        self.tell(&format!("line {line}: {why}"));
+        self.last_refusal = Some(Refusal { lines: line..=line, why });
+    }
+
+    fn tell_repeated_refusals(&self) {
+        if let Some(Refusal { lines, .. }) = &self.last_refusal
+            && lines.start() < lines.end()
+        {
+            self.tell(&format!("the same holds for each line up to line {}", lines.end()));
+        }
     }
 
     pub fn has_failures(&self) -> bool {
@@ -87,6 +113,7 @@ impl Tally {
     }
 
     pub fn finish(&self, is_whole: bool, can_resume: bool) {
+        self.tell_repeated_refusals();
         self.bar.finish_and_clear();
         let (total, seconds) =
             (self.by_outcome.values().sum::<u64>(), self.started.elapsed().as_secs_f64());
