@@ -260,3 +260,13 @@ def test_the_example_runs(example):
 def test_the_wheel_carries_the_licences():
     names = {file.name for file in importlib.metadata.files("toolcell")}
     assert {"LICENSE", "NOTICE.md", "NOTICE.txt", "cpython.txt"} <= names
+
+
+def test_a_cell_has_the_skills_of_its_own_home_alone(home, tmp_path):
+    for folder, name in [(home, "theirs"), (tmp_path / "own", "ours")]:
+        (folder / "skills" / name).mkdir(parents=True)
+        (folder / "skills" / name / "SKILL.md").write_text(f"---\ndescription: {name}\n---\nText")
+    cell = Cell(home=tmp_path / "own")
+    view = "from host_tools import skill_view; print(skill_view({!r}))"
+    assert "Text" in cell.run(view.format("ours")).output
+    assert cell.run(view.format("theirs")).status == "error"

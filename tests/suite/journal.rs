@@ -193,3 +193,21 @@ fn a_journal_of_format_1_opens_whole() {
     );
     assert_has(&desk.read("refunded"), "plum-7731");
 }
+
+#[test]
+fn a_remembered_rule_that_is_refused_now_can_be_dropped() {
+    let desk = Desk::bank();
+    let config = desk.read("home/config.toml");
+    desk.write(
+        "home/config.toml",
+        format!("{config}\n[tool.retired]\ndescription = ''\ncommand = ['true']\n"),
+    );
+    assert_eq!(
+        desk.run(&["run", "--deny=retired", "-c", "from host_tools import *; pay('a')"]).code,
+        0
+    );
+    desk.write("home/config.toml", config);
+    assert_has(&desk.run(&["runs", "undo", "last"]).stderr, "retired");
+    assert_eq!(desk.run(&["runs", "undo", "last", "--deny="]).code, 0);
+    assert_eq!(desk.read("refunded").lines().count(), 1);
+}

@@ -17,6 +17,7 @@ mod languages;
 mod released;
 mod rules;
 mod serving;
+mod sources;
 mod storage;
 mod support;
 mod tools;

@@ -136,10 +136,16 @@ impl Executor {
         terms: &Terms,
     ) -> Result<RunResult, RunError> {
         let Past { recorder, record, .. } = past;
-        let (Some(own_result), Some(pending)) = (record.held_result.clone(), record.result.clone())
+        let (Some(mut own_result), Some(pending)) =
+            (record.held_result.clone(), record.result.clone())
         else {
             return Err(refusal("the run holds no changes back"));
         };
+        // That is not stored with a result, and keeps a terminal from showing a traceback twice.
+        own_result.error_is_on_stderr = own_result
+            .error
+            .as_ref()
+            .is_some_and(|error| own_result.stderr.contains(error.trim_end()));
         let question = pending.approval.clone().ok_or_else(|| refusal("its question is lost"))?;
         if let Some([stdout, stderr]) = &mut script.writers {
             // A resumed run's output starts from the top. A reader that has left changes nothing.

@@ -53,6 +53,10 @@ impl Started {
         let workspace = Arc::new(Workspace::new(terms.workspace.clone(), terms.limits.disk_bytes));
         let mut spec = SandboxSpec::new(terms.limits.clone(), workspace.clone());
         spec.env.clone_from(&settings.env);
+        if terms.guards_changed_paths() {
+            // Importing a module of the workspace must not count as changing it.
+            spec.env.entry("PYTHONDONTWRITEBYTECODE".into()).or_insert("1".into());
+        }
         (spec.language, spec.network) = (terms.language, terms.network);
         (spec.is_transaction, spec.tape) =
             (account.files.is_transaction(terms), account.tape.clone());

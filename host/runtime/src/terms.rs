@@ -64,6 +64,14 @@ fn tighten<T: PartialOrd + std::fmt::Debug>(
 }
 
 impl Terms {
+    /// Whether the user's rules or limit on writes apply to each path that changes in the workspace.
+    pub(crate) fn guards_changed_paths(&self) -> bool {
+        let grant = &self.workspace;
+        let is_guarded =
+            grant.denied.is_some() || grant.is_held || self.limits.is_chosen(Limit::Writes);
+        is_guarded && grant.writable && grant.folder.is_some()
+    }
+
     pub(crate) fn tightened(&self, asked: &Restrictions) -> Result<Self, RunError> {
         let (mut terms, host) = (self.clone(), &self.limits);
         terms.language = asked.lang.unwrap_or(self.language);

@@ -1,5 +1,5 @@
 # on = ["open"]
-# files = { "a.txt" = "old", "d/b.txt" = "old" }
+# files = { "a.txt" = "old", "d/b.txt" = "old", "helper.py" = "" }
 # [[run]]
 # flags = "--write --deny write_file -- open"
 # is.status = "error"
@@ -33,6 +33,9 @@ import sys
 from pathlib import Path
 
 import host_tools
+
+# Importing a module of the workspace is no change to it.
+__import__("helper")
 
 {
     "open": lambda: Path("a.txt").write_text("new"),

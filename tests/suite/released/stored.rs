@@ -189,6 +189,16 @@ fn runs_are_undone_with_their_compensations() {
 }
 
 #[test]
+fn the_dry_run_is_applied_and_undone() {
+    for stored in each_release() {
+        assert_eq!(stored.act_on("dry", "apply")["applied"], json!(["dry.txt"]));
+        assert_eq!(stored.file("dry.txt").unwrap(), "previewed\n");
+        stored.act_on("dry", "undo");
+        assert_eq!(stored.file("dry.txt").unwrap(), "dry before\n");
+    }
+}
+
+#[test]
 fn the_crashed_run_resumes_and_repeats_no_write() {
     for stored in each_release() {
         let log = stored.file("crashed.txt").unwrap();

@@ -52,6 +52,8 @@ def _take_standard_streams(supervisor: _socket.socket) -> None:
 def _prepare(world: World) -> None:
     os.environ.clear()
     os.environ.update(world.env)
+    # This interpreter was started before it had the script's variables.
+    sys.dont_write_bytecode |= bool(world.env.get("PYTHONDONTWRITEBYTECODE"))
     time.tzset()
     _signal.signal(_signal.SIGINT, _signal.default_int_handler)
     packages.install(world.env.get("PYTHONPATH", ""), world.yaml_zip)

@@ -78,11 +78,8 @@ impl RunFiles {
 
     /// Whether every change must pass through the host before it reaches the workspace.
     pub fn is_transaction(&self, terms: &Terms) -> bool {
-        let grant = &terms.workspace;
-        let is_guarded = grant.denied.is_some() || terms.limits.is_chosen(Limit::Writes);
-        grant.writable
-            && grant.folder.is_some()
-            && (self.undo_log.is_some() || self.proposal.is_some() || is_guarded)
+        let is_observed = self.undo_log.is_some() || self.proposal.is_some();
+        terms.guards_changed_paths() || (is_observed && terms.workspace.folder.is_some())
     }
 
     /// Call just before the script starts.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use toolcell_agent::home::SKILLS_FOLDER;
 use toolcell_core::workspace::Grant;
 use toolcell_core::workspace::{PACKAGES_PATH, SCRATCH_PATH};
 use toolcell_runtime::{
@@ -105,6 +106,10 @@ impl CellBuilder {
         policy: Arc<Policy>,
     ) -> Result<Toolbox, Error> {
         let own = std::mem::take(&mut self.tools);
+        let home = self.safety.home_folder().ok().filter(|_| self.offers_skills);
+        if let Some(home) = home.filter(|home| home.join(SKILLS_FOLDER).is_dir()) {
+            self.built_in.push(crate::agent::home_in(home).skill_view());
+        }
         let shell = backend.capabilities().has_shell.then(terminal_tools).into_iter().flatten();
         let web = web_tools(std::mem::take(&mut self.web)).map_err(Error::invalid)?;
         let mut registry = Registry::new(

@@ -27,6 +27,8 @@ pub struct CellBuilder {
     tools: Vec<Tool>,
     /// Beside the usual ones.
     pub(crate) built_in: Vec<Tool>,
+    /// Scripts get `skill_view` if the home that is chosen in the end has skills.
+    pub(crate) offers_skills: bool,
     granted: Option<Vec<String>>,
     limits: Limits,
     workspace: Option<PathBuf>,

@@ -79,6 +79,12 @@ impl Invocation {
             let kept = self.flags.entry(flag.clone()).or_default();
             kept.retain(|old| is_list && values.iter().all(|new| name_of(new) != name_of(old)));
             kept.extend_from_slice(values);
+            // This is the way out for a run whose rule names a tool that is there no longer.
+            if ["allow", "ask", "deny"].contains(&flag.as_str())
+                && values.iter().all(String::is_empty)
+            {
+                kept.clear();
+            }
         }
         let words = self
             .flags

@@ -6,7 +6,6 @@ use std::time::Duration;
 use crate::{BackendChoice, Cell, CellBuilder, Language, Limits};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, Args, ValueEnum, ValueHint};
-use toolcell_agent::home::SKILLS_FOLDER;
 use toolcell_runtime::{parse_duration, parse_size};
 use tracing_subscriber::filter::LevelFilter;
 
@@ -248,8 +247,7 @@ impl Options {
         if self.workspace.is_none() && self.remote_workspace.is_none() {
             builder.rules.excused_patterns.clone_from(&self.config_patterns);
         }
-        let with_skills = self.home().ok().filter(|home| home.join(SKILLS_FOLDER).is_dir());
-        builder.built_in.extend(with_skills.map(|home| crate::agent::home_in(home).skill_view()));
+        builder.offers_skills = true;
         builder.safety.options = self.invocation.clone().without_secrets();
         Ok((self.side_effects.apply(builder))
             .with(&self.package, CellBuilder::package)

@@ -255,15 +255,22 @@ impl Tracker {
         on_host: &mut Listing,
         control: &Control,
     ) -> Vec<String> {
-        sync_back(changes, source, &self.workspace, on_host, || self.exposure()).unwrap_or_else(
-            |error| {
-                if matches!(error, ApplyError::Path { cause: FileError::DiskLimit, .. }) {
-                    control.stop(Stop::Limit(Limit::Disk));
-                }
+        let error = match sync_back(changes, source, &self.workspace, on_host, || self.exposure()) {
+            Ok(warnings) => return warnings,
+            Err(error) => error,
+        };
+        match &error {
+            ApplyError::Path { cause: FileError::DiskLimit, .. } => {
+                control.stop(Stop::Limit(Limit::Disk));
                 self.fail(&error);
-                Vec::new()
-            },
-        )
+            }
+            ApplyError::Path { cause: FileError::Refused(_), .. } => self.fail(&format!(
+                "{error}. One refused path costs all the changes, so leave it alone, or make it \
+                 under /tmp"
+            )),
+            _ => self.fail(&error),
+        }
+        Vec::new()
     }
 
     fn fail(&self, cause: &dyn std::fmt::Display) {

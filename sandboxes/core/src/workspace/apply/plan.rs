@@ -62,6 +62,8 @@ impl Workspace {
                 }
             }
         }
+        // A script can give a file such a name too, and that is then one of the set's own paths.
+        leftovers.retain(|draft| set.changes.iter().all(|change| change.path != *draft));
         leftovers
     }
 
