@@ -95,13 +95,20 @@ fn virtualenv(rig: &Rig) {
     fs::write(packages.join("editable.pth"), "/workspace/source").unwrap();
     fs::create_dir(place.path("workspace/source")).unwrap();
     fs::write(place.path("workspace/source/installed.py"), "print('imported')").unwrap();
-    let line = "python3 -c 'import installed'; touch free; mv .venv old; rm .venv/bin/python; true";
+    let line = "python3 -c 'import installed'; touch free";
     let flags = ["--python", "workspace/.venv", "--workspace", "workspace", "--write"];
     assert_eq!(
         printed(place.toolcell().args(flags).args(["run", "-c", "import installed"])),
         "imported\n"
     );
     assert_eq!(printed(place.toolcell().args(flags).args(["exec", line])), "imported\n");
+    // Whether the sandbox or the host refuses these depends on the backend.
+    place
+        .toolcell()
+        .args(flags)
+        .args(["exec", "mv .venv old; rm .venv/bin/python"])
+        .output()
+        .unwrap();
     assert!(
         place.path("workspace/free").exists() && place.path("workspace/.venv/bin/python").exists()
     );

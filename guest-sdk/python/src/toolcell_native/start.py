@@ -85,6 +85,11 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
         watch.root = workspace
     if setup["copy"] and isolation != "kernel":
         listing = copy.take_write_permission(workspace, setup)
+    elif setup["copy"] and setup["masks"]:
+        from toolcell_native.listing import survey
+
+        # The masks have been mounted since, and must not look like the script's changes.
+        listing = survey(workspace)
     os.chdir(workspace)
     if setup["layer"]:
         from toolcell_native import layered
