@@ -1,10 +1,11 @@
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jsonschema
 import openapi_spec_validator
-from conftest import eventually
+from conftest import APPROVER, eventually
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 FOREVER = "import time; print('begun'); time.sleep(600)"
@@ -100,6 +101,34 @@ def test_requests_tighten_and_never_widen(serve, tmp_path):
         assert refused.status_code == 400 and cause in refused.json()["error"]
     assert api.post("/v1/execute", content="{").status_code == 400
     assert execute(api, "#" * (16 << 20)).status_code == 413
+
+
+def test_only_the_approver_applies_a_dry_run_and_never_over_an_edit(serve, bank):
+    Path("work").mkdir()
+    notes = Path("work/notes")
+    notes.write_text("old")
+    api = serve("--workspace", "work")
+    code = (
+        "import host_tools, uuid; open('notes', 'w').write(uuid.uuid4().hex); host_tools.pay('a')"
+    )
+    first, second = [execute(api, code, dry_run=True).json() for _ in range(2)]
+    run = f"/v1/runs/{first['run_id']}"
+    assert api.get(run).json()["can_apply"]
+    assert api.post(f"{run}/apply").status_code == 403
+    assert notes.read_text() == "old"
+
+    report = api.post(f"{run}/apply", headers=APPROVER).json()
+    assert report == {"run_id": first["run_id"], "applied": ["notes"], "not_called": ["pay"]}
+    schemas = api.get("/openapi.json").json()["components"]["schemas"]
+    jsonschema.validate(report, schemas["Applied"])
+    applied = notes.read_text()
+    assert f"+{applied}" in first["preview"]["diff"] and not Path("paid").exists()
+    shown = api.get(run).json()
+    assert (shown["applied"], shown["can_apply"]) == (True, False)
+
+    for run_id, status in [(first["run_id"], 409), (second["run_id"], 409), ("unknown", 404)]:
+        assert api.post(f"/v1/runs/{run_id}/apply", headers=APPROVER).status_code == status
+    assert notes.read_text() == applied
 
 
 def test_output_streams_and_a_run_can_be_cancelled(serve):

@@ -171,6 +171,25 @@ def test_a_models_mistakes_come_back_as_text():
             assert result.status == "error" and cause in str(result), arguments
 
 
+@pytest.mark.parametrize("backend", ["wasi", "local"])
+def test_a_dry_run_is_applied_and_its_undo_previewed(backend):
+    Path("work").mkdir()
+    notes = Path("work/notes")
+    notes.write_text("old\n")
+    cell = Cell(workspace="work", backend=backend)
+    run_id = cell.run("open('notes', 'w').write('new\\n')", dry_run=True).run_id
+
+    notes.write_text("mine\n")
+    with pytest.raises(ValueError, match="notes"):
+        cell.apply(run_id)
+    notes.write_text("old\n")
+    assert cell.apply(run_id)["applied"] == ["notes"]
+    assert "-new\n+old\n" in cell.undo(run_id, dry_run=True)["diff"]
+    assert notes.read_text() == "new\n"
+    assert cell.undo(run_id)["restored"] == ["notes"]
+    assert notes.read_text() == "old\n"
+
+
 GATHER = "import asyncio; from host_tools import meet; print(await asyncio.gather(*(meet.aio() for _ in range(10))))"
 
 

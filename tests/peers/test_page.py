@@ -1,6 +1,7 @@
 """The runs page, in headless Chromium. With SCREENSHOTS set to a folder, it keeps pictures there."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -84,3 +85,36 @@ def test_a_run_is_shown_as_text_and_approved(serve, bank, page):
     page.set_viewport_size({"width": 420, "height": 900})
     page.emulate_media(color_scheme="dark")
     photograph(page, "denied")
+
+
+def test_a_dry_run_is_applied_and_held_changes_are_shown_as_a_diff(serve, page):
+    Path("work").mkdir()
+    notes = Path("work/notes.txt")
+    notes.write_text("one\n")
+    api = serve("--workspace", "work", "--write", "--ask", "write_file")
+    code = "import host_tools; host_tools.read_file('notes.txt'); open('notes.txt', 'a').write('two\\n')"
+    execute(api, code, dry_run=True)
+
+    page.goto(str(api.base_url))
+    sign_in(page, api.headers["Authorization"])
+    expect(page.locator("nav a .faint")).to_contain_text(re.compile("· 1 call$"))
+    expect(page.locator(".diff .added")).to_have_text("+two")
+    photograph(page, "dry-run")
+    apply = page.get_by_role("button", name="Apply")
+    apply.click()
+    expect(page.get_by_role("alert")).to_contain_text("approval token")
+    assert notes.read_text() == "one\n"
+    sign_in(page, APPROVER["Authorization"])
+    apply.click()
+    expect(page.locator("article .status").first).to_have_text("success, applied")
+    expect(apply).to_have_count(0)
+    assert notes.read_text() == "one\ntwo\n"
+
+    held = execute(api, f"print({MARKUP!r}, file=open('index.html', 'w'))").json()["run_id"]
+    page.locator(f"nav a[href$='{held}']").click()
+    expect(page.locator(".question .diff .added")).to_have_text(f"+{MARKUP}")
+    assert page.locator("img, b").count() == 0 and not Path("work/index.html").exists()
+    photograph(page, "held")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator("article .status").first).to_have_text("success")
+    assert Path("work/index.html").read_text() == f"{MARKUP}\n"

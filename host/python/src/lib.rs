@@ -162,6 +162,16 @@ impl Cell {
         to_json(wait(py, None, self.0.undo(run, keep_edits))?.map_err(raised)?)
     }
 
+    fn preview_undo(&self, py: Python<'_>, run: &str, keep_edits: bool) -> PyResult<String> {
+        to_json(wait(py, None, self.0.preview_undo(run, keep_edits))?.map_err(raised)?)
+    }
+
+    fn apply(&self, py: Python<'_>, run: &str) -> PyResult<String> {
+        // Nothing listens to the token. With one, Ctrl-C waits until the changes are recorded.
+        let uninterrupted = CancellationToken::new();
+        to_json(wait(py, Some(&uninterrupted), self.0.apply(run))?.map_err(raised)?)
+    }
+
     /// It needs no runtime, so that it works at exit and after a fork.
     fn flush(&self, py: Python<'_>) {
         py.detach(|| futures::executor::block_on(self.0.flush()));

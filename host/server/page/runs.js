@@ -9,6 +9,7 @@ const INVISIBLE = /(?![\n\t]|\r\n)[\p{Cc}\u061c\u200b\u200e\u200f\u2028-\u202e\u
 const byId = (id) => document.getElementById(id);
 const chosenRun = () => new URLSearchParams(location.hash.slice(1)).get("run");
 const pretty = (value) => JSON.stringify(value, null, 2);
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const duration = (seconds) => (seconds < 1 ? `${(seconds * 1000).toFixed(1)} ms` : `${seconds.toFixed(2)} s`);
 const size = (bytes) => (bytes < 1e4 ? `${bytes} B` : bytes < 1e7 ? `${Math.round(bytes / 1e3)} kB` : `${Math.round(bytes / 1e6)} MB`);
 
@@ -45,11 +46,11 @@ async function request(path, body) {
 function status(run) {
   const word = run.awaits_approval ? "pending_approval" : (run.status ?? run.state);
   const undone = { wholly: ", undone", partly: ", partly undone" }[run.undone];
-  return make("span", `status ${word}`, word.replace("_", " "), run.dry_run && ", dry run", undone);
+  return make("span", `status ${word}`, word.replace("_", " "), run.applied ? ", applied" : run.dry_run && ", dry run", undone);
 }
 
 function listed(run) {
-  const counts = run.backend && ` · ${run.tool_calls} calls`;
+  const counts = run.backend && ` · ${counted(run.tool_calls, "call")}`;
   const facts = make("div", "faint", status(run), " · ", new Date(run.created_at).toLocaleString(), counts);
   const link = make("a", "", make("div", "title", run.title || run.run_id), facts);
   link.href = `#run=${encodeURIComponent(run.run_id)}`;
@@ -57,27 +58,49 @@ function listed(run) {
   return link;
 }
 
+// Sends a request that only the approval token may make, and shows what `describe` makes of its reply.
+async function decide(buttons, path, body, describe) {
+  for (const button of buttons) button.disabled = true;
+  try {
+    notify(describe(await request(path, body)));
+  } catch (error) {
+    notify(error.status === 403 ? "Sign in with the approval token to approve, deny or apply." : error.message);
+    if (error.status === 403) askForToken();
+  }
+  for (const button of buttons) button.disabled = false;
+  refresh();
+}
+
+// A question about a run's held changes is shown as their diff. Any other shows all of its arguments.
+function subject(asked) {
+  const { paths, diff, ...others } = asked.arguments ?? {};
+  const isChanges = asked.tool === "write_file" && Array.isArray(paths) && typeof diff === "string";
+  if (!isChanges || Object.keys(others).length > 0) return make("pre", "", pretty(asked.arguments));
+  return [make("p", "faint", paths.join(", ")), changes({ diff })];
+}
+
+function applyButton(run) {
+  const apply = make("button", "approve", "Apply");
+  const describe = ({ applied, not_called }) => {
+    const skipped = not_called.length > 0 ? ` The dry run's other writes were not made: ${[...new Set(not_called)].join(", ")}.` : "";
+    return `Applied the changes to ${counted(applied.length, "path")}.${skipped}`;
+  };
+  apply.onclick = () => decide([apply], `/${run.run_id}/apply`, {}, describe);
+  return make("div", "actions", apply);
+}
+
 function question(asked) {
   const scopes = [["once", "once"], ["for this run", "run"], ["always", "always"]];
   const scope = make("select", "", scopes.map(([label, value]) => new Option(label, value)));
   scope.ariaLabel = "How long the approval holds";
   const [approve, deny] = [make("button", "approve", "Approve"), make("button", "deny", "Deny")];
-  const decide = async (verb, body) => {
-    approve.disabled = deny.disabled = true;
-    try {
-      notify((await request(`/${asked.run_id}/${verb}`, { digest: asked.digest, ...body })).note ?? "");
-    } catch (error) {
-      notify(error.status === 403 ? "Sign in with the approval token to approve or deny." : error.message);
-      if (error.status === 403) askForToken();
-    }
-    approve.disabled = deny.disabled = false;
-    refresh();
-  };
-  approve.onclick = () => decide("approve", { for: scope.value });
-  deny.onclick = () => decide("deny", {});
+  const answer = (verb, body) =>
+    decide([approve, deny], `/${asked.run_id}/${verb}`, { digest: asked.digest, ...body }, (reply) => reply.note ?? "");
+  approve.onclick = () => answer("approve", { for: scope.value });
+  deny.onclick = () => answer("deny", {});
   return make("section", "question",
     make("h3", "", `${asked.tool} needs approval, since ${asked.reason}`),
-    make("pre", "", pretty(asked.arguments)),
+    subject(asked),
     make("div", "actions", approve, scope, deny));
 }
 
@@ -142,7 +165,8 @@ async function details(run) {
     run.approval && question(run.approval),
     section("Script", text(run.script)),
     section("Calls", run.calls?.length > 0 && timeline(run.calls)),
-    section(run.dry_run ? "Changes that were not kept" : "Changes", diff && changes(diff)),
+    section(run.dry_run && !run.applied ? "Changes that were not kept" : "Changes", diff && changes(diff)),
+    diff && run.can_apply && !run.approval && applyButton(run),
     section("Output", text(result?.output)),
     section("Error", !run.approval && text(result?.error)),
     section("Warning", text(result?.warning)),

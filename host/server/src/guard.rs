@@ -17,6 +17,8 @@ use crate::problem::Problem;
 
 /// They tell nothing, and an orchestrator's probe has no token.
 const OPEN_PATHS: [&str; 2] = ["/health", "/healthz"];
+/// The endings of the routes under `/v1/runs` that are for a person, and not for the agent.
+const DECISIONS: [&str; 3] = ["/approve", "/deny", "/apply"];
 /// For an MCP client, which executes and whose user approves.
 const APPROVAL_HEADER: &str = "toolcell-approval-token";
 
@@ -76,14 +78,14 @@ fn check_rights(
     path: &str,
 ) -> Result<(), Problem> {
     let is_about_runs = path == "/v1/runs" || path.starts_with("/v1/runs/");
-    let is_answer = is_about_runs && (path.ends_with("/approve") || path.ends_with("/deny"));
+    let is_decision = is_about_runs && DECISIONS.iter().any(|ending| path.ends_with(ending));
     let (status, why) = match path {
         _ if OPEN_PATHS.contains(&path) || page::PATHS.contains(&path) => return Ok(()),
         _ if !may_execute && !may_approve => {
             (StatusCode::UNAUTHORIZED, "send the server's token as Authorization: Bearer TOKEN")
         }
-        _ if is_answer && !may_approve => {
-            (StatusCode::FORBIDDEN, "only the approval token can approve or deny")
+        _ if is_decision && !may_approve => {
+            (StatusCode::FORBIDDEN, "only the approval token can approve, deny or apply")
         }
         _ if !is_about_runs && !may_execute => {
             (StatusCode::FORBIDDEN, "the approval token is only for /v1/runs")

@@ -30,7 +30,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 
 pub struct ServerOptions {
     pub token: String,
-    /// It can look at runs and answer their questions, and cannot execute.
+    /// It can look at runs, answer their questions and apply their changes, and cannot execute.
     pub approval_token: String,
     /// Names that clients may use for this server, beside addresses and `localhost`.
     pub host_names: Vec<String>,

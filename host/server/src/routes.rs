@@ -31,6 +31,7 @@ pub fn router(app: App, guard: Guard, streams_end: CancellationToken) -> Router 
         .route("/v1/runs/{id}/cancel", post(runs::cancel))
         .route("/v1/runs/{id}/approve", post(runs::approve))
         .route("/v1/runs/{id}/deny", post(runs::deny))
+        .route("/v1/runs/{id}/apply", post(runs::apply))
         .merge(page::routes())
         .route("/health", get(health))
         .route("/healthz", get(health))

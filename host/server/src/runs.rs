@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use toolcell_runtime::history::{self, Sequel};
 use toolcell_runtime::journal::{JournalError, Record, RunView};
-use toolcell_runtime::{Answer, Run, RunError};
+use toolcell_runtime::{Answer, ApplyReport, Run, RunError};
 
 use crate::App;
 use crate::problem::Problem;
@@ -116,6 +116,16 @@ pub async fn deny(
 ) -> Result<Json<Value>, Problem> {
     let Decision { digest, .. } = decision(&app.read_body(body).await?)?;
     app.decide(id, digest, Answer::Deny).await
+}
+
+/// It works in a task of its own, so that a client that leaves cannot part the changes from their
+/// record in the journal.
+pub async fn apply(
+    State(app): State<App>,
+    Path(id): Path<String>,
+) -> Result<Json<ApplyReport>, Problem> {
+    let work = tokio::spawn(async move { Ok(Json(app.dispatcher.executor.apply(&id).await?)) });
+    work.await.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
 }
 
 impl App {

@@ -115,14 +115,28 @@ class Cell:
         """What the run changed in its workspace, as a unified diff."""
         return self._native.diff(run_id)
 
-    def undo(self, run_id: str, *, keep_edits: bool = False) -> dict[str, Any]:
+    def apply(self, run_id: str) -> dict[str, Any]:
+        """Make the changes to files that a dry run has stored, without running its script again.
+
+        The report lists the paths as `applied`, and as `not_called` the tools whose writes the dry
+        run skipped and this does not make. If a file has changed since, or there is nothing to
+        apply, it changes nothing and raises ValueError. The run can then be undone.
+        """
+        report: dict[str, Any] = json.loads(self._native.apply(run_id))
+        return report
+
+    def undo(
+        self, run_id: str, *, keep_edits: bool = False, dry_run: bool = False
+    ) -> dict[str, Any]:
         """Restore the run's files and compensate its writes. Look at the report's `not_undone`.
 
         If a file was edited since, it raises ValueError, or with `keep_edits` leaves that file.
+        With `dry_run` it changes nothing, and the report has the `diff` that it would make.
         """
         run_id = self.show(run_id)["run_id"]
+        undo = self._native.preview_undo if dry_run else self._native.undo
         with self._calls.serving(run_id, None):
-            report: dict[str, Any] = json.loads(self._native.undo(run_id, keep_edits))
+            report: dict[str, Any] = json.loads(undo(run_id, keep_edits))
         return report
 
     def _prepare(self, /, **arguments: Any) -> _native.Run:
