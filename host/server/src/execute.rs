@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use axum::{Extension, Json};
-use futures::{Stream, StreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use serde_json::{Map, Value, json};
 use tokio::io::DuplexStream;
 use tokio_util::io::ReaderStream;
@@ -81,13 +81,14 @@ async fn run(
     let mut ticket = place.submit(script.stream_to(stdout, stderr))?;
     let started = stream::iter([event("started", json!({"run_id": ticket.run_id}))]);
     let output = stream::select(texts("stdout", printed), texts("stderr", complained));
-    let output = stream::select(output.map(Some).chain(stream::iter([None])), questions.map(Some));
-    let output =
-        output.take_while(|it| std::future::ready(it.is_some())).filter_map(std::future::ready);
-    let result = stream::once(async move {
-        event("result", ticket.result().await.unwrap_or_else(|it| it.to_result()))
-    });
-    let events = started.chain(output).chain(result).map(Ok::<_, Infallible>);
+    let result = async move {
+        event("result", ticket.result().await.unwrap_or_else(|error| error.to_result()))
+    };
+    let result = result.shared();
+    // The question about a run's held changes comes after its output has ended.
+    let questions = questions.take_until(result.clone());
+    let events = started.chain(stream::select(output, questions)).chain(stream::once(result));
+    let events = events.map(Ok::<_, Infallible>);
     Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
 }
 
