@@ -114,6 +114,7 @@ def test_a_dry_run_is_applied_and_held_changes_are_shown_as_a_diff(serve, page):
     page.locator(f"nav a[href$='{held}']").click()
     expect(page.locator(".question .diff .added")).to_have_text(f"+{MARKUP}")
     assert page.locator("img, b").count() == 0 and not Path("work/index.html").exists()
+    expect(page.locator(".diff")).to_have_count(1)
     photograph(page, "held")
     page.get_by_role("button", name="Approve").click()
     expect(page.locator("article .status").first).to_have_text("success")

@@ -71,12 +71,15 @@ async function decide(buttons, path, body, describe) {
   refresh();
 }
 
+function isAboutHeldChanges(asked) {
+  const { paths, diff, ...others } = asked?.arguments ?? {};
+  return asked?.tool === "write_file" && Array.isArray(paths) && typeof diff === "string" && Object.keys(others).length === 0;
+}
+
 // A question about a run's held changes is shown as their diff. Any other shows all of its arguments.
 function subject(asked) {
-  const { paths, diff, ...others } = asked.arguments ?? {};
-  const isChanges = asked.tool === "write_file" && Array.isArray(paths) && typeof diff === "string";
-  if (!isChanges || Object.keys(others).length > 0) return make("pre", "", pretty(asked.arguments));
-  return [make("p", "faint", paths.join(", ")), changes({ diff })];
+  if (!isAboutHeldChanges(asked)) return make("pre", "", pretty(asked.arguments));
+  return [make("p", "faint", asked.arguments.paths.join(", ")), changes({ diff: asked.arguments.diff })];
 }
 
 function applyButton(run) {
@@ -157,7 +160,8 @@ function changes({ diff, truncated }) {
 async function details(run) {
   const section = (heading, body) => body && make("section", "", make("h3", "", heading), body);
   const text = (content) => content && make("pre", "", content);
-  const diff = run.paths_changed > 0 && (await request(`/${run.run_id}/diff`));
+  // Held changes are in their question. Under "Changes" they would look as if they had been made.
+  const diff = run.paths_changed > 0 && !isAboutHeldChanges(run.approval) && (await request(`/${run.run_id}/diff`));
   const { result } = run;
   return [
     make("h2", "", run.title || run.run_id),
