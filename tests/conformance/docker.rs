@@ -20,7 +20,11 @@ const IMAGE: &str = "toolcell-test:1";
 pub fn trials(rig: &Rig) -> Vec<Trial> {
     let mounts = trial(rig, "engine::a_wrong_mount_is_never_used", wrong_mounts);
     if rig.name == "podman" {
-        return vec![mounts, trial(rig, "engine::writes_go_to_an_overlay", overlay)];
+        return vec![
+            mounts,
+            trial(rig, "engine::writes_go_to_an_overlay", overlay),
+            trial(rig, "engine::leftovers_are_reaped", reap_on_podman),
+        ];
     } else if rig.name != "docker" {
         return Vec::new();
     }
@@ -172,6 +176,26 @@ fn reap(rig: &Rig) {
     eventually("it is removed", || !containers().contains(&abandoned));
     // This fails if either is gone.
     docker(&["rm", &starting, &unrelated]);
+}
+
+/// A host that dies after attaching leaves a container in a state that only Podman has.
+fn reap_on_podman(rig: &Rig) {
+    let place = Place::new(rig);
+    let address = podman_address();
+    let on_podman =
+        |line: &str| docker(&[vec!["--host", &address], line.split(' ').collect()].concat());
+    // It is not overdue yet, so that another test's run does not reap it before it is ready.
+    let deadline = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 5;
+    let label = format!("--label=toolcell.running-by={deadline}");
+    let id = on_podman(&format!("create --network=none --pids-limit=50 {label} {IMAGE} true"));
+    let mut initialise = Command::new("curl");
+    initialise.args(["--silent", "--fail", "--request", "POST", "--unix-socket"]);
+    initialise.arg(place.expand("{rigs}/podman.sock"));
+    printed(initialise.arg(format!("http://podman/v5.0.0/libpod/containers/{id}/init")));
+    eventually("it is removed", || {
+        printed(place.toolcell().args(["run", "-c", "1"]));
+        !on_podman("ps --all --quiet --no-trunc").contains(&id)
+    });
 }
 
 fn warm(_: &Rig) {

@@ -18,6 +18,7 @@ use tokio_util::io::StreamReader;
 use toolcell_core::LastWords;
 use toolcell_native::{Binds, Link, Postmortem};
 
+use crate::engine::Engine;
 use crate::overlay::Overlay;
 
 /// Its value is the time by which the container runs, or else its host has died.
@@ -148,8 +149,12 @@ async fn remove(client: &Docker, id: &str) {
 }
 
 /// A container that has started removes itself. This is for one whose host died before that.
-pub async fn reap(client: &Docker) {
-    let filters = filters([("label", &[LABEL]), ("status", &["created", "exited"])]);
+pub async fn reap(engine: &Engine) {
+    let client = &engine.client;
+    let mut states = vec!["created", "exited"];
+    // Podman has this state for one that was attached to, and Docker refuses the name.
+    states.extend(engine.is_podman.then_some("initialized"));
+    let filters = filters([("label", &[LABEL]), ("status", &states)]);
     let options = ListContainersOptions { all: true, filters, ..Default::default() };
     for container in client.list_containers(Some(options)).await.unwrap_or_default() {
         if let Some(id) = container.id.filter(|_| container.labels.as_ref().is_some_and(is_overdue))

@@ -38,10 +38,8 @@ impl Docker {
     async fn prepared(&self) -> Result<&(Engine, Image), BackendError> {
         let prepare = || async {
             let engine = Engine::connect().await?;
-            let (image, ()) = tokio::join!(
-                Image::find(&engine.client, &self.options),
-                container::reap(&engine.client)
-            );
+            let (image, ()) =
+                tokio::join!(Image::find(&engine.client, &self.options), container::reap(&engine));
             if engine.is_podman {
                 overlay::reap(&engine.client).await;
             }
