@@ -14,7 +14,13 @@ from conftest import HERE, output
 ROOT = HERE.parents[1]
 # They need a model, a remote host, an image, a pending run or a free port, which other tests have.
 ONLY_PARSED = re.compile(r"toolcell (agent|serve)|--ssh-host|--backend|RUN|--live|bench speed")
-SHOP = "[tool.'shop.charge']\ncommand = ['true']\n[tool.'shop.refund']\ncommand = ['true']\n"
+SHOP = """
+[tool.'shop.charge']
+command = ['true']
+input_schema = { type = 'object', properties = { cents = {}, customer = {} } }
+[tool.'shop.refund']
+command = ['true']
+"""
 
 
 def blocks(language, *pages):
