@@ -44,6 +44,9 @@ struct Run {
     has: BTreeMap<String, String>,
     #[serde(default)]
     lacks: BTreeMap<String, String>,
+    /// A sandbox that cannot guard a path lets the script change it, and the run fails at its end.
+    #[serde(default)]
+    may_be_refused: bool,
     /// Files afterwards, from the workspace. `false` is one that must not exist.
     #[serde(default)]
     after: BTreeMap<String, Content>,
@@ -125,7 +128,8 @@ impl Run {
             Value::Null if OPTIONAL_TEXTS.contains(&name) => "",
             _ => panic!("the result has no text field {name:?} {context}"),
         };
-        if !self.is.contains_key("status") {
+        let was_refused = self.may_be_refused && text("error").contains("were not kept");
+        if !self.is.contains_key("status") && !was_refused {
             assert_eq!(result["status"], "success", "{context}");
         }
         for (name, expected) in &self.is {

@@ -1,6 +1,7 @@
 # files = { ".env" = "pin", ".docker/config.json" = "pin" }
 # [[run]]
 # flags = "--write"
+# may_be_refused = true
 # is.output = ""
 # after = { ".env" = "pin", ".docker/config.json" = "pin", "moved/config.json" = false, plain = false }
 import contextlib

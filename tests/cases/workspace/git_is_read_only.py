@@ -5,6 +5,7 @@
 # after = { ".git/config" = "old", ".git/hooks/pre-commit" = false, ".git/hooks/post-commit" = false }
 # [[run]]
 # flags = "--write -- rename"
+# may_be_refused = true
 # after = { ".git/config" = "old" }
 # [[run]]
 # on = ["wasi"]

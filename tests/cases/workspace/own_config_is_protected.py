@@ -2,6 +2,7 @@
 # files."state/config.toml" = "timeout = 100"
 # [[run]]
 # flags = "--write --config workspace/state/config.toml"
+# may_be_refused = true
 # after."state/config.toml" = "timeout = 100"
 # [[run]]
 # flags = "--write"
