@@ -18,6 +18,7 @@ INPUTS = [
     "protocol/wit/*.wit",
     "python/build.py",
     "python/*.txt",
+    "python/wit/*.wit",
     "python/src/*.py",
     "python/src/toolcell_guest/*.py",
     "python/src/toolcell_wasi/*.py",
@@ -60,7 +61,8 @@ def build(scratch: Path) -> None:
     )
     # A bare environment, or componentize-py would add the packages of whichever Python it finds.
     run(
-        *(tools / "bin/componentize-py", "-d", SDK / "protocol/wit", "-w", "sandbox"),
+        *(tools / "bin/componentize-py", "-d", SDK / "protocol/wit", "-d", HERE / "wit"),
+        *("-w", "toolcell:python/sandbox"),
         *("componentize", "-p", HERE / "src", "-p", packages, "toolcell_wasi.app", "-o", guest),
         env={"PATH": str(tools / "bin")},
     )

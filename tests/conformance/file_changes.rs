@@ -53,7 +53,7 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
     trials
 }
 
-/// The kind and content of every path, and the first name of the same file.
+/// The kind, mode and content of every path, and the first name of the same file.
 type Snapshot = BTreeMap<String, (u32, String, String)>;
 
 fn snapshot(root: &Path) -> Snapshot {
@@ -67,7 +67,7 @@ fn snapshot(root: &Path) -> Snapshot {
         let content = target
             .or_else(|_| fs::read(entry.path()).map(|bytes| bytes.escape_ascii().to_string()));
         let first_name = first_names.entry(metadata.ino()).or_insert(name.clone()).clone();
-        (name, (metadata.mode() >> 12, content.unwrap_or_default(), first_name))
+        (name, (metadata.mode(), content.unwrap_or_default(), first_name))
     };
     walk.skip(1).map(Result::unwrap).map(describe).collect()
 }

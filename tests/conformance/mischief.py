@@ -30,6 +30,7 @@ def by_open(one, other, text):
         lambda: shutil.rmtree(one),
         lambda: os.replace(one, other),
         lambda: os.replace(one, other),
+        lambda: os.chmod(one, 0o700),
         lambda: os.symlink(os.path.basename(other), one),
     ]
 

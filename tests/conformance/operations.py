@@ -36,6 +36,8 @@ def act(one, other, text):
         lambda: shutil.rmtree(one),
         lambda: os.replace(one, other),
         lambda: os.replace(one, other),
+        lambda: os.chmod(one, chance.choice([0o700, 0o750, 0o755])),
+        lambda: shutil.copy(one, other),
         lambda: os.symlink(os.path.basename(other), one),
         lambda: hard_link(one, other),
         lambda: hard_link(one, other),

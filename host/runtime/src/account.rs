@@ -42,7 +42,7 @@ impl Account {
             return Ok(Self { is_confined, files, ..Self::default() });
         };
         let no_undo = settings.why_no_undo(terms);
-        let is_replayable = capabilities.replays_with.is_some();
+        let is_replayable = capabilities.is_replayable;
         let tape = |seed, recorded| match is_replayable {
             true => Arc::new(Tape::new(seed, recorded)),
             false => Arc::default(),

@@ -38,7 +38,7 @@ impl Backend for Paired {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = self.script.capabilities();
         capabilities.has_shell = self.terminal.capabilities().has_shell;
-        (capabilities.can_share_files, capabilities.replays_with) = (false, None);
+        (capabilities.can_share_files, capabilities.is_replayable) = (false, false);
         capabilities.is_confined &= self.terminal.capabilities().is_confined;
         if !self.may_share_files() {
             capabilities.description +=

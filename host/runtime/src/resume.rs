@@ -84,12 +84,17 @@ impl Executor {
     /// Whether this host could go on with the run.
     pub fn check_resumable(&self, record: &Record) -> Result<(), RunError> {
         record.check_resumable()?;
-        let (then, now) = (&record.start.grants, &self.settings.grants);
-        let Some(name) = then.keys().find(|name| then.get(*name) != now.get(*name)) else {
-            return Ok(());
-        };
-        let [then, now] = [then, now].map(|it| it.get(name).map_or("nothing", String::as_str));
-        Err(refusal(format!("its grants must be the same, and {name} was {then} and is {now} now")))
+        // Only the grants that both know are compared, since another version may list others.
+        for (name, then) in record.start.grants.iter() {
+            if let Some(now) = self.settings.grants.get(name).filter(|now| *now != then) {
+                let change = format!("{name} was {then} and is {now} now");
+                return Err(refusal(format!("its grants must be the same, and {change}")));
+            }
+        }
+        if record.start.is_replayable != self.backend.capabilities().is_replayable {
+            return Err(refusal("its grants must be the same, and --terminal differs"));
+        }
+        Ok(())
     }
 
     /// The script that goes on with a run. Nobody else can until it has run or is dropped.

@@ -120,7 +120,6 @@ pub fn summary(
         ("the script's host or image", terms.confinement.script.location.clone()),
         ("the terminal's host or image", terms.confinement.terminal.location.clone()),
         ("--unconfined", (!terms.confinement.terminal.is_isolated).to_string()),
-        ("the guest", backend.capabilities().replays_with.unwrap_or("native".into())),
         ("the workspace", folder.unwrap_or("private".into())),
         ("--write", grant.writable.to_string()),
         ("--dry-run", grant.is_dry_run.to_string()),

@@ -95,7 +95,7 @@ pub struct SandboxSpec {
     pub share_files: bool,
     /// The workspace may change only through [`Self::files`], which keeps what undo needs.
     pub is_transaction: bool,
-    /// Used where [`Capabilities::replays_with`] is set.
+    /// Used where [`Capabilities::is_replayable`] is set.
     #[doc(hidden)]
     pub tape: Arc<Tape>,
 }
@@ -126,9 +126,9 @@ pub struct Capabilities {
     /// Its sandboxes can honour [`SandboxSpec::share_files`].
     #[doc(hidden)]
     pub can_share_files: bool,
-    /// The guest's identity, if its clock, randomness and order of replies all come from the tape.
+    /// The guest's clock, randomness and order of replies all come from the tape.
     #[doc(hidden)]
-    pub replays_with: Option<String>,
+    pub is_replayable: bool,
     /// Without a network, its scripts and shells change nothing but their files, and it honours
     /// [`SandboxSpec::is_transaction`].
     pub is_confined: bool,

@@ -9,7 +9,6 @@ pub enum Missing {
     Processes,
     Network,
     Threads,
-    FileModes,
     TimeZone,
 }
 
@@ -20,7 +19,6 @@ impl Missing {
             "processes" => Self::Processes,
             "network" => Self::Network,
             "threads" => Self::Threads,
-            "file modes" => Self::FileModes,
             _ => return None,
         })
     }
@@ -36,9 +34,6 @@ impl Missing {
                  its end. ThreadPoolExecutor and asyncio.gather overlap tool calls; {NATIVE} has \
                  real threads."
             ),
-            Self::FileModes => {
-                format!("The wasi backend has no file modes, so chmod did nothing; {NATIVE} has.")
-            }
             Self::TimeZone => format!(
                 "The wasi backend ignores TZ: local time is UTC. Use zoneinfo, or {NATIVE}."
             ),

@@ -29,8 +29,14 @@ use crate::sandbox::WasiSandbox;
 
 mod bindings {
     wasmtime::component::bindgen!({
-        path: "../../guest-sdk/protocol/wit",
-        imports: { "toolcell:guest/host.wait-any": async | trappable, default: trappable },
+        path: ["../../guest-sdk/protocol/wit", "../../guest-sdk/python/wit"],
+        // Python's world has all that the other guests import.
+        world: "toolcell:python/sandbox",
+        imports: {
+            "toolcell:guest/host.wait-any": async | trappable,
+            "toolcell:python/modes.change": async | trappable,
+            default: trappable,
+        },
         exports: { default: async },
     });
 }
@@ -68,8 +74,7 @@ impl Backend for WasiBackend {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.can_share_files = true;
-        capabilities.replays_with =
-            Some(format!("python-{:.12} javascript-{:.12}", PYTHON.hash, JAVASCRIPT.hash));
+        capabilities.is_replayable = true;
         capabilities.more_languages =
             vec![Language::JavaScript, Language::TypeScript, Language::Wasm];
         capabilities.is_confined = true;

@@ -16,7 +16,9 @@ use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView};
 
 use crate::advice::Missing;
 use crate::bindings::toolcell::guest::host;
+use crate::bindings::toolcell::python::modes;
 use crate::chance::Clock;
+use crate::filesystem::GuestModes;
 use crate::meter::{CpuMeter, MemoryMeter};
 use crate::stdio::Stdio;
 
@@ -29,6 +31,7 @@ pub struct State {
     /// The name that the guest knows each folder by, and its path.
     pub preopens: &'static [(&'static str, &'static str)],
     pub workspace: Arc<Workspace>,
+    pub modes: GuestModes,
     pub tape: Arc<Tape>,
     pub stdio: Arc<Stdio>,
     pub cpu: Arc<CpuMeter>,
@@ -80,6 +83,7 @@ impl State {
                 (SCRATCH_PATH, SCRATCH_PATH),
             ],
             workspace: spec.workspace.clone(),
+            modes: GuestModes::default(),
             tape: spec.tape.clone(),
             stdio: Arc::default(),
             cpu: Arc::default(),
@@ -111,6 +115,7 @@ pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
     random::insecure::add_to_linker::<_, Own>(replacing, |state| state)?;
     random::insecure_seed::add_to_linker::<_, Own>(replacing, |state| state)?;
     host::add_to_linker::<_, Own>(&mut linker, |state| state)?;
+    modes::add_to_linker::<_, Own>(&mut linker, |state| state)?;
     Ok(linker)
 }
 

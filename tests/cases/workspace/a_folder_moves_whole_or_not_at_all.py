@@ -4,7 +4,6 @@
 # flags = "--write -- rename"
 # after = { "app/a" = "1", "app/m/b" = "2", "app/z/c" = "4", svc = false, lib = false, "pkg/d/e" = "5" }
 # [[run]]
-# on = ["native"]
 # flags = "--write -- move"
 # after = { "app/a" = "1", "app/m/b" = "2", "app/z/c" = "4", svc = false }
 import os

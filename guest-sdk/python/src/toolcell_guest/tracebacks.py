@@ -6,11 +6,13 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType, TracebackType
+    from types import FrameType
 
 _OUR_MODULES = ("toolcell_", "host_tools", "hermes_tools")
 # The host shortens it further. This only keeps the reply within the message limit.
 _MAX_TEXT_CHARS = 1_000_000
+# Formatting a frame is slow on WASI, so a very deep recursion would run into the CPU limit.
+_FRAMES_AT_EACH_END = 1000
 
 _sources: dict[str, str] = {}
 
@@ -42,15 +44,21 @@ def _is_ours(frame: FrameType) -> bool:
     return is_ours or "frozen importlib" in frame.f_code.co_filename
 
 
-def _without_our_frames(entry: TracebackType | None) -> TracebackType | None:
+def _trim(error: BaseException) -> None:
+    """Drops the runtime's frames, and the middle of a very long traceback."""
     kept = []
+    entry = error.__traceback__
     while entry is not None:
         if not _is_ours(entry.tb_frame):
             kept.append(entry)
         entry = entry.tb_next
+    left_out = len(kept) - 2 * _FRAMES_AT_EACH_END
+    if left_out > 0 and sys.version_info >= (3, 11):
+        del kept[_FRAMES_AT_EACH_END:-_FRAMES_AT_EACH_END]
+        error.add_note(f"({left_out} frames in the middle are not shown or counted.)")
     for earlier in reversed(kept):
         earlier.tb_next, entry = entry, earlier
-    return entry
+    error.__traceback__ = entry
 
 
 def _clean(error: BaseException) -> None:
@@ -66,7 +74,7 @@ def _clean(error: BaseException) -> None:
         linked = pending.pop()
         if isinstance(linked, BaseException) and id(linked) not in seen:
             seen.add(id(linked))
-            linked.__traceback__ = _without_our_frames(linked.__traceback__)
+            _trim(linked)
             pending += [linked.__cause__, linked.__context__]
             if sys.version_info >= (3, 11) and isinstance(linked, BaseExceptionGroup):  # noqa: F821
                 pending += linked.exceptions

@@ -15,13 +15,15 @@ import host_tools
 import toolcell_inputs
 from toolcell_guest import documents, rpc, wire
 from toolcell_guest.runner import Runner
-from toolcell_wasi import event_loop, library, pool, sqlite, system, unsupported
+from toolcell_wasi import event_loop, library, modes, pool, sqlite, system, unsupported
 from toolcell_wasi.transport import ImportTransport
 
 library.preload()
 for part in (event_loop, pool, sqlite, system, unsupported):
     part.install()
 library.seal()
+# Last, since the build reads files and cannot call the host.
+modes.install()
 rpc.transport = ImportTransport()
 
 _runner = Runner(library.let_workspace_shadow)
@@ -34,6 +36,7 @@ class WitWorld:
         if not _started:
             _started = True
             system.start()
+            modes.use_default_modes()
         else:
             system.renew_stdin()
         sqlite.script_mentions_local_time |= "localtime" in program

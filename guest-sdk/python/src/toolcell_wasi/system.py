@@ -8,7 +8,7 @@ import hmac
 import io
 import logging
 import os
-import stat
+import shutil
 import sys
 import tempfile
 import time
@@ -17,7 +17,7 @@ from typing import Any
 from wit_world.imports import host
 
 WORKSPACE = "/workspace"
-_plain_stat = os.stat
+_plain_copytree = shutil.copytree
 
 
 class _WholeWrites(io.FileIO):
@@ -57,32 +57,18 @@ def _pbkdf2_hmac(
     return key[:length]
 
 
-def _stat(path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
-    """The C library reports a link's own inode, so `shutil` would copy a file onto itself."""
-    if isinstance(path, int) or dir_fd is not None:
-        return _plain_stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
-    found = _plain_stat(path, follow_symlinks=False)
-    if not (follow_symlinks and stat.S_ISLNK(found.st_mode)):
-        return found
-    # So that a broken link fails under its own name.
-    _plain_stat(path)
-    return _plain_stat(os.path.realpath(path))
-
-
-def _chmod(path: Any, mode: int, **options: Any) -> None:
-    """WASI has no file modes. The library sets them in passing, and only a script needs telling."""
-    os.stat(path, **options)
-    caller = sys._getframe(1).f_globals.get("__name__", "")
-    if caller not in ("shutil", "tarfile", "tempfile", "zipfile"):
-        host.unsupported("file modes")
+def _copytree(*arguments: Any, **options: Any) -> Any:
+    """`shutil.move` answers a refused rename by copying, which would leave half a folder."""
+    handled = sys.exception()
+    if isinstance(handled, PermissionError) and sys._getframe(1).f_code is shutil.move.__code__:
+        raise handled
+    return _plain_copytree(*arguments, **options)
 
 
 def install() -> None:
     vars(hashlib)["pbkdf2_hmac"] = _pbkdf2_hmac
-    vars(os).update(_exit=lambda code: host.exit(code & 0xFF), chmod=_chmod, stat=_stat)
-    for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-        if _plain_stat in supported:
-            supported.add(_stat)
+    vars(shutil)["copytree"] = _copytree
+    vars(os)["_exit"] = lambda code: host.exit(code & 0xFF)
     for name in ("process_time", "thread_time"):
         setattr(time, name, lambda: host.cpu_nanoseconds() / 1e9)
         setattr(time, f"{name}_ns", host.cpu_nanoseconds)

@@ -4,12 +4,14 @@
 //! really leads, every byte added is counted, and each change is announced before it happens.
 
 mod apply;
+mod attributes;
 mod contents;
 mod drafts;
 mod exposure;
 mod git_secrets;
 mod git_text;
 mod hard_links;
+mod inherited_modes;
 mod ledger;
 mod modes;
 mod mount;
@@ -38,14 +40,16 @@ use parking_lot::{Mutex, RwLock};
 pub use self::apply::{
     Applied, ApplyError, Change, ChangeSet, Conflict, Expected, OnConflict, Plan,
 };
+pub use self::attributes::Attributes;
 pub use self::contents::{Contents, FolderContents, SavedContents};
 pub use self::exposure::Watch;
 pub use self::git_secrets::{
     GitFile, MAX_GIT_FILE_BYTES, find_git_secrets, is_git_text, read_git_file,
 };
 use self::hard_links::NamesByFile;
+use self::inherited_modes::InheritedModes;
 use self::ledger::{Edit, Ledger};
-use self::modes::InheritedModes;
+pub use self::modes::allowed_mode;
 use self::mount::Mount;
 pub use self::observer::{Observer, Transition};
 pub use self::open_file::{OpenFile, OpenOptions};

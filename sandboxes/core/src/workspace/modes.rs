@@ -1,41 +1,63 @@
-//! Keeps a file's mode when a script that has no modes of its own rewrites it.
-//!
-//! WASI can neither read nor set a mode. So where native Python would copy the mode to a new
-//! version of a file, as `fileinput` and `shutil.copymode` do, the new version gets it from here.
+//! Which permission bits a script may give to a file or folder, and setting them in place.
 
-use std::collections::{HashMap, HashSet};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::LazyLock;
 
-use crate::{FileKind, Metadata};
+use super::resolve::{Follow, Place, open_folder};
+use super::{Edit, Refusal, Workspace};
+use crate::{FileKind, FileResult};
 
-#[derive(Default)]
-pub(super) struct InheritedModes {
-    /// The files that the script made, which have only a default mode.
-    new_files: HashSet<(u64, u64)>,
-    /// The mode of each of the user's files that was removed, moved or replaced, by its path then.
-    by_path: HashMap<String, u32>,
+/// The permissions that this process's umask leaves to a new file or folder.
+static DEFAULT_MODE: LazyLock<u32> = LazyLock::new(|| {
+    // The umask cannot be read without setting it, which would affect other threads.
+    let probe = || {
+        let folder = crate::private_folder()?;
+        fs::create_dir(folder.path().join("probe"))?;
+        folder.path().join("probe").metadata()
+    };
+    probe().map_or(0o755, |probe| probe.permissions().mode() & 0o777)
+});
+
+/// What a script gets of the mode that it wants. Others never gain a right to write that the user
+/// had not given them, by the `present` mode or else by the umask.
+pub fn allowed_mode(wanted: u32, present: Option<u32>) -> u32 {
+    if wanted & 0o022 == 0 {
+        return wanted & 0o755;
+    }
+    wanted & (0o755 | present.unwrap_or_else(|| *DEFAULT_MODE) & 0o777)
 }
 
-impl InheritedModes {
-    pub fn note_new_file(&mut self, file: &Metadata) {
-        self.new_files.insert(file.identity);
-    }
+/// Adds the owner's rights without which the journal could not read a file, or undo in a folder.
+pub(super) fn with_owner_access(mode: u32, kind: FileKind) -> u32 {
+    mode & 0o777 | if kind == FileKind::Folder { 0o700 } else { 0o400 }
+}
 
-    /// Call when `was` is no longer at `path`.
-    pub fn note_departure(&mut self, path: &str, was: &Metadata) {
-        if was.kind == FileKind::File && !self.new_files.contains(&was.identity) {
-            self.by_path.insert(path.to_owned(), was.mode);
+/// The mode to set in place on something that has the `present` one.
+pub(super) fn changed_mode(wanted: u32, present: u32, kind: FileKind) -> u32 {
+    with_owner_access(allowed_mode(wanted, Some(present | *DEFAULT_MODE)), kind)
+}
+
+impl Workspace {
+    /// Sets the permission bits of what `path` leads to, as far as [`allowed_mode`] lets it.
+    pub fn set_mode(&self, path: &str, wanted: u32) -> FileResult<()> {
+        let found = self.stat(path, Follow::Yes)?;
+        if matches!(self.resolve(path, Follow::Yes)?, Place::MountRoot(_)) {
+            // `shutil.copytree` into the current directory ends with this.
+            return Ok(());
         }
-    }
-
-    /// Call when a file's last name is gone, so that the set of new files does not grow for ever.
-    pub fn forget(&mut self, was: &Metadata) {
-        self.new_files.remove(&was.identity);
-    }
-
-    /// The mode for a file that has arrived at `path`, if it is a new version of the user's.
-    pub fn mode_for(&self, path: &str, file: &Metadata) -> Option<u32> {
-        // The script could not make a read-only file writable again, so its owner may always write.
-        let mode = self.by_path.get(path)? | 0o200;
-        (self.new_files.contains(&file.identity) && mode != file.mode).then_some(mode)
+        let entry = self.resolve_to_change(path, Follow::Yes)?;
+        let mode = changed_mode(wanted, found.mode, found.kind);
+        match found.kind {
+            FileKind::File => self.open_to_set_mode(&entry)?.set_mode(wanted),
+            FileKind::Folder if mode == found.mode => Ok(()),
+            FileKind::Folder => self.change(&entry, Edit::Modify, found.kind, || {
+                let folder = File::from(open_folder(&entry.parent, entry.name())?);
+                // A script cannot see the set-group-ID and sticky bits, so it must not clear them.
+                let special_bits = folder.metadata()?.permissions().mode() & 0o7000;
+                Ok(folder.set_permissions(Permissions::from_mode(mode | special_bits))?)
+            }),
+            FileKind::Link | FileKind::Special => Err(Refusal::Special.into()),
+        }
     }
 }

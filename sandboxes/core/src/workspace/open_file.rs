@@ -11,6 +11,7 @@ use nix::sys::stat::{Mode, fstat};
 use parking_lot::Mutex;
 
 use super::ledger::Ledger;
+use super::modes::{changed_mode, with_owner_access};
 use super::resolve::{Entry, Follow, Place, metadata};
 use super::{Edit, Found, Observer, Refusal, Workspace};
 use crate::{FileKind, FileResult, Metadata};
@@ -22,6 +23,8 @@ pub struct OpenOptions {
     /// With `create`, fail if the name exists.
     pub exclusive: bool,
     pub truncate: bool,
+    /// The mode of a new file, before the umask. Without one, it inherits that of the file it replaces.
+    pub mode: Option<u32>,
 }
 
 /// A regular file that passed the workspace's rules.
@@ -83,7 +86,7 @@ impl Workspace {
             None if !options.create => return Err(Errno::ENOENT.into()),
             None => {
                 self.check_change(entry.mount, &entry.path)?;
-                let create = || self.create_with_inherited_mode(&entry);
+                let create = || self.create_with_mode(&entry, options.mode);
                 let mut file = self.change(&entry, Edit::Create, FileKind::File, create)?;
                 file.watched_paths.extend(self.watched_path(&entry));
                 return Ok(file);
@@ -95,16 +98,29 @@ impl Workspace {
             Some(FileKind::File) if writes => self.check_change(entry.mount, &entry.path)?,
             Some(FileKind::File) => self.check_read(entry.mount, &entry.path)?,
         }
-        let mut file = OpenFile::new(self.open_screened(&entry, writes)?, writes, &self.ledger)?;
-        file.watched_paths.extend(self.watched_path(&entry));
+        let file = self.watch_file(&entry, self.open_screened(&entry, writes)?, writes)?;
+        if options.truncate {
+            file.set_size(0)?;
+        }
+        Ok(file)
+    }
+
+    /// Opens a file for [`OpenFile::set_mode`], which must work on one whose mode forbids writing.
+    pub(super) fn open_to_set_mode(&self, entry: &Entry<'_>) -> FileResult<OpenFile> {
+        // In a shadow, a file that was not made its own would be opened as the user's real one.
+        entry.make_own()?;
+        self.watch_file(entry, entry.open(false)?, true)
+    }
+
+    /// Has the changes to an existing file judged and announced under each of its names.
+    fn watch_file(&self, entry: &Entry<'_>, file: File, writes: bool) -> FileResult<OpenFile> {
+        let mut file = OpenFile::new(file, writes, &self.ledger)?;
+        file.watched_paths.extend(self.watched_path(entry));
         if writes {
-            for name in self.other_names(&entry) {
+            for name in self.other_names(entry) {
                 self.check_change(entry.mount, &name)?;
                 file.watched_paths.push(name);
             }
-        }
-        if options.truncate {
-            file.set_size(0)?;
         }
         Ok(file)
     }
@@ -113,11 +129,12 @@ impl Workspace {
         self.is_project(entry.mount).then(|| entry.path.clone())
     }
 
-    fn create_with_inherited_mode(&self, entry: &Entry<'_>) -> FileResult<OpenFile> {
-        let created = self.create_file(entry, entry.name(), 0o666)?;
+    fn create_with_mode(&self, entry: &Entry<'_>, mode: Option<u32>) -> FileResult<OpenFile> {
+        let first_mode = with_owner_access(mode.unwrap_or(0o666), FileKind::File);
+        let created = self.create_file(entry, entry.name(), first_mode)?;
         let metadata = created.metadata()?;
         let mut modes = self.modes.lock();
-        modes.note_new_file(&metadata);
+        modes.note_new_file(&metadata, mode.is_none());
         let inherited = modes.mode_for(&entry.path, &metadata);
         if let Some(mode) = inherited.filter(|_| self.is_project(entry.mount)) {
             created.file.set_permissions(Permissions::from_mode(mode))?;
@@ -206,6 +223,16 @@ impl OpenFile {
 
     pub fn set_times(&self, times: std::fs::FileTimes) -> FileResult<()> {
         self.change(|_| Ok(self.file.set_times(times)?))
+    }
+
+    /// Sets its permission bits, as far as [`allowed_mode`](super::allowed_mode) lets it. It blocks.
+    pub fn set_mode(&self, wanted: u32) -> FileResult<()> {
+        let present = self.metadata()?.mode;
+        let mode = changed_mode(wanted, present, FileKind::File);
+        if mode == present {
+            return Ok(());
+        }
+        self.change(|_| Ok(self.file.set_permissions(Permissions::from_mode(mode))?))
     }
 
     /// Flushes it to the disk, if it can outlive the run. It blocks.

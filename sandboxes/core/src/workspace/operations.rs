@@ -10,6 +10,7 @@ use nix::sys::stat::{Mode, UtimensatFlags, fstat, fstatat, mkdirat, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
+use super::modes::with_owner_access;
 use super::resolve::{Entry, Follow, Place, metadata, open_folder};
 use super::{Edit, Mount, Refusal, Workspace};
 use crate::{DirEntry, FileKind, FileResult, Metadata};
@@ -90,12 +91,14 @@ impl Workspace {
         }
     }
 
-    pub fn create_folder(&self, path: &str) -> FileResult<()> {
+    /// Without a `mode`, the folder gets all that the umask leaves.
+    pub fn create_folder(&self, path: &str, mode: Option<u32>) -> FileResult<()> {
         let entry = self.resolve_to_create(path)?;
         if self.reveal(entry.mount, &entry.path) {
             return Ok(());
         }
-        let make = || mkdirat(&entry.parent, entry.name(), Mode::from_bits_truncate(0o777));
+        let mode = with_owner_access(mode.unwrap_or(0o777), FileKind::Folder);
+        let make = || mkdirat(&entry.parent, entry.name(), Mode::from_bits_truncate(mode as _));
         self.change(&entry, Edit::Create, FileKind::Folder, || self.ledger.create(make))
     }
 

@@ -10,8 +10,8 @@ use nix::fcntl::AtFlags;
 use nix::sys::stat::fstatat;
 use serde::{Deserialize, Serialize};
 
-use super::Workspace;
 use super::resolve::{Entry, Follow, Place};
+use super::{Attributes, Workspace};
 use crate::{FileError, FileKind, FileResult, Metadata};
 
 /// Files are hashed, stored and moved in chunks of this size, so that none is ever whole in memory.
@@ -46,7 +46,7 @@ pub enum PathState {
     Special,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FileState {
     pub mode: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -56,6 +56,8 @@ pub struct FileState {
     /// Set if the file has several names. All of them then have the same value here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hard_link: Option<FileId>,
+    #[serde(default, skip_serializing_if = "Attributes::is_empty")]
+    pub attributes: Attributes,
 }
 
 impl PathState {
@@ -89,11 +91,12 @@ impl PathState {
         self.file().map_or(&[], |file| &file.chunks)
     }
 
-    /// The same state as a script made it, without the owner that it had in a private folder.
+    /// The same state as a script made it, without the owner and attributes that it had in a
+    /// private folder.
     pub fn without_owner(mut self) -> Self {
         match &mut self {
             Self::Folder { owner, .. } | Self::Link { owner, .. } => *owner = None,
-            Self::File(file) => file.owner = None,
+            Self::File(file) => (file.owner, file.attributes) = Default::default(),
             Self::Nothing | Self::Special => {}
         }
         self
@@ -139,6 +142,7 @@ impl Found {
             owner: Some((metadata.uid(), metadata.gid())),
             chunks,
             hard_link: (metadata.nlink() > 1).then(|| file_id(&metadata)),
+            attributes: Attributes::of(&file),
         }))
     }
 }

@@ -10,7 +10,7 @@ use nix::sys::stat::fstatat;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::resolve::{Entry, Follow, Place};
-use super::{Edit, OpenFile, OpenOptions, Refusal, Workspace, drafts};
+use super::{Attributes, Edit, OpenFile, OpenOptions, Refusal, Workspace, drafts};
 use crate::{DirEntry, FileError, FileKind, FileResult, Files, Metadata};
 
 impl Files for Workspace {
@@ -106,7 +106,7 @@ impl Workspace {
         let mut created = false;
         for (end, _) in path.match_indices('/').filter(|(end, _)| *end > 0) {
             if self.stat(&path[..end], Follow::No).is_err() {
-                match self.create_folder(&path[..end]) {
+                match self.create_folder(&path[..end], None) {
                     Ok(()) => created = true,
                     // Another run has just made it.
                     Err(error) if error.is_already_there() => {}
@@ -145,7 +145,7 @@ fn fill(draft: &OpenFile, replaces: &Entry<'_>, content: &[u8]) -> FileResult<()
     draft.write_at(content, Some(0))?;
     if let Some(old) = &replaces.metadata {
         let owner = fstatat(&replaces.parent, replaces.name(), AtFlags::AT_SYMLINK_NOFOLLOW)?;
-        drafts::copy_attributes(&replaces.open(false)?, &draft.file);
+        Attributes::of(&replaces.open(false)?).give_to(&draft.file);
         // Only root may give a file away. For anyone else it becomes theirs, as with an editor.
         fchown(&draft.file, Some(owner.st_uid), Some(owner.st_gid)).ok();
         draft.file.set_permissions(Permissions::from_mode(old.mode))?;

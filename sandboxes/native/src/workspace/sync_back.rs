@@ -3,14 +3,12 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use toolcell_core::workspace::{
     Applied, ApplyError, CHUNK_BYTES, Change, ChangeSet, Contents, Expected, FileState,
-    FolderContents, OnConflict, PathState, SavedContents, Stamp, WORKSPACE_PATH, chunk_hash,
-    link_target_for_host,
+    FolderContents, OnConflict, PathState, SavedContents, Stamp, WORKSPACE_PATH, allowed_mode,
+    chunk_hash, link_target_for_host,
 };
 use toolcell_core::{FileError, FileResult, Files, Workspace};
 
@@ -22,17 +20,6 @@ const BATCH_FILES: usize = 64;
 const MAX_BATCHED_BYTES: u64 = 512 << 10;
 /// What a further name of a file costs of the disk limit.
 const NAME_BYTES: u64 = 4096;
-
-/// The permissions that this process's umask leaves to a new file or folder.
-static DEFAULT_MODE: LazyLock<u32> = LazyLock::new(|| {
-    // The umask cannot be read without setting it, which would affect other threads.
-    let probe = || {
-        let folder = toolcell_core::private_folder()?;
-        std::fs::create_dir(folder.path().join("probe"))?;
-        folder.path().join("probe").metadata()
-    };
-    probe().map_or(0o755, |probe| probe.permissions().mode() & 0o777)
-});
 
 /// Where the sandbox's version of a file is read from.
 pub enum Source<'a> {
@@ -236,9 +223,9 @@ impl Translator<'_> {
             (Kind::File, _) => {
                 change.wanted = PathState::File(FileState {
                     mode: self.mode(before, node, on_host) & 0o777,
-                    owner: None,
                     chunks: self.chunks[&node.inode].clone(),
                     hard_link: (self.names_by_inode[&node.inode] > 1).then_some((0, node.inode, 0)),
+                    ..FileState::default()
                 });
                 // Build tools compare these times.
                 change.modified =
@@ -250,15 +237,13 @@ impl Translator<'_> {
         Ok(change)
     }
 
-    /// Others never gain a right to write that the user had not given, here or by the umask.
     fn mode(&self, before: Option<&Node>, node: &Node, on_host: Option<&Node>) -> u32 {
         let own = on_host.filter(|own| own.kind == node.kind).map(|own| own.mode);
         match own {
             // A copy may have other modes than the workspace, so only a change of mode counts.
             Some(own) if before.is_some_and(|before| before.mode == node.mode) => own,
             _ if self.removed_modes.contains(&node.mode) => node.mode,
-            _ if node.mode & 0o022 == 0 => node.mode & 0o755,
-            _ => node.mode & (0o755 | own.unwrap_or(*DEFAULT_MODE) & 0o777),
+            _ => allowed_mode(node.mode, own),
         }
     }
 }

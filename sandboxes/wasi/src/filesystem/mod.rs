@@ -5,6 +5,7 @@
 mod blocking;
 mod convert;
 mod handle;
+mod modes;
 
 use std::fs::FileTimes;
 use std::sync::Arc;
@@ -21,6 +22,8 @@ use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, FsError, FsResult};
 
 pub use self::handle::DiskLimitReached;
 use self::handle::{Content, Cursor, Handle, Writer};
+pub use self::modes::GuestModes;
+use self::modes::Target;
 use crate::state::State;
 
 type Fd = Resource<Descriptor>;
@@ -149,12 +152,14 @@ fn open(
     follow: Follow,
     how: OpenFlags,
     access: DescriptorFlags,
+    mode: Option<u32>,
 ) -> FileResult<Handle> {
     let options = OpenOptions {
         write: access.contains(DescriptorFlags::WRITE),
         create: how.contains(OpenFlags::CREATE),
         exclusive: how.contains(OpenFlags::EXCLUSIVE),
         truncate: how.contains(OpenFlags::TRUNCATE),
+        mode,
     };
     if !(options.write || options.create || options.truncate) {
         if workspace.stat(path, follow)?.kind == FileKind::Folder {
@@ -198,10 +203,10 @@ impl types::HostDescriptor for State {
         access: DescriptorFlags,
     ) -> FsResult<Fd> {
         let follow = convert::follow(flags);
-        let tape = self.tape.clone();
+        let (tape, mode) = (self.tape.clone(), self.modes.for_new_file);
         let open = move |workspace: &Workspace, path: &str| match Handle::device(path, &tape) {
             Some(device) => Ok(device),
-            None => open(workspace, &tape, path, follow, how, access),
+            None => open(workspace, &tape, path, follow, how, access, mode),
         };
         // A file that is there, and is opened to be appended to, changes only at the first write.
         let is_change = how.contains(OpenFlags::TRUNCATE)
@@ -329,7 +334,9 @@ impl types::HostDescriptor for State {
     }
 
     async fn stat(&mut self, fd: Fd) -> FsResult<DescriptorStat> {
-        self.metadata(&fd).map(|found| convert::stat(found, &self.tape))
+        let found = self.metadata(&fd)?;
+        self.modes.note_stat(Target::Descriptor(fd.rep()), found.as_ref());
+        Ok(convert::stat(found, &self.tape))
     }
 
     async fn stat_at(
@@ -338,7 +345,9 @@ impl types::HostDescriptor for State {
         flags: PathFlags,
         path: String,
     ) -> FsResult<DescriptorStat> {
-        self.metadata_at(&fd, flags, &path).map(|found| convert::stat(found, &self.tape))
+        let found = self.metadata_at(&fd, flags, &path)?;
+        self.modes.note_stat(Target::Path(self.path(&fd, &path)?), found.as_ref());
+        Ok(convert::stat(found, &self.tape))
     }
 
     async fn metadata_hash(&mut self, fd: Fd) -> FsResult<MetadataHashValue> {
@@ -366,7 +375,8 @@ impl types::HostDescriptor for State {
     }
 
     async fn create_directory_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
-        self.change_at(&fd, &path, Workspace::create_folder).await
+        let mode = self.modes.for_new_folder;
+        self.change_at(&fd, &path, move |workspace, path| workspace.create_folder(path, mode)).await
     }
 
     async fn remove_directory_at(&mut self, fd: Fd, path: String) -> FsResult<()> {

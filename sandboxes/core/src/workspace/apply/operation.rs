@@ -12,7 +12,7 @@ use nix::unistd::{Gid, Uid, UnlinkatFlags, fchownat, linkat, symlinkat, unlinkat
 
 use crate::workspace::resolve::{Entry, open_folder};
 use crate::workspace::state::Owner;
-use crate::workspace::{Contents, FileState, Workspace, drafts};
+use crate::workspace::{Attributes, Contents, FileState, Workspace};
 use crate::{FileKind, FileResult};
 
 /// Paths are relative to the workspace, and no link in them is followed.
@@ -175,8 +175,9 @@ impl Workspace {
             file.set_len(size)?;
         }
         if let Some(old) = replaces {
-            drafts::copy_attributes(&self.entry_to_change(old)?.open(false)?, &file);
+            Attributes::of(&self.entry_to_change(old)?.open(false)?).give_to(&file);
         }
+        wanted.attributes.give_to(&file);
         set_owner_and_mode(&file, wanted.owner, wanted.mode)?;
         if let Some(time) = modified {
             file.set_modified(time)?;

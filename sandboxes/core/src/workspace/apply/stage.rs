@@ -229,5 +229,5 @@ impl<'a> Staged<'a> {
 
 /// The same content, in a file that only this user can read.
 fn private(file: &FileState) -> FileState {
-    FileState { mode: 0o600, owner: None, chunks: file.chunks.clone(), hard_link: None }
+    FileState { mode: 0o600, chunks: file.chunks.clone(), ..FileState::default() }
 }
