@@ -15,14 +15,16 @@ mod write;
 
 use std::path::PathBuf;
 
-use toolcell_runtime::journal::{Batch, FileChange, Journal, Pending, Record, Summary, Urgency};
+use toolcell_runtime::journal::{
+    Batch, FileChange, Journal, JournalError, Pending, Record, Summary, Urgency,
+};
 use toolcell_runtime::{Answer, Question};
 
 pub use crate::retention::Retention;
 pub use crate::roster::{Entered, Roster};
 use crate::worker::Worker;
 
-/// The journal. One thread does all its work, in the order asked. Dropping it waits for what is still to be written.
+/// The journal. It works in the order asked. Dropping it waits for what is still to be written.
 pub struct Store {
     folder: PathBuf,
     retention: Retention,
@@ -71,6 +73,10 @@ impl Store {
 impl Journal for Store {
     fn append(&self, batch: Batch, urgency: Urgency) -> Pending<()> {
         self.worker.append(batch, urgency)
+    }
+
+    fn append_and_wait(&self, batch: Batch, urgency: Urgency) -> Result<(), JournalError> {
+        self.worker.append_and_wait(batch, urgency)
     }
 
     fn find(&self, id: &str) -> Pending<String> {

@@ -1,12 +1,13 @@
 //! The journal's thread. It gathers what is not urgent, so that a short run costs one commit at most.
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::channel::oneshot;
+use futures::executor::block_on;
 use parking_lot::{Condvar, Mutex};
 use toolcell_runtime::journal::{Batch, Entry, JournalError, Pending, Urgency};
 
@@ -42,8 +43,21 @@ pub struct Worker {
     folder: PathBuf,
     retention: Retention,
     shared: Arc<(Mutex<Queue>, Condvar)>,
-    /// With the process that it belongs to.
-    thread: OnceLock<(std::io::Result<JoinHandle<()>>, u32)>,
+    thread: OnceLock<Thread>,
+}
+
+struct Thread {
+    handle: std::io::Result<JoinHandle<()>>,
+    /// A forked child has the handle, and not the thread.
+    process: u32,
+    /// The thread owns the desk, so that a forked child never closes its parent's database.
+    desk: Weak<Mutex<Desk>>,
+}
+
+impl Thread {
+    fn is_ours(&self) -> bool {
+        self.process == std::process::id()
+    }
 }
 
 fn outcome<T: Send + 'static>(receiver: oneshot::Receiver<Outcome<T>>) -> Pending<T> {
@@ -74,6 +88,18 @@ impl Worker {
         }
     }
 
+    /// Blocks until the batch is stored. If the journal is idle, the caller stores it on its own
+    /// thread, since waking another and being woken by it costs more than a small commit.
+    pub fn append_and_wait(&self, batch: Batch, urgency: Urgency) -> Outcome<()> {
+        let desk = self.thread.get().filter(|it| it.is_ours()).and_then(|it| it.desk.upgrade());
+        let Some(mut desk) = desk.as_ref().and_then(|desk| desk.try_lock()) else {
+            return block_on(self.append(batch, urgency));
+        };
+        let (done, receiver) = oneshot::channel();
+        desk.work_off_queue(Some(Append { batch, urgency, done }));
+        block_on(outcome(receiver))
+    }
+
     pub fn ask<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Database) -> database::Result<T> + Send + 'static,
@@ -88,7 +114,7 @@ impl Worker {
     }
 
     pub fn flush(&self) -> Pending<()> {
-        if self.thread.get().is_none_or(|(_, process)| *process != std::process::id()) {
+        if self.thread.get().is_none_or(|thread| !thread.is_ours()) {
             return std::future::ready(Ok(())).boxed();
         }
         let (done, receiver) = oneshot::channel();
@@ -96,19 +122,24 @@ impl Worker {
         outcome(receiver)
     }
 
+    fn start(&self) -> Thread {
+        let (folder, retention, shared) =
+            (self.folder.clone(), self.retention, self.shared.clone());
+        let desk = Desk { folder, retention, shared, database: None, is_failing: false };
+        let desk = Arc::new(Mutex::new(desk));
+        Thread {
+            process: std::process::id(),
+            desk: Arc::downgrade(&desk),
+            handle: std::thread::Builder::new().name("journal".into()).spawn(move || work(&desk)),
+        }
+    }
+
     /// Returns whether the job should be waited for.
     fn push(&self, job: Job, bytes: usize, is_urgent: bool) -> bool {
-        let (started, _) = self.thread.get_or_init(|| {
-            let (folder, retention, shared) =
-                (self.folder.clone(), self.retention, self.shared.clone());
-            let work = move || {
-                Desk { folder, retention, shared, database: None, is_failing: false }.work()
-            };
-            (std::thread::Builder::new().name("journal".into()).spawn(work), std::process::id())
-        });
+        let thread = self.thread.get_or_init(|| self.start());
         let (queue, wake) = &*self.shared;
         let queue = &mut *queue.lock();
-        if started.is_err() || queue.is_closed {
+        if thread.handle.is_err() || queue.is_closed {
             return true;
         }
         queue.bytes += bytes;
@@ -125,15 +156,32 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         match self.thread.take() {
-            Some((Ok(thread), process)) if process == std::process::id() => {
+            Some(Thread { handle: Ok(thread), process, .. }) if process == std::process::id() => {
                 self.shared.0.lock().is_closed = true;
                 self.shared.1.notify_one();
                 thread.join().ok();
             }
-            // A forked child has the handle, and not the thread.
             other => std::mem::forget(other),
         }
     }
+}
+
+fn work(desk: &Mutex<Desk>) {
+    let shared = desk.lock().shared.clone();
+    // This happens while the first sandbox starts. If it fails, the first job tries again and says why.
+    desk.lock().database().ok();
+    while wait_for_jobs(&shared) {
+        desk.lock().work_off_queue(None);
+    }
+}
+
+/// Returns false once the queue is closed and empty.
+fn wait_for_jobs((queue, wake): &(Mutex<Queue>, Condvar)) -> bool {
+    let mut queue = queue.lock();
+    wake.wait_while(&mut queue, |it| it.jobs.is_empty() && !it.is_closed);
+    let gathered = Instant::now() + GATHERING;
+    wake.wait_while_until(&mut queue, |it| !it.is_urgent && !it.is_closed, gathered);
+    !(queue.is_closed && queue.jobs.is_empty())
 }
 
 struct Desk {
@@ -150,35 +198,24 @@ impl Desk {
         Ok(self.database.insert(opened))
     }
 
-    fn work(mut self) {
-        // While the first sandbox starts. If it fails, the first job tries again and says why.
-        self.database().ok();
-        while let Some(jobs) = self.next_jobs() {
-            let mut appends = Vec::new();
-            for job in jobs {
-                match job {
-                    Job::Append(append) => appends.push(append),
-                    Job::Other(work) => {
-                        self.store(std::mem::take(&mut appends));
-                        work(&mut self);
-                    }
+    /// Jobs leave the queue only here, under the desk's lock, so they take effect in their order.
+    fn work_off_queue(&mut self, last: Option<Append>) {
+        let jobs = {
+            let queue = &mut *self.shared.0.lock();
+            (queue.bytes, queue.is_urgent) = (0, false);
+            std::mem::take(&mut queue.jobs)
+        };
+        let mut appends = Vec::new();
+        for job in jobs.into_iter().chain(last.map(Job::Append)) {
+            match job {
+                Job::Append(append) => appends.push(append),
+                Job::Other(work) => {
+                    self.store(std::mem::take(&mut appends));
+                    work(self);
                 }
             }
-            self.store(appends);
         }
-    }
-
-    fn next_jobs(&self) -> Option<Vec<Job>> {
-        let (queue, wake) = &*self.shared;
-        let mut queue = queue.lock();
-        wake.wait_while(&mut queue, |it| it.jobs.is_empty() && !it.is_closed);
-        wake.wait_while_until(
-            &mut queue,
-            |it| !it.is_urgent && !it.is_closed,
-            Instant::now() + GATHERING,
-        );
-        (queue.bytes, queue.is_urgent) = (0, false);
-        Some(std::mem::take(&mut queue.jobs)).filter(|jobs| !jobs.is_empty())
+        self.store(appends);
     }
 
     fn store(&mut self, appends: Vec<Append>) {

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use futures::executor::block_on;
 use toolcell_core::workspace::CHUNK_BYTES;
 
 use super::{Entry, Recorder, Urgency};
@@ -36,6 +35,6 @@ impl<'a> EntryBatch<'a> {
     }
 
     pub fn save(self, urgency: Urgency) -> io::Result<()> {
-        block_on(self.recorder.save(self.entries, urgency)).map_err(io::Error::other)
+        self.recorder.save_and_wait(self.entries, urgency).map_err(io::Error::other)
     }
 }

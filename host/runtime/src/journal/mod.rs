@@ -53,6 +53,8 @@ pub struct Batch {
 /// Requests take effect in the order in which they were made.
 pub trait Journal: Send + Sync {
     fn append(&self, batch: Batch, urgency: Urgency) -> Pending<()>;
+    /// The same for a thread that may block, which is quicker.
+    fn append_and_wait(&self, batch: Batch, urgency: Urgency) -> Result<(), JournalError>;
     /// The run whose id is, starts with or ends with this; or the newest, for `last`.
     fn find(&self, id: &str) -> Pending<String>;
     /// Newest first.

@@ -96,9 +96,18 @@ impl Recorder {
 
     /// For entries that replay does not rest on.
     pub fn save(&self, entries: Vec<Entry>, urgency: Urgency) -> Pending<()> {
+        self.journal.append(self.batch(entries), urgency)
+    }
+
+    /// The same for a thread that may block.
+    pub fn save_and_wait(&self, entries: Vec<Entry>, urgency: Urgency) -> Result<(), JournalError> {
+        self.journal.append_and_wait(self.batch(entries), urgency)
+    }
+
+    fn batch(&self, entries: Vec<Entry>) -> Batch {
         let (run_id, secrets, failure) =
             (self.run_id.clone(), self.secrets.clone(), self.failure.clone());
-        self.journal.append(Batch { run_id, entries, secrets, failure }, urgency)
+        Batch { run_id, entries, secrets, failure }
     }
 
     /// The most that the run may store of files without crowding the journal, or the disk under it.
