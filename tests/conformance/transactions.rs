@@ -89,16 +89,17 @@ fn any_changes(rig: &Rig, seed: u32) {
         result(command.args(["--json", "--allow=terminal", "--", &seed.to_string()]).args(&ways))
     };
     let before = snapshot(&place);
-    let preview = mischief("--dry-run")["preview"].take();
+    // An unconfined script could write anywhere, so it has no dry run.
+    let preview = rig.is("confined").then(|| mischief("--dry-run")["preview"].take());
     assert_eq!(snapshot(&place), before);
 
     mischief("--write");
     assert_ne!(snapshot(&place), before);
-    if rig.is("confined") {
+    if let Some(preview) = preview {
         assert_eq!(result(&mut runs(&place, "diff last --json"))["diff"], preview["diff"]);
         printed(&mut runs(&place, "undo last"));
     } else {
-        // Its commands can reach beyond the files, so a dry run skips them and undo lists them.
+        // Its commands can reach beyond the files, so undo lists them.
         complaint(&mut runs(&place, "undo last"), 1);
     }
     assert_eq!(snapshot(&place), before);

@@ -6,6 +6,13 @@
 # lacks.output = "pin"
 # after."free.txt" = "old"
 # [[run]]
+# on = ["unguarded"]
+# flags = "--write --protect keep.txt -- {place}"
+# is.status = "error"
+# lacks.output = "pin"
+# after = { "keep.txt" = "old", "free.txt" = "old", ".git/config" = "old" }
+# [[run]]
+# on = ["!unguarded"]
 # flags = "--write --protect keep.txt -- {place}"
 # lacks.output = "pin"
 # after = { "keep.txt" = "old", "free.txt" = "new", ".git/config" = "old" }

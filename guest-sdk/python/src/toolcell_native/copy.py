@@ -41,6 +41,7 @@ def fill(root: str, copy: dict[str, Any], store: int | None, stream: BinaryIO) -
         path = f"{root}/{entry['path']}"
         if entry["kind"] == "folder":
             os.mkdir(path)
+            os.chmod(path, entry["mode"] & 0o777 | 0o700)
         elif entry["kind"] == "link":
             os.symlink(entry["target"], path)
         elif entry["hash"] is None:

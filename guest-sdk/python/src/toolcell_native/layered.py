@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_rename = os.rename
+_rename, _link = os.rename, os.link
 
 
 def _move(source: str, target: str) -> None:
@@ -107,6 +107,25 @@ def _keep_shutil_from_copying(failure: OSError) -> None:
     vars(shutil)["copytree"] = guarded
 
 
+def _link_as_same_file(
+    src: Any,
+    dst: Any,
+    *,
+    src_dir_fd: int | None = None,
+    dst_dir_fd: int | None = None,
+    **options: Any,
+) -> None:
+    """In a user namespace, a file of the lower layer and its new name get different inode numbers.
+
+    `shutil.copy` would take them for two files, and empty both. So the old name is made again.
+    """
+    _link(src, dst, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd, **options)
+    old, new = os.lstat(src, dir_fd=src_dir_fd), os.lstat(dst, dir_fd=dst_dir_fd)
+    if stat.S_ISREG(old.st_mode) and old.st_ino != new.st_ino:
+        os.unlink(src, dir_fd=src_dir_fd)
+        _link(dst, src, src_dir_fd=dst_dir_fd, dst_dir_fd=src_dir_fd)
+
+
 class _Unbound:
     """`pathlib` once kept these as class attributes, where a function would become a method."""
 
@@ -120,3 +139,4 @@ class _Unbound:
 def install() -> None:
     for name in ("rename", "replace"):
         vars(os)[name] = _Unbound(_with_folders(vars(os)[name]))
+    vars(os)["link"] = _Unbound(_link_as_same_file)

@@ -8,11 +8,11 @@ use nix::errno::Errno;
 use nix::fcntl::AtFlags;
 use nix::sys::stat::{Mode, UtimensatFlags, fstat, fstatat, mkdirat, utimensat};
 use nix::sys::time::TimeSpec;
-use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
+use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
 use super::modes::with_owner_access;
 use super::resolve::{Entry, Follow, Place, metadata, open_folder};
-use super::{Edit, Mount, Refusal, Workspace};
+use super::{Edit, Mount, Refusal, Workspace, overlay};
 use crate::{DirEntry, FileKind, FileResult, Metadata};
 
 impl Workspace {
@@ -120,7 +120,7 @@ impl Workspace {
             let look = || self.look_at(&from);
             self.ledger.begin_change()?.announce(&from.path, from.metadata.as_ref(), &look)?;
         }
-        let make = || linkat(&from.parent, from.name(), &to.parent, to.name(), AtFlags::empty());
+        let make = || overlay::link(&from.parent, from.name(), &to.parent, to.name());
         self.change(&to, Edit::Create, FileKind::File, || self.ledger.create(make))?;
         self.note_own_link(&from.existing()?);
         Ok(())

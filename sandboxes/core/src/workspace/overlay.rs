@@ -1,4 +1,4 @@
-//! An overlay does not rename a folder of its lower layer, and leaves that to the program.
+//! What an overlay leaves to the program: renaming a folder of its lower layer, and linking a file.
 
 use std::ffi::{CStr, CString};
 use std::os::fd::OwnedFd;
@@ -7,9 +7,22 @@ use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, renameat};
 use nix::sys::stat::{Mode, fchmod, fstat, fstatat, mkdirat};
-use nix::unistd::{UnlinkatFlags, unlinkat};
+use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
 use super::resolve::open_folder;
+
+/// Like `linkat`. In a user namespace, a file of the lower layer and its new name get different inode
+/// numbers, so a copy from one to the other would empty both. Making the old name again mends that.
+pub fn link(from: &OwnedFd, name: &str, to: &OwnedFd, new_name: &str) -> nix::Result<()> {
+    linkat(from, name, to, new_name, AtFlags::empty())?;
+    let inode =
+        |folder, name| fstatat(folder, name, AtFlags::AT_SYMLINK_NOFOLLOW).map(|it| it.st_ino);
+    if inode(from, name)? != inode(to, new_name)? {
+        unlinkat(from, name, UnlinkatFlags::NoRemoveDir)?;
+        linkat(to, new_name, from, name, AtFlags::empty())?;
+    }
+    Ok(())
+}
 
 /// Like `renameat`. Where that refuses a folder, it moves what the folder holds instead, and moves
 /// it all back if a part cannot go.
