@@ -360,6 +360,17 @@ fn assert_each_write_was_made_once(desk: &Desk) {
 }
 
 #[test]
+fn removing_the_results_of_an_unfinished_batch_repeats_no_write() {
+    let desk = Desk::new();
+    let resume = kill_after_writes(&desk, &[]);
+    std::fs::remove_file(desk.path("results.jsonl")).unwrap();
+    let restart = Vec::from_iter(resume.iter().copied().filter(|word| *word != "--resume"));
+    assert_has(&desk.run(&restart).stderr, "pass --resume");
+    assert_eq!(desk.run(&resume).code, 0);
+    assert_each_write_was_made_once(&desk);
+}
+
+#[test]
 fn a_job_that_was_cut_off_outlasts_the_size_limit_and_a_forgotten_one_is_not_run_again() {
     let desk = Desk::new();
     let resume = kill_after_writes(&desk, &[]);

@@ -286,6 +286,69 @@ fn a_rewritten_file_keeps_its_mode_and_attributes() {
 }
 
 #[test]
+fn apply_obeys_the_restrictions_that_it_is_given() {
+    let desk = with_files(&[("a", "old")]);
+    let code = "open('a', 'w').write('new'); open('x.key', 'w').close()";
+    run(&desk, "--dry-run --hide=!x.key", code);
+    for (flag, why) in [
+        ("--protect=a", "--protect"),
+        ("--deny=write_file", "denied"),
+        ("--max-writes=1", "it changes 2 files"),
+    ] {
+        assert_has(&runs(&desk, &format!("apply last {flag}")).stderr, why);
+        assert_eq!(desk.read("work/a"), "old");
+    }
+    assert_eq!((runs(&desk, "apply last").code, &*desk.read("work/a")), (0, "new"));
+}
+
+#[tokio::test]
+async fn a_cell_does_not_apply_a_run_of_another_workspace() {
+    let desk = with_files(&[("a", "old")]);
+    run(&desk, "--dry-run", "open('a', 'w').write('new')");
+    desk.write("other/a", "old");
+    let cell = cell().home(desk.path("home")).journal(true).workspace(desk.path("other"));
+    let refused = cell.build().unwrap().apply("last").await.unwrap_err();
+    assert_has(&refused.to_string(), "that run had the workspace");
+    assert_eq!(desk.read("work/a"), "old");
+}
+
+#[test]
+fn held_changes_can_be_answered_again_after_a_conflict() {
+    let desk = with_files(&[("a", "old")]);
+    let held = ["run", "--workspace=work", "--write", "--ask=write_file", "-c"];
+    assert_eq!(desk.run(&[&held[..], &["open('a', 'w').write('new')"]].concat()).code, 75);
+    desk.write("work/a", "edited");
+    assert_has(&runs(&desk, "approve last").stderr, "conflict");
+    assert_eq!(runs(&desk, "deny last").code, 0);
+    assert_has(&runs(&desk, "apply last").stderr, "were denied");
+}
+
+#[test]
+fn applying_a_run_that_waits_for_a_call_ends_it() {
+    let desk = with_files(&[]);
+    let code = "import host_tools; open('a', 'w').close(); host_tools.write_file('b', '')";
+    let pending = desk.run(&["run", "--workspace=work", "--write", "--ask=write_file", "-c", code]);
+    assert!(pending.code == 75 && !pending.stderr.contains("runs apply"), "{}", pending.stderr);
+    let report = runs(&desk, "apply last --json").json();
+    assert_eq!(
+        [&report["applied"], &report["not_called"]],
+        [&json!(["a"]), &json!(["write_file"])]
+    );
+    assert_eq!(runs(&desk, "show last --json").json()["status"], "error");
+}
+
+#[test]
+fn git_applies_a_diff_with_a_mode_that_it_does_not_know() {
+    let desk = with_files(&[("a", "old\n"), ("b", "old\n")]);
+    run(&desk, "--dry-run", "import os; os.chmod('a', 0o600); open('b', 'w').write('new\\n')");
+    desk.write("diff", runs(&desk, "diff last").stdout);
+    assert_has(&desk.read("diff"), "# the mode of a went from 644 to 600");
+    let mut git = Command::new("git");
+    git.current_dir(desk.path("work")).env("GIT_DIR", "none").args(["apply", "../diff"]);
+    assert_eq!((finish(&mut git).code, &*desk.read("work/b")), (0, "new\n"));
+}
+
+#[test]
 fn a_compiled_program_that_replaces_a_file_keeps_its_mode() {
     let desk = with_files(&[("private", "a\n")]);
     set_mode(&desk, "work/private", 0o600);

@@ -1,16 +1,17 @@
 //! Making real the changes that a run only proposed: a dry run's, and those held for approval.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
-use toolcell_core::workspace::{ApplyError, PathState};
-use toolcell_core::{Control, Stop};
+use toolcell_core::workspace::{Contents, PathState};
+use toolcell_core::{Control, Limit, Stop};
 
 use crate::account::Account;
-use crate::approval::{self, WRITE_FILE};
+use crate::approval::{self, FileRules, Verdict, WRITE_FILE};
 use crate::changes::{self, StoredContents, Unapproved, UndoLog};
 use crate::exit_codes::PENDING;
 use crate::gate::{ApprovalRequest, Gate, Hold};
@@ -30,7 +31,8 @@ pub struct ApplyReport {
     pub run_id: String,
     /// The paths that are now as the run's diff shows them.
     pub applied: Vec<String>,
-    /// The tools of the writes that the dry run skipped. Applying it does not make them.
+    /// The tools of the writes that the dry run skipped, or of the call that the run waited to make.
+    /// Applying it does not make them.
     pub not_called: Vec<String>,
 }
 
@@ -56,7 +58,7 @@ impl Record {
             summary if summary.has_proposal => None,
             summary if summary.is_applied => Some("it has been applied already"),
             summary if summary.is_dry_run => Some("the dry run has no changes to files stored"),
-            _ => Some("it was no dry run, and holds no changes back"),
+            _ => Some("it was no dry run, and any changes that it held were denied or made"),
         }
     }
 }
@@ -73,10 +75,12 @@ impl Executor {
         let recorder = Arc::new(Recorder::claim(journal, id, &self.settings.secrets).await?);
         let record = journal.load(&recorder.run_id).await?;
         let applied = self.commit_proposal(&recorder, &record, is_preview).await?;
+        let waiting_call = record.open_question().filter(|_| record.held_result.is_none());
         if !is_preview {
             // To apply the changes is to answer whatever the run asks about them.
-            let result =
-                record.held_result.clone().map(|result| applied_result(result, applied.len()));
+            let ended = waiting_call.zip(record.result.clone()).map(without_call);
+            let result = record.held_result.clone().or(ended);
+            let result = result.map(|result| applied_result(result, applied.len()));
             close_proposal(&recorder, &record, "its changes were applied", result).await?;
         }
         let secrets = self.settings.secrets.with(&record.secrets);
@@ -88,7 +92,9 @@ impl Executor {
         Ok(ApplyReport {
             run_id: recorder.run_id.to_string(),
             applied: applied.iter().map(|path| secrets.mask(path).0).collect(),
-            not_called: skipped.map(|write| write.tool.clone()).collect(),
+            not_called: (skipped.map(|write| write.tool.clone()))
+                .chain(waiting_call.map(|question| question.tool.clone()))
+                .collect(),
         })
     }
 
@@ -113,19 +119,23 @@ impl Executor {
         if record.start.no_undo.is_none() {
             workspace.observe(UndoLog::new(recorder.clone(), &earlier));
         }
-        let recorder = recorder.clone();
+        let (recorder, folder) = (recorder.clone(), PathBuf::from(folder));
+        let (terms, rules) = (self.settings.terms.clone(), self.settings.file_rules.clone());
         let commit = move || {
             let Recorder { journal, run_id, .. } = &*recorder;
+            let contents = StoredContents { journal: &**journal, run_id };
+            check_allowed(&terms, rules.as_ref(), &folder, &proposed, &contents)?;
             let set = changes::change_set(&proposed, Some(run_id.to_string()));
-            if is_preview {
-                return Ok(workspace.plan(&set)?.paths().map(str::to_owned).collect());
-            }
-            let applied = workspace.apply(&set, &StoredContents { journal: &**journal, run_id })?;
-            Ok::<_, ApplyError>(applied.paths.into_iter().map(|(path, _)| path).collect())
+            let paths = match is_preview {
+                true => workspace.plan(&set).map(|plan| plan.paths().map(str::to_owned).collect()),
+                false => (workspace.apply(&set, &contents))
+                    .map(|applied| applied.paths.into_iter().map(|(path, _)| path).collect()),
+            };
+            paths.map_err(|error| error.to_string())
         };
         let secrets = self.settings.secrets.with(&record.secrets);
         let committed = tokio::task::spawn_blocking(commit).await.map_err(refusal)?;
-        committed.map_err(|error| refusal(secrets.mask(&error.to_string()).0))
+        committed.map_err(|why| refusal(secrets.mask(&why).0))
     }
 
     /// Goes on with a run whose script has ended, and whose changes wait for approval.
@@ -185,8 +195,14 @@ impl Executor {
                 )
             }
             Some(Decision::Approved) => {
-                let applied = self.commit_proposal(&recorder, &record, false).await?;
-                (applied_result(own_result, applied.len()), "it has ended")
+                let committed = self.commit_proposal(&recorder, &record, false).await;
+                if let (Err(_), Some(question)) = (&committed, pending.approval) {
+                    // The run is still pending, so it must be possible to answer it again.
+                    recorder.note(Entry::Settled(question.digest.clone()));
+                    recorder.note(Entry::Asked(question));
+                    recorder.release(Urgency::Committed).await?;
+                }
+                (applied_result(own_result, committed?.len()), "it has ended")
             }
         };
         close_proposal(&recorder, &record, why_final, Some(result.clone())).await?;
@@ -226,6 +242,36 @@ impl Executor {
     }
 }
 
+/// The changes have passed the rules of their own run, but whoever applies them may have stricter ones.
+fn check_allowed(
+    terms: &Terms,
+    rules: Option<&FileRules>,
+    folder: &Path,
+    changes: &[FileChange],
+    contents: &dyn Contents,
+) -> Result<(), String> {
+    let Terms { workspace: grant, limits, .. } = terms;
+    if let Some(own) = &grant.folder {
+        if own != folder {
+            let (folder, own) = (folder.display(), own.display());
+            return Err(format!("that run had the workspace {folder}, and not {own}"));
+        }
+        for FileChange { path, .. } in changes {
+            grant.rules.check_write(path).map_err(|why| format!("{path}: {why}"))?;
+        }
+    }
+    let is_file = |state: &PathState| !state.is_folder() && *state != PathState::Nothing;
+    let files = changes.iter().filter(|it| is_file(&it.before) || it.after.iter().any(is_file));
+    let (count, most) = (files.count() as u64, limits.max_writes);
+    if limits.is_chosen(Limit::Writes) && count > most {
+        return Err(format!("it changes {count} files, and --max-writes is {most}"));
+    }
+    match rules.map(|it| it.judge_changes(changes, contents, |_| true)) {
+        Some(Verdict::Deny(why)) => Err(why),
+        _ => Ok(()),
+    }
+}
+
 async fn close_proposal(
     recorder: &Recorder,
     record: &Record,
@@ -241,6 +287,23 @@ async fn close_proposal(
         recorder.note(Entry::Ended { at: journal::now(), result: Box::new(result) });
     }
     Ok(recorder.release(Urgency::Synced).await?)
+}
+
+/// The result of a pending run that ends before the call that it asked about.
+fn without_call((question, pending): (&Question, RunResult)) -> RunResult {
+    let error = format!(
+        "The run's changes to files were applied, which ended it before its call of {}.",
+        question.tool
+    );
+    RunResult {
+        status: Status::Error,
+        exit_code: 1,
+        error: Some(error),
+        hint: None,
+        warning: None,
+        approval: None,
+        ..pending
+    }
 }
 
 fn applied_result(mut result: RunResult, paths: usize) -> RunResult {

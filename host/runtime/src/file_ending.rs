@@ -7,6 +7,7 @@ use toolcell_core::{Ending, Stop, Workspace};
 use crate::account::Account;
 use crate::apply::{Decision, request_for};
 use crate::changes::Unapproved;
+use crate::gate::Hold;
 use crate::report::Report;
 use crate::started::Interrupt;
 use crate::{Approver, Executor, Terms};
@@ -118,6 +119,9 @@ impl Executor {
                     report.exit.ending = Ending::Stopped(Stop::Interrupted);
                 }
                 let way_on = match account.recorder {
+                    Some(_) if matches!(report.tally.hold, Some(Hold::Pending(_))) => {
+                        "They are asked about once the run has gone on.".into()
+                    }
                     Some(_) => {
                         format!("The user can make them with `toolcell runs apply {run_id}`.")
                     }

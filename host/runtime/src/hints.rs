@@ -25,6 +25,9 @@ pub fn for_exception(
     let is_tool = |name: &str| !name.is_empty() && catalog.lookup(name).is_ok();
     match exception.kind.as_str() {
         "ReferenceError" | "SyntaxError" if let Some(hint) = for_javascript(message, quoted, catalog) => Some(hint),
+        "SyntaxError" if exception.traceback.contains("```") => {
+            Some("Send the code alone, without Markdown fences.".into())
+        }
         "NameError" if is_tool(quoted) || quoted == "ToolError" => {
             Some(format!("Add `from host_tools import {quoted}`."))
         }
@@ -107,7 +110,7 @@ pub fn for_limit(limit: Limit) -> String {
         Limit::Disk => "Write less, or remove files when done with them",
         Limit::ToolCalls => "Use fewer, broader calls",
         Limit::Writes => {
-            "Write less. A tool counts as a write unless the user lists it in read_only, or sets trust for its server"
+            "Write less, or change fewer files. A tool counts as a write unless the user lists it in read_only, or sets trust for its server"
         }
         _ => "Do less in one script",
     };

@@ -233,7 +233,7 @@ impl Report {
                 "the script got placeholders for the writes that were not made, and may act otherwise on their real results (if a tool only reads, declare it read_only, or trust its server)",
             ),
             (is_cut, "the diff was cut, and runs diff has all of it"),
-            (status != Status::Success, "the script did not get to its end"),
+            (status != Status::Success, "the run did not succeed"),
         ];
         let gaps = Vec::from_iter(gaps.iter().filter(|(applies, _)| *applies).map(|(_, gap)| *gap));
         if !gaps.is_empty() {

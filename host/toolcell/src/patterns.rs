@@ -56,8 +56,25 @@ pub fn resolve(given: &str, root: &Root<'_>) -> Result<Vec<String>, String> {
     Ok(readings.into_iter().map(|reading| format!("{negation}{reading}")).collect())
 }
 
+/// What else the author of a rule's glob may have meant, as globs for the sandbox: a path of this
+/// machine, where a link leads, or all that a folder holds.
+pub fn other_readings(glob: &str, folder: &Path) -> Vec<String> {
+    // A glob that is outside the workspace may well be meant for the sandbox's own `/tmp`.
+    let from_host = as_host_path(glob, glob.starts_with("~/"), folder).unwrap_or_default();
+    let mut readings = Vec::from_iter(from_host.iter().map(|it| format!("{WORKSPACE_PATH}{it}")));
+    readings.extend(glob_behind_links(glob, folder));
+    let contents = |reading: &str| {
+        let inside = Path::new(reading).strip_prefix(WORKSPACE_PATH).unwrap_or(reading.as_ref());
+        let is_folder = inside.is_relative() && folder.join(inside).is_dir();
+        is_folder.then(|| format!("{}/", reading.trim_end_matches('/')))
+    };
+    let all = readings.iter().map(String::as_str).chain([glob]);
+    let folders = Vec::from_iter(all.filter_map(contents));
+    [readings, folders].concat()
+}
+
 /// For a rule's glob that passes through a link in the workspace, one for where the link leads.
-pub fn glob_behind_links(glob: &str, folder: &Path) -> Option<String> {
+fn glob_behind_links(glob: &str, folder: &Path) -> Option<String> {
     let relative = Path::new(glob).strip_prefix(WORKSPACE_PATH).unwrap_or(glob.as_ref());
     let relative = relative.to_str().filter(|_| relative.is_relative())?;
     let names = Vec::from_iter(relative.split('/').filter(|name| !matches!(*name, "" | ".")));

@@ -2,6 +2,7 @@
 # files = {}
 # [[run]]
 # flags = "--write -- make"
+# has.warning = "Refused too_open"
 # [[run]]
 # flags = "-- look"
 # is.output = """\

@@ -55,6 +55,24 @@ fn every_way_to_name_a_path_of_the_workspace_holds() {
 }
 
 #[test]
+fn a_rule_holds_for_a_path_of_the_host_and_for_what_a_folder_holds() {
+    let desk = furnished();
+    let full = desk.path("shortcut/notes/*").display().to_string();
+    for path in [&full, "~/shortcut/notes/plan", "~/shortcut/notes", "shortcut/notes/*", "notes"] {
+        let rule = "[[rule]]\naction = 'deny'\ntool = 'write_file'";
+        desk.write("home/config.toml", format!("{rule}\nwhen.path = '{path}'"));
+        let ran = run(&desk, &["--workspace=shortcut", "--write"]);
+        // Where the temporary folder is not under /tmp, the full path is refused as no sandbox's.
+        let is_refused = ran.stderr.contains("write the path relative to the workspace");
+        assert!(
+            ran.stdout == "ok no ok " || (path == full && is_refused),
+            "{path}: {}",
+            ran.stdout
+        );
+    }
+}
+
+#[test]
 fn a_pattern_that_cannot_match_is_refused() {
     let desk = furnished();
     let outside = desk.path("elsewhere/plan").display().to_string();

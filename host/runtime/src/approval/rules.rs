@@ -52,12 +52,13 @@ impl Rule {
         self
     }
 
-    /// For a rule that denies or asks by a glob on `path`, the same rule for the glob that
+    /// For a rule that denies or asks by a glob on `path`, the same rule for each glob that
     /// `translate` makes of it.
     #[doc(hidden)]
-    pub fn for_other_path(&self, translate: impl FnOnce(&str) -> Option<String>) -> Option<Self> {
-        let glob = self.when.get("path")?.as_str().filter(|_| self.action != Action::Allow)?;
-        Some(self.clone().when("path", translate(glob)?))
+    pub fn for_other_paths(&self, translate: impl FnOnce(&str) -> Vec<String>) -> Vec<Self> {
+        let glob = self.when.get("path").and_then(Value::as_str);
+        let others = glob.filter(|_| self.action != Action::Allow).map(translate);
+        others.into_iter().flatten().map(|other| self.clone().when("path", other)).collect()
     }
 }
 

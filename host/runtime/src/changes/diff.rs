@@ -146,6 +146,13 @@ impl Writer<'_> {
             .is_some_and(|(old, new)| old.chunks == new.chunks);
         if !has_same_content {
             text += &self.hunks(&old, &new, &mut stat)?;
+        } else if let (Some(from), Some(to), None) =
+            (old.state.file(), new.state.file(), similarity)
+            && (from.mode ^ to.mode) & 0o100 == 0
+        {
+            // Git knows only whether a file is executable, and refuses an entry that changes nothing.
+            let (path, from, to) = (name("", new.path), from.mode, to.mode);
+            text = format!("# the mode of {path} went from {from:o} to {to:o}\n");
         }
         self.diff.text += &text;
         self.diff.files.push(stat);

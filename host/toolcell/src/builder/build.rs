@@ -90,12 +90,12 @@ impl CellBuilder {
     }
 
     fn build_policy(&self, workspace: &Grant) -> Result<Policy, Error> {
-        let behind_links = self.safety.rules.iter().filter_map(|rule| {
-            rule.for_other_path(|glob| {
-                patterns::glob_behind_links(glob, workspace.folder.as_ref()?)
-            })
-        });
-        let rules = self.safety.rules.iter().cloned().chain(behind_links);
+        let other_readings = |glob: &str| {
+            let folder = workspace.folder.as_ref();
+            folder.map(|folder| patterns::other_readings(glob, folder)).unwrap_or_default()
+        };
+        let others = self.safety.rules.iter().flat_map(|rule| rule.for_other_paths(other_readings));
+        let rules = self.safety.rules.iter().cloned().chain(others);
         Policy::new(rules.collect()).map_err(Error::invalid)
     }
 

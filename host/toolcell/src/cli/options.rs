@@ -73,7 +73,7 @@ pub struct Options {
     /// Tool calls [default: 10000]
     #[arg(long, env = "TOOLCELL_MAX_TOOL_CALLS", value_name = "N", help_heading = "Limits")]
     max_tool_calls: Option<u64>,
-    /// Tool calls that have side effects [default: 1000]
+    /// Tool calls that have side effects and, if you set it, changed files [default: 1000]
     #[arg(long, env = "TOOLCELL_MAX_WRITES", value_name = "N", help_heading = "Limits")]
     max_writes: Option<u64>,
     /// Stdout kept in the result; streamed output is not cut [default: 50000]

@@ -39,6 +39,13 @@ pub(super) fn changed_mode(wanted: u32, present: u32, kind: FileKind) -> u32 {
 }
 
 impl Workspace {
+    /// Has the result say so if a path of the workspace did not get the rights that were `wanted`.
+    pub fn note_narrowed_mode(&self, path: Option<&str>, wanted: u32, given: u32) {
+        if let Some(path) = path.filter(|_| wanted & !given & 0o022 != 0) {
+            self.note_refusal(path, Refusal::WiderMode);
+        }
+    }
+
     /// Sets the permission bits of what `path` leads to, as far as [`allowed_mode`] lets it.
     pub fn set_mode(&self, path: &str, wanted: u32) -> FileResult<()> {
         let found = self.stat(path, Follow::Yes)?;
@@ -48,8 +55,9 @@ impl Workspace {
         }
         let entry = self.resolve_to_change(path, Follow::Yes)?;
         let mode = changed_mode(wanted, found.mode, found.kind);
+        self.note_narrowed_mode(self.watched_path(&entry).as_deref(), wanted, mode);
         match found.kind {
-            FileKind::File => self.open_to_set_mode(&entry)?.set_mode(wanted),
+            FileKind::File => self.open_to_set_mode(&entry)?.set_mode(wanted).map(drop),
             FileKind::Folder if mode == found.mode => Ok(()),
             FileKind::Folder => self.change(&entry, Edit::Modify, found.kind, || {
                 let folder = File::from(open_folder(&entry.parent, entry.name())?);

@@ -125,7 +125,7 @@ impl Workspace {
         Ok(file)
     }
 
-    fn watched_path(&self, entry: &Entry<'_>) -> Option<String> {
+    pub(super) fn watched_path(&self, entry: &Entry<'_>) -> Option<String> {
         self.is_project(entry.mount).then(|| entry.path.clone())
     }
 
@@ -225,14 +225,15 @@ impl OpenFile {
         self.change(|_| Ok(self.file.set_times(times)?))
     }
 
-    /// Sets its permission bits, as far as [`allowed_mode`](super::allowed_mode) lets it. It blocks.
-    pub fn set_mode(&self, wanted: u32) -> FileResult<()> {
+    /// Sets its permission bits, as far as [`allowed_mode`](super::allowed_mode) lets it, and returns
+    /// them. It blocks.
+    pub fn set_mode(&self, wanted: u32) -> FileResult<u32> {
         let present = self.metadata()?.mode;
         let mode = changed_mode(wanted, present, FileKind::File);
-        if mode == present {
-            return Ok(());
+        if mode != present {
+            self.change(|_| Ok(self.file.set_permissions(Permissions::from_mode(mode))?))?;
         }
-        self.change(|_| Ok(self.file.set_permissions(Permissions::from_mode(mode))?))
+        Ok(mode)
     }
 
     /// Flushes it to the disk, if it can outlive the run. It blocks.

@@ -54,6 +54,8 @@ pub enum Refusal {
     LinkedToProtected,
     #[error("the user has a rule that denies write_file there, which covers every change")]
     Denied,
+    #[error("a script cannot give others the right to write, so the mode is narrower than asked")]
+    WiderMode,
     #[error("a link may not lead out of the workspace")]
     LinkLeadsOut,
     #[error("it is outside the workspace and /tmp")]

@@ -163,6 +163,9 @@ pub fn sync_back(
     let changes = changes.collect::<Result<_, _>>()?;
     let set = ChangeSet { changes, on_conflict: OnConflict::KeepBoth, run_id: None };
     let applied = workspace.apply(&set, source.contents())?;
+    for change in &set.changes {
+        note_narrowed_mode(workspace, by_path[&*change.path], &change.wanted);
+    }
 
     update_origin(origin, &set, &applied);
     for folder in &applied.kept_folders {
@@ -180,6 +183,19 @@ pub fn sync_back(
         }
     }
     Ok(warnings)
+}
+
+fn note_narrowed_mode(workspace: &Workspace, difference: &Difference<'_>, given: &PathState) {
+    let (PathState::File(FileState { mode, .. }) | PathState::Folder { mode, .. }) = given else {
+        return;
+    };
+    let wanted = match (difference.before, difference.after) {
+        (Some(before), Some(after)) if before.mode != after.mode => after.mode,
+        // A new file's group may write just because the sandbox has another umask.
+        (None, Some(after)) => after.mode & !0o020,
+        _ => return,
+    };
+    workspace.note_narrowed_mode(Some(difference.path), wanted, *mode);
 }
 
 /// Turns what a sandbox has listed into what the host may make of it.

@@ -43,8 +43,10 @@ impl State {
             Target::Descriptor(key) => match self.handle(&Resource::new_borrow(key))?.clone() {
                 Handle::Folder(path) => path,
                 Handle::Bytes(Content::File(file, _)) => {
-                    let outcome = blocking::on_thread(move || file.set_mode(mode)).await;
-                    return self.report("", outcome);
+                    let own = file.clone();
+                    let outcome = blocking::on_thread(move || own.set_mode(mode)).await;
+                    self.workspace.note_narrowed_mode(file.path(), mode, self.report("", outcome)?);
+                    return Ok(());
                 }
                 _ => return Ok(()),
             },

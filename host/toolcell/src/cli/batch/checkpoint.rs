@@ -42,8 +42,9 @@ pub enum Earlier {
     Resume,
     /// The file of results is there but empty, so the user may have forgotten `--resume`.
     MustBeHarmless,
-    /// The user has removed the file of results, or there never was one.
-    Ignore,
+    /// The user has removed the file of results, or there never was one. Only writes that the journal
+    /// knows of stop the batch then.
+    StartOver,
 }
 
 /// The end of the ids of a job's runs.
@@ -75,16 +76,13 @@ impl Checkpoint {
     ) -> Result<(), Failure> {
         let Some(path) = self.path.clone() else { return Ok(()) };
         let refusal = |why: &dyn Display| Failure::usage(format!("{}: {why}", path.display()));
-        let stored = match earlier {
-            Earlier::Ignore => None,
-            _ => Self::read(&path).map_err(|error| refusal(&error))?,
-        };
-        if let Some(stored) = stored {
+        if let Some(stored) = Self::read(&path).map_err(|error| refusal(&error))? {
             let runs = match earlier {
                 Earlier::Resume => roster.clone(),
                 _ => Arc::new(Roster::new().map_err(Failure::internal)?),
             };
-            if let Some(gap) = self.recall(&stored, cell, &runs).await? {
+            let gap = self.recall(&stored, cell, &runs).await?;
+            if let Some(gap) = gap.filter(|_| earlier != Earlier::StartOver) {
                 return Err(refusal(&gap));
             }
             if earlier == Earlier::Resume {

@@ -84,7 +84,7 @@ pub async fn run(
     let earlier = match &out {
         _ if resume => Earlier::Resume,
         Some(out) if out.exists() => Earlier::MustBeHarmless,
-        _ => Earlier::Ignore,
+        _ => Earlier::StartOver,
     };
     let mut results = Results::open(out.as_deref(), resume, &roster, &mut tally)?;
     let mut checkpoint = Checkpoint::new(out.as_deref(), options)?;

@@ -57,7 +57,7 @@ impl Results {
                     take_in(&file, roster, tally)?;
                 } else if file.metadata()?.len() > 0 {
                     return Err(io::Error::other(
-                        "it is not empty; pass --resume to add what is missing, or remove it",
+                        "it is not empty; pass --resume to add what is missing, or remove it to run every job again",
                     ));
                 }
             } else if resume {

@@ -12,12 +12,12 @@ use crate::cli::options::With;
 use crate::cli::printing::{print_diff, tell};
 use crate::cli::prompt::{Console, user_name};
 use crate::cli::run::to_the_end;
-use crate::{Answer, Cell, CellBuilder, Finding};
+use crate::{Answer, Cell, CellBuilder, Finding, Status};
 
 const NOT_ALL_UNDONE: u8 = 1;
 
 /// Only a script needs them, and they may no longer be at hand.
-const NOT_FOR_UNDO: [&str; 4] = ["env", "secret", "package", "artifacts"];
+const ONLY_FOR_SCRIPTS: [&str; 4] = ["env", "secret", "package", "artifacts"];
 
 /// A run that a program made has none.
 fn invocation_of(record: &Record) -> Option<Invocation> {
@@ -115,14 +115,22 @@ impl Runs<'_> {
     }
 
     pub async fn apply(&self, run: &str) -> Result<u8, Failure> {
-        let builder = Cell::builder().home(self.options.home()?).single_run(true);
-        let cell = builder
-            .with(self.options.side_effects.journal_size, CellBuilder::journal_size)
+        let record = self.load(run).await?;
+        // The run's own flags come first, since they may exempt paths that it has changed.
+        let mut then = invocation_of(&record).unwrap_or_default();
+        let mut now = self.options.invocation.clone();
+        then.flags.retain(|flag, _| !ONLY_FOR_SCRIPTS.contains(&flag.as_str()));
+        now.flags.remove("dry-run");
+        let cell = (then.again(&now)?.journal(true))
+            .with(record.start.workspace.as_ref(), CellBuilder::workspace)
             .build()?;
         let is_preview = self.options.asks_for_preview();
         let report = cell.executor.apply_or_preview(run, is_preview).await;
         cell.close().await;
         let report = report?;
+        if record.start.is_dry_run && record.result.is_some_and(|it| it.status != Status::Success) {
+            tell("the dry run had failed, so these may be only some of the changes that it meant");
+        }
         self.printer.print(&report, || text::apply(&report, is_preview))
     }
 
@@ -132,7 +140,7 @@ impl Runs<'_> {
         let builder = match invocation_of(&record).filter(|_| has_writes) {
             Some(mut then) => {
                 check_folder(&then)?;
-                then.flags.retain(|flag, _| !NOT_FOR_UNDO.contains(&flag.as_str()));
+                then.flags.retain(|flag, _| !ONLY_FOR_SCRIPTS.contains(&flag.as_str()));
                 then.again(&self.options.invocation)?
             }
             None if has_writes => self.options.builder()?.single_run(true),
