@@ -104,9 +104,9 @@ impl Journal for Store {
         self.about(run_id, |database, run| database.replay(run))
     }
 
-    fn content(&self, run_id: &str, hash: &str) -> Pending<Option<Vec<u8>>> {
-        let hash = hash.to_owned();
-        self.about(run_id, move |database, run| database.content(run, &hash))
+    fn content(&self, run_id: &str, hash: &str) -> Result<Option<Vec<u8>>, JournalError> {
+        let (run_id, hash) = (run_id.to_owned(), hash.to_owned());
+        self.worker.ask_and_wait(move |database| database.content(database.row_of(&run_id)?, &hash))
     }
 
     fn claim(&self, run_id: &str) -> Pending<()> {

@@ -70,6 +70,17 @@ fn outcome<T: Send + 'static>(receiver: oneshot::Receiver<Outcome<T>>) -> Pendin
         .boxed()
 }
 
+fn query<T: Send + 'static>(
+    work: impl FnOnce(&Database) -> database::Result<T> + Send + 'static,
+) -> (Job, oneshot::Receiver<Outcome<T>>) {
+    let (done, receiver) = oneshot::channel();
+    let job = move |desk: &mut Desk| {
+        let answer = desk.database().and_then(work);
+        done.send(answer.map_err(|error| error.for_journal(&desk.folder))).ok();
+    };
+    (Job::Other(Box::new(job)), receiver)
+}
+
 impl Worker {
     pub fn new(folder: PathBuf, retention: Retention) -> Self {
         Self { folder, retention, shared: Arc::default(), thread: OnceLock::new() }
@@ -88,29 +99,41 @@ impl Worker {
         }
     }
 
-    /// Blocks until the batch is stored. If the journal is idle, the caller stores it on its own
-    /// thread, since waking another and being woken by it costs more than a small commit.
     pub fn append_and_wait(&self, batch: Batch, urgency: Urgency) -> Outcome<()> {
-        let desk = self.thread.get().filter(|it| it.is_ours()).and_then(|it| it.desk.upgrade());
-        let Some(mut desk) = desk.as_ref().and_then(|desk| desk.try_lock()) else {
-            return block_on(self.append(batch, urgency));
-        };
         let (done, receiver) = oneshot::channel();
-        desk.work_off_queue(Some(Append { batch, urgency, done }));
-        block_on(outcome(receiver))
+        self.wait_for(Job::Append(Append { batch, urgency, done }), receiver)
     }
 
     pub fn ask<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Database) -> database::Result<T> + Send + 'static,
     ) -> Pending<T> {
-        let (done, receiver) = oneshot::channel();
-        let job = move |desk: &mut Desk| {
-            let answer = desk.database().and_then(work);
-            done.send(answer.map_err(|error| error.for_journal(&desk.folder))).ok();
-        };
-        self.push(Job::Other(Box::new(job)), 0, true);
+        let (job, receiver) = query(work);
+        self.push(job, 0, true);
         outcome(receiver)
+    }
+
+    pub fn ask_and_wait<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Database) -> database::Result<T> + Send + 'static,
+    ) -> Outcome<T> {
+        let (job, receiver) = query(work);
+        self.wait_for(job, receiver)
+    }
+
+    /// Blocks until the job is done. If the journal is idle, the caller does the job on its own
+    /// thread, since waking another and being woken by it costs more than a small commit.
+    fn wait_for<T: Send + 'static>(
+        &self,
+        job: Job,
+        receiver: oneshot::Receiver<Outcome<T>>,
+    ) -> Outcome<T> {
+        let desk = self.thread.get().filter(|it| it.is_ours()).and_then(|it| it.desk.upgrade());
+        match desk.as_ref().and_then(|desk| desk.try_lock()) {
+            Some(mut desk) => desk.work_off_queue(Some(job)),
+            None => _ = self.push(job, 0, true),
+        }
+        block_on(outcome(receiver))
     }
 
     pub fn flush(&self) -> Pending<()> {
@@ -199,14 +222,14 @@ impl Desk {
     }
 
     /// Jobs leave the queue only here, under the desk's lock, so they take effect in their order.
-    fn work_off_queue(&mut self, last: Option<Append>) {
+    fn work_off_queue(&mut self, last: Option<Job>) {
         let jobs = {
             let queue = &mut *self.shared.0.lock();
             (queue.bytes, queue.is_urgent) = (0, false);
             std::mem::take(&mut queue.jobs)
         };
         let mut appends = Vec::new();
-        for job in jobs.into_iter().chain(last.map(Job::Append)) {
+        for job in jobs.into_iter().chain(last) {
             match job {
                 Job::Append(append) => appends.push(append),
                 Job::Other(work) => {

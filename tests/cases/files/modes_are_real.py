@@ -4,7 +4,7 @@
 # flags = "--write -- make"
 # has.warning = "Refused too_open"
 # [[run]]
-# flags = "-- look"
+# flags = "--write -- look"
 # is.output = """\
 #   600 by_descriptor\n\
 #   600 by_opener\n\
@@ -29,7 +29,7 @@
 # flags = "--write --protect=private -- widen"
 # is.status = "error"
 # [[run]]
-# flags = "-- look"
+# flags = "--write -- look"
 # has.output = "600 private\n"
 import io
 import os

@@ -14,7 +14,6 @@ mod undo_log;
 use std::io;
 use std::path::Path;
 
-use futures::executor::block_on;
 use toolcell_core::Workspace;
 use toolcell_core::workspace::{Contents, Grant, Rules};
 
@@ -47,6 +46,6 @@ pub struct StoredContents<'a> {
 
 impl Contents for StoredContents<'_> {
     fn chunk(&self, hash: &str) -> io::Result<Option<Vec<u8>>> {
-        block_on(self.journal.content(self.run_id, hash)).map_err(io::Error::other)
+        self.journal.content(self.run_id, hash).map_err(io::Error::other)
     }
 }

@@ -66,8 +66,8 @@ pub trait Journal: Send + Sync {
     fn proposed(&self, run_id: &str) -> Pending<Vec<FileChange>>;
     /// The tape, and the chunks of stdin.
     fn replay(&self, run_id: &str) -> Pending<(Vec<u8>, Vec<Vec<u8>>)>;
-    /// A chunk of a file. Of a large new file only the hashes are stored.
-    fn content(&self, run_id: &str, hash: &str) -> Pending<Option<Vec<u8>>>;
+    /// A chunk of a file. Of a large new file only the hashes are stored. It blocks.
+    fn content(&self, run_id: &str, hash: &str) -> Result<Option<Vec<u8>>, JournalError>;
     /// Keeps others from the run until [`Entry::Released`].
     fn claim(&self, run_id: &str) -> Pending<()>;
     /// Returns whether that question was still open. [`Answer::Always`] is saved for all runs.
