@@ -20,9 +20,11 @@
 #   archive: 755, can run: True False\n\
 # """
 # [[run]]
+# on = ["confined"]
 # flags = "--dry-run -- widen"
 # has.output = "644"
 # [[run]]
+# on = ["confined"]
 # flags = "-- widen"
 # is.status = "error"
 # [[run]]
