@@ -125,7 +125,7 @@ impl Runs<'_> {
             .with(record.start.workspace.as_ref(), CellBuilder::workspace)
             .build()?;
         let is_preview = self.options.asks_for_preview();
-        let report = cell.executor.apply_or_preview(run, is_preview).await;
+        let report = cell.executor.apply_or_preview(&record.summary.run_id, is_preview).await;
         cell.close().await;
         let report = report?;
         if record.start.is_dry_run && record.result.is_some_and(|it| it.status != Status::Success) {
