@@ -1,4 +1,7 @@
-//! Changes to files on the default backend: what undo restores, what apply commits, what a diff shows.
+//! Changes to files on the default backend: what undo restores, and what a diff shows.
+
+mod apply;
+mod modes;
 
 use std::fs::{self, File, Permissions};
 use std::io::{BufRead, BufReader, Write};
@@ -84,50 +87,6 @@ impl Paused {
 
 fn append(desk: &Desk, name: &str, text: &str) {
     File::options().append(true).open(desk.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
-}
-
-#[test]
-fn a_dry_run_is_applied_without_its_script_and_can_be_undone() {
-    let desk = with_files(&[("a", "old\n"), ("gone", "x")]);
-    let code = "import os, time, host_tools; host_tools.pay('b')
-open('a', 'w').write(f'{time.time()}\\n'); os.remove('gone')";
-    let preview = run(&desk, "--dry-run", code);
-    assert_has(&preview.stderr, "toolcell runs apply");
-    assert_has(&runs(&desk, "apply last --dry-run").stdout, "Would change");
-    assert_eq!(desk.read("work/a"), "old\n");
-
-    let report = runs(&desk, "apply last --json").json();
-    assert_eq!(
-        (&report["applied"], &report["not_called"]),
-        (&json!(["a", "gone"]), &json!(["pay"]))
-    );
-    assert_has(&preview.stdout, &format!("+{}", desk.read("work/a")));
-    assert!(!desk.path("paid").exists() && !desk.path("work/gone").exists());
-    assert_has(&runs(&desk, "apply last").stderr, "applied already");
-    assert_has(&runs(&desk, "diff last").stdout, "-old\n");
-
-    assert_eq!(runs(&desk, "undo last").code, 0);
-    assert_eq!((&*desk.read("work/a"), &*desk.read("work/gone")), ("old\n", "x"));
-    assert!(!desk.path("refunded").exists());
-}
-
-#[test]
-fn nothing_is_applied_if_a_file_has_changed_since() {
-    let desk = with_files(&[("a", "old"), ("b", "old")]);
-    run(&desk, "--dry-run", "for name in 'abc': open(name, 'w').write('new')");
-    for (name, original) in [("b", Some("old")), ("c", None)] {
-        desk.write(&format!("work/{name}"), "the user's");
-        let refused = runs(&desk, "apply last");
-        assert_has(&refused.stderr, &format!("{name}: it was changed"));
-        assert_eq!((refused.code, &*desk.read("work/a")), (125, "old"));
-        match original {
-            Some(text) => desk.write(&format!("work/{name}"), text),
-            None => fs::remove_file(desk.path(&format!("work/{name}"))).unwrap(),
-        }
-    }
-    assert_eq!(runs(&desk, "apply last").code, 0);
-    run(&desk, "--write", "open('a', 'w')");
-    assert_has(&runs(&desk, "apply last").stderr, "no dry run");
 }
 
 #[test]
@@ -250,94 +209,6 @@ wait()";
 }
 
 #[test]
-fn a_rewritten_file_keeps_its_mode_and_attributes() {
-    let desk = with_files(&[("run.sh", "a\n"), ("private", "a\n"), ("tagged", "a\n")]);
-    set_mode(&desk, "work/run.sh", 0o755);
-    set_mode(&desk, "work/private", 0o600);
-    let flags = rustix::fs::XattrFlags::empty();
-    rustix::fs::setxattr(desk.path("work/tagged"), "user.colour", b"red", flags).unwrap();
-    let scripts = [
-        "import fileinput\nfor line in fileinput.input(['run.sh', 'private'], inplace=True): print('b')",
-        "import os, shutil\nfor name in 'run.sh', 'private':
-    open('/tmp/new', 'w').write('c'); shutil.copymode(name, '/tmp/new'); shutil.move('/tmp/new', name)",
-        "import os, shutil, tempfile\nfor name in 'run.sh', 'private':
-    new = tempfile.mkstemp(dir='.')[1]; shutil.copystat(name, new); os.replace(new, name)",
-    ];
-    for code in scripts {
-        run(&desk, "--write", code);
-        assert_eq!(
-            [mode(&desk, "work/run.sh"), mode(&desk, "work/private")],
-            [0o755, 0o600],
-            "{code}"
-        );
-    }
-    let colour = || {
-        let mut colour = [0; 3];
-        rustix::fs::getxattr(desk.path("work/tagged"), "user.colour", &mut colour).unwrap();
-        colour
-    };
-    run(&desk, "--write", "from host_tools import write_file; write_file('tagged', 'b')");
-    assert_eq!(&colour(), b"red");
-    runs(&desk, "undo last");
-    assert_eq!(&colour(), b"red");
-    run(&desk, "--write", "import os; os.remove('tagged')");
-    runs(&desk, "undo last");
-    assert_eq!(&colour(), b"red");
-}
-
-#[test]
-fn apply_obeys_the_restrictions_that_it_is_given() {
-    let desk = with_files(&[("a", "old")]);
-    let code = "open('a', 'w').write('new'); open('x.key', 'w').close()";
-    run(&desk, "--dry-run --hide=!x.key", code);
-    for (flag, why) in [
-        ("--protect=a", "--protect"),
-        ("--deny=write_file", "denied"),
-        ("--max-writes=1", "it changes 2 files"),
-    ] {
-        assert_has(&runs(&desk, &format!("apply last {flag}")).stderr, why);
-        assert_eq!(desk.read("work/a"), "old");
-    }
-    assert_eq!((runs(&desk, "apply last").code, &*desk.read("work/a")), (0, "new"));
-}
-
-#[tokio::test]
-async fn a_cell_does_not_apply_a_run_of_another_workspace() {
-    let desk = with_files(&[("a", "old")]);
-    run(&desk, "--dry-run", "open('a', 'w').write('new')");
-    desk.write("other/a", "old");
-    let cell = cell().home(desk.path("home")).journal(true).workspace(desk.path("other"));
-    let refused = cell.build().unwrap().apply("last").await.unwrap_err();
-    assert_has(&refused.to_string(), "that run had the workspace");
-    assert_eq!(desk.read("work/a"), "old");
-}
-
-#[test]
-fn held_changes_can_be_answered_again_after_a_conflict() {
-    let desk = with_files(&[("a", "old")]);
-    let held = ["run", "--workspace=work", "--write", "--ask=write_file", "-c"];
-    assert_eq!(desk.run(&[&held[..], &["open('a', 'w').write('new')"]].concat()).code, 75);
-    desk.write("work/a", "edited");
-    assert_has(&runs(&desk, "approve last").stderr, "conflict");
-    assert_eq!(runs(&desk, "deny last").code, 0);
-    assert_has(&runs(&desk, "apply last").stderr, "were denied");
-}
-
-#[test]
-fn applying_a_run_that_waits_for_a_call_ends_it() {
-    let desk = with_files(&[]);
-    let code = "import host_tools; open('a', 'w').close(); host_tools.write_file('b', '')";
-    let pending = desk.run(&["run", "--workspace=work", "--write", "--ask=write_file", "-c", code]);
-    assert!(pending.code == 75 && !pending.stderr.contains("runs apply"), "{}", pending.stderr);
-    let report = runs(&desk, "apply last --json").json();
-    assert_eq!(
-        [&report["applied"], &report["not_called"]],
-        [&json!(["a"]), &json!(["write_file"])]
-    );
-    assert_eq!(runs(&desk, "show last --json").json()["status"], "error");
-}
-
-#[test]
 fn git_applies_a_diff_with_a_mode_that_it_does_not_know() {
     let desk = with_files(&[("a", "old\n"), ("b", "old\n")]);
     run(&desk, "--dry-run", "import os; os.chmod('a', 0o600); open('b', 'w').write('new\\n')");
@@ -346,59 +217,6 @@ fn git_applies_a_diff_with_a_mode_that_it_does_not_know() {
     let mut git = Command::new("git");
     git.current_dir(desk.path("work")).env("GIT_DIR", "none").args(["apply", "../diff"]);
     assert_eq!((finish(&mut git).code, &*desk.read("work/b")), (0, "new\n"));
-}
-
-#[test]
-fn a_compiled_program_that_replaces_a_file_keeps_its_mode() {
-    let desk = with_files(&[("private", "a\n")]);
-    set_mode(&desk, "work/private", 0o600);
-    desk.write("replace.wasm", wat::parse_str(include_str!("scripts/replace.wat")).unwrap());
-    assert_eq!(desk.run(&["run", "replace.wasm", "--workspace=work", "--write"]).code, 0);
-    assert_eq!((&*desk.read("work/private"), mode(&desk, "work/private")), ("", 0o600));
-}
-
-#[test]
-fn a_change_of_mode_alone_is_previewed_applied_and_undone() {
-    let desk = with_files(&[("run.sh", "a\n"), ("team/a", "")]);
-    set_mode(&desk, "work/run.sh", 0o444);
-    set_mode(&desk, "work/team", 0o2755);
-    let modes = || [mode(&desk, "work/run.sh"), mode(&desk, "work/team")];
-    let code = "import os; os.chmod('run.sh', 0o755); os.chmod('team', 0o700)";
-
-    run(&desk, "--dry-run", code);
-    assert_has(&runs(&desk, "diff last").stdout, "new mode 100755");
-    assert_eq!(modes(), [0o444, 0o2755]);
-    assert_eq!((runs(&desk, "apply last").code, modes()), (0, [0o755, 0o2700]));
-    assert_eq!((runs(&desk, "undo last").code, modes()), (0, [0o444, 0o2755]));
-
-    run(&desk, "--write", code);
-    assert_eq!(modes(), [0o755, 0o2700]);
-    assert_eq!((runs(&desk, "undo last").code, modes()), (0, [0o444, 0o2755]));
-    assert_eq!(desk.read("work/run.sh"), "a\n");
-}
-
-#[test]
-fn undo_restores_the_whole_mode_and_the_owner_of_folders_and_links() {
-    let desk = with_files(&[("drop/a", ""), ("team/a", "")]);
-    set_mode(&desk, "work/drop", 0o1777);
-    set_mode(&desk, "work/team", 0o2775);
-    std::os::unix::fs::symlink("drop", desk.path("work/link")).unwrap();
-    let owners = || {
-        ["work/team", "work/link"].map(|name| fs::symlink_metadata(desk.path(name)).unwrap().uid())
-    };
-    for name in ["work/team", "work/link"] {
-        // Only root can give them away. For anybody else they stay that user's throughout.
-        std::os::unix::fs::lchown(desk.path(name), Some(61234), None).ok();
-    }
-    let before = owners();
-    run(
-        &desk,
-        "--write",
-        "import os, shutil; shutil.rmtree('drop'); shutil.rmtree('team'); os.remove('link')",
-    );
-    assert_eq!(runs(&desk, "undo last").code, 0);
-    assert_eq!([mode(&desk, "work/drop"), mode(&desk, "work/team")], [0o1777, 0o2775]);
-    assert_eq!(owners(), before);
 }
 
 #[test]
