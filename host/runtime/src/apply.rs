@@ -14,10 +14,11 @@ use crate::account::Account;
 use crate::approval::{self, FileRules, Verdict, WRITE_FILE};
 use crate::changes::{self, StoredContents, Unapproved, UndoLog};
 use crate::exit_codes::PENDING;
+use crate::file_ending::CHANGES_ARE_HELD;
 use crate::gate::{ApprovalRequest, Gate, Hold};
 use crate::journal::{self, Entry, FileChange, Record, Recorder, Undone, Urgency};
 use crate::resume::Past;
-use crate::{Approver, Executor, Question, RunError, RunResult, Script, Status, Terms};
+use crate::{Approver, Executor, Question, RunError, RunResult, Script, Status, Terms, hints};
 
 const MAX_PATHS_IN_QUESTION: usize = 1000;
 /// A model is shown the start of the diff. The question itself has more.
@@ -295,12 +296,16 @@ fn without_call((question, pending): (&Question, RunResult)) -> RunResult {
         "The run's changes to files were applied, which ended it before its call of {}.",
         question.tool
     );
+    // The rest of the warning lists the writes that the run has made, which must not be repeated.
+    let lines = pending.warning.iter().flat_map(|warning| warning.lines());
+    let still_true = Vec::from_iter(lines.filter(|line| !line.starts_with(CHANGES_ARE_HELD)));
+    let warning = (!still_true.is_empty()).then(|| still_true.join("\n"));
     RunResult {
         status: Status::Error,
         exit_code: 1,
         error: Some(error),
-        hint: None,
-        warning: None,
+        hint: warning.is_some().then(|| hints::DO_NOT_REPEAT.into()),
+        warning,
         approval: None,
         ..pending
     }

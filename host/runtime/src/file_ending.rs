@@ -12,6 +12,9 @@ use crate::report::Report;
 use crate::started::Interrupt;
 use crate::{Approver, Executor, Terms};
 
+/// A warning starts with this sentence, by which it is found and removed once the changes are applied.
+pub const CHANGES_ARE_HELD: &str = "Some changes to files need approval, and were not made.";
+
 /// What is still needed of a script when it has run.
 pub struct FileEnding<'a> {
     pub run_id: &'a str,
@@ -127,9 +130,7 @@ impl Executor {
                     }
                     None => "With the journal off, they are not kept.".into(),
                 };
-                let warning =
-                    format!("Some changes to files need approval, and were not made. {way_on}");
-                report.exit.warnings.push(warning);
+                report.exit.warnings.push(format!("{CHANGES_ARE_HELD} {way_on}"));
             }
         }
         Ok(false)

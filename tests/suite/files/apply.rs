@@ -92,7 +92,8 @@ fn held_changes_can_be_answered_again_after_a_conflict() {
 #[test]
 fn applying_a_run_that_waits_for_a_call_ends_it() {
     let desk = with_files(&[]);
-    let code = "import host_tools; open('a', 'w').close(); host_tools.write_file('b', '')";
+    let code = "import host_tools; host_tools.pay('b')
+open('a', 'w').close(); host_tools.write_file('b', '')";
     let pending = desk.run(&["run", "--workspace=work", "--write", "--ask=write_file", "-c", code]);
     assert!(pending.code == 75 && !pending.stderr.contains("runs apply"), "{}", pending.stderr);
     let report = runs(&desk, "apply last --json").json();
@@ -100,5 +101,10 @@ fn applying_a_run_that_waits_for_a_call_ends_it() {
         [&report["applied"], &report["not_called"]],
         [&json!(["a"]), &json!(["write_file"])]
     );
-    assert_eq!(runs(&desk, "show last --json").json()["status"], "error");
+    let ended = runs(&desk, "show last --json").json();
+    assert_eq!(ended["status"], "error");
+    let text = |field: &str| ended["result"][field].as_str().unwrap();
+    assert_has(text("warning"), "already made:\n  pay");
+    assert!(!text("warning").contains("need approval"), "{}", text("warning"));
+    assert_has(text("hint"), "Do not run the whole script again");
 }
