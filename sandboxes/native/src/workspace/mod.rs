@@ -6,6 +6,7 @@
 
 pub mod binds;
 pub mod copy;
+mod emptied_links;
 mod git_index;
 mod hard_links;
 pub mod layer;
@@ -225,6 +226,10 @@ impl Tracker {
             let now = layer.merged(in_sandbox, &grant.rules)?;
             let before = std::mem::replace(in_sandbox, now);
             let changes = differences(&before, in_sandbox)?;
+            if let Err(error) = emptied_links::check(&changes, &*self.files) {
+                self.fail(&error);
+                return Ok(Vec::new());
+            }
             let upper = layer.files();
             let source = Source::Layer(FolderContents::new(&upper));
             return Ok(self.bring_back(&changes, source, on_host, control));
