@@ -32,7 +32,8 @@ pub fn script_of(request: Map<String, Value>) -> Result<Script, RunError> {
     let restrictions: Restrictions = parse(&request, &mut unused[1])?;
     // A misspelt limit must not leave the run without it.
     if let Some(field) = unused[0].iter().find(|field| unused[1].contains(field)) {
-        return Err(RunError::Invalid(format!("there is no field {:?}", clip(field, 100))));
+        let advice = if code.is_empty() { "; the script goes in \"code\"" } else { "" };
+        return Err(RunError::Invalid(format!("there is no field {:?}{advice}", clip(field, 100))));
     }
     // Models often send an empty string for what they mean to leave out.
     let session = session.filter(|name| !name.is_empty());

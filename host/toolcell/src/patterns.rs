@@ -112,11 +112,19 @@ fn check_syntax(pattern: &str, root: &Root<'_>) -> Result<(), &'static str> {
         Err("it has \"..\"; write the path from the top of the workspace")
     } else if has_bare_comma(pattern) && !names_a_file() {
         Err("it is a list; give the option once for each pattern, or write \\, for a comma")
+    } else if has_backslash_as_separator(pattern) {
+        Err("it has a backslash between names; write / there, or \\\\ for a backslash")
     } else if (starts_from_variable || starts_from_user) && !names_a_file() {
         Err("no shell has expanded its start; write the path from the top of the workspace")
     } else {
         Ok(())
     }
+}
+
+/// Whether a backslash stands before a letter or digit, which never needs to be escaped.
+fn has_backslash_as_separator(pattern: &str) -> bool {
+    let mut parts = pattern.split("\\\\").flat_map(|part| part.split('\\').skip(1));
+    parts.any(|after| after.starts_with(char::is_alphanumeric))
 }
 
 /// Whether it has a comma that is neither escaped nor part of `{a,b}` or `[,;]`.

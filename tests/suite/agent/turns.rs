@@ -171,8 +171,13 @@ fn a_generous_timeout_runs_and_an_extra_field_is_explained() {
     let turn = calls(&[
         ("execute_code", json!({"code": "print(1)", "timeout": 99_999})),
         ("execute_code", json!({"code": "print(2)", "language": "python"})),
+        ("execute_code", json!({"script": "print(3)"})),
     ]);
     let provider = Provider::playing([turn, say("Done.")]);
     Desk::new().ask(&provider, &["go"]).exits(0);
-    assert_eq!(provider.last().results(), ["1\n", "error: there is no field \"language\"\n"]);
+    let misnamed = "error: there is no field \"script\"; the script goes in \"code\"\n";
+    assert_eq!(
+        provider.last().results(),
+        ["1\n", "error: there is no field \"language\"\n", misnamed]
+    );
 }

@@ -81,6 +81,7 @@ fn a_pattern_that_cannot_match_is_refused() {
         ("~/elsewhere/plan", "not inside the workspace"),
         ("plan,other", "it is a list"),
         ("../shortcut/notes", "\"..\""),
+        ("notes\\plan", "a backslash between names"),
         ("", "it is empty"),
         ("#plan", "it is a comment"),
         ("$HOME/shortcut/notes", "no shell has expanded"),

@@ -33,7 +33,9 @@ pub const CREDENTIAL_PATTERNS: &[&str] = &[
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
-    #[error("credential files are off limits (the user can change the list with --hide)")]
+    #[error(
+        "credential files and other hidden paths are off limits (the user sets those with --hide)"
+    )]
     Credential,
     #[error("it belongs to toolcell itself")]
     Reserved,
