@@ -19,6 +19,9 @@ pub struct Account {
     pub held_question: Option<Question>,
     /// A terminal's commands change nothing but the sandbox's files.
     pub is_confined: bool,
+    /// It is recorded, its workspace can be put back, and it acts only where the journal sees it.
+    is_resumable: bool,
+    is_replayable: bool,
     is_resumed: bool,
     has_run: bool,
     /// Its files are accounted for.
@@ -65,6 +68,8 @@ impl Account {
                 recorder,
                 tape,
                 is_confined,
+                is_resumable: true,
+                is_replayable,
                 is_resumed: true,
                 ..Self::default()
             });
@@ -101,6 +106,7 @@ impl Account {
             vec![Entry::Started { at: journal::now(), script: script.code.clone(), start }];
         // Nothing else would show a resumed batch that this job may have had effects.
         let must_be_kept = why_final.is_some() && script.job.is_some();
+        let is_resumable = why_final.is_none();
         entries.extend(why_final.map(Entry::Final));
         if let Stdin::Whole(bytes) = &script.stdin
             && !bytes.is_empty()
@@ -115,7 +121,15 @@ impl Account {
         let (tape, recorder) = (tape(&seed, Vec::new()), Arc::new(recorder));
         recorder.follow(Some(tape.clone()));
         let files = RunFiles::new(&script.id, settings, terms, Some(recorder.clone()), &[], None);
-        Ok(Self { recorder: Some(recorder), tape, files, is_confined, ..Self::default() })
+        Ok(Self {
+            recorder: Some(recorder),
+            tape,
+            files,
+            is_confined,
+            is_resumable,
+            is_replayable,
+            ..Self::default()
+        })
     }
 
     pub fn of_undo(recorder: Arc<Recorder>) -> Self {
@@ -135,6 +149,12 @@ impl Account {
             Phase::Playing => Some("the script ended sooner".into()),
             _ => None,
         }
+    }
+
+    /// A run that cannot be replayed starts afresh, which would repeat any write that it has made.
+    pub fn can_resume_after(&self, tally: &Tally) -> bool {
+        let writes = tally.writes.made.count + tally.writes.unknown().count;
+        self.is_resumable && (self.is_replayable || writes == 0)
     }
 
     /// Call when the script has ended.

@@ -122,7 +122,10 @@ impl Executor {
                     report.exit.ending = Ending::Stopped(Stop::Interrupted);
                 }
                 let way_on = match account.recorder {
-                    Some(_) if matches!(report.tally.hold, Some(Hold::Pending(_))) => {
+                    Some(_)
+                        if report.can_resume
+                            && matches!(report.tally.hold, Some(Hold::Pending(_))) =>
+                    {
                         "They are asked about once the run has gone on.".into()
                     }
                     Some(_) => {

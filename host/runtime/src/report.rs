@@ -32,6 +32,8 @@ pub struct Report {
     pub diff: Option<(String, bool)>,
     /// Why changes to files were not kept, although the script saw no error.
     pub failed_save: Option<String>,
+    /// Whether the run could go on later, if it has stopped for an approval.
+    pub can_resume: bool,
 }
 
 impl Report {
@@ -51,6 +53,7 @@ impl Report {
             mechanisms,
             diff: None,
             failed_save: None,
+            can_resume: false,
         }
     }
 
@@ -69,9 +72,13 @@ impl Report {
                 result.error =
                     Some(format!("The run has stopped before this call. {}", question.describe()));
                 hints.push(match settings.journal {
-                    Some(_) => format!(
+                    Some(_) if self.can_resume => format!(
                         "Only the user can approve it, with `toolcell runs approve {run_id}`, which goes on \
                          from here. Running the script again would repeat its earlier writes."
+                    ),
+                    Some(_) => format!(
+                        "This run cannot go on. Only the user can approve the call for a new script: \
+                         while that runs, or beforehand with `toolcell runs approve {run_id} --for always`."
                     ),
                     None => "With the journal off, a pending run cannot go on.".into(),
                 });
@@ -127,7 +134,7 @@ impl Report {
         }
         let called_tools = self.tally.made > 0;
         let side_effects = self.side_effects(result.status, terms, &settings.secrets);
-        let can_go_on = result.status == Status::PendingApproval && settings.journal.is_some();
+        let can_go_on = result.status == Status::PendingApproval && self.can_resume;
         if !side_effects.is_empty() && result.status != Status::Success && !can_go_on {
             hints.insert(0, hints::DO_NOT_REPEAT.into());
         }

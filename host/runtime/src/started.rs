@@ -193,6 +193,7 @@ impl Started {
         }
         exit.warnings.extend(stale);
         Ok(Report {
+            can_resume: self.runs == 1 && account.can_resume_after(&tally),
             exit,
             tally,
             diff: None,
