@@ -13,15 +13,13 @@ use serde_json::Value;
 use crate::rig::{Place, Rig, complaint, printed};
 use crate::trial;
 
-const OPERATIONS: &str = include_str!("operations.py");
+pub const OPERATIONS: &str = include_str!("operations.py");
 
 pub fn trials(rig: &Rig) -> Vec<Trial> {
     if !rig.is("open") {
         return Vec::new();
     }
-    let seeds = std::env::var("TOOLCELL_TEST_SEEDS")
-        .map_or(if rig.is("terminal") { 3 } else { 20 }, |seeds| seeds.parse().unwrap());
-    let like_python = (0..seeds).map(|seed| {
+    let like_python = (0..seeds(rig)).map(|seed| {
         trial(rig, &format!("file_changes::like_python::{seed}"), move |rig| like_python(rig, seed))
     });
     let mut with_rigs = Vec::from_iter(like_python);
@@ -53,10 +51,15 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
     trials
 }
 
-/// The kind, mode and content of every path, and the first name of the same file.
-type Snapshot = BTreeMap<String, (u32, String, String)>;
+pub fn seeds(rig: &Rig) -> u32 {
+    std::env::var("TOOLCELL_TEST_SEEDS")
+        .map_or(if rig.is("terminal") { 3 } else { 20 }, |seeds| seeds.parse().unwrap())
+}
 
-fn snapshot(root: &Path) -> Snapshot {
+/// The kind, mode and content of every path, and the first name of the same file.
+pub type Snapshot = BTreeMap<String, (u32, String, String)>;
+
+pub fn snapshot(root: &Path) -> Snapshot {
     let mut walk = ignore::WalkBuilder::new(root);
     let walk = walk.standard_filters(false).sort_by_file_path(Path::cmp).build();
     let mut first_names = BTreeMap::new();
@@ -77,7 +80,7 @@ fn without_hard_links(mut snapshot: Snapshot) -> Snapshot {
     snapshot
 }
 
-fn furnish(root: &Path, has_hard_link: bool) {
+pub fn furnish(root: &Path, has_hard_link: bool) {
     fs::create_dir_all(root.join("d/deep")).unwrap();
     fs::create_dir_all(root.join("e")).unwrap();
     for name in ["a", "b", "d/a", "d/deep/x"] {
@@ -89,23 +92,23 @@ fn furnish(root: &Path, has_hard_link: bool) {
     }
 }
 
-fn run(place: &Place, flags: &str, code: &str) -> Command {
+pub fn run(place: &Place, flags: &str, code: &str) -> Command {
     let mut command = place.toolcell();
     command.args(["run", "--workspace=workspace", "-c", code]).args(flags.split(' '));
     command
 }
 
-fn runs(place: &Place, arguments: &str) -> Command {
+pub fn runs(place: &Place, arguments: &str) -> Command {
     let mut command = place.toolcell();
     command.arg("runs").args(arguments.split(' '));
     command
 }
 
-fn read(place: &Place, name: &str) -> String {
+pub fn read(place: &Place, name: &str) -> String {
     fs::read_to_string(place.path("workspace").join(name)).unwrap()
 }
 
-fn plain_python(place: &Place, seed: u32, folder: &str) -> String {
+pub fn plain_python(place: &Place, seed: u32, folder: &str) -> String {
     let mut python = Command::new(place.expand("{rigs}/python/bin/python3"));
     printed(python.current_dir(place.path("plain")).args([
         "-c",

@@ -8,6 +8,7 @@ mod differential;
 mod docker;
 mod endings;
 mod file_changes;
+mod host_tools;
 mod kubernetes;
 mod rig;
 mod sessions;
@@ -63,6 +64,7 @@ fn main() {
             docker::trials,
             endings::trials,
             file_changes::trials,
+            host_tools::trials,
             kubernetes::trials,
             sessions::trials,
             ssh::trials,

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use tokio::sync::oneshot;
 use toolcell_core::{
-    Backend, BackendError, Capabilities, Ending, Execution, Exit, Files, Limit, Mechanism, Sandbox,
-    SandboxSpec, Shell, Stop,
+    Backend, BackendError, Capabilities, Ending, Execution, Exit, Files, Limit, Mechanism,
+    PendingChanges, Sandbox, SandboxSpec, Shell, Stop,
 };
 
 pub struct Paired {
@@ -106,6 +106,10 @@ impl Sandbox for Pair {
 
     fn files(&self) -> Option<Arc<dyn Files>> {
         if self.shares_files { self.script.files() } else { self.terminal.files() }
+    }
+
+    fn pending_changes(&self) -> Option<Arc<dyn PendingChanges>> {
+        self.terminal.pending_changes()
     }
 
     fn shell(&self) -> Option<Arc<dyn Shell>> {

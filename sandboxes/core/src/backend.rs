@@ -52,6 +52,12 @@ pub trait Sandbox: Send {
         None
     }
 
+    /// Present if the script's changes do not reach the workspace as it makes them.
+    #[doc(hidden)]
+    fn pending_changes(&self) -> Option<Arc<dyn PendingChanges>> {
+        None
+    }
+
     /// For CPU, memory, disk and processes. One that is left out is not enforced.
     fn mechanisms(&self) -> BTreeMap<Limit, Mechanism> {
         BTreeMap::new()
@@ -78,6 +84,13 @@ pub trait Sandbox: Send {
     ) -> Result<Exit, BackendError> {
         Err(BackendError::Refused("this backend cannot be another's terminal".into()))
     }
+}
+
+/// The changes to files that a sandbox has made only in its own view of the workspace.
+#[doc(hidden)]
+pub trait PendingChanges: Send + Sync {
+    /// Makes all of them in the workspace, or none and says why. It blocks.
+    fn flush(&self) -> Result<(), String>;
 }
 
 /// What a sandbox is granted. It gets nothing else.

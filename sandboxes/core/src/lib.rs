@@ -14,7 +14,7 @@ pub mod workspace;
 
 pub use backend::{
     Backend, BackendError, Bridge, Capabilities, Ending, Execution, Exit, Input, Output,
-    OutputStream, Progress, Sandbox, SandboxSpec, Usage, root_cause,
+    OutputStream, PendingChanges, Progress, Sandbox, SandboxSpec, Usage, root_cause,
 };
 pub use calls::{Calls, CallsError, Inline};
 pub use control::{Control, Pause, Stop};

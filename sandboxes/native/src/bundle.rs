@@ -32,6 +32,7 @@ pub static BUNDLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
         "toolcell_guest/wire.py",
         "toolcell_native/__init__.py",
         "toolcell_native/cgroups.py",
+        "toolcell_native/change_watch.py",
         "toolcell_native/channels.py",
         "toolcell_native/children.py",
         "toolcell_native/cipher.py",

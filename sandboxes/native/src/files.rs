@@ -27,6 +27,7 @@ enum Request<'a> {
     Resolve { path: &'a str, follow: bool },
     List { path: &'a str },
     Survey,
+    SurveyIfChanged,
     Read { paths: &'a [&'a str], max_bytes: u64 },
     ReadRange { path: &'a str, offset: u64, length: u64 },
     Write { path: &'a str },
@@ -87,6 +88,11 @@ impl RemoteFiles {
 
     pub fn survey(&self) -> FileResult<Listing> {
         self.ask(&Request::Survey, &[])
+    }
+
+    /// Returns `None` if nothing has changed since this was last called.
+    pub fn survey_if_changed(&self) -> FileResult<Option<Listing>> {
+        self.ask(&Request::SurveyIfChanged, &[])
     }
 
     /// A part of a file, so that a large one is never whole in memory.

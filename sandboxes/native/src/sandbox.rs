@@ -12,7 +12,7 @@ use tokio::io::AsyncReadExt;
 use tokio_util::task::AbortOnDropHandle;
 use toolcell_core::{
     BackendError, Calls, Control, Ending, Enforcement, Execution, Exit, Files, Limit, Mechanism,
-    Output, OutputStream, Sandbox, SandboxSpec, Shell, Stop, Usage, Workspace,
+    Output, OutputStream, PendingChanges, Sandbox, SandboxSpec, Shell, Stop, Usage, Workspace,
 };
 use toolcell_protocol::{Completion, MAX_MESSAGE_BYTES, Program};
 
@@ -149,7 +149,7 @@ impl NativeSandbox {
         if !(self.tracker.holds_changes() && self.tracker.exposure().is_some()) {
             exit.warnings = tokio::task::spawn_blocking(account).await.unwrap_or_else(failed);
         } else {
-            exit.warnings.push("The script's changes to files were dropped.".into());
+            exit.warnings.push("The script's unsaved changes to files were dropped.".into());
         }
         exit.warnings.extend(self.warning.clone());
         if self.plan.isolation == Isolation::None {
@@ -239,6 +239,12 @@ impl Sandbox for NativeSandbox {
 
     fn files(&self) -> Option<Arc<dyn Files>> {
         Some(self.files.clone())
+    }
+
+    fn pending_changes(&self) -> Option<Arc<dyn PendingChanges>> {
+        let grant = self.spec.workspace.grant();
+        let reaches_the_host = grant.folder.is_some() && !grant.is_dry_run;
+        (self.tracker.holds_changes() && reaches_the_host).then(|| self.tracker.clone() as _)
     }
 
     fn shell(&self) -> Option<Arc<dyn Shell>> {

@@ -7,6 +7,7 @@ import os
 import stat
 
 from toolcell_native import listing, messages
+from toolcell_native.change_watch import ChangeWatch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,8 +21,8 @@ class _Failure(Exception):
 
 
 class _Server:
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, world: World, watch: ChangeWatch) -> None:
+        self._world, self._watch = world, watch
         self._roots = {"/workspace": world.workspace, "/tmp": world.scratch}
         self.received = b""
         self.to_send: list[bytes] = []
@@ -54,6 +55,9 @@ class _Server:
 
     def survey(self) -> dict[str, Any]:
         return listing.survey(self._world.workspace)
+
+    def survey_if_changed(self) -> dict[str, Any] | None:
+        return self._watch.survey_if_changed()
 
     def read(self, paths: tuple[str, ...], max_bytes: int) -> tuple[Any, ...]:
         return tuple(_attempt(self._read_one, path, max_bytes) for path in paths)
@@ -135,8 +139,9 @@ def _attempt(operation: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
 
 def serve(world: World, requests_fd: int, replies_fd: int) -> None:
     requests = open(requests_fd, "rb")
+    watch = ChangeWatch(world.workspace)
     while True:
-        server = _Server(world)
+        server = _Server(world, watch)
         request, server.received = messages.receive(requests)
         reply = _attempt(getattr(server, request.pop("operation")), **request)
         messages.send(replies_fd, reply, b"".join(server.to_send))

@@ -49,11 +49,12 @@ impl HeldChanges {
     }
 
     /// Call before a tool that runs on the host, which may read what the script has written.
-    pub async fn commit_if_permitted(self: &Arc<Self>) {
-        if self.is_waiting.load(Relaxed)
-            || (!self.proposal.is_touched() && !self.committing.is_locked())
-        {
-            return;
+    /// Returns false if changes are held back.
+    pub async fn commit_if_permitted(self: &Arc<Self>) -> bool {
+        if self.is_waiting.load(Relaxed) {
+            return false;
+        } else if !self.proposal.is_touched() && !self.committing.is_locked() {
+            return true;
         }
         let held = self.clone();
         let commit = move || {
@@ -66,6 +67,7 @@ impl HeldChanges {
             }
         };
         tokio::task::spawn_blocking(commit).await.ok();
+        !self.is_waiting.load(Relaxed)
     }
 
     /// Allows no more changes, and waits for any commit that has begun. It blocks.

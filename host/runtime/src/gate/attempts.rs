@@ -206,11 +206,11 @@ impl Gate {
         prepared: &PreparedCall,
         call: &Underway<'_>,
     ) -> Option<Arc<dyn Files>> {
-        let Some(held) = &self.held_changes else { return self.files.clone() };
         let tool = prepared.tool();
         if !tool.uses_files && !tool.uses_shell {
-            held.commit_if_permitted().await;
+            self.flush_changes_for(&tool.name).await;
         }
+        let Some(held) = &self.held_changes else { return self.files.clone() };
         let replayed = self.recorded.get(&call.record.number).filter(|_| call.is_replayed);
         match replayed.unwrap_or(&call.record).approved_by {
             Some(_) => Some(held.files_for_approved_call(self.files.clone()?)),

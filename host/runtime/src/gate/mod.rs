@@ -4,6 +4,7 @@
 mod attempts;
 mod consent;
 mod context;
+mod flush;
 mod judging;
 mod order;
 mod pace;
@@ -26,6 +27,7 @@ use tracing::Instrument;
 
 pub use self::consent::ApprovalRequest;
 pub use self::context::CallContext;
+use self::flush::Flusher;
 use self::order::Order;
 pub use self::order::Turn;
 pub use self::pace::Pace;
@@ -56,6 +58,7 @@ pub struct Gate {
     control: Control,
     secrets: Arc<Secrets>,
     files: Option<Arc<dyn Files>>,
+    flusher: Option<Flusher>,
     /// Present if the run's changes to files are held until they are approved.
     held_changes: Option<Arc<HeldChanges>>,
     /// Present if changed paths count against the limit on writes too.
@@ -147,6 +150,7 @@ impl Gate {
             control,
             secrets: settings.secrets.clone(),
             files: on.and_then(|on| on.sandbox.files()),
+            flusher: on.and_then(|on| on.sandbox.pending_changes()).map(Flusher::new),
             held_changes: account.files.held(),
             write_budget: account.files.budget(),
             terminal: on.and_then(|on| on.terminal.clone()),

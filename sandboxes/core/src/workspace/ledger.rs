@@ -49,7 +49,7 @@ pub(super) struct Ledger {
 struct State {
     used_bytes: u64,
     /// The part of those that whole sets of changes have added.
-    reserved_bytes: u64,
+    bytes_of_sets: u64,
     entries_created: u64,
     open_files: usize,
     accounts: HashMap<Identity, Account>,
@@ -82,14 +82,17 @@ impl Ledger {
         Ok(())
     }
 
-    pub fn reserve(&self, added_bytes: u64, freed_bytes: u64) -> FileResult<()> {
+    pub fn check_room(&self, bytes: u64) -> FileResult<()> {
+        let room = self.limit_bytes.saturating_sub(self.state.lock().used_bytes);
+        if bytes <= room { Ok(()) } else { Err(FileError::DiskLimit) }
+    }
+
+    pub fn count_set(&self, added_bytes: u64, freed_bytes: u64) {
         let state = &mut *self.state.lock();
-        let refund = freed_bytes.saturating_sub(added_bytes).min(state.reserved_bytes);
+        let refund = freed_bytes.saturating_sub(added_bytes).min(state.bytes_of_sets);
         let growth = added_bytes.saturating_sub(freed_bytes);
-        self.spend(state, growth)?;
-        state.used_bytes -= refund;
-        state.reserved_bytes = state.reserved_bytes + growth - refund;
-        Ok(())
+        state.used_bytes = state.used_bytes.saturating_add(growth) - refund;
+        state.bytes_of_sets = state.bytes_of_sets.saturating_add(growth) - refund;
     }
 
     /// Pays for a new name, then makes it.

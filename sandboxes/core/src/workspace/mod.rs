@@ -255,9 +255,14 @@ impl Workspace {
         self.failed_save.lock().take()
     }
 
-    /// Counts what a set of changes adds and frees against the disk limit, before any of it is read.
-    pub fn reserve_disk(&self, added_bytes: u64, freed_bytes: u64) -> Result<(), FileError> {
-        self.ledger.reserve(added_bytes, freed_bytes)
+    /// Fails if a set of changes would pass the disk limit. Call before any of it is read.
+    pub fn check_disk(&self, added_bytes: u64, freed_bytes: u64) -> Result<(), FileError> {
+        self.ledger.check_room(added_bytes.saturating_sub(freed_bytes))
+    }
+
+    /// Counts a set of changes against the disk limit, once it has been made.
+    pub fn count_disk(&self, added_bytes: u64, freed_bytes: u64) {
+        self.ledger.count_set(added_bytes, freed_bytes);
     }
 
     /// Counts the paths that change from now on against a run's limit on writes.

@@ -18,6 +18,8 @@ pub struct Layer {
     pub upper: PathBuf,
     /// What it held when it was last read.
     held: Listing,
+    /// Whether a flush did that reading, and so has dealt with all of it.
+    was_read_for_flush: bool,
 }
 
 impl Layer {
@@ -29,7 +31,7 @@ impl Layer {
     }
 
     pub fn in_folder(folder: &Path) -> Self {
-        Self { upper: folder.join("upper"), held: Listing::new() }
+        Self { upper: folder.join("upper"), held: Listing::new(), was_read_for_flush: false }
     }
 
     /// The script may still be at work on them, so no link is trusted.
@@ -39,7 +41,23 @@ impl Layer {
 
     /// What the sandbox sees now, given what it saw when this was last called.
     pub fn merged(&mut self, seen: &Listing, rules: &Rules) -> io::Result<Listing> {
-        let (upper, mut merged) = (Survey::of(&self.upper, rules)?.listing, seen.clone());
+        self.was_read_for_flush = false;
+        Ok(self.merge(Survey::of(&self.upper, rules)?.listing, seen))
+    }
+
+    /// Like [`Self::merged`], but `None` if nothing has changed since this method last returned.
+    pub fn merged_if_changed(
+        &mut self,
+        seen: &Listing,
+        rules: &Rules,
+    ) -> io::Result<Option<Listing>> {
+        let upper = Survey::of(&self.upper, rules)?.listing;
+        let is_same = std::mem::replace(&mut self.was_read_for_flush, true) && upper == self.held;
+        Ok((!is_same).then(|| self.merge(upper, seen)))
+    }
+
+    fn merge(&mut self, upper: Listing, seen: &Listing) -> Listing {
+        let mut merged = seen.clone();
         let hide_inside = |merged: &mut Listing, folder: &str| {
             inside(seen, folder).for_each(|(path, _)| drop(merged.remove(path)));
         };
@@ -63,7 +81,7 @@ impl Layer {
             }
         }
         self.held = upper;
-        Ok(merged)
+        merged
     }
 }
 

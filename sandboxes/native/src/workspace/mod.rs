@@ -7,6 +7,7 @@
 pub mod binds;
 pub mod copy;
 mod emptied_links;
+mod flush;
 mod git_index;
 mod hard_links;
 pub mod layer;
@@ -26,12 +27,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use toolcell_core::workspace::{ApplyError, FolderContents, SavedContents};
+use toolcell_core::workspace::{ApplyError, FolderContents, OnConflict, SavedContents};
 use toolcell_core::{
     Control, Enforcement, FileError, FileResult, Files, Limit, Mechanism, PrivateFolder, Stop,
     Workspace,
 };
 
+use self::flush::FailedFlush;
 use self::layer::Layer;
 use self::listing::{Difference, Listing, bytes_on_disk, differences};
 use self::refresh::Refresher;
@@ -72,10 +74,14 @@ pub struct Tracker {
 }
 
 /// The workspace when it was last accounted for.
+#[derive(Default)]
 struct Listings {
     on_host: Listing,
     in_sandbox: Listing,
     layer: Option<Layer>,
+    failed_flush: Option<FailedFlush>,
+    /// What the flushes so far have to report when the run ends.
+    warnings: Vec<String>,
 }
 
 impl Tracker {
@@ -106,7 +112,8 @@ impl Tracker {
             sampled.1 = plan.copied_bytes();
         }
         let in_sandbox = if is_layer { Some(on_host.clone()) } else { connection.listing.take() };
-        let listings = Listings { on_host, in_sandbox: in_sandbox.unwrap_or_default(), layer };
+        let in_sandbox = in_sandbox.unwrap_or_default();
+        let listings = Listings { on_host, in_sandbox, layer, ..Listings::default() };
         let (disk_bytes, listings) = (plan.limits.disk_bytes, Mutex::new(listings));
         let stream = connection.stream.clone();
         let refresher = Refresher::new(stream.clone(), plan);
@@ -172,6 +179,7 @@ impl Tracker {
             }
             vec![format!("The script's changes to files could not be checked: {error}.")]
         });
+        problems.append(&mut self.listings.lock().warnings);
         if problems.len() > MAX_PROBLEMS_LISTED {
             let more = problems.split_off(MAX_PROBLEMS_LISTED).len();
             problems.push(format!("There were problems with {more} more paths."));
@@ -184,7 +192,7 @@ impl Tracker {
         self.stream.exposure()
     }
 
-    /// Whether the script's changes reach the workspace only through [`Self::account`].
+    /// Whether the script's changes reach the workspace only through a flush or [`Self::account`].
     pub fn holds_changes(&self) -> bool {
         matches!(self.place, Place::Inside)
     }
@@ -194,7 +202,7 @@ impl Tracker {
         let grant = self.workspace.grant();
         let is_apart = (self.holds_changes() || self.refresher.is_copy()) && !grant.is_dry_run;
         let Some(folder) = grant.folder.as_ref().filter(|_| is_apart) else { return Ok(()) };
-        let Listings { on_host, in_sandbox, layer } = &mut *self.listings.lock();
+        let Listings { on_host, in_sandbox, layer, .. } = &mut *self.listings.lock();
         let survey = Survey::of(folder, &grant.rules)?;
         let sent = self.refresher.send(on_host, &survey, folder, &self.workspace)?;
         let now = survey.listing;
@@ -221,18 +229,13 @@ impl Tracker {
 
     fn try_account(&self, has_files: Option<bool>, control: &Control) -> FileResult<Vec<String>> {
         let (workspace, grant) = (&*self.workspace, self.workspace.grant());
-        let Listings { on_host, in_sandbox, layer } = &mut *self.listings.lock();
+        let Listings { on_host, in_sandbox, layer, failed_flush, .. } = &mut *self.listings.lock();
+        let last_seen = failed_flush.take().map(|failed| failed.in_sandbox);
         if let Some(layer) = layer {
-            let now = layer.merged(in_sandbox, &grant.rules)?;
+            let now = layer.merged(last_seen.as_ref().unwrap_or(in_sandbox), &grant.rules)?;
             let before = std::mem::replace(in_sandbox, now);
             let changes = differences(&before, in_sandbox)?;
-            if let Err(error) = emptied_links::check(&changes, &*self.files) {
-                self.fail(&error);
-                return Ok(Vec::new());
-            }
-            let upper = layer.files();
-            let source = Source::Layer(FolderContents::new(&upper));
-            return Ok(self.bring_back(&changes, source, on_host, control));
+            return Ok(self.bring_back(&changes, Some(layer), on_host, control));
         }
         let is_dropped = grant.is_private() && !grant.keeps_private_files;
         let (before, now, files): (_, _, &dyn Files) = match (&self.place, has_files) {
@@ -246,21 +249,39 @@ impl Tracker {
         let before = std::mem::replace(before, now.clone());
         let changes = differences(&before, &now)?;
         if matches!(self.place, Place::Inside) && !is_dropped {
-            let source = Source::Copy(&self.files, SavedContents::default());
-            return Ok(self.bring_back(&changes, source, on_host, control));
+            return Ok(self.bring_back(&changes, None, on_host, control));
         }
         Ok(review::review(&changes, files, workspace))
+    }
+
+    /// Makes the changes of an overlay's `layer`, or else of a copy, in the workspace. Returns warnings.
+    fn save(
+        &self,
+        changes: &[Difference<'_>],
+        layer: Option<&Layer>,
+        on_host: &mut Listing,
+        on_conflict: OnConflict,
+    ) -> Result<Vec<String>, ApplyError> {
+        let upper = layer.map(Layer::files);
+        let source = match &upper {
+            Some(upper) => {
+                emptied_links::check(changes, &*self.files)?;
+                Source::Layer(FolderContents::new(upper))
+            }
+            None => Source::Copy(&self.files, SavedContents::default()),
+        };
+        sync_back(changes, source, &self.workspace, on_host, on_conflict, || self.exposure())
     }
 
     /// Returns warnings. If the changes cannot all be made, none is, and the run fails.
     fn bring_back(
         &self,
         changes: &[Difference<'_>],
-        source: Source<'_>,
+        layer: Option<&Layer>,
         on_host: &mut Listing,
         control: &Control,
     ) -> Vec<String> {
-        let error = match sync_back(changes, source, &self.workspace, on_host, || self.exposure()) {
+        let error = match self.save(changes, layer, on_host, OnConflict::KeepBoth) {
             Ok(warnings) => return warnings,
             Err(error) => error,
         };

@@ -101,6 +101,7 @@ pub fn sync_back(
     mut source: Source<'_>,
     workspace: &Workspace,
     origin: &mut Listing,
+    on_conflict: OnConflict,
     exposure: impl FnOnce() -> Option<String>,
 ) -> Result<Vec<String>, ApplyError> {
     // A path that changed its kind is listed twice: as removed, and then as made.
@@ -138,7 +139,7 @@ pub fn sync_back(
     let replaced = by_path.keys().filter_map(|path| origin.get(*path));
     let freed_bytes = replaced.map(Node::bytes_on_disk).fold(0, u64::saturating_add);
     let largest = files.iter().max_by_key(|(_, node)| node.size).map_or(*first_path, |file| file.0);
-    workspace.reserve_disk(added_bytes, freed_bytes).map_err(ApplyError::at(largest))?;
+    workspace.check_disk(added_bytes, freed_bytes).map_err(ApplyError::at(largest))?;
 
     let removed = differences.iter().filter(|difference| difference.after.is_none());
     let removed = Vec::from_iter(removed.filter_map(|difference| origin.get(difference.path)));
@@ -161,8 +162,9 @@ pub fn sync_back(
         translator.change(difference, origin.get(path)).map_err(ApplyError::at(path))
     });
     let changes = changes.collect::<Result<_, _>>()?;
-    let set = ChangeSet { changes, on_conflict: OnConflict::KeepBoth, run_id: None };
+    let set = ChangeSet { changes, on_conflict, run_id: None };
     let applied = workspace.apply(&set, source.contents())?;
+    workspace.count_disk(added_bytes, freed_bytes);
     for change in &set.changes {
         note_narrowed_mode(workspace, by_path[&*change.path], &change.wanted);
     }

@@ -1,0 +1,60 @@
+//! Lets a tool that runs on the host see what the script has written to the workspace so far.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use toolcell_core::PendingChanges;
+
+use super::Gate;
+
+/// Flushes the changes that a native sandbox keeps in an overlay or a copy.
+pub struct Flusher {
+    changes: Arc<dyn PendingChanges>,
+    /// When the latest flush began, and how it ended.
+    latest: tokio::sync::Mutex<Option<(Instant, Result<(), String>)>>,
+}
+
+impl Flusher {
+    pub fn new(changes: Arc<dyn PendingChanges>) -> Self {
+        Self { changes, latest: Default::default() }
+    }
+
+    /// Calls that wait together share one flush, since each can cost a round trip.
+    async fn flush(&self) -> Result<(), String> {
+        let asked_at = Instant::now();
+        let mut latest = self.latest.lock().await;
+        if let Some((_, outcome)) = latest.as_ref().filter(|(began, _)| *began > asked_at) {
+            return outcome.clone();
+        }
+        let (began, changes) = (Instant::now(), self.changes.clone());
+        let flushed = tokio::task::spawn_blocking(move || changes.flush()).await;
+        let outcome = flushed.unwrap_or_else(|panic| Err(panic.to_string()));
+        *latest = Some((began, outcome.clone()));
+        outcome
+    }
+}
+
+impl Gate {
+    /// If the changes cannot be made yet, the tool is called all the same, and the result warns.
+    /// Most tools never look at the workspace, and the script may yet remove a path that is refused.
+    pub(super) async fn flush_changes_for(&self, tool: &str) {
+        let mut obstacle = match &self.flusher {
+            Some(flusher) => flusher.flush().await.err(),
+            None => None,
+        };
+        if let Some(held) = &self.held_changes
+            && !held.commit_if_permitted().await
+        {
+            obstacle.get_or_insert_with(|| "they were held back for the user's rules".into());
+        }
+        if let Some(why) = obstacle {
+            let warning =
+                format!("{tool} could not see the script's latest changes to files: {why}.");
+            self.warn(&format!("files seen by {tool}"), Some(&warning));
+        }
+        // The changes may have passed the limit on writes, and then the call must not begin.
+        if self.control.reason().is_some() {
+            std::future::pending().await
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! A tool that runs on the host finds the files that the script has written before the call.
+
+use std::fs;
+use std::process::Command;
+
+use libtest_mimic::Trial;
+use serde_json::Value;
+
+use crate::file_changes::{OPERATIONS, furnish, plain_python, read, run, runs, seeds, snapshot};
+use crate::rig::{Place, Rig, complaint, printed};
+use crate::trial;
+
+pub fn trials(rig: &Rig) -> Vec<Trial> {
+    let mut trials = vec![trial(rig, "host_tools::see_every_version", see_every_version)];
+    if rig.is("confined") {
+        trials.push(trial(rig, "host_tools::see_only_approved_changes", only_approved_changes));
+        trials.push(trial(rig, "host_tools::a_pending_run_says_if_it_can_go_on", pending_hint));
+    }
+    if rig.is("native") {
+        trials.push(trial(rig, "host_tools::a_refused_path_delays_changes", refused_path));
+        trials.push(trial(rig, "host_tools::a_conflict_keeps_the_last_version", conflict));
+    }
+    if rig.is("terminal") && rig.is("open") {
+        trials.extend((0..seeds(rig)).map(|seed| {
+            let name = format!("host_tools::between_random_operations::{seed}");
+            trial(rig, &name, move |rig| between_random_operations(rig, seed))
+        }));
+    }
+    trials
+}
+
+fn with_tools(rig: &Rig) -> Place<'_> {
+    let place = Place::new(rig);
+    fs::create_dir_all(place.path("home/.config/toolcell")).unwrap();
+    fs::write(place.path("home/.config/toolcell/config.toml"), include_str!("host_tools.toml"))
+        .unwrap();
+    place
+}
+
+fn result(command: &mut Command) -> Value {
+    serde_json::from_slice(&command.arg("--json").output().unwrap().stdout).unwrap()
+}
+
+#[track_caller]
+fn assert_has(result: &Value, field: &str, part: &str) {
+    assert!(result[field].as_str().is_some_and(|text| text.contains(part)), "{result:#}");
+}
+
+fn see_every_version(rig: &Rig) {
+    let place = with_tools(rig);
+    let code = "from host_tools import *
+print(show())
+for version in 'abcde':
+    write_file('d/report', version)
+    print(show(), show())";
+    if rig.is("confined") {
+        assert_has(&result(&mut run(&place, "--dry-run", code)), "output", "missing missing");
+        assert!(snapshot(&place.path("workspace")).is_empty());
+    }
+    assert_eq!(printed(&mut run(&place, "--write", code)), "missing\na a\nb b\nc c\nd d\ne e\n");
+    printed(&mut runs(&place, "undo last"));
+    assert!(snapshot(&place.path("workspace")).is_empty());
+}
+
+fn only_approved_changes(rig: &Rig) {
+    let place = with_tools(rig);
+    let code = "from host_tools import *; write_file('d/report', 'one'); print(show())";
+    complaint(&mut run(&place, "--write --ask=write_file", code), 75);
+    assert_eq!(printed(&mut runs(&place, "approve last")), "one\n");
+    if rig.is("open") {
+        let code = "from host_tools import show
+with open('d/report', 'w') as file: file.write('two')
+print(show())";
+        let held = result(&mut run(&place, "--write --ask=write_file", code));
+        assert_has(&held, "output", "one");
+        assert_has(&held, "warning", "show could not see the script's latest changes");
+    }
+}
+
+fn pending_hint(rig: &Rig) {
+    let place = with_tools(rig);
+    fs::create_dir(place.path("workspace/d")).unwrap();
+    let code = "from host_tools import *; sign(); print(show())";
+    let pending = result(&mut run(&place, "--ask=show", code));
+    if rig.is("terminal") {
+        assert_has(&pending, "hint", "Do not run the whole script again");
+        assert_has(&pending, "hint", "This run cannot go on");
+        complaint(&mut runs(&place, "approve last --for=always"), 125);
+        printed(&mut run(&place, "--ask=show", "from host_tools import show; show()"));
+    } else {
+        assert_has(&pending, "hint", "goes on from here");
+        printed(&mut runs(&place, "approve last"));
+    }
+    assert_eq!(read(&place, "d/report"), " signed");
+}
+
+fn refused_path(rig: &Rig) {
+    let place = with_tools(rig);
+    let code = "import os
+from host_tools import *
+open('draft.key', 'w').close()
+write_file('d/report', 'one')
+print(show())
+os.remove('draft.key')
+print(show())";
+    let ended = result(&mut run(&place, "--write", code));
+    assert_eq!([&ended["status"], &ended["output"]], ["success", "missing\none\n"], "{ended:#}");
+    assert_has(&ended, "warning", "show could not see the script's latest changes to files: draft");
+    assert_eq!(Vec::from_iter(snapshot(&place.path("workspace")).into_keys()), ["d", "d/report"]);
+}
+
+fn conflict(rig: &Rig) {
+    let place = with_tools(rig);
+    let code = "from host_tools import *
+write_file('d/report', 'one')
+sign()
+for version in ['two', 'three']:
+    write_file('d/report', version)
+    show()";
+    assert_has(&result(&mut run(&place, "--write", code)), "warning", "Conflict: d/report");
+    let contents = snapshot(&place.path("workspace/d")).into_values().map(|file| file.1);
+    assert_eq!(Vec::from_iter(contents), ["one signed", "three"]);
+}
+
+fn between_random_operations(rig: &Rig, seed: u32) {
+    let place = with_tools(rig);
+    let workspace = place.path("workspace");
+    furnish(&workspace, false);
+    furnish(&place.path("plain"), false);
+    let before = snapshot(&workspace);
+    let outcomes = plain_python(&place, seed, ".");
+    let code = format!(
+        "import builtins, host_tools
+def print(*words): host_tools.show(); builtins.print(*words)
+{OPERATIONS}"
+    );
+    assert_eq!(printed(&mut run(&place, &format!("--write -- {seed} ."), &code)), outcomes);
+    assert_eq!(snapshot(&workspace), snapshot(&place.path("plain")));
+    if rig.is("confined") {
+        printed(&mut runs(&place, "undo last"));
+        assert_eq!(snapshot(&workspace), before);
+    }
+}
