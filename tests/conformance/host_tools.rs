@@ -21,9 +21,12 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
         trials.push(trial(rig, "host_tools::a_conflict_keeps_the_last_version", conflict));
     }
     if rig.is("terminal") && rig.is("open") {
+        // These are compared with the rigs' Python, which the cluster does not have.
+        let lacks_rigs = std::env::var_os("TOOLCELL_TEST_RIGS").is_none();
         trials.extend((0..seeds(rig)).map(|seed| {
             let name = format!("host_tools::between_random_operations::{seed}");
             trial(rig, &name, move |rig| between_random_operations(rig, seed))
+                .with_ignored_flag(lacks_rigs)
         }));
     }
     trials

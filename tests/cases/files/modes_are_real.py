@@ -24,9 +24,13 @@
 # flags = "--dry-run -- widen"
 # has.output = "644"
 # [[run]]
-# on = ["confined"]
+# on = ["confined", "!kubernetes"]
 # flags = "-- widen"
 # is.status = "error"
+# [[run]]
+# # A pod has no mounts over its read-only copy. The last run shows that the real file is untouched.
+# on = ["kubernetes"]
+# flags = "-- widen"
 # [[run]]
 # flags = "--write --protect=private -- widen"
 # is.status = "error"
