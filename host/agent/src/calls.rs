@@ -7,10 +7,10 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio_util::sync::CancellationToken;
 use toolcell_runtime::ResultInternals;
 use toolcell_runtime::ScriptInternals;
-use toolcell_runtime::journal::Reach;
+use toolcell_runtime::journal::CallScope;
 use toolcell_runtime::{Executor, RunResult, Script, Status, clip};
 
-use crate::offer::{Action, Offer};
+use crate::offered_tools::{Action, OfferedTools};
 use crate::{Outcome, ToolCall};
 
 const RELAY: &str = include_str!("relay.py");
@@ -19,12 +19,12 @@ const MASK_MARGIN: usize = 16 << 10;
 const MAX_HITS: usize = 5;
 const MAX_EFFECT_BYTES: usize = 200;
 
-pub struct Made {
+pub struct CallResult {
     pub text: String,
     pub has_failed: bool,
 }
 
-impl Made {
+impl CallResult {
     pub fn failure(why: impl std::fmt::Display) -> Self {
         Self { text: format!("error: {why}"), has_failed: true }
     }
@@ -32,7 +32,7 @@ impl Made {
 
 pub struct Caller<'a> {
     pub executor: &'a Executor,
-    pub offer: &'a Offer,
+    pub offered_tools: &'a OfferedTools,
     pub stop: &'a CancellationToken,
     pub outcome: &'a mut Outcome,
     /// Those that the conversation has used.
@@ -41,20 +41,24 @@ pub struct Caller<'a> {
 
 impl Caller<'_> {
     /// Direct calls in a row overlap, as gathered ones do. Scripts run in turn.
-    pub async fn make(&mut self, calls: &[ToolCall]) -> Vec<Made> {
+    pub async fn make(&mut self, calls: &[ToolCall]) -> Vec<CallResult> {
         let mut made = Vec::new();
-        let offer = self.offer;
-        let mut actions =
-            calls.iter().map(|call| offer.action(call)).collect::<Vec<_>>().into_iter().peekable();
+        let offered_tools = self.offered_tools;
+        let mut actions = calls
+            .iter()
+            .map(|call| offered_tools.action(call))
+            .collect::<Vec<_>>()
+            .into_iter()
+            .peekable();
         while let Some(action) = actions.next() {
             match action {
                 _ if self.stop.is_cancelled() => {
-                    made.push(Made::failure("not run, since the user interrupted"))
+                    made.push(CallResult::failure("not run, since the user interrupted"))
                 }
                 _ if self.outcome.approval.is_some() => {
-                    made.push(Made::failure("not run, since an earlier call needs approval"))
+                    made.push(CallResult::failure("not run, since an earlier call needs approval"))
                 }
-                Action::Refuse(why) => made.push(Made::failure(why)),
+                Action::Refuse(why) => made.push(CallResult::failure(why)),
                 Action::Search(query) => made.push(self.search(&query)),
                 Action::Script(request) => made.push(self.script(request).await),
                 Action::Direct(name, arguments) => {
@@ -71,10 +75,10 @@ impl Caller<'_> {
         made
     }
 
-    fn search(&self, query: &str) -> Made {
-        let hits = self.executor.settings.terms.tools.now().search(query, MAX_HITS);
+    fn search(&self, query: &str) -> CallResult {
+        let hits = self.executor.settings.grant.tools.now().search(query, MAX_HITS);
         let hits = hits.iter().map(|it| json!({"name": it.name, "description": it.description, "parameters": it.input_schema}));
-        Made {
+        CallResult {
             text: self.executor.settings.secrets.mask(&Value::from_iter(hits).to_string()).0,
             has_failed: false,
         }
@@ -88,7 +92,7 @@ impl Caller<'_> {
         name
     }
 
-    async fn script(&mut self, mut request: Map<String, Value>) -> Made {
+    async fn script(&mut self, mut request: Map<String, Value>) -> CallResult {
         if let Some(Value::String(name)) = request.get_mut("session").filter(|name| *name != "") {
             *name = self.session(&format!(":{name}"));
         }
@@ -98,16 +102,16 @@ impl Caller<'_> {
             Err(error) => error.to_result(),
         };
         let text = Some(result.for_model()).filter(|text| !text.is_empty());
-        Made {
+        CallResult {
             text: text.unwrap_or("(no output)".into()),
             has_failed: result.status != Status::Success,
         }
     }
 
-    async fn direct(&mut self, calls: &[(String, Value)]) -> Vec<Made> {
+    async fn direct(&mut self, calls: &[(String, Value)]) -> Vec<CallResult> {
         let settings = &self.executor.settings;
         let (max_bytes, workspace) =
-            (settings.terms.limits.max_output_bytes, &settings.terms.workspace);
+            (settings.grant.limits.max_output_bytes, &settings.grant.workspace);
         let mut script =
             Script::new(RELAY).relay().name("direct calls").input(json!(calls).to_string());
         // The next turn should find its files and shell again. Otherwise a fresh run can be resumed.
@@ -144,7 +148,7 @@ impl Caller<'_> {
         let notes = result.for_model();
         let is_whole = made.iter().all(Option::is_some);
         let mut made = Vec::from_iter(made.into_iter().map(|it| {
-            it.unwrap_or_else(|| Made {
+            it.unwrap_or_else(|| CallResult {
                 text: format!("This call has no result. {notes}"),
                 has_failed: true,
             })
@@ -171,7 +175,7 @@ impl Caller<'_> {
     }
 }
 
-fn relayed(line: &str, max_bytes: usize) -> Option<(usize, Made)> {
+fn relayed(line: &str, max_bytes: usize) -> Option<(usize, CallResult)> {
     let (index, rest) = line.split_once(' ')?;
     let (worked, json) = rest.split_once(' ')?;
     let mut text = serde_json::from_str::<String>(json)
@@ -186,7 +190,11 @@ fn relayed(line: &str, max_bytes: usize) -> Option<(usize, Made)> {
     }
     Some((
         index.parse().ok()?,
-        if worked == "1" { Made { text, has_failed: false } } else { Made::failure(text) },
+        if worked == "1" {
+            CallResult { text, has_failed: false }
+        } else {
+            CallResult::failure(text)
+        },
     ))
 }
 
@@ -200,7 +208,7 @@ async fn side_effects(executor: &Executor, result: &RunResult) -> Vec<String> {
         )];
     };
     let writes = run.calls.iter().filter(|call| {
-        call.effect == Reach::Write && !["not_started", "refused"].contains(&call.state)
+        call.effect == CallScope::Write && !["not_started", "refused"].contains(&call.state)
     });
     let mut lines = Vec::from_iter(
         writes.map(|call| format!("{} {} ({})", call.tool, call.arguments, call.state)),
@@ -208,7 +216,7 @@ async fn side_effects(executor: &Executor, result: &RunResult) -> Vec<String> {
     lines.extend(run.files.iter().map(|path| format!("changed {path}")));
     if run.files.is_empty()
         && result.receipt.files_changed > 0
-        && executor.settings.why_no_undo(&executor.settings.terms).is_some()
+        && executor.settings.why_no_undo(&executor.settings.grant).is_some()
     {
         lines.push(format!("changed {} files", result.receipt.files_changed));
     }

@@ -7,10 +7,10 @@ use std::time::Instant;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::calls::{Caller, Made};
+use crate::calls::{CallResult, Caller};
 use crate::history::History;
 use crate::model::{Chain, Remedy, Reply, Request};
-use crate::offer::Offer;
+use crate::offered_tools::OfferedTools;
 use crate::{Agent, Ending, Message, Outcome, ToolCall, View, tokens};
 
 const MAX_PROMPT_BYTES: usize = 4 << 20;
@@ -34,7 +34,7 @@ pub enum Event<'a> {
 pub struct Conversation {
     agent: Arc<Agent>,
     stored: History,
-    offer: Offer,
+    offered_tools: OfferedTools,
     notices: Vec<String>,
     sessions: BTreeSet<String>,
 }
@@ -49,9 +49,9 @@ fn failed(why: String) -> Stop {
 impl Agent {
     /// A new one, or the stored one of this id.
     pub async fn conversation(self: &Arc<Self>, id: Option<&str>) -> Result<Conversation, String> {
-        let granted = self.executor.settings.terms.tools.for_model().complete().await;
+        let granted = self.executor.settings.grant.tools.for_model().complete().await;
         let mut notices = self.executor.problems();
-        let offer = Offer::new(self, &granted).await;
+        let offered_tools = OfferedTools::new(self, &granted).await;
         let stored = match id {
             Some(id) => History::load(self.clone(), id.to_owned()).await?,
             None => {
@@ -60,7 +60,13 @@ impl Agent {
                 stored
             }
         };
-        Ok(Conversation { agent: self.clone(), stored, offer, notices, sessions: BTreeSet::new() })
+        Ok(Conversation {
+            agent: self.clone(),
+            stored,
+            offered_tools,
+            notices,
+            sessions: BTreeSet::new(),
+        })
     }
 }
 
@@ -165,13 +171,15 @@ impl Conversation {
                 true => calls
                     .iter()
                     .map(|_| {
-                        Made::failure("not run, since your reply was cut off; write less at once")
+                        CallResult::failure(
+                            "not run, since your reply was cut off; write less at once",
+                        )
                     })
                     .collect(),
                 false => {
                     Caller {
                         executor: &agent.executor,
-                        offer: &self.offer,
+                        offered_tools: &self.offered_tools,
                         stop,
                         outcome,
                         sessions: &mut self.sessions,
@@ -184,7 +192,8 @@ impl Conversation {
                 calls.iter().zip(&made).map(|(call, made)| call.answered(&made.text)).collect(),
             )
             .await?;
-            for (ToolCall { tool, .. }, Made { text, has_failed }) in calls.iter().zip(&made) {
+            for (ToolCall { tool, .. }, CallResult { text, has_failed }) in calls.iter().zip(&made)
+            {
                 on_event(Event::Result { tool, text, has_failed: *has_failed });
             }
             if stop.is_cancelled() {
@@ -235,7 +244,7 @@ impl Conversation {
     ) -> Result<(), Stop> {
         let room = window.saturating_sub(tokens::of_prefix(
             &self.stored.system,
-            &self.offer.definitions,
+            &self.offered_tools.definitions,
             tokens::of_text,
         ));
         let compressed = self
@@ -259,7 +268,7 @@ impl Conversation {
     }
 
     fn request<'a>(&'a self, messages: &'a [Message]) -> Request<'a> {
-        Request { system: &self.stored.system, tools: &self.offer.definitions, messages }
+        Request { system: &self.stored.system, tools: &self.offered_tools.definitions, messages }
     }
 
     async fn append(&mut self, messages: Vec<Message>) -> Result<(), Stop> {
@@ -286,7 +295,7 @@ impl Conversation {
 fn count_failures(
     failures: &mut HashMap<(String, String), u32>,
     calls: &[ToolCall],
-    made: Vec<Made>,
+    made: Vec<CallResult>,
 ) -> Result<(), Stop> {
     let failing = calls.iter().zip(made).filter(|(_, made)| made.has_failed);
     for (call, text) in BTreeSet::from_iter(

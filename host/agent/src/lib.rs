@@ -7,7 +7,7 @@ mod history;
 pub mod home;
 mod message;
 pub mod model;
-mod offer;
+mod offered_tools;
 mod outcome;
 mod prompt;
 pub mod tokens;

@@ -33,7 +33,7 @@ pub fn layers(
 
 /// Under the workspace's rules, so that a link cannot put a credential file into the prompt.
 fn project(agent: &Agent, notices: &mut Vec<String>) -> Option<String> {
-    let mut grant = agent.executor.settings.terms.workspace.clone();
+    let mut grant = agent.executor.settings.grant.workspace.clone();
     grant.folder.as_ref()?;
     (grant.writable, grant.is_dry_run) = (false, false);
     let workspace = Workspace::new(grant, 0);

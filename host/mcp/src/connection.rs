@@ -96,7 +96,7 @@ impl Connection {
                     Ok(connection) => Ok(Self { process: Mutex::new(Some(process)), ..connection }),
                     Err(error) => {
                         tokio::time::timeout(Duration::from_secs(1), process.wait()).await.ok();
-                        Err(process.said().or(error))
+                        Err(process.stderr_tail().or(error))
                     }
                 }
             }
@@ -156,11 +156,11 @@ impl Connection {
     }
 
     /// The end of the server's stderr.
-    pub fn last_words(&self, otherwise: String) -> String {
+    pub fn stderr_tail(&self, otherwise: String) -> String {
         self.process
             .lock()
             .as_ref()
-            .map_or(otherwise.clone(), |process| process.said().or(otherwise))
+            .map_or(otherwise.clone(), |process| process.stderr_tail().or(otherwise))
     }
 
     /// Gives the server a moment to exit by itself before it is killed.

@@ -122,10 +122,10 @@ impl Mount {
             // Other calls on it go on, but the next one gets a new connection.
             self.retire(&connection).await;
             if !std::mem::take(&mut may_repeat) {
-                let said = connection.last_words(cause(&error));
+                let stderr_tail = connection.stderr_tail(cause(&error));
                 return Err(ToolError::new(format!(
                     "the MCP server {} failed during the call, which may or may not have taken effect \
-                     and was not repeated: {said}",
+                     and was not repeated: {stderr_tail}",
                     self.0.name
                 )));
             }

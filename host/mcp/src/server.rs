@@ -59,7 +59,7 @@ impl Server {
     }
 
     fn tools(&self) -> &Toolbox {
-        &self.executions.dispatcher.executor.settings.terms.tools
+        &self.executions.dispatcher.executor.settings.grant.tools
     }
 
     async fn search(&self, Search { query, limit }: Search) -> String {

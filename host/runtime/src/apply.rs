@@ -10,15 +10,15 @@ use tokio::io::AsyncWriteExt;
 use toolcell_core::workspace::{Contents, PathState};
 use toolcell_core::{Control, Limit, Stop};
 
-use crate::account::Account;
 use crate::approval::{self, FileRules, Verdict, WRITE_FILE};
 use crate::changes::{self, StoredContents, Unapproved, UndoLog};
 use crate::exit_codes::PENDING;
 use crate::file_ending::CHANGES_ARE_HELD;
-use crate::gate::{ApprovalRequest, Gate, Hold};
-use crate::journal::{self, Entry, FileChange, Record, Recorder, Undone, Urgency};
-use crate::resume::Past;
-use crate::{Approver, Executor, Question, RunError, RunResult, Script, Status, Terms, hints};
+use crate::gate::{ApprovalRequest, Gate, Suspension};
+use crate::journal::{self, Durability, Entry, FileChange, Record, Recorder, Undone};
+use crate::recording::RunRecording;
+use crate::resume::ResumeState;
+use crate::{Approver, Executor, Question, RunError, RunGrant, RunResult, Script, Status, hints};
 
 const MAX_PATHS_IN_QUESTION: usize = 1000;
 /// A model is shown the start of the diff. The question itself has more.
@@ -121,11 +121,11 @@ impl Executor {
             workspace.observe(UndoLog::new(recorder.clone(), &earlier));
         }
         let (recorder, folder) = (recorder.clone(), PathBuf::from(folder));
-        let (terms, rules) = (self.settings.terms.clone(), self.settings.file_rules.clone());
+        let (grant, rules) = (self.settings.grant.clone(), self.settings.file_rules.clone());
         let commit = move || {
             let Recorder { journal, run_id, .. } = &*recorder;
             let contents = StoredContents { journal: &**journal, run_id };
-            check_allowed(&terms, rules.as_ref(), &folder, &proposed, &contents)?;
+            check_allowed(&grant, rules.as_ref(), &folder, &proposed, &contents)?;
             let set = changes::change_set(&proposed, Some(run_id.to_string()));
             let paths = match is_preview {
                 true => workspace.plan(&set).map(|plan| plan.paths().map(str::to_owned).collect()),
@@ -143,10 +143,10 @@ impl Executor {
     pub(crate) async fn finish_held_run(
         &self,
         mut script: Script,
-        past: Past,
-        terms: &Terms,
+        resume_state: ResumeState,
+        grant: &RunGrant,
     ) -> Result<RunResult, RunError> {
-        let Past { recorder, record, .. } = past;
+        let ResumeState { recorder, record, .. } = resume_state;
         let (Some(mut own_result), Some(pending)) =
             (record.held_result.clone(), record.result.clone())
         else {
@@ -173,13 +173,13 @@ impl Executor {
             &script.id,
             script.approver,
             Some(recorder.clone()),
-            terms,
+            grant,
             request,
             interrupt,
         );
         let (result, why_final) = match asked.await {
             None | Some(Decision::Pending(_)) => {
-                recorder.release(Urgency::Committed).await?;
+                recorder.release(Durability::Committed).await?;
                 return Ok(pending);
             }
             Some(Decision::Refused(why)) => {
@@ -201,7 +201,7 @@ impl Executor {
                     // The run is still pending, so it must be possible to answer it again.
                     recorder.note(Entry::Settled(question.digest.clone()));
                     recorder.note(Entry::Asked(question));
-                    recorder.release(Urgency::Committed).await?;
+                    recorder.release(Durability::Committed).await?;
                 }
                 (applied_result(own_result, committed?.len()), "it has ended")
             }
@@ -216,15 +216,15 @@ impl Executor {
         run_id: &str,
         approver: Option<Approver>,
         recorder: Option<Arc<Recorder>>,
-        terms: &Terms,
+        grant: &RunGrant,
         request: ApprovalRequest,
         interrupt: impl Future<Output = ()>,
     ) -> Option<Decision> {
         let mut script = Script { id: run_id.to_owned(), approver, ..Script::new("") };
-        let account = recorder.map(Account::of_undo).unwrap_or_default();
+        let recording = recorder.map(RunRecording::of_undo).unwrap_or_default();
         // The question has a timeout of its own, and nothing else is being timed.
         let control = Control::new(NO_DEADLINE);
-        let gate = Gate::new(&mut script, &self.settings, terms, &account, control.clone(), None);
+        let gate = Gate::new(&mut script, &self.settings, grant, &recording, control.clone(), None);
         tokio::select! {
             biased;
             () = interrupt => {
@@ -235,9 +235,9 @@ impl Executor {
                 Ok(_) => Decision::Approved,
                 Err(error) => Decision::Refused(error.message.replacen("the call was", "they were", 1)),
             }),
-            _ = control.stopped() => match gate.tally().hold? {
-                Hold::Pending(question) => Some(Decision::Pending(question)),
-                Hold::Failed(why) => Some(Decision::Refused(why)),
+            _ = control.stopped() => match gate.counts().suspension? {
+                Suspension::Pending(question) => Some(Decision::Pending(question)),
+                Suspension::Failed(why) => Some(Decision::Refused(why)),
             },
         }
     }
@@ -245,20 +245,20 @@ impl Executor {
 
 /// The changes have passed the rules of their own run, but whoever applies them may have stricter ones.
 fn check_allowed(
-    terms: &Terms,
+    grant: &RunGrant,
     rules: Option<&FileRules>,
     folder: &Path,
     changes: &[FileChange],
     contents: &dyn Contents,
 ) -> Result<(), String> {
-    let Terms { workspace: grant, limits, .. } = terms;
-    if let Some(own) = &grant.folder {
+    let RunGrant { workspace: workspace_grant, limits, .. } = grant;
+    if let Some(own) = &workspace_grant.folder {
         if own != folder {
             let (folder, own) = (folder.display(), own.display());
             return Err(format!("that run had the workspace {folder}, and not {own}"));
         }
         for FileChange { path, .. } in changes {
-            grant.rules.check_write(path).map_err(|why| format!("{path}: {why}"))?;
+            workspace_grant.rules.check_write(path).map_err(|why| format!("{path}: {why}"))?;
         }
     }
     let is_file = |state: &PathState| !state.is_folder() && *state != PathState::Nothing;
@@ -287,7 +287,7 @@ async fn close_proposal(
     if let Some(result) = result {
         recorder.note(Entry::Ended { at: journal::now(), result: Box::new(result) });
     }
-    Ok(recorder.release(Urgency::Synced).await?)
+    Ok(recorder.release(Durability::Synced).await?)
 }
 
 /// The result of a pending run that ends before the call that it asked about.
@@ -317,7 +317,7 @@ fn applied_result(mut result: RunResult, paths: usize) -> RunResult {
 }
 
 /// The question about a run's held changes. Its digest covers exactly these changes, in this place.
-pub(crate) fn request_for(unapproved: Unapproved, terms: &Terms) -> ApprovalRequest {
+pub(crate) fn request_for(unapproved: Unapproved, grant: &RunGrant) -> ApprovalRequest {
     let Unapproved { changes, diff, reason } = unapproved;
     let describe = |state: &PathState| match state {
         PathState::File(file) => json!([file.mode, file.chunks]),
@@ -326,7 +326,7 @@ pub(crate) fn request_for(unapproved: Unapproved, terms: &Terms) -> ApprovalRequ
     let exact = changes.iter().map(|FileChange { path, before, after, .. }| {
         json!([path, describe(before), after.as_ref().map(describe)])
     });
-    let workspace = terms.workspace.folder.as_ref().map(|folder| folder.display().to_string());
+    let workspace = grant.workspace.folder.as_ref().map(|folder| folder.display().to_string());
     let digest = approval::digest(
         WRITE_FILE,
         &json!({"changes": Vec::from_iter(exact)}),

@@ -148,11 +148,11 @@ impl CommandTool {
             }
         };
         tokio::try_join!(feed, read)?;
-        let (status, said) = process.wait().await?;
+        let (status, stderr_tail) = process.wait().await?;
         if !status.success() {
             let failure = ToolError::new(format!(
                 "{program} failed with {status}: {}",
-                said.or("it gave no reason".into())
+                stderr_tail.or("it gave no reason".into())
             ));
             let failure = (failure.detail("exit_code", status.code()))
                 .detail("output", String::from_utf8_lossy(&output));

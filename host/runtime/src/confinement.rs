@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::Terms;
+use crate::RunGrant;
 
 /// The sandboxes that a run is granted. The dry-run check, approvals, resuming and the journal all
 /// read this one value, so they cannot disagree about what a run can reach.
@@ -22,7 +22,7 @@ pub struct Placement {
     pub is_isolated: bool,
 }
 
-impl Terms {
+impl RunGrant {
     /// Whether every change that the script and its commands make passes the host, which can
     /// therefore record it, hold it back or undo it.
     pub(crate) fn is_confined(&self) -> bool {

@@ -6,7 +6,7 @@ use toolcell_core::Capabilities;
 
 use crate::clip;
 use crate::declarations::typescript;
-use crate::{Catalog, Language, Terms};
+use crate::{Catalog, Language, RunGrant};
 
 const PYTHON: &str = include_str!("description.md");
 const JAVASCRIPT: &str = include_str!("description_javascript.md");
@@ -15,8 +15,8 @@ const MAX_LISTING_BYTES: usize = 8000;
 const MAX_SUMMARY_BYTES: usize = 200;
 const MAX_OVERVIEW_BYTES: usize = 1200;
 
-pub fn write(terms: &Terms, catalog: &Catalog, capabilities: &Capabilities) -> String {
-    let Terms { limits, workspace, .. } = terms;
+pub fn write(grant: &RunGrant, catalog: &Catalog, capabilities: &Capabilities) -> String {
+    let RunGrant { limits, workspace, .. } = grant;
     let folder = match (workspace.is_private(), workspace.writable) {
         (true, _) => "The current directory is an empty scratch folder.",
         (false, true) => "The current directory is the user's workspace, and is writable.",
@@ -30,16 +30,16 @@ pub fn write(terms: &Terms, catalog: &Catalog, capabilities: &Capabilities) -> S
     );
     let added = (workspace.packages.iter())
         .map(|it| format!(" The user added: {}.", clip(&it.names.join(", "), MAX_SUMMARY_BYTES)));
-    let problems = terms.tools.problems().join("; ");
+    let problems = grant.tools.problems().join("; ");
     let problems = if problems.is_empty() {
         problems
     } else {
         format!("\n\nNot available: {}", clip(&problems, 2 * MAX_SUMMARY_BYTES))
     };
-    let is_python = ![Language::JavaScript, Language::TypeScript].contains(&terms.language);
+    let is_python = ![Language::JavaScript, Language::TypeScript].contains(&grant.language);
     // Tools come last, so that nothing in their text is taken for a placeholder.
     (if is_python { PYTHON } else { JAVASCRIPT })
-        .replace("{language}", &format!("{:?}", terms.language))
+        .replace("{language}", &format!("{:?}", grant.language))
         .replace("{runtime}", &(capabilities.description.clone() + &added.collect::<String>()))
         .replace("{workspace}", folder)
         .replace("{limits}", &limits)

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use toolcell_core::{Ending, Stop, Workspace};
 
-use crate::account::Account;
 use crate::apply::{Decision, request_for};
 use crate::changes::Unapproved;
-use crate::gate::Hold;
+use crate::gate::Suspension;
+use crate::recording::RunRecording;
 use crate::report::Report;
 use crate::started::Interrupt;
-use crate::{Approver, Executor, Terms};
+use crate::{Approver, Executor, RunGrant};
 
 /// A warning starts with this sentence, by which it is found and removed once the changes are applied.
 pub const CHANGES_ARE_HELD: &str = "Some changes to files need approval, and were not made.";
@@ -38,18 +38,18 @@ impl Executor {
         ending: FileEnding<'_>,
         workspace: &Arc<Workspace>,
         report: &mut Report,
-        account: &mut Account,
-        terms: &Terms,
+        recording: &mut RunRecording,
+        grant: &RunGrant,
         interrupt: &mut Interrupt,
     ) -> bool {
         let FileEnding { run_id, approver, subfolder } = ending;
-        let grant = &terms.workspace;
+        let workspace_grant = &grant.workspace;
         let mut is_in_step = true;
-        report.diff = grant.is_dry_run.then(Default::default);
-        if account.files.needs_conclusion() {
-            let (files, shadow) = (account.files.clone(), workspace.clone());
-            let has_diverged = account.divergence().is_some();
-            let max_bytes = terms.limits.max_output_bytes;
+        report.diff = workspace_grant.is_dry_run.then(Default::default);
+        if recording.files.needs_conclusion() {
+            let (files, shadow) = (recording.files.clone(), workspace.clone());
+            let has_diverged = recording.divergence().is_some();
+            let max_bytes = grant.limits.max_output_bytes;
             let settled =
                 on_thread(move || Ok(files.settle(&shadow, has_diverged, max_bytes))).await;
             let mut conclusion = settled.unwrap_or_else(Into::into);
@@ -59,7 +59,7 @@ impl Executor {
             }
             if let Some(unapproved) = conclusion.unapproved {
                 let asked = self.ask_about_changes(
-                    run_id, approver, unapproved, report, account, terms, interrupt,
+                    run_id, approver, unapproved, report, recording, grant, interrupt,
                 );
                 match asked.await {
                     Ok(are_made) => is_in_step = are_made,
@@ -68,19 +68,21 @@ impl Executor {
             }
             report.failed_save = report.failed_save.take().or(conclusion.failure);
         }
-        if let Some(held) = account.files.held() {
+        if let Some(held) = recording.files.held() {
             report.changed_files = held.real.take_changed_files();
         }
         is_in_step &= report.failed_save.is_none();
 
-        if let Some(target) = self.settings.artifacts.clone().filter(|_| !grant.is_dry_run) {
-            let (files, private) = (account.files.clone(), workspace.clone());
-            let disk_bytes = terms.limits.disk_bytes;
+        if let Some(target) =
+            self.settings.artifacts.clone().filter(|_| !workspace_grant.is_dry_run)
+        {
+            let (files, private) = (recording.files.clone(), workspace.clone());
+            let disk_bytes = grant.limits.disk_bytes;
             let keep =
                 move || files.keep_artifacts(&private, &target, subfolder.as_deref(), disk_bytes);
             report.failed_save = report.failed_save.take().or(on_thread(keep).await.err());
         }
-        report.exit.warnings.extend(account.record_files(&self.settings, terms).await);
+        report.exit.warnings.extend(recording.record_files(&self.settings, grant).await);
         is_in_step
     }
 
@@ -92,39 +94,39 @@ impl Executor {
         approver: Option<Approver>,
         unapproved: Unapproved,
         report: &mut Report,
-        account: &mut Account,
-        terms: &Terms,
+        recording: &mut RunRecording,
+        grant: &RunGrant,
         interrupt: &mut Interrupt,
     ) -> Result<bool, String> {
-        let was_cut_off = report.tally.hold.is_some()
+        let was_cut_off = report.counts.suspension.is_some()
             || matches!(report.exit.ending, Ending::Stopped(Stop::Interrupted) | Ending::Lost(_));
         let mut decision = None;
         if !was_cut_off {
-            let request = request_for(unapproved, terms);
+            let request = request_for(unapproved, grant);
             decision = self
-                .ask(run_id, approver, account.recorder.clone(), terms, request, interrupt)
+                .ask(run_id, approver, recording.recorder.clone(), grant, request, interrupt)
                 .await;
         }
         let not_kept = |why| format!("the script's changes to files were not kept: {why}");
         match decision {
             Some(Decision::Approved) => {
-                let files = account.files.clone();
+                let files = recording.files.clone();
                 on_thread(move || files.commit_approved()).await.map_err(not_kept)?;
                 return Ok(true);
             }
             Some(Decision::Refused(why)) => {
-                account.files.withdraw_proposal();
+                recording.files.withdraw_proposal();
                 return Err(not_kept(why));
             }
-            Some(Decision::Pending(question)) => account.held_question = Some(question),
+            Some(Decision::Pending(question)) => recording.held_question = Some(question),
             None => {
                 if !was_cut_off {
                     report.exit.ending = Ending::Stopped(Stop::Interrupted);
                 }
-                let way_on = match account.recorder {
+                let way_on = match recording.recorder {
                     Some(_)
                         if report.can_resume
-                            && matches!(report.tally.hold, Some(Hold::Pending(_))) =>
+                            && matches!(report.counts.suspension, Some(Suspension::Pending(_))) =>
                     {
                         "They are asked about once the run has gone on.".into()
                     }

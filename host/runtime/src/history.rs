@@ -6,13 +6,13 @@ use std::sync::Arc;
 use crate::changes::StoredContents;
 pub use crate::changes::{Diff, FileStat};
 use crate::journal::{
-    self, Entry, FileChange, Journal, Record, Recorder, RunView, Summary, Undone, Urgency,
+    self, Durability, Entry, FileChange, Journal, Record, Recorder, RunView, Summary, Undone,
 };
 use crate::{Answer, Executor, Question, RunError, RunResult, Secrets, Status};
 
 /// What an answer leads to.
 #[derive(Debug, PartialEq)]
-pub enum Sequel {
+pub enum NextStep {
     /// The run was waiting for it, or was denied.
     Nothing,
     Resume,
@@ -36,7 +36,7 @@ impl Executor {
         digest: Option<&str>,
         given: Answer,
         by: &str,
-    ) -> Result<(String, Sequel), RunError> {
+    ) -> Result<(String, NextStep), RunError> {
         answer(self.journal()?, id, digest, (given, by), |record| self.check_resumable(record))
             .await
     }
@@ -49,7 +49,7 @@ pub async fn answer(
     digest: Option<&str>,
     (answer, by): (Answer, &str),
     check_resumable: impl FnOnce(&Record) -> Result<(), RunError>,
-) -> Result<(String, Sequel), RunError> {
+) -> Result<(String, NextStep), RunError> {
     let run_id = journal.find(id).await?;
     let record = journal.load(&run_id).await?;
     let closed = || RunError::Unsafe("no call of this run waits for approval".into());
@@ -59,24 +59,24 @@ pub async fn answer(
             "the run now asks about another call; look at it again".into(),
         ));
     }
-    let sequel = match answer {
-        Answer::Later => return Ok((run_id, Sequel::Nothing)),
-        _ if record.summary.is_claimed => Sequel::Nothing,
+    let next_step = match answer {
+        Answer::Later => return Ok((run_id, NextStep::Nothing)),
+        _ if record.summary.is_claimed => NextStep::Nothing,
         Answer::Deny => {
             end_denied(journal, &record, question, by).await?;
-            return Ok((run_id, Sequel::Nothing));
+            return Ok((run_id, NextStep::Nothing));
         }
-        _ if record.summary.undone != Undone::No => Sequel::Undo,
-        _ => Sequel::Resume,
+        _ if record.summary.undone != Undone::No => NextStep::Undo,
+        _ => NextStep::Resume,
     };
     // One that holds for later runs is of use even if this one cannot go on.
-    if sequel == Sequel::Resume && answer != Answer::Always {
+    if next_step == NextStep::Resume && answer != Answer::Always {
         check_resumable(&record)?;
     }
     journal
         .answer(&run_id, &question.digest, answer, by)
         .await?
-        .then_some((run_id, sequel))
+        .then_some((run_id, next_step))
         .ok_or_else(closed)
 }
 
@@ -118,7 +118,7 @@ async fn end_denied(
         // The next undo asks again.
         recorder.note(Entry::Settled(question.digest.clone()));
     }
-    Ok(recorder.release(Urgency::Synced).await?)
+    Ok(recorder.release(Durability::Synced).await?)
 }
 
 pub async fn show(

@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio_util::task::AbortOnDropHandle;
-use toolcell_core::LastWords;
+use toolcell_core::StderrTail;
 
 /// Without these most programs cannot even start. They hold no credential.
 const INHERITED: [&str; 2] = ["PATH", "HOME"];
@@ -39,7 +39,7 @@ pub fn named_files<'a>(
 /// Dropping it kills the program and what that started.
 pub struct HostProcess {
     child: Child,
-    said: LastWords,
+    stderr_tail: StderrTail,
     listening: AbortOnDropHandle<io::Result<u64>>,
 }
 
@@ -56,23 +56,27 @@ impl HostProcess {
         else {
             unreachable!("all three are piped")
         };
-        let said = LastWords::default();
-        let mut listener = said.clone();
+        let stderr_tail = StderrTail::default();
+        let mut listener = stderr_tail.clone();
         let listening =
             tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut listener).await });
-        Ok((Self { child, said, listening: AbortOnDropHandle::new(listening) }, stdin, stdout))
+        Ok((
+            Self { child, stderr_tail, listening: AbortOnDropHandle::new(listening) },
+            stdin,
+            stdout,
+        ))
     }
 
     /// Also returns the end of its stderr. Call it once.
-    pub async fn wait(&mut self) -> io::Result<(ExitStatus, LastWords)> {
+    pub async fn wait(&mut self) -> io::Result<(ExitStatus, StderrTail)> {
         let status = self.child.wait().await?;
         // A daemon that it started may hold stderr open.
         tokio::time::timeout(Duration::from_millis(200), &mut self.listening).await.ok();
-        Ok((status, self.said.clone()))
+        Ok((status, self.stderr_tail.clone()))
     }
 
-    pub fn said(&self) -> &LastWords {
-        &self.said
+    pub fn stderr_tail(&self) -> &StderrTail {
+        &self.stderr_tail
     }
 }
 

@@ -17,7 +17,7 @@ const MAX_RUNS: usize = 100;
 
 /// By run, newest first. The text is already masked.
 #[derive(Default)]
-pub struct Overflow(Mutex<VecDeque<(String, Kept)>>);
+pub struct CutOutputs(Mutex<VecDeque<(String, Kept)>>);
 
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
@@ -31,7 +31,7 @@ struct Whole {
     truncated: bool,
 }
 
-impl Overflow {
+impl CutOutputs {
     pub(crate) fn keep(&self, run_id: &str, output: Kept) {
         let mut kept = self.0.lock();
         kept.push_front((run_id.to_owned(), output));

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::file_tools::paths;
-use crate::journal::Reach;
+use crate::journal::CallScope;
 use crate::registry::Registered;
 use crate::web::urls;
 use crate::{Effect, Tool, ToolError};
@@ -56,7 +56,7 @@ pub struct PreparedCall {
     /// They fit the schema, and the tool has normalised them. The handler gets these.
     pub arguments: Value,
     pub effect: Effect,
-    pub reach: Reach,
+    pub scope: CallScope,
     /// Where its path leads. Finding out can cost a round trip to the sandbox, so the gate fills
     /// this in only for a call whose path a rule or a person is about to judge.
     pub location: Option<Location>,
@@ -75,12 +75,14 @@ impl PreparedCall {
             normalise(&mut arguments)?;
         }
         let effect = tool.effect_of(&arguments);
-        let reach = match effect {
-            Effect::Read => Reach::Read,
-            Effect::Write if tool.uses_files || (tool.uses_shell && is_confined) => Reach::Files,
-            Effect::Write => Reach::Write,
+        let scope = match effect {
+            Effect::Read => CallScope::Read,
+            Effect::Write if tool.uses_files || (tool.uses_shell && is_confined) => {
+                CallScope::Files
+            }
+            Effect::Write => CallScope::Write,
         };
-        Ok(Self { entry, arguments, effect, reach, location: None })
+        Ok(Self { entry, arguments, effect, scope, location: None })
     }
 
     pub fn tool(&self) -> &Tool {

@@ -7,7 +7,7 @@ use jsonschema::Validator;
 use toolcell_protocol::Stub;
 
 use crate::catalog::{is_within, words};
-use crate::gate::Pace;
+use crate::gate::RateLimiter;
 use crate::{Effects, Policy, Tool, stubs};
 
 const MAX_NAME_BYTES: usize = 256;
@@ -38,7 +38,7 @@ pub struct Registry {
     pub(crate) declared: BTreeMap<String, Effects>,
     /// The host's own allow-list. A request's cannot add a tool that steers the agent.
     pub(crate) granted_by_name: Vec<String>,
-    pub(crate) pace: Arc<Pace>,
+    pub(crate) rate_limiter: Arc<RateLimiter>,
     pub(crate) policy: Arc<Policy>,
     /// The sources that have listed their tools, each with the rule or declaration that fits none
     /// of those, if there is one.
@@ -110,7 +110,7 @@ impl Registry {
         {
             tool = tool.effects(effects.clone());
         }
-        self.pace.register(&tool);
+        self.rate_limiter.register(&tool);
         while self.paths.contains_key(&path) || self.has_paths_under(&path) {
             path.push('_');
         }

@@ -7,9 +7,11 @@ use toolcell_core::{Ending, Exit, Limit, Mechanism, Stop};
 use toolcell_protocol::{Completion, Exception};
 
 use crate::exit_codes::{FAILED, INTERRUPTED, KILLED, PENDING, TIMED_OUT};
-use crate::gate::{Hold, Listing, Tally};
+use crate::gate::{CallCounts, Listing, Suspension};
 use crate::output::{Capture, Captured, MAX_STDERR_BYTES, with_commas};
-use crate::{Preview, Receipt, RunResult, Secrets, Settings, Status, Terms, clip, hints, overflow};
+use crate::{
+    Preview, Receipt, RunGrant, RunResult, Secrets, Settings, Status, clip, hints, overflow,
+};
 
 const MAX_NOTE_BYTES: usize = 4000;
 const MAX_REFUSALS_LISTED: usize = 3;
@@ -20,7 +22,7 @@ const MAX_LISTED_ITEM_BYTES: usize = 250;
 /// Everything that is known about a finished run.
 pub struct Report {
     pub exit: Exit,
-    pub tally: Tally,
+    pub counts: CallCounts,
     pub stdout: Captured,
     pub stderr: Captured,
     pub was_streamed: bool,
@@ -39,12 +41,12 @@ pub struct Report {
 impl Report {
     /// For a run in which no script ran.
     pub fn of(ending: Ending) -> Self {
-        let (tally, stdout, stderr, was_streamed, refusals, changed_files, mechanisms) =
+        let (counts, stdout, stderr, was_streamed, refusals, changed_files, mechanisms) =
             Default::default();
         let exit = Exit::new(ending, Default::default());
         Self {
             exit,
-            tally,
+            counts,
             stdout,
             stderr,
             was_streamed,
@@ -57,17 +59,17 @@ impl Report {
         }
     }
 
-    pub fn into_result(mut self, run_id: &str, settings: &Settings, terms: &Terms) -> RunResult {
-        let catalog = terms.tools.now();
+    pub fn into_result(mut self, run_id: &str, settings: &Settings, grant: &RunGrant) -> RunResult {
+        let catalog = grant.tools.now();
         let mut result = RunResult::default();
         let mut hints = self.exit.hints.clone();
         let mut exception = None;
         // A script that gave up a held call cannot make the run a success.
         let is_cut_off =
             matches!(self.exit.ending, Ending::Stopped(Stop::Limit(_) | Stop::Interrupted));
-        let hold = self.tally.hold.take().filter(|_| !is_cut_off);
+        let suspension = self.counts.suspension.take().filter(|_| !is_cut_off);
         match &self.exit.ending {
-            _ if let Some(Hold::Pending(question)) = hold => {
+            _ if let Some(Suspension::Pending(question)) = suspension => {
                 (result.status, result.exit_code) = (Status::PendingApproval, PENDING);
                 result.error =
                     Some(format!("The run has stopped before this call. {}", question.describe()));
@@ -84,7 +86,7 @@ impl Report {
                 });
                 result.approval = Some(question);
             }
-            _ if let Some(Hold::Failed(why)) = &hold => {
+            _ if let Some(Suspension::Failed(why)) = &suspension => {
                 result.exit_code = FAILED;
                 result.error = Some(format!("The run was stopped: {why}."));
             }
@@ -114,7 +116,7 @@ impl Report {
                 _ => (Status::Error, KILLED),
             };
             let stopped =
-                format!("The script was stopped at its {}.", terms.limits.describe(limit));
+                format!("The script was stopped at its {}.", grant.limits.describe(limit));
             let traceback = result.error.take().filter(|_| !self.was_streamed);
             result.error = Some(traceback.unwrap_or_default() + &stopped);
             result.error_is_on_stderr = false;
@@ -132,8 +134,8 @@ impl Report {
             result.error = Some(format!("{earlier}The run failed, since {why}."));
             result.error_is_on_stderr = false;
         }
-        let called_tools = self.tally.made > 0;
-        let side_effects = self.side_effects(result.status, terms, &settings.secrets);
+        let called_tools = self.counts.made > 0;
+        let side_effects = self.side_effects(result.status, grant, &settings.secrets);
         let can_go_on = result.status == Status::PendingApproval && self.can_resume;
         if !side_effects.is_empty() && result.status != Status::Success && !can_go_on {
             hints.insert(0, hints::DO_NOT_REPEAT.into());
@@ -151,7 +153,7 @@ impl Report {
         }
 
         let mut warnings = self.warnings(exception);
-        let preview = self.preview(result.status, terms.limits.max_output_bytes, &mut warnings);
+        let preview = self.preview(result.status, grant.limits.max_output_bytes, &mut warnings);
 
         // All of these can quote the script, so they are treated as its output is.
         let show = |text: String, max_bytes| {
@@ -167,16 +169,16 @@ impl Report {
                 .flatten()
                 .reduce(|first, rest| format!("{first}\n{rest}")),
             hint: show(hints.join("\n"), MAX_NOTE_BYTES),
-            tool_calls_made: self.tally.made,
-            writes_made: self.tally.writes_started,
+            tool_calls_made: self.counts.made,
+            writes_made: self.counts.writes_started,
             stdout_truncated: kept.omitted_bytes > 0,
             stdout_bytes_captured: kept.total_bytes - kept.omitted_bytes,
             stdout_bytes_total: kept.total_bytes,
             stdout_bytes_omitted: kept.omitted_bytes,
             receipt: Receipt {
-                calls_failed: self.tally.failed,
-                calls_refused: self.tally.refused,
-                tool_bytes: self.tally.result_bytes,
+                calls_failed: self.counts.failed,
+                calls_refused: self.counts.refused,
+                tool_bytes: self.counts.result_bytes,
                 cpu_seconds: self.exit.usage.cpu_time.as_micros() as f64 / 1e6,
                 peak_memory_bytes: self.exit.usage.peak_memory_bytes,
                 secrets_masked: self.stdout.secrets_masked + self.stderr.secrets_masked,
@@ -194,8 +196,9 @@ impl Report {
 
     /// What a model must know before it writes its next script: the writes that are in doubt and,
     /// unless the script got to its end, all that it has done for good.
-    fn side_effects(&self, status: Status, terms: &Terms, secrets: &Secrets) -> Vec<String> {
-        let Tally { writes, writes_started, writes_finished, is_in_session, .. } = &self.tally;
+    fn side_effects(&self, status: Status, grant: &RunGrant, secrets: &Secrets) -> Vec<String> {
+        let CallCounts { writes, writes_started, writes_finished, is_in_session, .. } =
+            &self.counts;
         let mut lines = Vec::new();
         let ended_early = status != Status::Success;
         if ended_early && writes.made.count > 0 {
@@ -210,10 +213,15 @@ impl Report {
                 if count == 0 { ".".into() } else { format!(":{}", list(&first, count, secrets)) }
             ));
         }
-        let grant = &terms.workspace;
+        let workspace_grant = &grant.workspace;
         let session_lives = *is_in_session && matches!(self.exit.ending, Ending::Finished(_));
-        let files_last = !grant.is_private() || grant.keeps_private_files || session_lives;
-        if ended_early && files_last && !grant.is_dry_run && !self.changed_files.is_empty() {
+        let files_last =
+            !workspace_grant.is_private() || workspace_grant.keeps_private_files || session_lives;
+        if ended_early
+            && files_last
+            && !workspace_grant.is_dry_run
+            && !self.changed_files.is_empty()
+        {
             let paths = list(&self.changed_files, self.changed_files.len(), secrets);
             lines.push(format!("Paths that were already changed:{paths}"));
         }
@@ -233,7 +241,7 @@ impl Report {
             );
             is_cut = true;
         }
-        let skipped_writes = std::mem::take(&mut self.tally.skipped);
+        let skipped_writes = std::mem::take(&mut self.counts.skipped);
         let gaps = [
             (
                 !skipped_writes.is_empty(),
@@ -260,26 +268,26 @@ impl Report {
             }
             // A model is not shown stderr, which is where a script says why it gave up.
             None => {
-                let said = &self.stderr.kept.text;
-                let error = format!("Script exited with code {}\n{said}", completion.exit_code);
+                let text = &self.stderr.kept.text;
+                let error = format!("Script exited with code {}\n{text}", completion.exit_code);
                 result.error = Some(error.trim_end().to_owned());
             }
         }
     }
 
     fn warnings(&self, exception: Option<&Exception>) -> Vec<String> {
-        let Tally { failed, refused, .. } = self.tally;
+        let CallCounts { failed, refused, .. } = self.counts;
         let mut warnings = self.exit.warnings.clone();
         let in_traceback = exception.is_some_and(|it| it.kind.starts_with("Tool")).into();
         if let Some(first) =
-            self.tally.first_failure.as_ref().filter(|_| failed + refused > in_traceback)
+            self.counts.first_failure.as_ref().filter(|_| failed + refused > in_traceback)
         {
             warnings.push(format!(
                 "{failed} tool calls failed and {refused} were refused, so the output may be \
                  incomplete. The first was {first}"
             ));
         }
-        warnings.extend(self.tally.warnings.values().cloned());
+        warnings.extend(self.counts.warnings.values().cloned());
         let refusals = self.refusals.iter().take(MAX_REFUSALS_LISTED);
         warnings.extend(refusals.map(|(path, refusal)| format!("Refused {path}: {refusal}.")));
         if self.refusals.len() > MAX_REFUSALS_LISTED {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::clip;
-use crate::terms::Restrictions;
+use crate::grant::Restrictions;
 use crate::{Executor, RunError, Script};
 
 #[derive(Deserialize)]
@@ -51,7 +51,7 @@ impl Executor {
         let Value::Object(mut request) = arguments else {
             return Err(RunError::Invalid("the arguments must be an object".into()));
         };
-        let limit = self.settings.terms.limits.timeout;
+        let limit = self.settings.grant.limits.timeout;
         // A number may be too large to parse as a time at all.
         let seconds = request.get("timeout").and_then(Value::as_f64);
         if seconds.is_some_and(|seconds| seconds > limit.as_secs_f64()) {
@@ -67,14 +67,14 @@ impl Executor {
         match error {
             RunError::Widened(_) | RunError::Busy(_) => true,
             RunError::Invalid(_) => self.check(&Script::new("0")).is_ok(),
-            RunError::Unenforceable { limit, .. } => !self.settings.terms.limits.is_chosen(*limit),
+            RunError::Unenforceable { limit, .. } => !self.settings.grant.limits.is_chosen(*limit),
             _ => false,
         }
     }
 
     /// The part of a request that a model needs to know.
     pub fn execute_code_schema(&self) -> Map<String, Value> {
-        let limit = self.settings.terms.limits.timeout;
+        let limit = self.settings.grant.limits.timeout;
         let max_seconds = match limit.subsec_nanos() {
             0 => json!(limit.as_secs()),
             _ => json!(limit.as_secs_f64()),

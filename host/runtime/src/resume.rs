@@ -9,7 +9,8 @@ use toolcell_protocol::{Json, Language, WriteOutcome};
 use crate::ResultInternals;
 use crate::changes::{self, Reversal, Rewound};
 use crate::journal::{
-    self, CallRecord, CallState, Entry, FileChange, Reach, Record, Recorder, Stdin, Undone, Urgency,
+    self, CallRecord, CallScope, CallState, Durability, Entry, FileChange, Record, Recorder, Stdin,
+    Undone,
 };
 use crate::{Answer, Executor, RunError, RunResult, Script, Settings, Status};
 
@@ -26,17 +27,17 @@ pub enum Finding {
 }
 
 /// A claimed run, as far as it had come.
-pub struct Past {
+pub struct ResumeState {
     pub recorder: Arc<Recorder>,
     pub record: Record,
     pub changes: Vec<FileChange>,
-    pub tape: Vec<u8>,
+    pub replay_log: Vec<u8>,
     pub input: Vec<Vec<u8>>,
 }
 
 impl CallRecord {
     fn is_unknown_write(&self) -> bool {
-        self.state == CallState::Started && self.reach == Reach::Write && !self.may_repeat
+        self.state == CallState::Started && self.scope == CallScope::Write && !self.may_repeat
     }
 }
 
@@ -59,7 +60,7 @@ impl Record {
 
     pub(crate) fn why_not_resumable(&self) -> Option<String> {
         let has_written = |call: &&CallRecord| {
-            call.reach == Reach::Write && call.write_outcome() != WriteOutcome::NotMade
+            call.scope == CallScope::Write && call.write_outcome() != WriteOutcome::NotMade
         };
         match (&self.why_final, self.calls.iter().find(has_written)) {
             _ if self.summary.undone != Undone::No => Some("it was undone".into()),
@@ -108,7 +109,7 @@ impl Executor {
         let mut record = journal.load(&recorder.run_id).await?;
         self.check_resumable(&record)?;
         let settled = settle(&mut record, findings)?;
-        recorder.save(settled, Urgency::Synced).await?;
+        recorder.save(settled, Durability::Synced).await?;
         let in_doubt = record.calls.iter().find(|call| call.is_unknown_write());
         if let Some(call) = in_doubt.filter(|_| record.held_result.is_none()) {
             let secrets = self.settings.secrets.with(&record.secrets);
@@ -123,7 +124,7 @@ impl Executor {
                 call.number
             )));
         }
-        let (tape, input) = journal.replay(&recorder.run_id).await?;
+        let (replay_log, input) = journal.replay(&recorder.run_id).await?;
         let changes = journal.changes(&recorder.run_id).await?;
         let start = &record.start;
         let script = Script {
@@ -137,7 +138,13 @@ impl Executor {
             ..Script::new(std::mem::take(&mut record.script))
         };
         Ok(Script {
-            past: Some(Box::new(Past { recorder, record, changes, tape, input })),
+            resume_state: Some(Box::new(ResumeState {
+                recorder,
+                record,
+                changes,
+                replay_log,
+                input,
+            })),
             ..script
         })
     }
@@ -164,7 +171,7 @@ fn settle(record: &mut Record, findings: Vec<(u64, Finding)>) -> Result<Vec<Entr
     findings.into_iter().map(settle_one).collect()
 }
 
-impl Past {
+impl ResumeState {
     /// A run with no tape starts afresh, having made no write.
     pub fn take_calls(&mut self, is_replay: bool) -> HashMap<i64, CallRecord> {
         let calls = std::mem::take(&mut self.record.calls).into_iter();
@@ -208,7 +215,7 @@ impl Past {
             rewound = Some(done);
         }
         let reopened = Entry::Reopened { keeps_calls: start.is_replayable };
-        self.recorder.save(vec![reopened], Urgency::Committed).await?;
+        self.recorder.save(vec![reopened], Durability::Committed).await?;
         Ok((changed, rewound))
     }
 }

@@ -11,10 +11,10 @@ use toolcell_protocol::Language;
 use crate::Approver;
 use crate::ScriptInternals;
 use crate::dispatcher::Slot;
+use crate::grant::Restrictions;
 use crate::journal::Stdin;
 use crate::output::Writers;
-use crate::resume::Past;
-use crate::terms::Restrictions;
+use crate::resume::ResumeState;
 
 /// Far above what a model can write, and small enough to refuse before any work is done.
 pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
@@ -42,7 +42,7 @@ pub struct Script {
     /// If it is a job of a batch: its id.
     pub(crate) job: Option<String>,
     /// If it goes on with an earlier run.
-    pub(crate) past: Option<Box<Past>>,
+    pub(crate) resume_state: Option<Box<ResumeState>>,
     /// A server's runs take turns, and must hold this while their scripts run.
     pub(crate) slot: Option<Arc<Slot>>,
 }
@@ -66,7 +66,7 @@ impl Script {
             is_relay: false,
             is_compiled: false,
             job: None,
-            past: None,
+            resume_state: None,
             slot: None,
         }
     }

@@ -10,7 +10,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::RunError;
-use crate::started::Started;
+use crate::started::LiveSandbox;
 
 const MAX_NAME_BYTES: usize = 128;
 /// Sessions whose end nobody has been told of yet.
@@ -30,7 +30,7 @@ struct Table {
 }
 
 struct Entry {
-    sandbox: Arc<tokio::sync::Mutex<Option<Started>>>,
+    sandbox: Arc<tokio::sync::Mutex<Option<LiveSandbox>>>,
     /// Runs that have it or wait for it.
     users: usize,
     last_used: Instant,
@@ -45,10 +45,10 @@ pub struct SessionInfo {
 }
 
 /// One run's use of a session. Runs take their turns in the order in which they came.
-pub(crate) struct Turn {
+pub(crate) struct SessionLease {
     sessions: Sessions,
     name: String,
-    slot: Option<OwnedMutexGuard<Option<Started>>>,
+    slot: Option<OwnedMutexGuard<Option<LiveSandbox>>>,
     /// The sandbox is out, and goes down with the run if that is dropped.
     is_borrowed: bool,
 }
@@ -72,10 +72,10 @@ impl Sessions {
         if !self.table.lock().entries.contains_key(name) {
             return false;
         }
-        let Ok(mut turn) = self.enter(name).await else { return false };
-        let ended = turn.take();
-        turn.give_back(None);
-        futures::future::OptionFuture::from(ended.map(Started::discard)).await.is_some()
+        let Ok(mut lease) = self.enter(name).await else { return false };
+        let ended = lease.take();
+        lease.give_back(None);
+        futures::future::OptionFuture::from(ended.map(LiveSandbox::discard)).await.is_some()
     }
 
     pub async fn end_all(&self) {
@@ -84,7 +84,7 @@ impl Sessions {
         }
     }
 
-    pub(crate) async fn enter(&self, name: &str) -> Result<Turn, RunError> {
+    pub(crate) async fn enter(&self, name: &str) -> Result<SessionLease, RunError> {
         if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
             return Err(RunError::Invalid(format!(
                 "a session's name has 1 to {MAX_NAME_BYTES} printable bytes"
@@ -108,10 +108,14 @@ impl Sessions {
             (entry.users, entry.expiry) = (entry.users + 1, None);
             entry.sandbox.clone()
         };
-        let mut turn =
-            Turn { sessions: self.clone(), name: name.to_owned(), slot: None, is_borrowed: false };
-        turn.slot = Some(sandbox.lock_owned().await);
-        Ok(turn)
+        let mut lease = SessionLease {
+            sessions: self.clone(),
+            name: name.to_owned(),
+            slot: None,
+            is_borrowed: false,
+        };
+        lease.slot = Some(sandbox.lock_owned().await);
+        Ok(lease)
     }
 
     fn expire_later(&self, name: String) -> Option<AbortOnDropHandle<()>> {
@@ -137,18 +141,18 @@ impl Table {
     }
 }
 
-impl Turn {
-    pub fn peek(&self) -> Option<&Started> {
+impl SessionLease {
+    pub fn peek(&self) -> Option<&LiveSandbox> {
         self.slot.as_ref()?.as_ref()
     }
 
-    pub fn take(&mut self) -> Option<Started> {
+    pub fn take(&mut self) -> Option<LiveSandbox> {
         let taken = self.slot.as_mut()?.take();
         self.is_borrowed = taken.is_some();
         taken
     }
 
-    pub fn give_back(&mut self, sandbox: Option<Started>) {
+    pub fn give_back(&mut self, sandbox: Option<LiveSandbox>) {
         self.is_borrowed = false;
         if let Some(slot) = &mut self.slot {
             **slot = sandbox;
@@ -176,7 +180,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for SessionLease {
     fn drop(&mut self) {
         let mut table = self.sessions.table.lock();
         self.slot = None;

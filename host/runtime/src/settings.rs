@@ -7,16 +7,16 @@ use std::time::Duration;
 use toolcell_core::workspace::Grant;
 
 use crate::journal::Journal;
-use crate::{Approver, FileRules, Overflow, Policy, Secrets, Terms};
+use crate::{Approver, CutOutputs, FileRules, Policy, RunGrant, Secrets};
 
 pub struct Settings {
     /// The most that a run gets.
-    pub terms: Terms,
+    pub grant: RunGrant,
     pub env: BTreeMap<String, String>,
     pub secrets: Arc<Secrets>,
     /// Where the files of the private folder are kept.
     pub artifacts: Option<Grant>,
-    pub overflow: Option<Arc<Overflow>>,
+    pub overflow: Option<Arc<CutOutputs>>,
     pub policy: Arc<Policy>,
     /// The part of the policy that covers every change to the workspace.
     pub file_rules: Option<FileRules>,
@@ -32,13 +32,15 @@ pub struct Settings {
 
 impl Settings {
     /// For a run that can change a workspace.
-    pub fn why_no_undo(&self, terms: &Terms) -> Option<String> {
-        let grant = &terms.workspace;
-        let why = match grant {
-            _ if !grant.writable || grant.is_private() => return None,
-            _ if grant.remote_folder.is_some() => "a remote workspace is changed in place",
+    pub fn why_no_undo(&self, grant: &RunGrant) -> Option<String> {
+        let workspace_grant = &grant.workspace;
+        let why = match workspace_grant {
+            _ if !workspace_grant.writable || workspace_grant.is_private() => return None,
+            _ if workspace_grant.remote_folder.is_some() => {
+                "a remote workspace is changed in place"
+            }
             _ if self.journal.is_none() => "the journal is off",
-            _ if !self.keeps_undo && !grant.is_dry_run => "undo was turned off",
+            _ if !self.keeps_undo && !workspace_grant.is_dry_run => "undo was turned off",
             _ => return None,
         };
         Some(why.into())

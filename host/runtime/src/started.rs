@@ -11,18 +11,18 @@ use futures::future::{BoxFuture, Fuse};
 use tokio_util::task::AbortOnDropHandle;
 use toolcell_core::{
     Backend, BackendError, Control, Ending, Enforcement, Execution, Limit, Limits, Mechanism,
-    Sandbox, SandboxSpec, Stop, Tape, Workspace,
+    ReplayLog, Sandbox, SandboxSpec, Stop, Workspace,
 };
 use toolcell_protocol::{Language, Program};
 
-use crate::account::Account;
 use crate::bridge::Service;
-use crate::gate::{Gate, Hold};
+use crate::gate::{Gate, Suspension};
 use crate::journal::{Entry, recorded_input};
-use crate::output::{Collector, Live};
+use crate::output::{Collector, LiveOutput};
+use crate::recording::RunRecording;
 use crate::report::Report;
 use crate::terminal::Terminal;
-use crate::{RunError, Script, Settings, Terms};
+use crate::{RunError, RunGrant, Script, Settings};
 
 /// How long an interrupted run waits for a reader of its output that may have stalled.
 const FLUSH_GRACE: Duration = Duration::from_secs(1);
@@ -32,43 +32,43 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub type Interrupt = Fuse<BoxFuture<'static, ()>>;
 
-pub struct Started {
+pub struct LiveSandbox {
     pub sandbox: Box<dyn Sandbox>,
     pub workspace: Arc<Workspace>,
     pub terminal: Option<Arc<Terminal>>,
-    pub terms: Terms,
+    pub grant: RunGrant,
     pub mechanisms: BTreeMap<Limit, Mechanism>,
     pub runs: u64,
     /// That of its first run.
-    tape: Arc<Tape>,
+    replay_log: Arc<ReplayLog>,
 }
 
-impl Started {
+impl LiveSandbox {
     pub async fn new(
         backend: &dyn Backend,
         settings: &Settings,
-        terms: &Terms,
-        account: &Account,
+        grant: &RunGrant,
+        recording: &RunRecording,
     ) -> Result<Self, RunError> {
-        let workspace = Arc::new(Workspace::new(terms.workspace.clone(), terms.limits.disk_bytes));
-        let mut spec = SandboxSpec::new(terms.limits.clone(), workspace.clone());
+        let workspace = Arc::new(Workspace::new(grant.workspace.clone(), grant.limits.disk_bytes));
+        let mut spec = SandboxSpec::new(grant.limits.clone(), workspace.clone());
         spec.env.clone_from(&settings.env);
-        if terms.guards_changed_paths() {
+        if grant.guards_changed_paths() {
             // Importing a module of the workspace must not count as changing it.
             spec.env.entry("PYTHONDONTWRITEBYTECODE".into()).or_insert("1".into());
         }
-        (spec.language, spec.network) = (terms.language, terms.network);
-        (spec.is_transaction, spec.tape) =
-            (account.files.is_transaction(terms), account.tape.clone());
+        (spec.language, spec.network) = (grant.language, grant.network);
+        (spec.is_transaction, spec.replay_log) =
+            (recording.files.is_transaction(grant), recording.replay_log.clone());
         let sandbox = backend.start(spec).await?;
         Ok(Self {
-            mechanisms: mechanisms(backend, &*sandbox, &terms.limits)?,
+            mechanisms: mechanisms(backend, &*sandbox, &grant.limits)?,
             terminal: sandbox.shell().map(|shell| Arc::new(Terminal::new(shell))),
             sandbox,
             workspace,
-            terms: terms.clone(),
+            grant: grant.clone(),
             runs: 0,
-            tape: account.tape.clone(),
+            replay_log: recording.replay_log.clone(),
         })
     }
 
@@ -85,14 +85,14 @@ impl Started {
         mut script: Script,
         mut interrupt: &mut Interrupt,
         settings: &Settings,
-        terms: &Terms,
-        account: &Account,
+        grant: &RunGrant,
+        recording: &RunRecording,
     ) -> Result<Report, RunError> {
         self.runs += 1;
         let mut stale = None;
         if self.runs > 1 {
-            account.note(Entry::Final("it depends on the earlier calls of its session".into()));
-            self.tape.stop();
+            recording.note(Entry::Final("it depends on the earlier calls of its session".into()));
+            self.replay_log.stop();
             if self.workspace.grant().is_held {
                 let workspace = self.workspace.clone();
                 let refreshed =
@@ -104,10 +104,10 @@ impl Started {
             stale = self.sandbox.refresh().await;
         }
         // The clock starts here, since a first start may have to compile or download.
-        let control = Control::new(terms.limits.timeout);
-        account.files.attach(&self.workspace, terms, &control);
-        let gate = Gate::new(&mut script, settings, terms, account, control.clone(), Some(self));
-        let live = script.writers.as_ref().map(|_| Arc::new(Live::new(&settings.secrets)));
+        let control = Control::new(grant.limits.timeout);
+        recording.files.attach(&self.workspace, grant, &control);
+        let gate = Gate::new(&mut script, settings, grant, recording, control.clone(), Some(self));
+        let live = script.writers.as_ref().map(|_| Arc::new(LiveOutput::new(&settings.secrets)));
         let pump = live.clone().zip(script.writers.take()).map(|(live, writers)| {
             let control = control.clone();
             AbortOnDropHandle::new(tokio::spawn(async move {
@@ -116,26 +116,29 @@ impl Started {
         });
         let keeps_overflow = settings.overflow.is_some();
         let collector =
-            Collector::new(terms.limits.max_output_bytes, keeps_overflow, &settings.secrets, live);
+            Collector::new(grant.limits.max_output_bytes, keeps_overflow, &settings.secrets, live);
         let collector = Arc::new(collector);
 
         let bridge = Service::new(gate.clone());
         let mut execution = Execution::new(
-            self.program(&script, terms.language),
+            self.program(&script, grant.language),
             collector.clone(),
             bridge,
             control.clone(),
         );
-        let recorded = script.past.take().map(|past| (past.input, past.record.start.is_replayable));
+        let recorded = script
+            .resume_state
+            .take()
+            .map(|resume_state| (resume_state.input, resume_state.record.start.is_replayable));
         // A native sandbox asks for stdin whether or not its script does.
         let (recorded, holder) = recorded.map_or((Vec::new(), None), |(input, is_replay)| {
             (input, is_replay.then(|| gate.clone()))
         });
         let stop = move |why: &str| {
-            holder.iter().for_each(|gate| gate.begin_hold(Hold::Failed(why.into())))
+            holder.iter().for_each(|gate| gate.begin_suspension(Suspension::Failed(why.into())))
         };
-        execution.stdin = recorded_input(recorded, script.stdin, account.recorder.clone(), stop);
-        let mut diverged = pin!(account.tape.diverged().fuse());
+        execution.stdin = recorded_input(recorded, script.stdin, recording.recorder.clone(), stop);
+        let mut diverged = pin!(recording.replay_log.diverged().fuse());
         let mut executing = AssertUnwindSafe(self.sandbox.execute(execution)).catch_unwind();
         let executed = loop {
             tokio::select! {
@@ -185,17 +188,17 @@ impl Started {
                 _ => exit.ending = Ending::Stopped(Stop::Interrupted),
             }
         }
-        let mut tally = gate.tally();
-        if let Some(what) = account.divergence() {
+        let mut counts = gate.counts();
+        if let Some(what) = recording.divergence() {
             let why =
                 format!("the replay diverged from its record, since {what}. No new call was made");
-            tally.hold.get_or_insert(Hold::Failed(why));
+            counts.suspension.get_or_insert(Suspension::Failed(why));
         }
         exit.warnings.extend(stale);
         Ok(Report {
-            can_resume: self.runs == 1 && account.can_resume_after(&tally),
+            can_resume: self.runs == 1 && recording.can_resume_after(&counts),
             exit,
-            tally,
+            counts,
             diff: None,
             failed_save: self.workspace.take_failed_save(),
             stdout,

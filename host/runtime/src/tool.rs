@@ -13,7 +13,7 @@ use toolcell_protocol::Json;
 
 use crate::Effects;
 use crate::ToolError;
-use crate::gate::{CallContext, Turn};
+use crate::gate::{CallContext, OrderPermit};
 use crate::prepared_call::ArgumentKind;
 
 /// Whether calling a tool can change anything.
@@ -38,7 +38,7 @@ pub struct Call {
     pub idempotency_key: String,
     /// It is declared a read, or idempotent.
     pub may_repeat: bool,
-    pub(crate) _held: Option<Turn>,
+    pub(crate) _held: Option<OrderPermit>,
 }
 
 type Handler =

@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use toolcell_protocol::{CallError, CallErrorKind};
 
 use crate::catalog::is_within;
-use crate::gate::Pace;
+use crate::gate::RateLimiter;
 use crate::{Catalog, Registry, RegistryError, Tool};
 
 /// A listing waits this long for a source. One that is slower joins when it is ready.
@@ -53,7 +53,7 @@ struct State {
 struct Shared {
     registry: watch::Sender<Arc<Registry>>,
     sources: Vec<Mounted>,
-    pace: Arc<Pace>,
+    rate_limiter: Arc<RateLimiter>,
 }
 
 #[derive(Clone)]
@@ -78,8 +78,9 @@ impl Toolbox {
         };
         let sources = sources.into_iter().map(mount).collect::<Result<_, _>>()?;
         registry.check_names_and_rules()?;
-        let (pace, registry) = (registry.pace.clone(), Arc::new(registry));
-        let shared = Arc::new(Shared { registry: watch::Sender::new(registry), sources, pace });
+        let (rate_limiter, registry) = (registry.rate_limiter.clone(), Arc::new(registry));
+        let shared =
+            Arc::new(Shared { registry: watch::Sender::new(registry), sources, rate_limiter });
         Ok(Self { shared, allow_lists: Arc::default(), may_steer: false, fruitless_listings: None })
     }
 
@@ -110,8 +111,8 @@ impl Toolbox {
         Vec::from_iter(names).join(", ")
     }
 
-    pub(crate) fn pace(&self) -> &Pace {
-        &self.shared.pace
+    pub(crate) fn rate_limiter(&self) -> &RateLimiter {
+        &self.shared.rate_limiter
     }
 
     /// Grants no more than these tools or groups, each of which must be granted so far.

@@ -8,10 +8,12 @@ use toolcell_core::workspace::{ApplyError, Conflict, Contents, OnConflict};
 use toolcell_core::{Control, Workspace};
 use toolcell_protocol::{Json, WriteOutcome};
 
-use crate::account::Account;
 use crate::changes::{Diff, Reversal};
-use crate::gate::{Gate, Hold, idempotency_key};
-use crate::journal::{CallRecord, Entry, FileChange, Reach, Record, Recorder, Undone, Urgency};
+use crate::gate::{Gate, Suspension, idempotency_key};
+use crate::journal::{
+    CallRecord, CallScope, Durability, Entry, FileChange, Record, Recorder, Undone,
+};
+use crate::recording::RunRecording;
 use crate::{Approver, Executor, Question, RunError, Script, Secrets, changes};
 
 /// What an undo did, and what it could not do.
@@ -141,13 +143,13 @@ impl Executor {
             recorder.note(Entry::Settled(moot.digest.clone()));
         }
         recorder.note(Entry::Undone(Undone::Partly));
-        recorder.flush(Urgency::Synced).await?;
+        recorder.flush(Durability::Synced).await?;
 
         self.compensate(&recorder, &record, &secrets, approver, &mut report).await;
         if report.not_undone.is_empty() {
             recorder.note(Entry::Undone(Undone::Wholly));
         }
-        recorder.release(Urgency::Committed).await?;
+        recorder.release(Durability::Committed).await?;
         Ok(report.with_unrecorded_files(&record).masked(&secrets))
     }
 
@@ -170,7 +172,7 @@ impl Executor {
             report.diff = Some(diff.text);
         }
         self.compensate(&recorder, &record, &secrets, None, &mut report).await;
-        recorder.release(Urgency::Committed).await?;
+        recorder.release(Durability::Committed).await?;
         Ok(report.with_unrecorded_files(&record).masked(&secrets))
     }
 
@@ -221,19 +223,19 @@ impl Executor {
         approver: Option<Approver>,
         report: &mut UndoReport,
     ) {
-        let mut terms = self.settings.terms.clone();
+        let mut grant = self.settings.grant.clone();
         // A compensation is the user's declaration, and need not be granted to scripts.
-        terms.tools = terms.tools.unrestricted();
-        (terms.workspace.is_dry_run, terms.limits.max_tool_calls, terms.limits.max_writes) =
+        grant.tools = grant.tools.unrestricted();
+        (grant.workspace.is_dry_run, grant.limits.max_tool_calls, grant.limits.max_writes) =
             (false, u64::MAX, u64::MAX);
         let mut script = Script { id: recorder.run_id.to_string(), approver, ..Script::new("") };
-        let account = Account::of_undo(recorder.clone());
+        let recording = RunRecording::of_undo(recorder.clone());
 
         let is_made = |call: &CallRecord| call.write_outcome() != WriteOutcome::NotMade;
         let writes = record
             .calls
             .iter()
-            .filter(|it| it.number > 0 && it.reach == Reach::Write && is_made(it));
+            .filter(|it| it.number > 0 && it.scope == CallScope::Write && is_made(it));
         let mut writes = Vec::from_iter(writes);
         writes.sort_by_key(|call| {
             std::cmp::Reverse((call.ended_at.unwrap_or(i64::MAX), call.number))
@@ -246,9 +248,9 @@ impl Executor {
             if earlier.is_some_and(|earlier| earlier.write_outcome() == WriteOutcome::Made) {
                 continue;
             }
-            let control = Control::new(terms.limits.timeout);
+            let control = Control::new(grant.limits.timeout);
             let gate =
-                Gate::new(&mut script, &self.settings, &terms, &account, control.clone(), None);
+                Gate::new(&mut script, &self.settings, &grant, &recording, control.clone(), None);
             let made = async {
                 if report.approval.is_some() {
                     return Err("a later write's compensation needs approval first".into());
@@ -267,12 +269,12 @@ impl Executor {
                         }
                         _ => Ok(made.clone()),
                     },
-                    _ = control.stopped() => Err(match gate.tally().hold {
-                        Some(Hold::Pending(question)) => {
+                    _ = control.stopped() => Err(match gate.counts().suspension {
+                        Some(Suspension::Pending(question)) => {
                             report.approval = Some(question);
                             format!("{made} needs approval")
                         }
-                        Some(Hold::Failed(why)) => why,
+                        Some(Suspension::Failed(why)) => why,
                         None => format!("{made} got no answer in time"),
                     }),
                 }

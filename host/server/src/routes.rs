@@ -55,7 +55,7 @@ async fn tools(
     Query(Search { query, limit }): Query<Search>,
 ) -> Json<Value> {
     let executor = &app.dispatcher.executor;
-    let (description, toolbox) = (executor.description().await, &executor.settings.terms.tools);
+    let (description, toolbox) = (executor.description().await, &executor.settings.grant.tools);
     Json(json!({
         "execute_code": {"description": description, "input_schema": executor.execute_code_schema()},
         "tools": toolbox.now().search(&query, limit.unwrap_or(usize::MAX)),
@@ -64,7 +64,7 @@ async fn tools(
 }
 
 async fn tool(State(app): State<App>, Path(name): Path<String>) -> Result<Json<ToolInfo>, Problem> {
-    let catalog = app.dispatcher.executor.settings.terms.tools.complete().await;
+    let catalog = app.dispatcher.executor.settings.grant.tools.complete().await;
     catalog.describe(&name).map(Json).map_err(|problem| Problem(StatusCode::NOT_FOUND, problem))
 }
 

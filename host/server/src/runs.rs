@@ -8,7 +8,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use toolcell_runtime::history::{self, Sequel};
+use toolcell_runtime::history::{self, NextStep};
 use toolcell_runtime::journal::{JournalError, Record, RunView};
 use toolcell_runtime::{Answer, ApplyReport, Run, RunError};
 
@@ -139,16 +139,16 @@ impl App {
         let work = tokio::spawn(async move {
             let (journal, given) =
                 (self.dispatcher.executor.journal()?, (answer, "the approval token's holder"));
-            let (run_id, sequel) =
+            let (run_id, next_step) =
                 history::answer(journal, &id, digest.as_deref(), given, Record::check_resumable)
                     .await?;
             let mut reply = json!({"run_id": run_id, "answer": answer});
-            let (field, command) = match sequel {
-                Sequel::Nothing => return Ok(Json(reply)),
-                Sequel::Resume => ("result", "resume"),
-                Sequel::Undo => ("undo", "undo"),
+            let (field, command) = match next_step {
+                NextStep::Nothing => return Ok(Json(reply)),
+                NextStep::Resume => ("result", "resume"),
+                NextStep::Undo => ("undo", "undo"),
             };
-            match self.go_on(&run_id, sequel).await {
+            match self.take_next_step(&run_id, next_step).await {
                 Ok(outcome) => reply[field] = outcome,
                 Err(why) => reply["note"] = format!("It is approved, and has not gone on: {why}. Try `toolcell runs {command} {run_id}`.").into(),
             }
@@ -157,7 +157,7 @@ impl App {
         work.await.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
     }
 
-    async fn go_on(&self, run_id: &str, sequel: Sequel) -> Result<Value, RunError> {
+    async fn take_next_step(&self, run_id: &str, next_step: NextStep) -> Result<Value, RunError> {
         let executor = &self.dispatcher.executor;
         // Its own flags may hold rules and limits that this server lacks.
         if executor.journal()?.load(run_id).await?.start.options != executor.settings.options {
@@ -165,8 +165,8 @@ impl App {
                 "it was started with other options than this server".into(),
             ));
         }
-        Ok(match sequel {
-            Sequel::Undo => json!(executor.undo(run_id, false, None).await?),
+        Ok(match next_step {
+            NextStep::Undo => json!(executor.undo(run_id, false, None).await?),
             _ => {
                 let place = self.reserve()?;
                 json!(place.submit(executor.resumption(run_id, Vec::new()).await?)?.result().await?)

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use toolcell_runtime::journal::{Pending, Time, now};
 
 use crate::database::{Database, Result};
-use crate::{Roster, Store};
+use crate::{BatchIndex, Store};
 
 /// It sorts after every character of a run's id, so it ends the range of ids with some prefix.
 const AFTER_ANY_ID: &str = "~";
@@ -33,7 +33,7 @@ impl Store {
     pub fn recall_batch(
         &self,
         prefix: String,
-        roster: Arc<Roster>,
+        batch_index: Arc<BatchIndex>,
         key_of: fn(&str) -> &str,
     ) -> Pending<bool> {
         // Forgotten runs come last, so that no harmless attempt at the same job replaces one.
@@ -46,7 +46,7 @@ impl Store {
                 for sql in queries {
                     database.all(sql, (&prefix, AFTER_ANY_ID), |row| {
                         let (run_id, has_effects): (String, bool) = row.try_into()?;
-                        roster.add_run(key_of(&run_id), &run_id, has_effects)
+                        batch_index.add_run(key_of(&run_id), &run_id, has_effects)
                     })?;
                 }
                 let sql = "SELECT 1 FROM batches WHERE prefix = ?";

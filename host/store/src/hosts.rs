@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::database::{Database, Error, Result, make_folder};
 
 const HOSTS: &str = "hosts";
-const PULSES: &str = "pulses";
+const HEARTBEAT_FOLDER: &str = "pulses";
 /// A younger file may be about to be locked.
 const SETTLED: Duration = Duration::from_secs(60);
 
@@ -19,15 +19,15 @@ pub struct Host {
     _lock: File,
 }
 
-pub fn pulse_file(folder: &Path, run_id: &str) -> PathBuf {
-    folder.join(PULSES).join(run_id)
+pub fn heartbeat_file(folder: &Path, run_id: &str) -> PathBuf {
+    folder.join(HEARTBEAT_FOLDER).join(run_id)
 }
 
 impl Host {
     pub fn new(state: &Path) -> io::Result<Self> {
         let (name, folder) = (format!("{:016x}", rand::random::<u64>()), state.join(HOSTS));
         make_folder(&folder)?;
-        make_folder(&state.join(PULSES))?;
+        make_folder(&state.join(HEARTBEAT_FOLDER))?;
         let lock =
             OpenOptions::new().write(true).create_new(true).mode(0o600).open(folder.join(&name))?;
         lock.lock()?;

@@ -1,6 +1,7 @@
 //! toolcell's state, in SQLite: the journal of runs, and the agent's archive.
 
 pub mod archive;
+mod batch_index;
 mod batches;
 mod columns;
 mod database;
@@ -8,7 +9,6 @@ mod hosts;
 mod questions;
 mod read;
 mod retention;
-mod roster;
 mod sqlite;
 mod worker;
 mod write;
@@ -16,12 +16,12 @@ mod write;
 use std::path::PathBuf;
 
 use toolcell_runtime::journal::{
-    Batch, FileChange, Journal, JournalError, Pending, Record, Summary, Urgency,
+    Batch, Durability, FileChange, Journal, JournalError, Pending, Record, Summary,
 };
 use toolcell_runtime::{Answer, Question};
 
+pub use crate::batch_index::{BatchIndex, Entered};
 pub use crate::retention::Retention;
-pub use crate::roster::{Entered, Roster};
 use crate::worker::Worker;
 
 /// The journal. It works in the order asked. Dropping it waits for what is still to be written.
@@ -71,12 +71,12 @@ impl Store {
 }
 
 impl Journal for Store {
-    fn append(&self, batch: Batch, urgency: Urgency) -> Pending<()> {
-        self.worker.append(batch, urgency)
+    fn append(&self, batch: Batch, durability: Durability) -> Pending<()> {
+        self.worker.append(batch, durability)
     }
 
-    fn append_and_wait(&self, batch: Batch, urgency: Urgency) -> Result<(), JournalError> {
-        self.worker.append_and_wait(batch, urgency)
+    fn append_and_wait(&self, batch: Batch, durability: Durability) -> Result<(), JournalError> {
+        self.worker.append_and_wait(batch, durability)
     }
 
     fn find(&self, id: &str) -> Pending<String> {
@@ -123,8 +123,8 @@ impl Journal for Store {
         self.about(run_id, move |database, run| database.answer_to(run, &digest))
     }
 
-    fn pulse_file(&self, run_id: &str) -> PathBuf {
-        hosts::pulse_file(&self.folder, run_id)
+    fn heartbeat_file(&self, run_id: &str) -> PathBuf {
+        hosts::heartbeat_file(&self.folder, run_id)
     }
 
     fn max_undo_bytes(&self) -> u64 {

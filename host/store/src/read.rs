@@ -139,7 +139,7 @@ fn call(row: &Row<'_>) -> rusqlite::Result<CallRecord> {
         number: row.get("number")?,
         tool: row.get("tool")?,
         arguments: row.get::<_, Json<_>>("arguments")?.0,
-        reach: row.get::<_, Word<_>>("reach")?.0,
+        scope: row.get::<_, Word<_>>("reach")?.0,
         may_repeat: row.get("may_repeat")?,
         state: row.get::<_, Word<_>>("state")?.0,
         outcome: result.or(error),

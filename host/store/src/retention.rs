@@ -6,7 +6,7 @@ use rusqlite::Params;
 use toolcell_runtime::journal::now;
 
 use crate::database::{Database, Result};
-use crate::hosts::pulse_file;
+use crate::hosts::heartbeat_file;
 
 const RUNS_WITHOUT_EFFECTS: i64 = 1000;
 
@@ -86,7 +86,7 @@ impl Database {
                 self.run("DELETE FROM runs WHERE id = ?", [run])?;
                 if has_effects {
                     self.note_forgotten_run(&run_id)?;
-                    std::fs::remove_file(pulse_file(&self.folder, &run_id)).ok();
+                    std::fs::remove_file(heartbeat_file(&self.folder, &run_id)).ok();
                 }
             }
         }

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::executor::block_on;
 use parking_lot::{Condvar, Mutex};
-use toolcell_runtime::journal::{Batch, Entry, JournalError, Pending, Urgency};
+use toolcell_runtime::journal::{Batch, Durability, Entry, JournalError, Pending};
 
 use crate::Retention;
 use crate::database::{self, Database};
@@ -22,13 +22,13 @@ type Outcome<T> = Result<T, JournalError>;
 
 struct Append {
     batch: Batch,
-    urgency: Urgency,
+    durability: Durability,
     done: oneshot::Sender<Outcome<()>>,
 }
 
 enum Job {
     Append(Append),
-    Other(Box<dyn FnOnce(&mut Desk) + Send>),
+    Other(Box<dyn FnOnce(&mut JournalThread) + Send>),
 }
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ struct Thread {
     /// A forked child has the handle, and not the thread.
     process: u32,
     /// The thread owns the desk, so that a forked child never closes its parent's database.
-    desk: Weak<Mutex<Desk>>,
+    desk: Weak<Mutex<JournalThread>>,
 }
 
 impl Thread {
@@ -74,7 +74,7 @@ fn query<T: Send + 'static>(
     work: impl FnOnce(&Database) -> database::Result<T> + Send + 'static,
 ) -> (Job, oneshot::Receiver<Outcome<T>>) {
     let (done, receiver) = oneshot::channel();
-    let job = move |desk: &mut Desk| {
+    let job = move |desk: &mut JournalThread| {
         let answer = desk.database().and_then(work);
         done.send(answer.map_err(|error| error.for_journal(&desk.folder))).ok();
     };
@@ -86,22 +86,22 @@ impl Worker {
         Self { folder, retention, shared: Arc::default(), thread: OnceLock::new() }
     }
 
-    pub fn append(&self, batch: Batch, urgency: Urgency) -> Pending<()> {
+    pub fn append(&self, batch: Batch, durability: Durability) -> Pending<()> {
         let (done, receiver) = oneshot::channel();
         let bytes = batch.entries.iter().map(Entry::bytes).sum();
         match self.push(
-            Job::Append(Append { batch, urgency, done }),
+            Job::Append(Append { batch, durability, done }),
             bytes,
-            urgency > Urgency::Soon,
+            durability > Durability::Soon,
         ) {
             true => outcome(receiver),
             false => std::future::ready(Ok(())).boxed(),
         }
     }
 
-    pub fn append_and_wait(&self, batch: Batch, urgency: Urgency) -> Outcome<()> {
+    pub fn append_and_wait(&self, batch: Batch, durability: Durability) -> Outcome<()> {
         let (done, receiver) = oneshot::channel();
-        self.wait_for(Job::Append(Append { batch, urgency, done }), receiver)
+        self.wait_for(Job::Append(Append { batch, durability, done }), receiver)
     }
 
     pub fn ask<T: Send + 'static>(
@@ -148,7 +148,7 @@ impl Worker {
     fn start(&self) -> Thread {
         let (folder, retention, shared) =
             (self.folder.clone(), self.retention, self.shared.clone());
-        let desk = Desk { folder, retention, shared, database: None, is_failing: false };
+        let desk = JournalThread { folder, retention, shared, database: None, is_failing: false };
         let desk = Arc::new(Mutex::new(desk));
         Thread {
             process: std::process::id(),
@@ -189,7 +189,7 @@ impl Drop for Worker {
     }
 }
 
-fn work(desk: &Mutex<Desk>) {
+fn work(desk: &Mutex<JournalThread>) {
     let shared = desk.lock().shared.clone();
     // This happens while the first sandbox starts. If it fails, the first job tries again and says why.
     desk.lock().database().ok();
@@ -207,7 +207,7 @@ fn wait_for_jobs((queue, wake): &(Mutex<Queue>, Condvar)) -> bool {
     !(queue.is_closed && queue.jobs.is_empty())
 }
 
-struct Desk {
+struct JournalThread {
     folder: PathBuf,
     retention: Retention,
     shared: Arc<(Mutex<Queue>, Condvar)>,
@@ -215,7 +215,7 @@ struct Desk {
     is_failing: bool,
 }
 
-impl Desk {
+impl JournalThread {
     fn database(&mut self) -> database::Result<&Database> {
         let opened = self.database.take().map_or_else(|| Database::open(&self.folder), Ok)?;
         Ok(self.database.insert(opened))
@@ -247,7 +247,7 @@ impl Desk {
         };
         let wanted = Vec::from_iter(appends.iter().filter(is_wanted));
         let (syncs, retention) =
-            (wanted.iter().any(|it| it.urgency == Urgency::Synced), self.retention);
+            (wanted.iter().any(|it| it.durability == Durability::Synced), self.retention);
         let batches = Vec::from_iter(wanted.iter().map(|it| &it.batch));
         if !batches.is_empty() {
             match self.database().and_then(|database| database.store(&batches, syncs, retention)) {
@@ -272,7 +272,7 @@ impl Desk {
 }
 
 /// If the thread panics, whoever waits hears of it.
-impl Drop for Desk {
+impl Drop for JournalThread {
     fn drop(&mut self) {
         *self.shared.0.lock() = Queue { is_closed: true, ..Queue::default() };
     }

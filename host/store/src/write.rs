@@ -2,7 +2,7 @@
 
 use rusqlite::params;
 use toolcell_runtime::journal::{
-    Batch, CallRecord, CallState, Entry, FileChange, PathState, Reach, Start, Time,
+    Batch, CallRecord, CallScope, CallState, Entry, FileChange, PathState, Start, Time,
 };
 use toolcell_runtime::{RunResult, Secrets, Status};
 
@@ -85,7 +85,7 @@ impl Database {
         match entry {
             Entry::Started { .. } => Ok(0),
             Entry::Call(call) => self.call(run, call),
-            Entry::Tape(bytes) | Entry::Input(bytes) => {
+            Entry::ReplayLog(bytes) | Entry::Input(bytes) => {
                 let sql = "INSERT INTO replay SELECT NULL, id, ?, ? FROM runs WHERE id = ? AND why_final IS NULL";
                 self.run(sql, (matches!(entry, Entry::Input(_)), bytes, run))
             }
@@ -150,7 +150,7 @@ impl Database {
     }
 
     fn call(&self, run: i64, call: &CallRecord) -> Result<usize> {
-        if call.reach == Reach::Write && call.state == CallState::Started {
+        if call.scope == CallScope::Write && call.state == CallState::Started {
             self.note_effects(run)?;
         }
         let outcome = call.outcome.as_ref().map(|outcome| outcome.as_ref());
@@ -158,7 +158,7 @@ impl Database {
             run,
             call.number,
             call.tool,
-            Word(call.reach),
+            Word(call.scope),
             call.may_repeat,
             Word(call.state),
             call.started_at,

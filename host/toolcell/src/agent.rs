@@ -86,7 +86,7 @@ impl AgentBuilder {
 
     /// `cell` says what the model and its scripts are granted.
     pub fn build(self, mut cell: CellBuilder) -> Result<Agent, Error> {
-        let home = home_in(cell.safety.home_folder()?);
+        let home = home_in(cell.side_effects.home_folder()?);
         cell.built_in.extend(home.steering_tools().into_iter().chain([home.skill_view()]));
         for key in self.providers.iter().map(key_of).filter(|key| !key.is_empty()) {
             if let Some((name, _)) = cell.env.iter().find(|(_, value)| value.trim() == key) {

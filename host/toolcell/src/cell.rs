@@ -56,13 +56,13 @@ impl Cell {
 
     /// The granted tools that match some keywords, best first. All, for an empty query.
     pub async fn tools(&self, query: &str) -> Vec<ToolInfo> {
-        self.executor.settings.terms.tools.complete().await.search(query, usize::MAX)
+        self.executor.settings.grant.tools.complete().await.search(query, usize::MAX)
     }
 
     /// Ends the sessions and lets mounted servers exit in order. Dropping the cell kills them.
     pub async fn close(&self) {
         self.executor.sessions.end_all().await;
-        self.executor.settings.terms.tools.close().await;
+        self.executor.settings.grant.tools.close().await;
         self.executor.backend.close().await;
         self.flush().await;
     }

@@ -44,7 +44,7 @@ enum Kind {
 }
 
 /// What every backend of a cell is built with.
-pub struct Surroundings {
+pub struct BackendContext {
     pub cache: PathBuf,
     pub single_run: bool,
     pub batch_jobs: Option<usize>,
@@ -165,20 +165,20 @@ impl BackendChoice {
         words.into_iter().flatten().collect()
     }
 
-    pub(crate) fn build(self, around: &mut Surroundings) -> Result<Arc<dyn Backend>, Error> {
-        let (single_run, progress) = (around.single_run, around.progress.clone());
+    pub(crate) fn build(self, context: &mut BackendContext) -> Result<Arc<dyn Backend>, Error> {
+        let (single_run, progress) = (context.single_run, context.progress.clone());
         let python = self.python.unwrap_or_else(|| "python3".into());
         let isolation = if self.unconfined { Isolation::None } else { Isolation::Kernel };
         let native = match self.kind {
             Kind::Custom(backend) => return Ok(backend),
             Kind::Wasi => {
                 let options =
-                    WasiOptions { cache: around.cache.clone(), pooled: !single_run, progress };
+                    WasiOptions { cache: context.cache.clone(), pooled: !single_run, progress };
                 return Ok(Arc::new(WasiBackend::new(options)));
             }
             Kind::Local => {
-                let local = Local::new(python.as_ref(), &around.cache, isolation);
-                around.trusted.extend(local.trusted_paths());
+                let local = Local::new(python.as_ref(), &context.cache, isolation);
+                context.trusted.extend(local.trusted_paths());
                 NativeBackend::new(local, single_run).with_spares(SPARES)
             }
             Kind::Docker(image) => {
@@ -187,7 +187,7 @@ impl BackendChoice {
             }
             Kind::Kubernetes(image) => {
                 // A kubeconfig can name a program to run.
-                around.trusted.extend(
+                context.trusted.extend(
                     std::env::split_paths(&std::env::var_os("KUBECONFIG").unwrap_or_default())
                         .filter(|it| it.is_file()),
                 );
@@ -195,7 +195,7 @@ impl BackendChoice {
                 let spares = if single_run {
                     0
                 } else {
-                    around.batch_jobs.map_or(SPARES, |jobs| jobs.div_ceil(2))
+                    context.batch_jobs.map_or(SPARES, |jobs| jobs.div_ceil(2))
                 };
                 let options = KubernetesOptions {
                     image,
@@ -204,17 +204,17 @@ impl BackendChoice {
                     context,
                     runtime_class,
                     may_pull: !never_pull,
-                    timeout: around.timeout,
+                    timeout: context.timeout,
                     spares,
                 };
                 NativeBackend::new(Kubernetes::new(options), single_run)
             }
             Kind::Apptainer(image) => {
-                around.trusted.extend(Some(PathBuf::from(&image)).filter(|path| path.exists()));
+                context.trusted.extend(Some(PathBuf::from(&image)).filter(|path| path.exists()));
                 NativeBackend::new(Apptainer { image, python }, single_run)
             }
             Kind::Ssh(host) => {
-                around.trusted.extend(self.ssh_config.clone());
+                context.trusted.extend(self.ssh_config.clone());
                 let python = RemotePython { python, isolation };
                 NativeBackend::new(Ssh::new(host, self.ssh_config, python, single_run), single_run)
             }
@@ -222,7 +222,7 @@ impl BackendChoice {
                 if arguments.is_empty() {
                     return Err(Error::invalid("the command backend's command is empty"));
                 }
-                around
+                context
                     .trusted
                     .extend(arguments.iter().map(PathBuf::from).filter(|it| it.is_file()));
                 let (program, python) = (arguments.remove(0), RemotePython { python, isolation });

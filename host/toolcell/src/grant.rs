@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use toolcell_core::PRIVATE_FOLDER_PREFIX;
 use toolcell_core::workspace::{Grant, Rules};
 
-use toolcell_runtime::Terms;
+use toolcell_runtime::RunGrant;
 
 use crate::patterns::{self, Root};
 use crate::{Backend, Error};
@@ -31,17 +31,17 @@ impl FolderRules {
         if !keeps_files {
             self.patterns_for(&Root::None)?;
         }
-        let mut grant =
+        let mut workspace_grant =
             Grant::new(None, true, Rules::default().allow_git_writes(self.allow_git_writes));
-        grant.keeps_private_files = keeps_files;
-        Ok(grant)
+        workspace_grant.keeps_private_files = keeps_files;
+        Ok(workspace_grant)
     }
 
     pub fn remote(&self, folder: &str, writable: bool) -> Result<Grant, Error> {
         let (hide, protect) = self.patterns_for(&Root::Remote(folder))?;
-        let mut grant = Grant::new(None, writable, self.compile(&hide, &protect)?);
-        grant.remote_folder = Some(folder.to_owned());
-        Ok(grant)
+        let mut workspace_grant = Grant::new(None, writable, self.compile(&hide, &protect)?);
+        workspace_grant.remote_folder = Some(folder.to_owned());
+        Ok(workspace_grant)
     }
 
     /// `hide` and `protect`, as patterns that are relative to `root`.
@@ -102,14 +102,17 @@ impl FolderRules {
 /// By name, what must be the same for a run to be resumed. Limits and rules may change.
 pub fn summary(
     backend: &dyn Backend,
-    terms: &Terms,
+    grant: &RunGrant,
     rules: &FolderRules,
     env: &BTreeMap<String, String>,
     hosts: &[String],
 ) -> BTreeMap<String, String> {
-    let grant = &terms.workspace;
-    let folder =
-        grant.folder.as_ref().map(|it| it.display().to_string()).or(grant.remote_folder.clone());
+    let workspace_grant = &grant.workspace;
+    let folder = workspace_grant
+        .folder
+        .as_ref()
+        .map(|it| it.display().to_string())
+        .or(workspace_grant.remote_folder.clone());
     // Too short to confirm a guess at a secret.
     let variable = |(name, value): (&String, &String)| {
         format!("{name}#{}", &blake3::hash(value.as_bytes()).to_hex()[..4])
@@ -117,20 +120,20 @@ pub fn summary(
     let list = |items: &[String]| format!("{:?}", std::collections::BTreeSet::from_iter(items));
     let all = [
         ("the backend", backend.name().to_owned()),
-        ("the script's host or image", terms.confinement.script.location.clone()),
-        ("the terminal's host or image", terms.confinement.terminal.location.clone()),
-        ("--unconfined", (!terms.confinement.terminal.is_isolated).to_string()),
+        ("the script's host or image", grant.confinement.script.location.clone()),
+        ("the terminal's host or image", grant.confinement.terminal.location.clone()),
+        ("--unconfined", (!grant.confinement.terminal.is_isolated).to_string()),
         ("the workspace", folder.unwrap_or("private".into())),
-        ("--write", grant.writable.to_string()),
-        ("--dry-run", grant.is_dry_run.to_string()),
+        ("--write", workspace_grant.writable.to_string()),
+        ("--dry-run", workspace_grant.is_dry_run.to_string()),
         ("--hide", format!("{:?}", rules.hide)),
         ("--protect", format!("{:?}", rules.protect)),
         ("--allow-git-writes", rules.allow_git_writes.to_string()),
-        ("--network", terms.network.to_string()),
+        ("--network", grant.network.to_string()),
         ("--env", list(&Vec::from_iter(env.iter().map(variable)))),
         ("--allow-host", list(hosts)),
-        ("--package", list(grant.packages.as_ref().map_or(&[], |it| &it.names))),
-        ("the list of tools", format!("[{}]", terms.tools.summary())),
+        ("--package", list(workspace_grant.packages.as_ref().map_or(&[], |it| &it.names))),
+        ("the list of tools", format!("[{}]", grant.tools.summary())),
     ];
     all.map(|(name, value)| (name.to_owned(), value)).into()
 }

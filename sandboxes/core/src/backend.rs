@@ -12,7 +12,7 @@ use toolcell_protocol::{
     CallError, CallErrorKind, Completion, HostRequest, HostResponse, Language, Program,
 };
 
-use crate::{Control, Files, Limit, Limits, Mechanism, Shell, Stop, Tape, Workspace};
+use crate::{Control, Files, Limit, Limits, Mechanism, ReplayLog, Shell, Stop, Workspace};
 
 /// A way to isolate a script.
 #[async_trait]
@@ -110,14 +110,14 @@ pub struct SandboxSpec {
     pub is_transaction: bool,
     /// Used where [`Capabilities::is_replayable`] is set.
     #[doc(hidden)]
-    pub tape: Arc<Tape>,
+    pub replay_log: Arc<ReplayLog>,
 }
 
 impl SandboxSpec {
     #[doc(hidden)]
     pub fn new(limits: Limits, workspace: Arc<Workspace>) -> Self {
-        let (language, env, network, share_files, is_transaction, tape) = Default::default();
-        Self { language, limits, workspace, env, network, share_files, is_transaction, tape }
+        let (language, env, network, share_files, is_transaction, replay_log) = Default::default();
+        Self { language, limits, workspace, env, network, share_files, is_transaction, replay_log }
     }
 
     /// The workspace and `/tmp` on this machine, behind the user's rules and the disk limit.

@@ -5,11 +5,11 @@ mod backend;
 mod calls;
 mod control;
 mod files;
-mod last_words;
 mod limits;
 mod private_folder;
+mod replay_log;
 mod shell;
-mod tape;
+mod stderr_tail;
 pub mod workspace;
 
 pub use backend::{
@@ -19,9 +19,9 @@ pub use backend::{
 pub use calls::{Calls, CallsError, Inline};
 pub use control::{Control, Pause, Stop};
 pub use files::{DirEntry, FileError, FileKind, FileResult, Files, Metadata};
-pub use last_words::LastWords;
 pub use limits::{Enforcement, Limit, Limits, Mechanism};
 pub use private_folder::{PRIVATE_FOLDER_PREFIX, PrivateFolder, private_folder};
+pub use replay_log::{ReplayEvent, ReplayLog, ReplayPhase};
 pub use shell::{Command, Process, Shell};
-pub use tape::{Mark, Phase, Tape};
+pub use stderr_tail::StderrTail;
 pub use workspace::Workspace;

@@ -15,8 +15,8 @@ use bollard::query_parameters::{
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
-use toolcell_core::LastWords;
-use toolcell_native::{Binds, Link, Postmortem};
+use toolcell_core::StderrTail;
+use toolcell_native::{Binds, ExitReport, Link};
 
 use crate::engine::Engine;
 use crate::overlay::Overlay;
@@ -52,12 +52,12 @@ pub async fn start(
     }
     let (link, client) = (linked?, client.clone());
     let gone = async move {
-        let postmortem = link.gone.await;
+        let exit_report = link.gone.await;
         if let Some(overlay) = overlay {
             timeout(GRACE, empty_work_folder(&client, settings, &overlay.layer)).await.ok();
             timeout(GRACE, overlay.remove(&client)).await.ok();
         }
-        postmortem
+        exit_report
     };
     Ok(Link { gone: Box::pin(gone), ..link })
 }
@@ -104,8 +104,8 @@ async fn attach_and_start(client: Docker, id: String, binds: Binds) -> Result<Li
     let removal = tokio::spawn(async move { removal.next().await });
     client.start_container(&id, None).await?;
 
-    let last_words = LastWords::default();
-    let listener = last_words.clone();
+    let stderr_tail = StderrTail::default();
+    let listener = stderr_tail.clone();
     let stdout = attached.output.map_err(io::Error::other).map_ok(move |output| match output {
         LogOutput::StdErr { message } => {
             listener.push(&message);
@@ -114,19 +114,19 @@ async fn attach_and_start(client: Docker, id: String, binds: Binds) -> Result<Li
         output => output.into_bytes(),
     });
     let gone = async move {
-        let mut postmortem = Postmortem::default();
+        let mut exit_report = ExitReport::default();
         let mut ending = String::new();
         match timeout(GRACE, removal).await {
             Ok(Ok(Some(Ok(_)))) => {}
             Ok(Ok(Some(Err(Error::DockerContainerWaitError { code, .. })))) => {
                 ending = format!("the container exited with code {code}");
-                postmortem.ran_out_of_memory =
+                exit_report.ran_out_of_memory =
                     code == KILLED && ran_out_of_memory(&client, &id).await;
             }
             _ => remove(&client, &id).await,
         }
         drop(binds);
-        Postmortem { said: last_words.or(ending), ..postmortem }
+        ExitReport { stderr_tail: stderr_tail.or(ending), ..exit_report }
     };
     Ok(Link {
         reader: Box::pin(StreamReader::new(stdout)),

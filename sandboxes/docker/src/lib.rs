@@ -4,18 +4,18 @@ mod container;
 mod engine;
 mod image;
 mod overlay;
+mod rpc_socket;
 mod settings;
-mod shortcut;
 
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 use toolcell_core::{BackendError, Progress};
-use toolcell_native::{Binds, Isolation, Launcher, Link, Plan, Site};
+use toolcell_native::{Binds, Isolation, Launcher, LauncherFeatures, Link, Plan};
 
 use crate::engine::Engine;
 use crate::image::Image;
 use crate::overlay::Overlay;
-use crate::shortcut::Shortcut;
+use crate::rpc_socket::RpcSocket;
 
 pub struct DockerOptions {
     pub image: String,
@@ -59,20 +59,20 @@ impl Launcher for Docker {
         engine::may_be_on_this_machine()
     }
 
-    async fn site(&self) -> Result<Site, BackendError> {
+    async fn features(&self) -> Result<LauncherFeatures, BackendError> {
         let mounts = self.prepared().await?.0.owner.is_some();
-        Ok(Site {
+        Ok(LauncherFeatures {
             mounts,
             layers: mounts,
             has_cgroup: true,
             direct_rpc: mounts,
-            ..Site::remote(Isolation::Container)
+            ..LauncherFeatures::remote(Isolation::Container)
         })
     }
 
     async fn launch(&self, plan: &Plan) -> Result<Link, BackendError> {
         let ((engine, image), mut binds) = (self.prepared().await?, Binds::of(plan)?);
-        let (shortcut, bind) = engine.owner.as_ref().and_then(|_| Shortcut::new().ok()).unzip();
+        let (rpc_socket, bind) = engine.owner.as_ref().and_then(|_| RpcSocket::new().ok()).unzip();
         binds.binds.extend(bind);
         let overlay =
             Overlay::of(plan, engine).await.map_err(BackendError::while_trying("make a volume"))?;
@@ -82,6 +82,6 @@ impl Launcher for Docker {
         let link = container::start(&engine.client, settings, binds, overlay)
             .await
             .map_err(BackendError::while_trying(action))?;
-        Ok(Link { rpc: Box::new(|| shortcut?.accept()), ..link })
+        Ok(Link { rpc: Box::new(|| rpc_socket?.accept()), ..link })
     }
 }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 use toolcell_core::BackendError;
-use toolcell_native::{Isolation, Launcher, Link, Plan, Site};
+use toolcell_native::{Isolation, Launcher, LauncherFeatures, Link, Plan};
 
 use crate::cluster::Cluster;
 use crate::manifest::Shape;
@@ -78,8 +78,12 @@ impl Launcher for Kubernetes {
         false
     }
 
-    async fn site(&self) -> Result<Site, BackendError> {
-        Ok(Site { has_cgroup: true, is_pod: true, ..Site::remote(Isolation::Container) })
+    async fn features(&self) -> Result<LauncherFeatures, BackendError> {
+        Ok(LauncherFeatures {
+            has_cgroup: true,
+            is_pod: true,
+            ..LauncherFeatures::remote(Isolation::Container)
+        })
     }
 
     async fn launch(&self, plan: &Plan) -> Result<Link, BackendError> {

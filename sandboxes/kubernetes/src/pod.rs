@@ -14,8 +14,8 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_util::io::InspectReader;
 use tokio_util::task::AbortOnDropHandle;
-use toolcell_core::{BackendError, LastWords};
-use toolcell_native::{Link, Postmortem};
+use toolcell_core::{BackendError, StderrTail};
+use toolcell_native::{ExitReport, Link};
 
 use crate::cluster::{Cluster, explain};
 
@@ -164,8 +164,8 @@ impl Pod {
             unreachable!("all three were asked for")
         };
         writer.write_all(b"\n").await.map_err(BackendError::while_trying("attach to a pod"))?;
-        let (last_words, hung_up) = (LastWords::default(), Arc::new(AtomicBool::new(false)));
-        let (mut listener, flag) = (last_words.clone(), hung_up.clone());
+        let (stderr_tail, hung_up) = (StderrTail::default(), Arc::new(AtomicBool::new(false)));
+        let (mut listener, flag) = (stderr_tail.clone(), hung_up.clone());
         let listening = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::io::copy(&mut stderr, &mut listener).await
         }));
@@ -173,10 +173,10 @@ impl Pod {
             InspectReader::new(reader, move |bytes| _ = flag.fetch_or(bytes.is_empty(), SeqCst));
         let gone = async move {
             // The kubelet takes a second to report, which is worth it only if the pod ended first.
-            let postmortem =
-                if hung_up.load(SeqCst) { self.postmortem().await } else { Postmortem::default() };
+            let exit_report =
+                if hung_up.load(SeqCst) { self.exit_report().await } else { ExitReport::default() };
             drop((attached, listening));
-            Postmortem { said: last_words.or(postmortem.said), ..postmortem }
+            ExitReport { stderr_tail: stderr_tail.or(exit_report.stderr_tail), ..exit_report }
         };
         Ok(Link {
             reader: Box::pin(reader),
@@ -186,22 +186,22 @@ impl Pod {
         })
     }
 
-    async fn postmortem(&self) -> Postmortem {
+    async fn exit_report(&self) -> ExitReport {
         match timeout(STATUS_TIMEOUT, self.until(has_ended)).await {
             Ok(Ok(Some(pod))) if !is_disrupted(&pod) => {
                 let ran_out_of_memory = state(&pod)["terminated"]["reason"] == "OOMKilled";
-                Postmortem {
-                    said: format!("its pod ended ({})", account(&pod)),
+                ExitReport {
+                    stderr_tail: format!("its pod ended ({})", account(&pod)),
                     ran_out_of_memory,
                     was_evicted: false,
                 }
             }
-            Ok(Ok(_)) => Postmortem {
-                said: "its pod was evicted".into(),
+            Ok(Ok(_)) => ExitReport {
+                stderr_tail: "its pod was evicted".into(),
                 was_evicted: true,
-                ..Postmortem::default()
+                ..ExitReport::default()
             },
-            _ => Postmortem::default(),
+            _ => ExitReport::default(),
         }
     }
 }

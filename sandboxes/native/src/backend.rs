@@ -11,7 +11,7 @@ use crate::connection::Connection;
 use crate::plan::{FolderUse, Found, Placement};
 use crate::sandbox::NativeSandbox;
 use crate::workspace::proof::WrongWorkspace;
-use crate::{Launcher, Plan, Site};
+use crate::{Launcher, LauncherFeatures, Plan};
 
 type Starting = JoinHandle<Result<Connection, BackendError>>;
 
@@ -110,9 +110,9 @@ impl Backend for NativeBackend {
     }
 
     async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
-        let mut site = self.launcher.site().await?;
-        site.layers &= !self.lacks_layers.load(Relaxed);
-        let (plan, found) = plan(&spec, site.clone(), Placement::Best).await?;
+        let mut features = self.launcher.features().await?;
+        features.layers &= !self.lacks_layers.load(Relaxed);
+        let (plan, found) = plan(&spec, features.clone(), Placement::Best).await?;
         let wants_layer = plan.folder_for == Some(FolderUse::Layer);
         let is_mounted = found.watch.is_some();
         let error = match self.start_as(plan, found, &spec).await {
@@ -125,7 +125,7 @@ impl Backend for NativeBackend {
             return Err(error);
         }
         tracing::info!("the workspace is copied, since its mount failed: {error}");
-        let (plan, found) = self::plan(&spec, site, Placement::Copy).await?;
+        let (plan, found) = self::plan(&spec, features, Placement::Copy).await?;
         let copied = self.start_as(plan, found, &spec).await?;
         self.lacks_layers.fetch_or(wants_layer && !is_exposed, Relaxed);
         Ok(copied)
@@ -138,11 +138,11 @@ impl Backend for NativeBackend {
 
 async fn plan(
     spec: &SandboxSpec,
-    site: Site,
+    features: LauncherFeatures,
     placement: Placement,
 ) -> Result<(Plan, Found), BackendError> {
     let spec = spec.clone();
-    tokio::task::spawn_blocking(move || Plan::new(&spec, &site, placement))
+    tokio::task::spawn_blocking(move || Plan::new(&spec, &features, placement))
         .await
         .map_err(panicked)?
 }

@@ -68,7 +68,7 @@ pub static BUNDLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 /// `cache` is a folder where Python runs, and may start with `~`. Empty, nothing is kept.
 pub fn python_arguments(cache: &str) -> Vec<String> {
     let digest = blake3::hash(&BUNDLE).to_hex();
-    // Isolated and without `site`, so that no installed code runs before the confinement.
+    // Isolated and without `features`, so that no installed code runs before the confinement.
     let arguments = ["-I", "-S", "-B", "-u", "-X", "utf8", "-c", BOOT, &digest[..24], cache];
     arguments.map(String::from).into()
 }

@@ -26,7 +26,7 @@ use crate::workspace::masks::{self, Access};
 use crate::workspace::proof::{self, WrongWorkspace};
 use crate::workspace::remote;
 use crate::workspace::watch::Cover;
-use crate::{Isolation, Launcher, Link, Plan, Postmortem};
+use crate::{ExitReport, Isolation, Launcher, Link, Plan};
 
 /// A login may print a banner first.
 const MAX_NOISE_BYTES: u64 = 64 << 10;
@@ -64,7 +64,7 @@ pub struct Connection {
     /// See [`Plan::shares_layer`].
     pub layer: Option<OwnedFd>,
     /// Completes some time after the stream has ended.
-    pub gone: Shared<BoxFuture<'static, Postmortem>>,
+    pub gone: Shared<BoxFuture<'static, ExitReport>>,
     _end_on_drop: DropGuard,
 }
 
@@ -84,12 +84,14 @@ impl Connection {
             failed => {
                 setup.writer.shutdown().await.ok();
                 drop(setup);
-                let said = gone.await.said;
+                let stderr_tail = gone.await.stderr_tail;
                 let action = format!("start the {} sandbox", launcher.name());
                 return Err(match failed {
                     Ok(Err(refusal)) => refusal,
-                    Err(error) if said.is_empty() => BackendError::while_trying(action)(error),
-                    _ => BackendError::while_trying(action)(said),
+                    Err(error) if stderr_tail.is_empty() => {
+                        BackendError::while_trying(action)(error)
+                    }
+                    _ => BackendError::while_trying(action)(stderr_tail),
                 });
             }
         };
@@ -164,9 +166,9 @@ impl Setup<'_> {
         let mut found = None;
         // One question at most, then the outcome.
         for _ in 0..2 {
-            let (said, _) =
+            let (stderr_tail, _) =
                 patiently(messages::receive(&mut self.reader, MAX_LISTING_BYTES, 0)).await?;
-            let answered = match said {
+            let answered = match stderr_tail {
                 Said::Found(listing) => self.send_masks(found.insert(listing)).await?,
                 Said::Missing(hashes) => self.send_contents(hashes).await?,
                 Said::Ready(ready) => {

@@ -16,12 +16,12 @@ pub type Writer = Pin<Box<dyn AsyncWrite + Send>>;
 #[async_trait]
 pub trait Launcher: Send + Sync + 'static {
     fn name(&self) -> &str;
-    /// False if no site of its ever [`mounts`](Site::mounts).
+    /// False if no site of its ever [`mounts`](LauncherFeatures::mounts).
     fn may_mount(&self) -> bool;
     fn is_confined(&self) -> bool {
         true
     }
-    async fn site(&self) -> Result<Site, BackendError>;
+    async fn features(&self) -> Result<LauncherFeatures, BackendError>;
     async fn launch(&self, plan: &Plan) -> Result<Link, BackendError>;
     /// Hears which executable ran, so that a slow shim is needed only once.
     fn found_python(&self, _path: &str) {}
@@ -31,7 +31,7 @@ pub trait Launcher: Send + Sync + 'static {
 
 /// What the place where sandboxes run can do.
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct LauncherFeatures {
     pub isolation: Isolation,
     /// It can mount folders of this machine. Otherwise a workspace is copied.
     pub mounts: bool,
@@ -48,7 +48,7 @@ pub struct Site {
     pub is_pod: bool,
 }
 
-impl Site {
+impl LauncherFeatures {
     /// One that shares nothing with this machine.
     pub fn remote(isolation: Isolation) -> Self {
         let has_tmpfs = isolation != Isolation::None;
@@ -79,16 +79,16 @@ pub enum Isolation {
 pub struct Link {
     pub reader: Reader,
     pub writer: Writer,
-    /// Called once the supervisor is ready. See [`Site::direct_rpc`].
+    /// Called once the supervisor is ready. See [`LauncherFeatures::direct_rpc`].
     pub rpc: Box<dyn FnOnce() -> Option<UnixStream> + Send>,
     /// First polled once `writer` is closed. Completes soon, when nothing of the sandbox is left.
-    pub gone: BoxFuture<'static, Postmortem>,
+    pub gone: BoxFuture<'static, ExitReport>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Postmortem {
+pub struct ExitReport {
     /// The end of its stderr, and how it exited.
-    pub said: String,
+    pub stderr_tail: String,
     pub ran_out_of_memory: bool,
     pub was_evicted: bool,
 }

@@ -23,6 +23,6 @@ mod workspace;
 
 pub use backend::NativeBackend;
 pub use bundle::{CACHE_FOLDER, python_arguments};
-pub use launcher::{Isolation, Launcher, Link, Postmortem, Site};
+pub use launcher::{ExitReport, Isolation, Launcher, LauncherFeatures, Link};
 pub use plan::Plan;
 pub use workspace::binds::{Bind, Binds};

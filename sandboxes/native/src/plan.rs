@@ -18,7 +18,7 @@ use crate::workspace::masks::{Access, Mask, MaskKind};
 use crate::workspace::proof::{self, Witness};
 use crate::workspace::survey::Survey;
 use crate::workspace::watch::{FolderWatch, Watcher, is_shared_file_system};
-use crate::{Isolation, Site};
+use crate::{Isolation, LauncherFeatures};
 
 /// What the supervisor and its file servers may take of a container's limits.
 const SUPERVISOR_BYTES: u64 = 24 << 20;
@@ -93,7 +93,7 @@ pub struct PlannedLimits {
     memory_bytes: u64,
     pub disk_bytes: u64,
     processes: u64,
-    /// Where [`Site::has_cgroup`].
+    /// Where [`LauncherFeatures::has_cgroup`].
     pub container_memory_bytes: Option<u64>,
     pub container_processes: Option<u64>,
 }
@@ -102,13 +102,13 @@ impl Plan {
     /// It blocks.
     pub(crate) fn new(
         spec: &SandboxSpec,
-        site: &Site,
+        features: &LauncherFeatures,
         placement: Placement,
     ) -> Result<(Self, Found), BackendError> {
         let (workspace, limits) = (&spec.workspace, &spec.limits);
         let grant = workspace.grant();
         let mut plan = Self {
-            isolation: site.isolation,
+            isolation: features.isolation,
             network: spec.network,
             limits: PlannedLimits {
                 cpu_seconds: limits.cpu_time.as_secs_f64().min(1e9),
@@ -133,18 +133,18 @@ impl Plan {
             masks: Vec::new(),
             copy: None,
             conceal: grant.folder.as_deref().map(text).transpose()?,
-            direct_rpc: site.direct_rpc,
-            is_pod: site.is_pod,
+            direct_rpc: features.direct_rpc,
+            is_pod: features.is_pod,
             key: None,
             needs_owner: false,
         };
-        if plan.in_place && site.isolation == Isolation::None && !plan.writable {
+        if plan.in_place && features.isolation == Isolation::None && !plan.writable {
             return Err(BackendError::Refused(
                 "--unconfined cannot keep a remote workspace read-only; add --write".into(),
             ));
         }
-        let found = plan.place_files(spec, site, placement)?;
-        if site.has_cgroup {
+        let found = plan.place_files(spec, features, placement)?;
+        if features.has_cgroup {
             // A tmpfs counts as memory, and the copy is not the script's doing.
             let allowance = SUPERVISOR_BYTES + plan.copied_bytes();
             plan.limits.container_memory_bytes = Some(plan.limits.memory_bytes + allowance);
@@ -156,11 +156,11 @@ impl Plan {
     fn place_files(
         &mut self,
         spec: &SandboxSpec,
-        site: &Site,
+        features: &LauncherFeatures,
         placement: Placement,
     ) -> Result<Found, BackendError> {
         let (workspace, grant) = (&spec.workspace, spec.workspace.grant());
-        let may_mount = site.mounts && placement == Placement::Best;
+        let may_mount = features.mounts && placement == Placement::Best;
         let watcher = grant.folder.as_deref().filter(|_| may_mount).map(Watcher::new);
         let mut watcher = watcher.and_then(|made| made.inspect_err(log_unwatched).ok());
         let survey = grant.folder.as_deref().map(|root| {
@@ -173,15 +173,15 @@ impl Plan {
         let survey =
             survey.transpose().map_err(BackendError::while_trying("list the workspace"))?;
         // Only a tmpfs has a fixed size.
-        let needs_tmpfs = site.has_tmpfs && spec.limits.is_chosen(Limit::Disk);
+        let needs_tmpfs = features.has_tmpfs && spec.limits.is_chosen(Limit::Disk);
         let is_transaction = spec.is_transaction && self.writable;
         // Commas and colons would split the mount's options.
-        let layers = site.layers
+        let layers = features.layers
             && survey
                 .as_ref()
-                .is_some_and(|it| it.suits_a_layer(site.isolation == Isolation::Kernel))
+                .is_some_and(|it| it.suits_a_layer(features.isolation == Isolation::Kernel))
             && !self.conceal.as_ref().is_some_and(|it| {
-                it.contains([',', ':', '\\']) && site.isolation != Isolation::Kernel
+                it.contains([',', ':', '\\']) && features.isolation != Isolation::Kernel
             });
         let is_shared =
             watcher.is_some() && grant.folder.as_deref().is_some_and(is_shared_file_system);
@@ -193,9 +193,10 @@ impl Plan {
             || (survey.is_some() && watcher.is_none())
             || (is_shared && can_copy())
             || survey.as_ref().is_some_and(|it| !it.suits_a_mount(self.writable));
-        let mounts = site.mounts && !self.in_place && !must_copy;
+        let mounts = features.mounts && !self.in_place && !must_copy;
 
-        if (mounts && spec.share_files && !needs_tmpfs) || (site.mounts && !site.has_tmpfs) {
+        if (mounts && spec.share_files && !needs_tmpfs) || (features.mounts && !features.has_tmpfs)
+        {
             let folders = workspace.host_folders();
             let [folder, scratch] = folders.map_err(BackendError::while_trying("make a folder"))?;
             (self.scratch, self.needs_owner) = (Some(text(scratch)?), true);
@@ -223,7 +224,7 @@ impl Plan {
             let Ok(watch) = watch else {
                 self.scratch = None;
                 self.scratch_inode = None;
-                return self.place_files(spec, site, Placement::Copy);
+                return self.place_files(spec, features, Placement::Copy);
             };
             found.watch = Some(Arc::new(watch));
             found.warning = is_shared.then(|| UNWATCHED.into());
@@ -236,9 +237,9 @@ impl Plan {
                 self.masks.retain(|mask| mask.kind != MaskKind::Pinned);
             }
         } else {
-            self.folder_for = (site.mounts && !site.has_tmpfs).then_some(FolderUse::Copy);
+            self.folder_for = (features.mounts && !features.has_tmpfs).then_some(FolderUse::Copy);
             // Elsewhere nothing could make a stand-in unreadable, so these are simply absent.
-            let has_stand_ins = site.isolation == Isolation::Kernel;
+            let has_stand_ins = features.isolation == Isolation::Kernel;
             self.copy = Some(Copy::of(workspace, &survey.listing, &self.masks, has_stand_ins)?);
             self.masks.retain(|mask| has_stand_ins || !mask.kind.hides());
             for mask in self.masks.iter_mut().filter(|mask| mask.kind == MaskKind::Replaced) {

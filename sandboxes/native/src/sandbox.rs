@@ -21,7 +21,7 @@ use crate::files::RemoteFiles;
 use crate::plan::Found;
 use crate::rpc::Rpc;
 use crate::shell::NativeShell;
-use crate::stream::{Child, Order, Outlet, Role, Stream};
+use crate::stream::{ChannelReader, Child, Order, Role, Stream};
 use crate::workspace::Tracker;
 use crate::{Isolation, Plan, advice, messages};
 
@@ -130,12 +130,12 @@ impl NativeSandbox {
             let cpu_time = Duration::try_from_secs_f64(settled.cpu_seconds).unwrap_or_default();
             exit.usage = Usage::new(cpu_time, settled.peak_memory_bytes);
         } else {
-            let postmortem = self.connection.gone.clone().await;
-            if postmortem.ran_out_of_memory {
+            let exit_report = self.connection.gone.clone().await;
+            if exit_report.ran_out_of_memory {
                 control.stop(Stop::Limit(Limit::Memory));
             }
-            exit.was_evicted = postmortem.was_evicted;
-            let cause = [stream.ended().await, postmortem.said].join("; ");
+            exit.was_evicted = exit_report.was_evicted;
+            let cause = [stream.ended().await, exit_report.stderr_tail].join("; ");
             exit.ending = Ending::Lost(cause.trim_end_matches([';', ' ', '.']).into());
         }
         let (tracker, stopper) = (self.tracker.clone(), control.clone());
@@ -183,9 +183,10 @@ impl Sandbox for NativeSandbox {
         let _feeding = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::io::copy(&mut stdin, &mut inputs[0]).await
         }));
-        let channels = Vec::from_iter(outputs.iter().map(|outlet| outlet.channel));
-        let relays = (outputs.into_iter().zip([OutputStream::Stdout, OutputStream::Stderr]))
-            .map(|(outlet, which)| relay(outlet, which, output.clone(), control.clone()));
+        let channels = Vec::from_iter(outputs.iter().map(|channel_reader| channel_reader.channel));
+        let relays = (outputs.into_iter().zip([OutputStream::Stdout, OutputStream::Stderr])).map(
+            |(channel_reader, which)| relay(channel_reader, which, output.clone(), control.clone()),
+        );
         let mut relays = AbortOnDropHandle::new(tokio::spawn(futures::future::join_all(relays)));
 
         let calls = Calls::new(bridge, control.clone(), self.spec.limits.memory_bytes);
@@ -319,9 +320,14 @@ async fn run(stream: &Stream, child: &mut Child, program: &Program) -> Ending {
     }
 }
 
-async fn relay(mut outlet: Outlet, which: OutputStream, output: Arc<dyn Output>, control: Control) {
+async fn relay(
+    mut channel_reader: ChannelReader,
+    which: OutputStream,
+    output: Arc<dyn Output>,
+    control: Control,
+) {
     let mut chunk = Vec::with_capacity(64 << 10);
-    while outlet.read_buf(&mut chunk).await.is_ok_and(|size| size > 0) {
+    while channel_reader.read_buf(&mut chunk).await.is_ok_and(|size| size > 0) {
         control.note_work();
         output.write(which, &chunk);
         chunk.clear();

@@ -4,7 +4,9 @@ use async_trait::async_trait;
 use tokio::process::Command;
 use toolcell_core::BackendError;
 use toolcell_core::workspace::WORKSPACE_PATH;
-use toolcell_native::{Bind, Binds, Isolation, Launcher, Link, Plan, Site, python_arguments};
+use toolcell_native::{
+    Bind, Binds, Isolation, Launcher, LauncherFeatures, Link, Plan, python_arguments,
+};
 
 use crate::child;
 
@@ -39,8 +41,12 @@ impl Launcher for Apptainer {
         true
     }
 
-    async fn site(&self) -> Result<Site, BackendError> {
-        Ok(Site { mounts: true, has_tmpfs: false, ..Site::remote(Isolation::Container) })
+    async fn features(&self) -> Result<LauncherFeatures, BackendError> {
+        Ok(LauncherFeatures {
+            mounts: true,
+            has_tmpfs: false,
+            ..LauncherFeatures::remote(Isolation::Container)
+        })
     }
 
     async fn launch(&self, plan: &Plan) -> Result<Link, BackendError> {

@@ -8,8 +8,8 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
-use toolcell_core::{BackendError, LastWords};
-use toolcell_native::{Link, Postmortem};
+use toolcell_core::{BackendError, StderrTail};
+use toolcell_native::{ExitReport, Link};
 
 /// How long it may take to clean up after its stdin closes, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);
@@ -31,8 +31,8 @@ pub fn link(
     else {
         unreachable!("all three are piped")
     };
-    let last_words = LastWords::default();
-    let mut listener = last_words.clone();
+    let stderr_tail = StderrTail::default();
+    let mut listener = stderr_tail.clone();
     let listening = tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut listener).await });
 
     let gone = async move {
@@ -45,7 +45,7 @@ pub fn link(
             Some((_, Some(signal))) => format!("{program} was ended by signal {signal}"),
             _ => String::new(),
         };
-        Postmortem { said: last_words.or(ending), ..Postmortem::default() }
+        ExitReport { stderr_tail: stderr_tail.or(ending), ..ExitReport::default() }
     };
     Ok(Link {
         reader: Box::pin(reader),

@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use command_fds::{CommandFdExt, FdMapping};
 use tokio::process::Command;
 use toolcell_core::BackendError;
-use toolcell_native::{CACHE_FOLDER, Isolation, Launcher, Link, Plan, Site, python_arguments};
+use toolcell_native::{
+    CACHE_FOLDER, Isolation, Launcher, LauncherFeatures, Link, Plan, python_arguments,
+};
 
 use crate::child;
 
@@ -67,9 +69,14 @@ impl Launcher for Local {
         self.isolation != Isolation::None
     }
 
-    async fn site(&self) -> Result<Site, BackendError> {
+    async fn features(&self) -> Result<LauncherFeatures, BackendError> {
         let mounts = self.may_mount();
-        Ok(Site { mounts, layers: mounts, direct_rpc: true, ..Site::remote(self.isolation) })
+        Ok(LauncherFeatures {
+            mounts,
+            layers: mounts,
+            direct_rpc: true,
+            ..LauncherFeatures::remote(self.isolation)
+        })
     }
 
     async fn launch(&self, _: &Plan) -> Result<Link, BackendError> {

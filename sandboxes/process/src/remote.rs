@@ -4,7 +4,9 @@ use async_trait::async_trait;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use toolcell_core::BackendError;
-use toolcell_native::{CACHE_FOLDER, Isolation, Launcher, Link, Plan, Site, python_arguments};
+use toolcell_native::{
+    CACHE_FOLDER, Isolation, Launcher, LauncherFeatures, Link, Plan, python_arguments,
+};
 
 use crate::child;
 
@@ -60,8 +62,8 @@ impl Launcher for AnyCommand {
         self.python.isolation != Isolation::None
     }
 
-    async fn site(&self) -> Result<Site, BackendError> {
-        Ok(Site::remote(self.python.isolation))
+    async fn features(&self) -> Result<LauncherFeatures, BackendError> {
+        Ok(LauncherFeatures::remote(self.python.isolation))
     }
 
     async fn launch(&self, _: &Plan) -> Result<Link, BackendError> {

@@ -8,7 +8,7 @@ use tokio::process::{Child, ChildStdin, Command};
 use tokio::sync::Mutex;
 use toolcell_core::PrivateFolder;
 use toolcell_core::{BackendError, private_folder};
-use toolcell_native::{Launcher, Link, Plan, Site};
+use toolcell_native::{Launcher, LauncherFeatures, Link, Plan};
 
 use crate::RemotePython;
 
@@ -111,8 +111,8 @@ impl Launcher for Ssh {
         self.python.isolation != toolcell_native::Isolation::None
     }
 
-    async fn site(&self) -> Result<Site, BackendError> {
-        Ok(Site::remote(self.python.isolation))
+    async fn features(&self) -> Result<LauncherFeatures, BackendError> {
+        Ok(LauncherFeatures::remote(self.python.isolation))
     }
 
     async fn launch(&self, _: &Plan) -> Result<Link, BackendError> {

@@ -2,7 +2,7 @@
 
 mod advice;
 mod cache;
-mod chance;
+mod clock_and_random;
 mod command;
 mod engine;
 mod filesystem;

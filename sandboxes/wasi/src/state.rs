@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
-use toolcell_core::{Calls, Control, Files, Mark, SandboxSpec, Tape, Workspace};
+use toolcell_core::{Calls, Control, Files, ReplayEvent, ReplayLog, SandboxSpec, Workspace};
 use toolcell_protocol::MAX_MESSAGE_BYTES;
 use wasmtime::component::{HasSelf, Linker, ResourceTable};
 use wasmtime::{Engine, Store, UpdateDeadline, ensure, format_err};
@@ -17,7 +17,7 @@ use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView};
 use crate::advice::Missing;
 use crate::bindings::toolcell::guest::host;
 use crate::bindings::toolcell::python::modes;
-use crate::chance::Clock;
+use crate::clock_and_random::Clock;
 use crate::filesystem::GuestModes;
 use crate::meter::{CpuMeter, MemoryMeter};
 use crate::stdio::Stdio;
@@ -32,7 +32,7 @@ pub struct State {
     pub preopens: &'static [(&'static str, &'static str)],
     pub workspace: Arc<Workspace>,
     pub modes: GuestModes,
-    pub tape: Arc<Tape>,
+    pub replay_log: Arc<ReplayLog>,
     pub stdio: Arc<Stdio>,
     pub cpu: Arc<CpuMeter>,
     /// A replay is quicker than its run, and the clock must not go back after it.
@@ -68,7 +68,8 @@ impl State {
         let mut wasi = WasiCtx::builder();
         wasi.args(arguments);
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
-        wasi.wall_clock(Clock(spec.tape.clone())).monotonic_clock(Clock(spec.tape.clone()));
+        wasi.wall_clock(Clock(spec.replay_log.clone()))
+            .monotonic_clock(Clock(spec.replay_log.clone()));
         for (name, value) in &spec.env {
             wasi.env(name, value);
         }
@@ -84,7 +85,7 @@ impl State {
             ],
             workspace: spec.workspace.clone(),
             modes: GuestModes::default(),
-            tape: spec.tape.clone(),
+            replay_log: spec.replay_log.clone(),
             stdio: Arc::default(),
             cpu: Arc::default(),
             cpu_lead: 0,
@@ -127,7 +128,8 @@ impl WasiView for State {
 
 impl host::Host for State {
     fn start_call(&mut self, id: u32, request: Vec<u8>) -> wasmtime::Result<()> {
-        self.tape.check(Mark::Request, &request, || "the script made another call".into());
+        self.replay_log
+            .check(ReplayEvent::Request, &request, || "the script made another call".into());
         let (calls, control) = self.execution()?;
         calls.start(id, &request)?;
         // A spent budget ends the script here, where it cannot catch anything.
@@ -136,7 +138,7 @@ impl host::Host for State {
     }
 
     async fn wait_any(&mut self, timeout: Option<u64>) -> wasmtime::Result<Option<(u32, String)>> {
-        let played = self.tape.play(Mark::Reply);
+        let played = self.replay_log.play(ReplayEvent::Reply);
         let awaits_reply = self.awaits_reply.clone();
         let (calls, control) = self.execution()?;
         if let Some(played) = played {
@@ -148,7 +150,8 @@ impl host::Host for State {
         let reply = calls.next(timeout.map(Duration::from_nanos)).await?;
         awaits_reply.store(false, Relaxed);
         control.note_work();
-        self.tape.record(Mark::Reply, reply.as_ref().map_or(u64::MAX, |(id, _)| (*id).into()));
+        self.replay_log
+            .record(ReplayEvent::Reply, reply.as_ref().map_or(u64::MAX, |(id, _)| (*id).into()));
         Ok(reply)
     }
 
@@ -159,7 +162,7 @@ impl host::Host for State {
 
     fn cpu_nanoseconds(&mut self) -> wasmtime::Result<u64> {
         let used = self.cpu.used().as_nanos() as u64;
-        let seen = self.tape.number(Mark::CpuClock, used + self.cpu_lead);
+        let seen = self.replay_log.number(ReplayEvent::CpuClock, used + self.cpu_lead);
         self.cpu_lead = seen.saturating_sub(used);
         Ok(seen)
     }

@@ -7,7 +7,7 @@ use toolcell_core::workspace::{Contents, DeniedPaths, PathState};
 
 use super::rules::{Action, CompiledRule};
 use super::{Policy, Verdict};
-use crate::journal::{FileChange, Reach};
+use crate::journal::{CallScope, FileChange};
 use crate::prepared_call::PreparedCall;
 use crate::registry::Registered;
 use crate::{Effect, Toolbox};
@@ -116,7 +116,7 @@ impl FileRules {
             // The slash keeps a file called `~` from being read as the home folder.
             arguments: json!({"path": format!("./{path}"), "content": content}),
             effect: Effect::Write,
-            reach: Reach::Files,
+            scope: CallScope::Files,
             location: None,
         }
     }

@@ -177,13 +177,14 @@ impl Policy {
         asking.flat_map(|rule| rule.conditions.keys()).any(|name| tool.kind_of(name) == kind)
     }
 
-    /// `has_stakes` says whether a shell command could change something that outlives the run.
-    pub(crate) fn judge(&self, call: &PreparedCall, has_stakes: bool) -> Verdict {
+    /// `has_lasting_effects` says whether a shell command could change something that outlives the run.
+    pub(crate) fn judge(&self, call: &PreparedCall, has_lasting_effects: bool) -> Verdict {
         let tool = call.tool();
         if let Some(rule) = self.rules_for(tool).find(|rule| rule.matches(call)) {
             return rule.verdict();
         }
-        let command = call.arguments["command"].as_str().filter(|_| tool.uses_shell && has_stakes);
+        let command =
+            call.arguments["command"].as_str().filter(|_| tool.uses_shell && has_lasting_effects);
         match tool.effects.approval {
             Some(true) => Verdict::Ask("it is declared to need it".into()),
             Some(false) => Verdict::Allow,

@@ -33,9 +33,9 @@ pub fn open_folder(folder: &str, settings: &Settings) -> io::Result<Workspace> {
     if Path::new(folder).canonicalize().map_err(problem)? != Path::new(folder) {
         return Err(problem(io::Error::other("it now leads elsewhere")));
     }
-    let mut grant = Grant::new(Some(folder.into()), true, Rules::none());
-    grant.lock_file.clone_from(&settings.terms.workspace.lock_file);
-    Ok(Workspace::new(grant, u64::MAX))
+    let mut workspace_grant = Grant::new(Some(folder.into()), true, Rules::none());
+    workspace_grant.lock_file.clone_from(&settings.grant.workspace.lock_file);
+    Ok(Workspace::new(workspace_grant, u64::MAX))
 }
 
 /// The chunks of files that the journal has of one run.

@@ -23,7 +23,7 @@ const BEING_WRITTEN: u64 = u64::MAX;
 const EDITED_BY_OTHERS: u64 = u64::MAX - 1;
 
 pub struct EditWatch {
-    pulse: File,
+    heartbeat: File,
     changes_under_way: usize,
     /// By device and inode, so that a file is still known after a rename.
     files: HashMap<(u64, u64), WatchedFile>,
@@ -39,9 +39,9 @@ struct WatchedFile {
 }
 
 impl EditWatch {
-    pub fn start(pulse_file: &Path) -> io::Result<Self> {
-        let pulse = File::create(pulse_file)?;
-        Ok(Self { pulse, changes_under_way: 0, files: HashMap::new(), paths: HashSet::new() })
+    pub fn start(heartbeat_file: &Path) -> io::Result<Self> {
+        let heartbeat = File::create(heartbeat_file)?;
+        Ok(Self { heartbeat, changes_under_way: 0, files: HashMap::new(), paths: HashSet::new() })
     }
 
     pub fn paths(&self) -> &HashSet<String> {
@@ -115,27 +115,27 @@ impl EditWatch {
         };
         let record = [file.stamp.inode, size, file.stamp.modified].map(u64::to_le_bytes);
         // Without the record, an undo after a crash takes the file for another's, and leaves it.
-        self.pulse.write_all_at(record.as_flattened(), file.record_offset).ok();
+        self.heartbeat.write_all_at(record.as_flattened(), file.record_offset).ok();
         self.beat();
     }
 
     fn beat(&self) {
         let ahead = if self.changes_under_way > 0 { LONGEST_CHANGE } else { Duration::ZERO };
         // The same holds if the pulse falls behind.
-        self.pulse.set_modified(SystemTime::now() + ahead).ok();
+        self.heartbeat.set_modified(SystemTime::now() + ahead).ok();
     }
 }
 
 /// What the pulse file of a crashed run says.
-pub struct LastPulse {
+pub struct LastHeartbeat {
     time: SystemTime,
     stamps: HashMap<u64, Stamp>,
 }
 
-impl LastPulse {
-    pub fn read(pulse_file: &Path) -> Option<Self> {
-        let time = pulse_file.metadata().ok()?.modified().ok()?;
-        let bytes = fs::read(pulse_file).ok()?;
+impl LastHeartbeat {
+    pub fn read(heartbeat_file: &Path) -> Option<Self> {
+        let time = heartbeat_file.metadata().ok()?.modified().ok()?;
+        let bytes = fs::read(heartbeat_file).ok()?;
         let numbers = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes));
         let stamps = numbers.as_chunks().0.iter();
         let stamps =

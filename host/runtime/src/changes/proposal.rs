@@ -15,7 +15,7 @@ use toolcell_core::{FileResult, Metadata, Workspace};
 
 use super::diff::is_text;
 use super::under_way::UnderWay;
-use crate::journal::{Entry, EntryBatch, FileChange, Recorder, Urgency};
+use crate::journal::{Durability, Entry, EntryBatch, FileChange, Recorder};
 
 pub struct Proposal {
     run_id: String,
@@ -193,7 +193,7 @@ impl Proposed<'_> {
             batch.add(Entry::Content { hash: hash.clone(), bytes })?;
         }
         batch.add_together(self.changes.iter().cloned().map(Entry::Proposed));
-        batch.save(Urgency::Committed)?;
+        batch.save(Durability::Committed)?;
         Ok((total > most).then(|| {
             format!(
                 "These changes cannot be applied later, since the journal has room for only {} of \

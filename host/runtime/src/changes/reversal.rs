@@ -10,9 +10,9 @@ use toolcell_core::workspace::{
 };
 use toolcell_core::{FileKind, Workspace};
 
-use super::outside_edits::LastPulse;
+use super::outside_edits::LastHeartbeat;
 use super::{StoredContents, UndoLog};
-use crate::journal::{Entry, EntryBatch, FileChange, Recorder, Urgency};
+use crate::journal::{Durability, Entry, EntryBatch, FileChange, Recorder};
 
 /// Its methods block.
 pub struct Reversal<'a> {
@@ -50,9 +50,9 @@ impl<'a> Reversal<'a> {
             unrecorded: Vec::new(),
             current: FolderContents::new(workspace),
         };
-        let pulse = LastPulse::read(&recorder.journal.pulse_file(&recorder.run_id));
+        let heartbeat = LastHeartbeat::read(&recorder.journal.heartbeat_file(&recorder.run_id));
         for change in changes {
-            let expected = reversal.expected(change, pulse.as_ref())?;
+            let expected = reversal.expected(change, heartbeat.as_ref())?;
             reversal.set.changes.push(Change::new(&change.path, expected, change.before.clone()));
         }
         Ok(reversal)
@@ -61,7 +61,7 @@ impl<'a> Reversal<'a> {
     fn expected(
         &mut self,
         change: &FileChange,
-        pulse: Option<&LastPulse>,
+        heartbeat: Option<&LastHeartbeat>,
     ) -> Result<Expected, ApplyError> {
         let path = &change.path;
         if let (Some(after), false) = (&change.after, change.is_mixed) {
@@ -82,7 +82,7 @@ impl<'a> Reversal<'a> {
                 // Neither holds an edit that could be lost, and a folder's time says nothing.
                 None => true,
                 Some(now) if now.kind == FileKind::Folder => true,
-                Some(now) => pulse.is_some_and(|pulse| pulse.is_as_left(&now)),
+                Some(now) => heartbeat.is_some_and(|heartbeat| heartbeat.is_as_left(&now)),
             };
         if !is_as_left {
             return Ok(Expected::Conflict("it was changed after the run".into()));
@@ -130,7 +130,7 @@ impl<'a> Reversal<'a> {
         for (path, state) in &self.unrecorded {
             log.record_after(path, state, &self.current, &mut batch)?;
         }
-        batch.save(Urgency::Committed)
+        batch.save(Durability::Committed)
     }
 
     /// Puts the workspace back as the run found it, so that its script can start again.
@@ -175,7 +175,7 @@ impl<'a> Reversal<'a> {
         let restored = restored.filter(|path| !rewound.kept_folders.contains(path));
         let mut batch = EntryBatch::new(self.recorder);
         batch.add_together(restored.map(|path| Entry::Unchanged { path }));
-        batch.save(Urgency::Committed).map_err(ApplyError::Record)?;
+        batch.save(Durability::Committed).map_err(ApplyError::Record)?;
         Ok(rewound)
     }
 }

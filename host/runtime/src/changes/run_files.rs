@@ -12,7 +12,7 @@ use super::reversal::Rewound;
 use super::{Diff, HeldChanges, StoredContents, UndoLog, artifacts};
 use crate::approval::{FileRules, Verdict};
 use crate::journal::{Entry, FileChange, Recorder};
-use crate::{Secrets, Settings, Terms};
+use crate::{RunGrant, Secrets, Settings};
 
 /// A person is shown so much of a diff in a question. `runs diff` has the rest.
 const MAX_QUESTION_DIFF_BYTES: usize = 256 << 10;
@@ -56,18 +56,20 @@ impl RunFiles {
     pub fn new(
         run_id: &str,
         settings: &Settings,
-        terms: &Terms,
+        grant: &RunGrant,
         recorder: Option<Arc<Recorder>>,
         earlier: &[FileChange],
         rewound: Option<Rewound>,
     ) -> Arc<Self> {
-        let grant = &terms.workspace;
-        let has_workspace = grant.writable && grant.folder.is_some();
-        let changes_for_good = (has_workspace || settings.artifacts.is_some()) && !grant.is_dry_run;
+        let workspace_grant = &grant.workspace;
+        let has_workspace = workspace_grant.writable && workspace_grant.folder.is_some();
+        let changes_for_good =
+            (has_workspace || settings.artifacts.is_some()) && !workspace_grant.is_dry_run;
         let undo_log = recorder.clone().filter(|_| changes_for_good && settings.keeps_undo);
         Arc::new(Self {
             undo_log: undo_log.map(|recorder| UndoLog::new(recorder, earlier)),
-            proposal: (has_workspace && grant.is_shadowed()).then(|| Proposal::new(run_id)),
+            proposal: (has_workspace && workspace_grant.is_shadowed())
+                .then(|| Proposal::new(run_id)),
             recorder,
             secrets: settings.secrets.clone(),
             rules: settings.file_rules.clone(),
@@ -77,18 +79,18 @@ impl RunFiles {
     }
 
     /// Whether every change must pass through the host before it reaches the workspace.
-    pub fn is_transaction(&self, terms: &Terms) -> bool {
+    pub fn is_transaction(&self, grant: &RunGrant) -> bool {
         let is_observed = self.undo_log.is_some() || self.proposal.is_some();
-        terms.guards_changed_paths() || (is_observed && terms.workspace.folder.is_some())
+        grant.guards_changed_paths() || (is_observed && grant.workspace.folder.is_some())
     }
 
     /// Call just before the script starts.
-    pub fn attach(&self, workspace: &Arc<Workspace>, terms: &Terms, control: &Control) {
-        let grant = workspace.grant();
-        if grant.folder.is_none() {
+    pub fn attach(&self, workspace: &Arc<Workspace>, grant: &RunGrant, control: &Control) {
+        let workspace_grant = workspace.grant();
+        if workspace_grant.folder.is_none() {
             return;
         }
-        let limits = &terms.limits;
+        let limits = &grant.limits;
         let new_budget = || Arc::new(WriteBudget::new(limits.max_writes, control.clone()));
         let budget = limits.is_chosen(Limit::Writes).then(|| self.budget.get_or_init(new_budget));
         workspace.limit_writes(budget.cloned());
@@ -100,17 +102,19 @@ impl RunFiles {
             (None, Some(log)) => workspace.observe(log.clone()),
             (None, None) => {}
         }
-        if let (Some(proposal), Some(rules), true) = (&self.proposal, &self.rules, grant.is_held) {
-            let real = self.real_folder(grant);
+        if let (Some(proposal), Some(rules), true) =
+            (&self.proposal, &self.rules, workspace_grant.is_held)
+        {
+            let real = self.real_folder(workspace_grant);
             let held = HeldChanges::new(proposal.clone(), workspace.clone(), real, rules.clone());
             self.held.get_or_init(|| Arc::new(held));
         }
     }
 
     /// The granted folder itself, for changes that have passed the rules and the limits already.
-    fn real_folder(&self, grant: &Grant) -> Workspace {
-        let mut own = Grant::new(grant.folder.clone(), true, Rules::none());
-        own.lock_file.clone_from(&grant.lock_file);
+    fn real_folder(&self, workspace_grant: &Grant) -> Workspace {
+        let mut own = Grant::new(workspace_grant.folder.clone(), true, Rules::none());
+        own.lock_file.clone_from(&workspace_grant.lock_file);
         let real = Workspace::new(own, u64::MAX);
         if let Some(log) = &self.undo_log {
             real.observe(log.clone());
@@ -246,14 +250,14 @@ impl RunFiles {
             .map_err(|error| format!("not all of the script's artifacts were kept: {error}"))
     }
 
-    /// The last step. It records what the run has left in the folder of `grant`, and returns warnings. A replay that did not
+    /// The last step. It records what the run has left in the folder of `workspace_grant`, and returns warnings. A replay that did not
     /// get through leaves what it had found.
-    pub fn record(&self, grant: &Grant, has_diverged: bool) -> Vec<String> {
+    pub fn record(&self, workspace_grant: &Grant, has_diverged: bool) -> Vec<String> {
         let (Some(log), Some(recorder)) = (&self.undo_log, &self.recorder) else {
             return Vec::new();
         };
         log.close();
-        let workspace = self.real_folder(grant);
+        let workspace = self.real_folder(workspace_grant);
         let mut warnings = Vec::new();
         if let Some(rewound) = self.rewound.lock().take().filter(|_| has_diverged) {
             let stored = StoredContents { journal: &*recorder.journal, run_id: &recorder.run_id };

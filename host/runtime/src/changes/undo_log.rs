@@ -15,7 +15,7 @@ use toolcell_core::{FileResult, Metadata, Workspace};
 use super::diff::is_text;
 use super::outside_edits::EditWatch;
 use super::under_way::UnderWay;
-use crate::journal::{Entry, EntryBatch, FileChange, Recorder, Urgency};
+use crate::journal::{Durability, Entry, EntryBatch, FileChange, Recorder};
 
 const MAX_CONFLICTS_LISTED: usize = 3;
 /// Undo needs only the hashes of new files. So much of their text is kept for the run's diff.
@@ -154,9 +154,9 @@ impl UndoLog {
                 batch.add(Entry::After { path, state: after })?;
             }
         }
-        batch.save(Urgency::Committed)?;
+        batch.save(Durability::Committed)?;
         let Recorder { journal, run_id, .. } = &*self.recorder;
-        std::fs::remove_file(journal.pulse_file(run_id)).ok();
+        std::fs::remove_file(journal.heartbeat_file(run_id)).ok();
         block_on(journal.changes(run_id)).map_err(io::Error::other)
     }
 
@@ -231,7 +231,7 @@ impl UndoLog {
             }
         };
         batch.add(Entry::Before { path: path.to_owned(), state: state.clone() })?;
-        batch.save(Urgency::Committed)?;
+        batch.save(Durability::Committed)?;
         if let Some(id) = state.file().and_then(|file| file.hard_link) {
             stored.hard_linked.insert(id, state.clone());
         }
@@ -245,8 +245,8 @@ impl UndoLog {
             return Ok(watch);
         }
         // This also shows that the journal works, and has made its folders.
-        EntryBatch::new(&self.recorder).save(Urgency::Committed)?;
-        let watch = EditWatch::start(&self.recorder.journal.pulse_file(&self.recorder.run_id))?;
+        EntryBatch::new(&self.recorder).save(Durability::Committed)?;
+        let watch = EditWatch::start(&self.recorder.journal.heartbeat_file(&self.recorder.run_id))?;
         Ok(self.watch.get_or_init(|| Mutex::new(watch)))
     }
 
@@ -300,7 +300,7 @@ impl Observer for UndoLog {
             self.watch.get().is_some_and(|watch| watch.lock().before_change(path, now));
         if was_edited && self.recorded.lock().edited_by_others.insert(path.to_owned()) {
             let entry = Entry::EditedByOthers { path: path.to_owned() };
-            drop(self.recorder.save(vec![entry], Urgency::Committed));
+            drop(self.recorder.save(vec![entry], Durability::Committed));
         }
         Ok(())
     }
@@ -346,7 +346,7 @@ impl Observer for UndoLog {
             state: transition.after.clone(),
         });
         batch.add_together(befores.chain(afters));
-        batch.save(if old_bytes > 0 { Urgency::Synced } else { Urgency::Committed })
+        batch.save(if old_bytes > 0 { Durability::Synced } else { Durability::Committed })
     }
 
     fn after_commit(&self, set: &[Transition<'_>], was_made: bool) {
@@ -370,7 +370,7 @@ impl Observer for UndoLog {
             let old_bytes: u64 = set.iter().filter(is_new).map(|new| new.bytes_before).sum();
             let stored = &mut *self.stored.lock();
             stored.old_bytes = stored.old_bytes.saturating_sub(old_bytes);
-            drop(self.recorder.save(corrections, Urgency::Committed));
+            drop(self.recorder.save(corrections, Durability::Committed));
         }
     }
 }

@@ -10,9 +10,9 @@ use tokio_util::sync::CancellationToken;
 use toolcell_core::Files;
 use toolcell_protocol::{CallError, CallErrorKind, Json, MAX_MESSAGE_BYTES, WriteOutcome};
 
-use super::order::{Resource, Turn};
-use super::{CallContext, Gate, Underway};
-use crate::journal::{CallState, Reach};
+use super::order::{OrderPermit, Resource};
+use super::{ActiveCall, CallContext, Gate};
+use crate::journal::{CallScope, CallState};
 use crate::prepared_call::{ArgumentKind, PreparedCall};
 use crate::{Effect, ToolError, arguments};
 
@@ -23,7 +23,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// Whether another attempt could succeed, and is sure not to make a write twice. It would not mend
 /// bad arguments, a refusal or something that does not exist.
-fn may_try_again(call: &PreparedCall, error: &CallError) -> bool {
+fn is_retryable(call: &PreparedCall, error: &CallError) -> bool {
     matches!(error.kind, CallErrorKind::Failed | CallErrorKind::Timeout)
         && (call.may_repeat() || error.outcome == Some(WriteOutcome::NotMade))
 }
@@ -44,26 +44,25 @@ fn resource_of(call: &PreparedCall) -> Result<Option<Resource>, CallError> {
 impl Gate {
     pub(super) async fn dispatch(
         self: &Arc<Self>,
-        call: &mut Underway<'_>,
+        call: &mut ActiveCall<'_>,
     ) -> Result<Json, CallError> {
         self.spend_call().await;
         let mut prepared = self.prepare(&call.record.tool, &call.record.arguments).await?;
         let mut resource = resource_of(&prepared)?;
         if !call.is_replayed && self.policy.judges_path_of(prepared.tool()) {
             // The calls before it can change where its path leads.
-            self.take_turn(resource.take(), prepared.effect, call).await;
+            self.wait_in_order(resource.take(), prepared.effect, call).await;
             prepared.location = self.locate(&prepared).await?;
         }
         let reason = self.judge(&prepared, call)?;
-        self.spend_write(prepared.reach).await;
+        self.spend_write(prepared.scope).await;
         // Before any approval, so that a later call on the resource cannot pass one that waits.
-        self.take_turn(resource, prepared.effect, call).await;
+        self.wait_in_order(resource, prepared.effect, call).await;
 
-        let result = self.persist(&mut prepared, reason, call).await;
+        let result = self.call_with_retries(&mut prepared, reason, call).await;
         let mut result = match (result, &prepared.tool().effects.fallback) {
             (Err(error), Some(fallback))
-                if may_try_again(&prepared, &error)
-                    && error.outcome != Some(WriteOutcome::Made) =>
+                if is_retryable(&prepared, &error) && error.outcome != Some(WriteOutcome::Made) =>
             {
                 self.fall_back(&prepared.tool().name, fallback, error, call).await
             }
@@ -75,12 +74,17 @@ impl Gate {
         result
     }
 
-    async fn take_turn(&self, resource: Option<Resource>, effect: Effect, call: &mut Underway<'_>) {
+    async fn wait_in_order(
+        &self,
+        resource: Option<Resource>,
+        effect: Effect,
+        call: &mut ActiveCall<'_>,
+    ) {
         if let Some(resource) = resource {
-            call.turn = Some(self.order.wait(resource, effect).await);
+            call.order_permit = Some(self.order.wait(resource, effect).await);
         }
         if !call.is_replayed {
-            self.tape.caught_up().await;
+            self.replay_log.caught_up().await;
         }
     }
 
@@ -89,7 +93,7 @@ impl Gate {
         tool: &str,
         fallback: &str,
         mut failure: CallError,
-        call: &mut Underway<'_>,
+        call: &mut ActiveCall<'_>,
     ) -> Result<Json, CallError> {
         let stand_in = async {
             self.spend_call().await;
@@ -98,8 +102,8 @@ impl Gate {
                 prepared.location = self.locate(&prepared).await?;
             }
             let reason = self.judge(&prepared, call)?;
-            self.spend_write(prepared.reach).await;
-            let answer = self.persist(&mut prepared, reason, call).await?;
+            self.spend_write(prepared.scope).await;
+            let answer = self.call_with_retries(&mut prepared, reason, call).await?;
             // Undo must not compensate the write that was never made.
             if failure.outcome == Some(WriteOutcome::NotMade) {
                 call.record_as(&prepared);
@@ -119,7 +123,7 @@ impl Gate {
                 failure.message += &format!("; and its fallback {fallback}: {}", second.message);
                 if failure.outcome != Some(WriteOutcome::Unknown) {
                     let unstarted =
-                        (call.record.reach == Reach::Write).then_some(WriteOutcome::NotMade);
+                        (call.record.scope == CallScope::Write).then_some(WriteOutcome::NotMade);
                     failure.outcome = second.outcome.or(unstarted);
                 }
                 Err(failure)
@@ -127,13 +131,13 @@ impl Gate {
         }
     }
 
-    async fn persist(
+    async fn call_with_retries(
         self: &Arc<Self>,
         prepared: &mut PreparedCall,
         reason_to_ask: Option<String>,
-        call: &mut Underway<'_>,
+        call: &mut ActiveCall<'_>,
     ) -> Result<Json, CallError> {
-        if self.is_dry_run && call.record.reach == Reach::Write {
+        if self.is_dry_run && call.record.scope == CallScope::Write {
             call.record.state = CallState::Skipped;
             return Ok(self.skip(&call.record));
         }
@@ -151,10 +155,10 @@ impl Gate {
         let mut ticket = None;
         let mut outcome = WriteOutcome::NotMade;
         let mut result = loop {
-            let permit = self.tools.pace().wait(&entry.tool).await;
+            let permit = self.tools.rate_limiter().wait(&entry.tool).await;
             if pause == FIRST_PAUSE {
                 call.start(prepared.effect).await;
-                ticket = (prepared.reach == Reach::Write)
+                ticket = (prepared.scope == CallScope::Write)
                     .then(|| self.begin_write(&entry.tool.name, &call.record.arguments));
             }
             let arguments =
@@ -165,8 +169,8 @@ impl Gate {
                 abandoned: CancellationToken::new(),
                 number: call.record.number,
                 may_repeat: prepared.may_repeat(),
-                held: (permit.is_some() || call.turn.is_some())
-                    .then(|| Arc::new((permit, call.turn.clone())) as Turn),
+                held: (permit.is_some() || call.order_permit.is_some())
+                    .then(|| Arc::new((permit, call.order_permit.clone())) as OrderPermit),
                 redirects_of: redirects_of.clone(),
             };
             let result = self.attempt(prepared, arguments, context).await;
@@ -175,7 +179,7 @@ impl Gate {
                 Ok(_) => WriteOutcome::Made,
                 Err(error) => error.outcome.unwrap_or(WriteOutcome::Unknown),
             });
-            if retries == 0 || !result.as_ref().is_err_and(|error| may_try_again(prepared, error)) {
+            if retries == 0 || !result.as_ref().is_err_and(|error| is_retryable(prepared, error)) {
                 break result;
             }
             tracing::info!(retries, "call failed, and is tried again");
@@ -193,7 +197,7 @@ impl Gate {
         match ticket {
             Some(ticket) => self.finish_write(ticket, outcome),
             None if prepared.effect == Effect::Write && !timed_out => {
-                self.tally.lock().writes_finished += 1;
+                self.counts.lock().writes_finished += 1;
             }
             None => {}
         }
@@ -204,7 +208,7 @@ impl Gate {
     async fn files_for(
         &self,
         prepared: &PreparedCall,
-        call: &Underway<'_>,
+        call: &ActiveCall<'_>,
     ) -> Option<Arc<dyn Files>> {
         let tool = prepared.tool();
         if !tool.uses_files && !tool.uses_shell {
@@ -253,7 +257,7 @@ impl Gate {
                 Err(*ToolError::of_kind(CallErrorKind::TooLarge, message).made().error)
             }
             Err(ToolError { limit: Some(limit), .. }) => {
-                self.tally.lock().writes_finished += u64::from(prepared.effect == Effect::Write);
+                self.counts.lock().writes_finished += u64::from(prepared.effect == Effect::Write);
                 self.end_run(limit).await
             }
             Err(ToolError { error, .. }) if error.kind == CallErrorKind::InvalidArguments => {

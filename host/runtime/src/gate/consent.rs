@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::Value;
 use toolcell_protocol::{CallError, CallErrorKind, Json};
 
-use super::{Gate, Hold, Underway};
-use crate::journal::{Entry, JournalError, Urgency};
+use super::{ActiveCall, Gate, Suspension};
+use crate::journal::{Durability, Entry, JournalError};
 use crate::prepared_call::PreparedCall;
 use crate::{Answer, Question, approval, arguments};
 
@@ -45,7 +45,7 @@ impl Gate {
         &self,
         prepared: &mut PreparedCall,
         reason: String,
-        call: &mut Underway<'_>,
+        call: &mut ActiveCall<'_>,
     ) -> Result<(), CallError> {
         if prepared.location.is_none() {
             prepared.location = self.locate(prepared).await?;
@@ -54,12 +54,12 @@ impl Gate {
         // Any other tool does the same whichever sandbox its script runs in.
         let depends_on_sandbox = tool.uses_shell || (tool.uses_files && self.has_remote_workspace);
         let sandbox = depends_on_sandbox.then_some(&self.terminal_scope);
-        let place = self.place.as_deref();
+        let workspace_name = self.workspace_name.as_deref();
         let request = ApprovalRequest {
             tool: tool.name.clone(),
             arguments: prepared.shown_arguments(),
             reason,
-            digest: approval::digest(&tool.name, &prepared.identity(), place, sandbox),
+            digest: approval::digest(&tool.name, &prepared.identity(), workspace_name, sandbox),
             stored_digest: self.stored_digest(prepared, &call.record.arguments, depends_on_sandbox),
         };
         let approval = self.get_approval(request).await?;
@@ -88,7 +88,7 @@ impl Gate {
             digest: approval::digest(
                 &prepared.tool().name,
                 &arguments,
-                self.place.as_deref(),
+                self.workspace_name.as_deref(),
                 None,
             ),
             // Wherever a command was approved, it can do no more than that in a confined sandbox.
@@ -118,8 +118,8 @@ impl Gate {
                 let stored_digest = request.stored_digest.filter(|stored| stored.holds_across_runs);
                 match self.ask(&question, stored_digest).await {
                     Ok(Some(given)) => (question.digest, given),
-                    Ok(None) => return self.hold(Hold::Pending(question)).await,
-                    Err(error) => return self.hold(Hold::Failed(error.to_string())).await,
+                    Ok(None) => return self.suspend(Suspension::Pending(question)).await,
+                    Err(error) => return self.suspend(Suspension::Failed(error.to_string())).await,
                 }
             }
         };
@@ -147,7 +147,7 @@ impl Gate {
             None => Ok(None),
         };
         // An answer that was used up must be gone before the journal is asked.
-        self.flush(Urgency::Committed).await?;
+        self.flush(Durability::Committed).await?;
         if let Some(given) = recorded().await? {
             return Ok(Some(given));
         }
@@ -160,7 +160,7 @@ impl Gate {
             return Ok(Some(given));
         }
         self.note(Entry::Asked(question.clone()));
-        self.flush(Urgency::Synced).await?;
+        self.flush(Durability::Synced).await?;
         let mut open = OpenQuestion { gate: self, digest: Some(digest) };
 
         let mut given = None;
@@ -204,7 +204,7 @@ impl Drop for OpenQuestion<'_> {
     fn drop(&mut self) {
         if let Some(digest) = self.digest.filter(|_| self.gate.control.reason().is_none()) {
             self.gate.note(Entry::Settled(digest.clone()));
-            drop(self.gate.flush(Urgency::Committed));
+            drop(self.gate.flush(Durability::Committed));
         }
     }
 }

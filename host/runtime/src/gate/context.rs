@@ -3,7 +3,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use toolcell_core::Files;
 
-use super::{Gate, Turn, idempotency_key};
+use super::{Gate, OrderPermit, idempotency_key};
 use crate::prepared_call::PreparedCall;
 use crate::terminal::Terminal;
 use crate::{Call, ToolError};
@@ -16,7 +16,7 @@ pub struct CallContext {
     pub(super) number: i64,
     pub(super) may_repeat: bool,
     /// Its place in the order of calls and in its group, kept until the work is really over.
-    pub(super) held: Option<Turn>,
+    pub(super) held: Option<OrderPermit>,
     /// The call itself, if it follows redirects and rules apply to it.
     pub(super) redirects_of: Option<Arc<PreparedCall>>,
 }

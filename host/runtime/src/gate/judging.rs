@@ -3,10 +3,10 @@
 use serde_json::Value;
 use toolcell_protocol::{CallError, CallErrorKind, Json};
 
-use super::{Gate, Underway};
+use super::{ActiveCall, Gate};
 use crate::approval::Verdict;
 use crate::file_tools::paths;
-use crate::journal::{CallState, Reach};
+use crate::journal::{CallScope, CallState};
 use crate::prepared_call::{ArgumentKind, Location, PreparedCall};
 use crate::{ToolError, arguments};
 
@@ -52,21 +52,21 @@ impl Gate {
     pub(super) fn judge(
         &self,
         prepared: &PreparedCall,
-        call: &mut Underway<'_>,
+        call: &mut ActiveCall<'_>,
     ) -> Result<Option<String>, CallError> {
         let verdict = match call.is_replayed {
             true => Verdict::Allow,
-            false => self.policy.judge(prepared, self.has_stakes),
+            false => self.policy.judge(prepared, self.has_lasting_effects),
         };
         if let Verdict::Deny(reason) = verdict {
             let message = format!("{} is denied, since {reason}", prepared.tool().name);
             return Err(CallError::new(CallErrorKind::Denied, message));
         }
         // A fallback that only reads does not take back what its tool may have done.
-        if call.record.state == CallState::Waiting || prepared.reach == Reach::Write {
+        if call.record.state == CallState::Waiting || prepared.scope == CallScope::Write {
             call.record_as(prepared);
         }
-        let is_harmless = self.is_dry_run && prepared.reach == Reach::Files;
+        let is_harmless = self.is_dry_run && prepared.scope == CallScope::Files;
         Ok(match verdict {
             Verdict::Ask(reason) if !is_harmless => Some(reason),
             _ => None,
@@ -91,11 +91,11 @@ impl Gate {
                 _ => {}
             }
         }
-        let problem = match self.policy.judge(&redirected, self.has_stakes) {
+        let problem = match self.policy.judge(&redirected, self.has_lasting_effects) {
             Verdict::Allow => return Ok(()),
             Verdict::Deny(reason) => format!("is denied, since {reason}"),
             // The question that was answered did not depend on the URL, so its answer still holds.
-            ask if ask == self.policy.judge(original, self.has_stakes)
+            ask if ask == self.policy.judge(original, self.has_lasting_effects)
                 && !self.policy.asks_by(original.tool(), ArgumentKind::Url) =>
             {
                 return Ok(());

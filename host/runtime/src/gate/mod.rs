@@ -1,14 +1,14 @@
 //! The one path that every tool call takes: budget, allow-list, schema, rules, ordering, approval,
 //! journal, timeout.
 
+mod active_call;
 mod attempts;
 mod consent;
 mod context;
 mod flush;
 mod judging;
 mod order;
-mod pace;
-mod underway;
+mod rate_limiter;
 mod writes;
 
 use std::collections::{BTreeMap, HashMap};
@@ -21,27 +21,27 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
 use toolcell_core::workspace::WriteBudget;
-use toolcell_core::{Control, Files, Limit, Limits, Phase, Stop, Tape};
+use toolcell_core::{Control, Files, Limit, Limits, ReplayLog, ReplayPhase, Stop};
 use toolcell_protocol::{CallError, Json, WriteOutcome};
 use tracing::Instrument;
 
+use self::active_call::ActiveCall;
 pub use self::consent::ApprovalRequest;
 pub use self::context::CallContext;
 use self::flush::Flusher;
 use self::order::Order;
-pub use self::order::Turn;
-pub use self::pace::Pace;
-use self::underway::Underway;
+pub use self::order::OrderPermit;
+pub use self::rate_limiter::RateLimiter;
 pub use self::writes::{Listing, WriteLog};
-use crate::account::Account;
 use crate::changes::HeldChanges;
 use crate::clip;
 use crate::dispatcher::Slot;
-use crate::journal::{CallRecord, CallState, Entry, Pending, Reach, Recorder, Urgency};
-use crate::started::Started;
+use crate::journal::{CallRecord, CallScope, CallState, Durability, Entry, Pending, Recorder};
+use crate::recording::RunRecording;
+use crate::started::LiveSandbox;
 use crate::terminal::Terminal;
 use crate::{
-    Approver, Effect, Policy, Question, Script, Secrets, Settings, SkippedWrite, Terms, Toolbox,
+    Approver, Effect, Policy, Question, RunGrant, Script, Secrets, Settings, SkippedWrite, Toolbox,
 };
 
 const MAX_WARNINGS: usize = 10;
@@ -66,7 +66,7 @@ pub struct Gate {
     terminal: Option<Arc<Terminal>>,
     order: Order,
     calls_issued: AtomicI64,
-    tally: Mutex<Tally>,
+    counts: Mutex<CallCounts>,
     policy: Arc<Policy>,
     approver: Option<Approver>,
     slot: Option<Arc<Slot>>,
@@ -74,23 +74,23 @@ pub struct Gate {
     /// By digest. Whoever holds the lock may ask.
     answers: tokio::sync::Mutex<Vec<(String, consent::Given)>>,
     /// The workspace, which is part of what an approval covers.
-    place: Option<String>,
+    workspace_name: Option<String>,
     /// Where shell commands run, which is part of what their approval covers.
     terminal_scope: Value,
     has_remote_workspace: bool,
     is_dry_run: bool,
     is_confined: bool,
     /// A shell command or a file tool could change something that outlives the run.
-    has_stakes: bool,
+    has_lasting_effects: bool,
     recorder: Option<Arc<Recorder>>,
-    tape: Arc<Tape>,
+    replay_log: Arc<ReplayLog>,
     /// The calls that a resumed run made before.
     recorded: HashMap<i64, CallRecord>,
     writes_in_flight: TaskTracker,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct CallCounts {
     calls_spent: u64,
     writes_spent: u64,
     pub made: u64,
@@ -108,12 +108,12 @@ pub struct Tally {
     /// A write has reached beyond the sandbox, or the script could make one unseen.
     pub has_effects: bool,
     pub skipped: Vec<SkippedWrite>,
-    pub hold: Option<Hold>,
+    pub suspension: Option<Suspension>,
 }
 
 /// Why the gate ended a run that may go on later.
 #[derive(Clone, Debug)]
-pub enum Hold {
+pub enum Suspension {
     Pending(Question),
     Failed(String),
 }
@@ -132,52 +132,55 @@ impl Gate {
     pub fn new(
         script: &mut Script,
         settings: &Settings,
-        terms: &Terms,
-        account: &Account,
+        grant: &RunGrant,
+        recording: &RunRecording,
         control: Control,
-        on: Option<&Started>,
+        on: Option<&LiveSandbox>,
     ) -> Arc<Self> {
-        let (grant, is_replay) = (&terms.workspace, account.tape.phase() == Phase::Playing);
-        let past = script.past.as_deref_mut();
+        let (workspace_grant, is_replay) =
+            (&grant.workspace, recording.replay_log.phase() == ReplayPhase::Playing);
+        let resume_state = script.resume_state.as_deref_mut();
         let (answers, recorded) =
-            past.map(|it| (it.approvals(), it.take_calls(is_replay))).unwrap_or_default();
-        let keeps_changes = grant.writable && !grant.is_private() && !grant.is_dry_run;
+            resume_state.map(|it| (it.approvals(), it.take_calls(is_replay))).unwrap_or_default();
+        let keeps_changes = workspace_grant.writable
+            && !workspace_grant.is_private()
+            && !workspace_grant.is_dry_run;
         Arc::new(Self {
-            tools: terms.tools.for_run(),
+            tools: grant.tools.for_run(),
             run_id: script.id.clone(),
             calls_made: script.calls_made.clone(),
-            limits: terms.limits.clone(),
+            limits: grant.limits.clone(),
             control,
             secrets: settings.secrets.clone(),
             files: on.and_then(|on| on.sandbox.files()),
             flusher: on.and_then(|on| on.sandbox.pending_changes()).map(Flusher::new),
-            held_changes: account.files.held(),
-            write_budget: account.files.budget(),
+            held_changes: recording.files.held(),
+            write_budget: recording.files.budget(),
             terminal: on.and_then(|on| on.terminal.clone()),
             order: Order::default(),
             calls_issued: AtomicI64::new(0),
-            tally: Mutex::new(Tally {
+            counts: Mutex::new(CallCounts {
                 is_in_session: script.session.is_some(),
-                has_effects: !terms.is_confined(),
-                ..Tally::default()
+                has_effects: !grant.is_confined(),
+                ..CallCounts::default()
             }),
             policy: settings.policy.clone(),
             approver: script.approver.clone().or(settings.approver.clone()),
             slot: script.slot.clone(),
             approval_timeout: settings.approval_timeout,
             answers: answers.into(),
-            place: grant
+            workspace_name: workspace_grant
                 .folder
                 .as_ref()
                 .map(|it| it.display().to_string())
-                .or(grant.remote_folder.clone()),
-            is_dry_run: grant.is_dry_run,
-            terminal_scope: terms.terminal_scope(),
-            has_remote_workspace: grant.remote_folder.is_some(),
-            is_confined: terms.is_confined(),
-            has_stakes: keeps_changes || !terms.is_confined(),
-            recorder: account.recorder.clone(),
-            tape: account.tape.clone(),
+                .or(workspace_grant.remote_folder.clone()),
+            is_dry_run: workspace_grant.is_dry_run,
+            terminal_scope: grant.terminal_scope(),
+            has_remote_workspace: workspace_grant.remote_folder.is_some(),
+            is_confined: grant.is_confined(),
+            has_lasting_effects: keeps_changes || !grant.is_confined(),
+            recorder: recording.recorder.clone(),
+            replay_log: recording.replay_log.clone(),
             recorded,
             writes_in_flight: TaskTracker::new(),
         })
@@ -189,8 +192,8 @@ impl Gate {
         }
     }
 
-    fn flush(&self, urgency: Urgency) -> Pending<()> {
-        let flushed = self.recorder.as_ref().map(|recorder| recorder.flush(urgency));
+    fn flush(&self, durability: Durability) -> Pending<()> {
+        let flushed = self.recorder.as_ref().map(|recorder| recorder.flush(durability));
         flushed.unwrap_or_else(|| std::future::ready(Ok(())).boxed())
     }
 
@@ -200,14 +203,14 @@ impl Gate {
     }
 
     /// Never answers.
-    async fn hold<T>(&self, hold: Hold) -> T {
-        self.begin_hold(hold);
+    async fn suspend<T>(&self, suspension: Suspension) -> T {
+        self.begin_suspension(suspension);
         std::future::pending().await
     }
 
     /// Starts no more calls, and stops the run once no write would be cut off.
-    pub fn begin_hold(&self, hold: Hold) {
-        self.tally.lock().hold.get_or_insert(hold);
+    pub fn begin_suspension(&self, suspension: Suspension) {
+        self.counts.lock().suspension.get_or_insert(suspension);
         self.writes_in_flight.close();
         let (writes, control) = (self.writes_in_flight.clone(), self.control.clone());
         // A task, since the script may give up the call that led here.
@@ -227,15 +230,15 @@ impl Gate {
         error
     }
 
-    pub fn tally(&self) -> Tally {
-        self.tally.lock().clone()
+    pub fn counts(&self) -> CallCounts {
+        self.counts.lock().clone()
     }
 
     /// Adds a warning to the result, or withdraws the one under `key`.
     pub fn warn(&self, key: &str, text: Option<&str>) {
         let key = clip(key, MAX_QUOTED_BYTES).into_owned();
         let text = text.map(|text| self.quote(text));
-        let warnings = &mut self.tally.lock().warnings;
+        let warnings = &mut self.counts.lock().warnings;
         warnings.remove(&key);
         if let Some(text) = text.filter(|_| warnings.len() < MAX_WARNINGS) {
             warnings.insert(key, text);
@@ -267,7 +270,7 @@ impl Gate {
                 (outcome.clone(), call.state)
             }
             None => {
-                let mut call = Underway::new(&self, number, name.clone(), arguments, false);
+                let mut call = ActiveCall::new(&self, number, name.clone(), arguments, false);
                 let result = self.dispatch(&mut call).instrument(span.clone()).await;
                 call.end(&result).await;
                 (result, call.record.state)
@@ -276,15 +279,15 @@ impl Gate {
         let was_admitted = state != CallState::Refused;
 
         let microseconds = started.elapsed().as_micros() as u64;
-        let mut tally = self.tally.lock();
+        let mut counts = self.counts.lock();
         match &result {
             Ok(json) => {
-                tally.result_bytes += json.get().len() as u64;
+                counts.result_bytes += json.get().len() as u64;
                 tracing::info!(parent: &span, microseconds, bytes = json.get().len(), "call succeeded");
             }
             Err(error) => {
-                *if was_admitted { &mut tally.failed } else { &mut tally.refused } += 1;
-                tally
+                *if was_admitted { &mut counts.failed } else { &mut counts.refused } += 1;
+                counts
                     .first_failure
                     .get_or_insert_with(|| self.quote(&format!("{name}: {}", error.message)));
                 let verdict = if was_admitted { "call failed" } else { "call refused" };
@@ -296,16 +299,16 @@ impl Gate {
 
     /// Counts a call that the journal answers. What it did to the files is done again.
     async fn replay(self: &Arc<Self>, call: &CallRecord, had_worked: bool) {
-        let effect = if call.reach == Reach::Read { Effect::Read } else { Effect::Write };
-        match (call.state, call.reach) {
+        let effect = if call.scope == CallScope::Read { Effect::Read } else { Effect::Write };
+        match (call.state, call.scope) {
             (CallState::Refused, _) => {}
             (CallState::Skipped, _) => {
                 self.spend_call().await;
-                self.spend_write(call.reach).await;
+                self.spend_write(call.scope).await;
                 self.skip(call);
             }
-            (_, Reach::Files) => {
-                let mut again = Underway::new(
+            (_, CallScope::Files) => {
+                let mut again = ActiveCall::new(
                     self,
                     call.number,
                     call.tool.clone(),
@@ -316,15 +319,15 @@ impl Gate {
                 drop(again);
                 if works != had_worked {
                     let what = format!("call {} ({}) had another outcome", call.number, call.tool);
-                    if self.tape.phase() == Phase::Playing {
-                        self.tape.diverge(what.clone());
+                    if self.replay_log.phase() == ReplayPhase::Playing {
+                        self.replay_log.diverge(what.clone());
                     }
-                    self.hold(Hold::Failed(format!("the replay diverged: {what}"))).await
+                    self.suspend(Suspension::Failed(format!("the replay diverged: {what}"))).await
                 }
             }
             _ => {
                 self.spend_call().await;
-                self.spend_write(call.reach).await;
+                self.spend_write(call.scope).await;
                 self.count_start(effect == Effect::Write);
                 if effect == Effect::Write {
                     let ticket = self.begin_write(&call.tool, &call.arguments);
@@ -337,7 +340,7 @@ impl Gate {
     /// What the script gets for a write in a dry run.
     fn skip(&self, call: &CallRecord) -> Json {
         let arguments = self.secrets.mask_json(call.arguments.get(), 5 * MAX_QUOTED_BYTES);
-        self.tally.lock().skipped.push(SkippedWrite { tool: call.tool.clone(), arguments });
+        self.counts.lock().skipped.push(SkippedWrite { tool: call.tool.clone(), arguments });
         let note = "This is a placeholder: in a dry run the call is not made, so it has no result.";
         let placeholder = serde_json::json!({"dry_run": true, "tool": call.tool, "note": note});
         serde_json::value::to_raw_value(&placeholder).expect("a value is JSON")
@@ -345,16 +348,16 @@ impl Gate {
 
     /// Comes before every check, so that a script cannot make refused calls without end.
     async fn spend_call(&self) {
-        if !try_to_spend(&mut self.tally.lock().calls_spent, self.limits.max_tool_calls) {
+        if !try_to_spend(&mut self.counts.lock().calls_spent, self.limits.max_tool_calls) {
             self.end_run(Limit::ToolCalls).await
         }
     }
 
-    async fn spend_write(&self, reach: Reach) {
+    async fn spend_write(&self, scope: CallScope) {
         let has_room = match &self.write_budget {
-            _ if reach == Reach::Read => true,
-            Some(budget) => budget.spend_call(reach == Reach::Files),
-            None => try_to_spend(&mut self.tally.lock().writes_spent, self.limits.max_writes),
+            _ if scope == CallScope::Read => true,
+            Some(budget) => budget.spend_call(scope == CallScope::Files),
+            None => try_to_spend(&mut self.counts.lock().writes_spent, self.limits.max_writes),
         };
         if !has_room {
             self.end_run(Limit::Writes).await
@@ -364,25 +367,25 @@ impl Gate {
     /// Returns the ticket for [`Self::finish_write`].
     fn begin_write(&self, tool: &str, arguments: &Json) -> u64 {
         let arguments = self.secrets.mask_json(arguments.get(), MAX_LISTED_ARGUMENT_BYTES);
-        self.tally.lock().writes.begin(format!("{tool} {}", crate::as_text(&arguments)))
+        self.counts.lock().writes.begin(format!("{tool} {}", crate::as_text(&arguments)))
     }
 
     fn finish_write(&self, ticket: u64, outcome: WriteOutcome) {
-        let mut tally = self.tally.lock();
-        tally.writes.finish(ticket, outcome);
-        tally.writes_finished += u64::from(outcome != WriteOutcome::Unknown);
+        let mut counts = self.counts.lock();
+        counts.writes.finish(ticket, outcome);
+        counts.writes_finished += u64::from(outcome != WriteOutcome::Unknown);
     }
 
     fn count_start(&self, is_write: bool) {
-        let mut tally = self.tally.lock();
-        tally.made += 1;
-        self.calls_made.store(tally.made, Relaxed);
-        tally.writes_started += u64::from(is_write);
+        let mut counts = self.counts.lock();
+        counts.made += 1;
+        self.calls_made.store(counts.made, Relaxed);
+        counts.writes_started += u64::from(is_write);
     }
 
     /// Never answers, so that the script has no error to catch and carry on from.
     async fn end_run<T>(&self, limit: Limit) -> T {
-        self.tally.lock().refused += 1;
+        self.counts.lock().refused += 1;
         self.control.stop(Stop::Limit(limit));
         std::future::pending().await
     }

@@ -15,7 +15,7 @@ const MAX_FILE_READERS: u32 = 8;
 const MAX_QUEUES: usize = 1024;
 
 /// The next call goes when every clone is dropped, which is when the work is really over.
-pub type Turn = Arc<dyn Send + Sync>;
+pub type OrderPermit = Arc<dyn Send + Sync>;
 
 #[derive(PartialEq, Eq, Hash)]
 pub enum Resource {
@@ -29,7 +29,7 @@ pub struct Order(Mutex<HashMap<Resource, Arc<RwLock<()>>>>);
 
 impl Order {
     /// Its place is taken when it is first polled.
-    pub async fn wait(&self, resource: Resource, effect: Effect) -> Turn {
+    pub async fn wait(&self, resource: Resource, effect: Effect) -> OrderPermit {
         let queue = {
             let mut queues = self.0.lock();
             if queues.len() >= MAX_QUEUES {

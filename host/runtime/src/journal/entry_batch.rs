@@ -4,7 +4,7 @@ use std::io;
 
 use toolcell_core::workspace::CHUNK_BYTES;
 
-use super::{Entry, Recorder, Urgency};
+use super::{Durability, Entry, Recorder};
 
 /// Its methods block. What has not been [saved](Self::save) when it is dropped may be lost.
 pub struct EntryBatch<'a> {
@@ -20,7 +20,7 @@ impl<'a> EntryBatch<'a> {
 
     pub fn add(&mut self, entry: Entry) -> io::Result<()> {
         if self.bytes as u64 >= CHUNK_BYTES {
-            std::mem::replace(self, Self::new(self.recorder)).save(Urgency::Committed)?;
+            std::mem::replace(self, Self::new(self.recorder)).save(Durability::Committed)?;
         }
         self.add_together([entry]);
         Ok(())
@@ -34,7 +34,7 @@ impl<'a> EntryBatch<'a> {
         }
     }
 
-    pub fn save(self, urgency: Urgency) -> io::Result<()> {
-        self.recorder.save_and_wait(self.entries, urgency).map_err(io::Error::other)
+    pub fn save(self, durability: Durability) -> io::Result<()> {
+        self.recorder.save_and_wait(self.entries, durability).map_err(io::Error::other)
     }
 }

@@ -31,7 +31,7 @@ pub enum JournalError {
 pub type Pending<T> = BoxFuture<'static, Result<T, JournalError>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Urgency {
+pub enum Durability {
     /// Within moments. It completes at once, unless the journal is far behind.
     Soon,
     /// It survives the end of this process.
@@ -52,9 +52,9 @@ pub struct Batch {
 
 /// Requests take effect in the order in which they were made.
 pub trait Journal: Send + Sync {
-    fn append(&self, batch: Batch, urgency: Urgency) -> Pending<()>;
+    fn append(&self, batch: Batch, durability: Durability) -> Pending<()>;
     /// The same for a thread that may block, which is quicker.
-    fn append_and_wait(&self, batch: Batch, urgency: Urgency) -> Result<(), JournalError>;
+    fn append_and_wait(&self, batch: Batch, durability: Durability) -> Result<(), JournalError>;
     /// The run whose id is, starts with or ends with this; or the newest, for `last`.
     fn find(&self, id: &str) -> Pending<String>;
     /// Newest first.
@@ -75,7 +75,7 @@ pub trait Journal: Send + Sync {
     /// What was answered in this run or, failing that, saved for all; and by whom.
     fn answer_to(&self, run_id: &str, digest: &str) -> Pending<Option<(Answer, String)>>;
     /// A file whose time tells how long a run went on changing its workspace.
-    fn pulse_file(&self, run_id: &str) -> PathBuf;
+    fn heartbeat_file(&self, run_id: &str) -> PathBuf;
     /// The most that one run may keep of files as they were.
     fn max_undo_bytes(&self) -> u64;
 }

@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 use nix::sys::statvfs::statvfs;
 use parking_lot::Mutex;
 use serde_json::value::to_raw_value;
-use toolcell_core::{Phase, Tape};
+use toolcell_core::{ReplayLog, ReplayPhase};
 
-use super::{Batch, CallRecord, Entry, Journal, JournalError, Pending, Reach, Urgency};
+use super::{Batch, CallRecord, CallScope, Durability, Entry, Journal, JournalError, Pending};
 use crate::Secrets;
 
 const BUFFER_BYTES: usize = 1 << 20;
@@ -30,7 +30,7 @@ struct Buffer {
     entries: Vec<Entry>,
     bytes: usize,
     total_bytes: usize,
-    tape: Option<Arc<Tape>>,
+    replay_log: Option<Arc<ReplayLog>>,
     is_released: bool,
 }
 
@@ -51,8 +51,8 @@ impl Recorder {
         Ok(Self::new(journal.clone(), &run_id, secrets.clone()))
     }
 
-    pub fn follow(&self, tape: Option<Arc<Tape>>) {
-        self.buffer.lock().tape = tape;
+    pub fn follow(&self, replay_log: Option<Arc<ReplayLog>>) {
+        self.buffer.lock().replay_log = replay_log;
     }
 
     /// Keeps it until the next [`flush`](Self::flush).
@@ -64,7 +64,7 @@ impl Recorder {
         if buffer.total_bytes > MAX_RUN_BYTES {
             buffer.entries.extend((!was_full).then(|| Entry::Final(TOO_LONG.into())));
             match &mut entry {
-                Entry::Call(call) if call.reach != Reach::Read => shorten(call),
+                Entry::Call(call) if call.scope != CallScope::Read => shorten(call),
                 Entry::Call(_) | Entry::Input(_) => return,
                 _ => {}
             }
@@ -72,36 +72,43 @@ impl Recorder {
         buffer.entries.push(entry);
         buffer.bytes += bytes;
         if buffer.bytes > BUFFER_BYTES {
-            drop(self.hand_over(buffer, Urgency::Soon));
+            drop(self.hand_over(buffer, Durability::Soon));
         }
     }
 
-    pub fn flush(&self, urgency: Urgency) -> Pending<()> {
-        self.hand_over(&mut self.buffer.lock(), urgency)
+    pub fn flush(&self, durability: Durability) -> Pending<()> {
+        self.hand_over(&mut self.buffer.lock(), durability)
     }
 
     /// Under the lock, so that every reply on the stored tape has its call stored too.
-    fn hand_over(&self, buffer: &mut Buffer, urgency: Urgency) -> Pending<()> {
+    fn hand_over(&self, buffer: &mut Buffer, durability: Durability) -> Pending<()> {
         let mut entries = std::mem::take(&mut buffer.entries);
         buffer.bytes = 0;
-        if let Some(tape) = &buffer.tape {
-            entries.extend(Some(tape.take()).filter(|it| !it.is_empty()).map(Entry::Tape));
-            entries.extend((tape.phase() == Phase::Full).then(|| Entry::Final(TOO_LONG.into())));
+        if let Some(replay_log) = &buffer.replay_log {
+            entries
+                .extend(Some(replay_log.take()).filter(|it| !it.is_empty()).map(Entry::ReplayLog));
+            entries.extend(
+                (replay_log.phase() == ReplayPhase::Full).then(|| Entry::Final(TOO_LONG.into())),
+            );
         }
         // Another process may be resuming it by now.
         entries.retain(|_| !buffer.is_released);
         buffer.is_released |= entries.iter().any(|entry| matches!(entry, Entry::Released));
-        self.save(entries, urgency)
+        self.save(entries, durability)
     }
 
     /// For entries that replay does not rest on.
-    pub fn save(&self, entries: Vec<Entry>, urgency: Urgency) -> Pending<()> {
-        self.journal.append(self.batch(entries), urgency)
+    pub fn save(&self, entries: Vec<Entry>, durability: Durability) -> Pending<()> {
+        self.journal.append(self.batch(entries), durability)
     }
 
     /// The same for a thread that may block.
-    pub fn save_and_wait(&self, entries: Vec<Entry>, urgency: Urgency) -> Result<(), JournalError> {
-        self.journal.append_and_wait(self.batch(entries), urgency)
+    pub fn save_and_wait(
+        &self,
+        entries: Vec<Entry>,
+        durability: Durability,
+    ) -> Result<(), JournalError> {
+        self.journal.append_and_wait(self.batch(entries), durability)
     }
 
     fn batch(&self, entries: Vec<Entry>) -> Batch {
@@ -112,17 +119,17 @@ impl Recorder {
 
     /// The most that the run may store of files without crowding the journal, or the disk under it.
     pub fn room_for_files(&self) -> u64 {
-        let pulse_file = self.journal.pulse_file(&self.run_id);
-        let disk = pulse_file.ancestors().find_map(|folder| statvfs(folder).ok());
+        let heartbeat_file = self.journal.heartbeat_file(&self.run_id);
+        let disk = heartbeat_file.ancestors().find_map(|folder| statvfs(folder).ok());
         #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
         let free = disk.map(|disk| disk.blocks_available() as u64 * disk.fragment_size() as u64);
         // SQLite writes everything twice: to its log, and then to the database.
         self.journal.max_undo_bytes().min(free.unwrap_or(u64::MAX) / 3)
     }
 
-    pub fn release(&self, urgency: Urgency) -> Pending<()> {
+    pub fn release(&self, durability: Durability) -> Pending<()> {
         self.note(Entry::Released);
-        self.flush(urgency)
+        self.flush(durability)
     }
 }
 
@@ -141,9 +148,9 @@ impl Drop for Recorder {
         if self.failure.get().is_some() {
             // What was stored before the failure is whole, and can be resumed or undone.
             self.failure = Arc::default();
-            drop(self.save(vec![Entry::Released], Urgency::Committed));
+            drop(self.save(vec![Entry::Released], Durability::Committed));
         } else if !self.buffer.get_mut().is_released {
-            drop(self.release(Urgency::Committed));
+            drop(self.release(Durability::Committed));
         }
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 pub use toolcell_core::workspace::PathState;
 use toolcell_protocol::{CallError, CallErrorKind, Json, WriteOutcome};
 
-use crate::terms::Restrictions;
+use crate::grant::Restrictions;
 use crate::{Answer, Question, RunResult, Status};
 
 /// Microseconds since the Unix epoch.
@@ -49,7 +49,7 @@ pub struct Start {
 /// What a call can change.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reach {
+pub enum CallScope {
     Read,
     /// Only the sandbox's files, which are undone and replayed as files.
     Files,
@@ -76,7 +76,7 @@ pub struct CallRecord {
     pub number: i64,
     pub tool: String,
     pub arguments: Json,
-    pub reach: Reach,
+    pub scope: CallScope,
     pub may_repeat: bool,
     pub state: CallState,
     pub outcome: Option<Result<Json, CallError>>,
@@ -88,7 +88,7 @@ pub struct CallRecord {
 }
 
 impl CallRecord {
-    /// Whether it took effect, for a call of [`Reach::Write`].
+    /// Whether it took effect, for a call of [`CallScope::Write`].
     pub fn write_outcome(&self) -> WriteOutcome {
         match (self.state, &self.outcome) {
             (CallState::Waiting | CallState::Refused | CallState::Skipped, _) => {
@@ -177,7 +177,7 @@ pub enum Entry {
     },
     /// Replaces any of the same number.
     Call(Box<CallRecord>),
-    Tape(Vec<u8>),
+    ReplayLog(Vec<u8>),
     /// A chunk of stdin. An empty one is its end.
     Input(Vec<u8>),
     Content {
@@ -231,7 +231,9 @@ impl Entry {
         match self {
             Self::Started { script, .. } => script.len(),
             Self::Call(call) => call.bytes(),
-            Self::Tape(bytes) | Self::Input(bytes) | Self::Content { bytes, .. } => bytes.len(),
+            Self::ReplayLog(bytes) | Self::Input(bytes) | Self::Content { bytes, .. } => {
+                bytes.len()
+            }
             Self::Ended { result, .. } => {
                 size_of::<RunResult>() + result.output.len() + result.stderr.len()
             }

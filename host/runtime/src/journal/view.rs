@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use toolcell_protocol::WriteOutcome;
 
-use super::{CallRecord, CallState, FileChange, Reach, Record, Summary, Time, Undone};
+use super::{CallRecord, CallScope, CallState, FileChange, Record, Summary, Time, Undone};
 use crate::clip;
 use crate::{Question, RunResult, RunState, Secrets, Status};
 
@@ -52,7 +52,7 @@ pub struct CallView {
     /// It is the compensation of the call of that number.
     pub undoes: bool,
     pub tool: String,
-    pub effect: Reach,
+    pub effect: CallScope,
     pub state: &'static str,
     pub arguments: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,11 +138,11 @@ impl CallView {
             number: call.number.unsigned_abs(),
             undoes: call.number < 0,
             tool: clip(&secrets.mask(&call.tool).0, 300).into_owned(),
-            effect: call.reach,
+            effect: call.scope,
             state: match call.state {
                 CallState::Waiting => "not_started",
                 CallState::Started if run.is_claimed => "running",
-                CallState::Started if call.reach == Reach::Read => "abandoned",
+                CallState::Started if call.scope == CallScope::Read => "abandoned",
                 CallState::Started => "unknown",
                 CallState::Succeeded => "succeeded",
                 CallState::Failed => "failed",
@@ -152,7 +152,7 @@ impl CallView {
             arguments: shown(&call.arguments),
             result: outcome.and_then(Result::ok).map(shown),
             error: error.map(|it| clip(&secrets.mask(&it.message).0, max_bytes).into_owned()),
-            outcome: (call.state == CallState::Failed && call.reach == Reach::Write)
+            outcome: (call.state == CallState::Failed && call.scope == CallScope::Write)
                 .then(|| call.write_outcome()),
             started_at: timestamp(call.started_at),
             ended_at: call.ended_at.map(timestamp),

@@ -18,7 +18,7 @@ const MAX_BACKLOG_BYTES: usize = 256 << 10;
 /// For stdout and stderr.
 pub type Writers = [Pin<Box<dyn AsyncWrite + Send>>; 2];
 
-pub struct Live {
+pub struct LiveOutput {
     backlog: Mutex<Backlog>,
     changed: Notify,
 }
@@ -30,7 +30,7 @@ struct Backlog {
     closed: bool,
 }
 
-impl Live {
+impl LiveOutput {
     pub fn new(secrets: &Arc<Secrets>) -> Self {
         let masks = [(); 2].map(|()| StreamMask::new(secrets.clone()));
         let backlog = Backlog { masks, chunks: Vec::new(), bytes: 0, closed: false };

@@ -12,7 +12,7 @@ use toolcell_core::{Output, OutputStream};
 
 pub use self::bounded::{Bounded, Kept, with_commas};
 pub use self::capture::{Capture, Captured};
-pub use self::live::{Live, Writers};
+pub use self::live::{LiveOutput, Writers};
 use crate::Secrets;
 
 pub const MAX_STDERR_BYTES: usize = 10_000;
@@ -20,7 +20,7 @@ pub const MAX_STDERR_BYTES: usize = 10_000;
 pub struct Collector {
     /// For stdout and stderr, until the run is over.
     captures: Mutex<Option<[Capture; 2]>>,
-    live: Option<Arc<Live>>,
+    live: Option<Arc<LiveOutput>>,
 }
 
 impl Collector {
@@ -28,7 +28,7 @@ impl Collector {
         max_stdout_bytes: usize,
         keeps_overflow: bool,
         secrets: &Arc<Secrets>,
-        live: Option<Arc<Live>>,
+        live: Option<Arc<LiveOutput>>,
     ) -> Self {
         let mut captures =
             [max_stdout_bytes, MAX_STDERR_BYTES].map(|max| Capture::new(max, secrets.clone()));

@@ -7,13 +7,13 @@ use toolcell_agent::home::SKILLS_FOLDER;
 use toolcell_core::workspace::Grant;
 use toolcell_core::workspace::{PACKAGES_PATH, SCRATCH_PATH};
 use toolcell_runtime::{
-    Confinement, Executor, FileRules, Overflow, Paired, Placement, Policy, Registry, RegistryError,
-    Sessions, Settings, Terms, ToolSource, Toolbox, file_tools, looks_secret, terminal_tools,
-    web_tools,
+    Confinement, CutOutputs, Executor, FileRules, Paired, Placement, Policy, Registry,
+    RegistryError, RunGrant, Sessions, Settings, ToolSource, Toolbox, file_tools, looks_secret,
+    terminal_tools, web_tools,
 };
 
 use super::CellBuilder;
-use crate::choice::Surroundings;
+use crate::choice::BackendContext;
 use crate::grant;
 use crate::{Backend, BackendChoice, Cell, Error, folders, packages, patterns};
 
@@ -36,13 +36,13 @@ impl CellBuilder {
         let own =
             [toolcell_wasi::CACHE_FOLDER, toolcell_native::CACHE_FOLDER].map(|it| cache.join(it));
         self.rules.reserved.extend(own.into_iter().chain([cache.clone()]));
-        for home in [folders::home(), self.safety.home.clone()].into_iter().flatten() {
+        for home in [folders::home(), self.side_effects.home.clone()].into_iter().flatten() {
             self.rules.reserved.extend([home.join(folders::STATE), home]);
         }
         self.rules.reserved.extend(folders::config_file());
 
         let (single_run, progress) = (self.single_run, self.progress.take());
-        let mut around = Surroundings {
+        let mut context = BackendContext {
             cache,
             single_run,
             batch_jobs: self.batch_jobs,
@@ -50,11 +50,11 @@ impl CellBuilder {
             progress,
             trusted: Vec::new(),
         };
-        let mut backend = self.backend.clone().build(&mut around)?;
+        let mut backend = self.backend.clone().build(&mut context)?;
         let script = placement(&self.backend, &*backend);
         let mut confinement = Confinement { terminal: script.clone(), script };
         if let Some(choice) = &self.terminal {
-            let terminal = choice.clone().build(&mut around)?;
+            let terminal = choice.clone().build(&mut context)?;
             confinement.terminal = placement(choice, &*terminal);
             if !terminal.capabilities().has_shell {
                 return Err(Error::invalid(format!(
@@ -64,7 +64,7 @@ impl CellBuilder {
             }
             backend = Arc::new(Paired { script: backend, terminal });
         }
-        self.rules.trusted.extend(around.trusted);
+        self.rules.trusted.extend(context.trusted);
         Ok((backend, confinement))
     }
 
@@ -94,19 +94,20 @@ impl CellBuilder {
             let folder = workspace.folder.as_ref();
             folder.map(|folder| patterns::other_readings(glob, folder)).unwrap_or_default()
         };
-        let others = self.safety.rules.iter().flat_map(|rule| rule.for_other_paths(other_readings));
-        let rules = self.safety.rules.iter().cloned().chain(others);
+        let others =
+            self.side_effects.rules.iter().flat_map(|rule| rule.for_other_paths(other_readings));
+        let rules = self.side_effects.rules.iter().cloned().chain(others);
         Policy::new(rules.collect()).map_err(Error::invalid)
     }
 
     fn build_tools(
         &mut self,
         backend: &dyn Backend,
-        overflow: Option<Arc<Overflow>>,
+        overflow: Option<Arc<CutOutputs>>,
         policy: Arc<Policy>,
     ) -> Result<Toolbox, Error> {
         let own = std::mem::take(&mut self.tools);
-        let home = self.safety.home_folder().ok().filter(|_| self.offers_skills);
+        let home = self.side_effects.home_folder().ok().filter(|_| self.offers_skills);
         if let Some(home) = home.filter(|home| home.join(SKILLS_FOLDER).is_dir()) {
             self.built_in.push(crate::agent::home_in(home).skill_view());
         }
@@ -123,7 +124,7 @@ impl CellBuilder {
             .into_iter()
             .chain(shell)
             .chain(web)
-            .chain(overflow.map(Overflow::tool))
+            .chain(overflow.map(CutOutputs::tool))
             .chain(self.built_in.drain(..))
         {
             // The user's own tool of that name stands, also when a later release adds a built-in one.
@@ -142,13 +143,16 @@ impl CellBuilder {
     pub fn build(mut self) -> Result<Cell, Error> {
         let (backend, confinement) = self.build_backend()?;
         // Before the grant, so that a workspace that holds the journal masks it.
-        let store = self.safety.open_store()?;
-        self.writable |= self.safety.is_dry_run;
+        let store = self.side_effects.open_store()?;
+        self.writable |= self.side_effects.is_dry_run;
         let mut workspace = self.build_grant()?;
-        let lock_file =
-            self.safety.home_folder().ok().map(|home| home.join(folders::STATE).join(LOCK_FILE));
+        let lock_file = self
+            .side_effects
+            .home_folder()
+            .ok()
+            .map(|home| home.join(folders::STATE).join(LOCK_FILE));
         workspace.lock_file.clone_from(&lock_file);
-        workspace.is_dry_run = self.safety.is_dry_run;
+        workspace.is_dry_run = self.side_effects.is_dry_run;
         if self.backend.is_wasi() && !self.packages.is_empty() {
             workspace.packages = Some(Arc::new(packages::gather(&self.packages)?));
             let path = self.env.entry("PYTHONPATH".into()).or_default();
@@ -156,7 +160,7 @@ impl CellBuilder {
         }
         // With one run there is no later script to read it, and a batch's jobs are strangers.
         let overflow =
-            (!self.single_run && self.batch_jobs.is_none()).then(Arc::<Overflow>::default);
+            (!self.single_run && self.batch_jobs.is_none()).then(Arc::<CutOutputs>::default);
         let hosts =
             [self.web.allowed_hosts.clone(), self.web.credentials.keys().cloned().collect()]
                 .concat();
@@ -188,7 +192,7 @@ impl CellBuilder {
         }
         self.env.entry("HOME".into()).or_insert(SCRATCH_PATH.into());
 
-        let terms = Terms {
+        let grant = RunGrant {
             language: self.language,
             tools,
             limits: self.limits,
@@ -197,19 +201,19 @@ impl CellBuilder {
             confinement,
         };
         let settings = Settings {
-            file_rules: FileRules::new(&policy, &terms.tools),
-            grants: Arc::new(grant::summary(&*backend, &terms, &self.rules, &self.env, &hosts)),
-            terms,
+            file_rules: FileRules::new(&policy, &grant.tools),
+            grants: Arc::new(grant::summary(&*backend, &grant, &self.rules, &self.env, &hosts)),
+            grant,
             env: self.env,
             secrets: Arc::new(self.secrets),
             artifacts: artifacts.transpose()?,
             overflow,
             policy,
-            approver: self.safety.approver,
-            approval_timeout: self.safety.approval_timeout,
+            approver: self.side_effects.approver,
+            approval_timeout: self.side_effects.approval_timeout,
             journal: store.clone().map(|store| store as _),
-            keeps_undo: self.safety.keeps_undo,
-            options: Arc::new(self.safety.options),
+            keeps_undo: self.side_effects.keeps_undo,
+            options: Arc::new(self.side_effects.options),
         };
         let idle = self.session_timeout.unwrap_or(DEFAULT_SESSION_TIMEOUT);
         let sessions = Sessions::new(self.max_sessions.unwrap_or(DEFAULT_MAX_SESSIONS), idle);

@@ -10,7 +10,7 @@ use toolcell_core::Progress;
 use toolcell_mcp::Mount;
 use toolcell_runtime::{Secrets, WebSettings};
 
-use self::side_effects::Safety;
+use self::side_effects::SideEffectSettings;
 use crate::grant::FolderRules;
 use crate::{BackendChoice, Effects, Language, Limits, McpServer, Tool};
 
@@ -50,7 +50,7 @@ pub struct CellBuilder {
     /// How many run at once, if it is for a batch.
     pub(crate) batch_jobs: Option<usize>,
     progress: Option<Progress>,
-    pub(crate) safety: Safety,
+    pub(crate) side_effects: SideEffectSettings,
 }
 
 impl CellBuilder {

@@ -12,7 +12,7 @@ use crate::{Answer, CellBuilder, Error, Question, Rule, folders};
 
 const DEFAULT_APPROVAL_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
-pub struct Safety {
+pub struct SideEffectSettings {
     pub home: Option<PathBuf>,
     keeps_journal: bool,
     pub keeps_undo: bool,
@@ -25,7 +25,7 @@ pub struct Safety {
     pub options: Value,
 }
 
-impl Default for Safety {
+impl Default for SideEffectSettings {
     fn default() -> Self {
         Self {
             home: None,
@@ -41,7 +41,7 @@ impl Default for Safety {
     }
 }
 
-impl Safety {
+impl SideEffectSettings {
     pub fn home_folder(&self) -> Result<PathBuf, Error> {
         let home = (self.home.clone().or_else(folders::home))
             .and_then(|home| std::path::absolute(home).ok());
@@ -59,43 +59,43 @@ impl CellBuilder {
     /// Where the journal is kept, and an agent's conversations, memory and skills. By default
     /// `TOOLCELL_HOME`, else the platform's config folder.
     pub fn home(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.safety.home = Some(folder.into());
+        self.side_effects.home = Some(folder.into());
         self
     }
 
     /// Without the journal nothing of a run is stored, and there is no resume, dry run or undo.
     pub fn journal(mut self, is_kept: bool) -> Self {
-        self.safety.keeps_journal = is_kept;
+        self.side_effects.keeps_journal = is_kept;
         self
     }
 
     /// Whether the journal keeps what changed files were before. By default it does.
     pub fn undo(mut self, is_kept: bool) -> Self {
-        self.safety.keeps_undo = is_kept;
+        self.side_effects.keeps_undo = is_kept;
         self
     }
 
     /// How long the journal keeps a run. By default 30 days.
     pub fn keep_runs(mut self, age: Duration) -> Self {
-        self.safety.retention.max_age = age;
+        self.side_effects.retention.max_age = age;
         self
     }
 
     /// The size past which the journal forgets its oldest runs. By default 2 GiB.
     pub fn journal_size(mut self, bytes: u64) -> Self {
-        self.safety.retention.max_bytes = bytes;
+        self.side_effects.retention.max_bytes = bytes;
         self
     }
 
     /// Makes every run a dry run. See [`Script::dry_run`](crate::Script::dry_run).
     pub fn dry_run(mut self, is_dry_run: bool) -> Self {
-        self.safety.is_dry_run = is_dry_run;
+        self.side_effects.is_dry_run = is_dry_run;
         self
     }
 
     /// Allows, asks about or denies some calls.
     pub fn rule(mut self, rule: Rule) -> Self {
-        self.safety.rules.push(rule);
+        self.side_effects.rules.push(rule);
         self
     }
 
@@ -105,13 +105,13 @@ impl CellBuilder {
     where
         F: Future<Output = Answer> + Send + 'static,
     {
-        self.safety.approver = Some(Approver::new(crate::runs::THE_PROGRAM, ask));
+        self.side_effects.approver = Some(Approver::new(crate::runs::THE_PROGRAM, ask));
         self
     }
 
     /// How long a run waits for an answer before it ends as pending. By default 10 minutes.
     pub fn approval_timeout(mut self, timeout: Duration) -> Self {
-        self.safety.approval_timeout = timeout;
+        self.side_effects.approval_timeout = timeout;
         self
     }
 }

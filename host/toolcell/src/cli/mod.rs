@@ -121,7 +121,7 @@ pub fn builder_from(
 ) -> Result<crate::CellBuilder, String> {
     let builder = config::from_table(options, "".as_ref())?.builder();
     let mut builder = builder.map_err(|failure| failure.message)?;
-    builder.safety.options = serde_json::Value::Null;
+    builder.side_effects.options = serde_json::Value::Null;
     Ok(builder)
 }
 

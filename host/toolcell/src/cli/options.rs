@@ -242,13 +242,13 @@ impl Options {
             builder = tables::mount_from_json(builder, &path, &self.tables)
                 .map_err(|problem| Failure::usage(format!("{}: {problem}", path.display())))?;
         }
-        builder.safety.home = self.home().ok();
+        builder.side_effects.home = self.home().ok();
         // A config speaks for every run, and one without a workspace has nothing to hide.
         if self.workspace.is_none() && self.remote_workspace.is_none() {
             builder.rules.excused_patterns.clone_from(&self.config_patterns);
         }
         builder.offers_skills = true;
-        builder.safety.options = self.invocation.clone().without_secrets();
+        builder.side_effects.options = self.invocation.clone().without_secrets();
         Ok((self.side_effects.apply(builder))
             .with(&self.package, CellBuilder::package)
             .with(&self.allow_host, CellBuilder::allow_host)

@@ -63,7 +63,7 @@ pub async fn to_the_end(
     }
     if let Some(preview) = &result.preview {
         print_diff(&preview.to_string())?;
-        if !preview.diff.is_empty() && cell.executor.settings.terms.workspace.folder.is_some() {
+        if !preview.diff.is_empty() && cell.executor.settings.grant.workspace.folder.is_some() {
             tell(&format!("to make these changes: toolcell runs apply {}", result.run_id));
         }
     }

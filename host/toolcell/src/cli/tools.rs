@@ -41,7 +41,7 @@ pub async fn list(arguments: Arguments, options: &Options) -> Result<u8, Failure
     if arguments.description {
         print(&cell.description().await)?;
     } else if let Some(format @ (Format::Ts | Format::Pyi)) = arguments.format {
-        let mut granted = cell.executor.settings.terms.tools.clone();
+        let mut granted = cell.executor.settings.grant.tools.clone();
         if !query.is_empty() {
             granted = granted
                 .only(&Vec::from_iter(tools.into_iter().map(|it| it.name)))

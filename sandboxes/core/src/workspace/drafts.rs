@@ -14,6 +14,6 @@ pub(super) fn new_name(prefix: &str) -> String {
 impl Workspace {
     /// The prefix for the run that is being observed. Without one, nothing will look for them.
     pub(super) fn draft_prefix(&self) -> String {
-        prefix(self.ledger.observer.lock().as_ref().map_or("", |observer| observer.run_id()))
+        prefix(self.disk_usage.observer.lock().as_ref().map_or("", |observer| observer.run_id()))
     }
 }

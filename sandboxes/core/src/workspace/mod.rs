@@ -6,13 +6,13 @@
 mod apply;
 mod attributes;
 mod contents;
+mod disk_usage;
 mod drafts;
 mod exposure;
 mod git_secrets;
 mod git_text;
 mod hard_links;
 mod inherited_modes;
-mod ledger;
 mod modes;
 mod mount;
 mod moves;
@@ -42,13 +42,13 @@ pub use self::apply::{
 };
 pub use self::attributes::Attributes;
 pub use self::contents::{Contents, FolderContents, SavedContents};
+use self::disk_usage::{DiskUsage, Edit};
 pub use self::exposure::Watch;
 pub use self::git_secrets::{
     GitFile, MAX_GIT_FILE_BYTES, find_git_secrets, is_git_text, read_git_file,
 };
 use self::hard_links::NamesByFile;
 use self::inherited_modes::InheritedModes;
-use self::ledger::{Edit, Ledger};
 pub use self::modes::allowed_mode;
 use self::mount::Mount;
 pub use self::observer::{Observer, Transition};
@@ -134,7 +134,7 @@ pub struct Workspace {
     project: Mount,
     scratch: Mount,
     packages: Option<Mount>,
-    ledger: Arc<Ledger>,
+    disk_usage: Arc<DiskUsage>,
     refusals: Arc<Mutex<BTreeMap<String, Refusal>>>,
     screen: Screen,
     watch: Mutex<Option<Arc<dyn Watch>>>,
@@ -153,7 +153,7 @@ impl Workspace {
             scratch: Mount::new(SCRATCH_PATH, None),
             packages: Mount::of_packages(&grant),
             grant,
-            ledger: Arc::new(Ledger::new(disk_bytes)),
+            disk_usage: Arc::new(DiskUsage::new(disk_bytes)),
             refusals: Arc::default(),
             screen: Screen::default(),
             watch: Mutex::default(),
@@ -172,7 +172,7 @@ impl Workspace {
             scratch: Mount::new(SCRATCH_PATH, None),
             packages: Mount::of_packages(&self.grant),
             grant: Grant { packages: self.grant.packages.clone(), ..Grant::default() },
-            ledger: self.ledger.clone(),
+            disk_usage: self.disk_usage.clone(),
             refusals: self.refusals.clone(),
             screen: Screen::default(),
             watch: Mutex::default(),
@@ -191,7 +191,7 @@ impl Workspace {
             project: Mount::of_project(&self.grant).opened_as(view.into()),
             scratch: Mount::new(SCRATCH_PATH, None).opened_as(self.scratch.handle()?),
             refusals: self.refusals.clone(),
-            ..Self::new(self.grant.clone(), self.ledger.limit_bytes)
+            ..Self::new(self.grant.clone(), self.disk_usage.limit_bytes)
         })
     }
 
@@ -214,7 +214,7 @@ impl Workspace {
 
     /// Counts a change that a sandbox made without this layer.
     pub fn note_change(&self, path: &str) {
-        self.ledger.record(Edit::Modify(path), crate::FileKind::File);
+        self.disk_usage.record(Edit::Modify(path), crate::FileKind::File);
     }
 
     pub fn grant(&self) -> &Grant {
@@ -227,7 +227,7 @@ impl Workspace {
 
     /// The files that were created, changed or removed since the last call.
     pub fn take_changed_files(&self) -> Vec<String> {
-        self.ledger.take_changed_files()
+        self.disk_usage.take_changed_files()
     }
 
     /// Whether dropping this will have folders to remove, which may take a while.
@@ -257,23 +257,23 @@ impl Workspace {
 
     /// Fails if a set of changes would pass the disk limit. Call before any of it is read.
     pub fn check_disk(&self, added_bytes: u64, freed_bytes: u64) -> Result<(), FileError> {
-        self.ledger.check_room(added_bytes.saturating_sub(freed_bytes))
+        self.disk_usage.check_room(added_bytes.saturating_sub(freed_bytes))
     }
 
     /// Counts a set of changes against the disk limit, once it has been made.
     pub fn count_disk(&self, added_bytes: u64, freed_bytes: u64) {
-        self.ledger.count_set(added_bytes, freed_bytes);
+        self.disk_usage.count_set(added_bytes, freed_bytes);
     }
 
     /// Counts the paths that change from now on against a run's limit on writes.
     pub fn limit_writes(&self, budget: Option<Arc<WriteBudget>>) {
-        *self.ledger.budget.lock() = budget;
+        *self.disk_usage.budget.lock() = budget;
     }
 
     /// Between a session's calls, lets a shadow show the real workspace as it is now.
     pub fn refresh_shadow(&self) -> Result<(), FileError> {
         match self.project.shadow() {
-            Some(shadow) => shadow.refresh(&*self.project.handle()?, &self.ledger),
+            Some(shadow) => shadow.refresh(&*self.project.handle()?, &self.disk_usage),
             None => Ok(()),
         }
     }

@@ -39,8 +39,8 @@ impl Workspace {
         // A move within the scratch folder changes nothing that is observed or counted.
         let mut changing = Changing::default();
         if !edits.is_empty() {
-            self.ledger.admit(&edits)?;
-            changing = self.ledger.begin_change()?;
+            self.disk_usage.admit(&edits)?;
+            changing = self.disk_usage.begin_change()?;
         }
         for (old, new, _) in renames.iter().filter(|_| changing.observer().is_some()) {
             for path in [leaves.then_some(old), arrives.then_some(new)].into_iter().flatten() {
@@ -61,11 +61,11 @@ impl Workspace {
         if let Some(replaced) = replaced {
             self.unlinked(&replaced);
             if arrives {
-                self.ledger.record(Edit::Remove(&to.path), replaced.kind);
+                self.disk_usage.record(Edit::Remove(&to.path), replaced.kind);
             }
         }
         for (edit, kind) in edits {
-            self.ledger.record(edit, kind);
+            self.disk_usage.record(edit, kind);
         }
         if let Some(observer) = changing.observer().filter(|_| arrives) {
             for (_, new, _) in renames.iter().filter(|(_, _, kind)| *kind == FileKind::File) {

@@ -92,12 +92,12 @@ impl Drop for Changing {
 impl Workspace {
     /// Replaces the last observer.
     pub fn observe(&self, observer: Arc<dyn Observer>) {
-        *self.ledger.observer.lock() = Some(observer);
+        *self.disk_usage.observer.lock() = Some(observer);
         *self.names_by_file.lock() = None;
     }
 
     /// Whether a change may have to wait for an observer, and so belongs on a thread that can block.
     pub fn is_observed(&self) -> bool {
-        self.ledger.observer.lock().is_some()
+        self.disk_usage.observer.lock().is_some()
     }
 }

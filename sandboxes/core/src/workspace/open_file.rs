@@ -10,7 +10,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl, openat};
 use nix::sys::stat::{Mode, fstat};
 use parking_lot::Mutex;
 
-use super::ledger::Ledger;
+use super::disk_usage::DiskUsage;
 use super::modes::{changed_mode, with_owner_access};
 use super::resolve::{Entry, Follow, Place, metadata};
 use super::{Edit, Found, Observer, Refusal, Workspace};
@@ -32,7 +32,7 @@ pub struct OpenFile {
     pub(super) file: File,
     identity: (u64, u64),
     writable: bool,
-    ledger: Arc<Ledger>,
+    disk_usage: Arc<DiskUsage>,
     /// Its names if it is in the workspace proper, starting with the one that it was opened by.
     watched_paths: Vec<String>,
     /// Whether the descriptor has `O_APPEND`. The lock is held during a write.
@@ -114,7 +114,7 @@ impl Workspace {
 
     /// Has the changes to an existing file judged and announced under each of its names.
     fn watch_file(&self, entry: &Entry<'_>, file: File, writes: bool) -> FileResult<OpenFile> {
-        let mut file = OpenFile::new(file, writes, &self.ledger)?;
+        let mut file = OpenFile::new(file, writes, &self.disk_usage)?;
         file.watched_paths.extend(self.watched_path(entry));
         if writes {
             for name in self.other_names(entry) {
@@ -153,23 +153,23 @@ impl Workspace {
     ) -> FileResult<OpenFile> {
         let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
         let mode = Mode::from_bits_truncate(mode as _);
-        let handle = self.ledger.create(|| openat(&entry.parent, name, flags, mode))?;
-        OpenFile::new(handle.into(), true, &self.ledger)
+        let handle = self.disk_usage.create(|| openat(&entry.parent, name, flags, mode))?;
+        OpenFile::new(handle.into(), true, &self.disk_usage)
     }
 }
 
 impl OpenFile {
-    fn new(file: File, writable: bool, ledger: &Arc<Ledger>) -> FileResult<Self> {
+    fn new(file: File, writable: bool, disk_usage: &Arc<DiskUsage>) -> FileResult<Self> {
         let found = metadata(&fstat(&file)?);
         if found.kind != FileKind::File {
             return Err(Refusal::Special.into());
         }
-        ledger.opened(found.identity)?;
+        disk_usage.opened(found.identity)?;
         Ok(Self {
             file,
             identity: found.identity,
             writable,
-            ledger: ledger.clone(),
+            disk_usage: disk_usage.clone(),
             watched_paths: Vec::new(),
             appends: Mutex::new(false),
             last_write: Mutex::default(),
@@ -198,7 +198,7 @@ impl OpenFile {
         self.change(|size| {
             let end = offset.unwrap_or(size).saturating_add(bytes.len() as u64);
             if end > size && !bytes.is_empty() {
-                self.ledger.resize(self.identity, size, end)?;
+                self.disk_usage.resize(self.identity, size, end)?;
             }
             // WASI says with each write, and not when a file is opened, whether it appends.
             let mut appends = self.appends.lock();
@@ -216,7 +216,7 @@ impl OpenFile {
 
     pub fn set_size(&self, new_size: u64) -> FileResult<()> {
         self.change(|size| {
-            self.ledger.resize(self.identity, size, new_size)?;
+            self.disk_usage.resize(self.identity, size, new_size)?;
             Ok(self.file.set_len(new_size)?)
         })
     }
@@ -246,7 +246,7 @@ impl OpenFile {
 
     /// Whether the next change may block, because the observer has not seen the file yet.
     pub fn needs_announcing(&self) -> bool {
-        let Some(observer) = &*self.ledger.observer.lock() else { return false };
+        let Some(observer) = &*self.disk_usage.observer.lock() else { return false };
         let last_write = self.last_write.lock();
         let is_known =
             last_write.as_ref().is_some_and(|last| Arc::ptr_eq(&last.observer, observer));
@@ -269,13 +269,13 @@ impl OpenFile {
         }
         let edits = self.watched_paths.iter().map(|path| (Edit::Modify(path), FileKind::File));
         let edits = Vec::from_iter(edits);
-        self.ledger.admit(&edits)?;
-        let changing = self.ledger.begin_change()?;
+        self.disk_usage.admit(&edits)?;
+        let changing = self.disk_usage.begin_change()?;
         for path in &self.watched_paths {
             changing.announce(path, Some(&before), &|| Ok(Found::File(self.file.try_clone()?)))?;
         }
         for (edit, kind) in edits {
-            self.ledger.record(edit, kind);
+            self.disk_usage.record(edit, kind);
         }
         let made = make(before.size);
         if let Some(observer) = changing.observer() {
@@ -292,6 +292,6 @@ impl Drop for OpenFile {
         if let Some(LastWrite { observer, file }) = self.last_write.get_mut() {
             observer.closed(file);
         }
-        self.ledger.closed(self.identity);
+        self.disk_usage.closed(self.identity);
     }
 }

@@ -99,14 +99,14 @@ impl Workspace {
         }
         let mode = with_owner_access(mode.unwrap_or(0o777), FileKind::Folder);
         let make = || mkdirat(&entry.parent, entry.name(), Mode::from_bits_truncate(mode as _));
-        self.change(&entry, Edit::Create, FileKind::Folder, || self.ledger.create(make))
+        self.change(&entry, Edit::Create, FileKind::Folder, || self.disk_usage.create(make))
     }
 
     pub fn create_link(&self, target: &str, path: &str) -> FileResult<()> {
         let entry = self.resolve_to_create(path)?;
         let target = link_target_for_host(entry.mount.guest_path, &entry.path, target)?;
         let make = || symlinkat(target.as_str(), &entry.parent, entry.name());
-        self.change(&entry, Edit::Create, FileKind::Link, || self.ledger.create(make))
+        self.change(&entry, Edit::Create, FileKind::Link, || self.disk_usage.create(make))
     }
 
     pub fn create_hard_link(&self, original: &str, path: &str) -> FileResult<()> {
@@ -118,10 +118,10 @@ impl Workspace {
         }
         if self.is_project(from.mount) {
             let look = || self.look_at(&from);
-            self.ledger.begin_change()?.announce(&from.path, from.metadata.as_ref(), &look)?;
+            self.disk_usage.begin_change()?.announce(&from.path, from.metadata.as_ref(), &look)?;
         }
         let make = || overlay::link(&from.parent, from.name(), &to.parent, to.name());
-        self.change(&to, Edit::Create, FileKind::File, || self.ledger.create(make))?;
+        self.change(&to, Edit::Create, FileKind::File, || self.disk_usage.create(make))?;
         self.note_own_link(&from.existing()?);
         Ok(())
     }
@@ -148,7 +148,7 @@ impl Workspace {
     }
 
     pub(super) fn unlinked(&self, was: &Metadata) {
-        self.ledger.unlinked(was);
+        self.disk_usage.unlinked(was);
         if was.links <= 1 {
             self.modes.lock().forget(was);
         }
@@ -200,12 +200,12 @@ impl Workspace {
             return make();
         }
         let edit = change(&entry.path);
-        self.ledger.admit(&[(edit, kind)])?;
-        let changing = self.ledger.begin_change()?;
+        self.disk_usage.admit(&[(edit, kind)])?;
+        let changing = self.disk_usage.begin_change()?;
         changing.announce(&entry.path, entry.metadata.as_ref(), &|| self.look_at(entry))?;
         self.make_way(entry.mount, &entry.path)?;
         let made = make()?;
-        self.ledger.record(edit, kind);
+        self.disk_usage.record(edit, kind);
         if let Some(observer) = changing.observer().filter(|_| kind == FileKind::File)
             && let Ok(stat) = fstatat(&entry.parent, entry.name(), AtFlags::AT_SYMLINK_NOFOLLOW)
         {

@@ -18,7 +18,7 @@ use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstat, fstatat, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 use parking_lot::Mutex;
 
-use super::ledger::Ledger;
+use super::disk_usage::DiskUsage;
 use super::resolve::{Entry, metadata, open_folder};
 use crate::{FileKind, FileResult, Metadata};
 
@@ -111,10 +111,10 @@ impl Shadow {
 
     /// Empties the shadow, so that every name is brought over afresh. A file that is open stays,
     /// since the script may still write to it. Call it only when the real folder has all changes.
-    pub fn refresh(&self, top: &OwnedFd, ledger: &Ledger) -> FileResult<()> {
+    pub fn refresh(&self, top: &OwnedFd, disk_usage: &DiskUsage) -> FileResult<()> {
         let stand_ins = &mut *self.stand_ins.lock();
         stand_ins.clear();
-        clear(top, Path::new(""), ledger, stand_ins).map(drop)
+        clear(top, Path::new(""), disk_usage, stand_ins).map(drop)
     }
 
     /// Call once a name is gone, since its inode may be given to another file.
@@ -129,7 +129,7 @@ impl Shadow {
 fn clear(
     folder: &OwnedFd,
     path: &Path,
-    ledger: &Ledger,
+    disk_usage: &DiskUsage,
     stand_ins: &mut HashMap<(u64, u64), StandIn>,
 ) -> FileResult<bool> {
     let mut names = Vec::new();
@@ -141,10 +141,10 @@ fn clear(
         let found = metadata(&fstatat(folder, &*name, AtFlags::AT_SYMLINK_NOFOLLOW)?);
         let inner = path.join(&name);
         let (can_go, flags) = if found.kind == FileKind::Folder {
-            let is_empty = clear(&open_folder(folder, &*name)?, &inner, ledger, stand_ins)?;
+            let is_empty = clear(&open_folder(folder, &*name)?, &inner, disk_usage, stand_ins)?;
             (is_empty, UnlinkatFlags::RemoveDir)
         } else {
-            (!ledger.is_open(found.identity), UnlinkatFlags::NoRemoveDir)
+            (!disk_usage.is_open(found.identity), UnlinkatFlags::NoRemoveDir)
         };
         if can_go {
             unlinkat(folder, &*name, flags)?;

@@ -125,7 +125,7 @@ impl Workspace {
         let drafted = draft.metadata()?;
         let written = fill(&draft, entry, content).and_then(|()| {
             // The observer hears of it first, so that a kill cannot make it look like another's file.
-            let observer = self.ledger.observer.lock().clone();
+            let observer = self.disk_usage.observer.lock().clone();
             if let Some(observer) = observer.filter(|_| self.is_project(entry.mount)) {
                 observer.wrote(&draft.metadata()?, false);
             }
@@ -133,7 +133,7 @@ impl Workspace {
         });
         if written.is_err() {
             unlinkat(&entry.parent, draft_name.as_str(), UnlinkatFlags::NoRemoveDir)?;
-            self.ledger.unlinked(&drafted);
+            self.disk_usage.unlinked(&drafted);
         } else if let Some(old) = &entry.metadata {
             self.unlinked(old);
         }

@@ -4,7 +4,7 @@
 //! carries orders and events as JSON. Nothing that arrives is trusted: each channel has a window,
 //! and a frame that breaks the protocol ends the stream.
 
-mod outlet;
+mod channel_reader;
 mod protocol;
 
 use std::collections::HashMap;
@@ -21,8 +21,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use toolcell_core::workspace::Watch;
 use toolcell_core::{Control, Limit, Stop};
 
-use self::outlet::Inbox;
-pub use self::outlet::Outlet;
+pub use self::channel_reader::ChannelReader;
+use self::channel_reader::Inbox;
 use self::protocol::Event;
 pub use self::protocol::{Order, Role, Settled};
 use crate::launcher::Writer;
@@ -73,7 +73,7 @@ pub struct Child {
     /// The exit code, or minus the signal.
     pub exited: oneshot::Receiver<i32>,
     pub inputs: Vec<DuplexStream>,
-    pub outputs: Vec<Outlet>,
+    pub outputs: Vec<ChannelReader>,
 }
 
 impl Stream {
@@ -216,7 +216,7 @@ impl Stream {
         inputs: usize,
         outputs: usize,
         order: impl FnOnce(Vec<u32>, Vec<u32>) -> Order,
-    ) -> (Vec<DuplexStream>, Vec<Outlet>) {
+    ) -> (Vec<DuplexStream>, Vec<ChannelReader>) {
         let mut state = self.state.lock();
         let [inputs, outputs] =
             [inputs, outputs].map(|count| Vec::from_iter((0..count).map(|_| state.new_id())));
@@ -236,7 +236,7 @@ impl Stream {
             if self.has_ended() {
                 inbox.lock().end();
             }
-            Outlet::new(self.clone(), channel, inbox)
+            ChannelReader::new(self.clone(), channel, inbox)
         });
         (inlets, outlets.collect())
     }

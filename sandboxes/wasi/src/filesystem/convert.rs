@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
 use toolcell_core::workspace::{Follow, Refusal};
-use toolcell_core::{FileError, FileKind, Mark, Metadata, Tape};
+use toolcell_core::{FileError, FileKind, Metadata, ReplayEvent, ReplayLog};
 use wasmtime_wasi::p2::FsResult;
 use wasmtime_wasi::p2::bindings::filesystem::types::{
     DescriptorStat, DescriptorType, ErrorCode, MetadataHashValue, NewTimestamp, PathFlags,
@@ -39,8 +39,8 @@ pub fn descriptor_type(kind: FileKind) -> DescriptorType {
 }
 
 /// `None` stands for a device.
-pub fn stat(metadata: Option<Metadata>, tape: &Tape) -> DescriptorStat {
-    let fact = |real| tape.number(Mark::FileFact, real);
+pub fn stat(metadata: Option<Metadata>, replay_log: &ReplayLog) -> DescriptorStat {
+    let fact = |real| replay_log.number(ReplayEvent::FileFact, real);
     let time = |pick: fn(Metadata) -> SystemTime| {
         let real = pick(metadata?).duration_since(SystemTime::UNIX_EPOCH).ok()?;
         let nanoseconds = fact(real.as_nanos().try_into().unwrap_or(u64::MAX));
@@ -56,26 +56,26 @@ pub fn stat(metadata: Option<Metadata>, tape: &Tape) -> DescriptorStat {
     }
 }
 
-pub fn hash(metadata: Option<Metadata>, tape: &Tape) -> MetadataHashValue {
+pub fn hash(metadata: Option<Metadata>, replay_log: &ReplayLog) -> MetadataHashValue {
     let (device, inode) = metadata.map_or((0, 0), |found| found.identity);
     // The guest's C library takes `lower` alone as the inode number.
     MetadataHashValue {
-        lower: tape.number(Mark::FileFact, inode ^ device.rotate_left(40)),
+        lower: replay_log.number(ReplayEvent::FileFact, inode ^ device.rotate_left(40)),
         upper: 0,
     }
 }
 
 /// A replay must find what its run found.
-pub fn check_found(tape: &Tape, path: &str, found: &[u8]) {
+pub fn check_found(replay_log: &ReplayLog, path: &str, found: &[u8]) {
     let name = path.strip_prefix("/workspace/").unwrap_or(path);
     let name = if name.is_empty() { "the workspace's list of files" } else { name };
-    tape.check(Mark::Found, found, || format!("{name} is not as it was"));
+    replay_log.check(ReplayEvent::Found, found, || format!("{name} is not as it was"));
 }
 
-pub fn time(timestamp: NewTimestamp, tape: &Tape) -> FsResult<Option<SystemTime>> {
+pub fn time(timestamp: NewTimestamp, replay_log: &ReplayLog) -> FsResult<Option<SystemTime>> {
     let since_epoch = match timestamp {
         NewTimestamp::NoChange => return Ok(None),
-        NewTimestamp::Now => tape.wall_clock(),
+        NewTimestamp::Now => replay_log.wall_clock(),
         NewTimestamp::Timestamp(at) => Duration::from_secs(at.seconds)
             .saturating_add(Duration::from_nanos(at.nanoseconds.into())),
     };

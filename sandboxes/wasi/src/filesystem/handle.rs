@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use toolcell_core::workspace::OpenFile;
-use toolcell_core::{FileError, FileResult, OutputStream as Which, Tape};
+use toolcell_core::{FileError, FileResult, OutputStream as Which, ReplayLog};
 use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, StreamResult};
 
 use super::blocking;
@@ -25,17 +25,17 @@ pub enum Handle {
 /// Something that can be read and written at an offset.
 #[derive(Clone)]
 pub enum Content {
-    File(Arc<OpenFile>, Arc<Tape>),
+    File(Arc<OpenFile>, Arc<ReplayLog>),
     Null,
-    Random(Arc<Tape>),
+    Random(Arc<ReplayLog>),
 }
 
 impl Handle {
     /// The few devices that ordinary scripts name. None is the host's.
-    pub fn device(path: &str, tape: &Arc<Tape>) -> Option<Self> {
+    pub fn device(path: &str, replay_log: &Arc<ReplayLog>) -> Option<Self> {
         Some(match path.strip_prefix("/dev/")? {
             "null" => Self::Bytes(Content::Null),
-            "random" | "urandom" => Self::Bytes(Content::Random(tape.clone())),
+            "random" | "urandom" => Self::Bytes(Content::Random(replay_log.clone())),
             "stdin" => Self::Stdin,
             "stdout" => Self::Output(Which::Stdout),
             "stderr" => Self::Output(Which::Stderr),
@@ -48,14 +48,16 @@ impl Content {
     pub fn read(&self, length: usize, offset: u64) -> FileResult<Vec<u8>> {
         let mut buffer = vec![0; length.min(CHUNK_BYTES)];
         let filled = match self {
-            Self::File(file, tape) => {
+            Self::File(file, replay_log) => {
                 let filled = file.read_at(&mut buffer, offset)?;
-                file.path().iter().for_each(|path| check_found(tape, path, &buffer[..filled]));
+                file.path()
+                    .iter()
+                    .for_each(|path| check_found(replay_log, path, &buffer[..filled]));
                 filled
             }
             Self::Null => 0,
-            Self::Random(tape) => {
-                tape.fill_random(&mut buffer);
+            Self::Random(replay_log) => {
+                replay_log.fill_random(&mut buffer);
                 buffer.len()
             }
         };

@@ -11,7 +11,7 @@ use std::fs::FileTimes;
 use std::sync::Arc;
 
 use toolcell_core::workspace::{Follow, OpenOptions};
-use toolcell_core::{FileError, FileKind, FileResult, Metadata, Tape, Workspace};
+use toolcell_core::{FileError, FileKind, FileResult, Metadata, ReplayLog, Workspace};
 use wasmtime::component::Resource;
 use wasmtime_wasi::p2::bindings::filesystem::preopens;
 use wasmtime_wasi::p2::bindings::filesystem::types::{
@@ -99,7 +99,7 @@ impl State {
     }
 
     fn conclude<T>(&self, path: &str, outcome: FileResult<T>) -> FsResult<T> {
-        convert::check_found(&self.tape, path, &[outcome.is_ok().into()]);
+        convert::check_found(&self.replay_log, path, &[outcome.is_ok().into()]);
         self.report(path, outcome)
     }
 
@@ -122,13 +122,13 @@ impl State {
 
     fn metadata_at(&self, fd: &Fd, flags: PathFlags, path: &str) -> FsResult<Option<Metadata>> {
         let path = self.path(fd, path)?;
-        if Handle::device(&path, &self.tape).is_some() {
+        if Handle::device(&path, &self.replay_log).is_some() {
             return Ok(None);
         }
         // Looking is not an attempt worth a warning: `os.walk` looks at every link.
         let found = self.workspace.stat(&path, convert::follow(flags));
         let kind = found.as_ref().map_or(u8::MAX, |found| found.kind as u8);
-        convert::check_found(&self.tape, &path, &[kind]);
+        convert::check_found(&self.replay_log, &path, &[kind]);
         Ok(Some(found.map_err(|error| convert::error_code(&error))?))
     }
 
@@ -147,7 +147,7 @@ impl State {
 
 fn open(
     workspace: &Workspace,
-    tape: &Arc<Tape>,
+    replay_log: &Arc<ReplayLog>,
     path: &str,
     follow: Follow,
     how: OpenFlags,
@@ -168,7 +168,10 @@ fn open(
             return Err(nix::errno::Errno::ENOTDIR.into());
         }
     }
-    Ok(Handle::Bytes(Content::File(Arc::new(workspace.open(path, follow, options)?), tape.clone())))
+    Ok(Handle::Bytes(Content::File(
+        Arc::new(workspace.open(path, follow, options)?),
+        replay_log.clone(),
+    )))
 }
 
 impl preopens::Host for State {
@@ -203,10 +206,11 @@ impl types::HostDescriptor for State {
         access: DescriptorFlags,
     ) -> FsResult<Fd> {
         let follow = convert::follow(flags);
-        let (tape, mode) = (self.tape.clone(), self.modes.for_new_file);
-        let open = move |workspace: &Workspace, path: &str| match Handle::device(path, &tape) {
+        let (replay_log, mode) = (self.replay_log.clone(), self.modes.for_new_file);
+        let open = move |workspace: &Workspace, path: &str| match Handle::device(path, &replay_log)
+        {
             Some(device) => Ok(device),
-            None => open(workspace, &tape, path, follow, how, access, mode),
+            None => open(workspace, &replay_log, path, follow, how, access, mode),
         };
         // A file that is there, and is opened to be appended to, changes only at the first write.
         let is_change = how.contains(OpenFlags::TRUNCATE)
@@ -272,10 +276,10 @@ impl types::HostDescriptor for State {
             return self.set_times_at(fd, PathFlags::empty(), ".".into(), accessed, modified).await;
         };
         let mut times = FileTimes::new();
-        if let Some(time) = convert::time(accessed, &self.tape)? {
+        if let Some(time) = convert::time(accessed, &self.replay_log)? {
             times = times.set_accessed(time);
         }
-        if let Some(time) = convert::time(modified, &self.tape)? {
+        if let Some(time) = convert::time(modified, &self.replay_log)? {
             times = times.set_modified(time);
         }
         self.report("", file.set_times(times))
@@ -289,8 +293,8 @@ impl types::HostDescriptor for State {
         accessed: NewTimestamp,
         modified: NewTimestamp,
     ) -> FsResult<()> {
-        let accessed = convert::time(accessed, &self.tape)?;
-        let modified = convert::time(modified, &self.tape)?;
+        let accessed = convert::time(accessed, &self.replay_log)?;
+        let modified = convert::time(modified, &self.replay_log)?;
         self.change_at(&fd, &path, move |workspace, path| {
             workspace.set_times(path, convert::follow(flags), accessed, modified)
         })
@@ -336,7 +340,7 @@ impl types::HostDescriptor for State {
     async fn stat(&mut self, fd: Fd) -> FsResult<DescriptorStat> {
         let found = self.metadata(&fd)?;
         self.modes.note_stat(Target::Descriptor(fd.rep()), found.as_ref());
-        Ok(convert::stat(found, &self.tape))
+        Ok(convert::stat(found, &self.replay_log))
     }
 
     async fn stat_at(
@@ -347,11 +351,11 @@ impl types::HostDescriptor for State {
     ) -> FsResult<DescriptorStat> {
         let found = self.metadata_at(&fd, flags, &path)?;
         self.modes.note_stat(Target::Path(self.path(&fd, &path)?), found.as_ref());
-        Ok(convert::stat(found, &self.tape))
+        Ok(convert::stat(found, &self.replay_log))
     }
 
     async fn metadata_hash(&mut self, fd: Fd) -> FsResult<MetadataHashValue> {
-        self.metadata(&fd).map(|found| convert::hash(found, &self.tape))
+        self.metadata(&fd).map(|found| convert::hash(found, &self.replay_log))
     }
 
     async fn metadata_hash_at(
@@ -361,7 +365,7 @@ impl types::HostDescriptor for State {
         path: String,
     ) -> FsResult<MetadataHashValue> {
         // The C library asks this of each name in a listing, and stops at the first failure.
-        Ok(convert::hash(self.metadata_at(&fd, flags, &path).ok().flatten(), &self.tape))
+        Ok(convert::hash(self.metadata_at(&fd, flags, &path).ok().flatten(), &self.replay_log))
     }
 
     async fn is_same_object(&mut self, one: Fd, other: Fd) -> wasmtime::Result<bool> {
@@ -427,7 +431,7 @@ impl types::HostDirectoryEntryStream for State {
         if let Listing::Unread(path) = self.table.get(&stream)? {
             let found = self.report(path, self.workspace.read_folder(path))?;
             let names = String::from_iter(found.iter().flat_map(|entry| [&entry.name, "/"]));
-            convert::check_found(&self.tape, path, names.as_bytes());
+            convert::check_found(&self.replay_log, path, names.as_bytes());
             let held: usize = (self.table.iter_mut())
                 .filter_map(|entry| match entry.downcast_ref() {
                     Some(Listing::Reading(entries)) => Some(entries.len()),

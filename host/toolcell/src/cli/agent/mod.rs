@@ -49,7 +49,7 @@ struct Chat {
 
 pub async fn run(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
     let (console, mut cell) = (Console::find(), options.builder()?);
-    cell.safety.approver = console.approver();
+    cell.side_effects.approver = console.approver();
     let agent = options.agent.builder(&options.tables)?.build(cell)?;
     let conversation = match &arguments.resume {
         Some(id) => agent.resume(id).await?,
@@ -65,7 +65,7 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<u8, Failure>
             .await
         }
         Some(prompt) => chat.answer(prompt).await,
-        None => chat.go_on().await,
+        None => chat.read_prompts().await,
     };
     chat.agent.cell().close().await;
     ended
@@ -73,7 +73,7 @@ pub async fn run(arguments: Arguments, options: &Options) -> Result<u8, Failure>
 
 impl Chat {
     /// Returns the exit code of the last answer.
-    async fn go_on(&mut self) -> Result<u8, Failure> {
+    async fn read_prompts(&mut self) -> Result<u8, Failure> {
         let (is_typed, mut lines, mut exit_code) =
             (io::stdin().is_terminal(), BufReader::new(tokio::io::stdin()).lines(), 0);
         if is_typed {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use toolcell_runtime::journal::{Time, now};
-use toolcell_store::Roster;
+use toolcell_store::BatchIndex;
 
 use crate::Cell;
 use crate::cli::failure::Failure;
@@ -72,14 +72,14 @@ impl Checkpoint {
         &mut self,
         earlier: Earlier,
         cell: &Cell,
-        roster: &Arc<Roster>,
+        batch_index: &Arc<BatchIndex>,
     ) -> Result<(), Failure> {
         let Some(path) = self.path.clone() else { return Ok(()) };
         let refusal = |why: &dyn Display| Failure::usage(format!("{}: {why}", path.display()));
         if let Some(stored) = Self::read(&path).map_err(|error| refusal(&error))? {
             let runs = match earlier {
-                Earlier::Resume => roster.clone(),
-                _ => Arc::new(Roster::new().map_err(Failure::internal)?),
+                Earlier::Resume => batch_index.clone(),
+                _ => Arc::new(BatchIndex::new().map_err(Failure::internal)?),
             };
             let gap = self.recall(&stored, cell, &runs).await?;
             if let Some(gap) = gap.filter(|_| earlier != Earlier::StartOver) {
@@ -112,7 +112,7 @@ impl Checkpoint {
         &self,
         stored: &Self,
         cell: &Cell,
-        roster: &Arc<Roster>,
+        batch_index: &Arc<BatchIndex>,
     ) -> Result<Option<String>, Failure> {
         if !(1..=VERSION).contains(&stored.version) {
             let format = stored.version;
@@ -126,7 +126,7 @@ impl Checkpoint {
         let Some(store) = cell.store.as_ref().filter(|_| stored.home == self.home) else {
             return Ok(Some(format!("the batch needs the journal in {}", home.display())));
         };
-        let has_row = store.recall_batch(stored.prefix(), roster.clone(), key_in).await?;
+        let has_row = store.recall_batch(stored.prefix(), batch_index.clone(), key_in).await?;
         // A batch of format 1 never had a row, so only its age tells whether its runs are kept.
         let is_whole =
             has_row || (stored.version == 1 && !store.may_have_forgotten(stored.started_at));
@@ -151,9 +151,9 @@ impl Checkpoint {
 
     /// Removes the checkpoint, unless jobs that made writes still have no result. That happens
     /// when the batch was resumed with a list of jobs that lacks them.
-    pub async fn end(&self, cell: &Cell, roster: &Roster) -> Result<(), Failure> {
+    pub async fn end(&self, cell: &Cell, batch_index: &BatchIndex) -> Result<(), Failure> {
         let Some(path) = &self.path else { return Ok(()) };
-        let missing = roster.count_runs_with_effects().map_err(Failure::internal)?;
+        let missing = batch_index.count_runs_with_effects().map_err(Failure::internal)?;
         if missing > 0 {
             let path = path.display();
             tell(&format!(

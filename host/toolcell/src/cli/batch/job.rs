@@ -11,7 +11,7 @@ use toolcell_runtime::ScriptInternals;
 use toolcell_runtime::exit_codes::{BAD_USAGE, FAILED};
 use toolcell_runtime::journal::{JournalError, Record};
 use toolcell_runtime::{JobRequest, RunError};
-use toolcell_store::Roster;
+use toolcell_store::BatchIndex;
 
 use super::checkpoint::{Checkpoint, key_of};
 use super::lines::name_of;
@@ -31,7 +31,7 @@ pub struct Job {
 
 pub struct Runner {
     pub cell: Cell,
-    pub roster: Arc<Roster>,
+    pub batch_index: Arc<BatchIndex>,
     pub checkpoint: Checkpoint,
     /// Where a job's `file` starts from.
     pub folder: PathBuf,
@@ -65,7 +65,7 @@ fn not_run_again(run_id: &str, why: &str) -> RunResult {
 
 impl Runner {
     pub fn makes_only_dry_runs(&self) -> bool {
-        self.cell.executor.settings.terms.workspace.is_dry_run
+        self.cell.executor.settings.grant.workspace.is_dry_run
     }
 
     /// It has no result if it was interrupted. An error ends the batch.
@@ -78,7 +78,7 @@ impl Runner {
                     job.id, record.summary.run_id
                 )));
             }
-            Attempt::Recorded(record) => self.go_on(&id, *record).await?,
+            Attempt::Recorded(record) => self.resume_run(&id, *record).await?,
             Attempt::Unrepeatable { run_id, why } => not_run_again(&run_id, why),
             Attempt::Harmless => match self.script(job) {
                 Ok(script) => self.attempt(&id, script).await?,
@@ -91,13 +91,13 @@ impl Runner {
     fn script(&self, job: Job) -> Result<Script, String> {
         let JobRequest { script, file, .. } = job.request?;
         let Some(file) = file else { return Ok(script) };
-        let workspace = self.cell.executor.settings.terms.workspace.folder.as_deref();
+        let workspace = self.cell.executor.settings.grant.workspace.folder.as_deref();
         with_file(script, &self.folder.join(file), workspace)
             .map_err(|why| format!("line {}: {why}", job.line))
     }
 
     async fn recall(&self, id: &str) -> Result<Attempt, Failure> {
-        let run = self.roster.take_run(&key_of(id)).map_err(Failure::internal)?;
+        let run = self.batch_index.take_run(&key_of(id)).map_err(Failure::internal)?;
         let Some(((run_id, has_effects), store)) = run.zip(self.cell.store.as_ref()) else {
             return Ok(Attempt::Harmless);
         };
@@ -125,7 +125,7 @@ impl Runner {
         }
     }
 
-    async fn go_on(&self, id: &str, mut record: Record) -> Result<RunResult, Failure> {
+    async fn resume_run(&self, id: &str, mut record: Record) -> Result<RunResult, Failure> {
         if let Some(result) =
             record.result.take_if(|it| it.status != Status::Interrupted && it.had_a_sandbox())
         {

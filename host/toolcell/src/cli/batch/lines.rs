@@ -9,7 +9,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use toolcell_runtime::{MAX_JOB_BYTES, parse_job};
-use toolcell_store::{Entered, Roster};
+use toolcell_store::{BatchIndex, Entered};
 
 use super::job::Job;
 use crate::cli::failure::Failure;
@@ -78,7 +78,7 @@ impl Source {
 
     pub fn read(
         self,
-        roster: Arc<Roster>,
+        batch_index: Arc<BatchIndex>,
         is_dry_batch: bool,
     ) -> mpsc::Receiver<Result<Line, Failure>> {
         let (sender, receiver) = mpsc::channel(LINES_AHEAD);
@@ -86,7 +86,7 @@ impl Source {
             lines(self.bytes).try_for_each(|(number, line)| {
                 let line = line
                     .map_err(|error| unreadable(&self.path, error))
-                    .and_then(|line| judge(number, &line, &roster, is_dry_batch));
+                    .and_then(|line| judge(number, &line, &batch_index, is_dry_batch));
                 sender.blocking_send(line).ok()
             })
         });
@@ -94,13 +94,18 @@ impl Source {
     }
 }
 
-fn judge(number: i64, line: &[u8], roster: &Roster, is_dry_batch: bool) -> Result<Line, Failure> {
+fn judge(
+    number: i64,
+    line: &[u8],
+    batch_index: &BatchIndex,
+    is_dry_batch: bool,
+) -> Result<Line, Failure> {
     let (id, request) = match parse_job(line) {
         Ok(job) => job,
         Err(why) => return Ok(Line::Refused { number, why }),
     };
     let is_dry_run = is_dry_batch || request.as_ref().is_ok_and(|request| request.is_dry_run);
-    Ok(match roster.enter(&name_of(&id), number).map_err(Failure::internal)? {
+    Ok(match batch_index.enter(&name_of(&id), number).map_err(Failure::internal)? {
         Entered::New => Line::Job(Box::new(Job {
             id,
             request: request.map_err(|why| format!("line {number}: {why}")),

@@ -17,7 +17,7 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use toolcell_runtime::exit_codes::INTERRUPTED;
-use toolcell_store::Roster;
+use toolcell_store::BatchIndex;
 
 use self::checkpoint::{Checkpoint, Earlier};
 use self::job::Runner;
@@ -79,14 +79,14 @@ pub async fn run(
 ) -> Result<u8, Failure> {
     let jobs = options.serving.jobs.map_or_else(|| jobs_that_fit(options), usize::from);
     let source = lines::open(&file)?;
-    let (roster, mut tally) =
-        (Arc::new(Roster::new().map_err(Failure::internal)?), Tally::new(jobs));
+    let (batch_index, mut tally) =
+        (Arc::new(BatchIndex::new().map_err(Failure::internal)?), Tally::new(jobs));
     let earlier = match &out {
         _ if resume => Earlier::Resume,
         Some(out) if out.exists() => Earlier::MustBeHarmless,
         _ => Earlier::StartOver,
     };
-    let mut results = Results::open(out.as_deref(), resume, &roster, &mut tally)?;
+    let mut results = Results::open(out.as_deref(), resume, &batch_index, &mut tally)?;
     let mut checkpoint = Checkpoint::new(out.as_deref(), options)?;
 
     let mut builder = options.builder()?;
@@ -95,10 +95,10 @@ pub async fn run(
     builder.rules.trusted.extend(out.iter().chain([&file]).filter(|it| it.is_file()).cloned());
     builder.rules.trusted.extend(checkpoint.path.clone());
     let cell = builder.build()?;
-    checkpoint.begin(earlier, &cell, &roster).await?;
+    checkpoint.begin(earlier, &cell, &batch_index).await?;
     let folder = file.parent().unwrap_or(Path::new("")).into();
     let runner =
-        Arc::new(Runner { cell, roster, checkpoint, folder, stop: CancellationToken::new() });
+        Arc::new(Runner { cell, batch_index, checkpoint, folder, stop: CancellationToken::new() });
 
     let worked = work(&runner, source, jobs, &mut results, &mut tally).await;
     runner.cell.close().await;
@@ -107,7 +107,7 @@ pub async fn run(
     if !is_whole? {
         return Ok(INTERRUPTED);
     }
-    runner.checkpoint.end(&runner.cell, &runner.roster).await?;
+    runner.checkpoint.end(&runner.cell, &runner.batch_index).await?;
     Ok(tally.has_failures().into())
 }
 
@@ -125,7 +125,7 @@ async fn work(
         () = &mut signal => return Ok(false),
     };
     tally.start(|| source.count_lines());
-    let mut lines = source.read(runner.roster.clone(), runner.makes_only_dry_runs());
+    let mut lines = source.read(runner.batch_index.clone(), runner.makes_only_dry_runs());
     let (mut running, mut outcome, mut has_more) = (JoinSet::new(), Ok(true), true);
     loop {
         let takes_more = has_more && matches!(outcome, Ok(true));

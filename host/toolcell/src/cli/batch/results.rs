@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use toolcell_store::Roster;
+use toolcell_store::BatchIndex;
 
 use super::checkpoint::key_of;
 use super::lines::name_of;
@@ -45,7 +45,7 @@ impl Results {
     pub fn open(
         path: Option<&Path>,
         resume: bool,
-        roster: &Roster,
+        batch_index: &BatchIndex,
         tally: &mut Tally,
     ) -> Result<Self, Failure> {
         let Some(path) = path else { return Ok(Self { file: None, failure: None }) };
@@ -54,7 +54,7 @@ impl Results {
             if file.metadata()?.is_file() {
                 file.try_lock().map_err(|_| io::Error::other("another batch is writing to it"))?;
                 if resume {
-                    take_in(&file, roster, tally)?;
+                    take_in(&file, batch_index, tally)?;
                 } else if file.metadata()?.len() > 0 {
                     return Err(io::Error::other(
                         "it is not empty; pass --resume to add what is missing, or remove it to run every job again",
@@ -90,7 +90,7 @@ impl Results {
     }
 }
 
-fn take_in(mut file: &File, roster: &Roster, tally: &mut Tally) -> io::Result<()> {
+fn take_in(mut file: &File, batch_index: &BatchIndex, tally: &mut Tally) -> io::Result<()> {
     let (mut reader, mut line, mut whole_bytes) = (BufReader::new(file), Vec::new(), 0);
     for number in 1.. {
         line.clear();
@@ -101,7 +101,7 @@ fn take_in(mut file: &File, roster: &Roster, tally: &mut Tally) -> io::Result<()
         match serde_json::from_slice(text) {
             Ok(Earlier { id, status, dry_run, preview }) => {
                 let name = name_of(&id);
-                roster
+                batch_index
                     .finish(&name, &key_of(&name), dry_run || preview.is_some())
                     .map_err(io::Error::other)?;
                 tally.count_earlier(status);

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 use toolcell_runtime::exit_codes::PENDING;
-use toolcell_runtime::history::{self, Sequel};
-use toolcell_runtime::journal::{Reach, Record, Undone};
+use toolcell_runtime::history::{self, NextStep};
+use toolcell_runtime::journal::{CallScope, Record, Undone};
 
 use super::{Asked, Resumption, Runs, text};
 use crate::cli::failure::Failure;
@@ -68,7 +68,7 @@ impl Runs<'_> {
         };
         let digest = asked.digest.as_deref().or(question.map(|it| &*it.digest));
         let by = format!("{} on the command line", user_name());
-        let (run_id, sequel) =
+        let (run_id, next_step) =
             history::answer(&self.journal, &run.run_id, digest, (answer, &by), check).await?;
         let verb = if answer == Answer::Deny { "denied" } else { "approved" };
         match question {
@@ -78,13 +78,13 @@ impl Runs<'_> {
             Some(question) => tell(&format!("{verb} {} {}", question.tool, question.arguments)),
             None => {}
         }
-        match sequel {
-            Sequel::Resume if is_ours => {
+        match next_step {
+            NextStep::Resume if is_ours => {
                 let cell = cell.unwrap_or_else(|| self.cell_to_resume(&record))?;
-                return self.go_on(&cell, &run_id, Vec::new(), asked.stdin).await;
+                return self.resume_run(&cell, &run_id, Vec::new(), asked.stdin).await;
             }
-            Sequel::Undo if is_ours => return self.undo(&run_id, false).await,
-            Sequel::Nothing => {}
+            NextStep::Undo if is_ours => return self.undo(&run_id, false).await,
+            NextStep::Nothing => {}
             _ => tell("the program that made the run can now go on with it"),
         }
         self.printer.print(&json!({"run_id": run_id, "answer": answer}), String::new)
@@ -94,10 +94,10 @@ impl Runs<'_> {
         let Resumption { run, mut done, not_done, stdin } = resumption;
         let record = self.load(&run).await?;
         done.extend(not_done.into_iter().map(|call| (call, Finding::NotDone)));
-        self.go_on(&self.cell_to_resume(&record)?, &record.summary.run_id, done, stdin).await
+        self.resume_run(&self.cell_to_resume(&record)?, &record.summary.run_id, done, stdin).await
     }
 
-    async fn go_on(
+    async fn resume_run(
         &self,
         cell: &Cell,
         run_id: &str,
@@ -136,7 +136,7 @@ impl Runs<'_> {
 
     pub async fn undo(&self, run: &str, keeps_edits: bool) -> Result<u8, Failure> {
         let record = self.load(run).await?;
-        let has_writes = record.calls.iter().any(|call| call.reach == Reach::Write);
+        let has_writes = record.calls.iter().any(|call| call.scope == CallScope::Write);
         let builder = match invocation_of(&record).filter(|_| has_writes) {
             Some(mut then) => {
                 check_folder(&then)?;

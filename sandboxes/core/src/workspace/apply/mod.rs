@@ -165,10 +165,10 @@ impl Workspace {
         });
         let counted = Vec::from_iter(counted);
         if let Some(first) = transitions.first() {
-            self.ledger.admit(&counted).map_err(ApplyError::at(first.path))?;
+            self.disk_usage.admit(&counted).map_err(ApplyError::at(first.path))?;
         }
 
-        let observer = self.ledger.observer.lock().clone().filter(|_| !transitions.is_empty());
+        let observer = self.disk_usage.observer.lock().clone().filter(|_| !transitions.is_empty());
         // What the workspace has already, as in a file that is moved, need not come from elsewhere.
         let contents: &dyn Contents = &(&plan.old_contents as &dyn Contents, contents);
         let recorded = observer
@@ -192,7 +192,7 @@ impl Workspace {
         outcome?;
 
         for (change, kind) in counted {
-            self.ledger.record(change, kind);
+            self.disk_usage.record(change, kind);
         }
         let with_metadata =
             |path: &str| (path.to_owned(), self.metadata_if_present(path).ok().flatten());

@@ -38,7 +38,7 @@ impl<'a> Edit<'a> {
     }
 }
 
-pub(super) struct Ledger {
+pub(super) struct DiskUsage {
     pub limit_bytes: u64,
     pub observer: Mutex<Option<Arc<dyn Observer>>>,
     pub budget: Mutex<Option<Arc<WriteBudget>>>,
@@ -52,7 +52,7 @@ struct State {
     bytes_of_sets: u64,
     entries_created: u64,
     open_files: usize,
-    accounts: HashMap<Identity, Account>,
+    accounts: HashMap<Identity, FileUsage>,
     /// Each changed file, and whether it was there before the run.
     changed: BTreeMap<String, bool>,
 }
@@ -60,13 +60,13 @@ struct State {
 /// Only what the run itself added is given back, and only once the disk has it back: a removed
 /// file keeps its space for as long as it is open.
 #[derive(Default)]
-struct Account {
+struct FileUsage {
     bytes: u64,
     handles: usize,
     removed: bool,
 }
 
-impl Ledger {
+impl DiskUsage {
     pub fn new(limit_bytes: u64) -> Self {
         Self {
             limit_bytes,

@@ -11,9 +11,9 @@ const KEPT_BYTES: usize = 1500;
 
 /// The end of what a launched program wrote to stderr. Clones share it.
 #[derive(Clone, Default)]
-pub struct LastWords(Arc<Mutex<VecDeque<u8>>>);
+pub struct StderrTail(Arc<Mutex<VecDeque<u8>>>);
 
-impl LastWords {
+impl StderrTail {
     pub fn push(&self, bytes: &[u8]) {
         let mut kept = self.0.lock();
         kept.extend(bytes);
@@ -30,7 +30,7 @@ impl LastWords {
     }
 }
 
-impl AsyncWrite for LastWords {
+impl AsyncWrite for StderrTail {
     fn poll_write(
         self: Pin<&mut Self>,
         _: &mut Context<'_>,

@@ -37,20 +37,20 @@ impl Inbox {
     }
 }
 
-pub struct Outlet {
+pub struct ChannelReader {
     stream: Arc<Stream>,
     pub channel: u32,
     inbox: Arc<Mutex<Inbox>>,
     unacknowledged: usize,
 }
 
-impl Outlet {
+impl ChannelReader {
     pub(super) fn new(stream: Arc<Stream>, channel: u32, inbox: Arc<Mutex<Inbox>>) -> Self {
         Self { stream, channel, inbox, unacknowledged: 0 }
     }
 }
 
-impl AsyncRead for Outlet {
+impl AsyncRead for ChannelReader {
     fn poll_read(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -74,7 +74,7 @@ impl AsyncRead for Outlet {
     }
 }
 
-impl Drop for Outlet {
+impl Drop for ChannelReader {
     fn drop(&mut self) {
         if self.stream.state.lock().outlets.remove(&self.channel).is_some() {
             self.stream.order(&Order::Finish { channel: self.channel });

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use toolcell_core::{Backend, Phase, Tape};
+use toolcell_core::{Backend, ReplayLog, ReplayPhase};
 
 use crate::changes::RunFiles;
-use crate::gate::Tally;
-use crate::journal::{self, Entry, Recorder, Start, Stdin, Urgency};
+use crate::gate::CallCounts;
+use crate::journal::{self, Durability, Entry, Recorder, Start, Stdin};
 use crate::resume::CHANGED_NOTHING;
-use crate::{Question, RunError, RunResult, Script, Settings, Status, Terms};
+use crate::{Question, RunError, RunGrant, RunResult, Script, Settings, Status};
 
 #[derive(Default)]
-pub struct Account {
+pub struct RunRecording {
     pub recorder: Option<Arc<Recorder>>,
-    pub tape: Arc<Tape>,
+    pub replay_log: Arc<ReplayLog>,
     pub files: Arc<RunFiles>,
     /// The open question about the run's changes to files, once its script has ended.
     pub held_question: Option<Question>,
@@ -30,43 +30,46 @@ pub struct Account {
     was_held: bool,
 }
 
-impl Account {
+impl RunRecording {
     /// A resumed run's workspace is put back as it was when the run began.
     pub async fn open(
         backend: &dyn Backend,
         settings: &Settings,
-        terms: &Terms,
+        grant: &RunGrant,
         script: &mut Script,
     ) -> Result<Self, RunError> {
-        let (capabilities, grant) = (backend.capabilities(), &terms.workspace);
-        let is_confined = terms.is_confined();
+        let (capabilities, workspace_grant) = (backend.capabilities(), &grant.workspace);
+        let is_confined = grant.is_confined();
         let Some(journal) = &settings.journal else {
-            let files = RunFiles::new(&script.id, settings, terms, None, &[], None);
+            let files = RunFiles::new(&script.id, settings, grant, None, &[], None);
             return Ok(Self { is_confined, files, ..Self::default() });
         };
-        let no_undo = settings.why_no_undo(terms);
+        let no_undo = settings.why_no_undo(grant);
         let is_replayable = capabilities.is_replayable;
-        let tape = |seed, recorded| match is_replayable {
-            true => Arc::new(Tape::new(seed, recorded)),
+        let replay_log = |seed, recorded| match is_replayable {
+            true => Arc::new(ReplayLog::new(seed, recorded)),
             false => Arc::default(),
         };
 
-        if let Some(past) = script.past.as_deref_mut() {
-            let tape = tape(&past.record.start.seed, std::mem::take(&mut past.tape));
-            let (earlier, rewound) = past.rewind(settings, script.job.is_some()).await?;
-            past.recorder.follow(Some(tape.clone()));
-            let recorder = Some(past.recorder.clone());
+        if let Some(resume_state) = script.resume_state.as_deref_mut() {
+            let replay_log = replay_log(
+                &resume_state.record.start.seed,
+                std::mem::take(&mut resume_state.replay_log),
+            );
+            let (earlier, rewound) = resume_state.rewind(settings, script.job.is_some()).await?;
+            resume_state.recorder.follow(Some(replay_log.clone()));
+            let recorder = Some(resume_state.recorder.clone());
             return Ok(Self {
                 files: RunFiles::new(
                     &script.id,
                     settings,
-                    terms,
+                    grant,
                     recorder.clone(),
                     &earlier,
                     rewound,
                 ),
                 recorder,
-                tape,
+                replay_log,
                 is_confined,
                 is_resumable: true,
                 is_replayable,
@@ -89,10 +92,10 @@ impl Account {
             is_relay: script.is_relay,
             session: script.session.clone(),
             backend: backend.name().into(),
-            workspace: grant.folder.as_ref().map(|it| it.display().to_string()),
+            workspace: workspace_grant.folder.as_ref().map(|it| it.display().to_string()),
             artifacts: (settings.artifacts.iter().find_map(|target| target.folder.as_ref()))
                 .map(|folder| folder.display().to_string()),
-            is_dry_run: grant.is_dry_run,
+            is_dry_run: workspace_grant.is_dry_run,
             no_undo,
             is_replayable,
             seed: rand::random(),
@@ -113,17 +116,17 @@ impl Account {
         {
             entries.extend([Entry::Input(bytes.clone()), Entry::Input(Vec::new())]);
         }
-        let saved =
-            recorder.save(entries, if must_be_kept { Urgency::Synced } else { Urgency::Soon });
+        let saved = recorder
+            .save(entries, if must_be_kept { Durability::Synced } else { Durability::Soon });
         if must_be_kept {
             saved.await?;
         }
-        let (tape, recorder) = (tape(&seed, Vec::new()), Arc::new(recorder));
-        recorder.follow(Some(tape.clone()));
-        let files = RunFiles::new(&script.id, settings, terms, Some(recorder.clone()), &[], None);
+        let (replay_log, recorder) = (replay_log(&seed, Vec::new()), Arc::new(recorder));
+        recorder.follow(Some(replay_log.clone()));
+        let files = RunFiles::new(&script.id, settings, grant, Some(recorder.clone()), &[], None);
         Ok(Self {
             recorder: Some(recorder),
-            tape,
+            replay_log,
             files,
             is_confined,
             is_resumable,
@@ -144,40 +147,40 @@ impl Account {
 
     /// What kept a resumed run from getting as far as it had come.
     pub fn divergence(&self) -> Option<String> {
-        match self.tape.phase() {
-            Phase::Diverged(what) => Some(what),
-            Phase::Playing => Some("the script ended sooner".into()),
+        match self.replay_log.phase() {
+            ReplayPhase::Diverged(what) => Some(what),
+            ReplayPhase::Playing => Some("the script ended sooner".into()),
             _ => None,
         }
     }
 
     /// A run that cannot be replayed starts afresh, which would repeat any write that it has made.
-    pub fn can_resume_after(&self, tally: &Tally) -> bool {
-        let writes = tally.writes.made.count + tally.writes.unknown().count;
+    pub fn can_resume_after(&self, counts: &CallCounts) -> bool {
+        let writes = counts.writes.made.count + counts.writes.unknown().count;
         self.is_resumable && (self.is_replayable || writes == 0)
     }
 
     /// Call when the script has ended.
-    pub fn note_ending(&mut self, tally: &Tally) {
+    pub fn note_ending(&mut self, counts: &CallCounts) {
         self.has_run = true;
-        self.has_effects = tally.has_effects;
-        self.was_held = tally.hold.is_some();
+        self.has_effects = counts.has_effects;
+        self.was_held = counts.suspension.is_some();
     }
 
     /// Records what the run has left of its files. Returns warnings.
-    pub async fn record_files(&mut self, settings: &Settings, terms: &Terms) -> Vec<String> {
+    pub async fn record_files(&mut self, settings: &Settings, grant: &RunGrant) -> Vec<String> {
         let has_diverged = self.divergence().is_some() || (self.is_resumed && !self.has_run);
         if std::mem::replace(&mut self.is_concluded, true) || !self.files.needs_conclusion() {
             return Vec::new();
         }
-        let grant = settings.artifacts.as_ref().unwrap_or(&terms.workspace).clone();
+        let workspace_grant = settings.artifacts.as_ref().unwrap_or(&grant.workspace).clone();
         let files = self.files.clone();
-        let record = move || files.record(&grant, has_diverged);
+        let record = move || files.record(&workspace_grant, has_diverged);
         tokio::task::spawn_blocking(record).await.unwrap_or_default()
     }
 
     /// It may add a warning, or make the result that of a pending run.
-    pub async fn close(mut self, result: &mut RunResult, settings: &Settings, terms: &Terms) {
+    pub async fn close(mut self, result: &mut RunResult, settings: &Settings, grant: &RunGrant) {
         if let Some(question) = self.held_question.take() {
             self.note(Entry::HeldResult(Box::new(result.clone())));
             *result = crate::apply::pending_result(result, question, self.recorder.is_some());
@@ -185,7 +188,7 @@ impl Account {
         let Some(recorder) = self.recorder.clone() else { return };
         // A resumed run whose sandbox did not start can be resumed again.
         let never_ran = self.is_resumed && !self.has_run;
-        self.record_files(settings, terms).await;
+        self.record_files(settings, grant).await;
         let has_changes = self.files.has_changes() || self.files.has_proposal();
         let matters = self.has_effects || has_changes || self.was_held || self.is_resumed;
         let was_cut_short = self.was_held
@@ -197,13 +200,13 @@ impl Account {
             recorder.note(Entry::Final(why.into()));
         }
         recorder.note(Entry::Ended { at: journal::now(), result: Box::new(result.clone()) });
-        let urgency = match matters {
+        let durability = match matters {
             // The only copy of what the run has replaced must survive a power cut.
-            true if self.files.has_unsynced_content() => Urgency::Synced,
-            true => Urgency::Committed,
-            false => Urgency::Soon,
+            true if self.files.has_unsynced_content() => Durability::Synced,
+            true => Durability::Committed,
+            false => Durability::Soon,
         };
-        if let (Err(error), true) = (recorder.release(urgency).await, matters) {
+        if let (Err(error), true) = (recorder.release(durability).await, matters) {
             let earlier = result.warning.take().map(|it| it + "\n").unwrap_or_default();
             result.warning =
                 Some(format!("{earlier}The end of this run was not recorded: {error}."));

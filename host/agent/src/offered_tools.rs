@@ -27,24 +27,24 @@ pub enum Action {
 }
 
 #[derive(Default)]
-pub struct Offer {
+pub struct OfferedTools {
     pub definitions: Vec<ToolDefinition>,
     targets: HashMap<String, Target>,
 }
 
-impl Offer {
+impl OfferedTools {
     /// `granted` has the tools that steer the agent.
     pub async fn new(agent: &Agent, granted: &Catalog) -> Self {
-        let (mut offer, mode) = (Self::default(), agent.settings.mode);
+        let (mut offered_tools, mode) = (Self::default(), agent.settings.mode);
         if mode != Mode::Direct {
-            offer.add(
+            offered_tools.add(
                 "execute_code",
                 agent.executor.description().await,
                 agent.executor.execute_code_schema().into(),
                 Target::Script,
             );
         }
-        let for_scripts = agent.executor.settings.terms.tools.now();
+        let for_scripts = agent.executor.settings.grant.tools.now();
         let is_the_agents = |tool: &ToolInfo| {
             tool.name == "skill_view" || for_scripts.describe(&tool.name).is_err()
         };
@@ -55,13 +55,13 @@ impl Offer {
         if mode != Mode::Code && listed.len() + rest.len() > agent.settings.max_listed_tools {
             let search = json!({"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]});
             let call = json!({"type": "object", "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}}, "required": ["name"]});
-            offer.add(
+            offered_tools.add(
                 "search_tools",
                 format!("Find some of the {} tools by keywords.", rest.len()),
                 search,
                 Target::Search,
             );
-            offer.add(
+            offered_tools.add(
                 "call_tool",
                 "Call a tool that search_tools found.".into(),
                 call,
@@ -77,9 +77,14 @@ impl Offer {
                 keywords.entry("type").or_insert("object".into());
                 keywords.entry("properties").or_insert(json!({}));
             }
-            offer.add(&tool.name, tool.description, schema, Target::Tool(tool.name.clone()));
+            offered_tools.add(
+                &tool.name,
+                tool.description,
+                schema,
+                Target::Tool(tool.name.clone()),
+            );
         }
-        offer
+        offered_tools
     }
 
     fn add(&mut self, own_name: &str, description: String, schema: Value, target: Target) {

@@ -1,6 +1,6 @@
 //! All that a replayable sandbox learns from outside, so that a run can be played again.
 //!
-//! A tape is a list of nine-byte entries: a [`Mark`] and a number. While it plays, the sandbox gets
+//! A tape is a list of nine-byte entries: a [`ReplayEvent`] and a number. While it plays, the sandbox gets
 //! the recorded numbers and must ask for them in the same order. At its end recording goes on.
 
 use std::time::{Duration, Instant, SystemTime};
@@ -15,7 +15,7 @@ const MAX_BYTES: usize = 64 << 20;
 /// What an entry is. The numbers are stored, so they never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Mark {
+pub enum ReplayEvent {
     WallClock = 1,
     MonotonicClock = 2,
     CpuClock = 3,
@@ -30,7 +30,7 @@ pub enum Mark {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Phase {
+pub enum ReplayPhase {
     Playing,
     Recording,
     /// With what differed. Nothing that has an effect may start.
@@ -39,9 +39,9 @@ pub enum Phase {
     Off,
 }
 
-pub struct Tape {
+pub struct ReplayLog {
     state: Mutex<State>,
-    phase: watch::Sender<Phase>,
+    phase: watch::Sender<ReplayPhase>,
 }
 
 struct State {
@@ -54,19 +54,19 @@ struct State {
     monotonic: (u64, Instant),
 }
 
-impl Default for Tape {
+impl Default for ReplayLog {
     /// One that records nothing.
     fn default() -> Self {
-        let tape = Self::new(&rand::random(), Vec::new());
-        tape.stop();
-        tape
+        let replay_log = Self::new(&rand::random(), Vec::new());
+        replay_log.stop();
+        replay_log
     }
 }
 
-impl Tape {
+impl ReplayLog {
     /// All randomness follows from `seed`.
     pub fn new(seed: &[u8; 32], recorded: Vec<u8>) -> Self {
-        let phase = if recorded.is_empty() { Phase::Recording } else { Phase::Playing };
+        let phase = if recorded.is_empty() { ReplayPhase::Recording } else { ReplayPhase::Playing };
         let state = State {
             total_bytes: recorded.len(),
             entries: recorded,
@@ -77,51 +77,56 @@ impl Tape {
         Self { state: Mutex::new(state), phase: watch::Sender::new(phase) }
     }
 
-    pub fn phase(&self) -> Phase {
+    pub fn phase(&self) -> ReplayPhase {
         self.phase.borrow().clone()
     }
 
     pub fn stop(&self) {
-        self.phase.send_replace(Phase::Off);
+        self.phase.send_replace(ReplayPhase::Off);
     }
 
     /// Completes once all that was recorded has been played, and never if the run diverged.
     pub async fn caught_up(&self) {
-        let is_live = |phase: &Phase| !matches!(phase, Phase::Playing | Phase::Diverged(_));
+        let is_live =
+            |phase: &ReplayPhase| !matches!(phase, ReplayPhase::Playing | ReplayPhase::Diverged(_));
         if !is_live(&self.phase.borrow()) {
             self.phase.subscribe().wait_for(is_live).await.ok();
         }
     }
 
     pub async fn diverged(&self) {
-        self.phase.subscribe().wait_for(|phase| matches!(phase, Phase::Diverged(_))).await.ok();
+        self.phase
+            .subscribe()
+            .wait_for(|phase| matches!(phase, ReplayPhase::Diverged(_)))
+            .await
+            .ok();
     }
 
     pub fn diverge(&self, what: String) {
-        if !matches!(*self.phase.borrow(), Phase::Diverged(_)) {
-            self.phase.send_replace(Phase::Diverged(what));
+        if !matches!(*self.phase.borrow(), ReplayPhase::Diverged(_)) {
+            self.phase.send_replace(ReplayPhase::Diverged(what));
         }
     }
 
     /// What was recorded since the last call.
     pub fn take(&self) -> Vec<u8> {
         let mut state = self.state.lock();
-        let is_recording = *self.phase.borrow() == Phase::Recording;
+        let is_recording = *self.phase.borrow() == ReplayPhase::Recording;
         if is_recording { std::mem::take(&mut state.entries) } else { Vec::new() }
     }
 
     /// The next number, if the tape is playing. Otherwise [`record`](Self::record) the real one.
-    pub fn play(&self, mark: Mark) -> Option<u64> {
+    pub fn play(&self, mark: ReplayEvent) -> Option<u64> {
         self.play_if(mark, |_| true, || "the script took another course".into())
     }
 
     fn play_if(
         &self,
-        mark: Mark,
+        mark: ReplayEvent,
         fits: impl FnOnce(u64) -> bool,
         difference: impl FnOnce() -> String,
     ) -> Option<u64> {
-        if *self.phase.borrow() != Phase::Playing {
+        if *self.phase.borrow() != ReplayPhase::Playing {
             return None;
         }
         let mut state = self.state.lock();
@@ -135,13 +140,13 @@ impl Tape {
         state.played_bytes += ENTRY_BYTES;
         if state.played_bytes == state.entries.len() {
             state.entries = Vec::new();
-            self.phase.send_replace(Phase::Recording);
+            self.phase.send_replace(ReplayPhase::Recording);
         }
         Some(number)
     }
 
-    pub fn record(&self, mark: Mark, number: u64) {
-        if *self.phase.borrow() != Phase::Recording {
+    pub fn record(&self, mark: ReplayEvent, number: u64) {
+        if *self.phase.borrow() != ReplayPhase::Recording {
             return;
         }
         let mut state = self.state.lock();
@@ -150,12 +155,12 @@ impl Tape {
         state.entries.extend(number.to_le_bytes());
         if state.total_bytes > MAX_BYTES {
             state.entries = Vec::new();
-            self.phase.send_replace(Phase::Full);
+            self.phase.send_replace(ReplayPhase::Full);
         }
     }
 
     /// `real`, or what it was when recorded.
-    pub fn number(&self, mark: Mark, real: u64) -> u64 {
+    pub fn number(&self, mark: ReplayEvent, real: u64) -> u64 {
         self.play(mark).unwrap_or_else(|| {
             self.record(mark, real);
             real
@@ -163,8 +168,8 @@ impl Tape {
     }
 
     /// For what is not replayed, and so must be the same again.
-    pub fn check(&self, mark: Mark, bytes: &[u8], difference: impl FnOnce() -> String) {
-        if !matches!(*self.phase.borrow(), Phase::Playing | Phase::Recording) {
+    pub fn check(&self, mark: ReplayEvent, bytes: &[u8], difference: impl FnOnce() -> String) {
+        if !matches!(*self.phase.borrow(), ReplayPhase::Playing | ReplayPhase::Recording) {
             return;
         }
         let hash = blake3::hash(bytes);
@@ -177,17 +182,17 @@ impl Tape {
     /// Time since the Unix epoch.
     pub fn wall_clock(&self) -> Duration {
         let real = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Duration::from_nanos(self.number(Mark::WallClock, real.as_nanos() as u64))
+        Duration::from_nanos(self.number(ReplayEvent::WallClock, real.as_nanos() as u64))
     }
 
     pub fn monotonic_nanoseconds(&self) -> u64 {
-        if let Some(played) = self.play(Mark::MonotonicClock) {
+        if let Some(played) = self.play(ReplayEvent::MonotonicClock) {
             self.state.lock().monotonic = (played, Instant::now());
             return played;
         }
         let (reading, at) = self.state.lock().monotonic;
         let now = reading + at.elapsed().as_nanos() as u64;
-        self.record(Mark::MonotonicClock, now);
+        self.record(ReplayEvent::MonotonicClock, now);
         now
     }
 
@@ -203,31 +208,31 @@ mod tests {
     use super::*;
 
     fn recorded() -> (Duration, Vec<u8>) {
-        let tape = Tape::new(&[1; 32], Vec::new());
-        let time = tape.wall_clock();
-        tape.check(Mark::Request, b"pay 5", String::new);
-        (time, tape.take())
+        let replay_log = ReplayLog::new(&[1; 32], Vec::new());
+        let time = replay_log.wall_clock();
+        replay_log.check(ReplayEvent::Request, b"pay 5", String::new);
+        (time, replay_log.take())
     }
 
     #[test]
     fn it_plays_what_was_recorded_and_then_records() {
         let (time, entries) = recorded();
-        let tape = Tape::new(&[1; 32], entries);
-        assert_eq!(tape.wall_clock(), time);
-        assert!(tape.caught_up().now_or_never().is_none());
-        tape.check(Mark::Request, b"pay 5", String::new);
-        assert!(tape.caught_up().now_or_never().is_some());
-        assert_eq!(tape.number(Mark::CpuClock, 7), 7);
-        assert_eq!(tape.take().len(), ENTRY_BYTES);
+        let replay_log = ReplayLog::new(&[1; 32], entries);
+        assert_eq!(replay_log.wall_clock(), time);
+        assert!(replay_log.caught_up().now_or_never().is_none());
+        replay_log.check(ReplayEvent::Request, b"pay 5", String::new);
+        assert!(replay_log.caught_up().now_or_never().is_some());
+        assert_eq!(replay_log.number(ReplayEvent::CpuClock, 7), 7);
+        assert_eq!(replay_log.take().len(), ENTRY_BYTES);
     }
 
     #[test]
     fn after_a_difference_it_never_catches_up() {
-        let tape = Tape::new(&[1; 32], recorded().1);
-        tape.wall_clock();
-        tape.check(Mark::Request, b"pay 6", || "another payment".into());
-        tape.check(Mark::Request, b"pay 5", String::new);
-        assert_eq!(tape.phase(), Phase::Diverged("another payment".into()));
-        assert!(tape.caught_up().now_or_never().is_none());
+        let replay_log = ReplayLog::new(&[1; 32], recorded().1);
+        replay_log.wall_clock();
+        replay_log.check(ReplayEvent::Request, b"pay 6", || "another payment".into());
+        replay_log.check(ReplayEvent::Request, b"pay 5", String::new);
+        assert_eq!(replay_log.phase(), ReplayPhase::Diverged("another payment".into()));
+        assert!(replay_log.caught_up().now_or_never().is_none());
     }
 }

@@ -11,7 +11,7 @@ const SCHEMA: &str = "PRAGMA journal_mode = OFF; PRAGMA cache_size = -1000; BEGI
     ) WITHOUT ROWID;
     CREATE TABLE runs (key TEXT PRIMARY KEY, run_id TEXT, has_effects INTEGER NOT NULL) WITHOUT ROWID";
 
-pub struct Roster(Mutex<Connection>);
+pub struct BatchIndex(Mutex<Connection>);
 
 pub enum Entered {
     New,
@@ -23,7 +23,7 @@ pub enum Entered {
     Duplicate(i64),
 }
 
-impl Roster {
+impl BatchIndex {
     pub fn new() -> Result<Self> {
         let connection = Connection::open("")?;
         connection.execute_batch(SCHEMA)?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use toolcell_core::Tape;
+use toolcell_core::ReplayLog;
 use wasmtime::ensure;
 use wasmtime_wasi::p2::bindings::random;
 use wasmtime_wasi::{HostMonotonicClock, HostWallClock};
@@ -12,7 +12,7 @@ use crate::state::State;
 
 const MAX_RANDOM_BYTES: u64 = 64 << 20;
 
-pub struct Clock(pub Arc<Tape>);
+pub struct Clock(pub Arc<ReplayLog>);
 
 impl HostWallClock for Clock {
     fn resolution(&self) -> Duration {
@@ -38,13 +38,13 @@ impl random::random::Host for State {
     fn get_random_bytes(&mut self, length: u64) -> wasmtime::Result<Vec<u8>> {
         ensure!(length <= MAX_RANDOM_BYTES, "more than 64 MiB of random bytes were asked for");
         let mut bytes = vec![0; length as usize];
-        self.tape.fill_random(&mut bytes);
+        self.replay_log.fill_random(&mut bytes);
         Ok(bytes)
     }
 
     fn get_random_u64(&mut self) -> wasmtime::Result<u64> {
         let mut bytes = [0; 8];
-        self.tape.fill_random(&mut bytes);
+        self.replay_log.fill_random(&mut bytes);
         Ok(u64::from_le_bytes(bytes))
     }
 }

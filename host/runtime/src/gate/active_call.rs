@@ -3,24 +3,24 @@
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use toolcell_protocol::{CallError, Json};
 
-use super::{Gate, Hold, Turn};
+use super::{Gate, OrderPermit, Suspension};
 use crate::Effect;
-use crate::journal::{self, CallRecord, CallState, Entry, Reach, Urgency};
+use crate::journal::{self, CallRecord, CallScope, CallState, Durability, Entry};
 use crate::prepared_call::PreparedCall;
 
 /// One that is dropped before its end is recorded as far as it came.
-pub struct Underway<'g> {
+pub struct ActiveCall<'g> {
     gate: &'g Gate,
     pub record: CallRecord,
     /// It is made again only for its effect on the files, and the journal has it already.
     pub is_replayed: bool,
     /// Kept until it is recorded, so that the journal never has a later call without it.
-    pub turn: Option<Turn>,
+    pub order_permit: Option<OrderPermit>,
     in_flight: Option<TaskTrackerToken>,
     is_recorded: bool,
 }
 
-impl<'g> Underway<'g> {
+impl<'g> ActiveCall<'g> {
     pub fn new(
         gate: &'g Gate,
         number: i64,
@@ -32,7 +32,7 @@ impl<'g> Underway<'g> {
             number,
             tool,
             arguments,
-            reach: Reach::Read,
+            scope: CallScope::Read,
             may_repeat: false,
             state: CallState::Waiting,
             outcome: None,
@@ -41,22 +41,29 @@ impl<'g> Underway<'g> {
             approved_by: None,
             digest: None,
         };
-        Self { gate, record, is_replayed, turn: None, in_flight: None, is_recorded: is_replayed }
+        Self {
+            gate,
+            record,
+            is_replayed,
+            order_permit: None,
+            in_flight: None,
+            is_recorded: is_replayed,
+        }
     }
 
     /// Makes the record that of a call of this tool, with its reach.
     pub fn record_as(&mut self, prepared: &PreparedCall) {
         self.record.tool.clone_from(&prepared.tool().name);
-        self.record.reach = prepared.reach;
+        self.record.scope = prepared.scope;
         self.record.may_repeat = prepared.may_repeat();
     }
 
     /// How soon the journal must have it, if it cannot wait for the next write.
-    fn urgency(&self) -> Option<Urgency> {
-        match self.record.reach {
+    fn durability(&self) -> Option<Durability> {
+        match self.record.scope {
             _ if self.is_replayed => None,
-            Reach::Write => Some(Urgency::Synced),
-            Reach::Files if self.gate.has_stakes => Some(Urgency::Committed),
+            CallScope::Write => Some(Durability::Synced),
+            CallScope::Files if self.gate.has_lasting_effects => Some(Durability::Committed),
             _ => None,
         }
     }
@@ -70,18 +77,18 @@ impl<'g> Underway<'g> {
             return std::future::pending().await;
         }
         let is_first = self.record.state == CallState::Waiting;
-        if let Some(urgency) = self.urgency() {
+        if let Some(durability) = self.durability() {
             let intent = CallRecord {
                 state: CallState::Started,
                 started_at: journal::now(),
                 ..self.record.clone()
             };
             gate.note(Entry::Call(Box::new(intent)));
-            if let Err(error) = gate.flush(urgency).await {
+            if let Err(error) = gate.flush(durability).await {
                 drop((token, self.in_flight.take()));
                 let tool = &self.record.tool;
                 return gate
-                    .hold(Hold::Failed(format!(
+                    .suspend(Suspension::Failed(format!(
                         "{tool} was not called, since its intent could not be recorded: {error}"
                     )))
                     .await;
@@ -94,12 +101,12 @@ impl<'g> Underway<'g> {
             (self.record.state, self.record.started_at) = (CallState::Started, journal::now());
         }
         gate.count_start(is_write);
-        gate.tally.lock().has_effects |= self.record.reach == Reach::Write;
+        gate.counts.lock().has_effects |= self.record.scope == CallScope::Write;
         self.in_flight = token.or(self.in_flight.take());
     }
 
     pub async fn end(&mut self, outcome: &Result<Json, CallError>) {
-        let urgency = self.urgency().filter(|_| self.record.state == CallState::Started);
+        let durability = self.durability().filter(|_| self.record.state == CallState::Started);
         self.record.state = match (self.record.state, outcome) {
             (CallState::Skipped, _) => CallState::Skipped,
             (CallState::Waiting, _) => CallState::Refused,
@@ -114,14 +121,14 @@ impl<'g> Underway<'g> {
                 ..self.record.clone()
             })));
         }
-        if urgency.is_some() {
+        if durability.is_some() {
             // If this fails, so will the next intent and the end of the run, which say so.
-            self.gate.flush(Urgency::Committed).await.ok();
+            self.gate.flush(Durability::Committed).await.ok();
         }
     }
 }
 
-impl Drop for Underway<'_> {
+impl Drop for ActiveCall<'_> {
     fn drop(&mut self) {
         // One that a replay still holds back may have an intent from before, which must stand.
         let is_news =

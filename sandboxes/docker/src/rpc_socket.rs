@@ -12,12 +12,12 @@ use toolcell_native::Bind;
 /// Where the supervisor looks for it.
 const TARGET: &str = "/dev/toolcell-rpc";
 
-pub struct Shortcut {
+pub struct RpcSocket {
     listener: UnixListener,
     _folder: PrivateFolder,
 }
 
-impl Shortcut {
+impl RpcSocket {
     pub fn new() -> io::Result<(Self, Bind)> {
         let folder = private_folder()?;
         let path = folder.path().join("rpc");

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use crate::Tool;
 
 #[derive(Default)]
-pub struct Pace(Mutex<HashMap<String, Arc<Group>>>);
+pub struct RateLimiter(Mutex<HashMap<String, Arc<Group>>>);
 
 type Slots = (u16, Arc<Semaphore>);
 
@@ -30,7 +30,7 @@ fn group_of(tool: &Tool) -> Option<&str> {
         .or((effects.concurrency.is_some() || effects.rate.is_some()).then_some(&tool.name))
 }
 
-impl Pace {
+impl RateLimiter {
     /// Call it for every tool, before any call of it.
     pub fn register(&self, tool: &Tool) {
         let Some(name) = group_of(tool) else { return };
@@ -79,14 +79,14 @@ mod tests {
         let tool = |name, effects: Effects| {
             Tool::new(name, "", |(): ()| async { Ok(()) }).effects(effects.group("shop"))
         };
-        let (tools, pace) = (
+        let (tools, rate_limiter) = (
             [tool("a", Effects::default()), tool("b", Effects::default().rate(20.0))],
-            Pace::default(),
+            RateLimiter::default(),
         );
-        tools.iter().for_each(|tool| pace.register(tool));
+        tools.iter().for_each(|tool| rate_limiter.register(tool));
         let origin = Instant::now();
         let start = async |tool| {
-            pace.wait(tool).await;
+            rate_limiter.wait(tool).await;
             origin.elapsed().as_millis()
         };
         let starts = futures::future::join_all([0, 0, 1, 0].map(|at| start(&tools[at]))).await;

@@ -11,7 +11,7 @@ use crate::units::{as_seconds, optional_duration, optional_size};
 use crate::{Confinement, RunError, Toolbox};
 
 #[derive(Clone)]
-pub struct Terms {
+pub struct RunGrant {
     pub language: Language,
     pub tools: Toolbox,
     pub limits: Limits,
@@ -63,19 +63,20 @@ fn tighten<T: PartialOrd + std::fmt::Debug>(
     }
 }
 
-impl Terms {
+impl RunGrant {
     /// Whether the user's rules or limit on writes apply to each path that changes in the workspace.
     pub(crate) fn guards_changed_paths(&self) -> bool {
-        let grant = &self.workspace;
-        let is_guarded =
-            grant.denied.is_some() || grant.is_held || self.limits.is_chosen(Limit::Writes);
-        is_guarded && grant.writable && grant.folder.is_some()
+        let workspace_grant = &self.workspace;
+        let is_guarded = workspace_grant.denied.is_some()
+            || workspace_grant.is_held
+            || self.limits.is_chosen(Limit::Writes);
+        is_guarded && workspace_grant.writable && workspace_grant.folder.is_some()
     }
 
     pub(crate) fn tightened(&self, asked: &Restrictions) -> Result<Self, RunError> {
-        let (mut terms, host) = (self.clone(), &self.limits);
-        terms.language = asked.lang.unwrap_or(self.language);
-        let own = &mut terms.limits;
+        let (mut grant, host) = (self.clone(), &self.limits);
+        grant.language = asked.lang.unwrap_or(self.language);
+        let own = &mut grant.limits;
         tighten("timeout", asked.timeout, host.timeout, |it| own.timeout = it)?;
         tighten("cpu_time", asked.cpu_time, host.cpu_time, |it| own.cpu_time = it)?;
         tighten("memory", asked.memory, host.memory_bytes, |it| own.memory_bytes = it)?;
@@ -89,21 +90,21 @@ impl Terms {
         tighten("max_writes", asked.max_writes, host.max_writes, |it| own.max_writes = it)?;
         let max_output = asked.max_output.map(|bytes| bytes as usize);
         tighten("max_output", max_output, host.max_output_bytes, |it| own.max_output_bytes = it)?;
-        tighten("write", asked.write, self.workspace.writable, |it| terms.workspace.writable = it)?;
-        tighten("network", asked.network, self.network, |it| terms.network = it)?;
+        tighten("write", asked.write, self.workspace.writable, |it| grant.workspace.writable = it)?;
+        tighten("network", asked.network, self.network, |it| grant.network = it)?;
         if let Some(names) = &asked.tools {
-            terms.tools =
+            grant.tools =
                 self.tools.only(names).map_err(|error| RunError::Widened(error.to_string()))?;
         }
         if asked.dry_run == Some(false) && self.workspace.is_dry_run {
             return Err(RunError::Widened("this host makes only dry runs".into()));
         }
-        terms.workspace.is_dry_run |= asked.dry_run == Some(true);
-        terms.workspace.writable |= terms.workspace.is_dry_run && asked.write != Some(false);
-        if let Some(why) = terms.why_no_dry_run().filter(|_| terms.workspace.is_dry_run) {
+        grant.workspace.is_dry_run |= asked.dry_run == Some(true);
+        grant.workspace.writable |= grant.workspace.is_dry_run && asked.write != Some(false);
+        if let Some(why) = grant.why_no_dry_run().filter(|_| grant.workspace.is_dry_run) {
             return Err(RunError::Invalid(format!("a dry run is refused, since {why}")));
         }
-        Ok(terms)
+        Ok(grant)
     }
 
     /// Takes over what was fixed when a session's sandbox started, unless this run needs it tighter.
