@@ -25,6 +25,14 @@ pub trait Backend: Send + Sync {
     /// Starts a sandbox, which serves one run or session and is never used for another.
     async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError>;
 
+    /// Starts a sandbox in which no script will run, and whose files and shell are used only by
+    /// tools, while it is [standing by](Sandbox::stand_by). A backend overrides this if it can
+    /// offer those without starting an interpreter.
+    #[doc(hidden)]
+    async fn start_for_tools(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
+        self.start(spec).await
+    }
+
     /// Removes what it started in advance, before the process exits.
     async fn close(&self) {}
 }
@@ -74,15 +82,29 @@ pub trait Sandbox: Send {
         None
     }
 
-    /// Like [`execute`](Self::execute), for a script that runs elsewhere and uses only this
-    /// sandbox's shell and files until `done` completes.
+    /// Takes the place of [`execute`](Self::execute) while only this sandbox's shell and files are
+    /// used, until `done` completes. That is so when the script runs on another backend, and when a
+    /// model calls tools directly.
+    ///
+    /// The default only waits. A sandbox with a shell must override it, because its commands have
+    /// to be held to the limits and their changes to files brought back.
     async fn stand_by(
         &mut self,
-        _control: Control,
+        control: Control,
         _is_last: bool,
-        _done: BoxFuture<'_, ()>,
+        done: BoxFuture<'_, ()>,
     ) -> Result<Exit, BackendError> {
-        Err(BackendError::Refused("this backend cannot be another's terminal".into()))
+        if self.shell().is_some() {
+            return Err(BackendError::Refused(
+                "this backend's shell works only while it runs a script".into(),
+            ));
+        }
+        let ending = tokio::select! {
+            biased;
+            reason = control.stopped() => Ending::Stopped(reason),
+            () = done => Ending::Finished(Completion::default()),
+        };
+        Ok(Exit::new(ending, Usage::default()))
     }
 }
 

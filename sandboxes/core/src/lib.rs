@@ -5,6 +5,7 @@ mod backend;
 mod calls;
 mod control;
 mod files;
+mod files_only;
 mod limits;
 mod private_folder;
 mod replay_log;
@@ -19,9 +20,14 @@ pub use backend::{
 pub use calls::{Calls, CallsError, Inline};
 pub use control::{Control, Pause, Stop};
 pub use files::{DirEntry, FileError, FileKind, FileResult, Files, Metadata};
+pub use files_only::FilesOnly;
 pub use limits::{Enforcement, Limit, Limits, Mechanism};
 pub use private_folder::{PRIVATE_FOLDER_PREFIX, PrivateFolder, private_folder};
 pub use replay_log::{ReplayEvent, ReplayLog, ReplayPhase};
 pub use shell::{Command, Process, Shell};
 pub use stderr_tail::StderrTail;
 pub use workspace::Workspace;
+
+/// The folder of toolcell's cache in which native sandboxes keep their supervisor. It is named
+/// here so that a build without those backends also keeps scripts out of it.
+pub const NATIVE_CACHE_FOLDER: &str = "native-v1";

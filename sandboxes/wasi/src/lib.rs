@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
-use toolcell_core::{Backend, BackendError, Capabilities, Progress, Sandbox, SandboxSpec};
+use toolcell_core::{Backend, BackendError, Capabilities, FilesOnly, Progress, Sandbox, SandboxSpec};
 use toolcell_protocol::Language;
 
 pub use crate::cache::CACHE_FOLDER;
@@ -85,11 +85,7 @@ impl Backend for WasiBackend {
     }
 
     async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
-        if spec.network {
-            return Err(BackendError::Refused(
-                "the wasi backend cannot grant a network; use --backend local or docker".into(),
-            ));
-        }
+        refuse_network(&spec)?;
         let (loaded, guest) = match spec.language {
             Language::Python => (&self.python, &PYTHON),
             Language::Wasm => {
@@ -105,4 +101,19 @@ impl Backend for WasiBackend {
         let runtime = loaded.get_or_try_init(|| Runtime::load(guest, &self.options)).await?;
         Ok(Box::new(WasiSandbox::start(runtime.clone(), spec).await?))
     }
+
+    /// The file tools work on the host's own `Workspace`, so they need no guest.
+    async fn start_for_tools(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
+        refuse_network(&spec)?;
+        Ok(Box::new(FilesOnly::new(&spec)))
+    }
+}
+
+fn refuse_network(spec: &SandboxSpec) -> Result<(), BackendError> {
+    if spec.network {
+        return Err(BackendError::Refused(
+            "the wasi backend cannot grant a network; use --backend local or docker".into(),
+        ));
+    }
+    Ok(())
 }
