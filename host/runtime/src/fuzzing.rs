@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::file_tools::patch::hunks;
-use crate::file_tools::patch::v4a::{self, Operation};
-use crate::mask::StreamMask;
-use crate::output::Capture;
-use crate::{Secrets, parse_job};
+use crate::builtin::file_tools::patch::hunks;
+use crate::builtin::file_tools::patch::v4a::{self, Operation};
+use crate::types::parse_job;
+use crate::util::Secrets;
+use crate::util::mask::StreamMask;
+use crate::util::output::Capture;
 
 /// A patch, and after a NUL the file that it is applied to.
 pub fn patch(bytes: &[u8]) {

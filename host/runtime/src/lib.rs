@@ -1,94 +1,64 @@
 //! `execute_code`: runs a script in a sandbox, and passes its tool calls through one gate.
+//!
+//! The one thing that this crate must never allow is a tool call that skips the gate. A tool's
+//! handler is called only by `Gate::run_handler`, at the end of the steps in `gate/call.rs`.
+//!
+//! The folders are layers. Each imports only those above it in this list, by their path, as in
+//! `crate::tools::Tool`. `tests/suite/layers.rs` holds the crate to that.
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | `util` | text, JSON, masking, output and host processes; it knows nothing of runs |
+//! | `tools` | what a tool is, and how one is found |
+//! | `approval` | rules and questions |
+//! | `types` | a run's request, grant and result |
+//! | `journal` | what is recorded |
+//! | `changes` | a run's changes to files |
+//! | `gate` | one call, from admission to record |
+//! | `builtin` | the tools that toolcell ships; it imports only `util` and `tools` |
+//! | `run` | one run, from request to result |
+//! | `recovery` | showing, resuming, undoing and applying a recorded run |
 
-mod apply;
 mod approval;
-mod arguments;
-mod bridge;
-mod catalog;
+mod builtin;
 mod changes;
-mod command_tool;
-mod compensation;
-mod confinement;
-pub mod declarations;
-mod description;
-mod dispatcher;
-mod effects;
-mod error;
-mod executor;
-pub mod exit_codes;
-mod file_ending;
-mod file_tools;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod gate;
-mod grant;
-mod hints;
-pub mod history;
-mod host_process;
-mod internals;
-mod job_line;
 pub mod journal;
-mod json;
-mod mask;
 #[cfg(test)]
 #[path = "../../../tests/fuzz/mutations.rs"]
 mod mutations;
-mod output;
-mod overflow;
-mod paired;
-mod prepared_call;
-mod recording;
-mod registry;
-mod report;
-mod request;
-mod result;
-mod resume;
-mod rule_check;
-mod script;
-mod sessions;
-mod settings;
-mod started;
-mod stubs;
-mod terminal;
-pub mod text;
-mod tool;
-mod tool_error;
-mod toolbox;
-mod undo;
-mod units;
-mod web;
+mod recovery;
+mod run;
+mod tools;
+mod types;
+mod util;
 
-pub use apply::ApplyReport;
-pub use approval::{Answer, Approver, FileRules, Policy, Question, Rule};
-pub use catalog::{Catalog, ToolInfo};
-pub use command_tool::CommandTool;
-pub use confinement::{Confinement, Placement};
-pub use dispatcher::*;
-pub use effects::Effects;
-pub use error::RunError;
-pub use executor::Executor;
-pub use file_tools::file_tools;
-pub use grant::RunGrant;
-pub use host_process::{HostProcess, host_command, named_files};
-pub use internals::{ResultInternals, ScriptInternals};
-pub use job_line::{JobRequest, MAX_JOB_BYTES, parse_job};
-pub use json::{as_text, check_bounds, parse_bounded, parsed_if_json, word};
-pub use mask::{Secrets, looks_secret};
-pub use overflow::CutOutputs;
-pub use paired::Paired;
-pub use registry::{Registry, RegistryError};
-pub use request::*;
-pub use result::{Preview, Receipt, RunResult, SessionState, SkippedWrite, Status};
-pub use resume::Finding;
-pub use script::{MAX_SCRIPT_BYTES, MAX_WASM_BYTES, Script};
-pub use sessions::Sessions;
-pub use settings::Settings;
-pub use terminal::terminal_tools;
-pub use text::{clip, plain_text};
-pub use tool::{Call, Effect, Tool};
-pub use tool_error::ToolError;
-pub use toolbox::{ToolSource, Toolbox};
+pub use approval::{Answer, Approver, Policy, Question, Rule};
+pub use builtin::{
+    CommandTool, CutOutputs, SearchProvider, WebSettings, file_tools, occasional_tools,
+    terminal_tools, web_tools,
+};
+pub use changes::FileRules;
+pub use recovery::{ApplyReport, Finding, UndoReport, history};
+pub use run::{
+    Dispatcher, Executor, Paired, QueuePlace, RefusalLog, Run, Sessions, Settings, Ticket,
+};
 pub use toolcell_protocol::{Json, Language};
-pub use undo::UndoReport;
-pub use units::{optional_duration, parse_duration, parse_size};
-pub use web::{SearchProvider, WebSettings, cause, client_builder, web_tools};
+pub use tools::{
+    Call, CallScope, Catalog, Effect, Effects, Registry, RegistryError, SourceError, Tool,
+    ToolError, ToolInfo, ToolSource, Toolbox, declarations,
+};
+pub use types::{
+    Confinement, JobRequest, JournalError, MAX_JOB_BYTES, MAX_SCRIPT_BYTES, MAX_WASM_BYTES,
+    Placement, Preview, Receipt, ResultInternals, RunError, RunGrant, RunResult, RunState, Script,
+    ScriptInternals, SessionState, SkippedWrite, Status, parse_job, script_of,
+};
+#[cfg(feature = "http")]
+pub use util::http::{cause, client_builder};
+pub use util::{
+    HostProcess, Secrets, as_text, check_bounds, clip, exit_codes, host_command, looks_secret,
+    named_files, optional_duration, parse_bounded, parse_duration, parse_size, parsed_if_json,
+    plain_text, text, word,
+};

@@ -9,10 +9,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use toolcell_core::workspace::{WORKSPACE_PATH, fold_case};
 
-use crate::Tool;
-use crate::file_tools::paths;
-use crate::prepared_call::{ArgumentKind, PreparedCall, as_whole_number, declared_types, map_text};
-use crate::web::{HTTP_METHODS, urls};
+use crate::tools::prepared_call::{as_whole_number, declared_types, map_text};
+use crate::tools::{ArgumentKind, HTTP_METHODS, PreparedCall, Tool, paths, urls};
 
 const NUMBER_KEYWORDS: [&str; 5] =
     ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"];
@@ -71,7 +69,8 @@ impl Condition {
             let lists_arguments =
                 schema["properties"].is_object() || schema["additionalProperties"] == false;
             if lists_arguments {
-                let known = Vec::from_iter(crate::stubs::properties(schema).map(|(key, _)| key));
+                let known =
+                    Vec::from_iter(crate::tools::stubs::properties(schema).map(|(key, _)| key));
                 return Err(format!("{name} is no argument of {}, which has {known:?}", tool.name));
             }
             return Ok(());

@@ -1,7 +1,6 @@
 //! Which calls need a person's consent, and how one is asked.
 
 mod condition;
-mod file_rules;
 mod rules;
 mod shell;
 
@@ -12,12 +11,13 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::plain_text;
+use crate::util::plain_text;
 
-pub use self::file_rules::FileRules;
-pub(crate) use self::file_rules::WRITE_FILE;
-pub(crate) use self::rules::{CompiledRule, Verdict};
+pub(crate) use self::rules::{Action, CompiledRule, Verdict};
 pub use self::rules::{Policy, Rule};
+
+/// The tool whose rules and questions stand for every change to the workspace.
+pub(crate) const WRITE_FILE: &str = "write_file";
 
 /// A call that waits for approval. A run's held changes to files are asked about as a call of
 /// `write_file` whose arguments are `paths` and `diff`.

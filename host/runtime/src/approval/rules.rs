@@ -1,20 +1,21 @@
 //! Allow, ask and deny, by tool and argument.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::condition::Condition;
 use super::shell;
-use crate::Tool;
-use crate::catalog::is_within;
-use crate::prepared_call::{ArgumentKind, PreparedCall};
+use crate::tools::ToolRule;
+use crate::tools::catalog::is_within;
+use crate::tools::{ArgumentKind, PreparedCall, Tool};
 
 /// From the strongest down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Action {
+pub(crate) enum Action {
     Deny,
     Ask,
     Allow,
@@ -72,7 +73,7 @@ pub enum Verdict {
 
 /// The user's rules, from the strongest down.
 #[derive(Default)]
-pub struct Policy(Vec<CompiledRule>);
+pub struct Policy(Vec<Arc<CompiledRule>>);
 
 pub(crate) struct CompiledRule {
     rule: Rule,
@@ -93,50 +94,30 @@ impl CompiledRule {
         Ok(Self { rule, conditions })
     }
 
-    /// The tool or group that it names, or `*`.
-    pub fn target(&self) -> &str {
-        &self.rule.tool
-    }
-
     pub fn covers(&self, tool: &Tool) -> bool {
         self.target() == "*" || is_within(&tool.name, self.target())
     }
 
-    /// Fails, with the reason, if it matches no call that `tool` could get.
-    pub fn check_can_match(&self, tool: &Tool) -> Result<(), String> {
-        self.conditions
-            .iter()
-            .try_for_each(|(name, condition)| condition.check_can_hold(tool, name))
-    }
-
-    pub(super) fn action(&self) -> Action {
+    pub(crate) fn action(&self) -> Action {
         self.rule.action
     }
 
-    pub(super) fn tests(&self, argument: &str) -> bool {
+    pub(crate) fn tests(&self, argument: &str) -> bool {
         self.conditions.contains_key(argument)
     }
 
     /// Whether it would match a call for some value of an argument that is not known.
-    pub(super) fn matches_but_for(&self, call: &PreparedCall, unknown: &str) -> bool {
+    pub(crate) fn matches_but_for(&self, call: &PreparedCall, unknown: &str) -> bool {
         self.conditions
             .iter()
             .all(|(name, condition)| name == unknown || condition.holds(call, name))
     }
 
-    pub(super) fn matches(&self, call: &PreparedCall) -> bool {
+    pub(crate) fn matches(&self, call: &PreparedCall) -> bool {
         self.conditions.iter().all(|(name, condition)| condition.holds(call, name))
     }
 
-    /// Completes "a rule for ...".
-    pub fn describe(&self) -> String {
-        match &self.rule {
-            Rule { tool, when, .. } if when.is_empty() => tool.clone(),
-            Rule { tool, when, .. } => format!("{tool} when {}", json!(when)),
-        }
-    }
-
-    pub(super) fn verdict(&self) -> Verdict {
+    pub(crate) fn verdict(&self) -> Verdict {
         let reason = || format!("the user has a rule for {}", self.describe());
         match self.rule.action {
             Action::Deny => Verdict::Deny(reason()),
@@ -146,18 +127,43 @@ impl CompiledRule {
     }
 }
 
+impl ToolRule for CompiledRule {
+    fn target(&self) -> &str {
+        &self.rule.tool
+    }
+
+    fn check_can_match(&self, tool: &Tool) -> Result<(), String> {
+        self.conditions
+            .iter()
+            .try_for_each(|(name, condition)| condition.check_can_hold(tool, name))
+    }
+
+    fn describe(&self) -> String {
+        match &self.rule {
+            Rule { tool, when, .. } if when.is_empty() => tool.clone(),
+            Rule { tool, when, .. } => format!("{tool} when {}", json!(when)),
+        }
+    }
+}
+
 impl Policy {
     pub fn new(mut rules: Vec<Rule>) -> Result<Self, String> {
         rules.sort_by_key(|rule| rule.action);
-        rules.into_iter().map(CompiledRule::new).collect::<Result<_, _>>().map(Self)
+        let compiled = rules.into_iter().map(|rule| CompiledRule::new(rule).map(Arc::new));
+        compiled.collect::<Result<_, _>>().map(Self)
     }
 
-    pub(crate) fn rules(&self) -> &[CompiledRule] {
-        &self.0
+    pub(crate) fn rules(&self) -> impl Iterator<Item = &CompiledRule> {
+        self.0.iter().map(Arc::as_ref)
+    }
+
+    /// Returns the rules in the form in which the registry checks that each can match.
+    pub fn tool_rules(&self) -> Vec<Arc<dyn ToolRule>> {
+        self.0.iter().map(|rule| rule.clone() as _).collect()
     }
 
     fn rules_for(&self, tool: &Tool) -> impl Iterator<Item = &CompiledRule> {
-        self.0.iter().filter(|rule| rule.covers(tool))
+        self.rules().filter(|rule| rule.covers(tool))
     }
 
     pub(crate) fn has_rules_for(&self, tool: &Tool) -> bool {
@@ -197,7 +203,7 @@ impl Policy {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Effects, Registry};
+    use crate::tools::{Effects, Registry};
 
     fn judge(rules: &[Rule], arguments: Value) -> Verdict {
         let schema = json!({"properties": {"amount": {}, "to": {"default": "self"}}});

@@ -9,8 +9,8 @@ use similar::{ChangeTag, TextDiff};
 use toolcell_core::workspace::{Contents, PathState};
 
 use super::renames::{self, Rename};
-use crate::Secrets;
 use crate::journal::FileChange;
+use crate::util::Secrets;
 
 /// After this a file's diff is still right, but no longer the shortest.
 const PATIENCE: Duration = Duration::from_millis(500);

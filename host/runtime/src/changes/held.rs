@@ -15,7 +15,8 @@ use toolcell_core::workspace::{
 use toolcell_core::{DirEntry, FileResult, Files, Metadata, Workspace};
 
 use super::proposal::{Proposal, Proposed, change_set};
-use crate::approval::{FileRules, Verdict};
+use crate::approval::Verdict;
+use crate::changes::FileRules;
 use crate::journal::FileChange;
 
 pub struct HeldChanges {

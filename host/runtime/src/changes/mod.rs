@@ -2,6 +2,7 @@
 
 mod artifacts;
 mod diff;
+mod file_rules;
 mod held;
 mod outside_edits;
 mod proposal;
@@ -19,22 +20,23 @@ use toolcell_core::workspace::{Contents, Grant, Rules};
 
 pub use self::artifacts::folder_name;
 pub use self::diff::{Diff, FileStat};
+pub use self::file_rules::FileRules;
 pub use self::held::HeldChanges;
 pub use self::proposal::change_set;
 pub use self::reversal::{Reversal, Rewound};
-pub use self::run_files::{RunFiles, Unapproved};
+pub use self::run_files::{FileSettings, RunFiles, Unapproved};
 pub use self::undo_log::UndoLog;
-use crate::Settings;
 use crate::journal::Journal;
+use crate::types::RunGrant;
 
 /// Opens a recorded run's folder for the host's own work, on paths that have passed the run's rules.
-pub fn open_folder(folder: &str, settings: &Settings) -> io::Result<Workspace> {
+pub fn open_folder(folder: &str, host_grant: &RunGrant) -> io::Result<Workspace> {
     let problem = |error| io::Error::other(format!("its workspace {folder}: {error}"));
     if Path::new(folder).canonicalize().map_err(problem)? != Path::new(folder) {
         return Err(problem(io::Error::other("it now leads elsewhere")));
     }
     let mut workspace_grant = Grant::new(Some(folder.into()), true, Rules::none());
-    workspace_grant.lock_file.clone_from(&settings.grant.workspace.lock_file);
+    workspace_grant.lock_file.clone_from(&host_grant.workspace.lock_file);
     Ok(Workspace::new(workspace_grant, u64::MAX))
 }
 

@@ -10,9 +10,11 @@ use toolcell_core::{Control, Limit, Workspace};
 use super::proposal::Proposal;
 use super::reversal::Rewound;
 use super::{Diff, HeldChanges, StoredContents, UndoLog, artifacts};
-use crate::approval::{FileRules, Verdict};
+use crate::approval::Verdict;
+use crate::changes::FileRules;
 use crate::journal::{Entry, FileChange, Recorder};
-use crate::{RunGrant, Secrets, Settings};
+use crate::types::RunGrant;
+use crate::util::Secrets;
 
 /// A person is shown so much of a diff in a question. `runs diff` has the rest.
 const MAX_QUESTION_DIFF_BYTES: usize = 256 << 10;
@@ -31,6 +33,14 @@ pub struct RunFiles {
     rewound: Mutex<Option<Rewound>>,
     held: OnceLock<Arc<HeldChanges>>,
     budget: OnceLock<Arc<WriteBudget>>,
+}
+
+/// The part of a host's settings that decides what becomes of a run's files.
+pub struct FileSettings<'a> {
+    pub secrets: &'a Arc<Secrets>,
+    pub rules: Option<&'a FileRules>,
+    pub keeps_undo: bool,
+    pub has_artifacts: bool,
 }
 
 /// What the result must say about a run's files.
@@ -55,7 +65,7 @@ impl RunFiles {
     /// `earlier` is what the journal has of a resumed run, once it is `rewound`.
     pub fn new(
         run_id: &str,
-        settings: &Settings,
+        settings: FileSettings<'_>,
         grant: &RunGrant,
         recorder: Option<Arc<Recorder>>,
         earlier: &[FileChange],
@@ -64,7 +74,7 @@ impl RunFiles {
         let workspace_grant = &grant.workspace;
         let has_workspace = workspace_grant.writable && workspace_grant.folder.is_some();
         let changes_for_good =
-            (has_workspace || settings.artifacts.is_some()) && !workspace_grant.is_dry_run;
+            (has_workspace || settings.has_artifacts) && !workspace_grant.is_dry_run;
         let undo_log = recorder.clone().filter(|_| changes_for_good && settings.keeps_undo);
         Arc::new(Self {
             undo_log: undo_log.map(|recorder| UndoLog::new(recorder, earlier)),
@@ -72,7 +82,7 @@ impl RunFiles {
                 .then(|| Proposal::new(run_id)),
             recorder,
             secrets: settings.secrets.clone(),
-            rules: settings.file_rules.clone(),
+            rules: settings.rules.cloned(),
             rewound: Mutex::new(rewound),
             ..Self::default()
         })

@@ -3,10 +3,9 @@
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use toolcell_protocol::{CallError, Json};
 
-use super::{Gate, OrderPermit, Suspension};
-use crate::Effect;
-use crate::journal::{self, CallRecord, CallScope, CallState, Durability, Entry};
-use crate::prepared_call::PreparedCall;
+use super::{Gate, Suspension};
+use crate::journal::{self, CallRecord, CallState, Durability, Entry};
+use crate::tools::{CallScope, Effect, OrderPermit, PreparedCall};
 
 /// One that is dropped before its end is recorded as far as it came.
 pub struct ActiveCall<'g> {
@@ -71,8 +70,8 @@ impl<'g> ActiveCall<'g> {
     /// Call just before its tool. Never completes if the run is ending.
     pub async fn start(&mut self, effect: Effect) {
         let (gate, is_write) = (self.gate, effect == Effect::Write);
-        let token = is_write.then(|| gate.writes_in_flight.token());
-        if gate.writes_in_flight.is_closed() && self.in_flight.is_none() {
+        let token = is_write.then(|| gate.log.writes_in_flight.token());
+        if gate.log.writes_in_flight.is_closed() && self.in_flight.is_none() {
             drop(token);
             return std::future::pending().await;
         }
@@ -83,8 +82,8 @@ impl<'g> ActiveCall<'g> {
                 started_at: journal::now(),
                 ..self.record.clone()
             };
-            gate.note(Entry::Call(Box::new(intent)));
-            if let Err(error) = gate.flush(durability).await {
+            gate.log.note(Entry::Call(Box::new(intent)));
+            if let Err(error) = gate.log.flush(durability).await {
                 drop((token, self.in_flight.take()));
                 let tool = &self.record.tool;
                 return gate
@@ -113,9 +112,9 @@ impl<'g> ActiveCall<'g> {
             (_, Ok(_)) => CallState::Succeeded,
             (_, Err(_)) => CallState::Failed,
         };
-        if self.gate.recorder.is_some() && !std::mem::replace(&mut self.is_recorded, true) {
+        if self.gate.log.recorder.is_some() && !std::mem::replace(&mut self.is_recorded, true) {
             let (outcome, ended_at) = (Some(outcome.clone()), Some(journal::now()));
-            self.gate.note(Entry::Call(Box::new(CallRecord {
+            self.gate.log.note(Entry::Call(Box::new(CallRecord {
                 outcome,
                 ended_at,
                 ..self.record.clone()
@@ -123,7 +122,7 @@ impl<'g> ActiveCall<'g> {
         }
         if durability.is_some() {
             // If this fails, so will the next intent and the end of the run, which say so.
-            self.gate.flush(Durability::Committed).await.ok();
+            self.gate.log.flush(Durability::Committed).await.ok();
         }
     }
 }
@@ -131,10 +130,10 @@ impl<'g> ActiveCall<'g> {
 impl Drop for ActiveCall<'_> {
     fn drop(&mut self) {
         // One that a replay still holds back may have an intent from before, which must stand.
-        let is_news =
-            self.record.state != CallState::Waiting || !self.gate.was_started(self.record.number);
+        let is_news = self.record.state != CallState::Waiting
+            || !self.gate.log.was_started(self.record.number);
         if !self.is_recorded && is_news {
-            self.gate.note(Entry::Call(Box::new(self.record.clone())));
+            self.gate.log.note(Entry::Call(Box::new(self.record.clone())));
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Instant;
 use toolcell_core::PendingChanges;
 
 use super::Gate;
+use crate::tools::Tool;
 
 /// Flushes the changes that a native sandbox keeps in an overlay or a copy.
 pub struct Flusher {
@@ -37,12 +38,16 @@ impl Flusher {
 impl Gate {
     /// If the changes cannot be made yet, the tool is called all the same, and the result warns.
     /// Most tools never look at the workspace, and the script may yet remove a path that is refused.
-    pub(super) async fn flush_changes_for(&self, tool: &str) {
-        let mut obstacle = match &self.flusher {
+    pub(super) async fn flush_changes_for(&self, tool: &Tool) {
+        if tool.uses_files || tool.uses_shell {
+            return;
+        }
+        let tool = &tool.name;
+        let mut obstacle = match &self.sandbox.flusher {
             Some(flusher) => flusher.flush().await.err(),
             None => None,
         };
-        if let Some(held) = &self.held_changes
+        if let Some(held) = &self.sandbox.held_changes
             && !held.commit_if_permitted().await
         {
             obstacle.get_or_insert_with(|| "they were held back for the user's rules".into());

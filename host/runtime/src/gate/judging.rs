@@ -1,14 +1,16 @@
 //! Prepares a call, and holds it to the allow-list, its schema and the rules.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use toolcell_protocol::{CallError, CallErrorKind, Json};
 
 use super::{ActiveCall, Gate};
 use crate::approval::Verdict;
-use crate::file_tools::paths;
-use crate::journal::{CallScope, CallState};
-use crate::prepared_call::{ArgumentKind, Location, PreparedCall};
-use crate::{ToolError, arguments};
+use crate::journal::CallState;
+use crate::tools::{
+    ArgumentKind, CallScope, Location, PreparedCall, RedirectCheck, ToolError, arguments, paths,
+};
 
 impl Gate {
     pub(super) async fn prepare(
@@ -25,7 +27,8 @@ impl Gate {
 
     /// Where the call's path leads at this moment, if it has one.
     pub(super) async fn locate(&self, call: &PreparedCall) -> Result<Option<Location>, CallError> {
-        let (Some((name, kind)), Some(files)) = (call.tool().path_argument(), self.files.clone())
+        let (Some((name, kind)), Some(files)) =
+            (call.tool().path_argument(), self.sandbox.files.clone())
         else {
             return Ok(None);
         };
@@ -35,7 +38,7 @@ impl Gate {
             None => ".".to_owned(),
         };
         // A command starts from wherever the commands before it have left the shell.
-        let terminal = self.terminal.as_ref().filter(|_| call.tool().uses_shell);
+        let terminal = self.sandbox.terminal.as_ref().filter(|_| call.tool().uses_shell);
         if let Some(directory) = terminal.and_then(|terminal| terminal.directory())
             && !path.starts_with('/')
         {
@@ -56,7 +59,7 @@ impl Gate {
     ) -> Result<Option<String>, CallError> {
         let verdict = match call.is_replayed {
             true => Verdict::Allow,
-            false => self.policy.judge(prepared, self.has_lasting_effects),
+            false => self.approvals.policy.judge(prepared, self.has_lasting_effects),
         };
         if let Verdict::Deny(reason) = verdict {
             let message = format!("{} is denied, since {reason}", prepared.tool().name);
@@ -73,8 +76,20 @@ impl Gate {
         })
     }
 
+    /// Returns the check for a tool that follows redirects, if any rule applies to that tool.
+    pub(super) fn redirect_check(self: &Arc<Self>, call: &PreparedCall) -> Option<RedirectCheck> {
+        let tool = call.tool();
+        let takes_url = tool.argument_kinds.iter().any(|(_, kind)| *kind == ArgumentKind::Url);
+        if !takes_url || !self.approvals.policy.has_rules_for(tool) {
+            return None;
+        }
+        let gate = self.clone();
+        let original = call.clone();
+        Some(Arc::new(move |method, url| gate.judge_redirect(&original, method, url)))
+    }
+
     /// Judges the request that a redirect leads to as if the script had made it.
-    pub(super) fn judge_redirect(
+    fn judge_redirect(
         &self,
         original: &PreparedCall,
         method: &str,
@@ -91,12 +106,12 @@ impl Gate {
                 _ => {}
             }
         }
-        let problem = match self.policy.judge(&redirected, self.has_lasting_effects) {
+        let problem = match self.approvals.policy.judge(&redirected, self.has_lasting_effects) {
             Verdict::Allow => return Ok(()),
             Verdict::Deny(reason) => format!("is denied, since {reason}"),
             // The question that was answered did not depend on the URL, so its answer still holds.
-            ask if ask == self.policy.judge(original, self.has_lasting_effects)
-                && !self.policy.asks_by(original.tool(), ArgumentKind::Url) =>
+            ask if ask == self.approvals.policy.judge(original, self.has_lasting_effects)
+                && !self.approvals.policy.asks_by(original.tool(), ArgumentKind::Url) =>
             {
                 return Ok(());
             }

@@ -6,16 +6,15 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 use tokio::task::unconstrained;
+use toolcell_protocol::{CallError, CallErrorKind};
 
-use crate::Effect;
+use super::{ActiveCall, Gate};
+use crate::tools::{Effect, OrderPermit, PreparedCall};
 
 /// Reads of the run's files at a time. Each may hold a thread and a whole file.
 const MAX_FILE_READERS: u32 = 8;
 /// Queues that nobody is in are dropped once there are this many.
 const MAX_QUEUES: usize = 1024;
-
-/// The next call goes when every clone is dropped, which is when the work is really over.
-pub type OrderPermit = Arc<dyn Send + Sync>;
 
 #[derive(PartialEq, Eq, Hash)]
 pub enum Resource {
@@ -25,9 +24,9 @@ pub enum Resource {
 }
 
 #[derive(Default)]
-pub struct Order(Mutex<HashMap<Resource, Arc<RwLock<()>>>>);
+pub struct CallOrder(Mutex<HashMap<Resource, Arc<RwLock<()>>>>);
 
-impl Order {
+impl CallOrder {
     /// Its place is taken when it is first polled.
     pub async fn wait(&self, resource: Resource, effect: Effect) -> OrderPermit {
         let queue = {
@@ -50,6 +49,38 @@ impl Order {
     }
 }
 
+/// Returns what a call touches, if its tool works on files or declares a resource.
+pub fn resource_of(call: &PreparedCall) -> Result<Option<Resource>, CallError> {
+    let tool = call.tool();
+    let declared =
+        tool.effects.resource_of(&call.arguments, &tool.input_schema).map_err(|why| {
+            CallError::new(
+                CallErrorKind::Failed,
+                format!("{} is wrongly declared: {why}", tool.name),
+            )
+        })?;
+    let declared = declared.map(|name| Resource::Declared(blake3::hash(name.as_bytes())));
+    Ok(tool.uses_files.then_some(Resource::Files).or(declared))
+}
+
+impl Gate {
+    /// Waits for the earlier calls on `resource`. A new call of a resumed run also waits until the
+    /// replay has caught up, so that it is not made if the replay diverges.
+    pub(super) async fn wait_in_order(
+        &self,
+        resource: Option<Resource>,
+        effect: Effect,
+        call: &mut ActiveCall<'_>,
+    ) {
+        if let Some(resource) = resource {
+            call.order_permit = Some(self.order.wait(resource, effect).await);
+        }
+        if !call.is_replayed {
+            self.log.replay_log.caught_up().await;
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -60,7 +91,7 @@ mod tests {
             #[test]
             fn gathered_calls_see_what_they_would_one_by_one(calls in prop::collection::vec((0..3u8, any::<bool>(), 0..50u64), 1..200)) {
                 let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-                let (order, values) = (&Order::default(), &Mutex::new([None; 3]));
+                let (order, values) = (&CallOrder::default(), &Mutex::new([None; 3]));
                 let call = |(number, &(key, is_write, delay)): (usize, &(u8, bool, u64))| async move {
                     let effect = if is_write { Effect::Write } else { Effect::Read };
                     let _turn = order.wait(Resource::Declared(blake3::hash(&[key])), effect).await;

@@ -11,17 +11,11 @@ use tokio_util::task::AbortOnDropHandle;
 use toolcell_core::Input;
 
 use super::{Entry, Recorder};
+use crate::types::Stdin;
 
 const CHUNK_BYTES: usize = 8 << 10;
 /// Reading ahead gets the end of a usual input into the record before the script's first write.
 const CHUNKS_AHEAD: usize = 128;
-
-pub enum Stdin {
-    Whole(Vec<u8>),
-    Stream(Input),
-    /// That of a resumed run, of which there is only the record.
-    Gone,
-}
 
 /// Plays `recorded`, then goes on with `source`, which must start with the same bytes. `stop` hears
 /// why there is no more, and the script then waits.

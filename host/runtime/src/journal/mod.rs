@@ -1,9 +1,11 @@
 //! What the runtime needs of a journal, and its side of keeping one.
 
+mod checks;
 mod entry_batch;
 mod input;
 mod recorder;
 mod records;
+mod resume_state;
 mod view;
 
 use std::path::PathBuf;
@@ -11,21 +13,17 @@ use std::sync::{Arc, OnceLock};
 
 use futures::future::BoxFuture;
 
+pub(crate) use self::checks::{CHANGED_NOTHING, cannot_resume};
 pub(crate) use self::entry_batch::EntryBatch;
-pub(crate) use self::input::{Stdin, recorded_input};
+pub(crate) use self::input::recorded_input;
 pub(crate) use self::recorder::Recorder;
 pub use self::records::*;
+pub(crate) use self::resume_state::ResumeState;
 pub use self::view::{CallView, RunView};
-use crate::{Answer, Secrets};
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum JournalError {
-    /// No such run, or somebody is at work on it.
-    #[error("{0}")]
-    Refused(String),
-    #[error("{0}")]
-    Failed(String),
-}
+use crate::approval::Answer;
+pub use crate::tools::CallScope;
+pub use crate::types::JournalError;
+use crate::util::Secrets;
 
 /// The work goes on whether or not this is awaited. It may be blocked on from any thread.
 pub type Pending<T> = BoxFuture<'static, Result<T, JournalError>>;

@@ -7,8 +7,10 @@ use parking_lot::Mutex;
 use serde_json::value::to_raw_value;
 use toolcell_core::{ReplayLog, ReplayPhase};
 
-use super::{Batch, CallRecord, CallScope, Durability, Entry, Journal, JournalError, Pending};
-use crate::Secrets;
+use super::{Batch, CallRecord, Durability, Entry, Journal, Pending};
+use crate::tools::CallScope;
+use crate::types::JournalError;
+use crate::util::Secrets;
 
 const BUFFER_BYTES: usize = 1 << 20;
 /// Of calls and stdin. Past it only writes are recorded, and large values are left out.

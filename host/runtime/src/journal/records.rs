@@ -9,8 +9,9 @@ use serde_json::Value;
 pub use toolcell_core::workspace::PathState;
 use toolcell_protocol::{CallError, CallErrorKind, Json, WriteOutcome};
 
-use crate::grant::Restrictions;
-use crate::{Answer, Question, RunResult, Status};
+use crate::approval::{Answer, Question};
+use crate::tools::CallScope;
+use crate::types::{Restrictions, RunResult, Status};
 
 /// Microseconds since the Unix epoch.
 pub type Time = i64;
@@ -44,16 +45,6 @@ pub struct Start {
     pub grants: Arc<BTreeMap<String, String>>,
     /// How the command line made the cell.
     pub options: Arc<Value>,
-}
-
-/// What a call can change.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum CallScope {
-    Read,
-    /// Only the sandbox's files, which are undone and replayed as files.
-    Files,
-    Write,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -284,4 +275,10 @@ impl Record {
     pub fn open_question(&self) -> Option<&Question> {
         self.questions.iter().find(|(_, answer)| answer.is_none()).map(|(question, _)| question)
     }
+}
+
+/// Returns the key that is the same for every attempt of one call, and for no other call. A
+/// compensation has the negated number of its write.
+pub fn idempotency_key(run_id: &str, number: i64) -> String {
+    format!("{run_id}-{}{}", if number < 0 { "undo-" } else { "" }, number.unsigned_abs())
 }

@@ -6,9 +6,11 @@ use serde::Serialize;
 use serde_json::Value;
 use toolcell_protocol::WriteOutcome;
 
-use super::{CallRecord, CallScope, CallState, FileChange, Record, Summary, Time, Undone};
-use crate::clip;
-use crate::{Question, RunResult, RunState, Secrets, Status};
+use super::{CallRecord, CallState, FileChange, Record, Summary, Time, Undone};
+use crate::approval::Question;
+use crate::tools::CallScope;
+use crate::types::{RunResult, RunState, Status};
+use crate::util::{Secrets, clip};
 
 #[derive(Serialize)]
 pub struct RunView {
@@ -111,7 +113,7 @@ impl RunView {
         calls.sort_by_key(|call| call.undoes.then(|| call.started_at.clone()));
         let details = Details {
             script: match record.start.request.lang {
-                Some(crate::Language::Wasm) => "(a compiled program)".into(),
+                Some(toolcell_protocol::Language::Wasm) => "(a compiled program)".into(),
                 _ => mask(&record.script),
             },
             args: record.start.args.iter().map(|it| mask(it)).collect(),
@@ -159,7 +161,7 @@ impl CallView {
             offset_seconds: seconds(run.started_at, call.started_at),
             duration_seconds: call.ended_at.map(|end| seconds(call.started_at, end)),
             approved_by: call.approved_by.clone(),
-            idempotency_key: crate::gate::idempotency_key(&run.run_id, call.number),
+            idempotency_key: super::idempotency_key(&run.run_id, call.number),
         }
     }
 }

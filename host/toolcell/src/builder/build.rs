@@ -8,7 +8,7 @@ use toolcell_core::workspace::Grant;
 use toolcell_core::workspace::{PACKAGES_PATH, SCRATCH_PATH};
 use toolcell_runtime::{
     Confinement, CutOutputs, Executor, FileRules, Paired, Placement, Policy, Registry,
-    RegistryError, RunGrant, Sessions, Settings, ToolSource, Toolbox, file_tools, looks_secret,
+    RegistryError, RunGrant, Sessions, Settings, ToolSource, Toolbox, file_tools, looks_secret, occasional_tools,
     terminal_tools, web_tools,
 };
 
@@ -116,7 +116,8 @@ impl CellBuilder {
         let mut registry = Registry::new(
             std::mem::take(&mut self.effects),
             self.granted.clone().unwrap_or_default(),
-            policy,
+            policy.tool_rules(),
+            occasional_tools,
         )
         .map_err(Error::invalid)?;
         own.into_iter().try_for_each(|tool| registry.add(tool)).map_err(Error::invalid)?;

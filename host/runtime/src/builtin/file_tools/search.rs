@@ -1,0 +1,335 @@
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use globset::{GlobBuilder, GlobMatcher};
+use regex::{Regex, RegexBuilder};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use toolcell_core::FileError;
+
+use super::walk::{Found, Walk};
+use super::{cannot, expand_home, is_false};
+use crate::tools::{CallContext, ToolError};
+use crate::util::clip;
+
+pub const DESCRIPTION: &str = "Search file contents by regular expression, or file names by glob.\n\
+    Hidden, git-ignored and binary files are left out. `total_count` counts every result, also \
+    those past `limit`.";
+
+const MAX_SEARCHED_FILE_BYTES: u64 = 256 << 20;
+const BATCH_BYTES: u64 = 4 << 20;
+const BATCH_FILES: usize = 256;
+const MAX_LINE_BYTES: usize = 500;
+/// Of one page of results, however high the limit.
+const MAX_PAGE_BYTES: usize = 4 << 20;
+const MAX_SKIPPED_LISTED: usize = 100;
+const MAX_PATTERN_BYTES: usize = 64 << 10;
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct Arguments {
+    /// A regular expression in ripgrep's syntax, matched line by line. A glob for target "files".
+    pattern: String,
+    #[serde(default)]
+    target: Target,
+    /// A folder or a file.
+    #[serde(default = "here")]
+    path: String,
+    /// Only files like this, such as "*.yaml" or "src/**/*.py". A leading "!" excludes.
+    file_glob: Option<String>,
+    /// The most results to return. All, by default.
+    limit: Option<usize>,
+    /// How many results to skip.
+    #[serde(default)]
+    offset: usize,
+    #[serde(default)]
+    output_mode: OutputMode,
+    /// Lines to return before and after each match.
+    #[serde(default)]
+    #[schemars(range(max = 1000))]
+    context: usize,
+    /// By path, or newest first.
+    #[serde(default)]
+    order: Order,
+    /// Also search hidden and git-ignored files.
+    #[serde(default)]
+    include_hidden: bool,
+}
+
+fn here() -> String {
+    ".".into()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Target {
+    #[default]
+    Content,
+    Files,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum OutputMode {
+    #[default]
+    Content,
+    FilesOnly,
+    Count,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Order {
+    #[default]
+    Discovery,
+    Modified,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Results {
+    total_count: usize,
+    matches: Vec<Match>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Vec<String>")]
+    files: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "BTreeMap<String, usize>")]
+    counts: Option<BTreeMap<String, usize>>,
+    truncated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "usize")]
+    next_offset: Option<usize>,
+    /// Paths that could not be searched, each with the reason.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    skipped: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Match {
+    path: String,
+    line: usize,
+    content: String,
+    /// `content` is only the part of the line around the match.
+    #[serde(skip_serializing_if = "is_false")]
+    clipped: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Vec<String>")]
+    before: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Vec<String>")]
+    after: Option<Vec<String>>,
+}
+
+/// Counts every result, and says which belong on the page that was asked for.
+struct Page {
+    offset: usize,
+    limit: usize,
+    seen: usize,
+    kept: usize,
+    bytes: usize,
+}
+
+impl Page {
+    fn admits_next(&mut self, bytes: usize) -> bool {
+        self.seen += 1;
+        let admits =
+            self.seen > self.offset && self.kept < self.limit && self.bytes < MAX_PAGE_BYTES;
+        if admits {
+            self.kept += 1;
+            self.bytes += bytes + 64;
+        }
+        admits
+    }
+}
+
+struct Search<'a> {
+    arguments: &'a Arguments,
+    page: Page,
+    results: Results,
+}
+
+pub fn search_files(arguments: Arguments, context: &CallContext) -> Result<Results, ToolError> {
+    let Arguments { pattern, target, offset, output_mode, .. } = &arguments;
+    if pattern.len() + arguments.file_glob.as_ref().map_or(0, String::len) > MAX_PATTERN_BYTES {
+        return Err(ToolError::invalid_arguments("the pattern is longer than 64 KiB"));
+    }
+    let mut filters = Vec::from_iter(arguments.file_glob.as_deref().map(Glob::new).transpose()?);
+    let regex = match target {
+        Target::Content => Some(compile(pattern)?),
+        Target::Files => {
+            // A bare name, such as ".py" or "config.yaml", matches as a suffix.
+            let is_bare = !pattern.contains(['*', '?', '[', '{', '/']);
+            filters.push(Glob::new(&format!("{}{pattern}", if is_bare { "*" } else { "" }))?);
+            None
+        }
+    };
+    let Walk { mut found, unreadable, .. } =
+        Walk::run(context, &expand_home(&arguments.path), arguments.include_hidden)?;
+    found.retain(|file| filters.iter().all(|glob| glob.admits(file)));
+    if arguments.order == Order::Modified {
+        found.sort_by_key(|file| Reverse(file.metadata.modified));
+    }
+
+    let limit = arguments.limit.unwrap_or(usize::MAX);
+    let page = Page { offset: *offset, limit, seen: 0, kept: 0, bytes: 0 };
+    let mut search = Search { arguments: &arguments, page, results: Results::default() };
+    search.results.files =
+        (regex.is_none() || *output_mode == OutputMode::FilesOnly).then(Vec::new);
+    search.results.counts =
+        (regex.is_some() && *output_mode == OutputMode::Count).then(BTreeMap::new);
+    unreadable.iter().for_each(|(path, error)| search.skip(path, error));
+    match &regex {
+        Some(regex) => search.contents(regex, &found, context)?,
+        None => found.iter().for_each(|file| search.add_file(&file.path, 1)),
+    }
+    Ok(search.finish(context))
+}
+
+fn compile(pattern: &str) -> Result<Regex, ToolError> {
+    RegexBuilder::new(pattern).build().map_err(|error| {
+        ToolError::invalid_arguments(format!(
+            "pattern is not a regular expression that ripgrep accepts: {error}"
+        ))
+    })
+}
+
+impl Search<'_> {
+    fn contents(
+        &mut self,
+        regex: &Regex,
+        mut found: &[Found],
+        context: &CallContext,
+    ) -> Result<(), ToolError> {
+        while !found.is_empty() {
+            context.check_wanted()?;
+            let mut bytes = 0;
+            let fits = |file: &&Found| {
+                bytes += file.metadata.size;
+                bytes <= BATCH_BYTES
+            };
+            let batch;
+            (batch, found) =
+                found.split_at(found.iter().take(BATCH_FILES).take_while(fits).count().max(1));
+            let paths: Vec<_> = batch.iter().map(|file| file.path.as_str()).collect();
+            for (path, read) in
+                paths.iter().zip(context.files()?.read_many(&paths, MAX_SEARCHED_FILE_BYTES))
+            {
+                match read {
+                    // Bytes that are not UTF-8 are replaced, so the rest of their line is still found.
+                    Ok(bytes) => self.file(regex, path, &encoding_rs::UTF_8.decode(&bytes).0),
+                    Err(error) if *path == self.arguments.path => {
+                        return Err(cannot("search", path)(error));
+                    }
+                    Err(error) => self.skip(path, &error),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn file(&mut self, regex: &Regex, path: &str, text: &str) {
+        if text.contains('\0') {
+            return;
+        }
+        let lines = text.split_inclusive('\n').scan(0, |start, line| {
+            let begins = std::mem::replace(start, *start + line.len());
+            Some((begins, *start, line.trim_end_matches(['\r', '\n'])))
+        });
+        let hits =
+            lines.zip(1..).filter_map(|(line, number)| Some((line, number, regex.find(line.2)?)));
+        if self.arguments.output_mode != OutputMode::Content {
+            return self.add_file(path, hits.count());
+        }
+        let context = self.arguments.context;
+        for ((begins, ends, line), number, hit) in hits {
+            if !self.page.admits_next(path.len() + line.len().min(MAX_LINE_BYTES)) {
+                continue;
+            }
+            let shorten = |line| clip(line, MAX_LINE_BYTES).into_owned();
+            let mut before: Vec<_> =
+                text[..begins].lines().rev().take(context).map(shorten).collect();
+            before.reverse();
+            let after: Vec<_> = text[ends..].lines().take(context).map(shorten).collect();
+            self.page.bytes +=
+                before.iter().chain(&after).map(|line| line.len() + 24).sum::<usize>();
+            let content = excerpt(line, hit.start());
+            self.results.matches.push(Match {
+                path: path.to_owned(),
+                line: number,
+                content: content.to_owned(),
+                clipped: content.len() < line.len(),
+                before: (context > 0).then_some(before),
+                after: (context > 0).then_some(after),
+            });
+        }
+    }
+
+    fn add_file(&mut self, path: &str, hits: usize) {
+        if hits > 0 && self.page.admits_next(path.len()) {
+            self.results.files.iter_mut().for_each(|files| files.push(path.to_owned()));
+            self.results
+                .counts
+                .iter_mut()
+                .for_each(|counts| _ = counts.insert(path.to_owned(), hits));
+        }
+    }
+
+    fn skip(&mut self, path: &str, error: &FileError) {
+        if self.results.skipped.len() < MAX_SKIPPED_LISTED {
+            self.results.skipped.insert(path.to_owned(), error.to_string());
+        }
+    }
+
+    /// A script that ignores `truncated` or `skipped` would report part of the answer as all of it.
+    fn finish(self, context: &CallContext) -> Results {
+        let Self { arguments: Arguments { pattern, path, .. }, page, mut results } = self;
+        let end = page.offset.saturating_add(page.kept);
+        results.total_count = page.seen;
+        results.truncated = end < page.seen;
+        results.next_offset = results.truncated.then_some(end);
+        let cut = format!(
+            "search_files({pattern:?}) found {} results, and those after {end} were never fetched.",
+            page.seen
+        );
+        context.warn(&format!("search {path} {pattern}"), results.truncated.then_some(&cut));
+        if let Some((path, reason)) = results.skipped.first_key_value() {
+            context
+                .warn("search skipped", Some(&format!("search_files skipped {path}: {reason}.")));
+        }
+        results
+    }
+}
+
+/// The part of a long line that shows the match.
+fn excerpt(line: &str, match_start: usize) -> &str {
+    let latest_start = line.len().saturating_sub(MAX_LINE_BYTES);
+    let start =
+        line.ceil_char_boundary(match_start.saturating_sub(MAX_LINE_BYTES / 5).min(latest_start));
+    &line[start..line.floor_char_boundary(start + MAX_LINE_BYTES)]
+}
+
+struct Glob {
+    matcher: GlobMatcher,
+    has_folders: bool,
+    excludes: bool,
+}
+
+impl Glob {
+    fn new(pattern: &str) -> Result<Self, ToolError> {
+        let plain = pattern.trim_start_matches('!').trim_start_matches("./");
+        let glob = GlobBuilder::new(plain).literal_separator(true).build();
+        Ok(Self {
+            matcher: glob.map_err(ToolError::invalid_arguments)?.compile_matcher(),
+            has_folders: plain.contains('/'),
+            excludes: pattern.starts_with('!'),
+        })
+    }
+
+    fn admits(&self, file: &Found) -> bool {
+        let matches = if self.has_folders {
+            self.matcher.is_match(&file.path) || self.matcher.is_match(&file.path[file.below..])
+        } else {
+            self.matcher.is_match(file.path.rsplit('/').next().unwrap_or_default())
+        };
+        matches != self.excludes
+    }
+}

@@ -1,0 +1,218 @@
+//! HTTP under the allow-list, with the host's credentials added on the way out and removed on the way in.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Method, StatusCode};
+use toolcell_protocol::{CallErrorKind, WriteOutcome};
+use url::Url;
+
+use super::hosts::{AllowList, Pattern, is_loopback};
+use crate::tools::{CallContext, ToolError};
+use crate::util::Secrets;
+use crate::util::http::{cause, client_builder};
+
+const MAX_BODY_BYTES: usize = 10 << 20;
+const MAX_REDIRECTS: usize = 10;
+const MAX_CLIENTS: usize = 32;
+pub const TIMEOUT: Duration = Duration::from_secs(30);
+
+pub fn failed(error: reqwest::Error) -> ToolError {
+    ToolError::new(cause(&error.without_url()))
+}
+
+fn denied(reason: String) -> ToolError {
+    ToolError::of_kind(CallErrorKind::Denied, reason)
+}
+
+pub async fn read_body(mut response: reqwest::Response) -> Result<Vec<u8>, ToolError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(failed)? {
+        if body.len() + chunk.len() > MAX_BODY_BYTES {
+            return Err(ToolError::of_kind(
+                CallErrorKind::TooLarge,
+                "the response has more than 10 MiB",
+            ));
+        }
+        body.extend(chunk);
+    }
+    Ok(body)
+}
+
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+pub struct Response {
+    pub url: String,
+    pub status: StatusCode,
+    pub headers: BTreeMap<String, String>,
+    pub body: Vec<u8>,
+}
+
+impl Response {
+    pub fn media_type(&self) -> Option<mime::Mime> {
+        self.headers.get("content-type")?.parse().ok()
+    }
+
+    /// In the charset that the server names, or else UTF-8. True if some bytes did not fit it.
+    pub fn text(&self) -> (String, bool) {
+        let named = self.media_type().and_then(|it| {
+            encoding_rs::Encoding::for_label(it.get_param(mime::CHARSET)?.as_ref().as_bytes())
+        });
+        let (text, _, had_errors) = named.unwrap_or(encoding_rs::UTF_8).decode(&self.body);
+        (text.into_owned(), had_errors)
+    }
+}
+
+pub struct Client {
+    allowed: AllowList,
+    credentials: Vec<(Pattern, HeaderMap)>,
+    secrets: Secrets,
+    /// By host and the addresses that it was checked for, to which alone each connects.
+    pinned: Mutex<HashMap<(String, Vec<SocketAddr>), reqwest::Client>>,
+}
+
+impl Client {
+    pub fn new(
+        allowed: AllowList,
+        by_host: &BTreeMap<String, BTreeMap<String, String>>,
+    ) -> Result<Self, String> {
+        let (mut credentials, mut secrets) = (Vec::new(), Secrets::default());
+        for (host, given) in by_host {
+            let mut headers = HeaderMap::new();
+            for (name, value) in given {
+                let parsed =
+                    HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
+                headers
+                    .extend([parsed
+                        .ok_or_else(|| format!("the header {name} for {host} is not valid"))?]);
+                secrets.add_setting(name, value);
+            }
+            credentials.push((Pattern::parse(host)?, headers));
+        }
+        Ok(Self { allowed, credentials, secrets, pinned: Mutex::default() })
+    }
+
+    async fn client_for(&self, url: &Url) -> Result<reqwest::Client, ToolError> {
+        self.allowed.check_url(url).map_err(denied)?;
+        let (host, looked_up) = (url.host_str().unwrap_or_default().to_owned(), url.clone());
+        let addresses =
+            tokio::task::spawn_blocking(move || looked_up.socket_addrs(|| None)).await?;
+        let mut addresses =
+            addresses.map_err(|error| ToolError::new(format!("cannot resolve {host}: {error}")))?;
+        addresses
+            .iter()
+            .try_for_each(|it| self.allowed.check_address(it.ip(), it.port()))
+            .map_err(denied)?;
+        addresses.sort();
+
+        let key = (host, addresses);
+        if let Some(client) = self.pinned.lock().get(&key) {
+            return Ok(client.clone());
+        }
+        // A proxy would resolve the name again, unchecked.
+        let client =
+            client_builder().no_proxy().resolve_to_addrs(&key.0, &key.1).build().map_err(failed)?;
+        let mut pinned = self.pinned.lock();
+        if pinned.len() >= MAX_CLIENTS {
+            pinned.clear();
+        }
+        Ok(pinned.entry(key).or_insert(client).clone())
+    }
+
+    /// Follows redirects, each of which must pass the allow-list and the run's rules.
+    pub async fn send(
+        &self,
+        mut request: Request,
+        context: &CallContext,
+    ) -> Result<Response, ToolError> {
+        let mut response = self.send_once(&request).await?;
+        // A server has had the request by now, so no later failure shows that it did nothing.
+        let in_doubt = |error: ToolError| error.with_outcome(WriteOutcome::Unknown);
+        for redirects in 0.. {
+            let status = response.status();
+            let location = response.headers().get(header::LOCATION);
+            let Some(location) = location.filter(|_| status.is_redirection()) else { break };
+            if redirects == MAX_REDIRECTS {
+                return Err(ToolError::new(format!(
+                    "there were more than {MAX_REDIRECTS} redirects"
+                )));
+            }
+            request.redirect(status, &self.show(location))?;
+            context.check_redirect(request.method.as_str(), request.url.as_str())?;
+            response = self.send_once(&request).await.map_err(in_doubt)?;
+        }
+        let was_accepted = response.status().is_success();
+        let received = self.receive(response).await;
+        received.map_err(|error| if was_accepted { error.made() } else { error })
+    }
+
+    async fn send_once(&self, request: &Request) -> Result<reqwest::Response, ToolError> {
+        let Request { method, url, headers, body } = request;
+        let client = self.client_for(url).await.map_err(ToolError::not_made)?;
+        let mut outgoing = client.request(method.clone(), url.clone()).headers(headers.clone());
+        if let Some((_, credential)) =
+            self.credentials.iter().find(|(host, _)| host.matches_strictly(url))
+        {
+            if url.scheme() != "https" && !is_loopback(url) {
+                let reason = format!("{} has a credential, so use https", url.authority());
+                return Err(denied(reason).not_made());
+            }
+            outgoing = outgoing.headers(credential.clone());
+        }
+        outgoing.body(body.clone()).send().await.map_err(|error| {
+            let was_never_sent = error.is_connect() || error.is_builder();
+            if was_never_sent { failed(error).not_made() } else { failed(error) }
+        })
+    }
+
+    /// A server may repeat the credential that it was sent.
+    fn show(&self, value: &HeaderValue) -> String {
+        self.secrets.mask(&String::from_utf8_lossy(value.as_bytes())).0
+    }
+
+    async fn receive(&self, response: reqwest::Response) -> Result<Response, ToolError> {
+        let (url, status, all) =
+            (response.url().to_string(), response.status(), response.headers());
+        let joined =
+            |name| Vec::from_iter(all.get_all(name).iter().map(|it| self.show(it))).join(", ");
+        let headers = all.keys().map(|name| (name.to_string(), joined(name))).collect();
+        Ok(Response {
+            url,
+            status,
+            headers,
+            body: self.secrets.mask_bytes(&read_body(response).await?).0,
+        })
+    }
+}
+
+impl Request {
+    fn redirect(&mut self, status: StatusCode, location: &str) -> Result<(), ToolError> {
+        let next = self
+            .url
+            .join(location)
+            .map_err(|error| ToolError::new(format!("bad redirect: {error}")))?;
+        if next.origin() != self.url.origin() {
+            self.headers.remove(header::AUTHORIZATION);
+            self.headers.remove(header::COOKIE);
+        }
+        let becomes_get = match status {
+            StatusCode::SEE_OTHER => self.method != Method::HEAD,
+            StatusCode::MOVED_PERMANENTLY | StatusCode::FOUND => self.method == Method::POST,
+            _ => false,
+        };
+        if becomes_get {
+            (self.method, self.body) = (Method::GET, Vec::new());
+            self.headers.remove(header::CONTENT_TYPE);
+        }
+        self.url = next;
+        Ok(())
+    }
+}

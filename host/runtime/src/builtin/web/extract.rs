@@ -1,0 +1,120 @@
+use std::sync::Arc;
+
+use futures::StreamExt;
+use reqwest::Method;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::client::{Client, Request, Response, TIMEOUT};
+use super::markdown;
+use super::request::parse_url;
+use crate::tools::{ArgumentKind, CallContext, Tool, ToolError};
+
+const DESCRIPTION: &str = "Fetch pages of allowed hosts as Markdown.\n\
+    The results are in the order of `urls`. A page that fails has `error` set, and the rest go on.";
+const AT_ONCE: usize = 5;
+
+#[derive(Deserialize, JsonSchema)]
+struct Arguments {
+    #[schemars(length(max = 20))]
+    urls: Vec<String>,
+    /// The most characters of each page. A longer one keeps its start and its end.
+    #[serde(default = "default_limit")]
+    #[schemars(range(min = 100, max = 500_000))]
+    char_limit: usize,
+}
+
+fn default_limit() -> usize {
+    500_000
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+struct Page {
+    url: String,
+    title: String,
+    content: String,
+    truncated: bool,
+    error: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Pages {
+    results: Vec<Page>,
+}
+
+pub fn tool(client: Arc<Client>) -> Tool {
+    let extract = move |Arguments { urls, char_limit }, context: CallContext| {
+        let client = client.clone();
+        async move {
+            let pages =
+                futures::stream::iter(urls).map(|url| page(&client, &context, url, char_limit));
+            let results: Vec<_> = pages.buffered(AT_ONCE).collect().await;
+            if let Some((url, error)) =
+                results.iter().find_map(|it| Some((&it.url, it.error.as_ref()?)))
+            {
+                context.warn(
+                    "web_extract",
+                    Some(&format!("A page could not be read: {error}: {url}")),
+                );
+            }
+            Ok(Pages { results })
+        }
+    };
+    Tool::built_in_async("web_extract", DESCRIPTION, extract)
+        .read_only()
+        .with_kinds(&[("urls", ArgumentKind::Url)])
+}
+
+async fn page(client: &Client, context: &CallContext, url: String, char_limit: usize) -> Page {
+    let fetch = async {
+        let request = Request {
+            method: Method::GET,
+            url: parse_url(&url)?,
+            headers: Default::default(),
+            body: Vec::new(),
+        };
+        let response = client.send(request, context).await?;
+        tokio::task::spawn_blocking(move || convert(&response)).await?
+    };
+    let late = |_| Err(ToolError::new(format!("no answer within {TIMEOUT:?}")));
+    match tokio::time::timeout(TIMEOUT, fetch).await.unwrap_or_else(late) {
+        Ok((title, text)) => {
+            let shortened = shorten(&text, char_limit);
+            Page {
+                url,
+                title,
+                truncated: shortened.is_some(),
+                content: shortened.unwrap_or(text),
+                error: None,
+            }
+        }
+        Err(error) => Page { url, error: Some(error.to_string()), ..Page::default() },
+    }
+}
+
+/// The title and the content.
+fn convert(response: &Response) -> Result<(String, String), ToolError> {
+    if !response.status.is_success() {
+        return Err(ToolError::new(format!("the server answered {}", response.status)));
+    }
+    let ((text, had_errors), kind) = (response.text(), response.media_type());
+    match kind {
+        Some(kind) if kind.subtype() == mime::HTML || kind.subtype() == "xhtml" => {
+            markdown::from_html(&text, &response.url)
+        }
+        kind if had_errors || text.contains('\0') => {
+            let kind = kind.map_or("of no stated type".into(), |it| it.to_string());
+            Err(ToolError::new(format!(
+                "it is {kind}, and not text; http_request returns its bytes"
+            )))
+        }
+        _ => Ok((String::new(), text)),
+    }
+}
+
+fn shorten(text: &str, limit: usize) -> Option<String> {
+    let omitted = text.chars().count().checked_sub(limit).filter(|count| *count > 0)?;
+    let head: String = text.chars().take(limit / 4 * 3).collect();
+    let tail: String = text.chars().skip(limit / 4 * 3 + omitted).collect();
+    Some(format!("{head}\n\n[... {omitted} characters omitted ...]\n\n{tail}"))
+}

@@ -1,0 +1,26 @@
+//! The web tools. They run on the host, and reach only what the user allowed.
+
+mod client;
+mod extract;
+mod hosts;
+mod markdown;
+mod request;
+mod search;
+
+use std::sync::Arc;
+
+use self::client::Client;
+use self::hosts::AllowList;
+use crate::builtin::WebSettings;
+use crate::tools::Tool;
+
+/// Only those that the settings give something to do.
+pub fn web_tools(settings: WebSettings) -> Result<Vec<Tool>, String> {
+    let mut tools = Vec::from_iter(settings.search.map(search::tool).transpose()?);
+    let patterns = Vec::from_iter(settings.allowed_hosts.iter().chain(settings.credentials.keys()));
+    if !patterns.is_empty() {
+        let client = Arc::new(Client::new(AllowList::parse(patterns)?, &settings.credentials)?);
+        tools.extend([extract::tool(client.clone()), request::tool(client)]);
+    }
+    Ok(tools)
+}

@@ -1,0 +1,111 @@
+//! Going on with a run that crashed, was stopped or waits for an approval.
+
+use std::sync::Arc;
+
+use toolcell_protocol::{Json, Language};
+
+use crate::journal::{
+    self, CallState, Durability, Entry, Record, Recorder, ResumeState, cannot_resume,
+};
+use crate::run::Executor;
+use crate::types::{RunError, Script, Stdin};
+
+/// What the user has found out about a write whose outcome is unknown.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Finding {
+    /// It took effect, and the script gets this as its result.
+    Done(serde_json::Value),
+    /// It did not, so it is made again.
+    NotDone,
+}
+
+impl Executor {
+    /// Whether this host could go on with the run.
+    pub fn check_resumable(&self, record: &Record) -> Result<(), RunError> {
+        record.check_resumable()?;
+        // Only the grants that both know are compared, since another version may list others.
+        for (name, then) in record.start.grants.iter() {
+            if let Some(now) = self.settings.grants.get(name).filter(|now| *now != then) {
+                let change = format!("{name} was {then} and is {now} now");
+                return Err(cannot_resume(format!("its grants must be the same, and {change}")));
+            }
+        }
+        if record.start.is_replayable != self.backend.capabilities().is_replayable {
+            return Err(cannot_resume("its grants must be the same, and --terminal differs"));
+        }
+        Ok(())
+    }
+
+    /// The script that goes on with a run. Nobody else can until it has run or is dropped.
+    pub async fn resumption(
+        &self,
+        id: &str,
+        findings: Vec<(u64, Finding)>,
+    ) -> Result<Script, RunError> {
+        let journal = self.journal()?;
+        let recorder = Arc::new(Recorder::claim(journal, id, &self.settings.secrets).await?);
+        let mut record = journal.load(&recorder.run_id).await?;
+        self.check_resumable(&record)?;
+        let settled = settle(&mut record, findings)?;
+        recorder.save(settled, Durability::Synced).await?;
+        let in_doubt = record.calls.iter().find(|call| call.is_unknown_write());
+        if let Some(call) = in_doubt.filter(|_| record.held_result.is_none()) {
+            let secrets = self.settings.secrets.with(&record.secrets);
+            let unknown = record.calls.iter().filter(|call| call.is_unknown_write()).map(|call| {
+                let arguments = secrets.mask_json(call.arguments.get(), 500);
+                format!("\n  call {}: {} {arguments}", call.number, call.tool)
+            });
+            return Err(cannot_resume(format!(
+                "the outcome of a write is unknown, so it may or may not have taken effect:{}\nFind out, \
+                 then pass --done {1} (or --done {1}=RESULT, in JSON) or --not-done {1}",
+                String::from_iter(unknown),
+                call.number
+            )));
+        }
+        let (replay_log, input) = journal.replay(&recorder.run_id).await?;
+        let changes = journal.changes(&recorder.run_id).await?;
+        let start = &record.start;
+        let script = Script {
+            id: recorder.run_id.to_string(),
+            name: start.name.clone(),
+            args: start.args.clone(),
+            stdin: if start.has_input { Stdin::Gone } else { Stdin::Whole(Vec::new()) },
+            restrictions: start.request.clone(),
+            is_relay: start.is_relay,
+            is_compiled: start.request.lang == Some(Language::Wasm),
+            ..Script::new(std::mem::take(&mut record.script))
+        };
+        Ok(Script {
+            resume_state: Some(Box::new(ResumeState {
+                recorder,
+                record,
+                changes,
+                replay_log,
+                input,
+            })),
+            ..script
+        })
+    }
+}
+
+fn settle(record: &mut Record, findings: Vec<(u64, Finding)>) -> Result<Vec<Entry>, RunError> {
+    let settle_one = |(number, finding): (u64, Finding)| {
+        let call = record
+            .calls
+            .iter_mut()
+            .find(|it| it.number == number as i64 && it.state == CallState::Started);
+        let call = call.ok_or_else(|| {
+            RunError::Invalid(format!("the outcome of call {number} is not in doubt"))
+        })?;
+        if let Finding::Done(result) = finding {
+            let result: Json = serde_json::value::to_raw_value(&result).expect("a value is JSON");
+            (call.state, call.outcome, call.ended_at) =
+                (CallState::Succeeded, Some(Ok(result)), Some(journal::now()));
+        } else {
+            call.state = CallState::Waiting;
+        }
+        Ok(Entry::Call(Box::new(call.clone())))
+    };
+    findings.into_iter().map(settle_one).collect()
+}

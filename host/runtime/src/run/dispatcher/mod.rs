@@ -1,0 +1,205 @@
+//! Admits the runs of many clients, through a bounded queue, and remembers the latest.
+//!
+//! A run takes a place in the queue, then its session, then a slot, always in that order. It gives
+//! the slot back when its script stops or waits for an approval, and the place when it has its
+//! result. A run with a slot waits for no other run, so a run that needs one again always gets it.
+
+mod refusals;
+
+use std::collections::VecDeque;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+use toolcell_core::BackendError;
+
+pub use self::refusals::RefusalLog;
+use crate::run::Executor;
+use crate::types::{RunError, RunResult, Script, Status};
+use crate::types::{RunState, Slot};
+
+const MAX_FINISHED_KEPT: usize = 200;
+
+pub struct Dispatcher {
+    pub executor: Arc<Executor>,
+    pub refusals: RefusalLog,
+    slots: Arc<Semaphore>,
+    /// There is one place for each run that may be running or queued.
+    places: Arc<Semaphore>,
+    /// Newest first.
+    runs: Mutex<VecDeque<Run>>,
+    tasks: TaskTracker,
+    on_result: Box<dyn Fn(&RunResult) + Send + Sync>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Run {
+    pub run_id: String,
+    pub state: RunState,
+    created_at: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Status>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<Arc<RunResult>>,
+    #[serde(skip)]
+    cancel: CancellationToken,
+    #[serde(skip)]
+    slot: Arc<Slot>,
+}
+
+/// Room in the queue for one run, which can be reserved before the request for it is read.
+pub struct QueuePlace {
+    dispatcher: Arc<Dispatcher>,
+    permit: OwnedSemaphorePermit,
+}
+
+/// Dropping it cancels the run.
+pub struct Ticket {
+    pub run_id: String,
+    calls: Arc<AtomicU64>,
+    task: JoinHandle<Result<RunResult, RunError>>,
+    cancel: DropGuard,
+}
+
+impl Dispatcher {
+    pub fn new(
+        executor: Arc<Executor>,
+        [at_once, queued]: [usize; 2],
+        on_result: impl Fn(&RunResult) + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            executor,
+            refusals: RefusalLog::default(),
+            slots: Arc::new(Semaphore::new(at_once)),
+            places: Arc::new(Semaphore::new(at_once + queued)),
+            runs: Mutex::default(),
+            tasks: TaskTracker::new(),
+            on_result: Box::new(on_result),
+        })
+    }
+
+    /// Fails at once if the queue is full or the server is shutting down.
+    pub fn reserve(self: &Arc<Self>) -> Result<QueuePlace, RunError> {
+        if self.is_draining() {
+            return Err(RunError::Draining);
+        }
+        let Ok(permit) = self.places.clone().try_acquire_owned() else {
+            self.refusals.note("the queue is full; see --jobs and --queue");
+            return Err(RunError::Busy("the queue is full; try again shortly".into()));
+        };
+        Ok(QueuePlace { dispatcher: self.clone(), permit })
+    }
+
+    fn finish(&self, run_id: &str, result: RunResult) {
+        let mut runs = self.runs.lock();
+        if let Some(run) = runs.iter_mut().find(|run| run.run_id == run_id) {
+            // A run that failed before its script started still has its slot.
+            run.slot.release();
+            run.state = RunState::Finished;
+            run.status = Some(result.status);
+            run.result = Some(Arc::new(result));
+        }
+        let mut finished = 0;
+        runs.retain(|run| {
+            finished += usize::from(run.state == RunState::Finished);
+            run.state != RunState::Finished || finished <= MAX_FINISHED_KEPT
+        });
+    }
+
+    pub fn runs(&self) -> Vec<Run> {
+        let mut runs = Vec::from_iter(self.runs.lock().iter().cloned());
+        for run in &mut runs {
+            if run.state == RunState::Queued && !run.slot.is_queued() {
+                run.state = RunState::Running;
+            }
+        }
+        runs
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.tasks.is_closed()
+    }
+
+    /// Admits no more runs, and waits for those that it has.
+    pub async fn drain(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    pub async fn interrupt_all(&self) {
+        self.tasks.close();
+        self.runs().iter().for_each(Run::cancel);
+        self.tasks.wait().await;
+    }
+}
+
+impl QueuePlace {
+    pub fn submit(self, mut script: Script) -> Result<Ticket, RunError> {
+        let dispatcher = self.dispatcher.clone();
+        dispatcher.executor.check(&script)?;
+        let run_id = script.id.clone();
+        let calls = script.calls_made.clone();
+        let cancel = CancellationToken::new();
+        let slot = Arc::new(Slot::new(dispatcher.slots.clone()));
+        script.slot = Some(slot.clone());
+
+        let mut runs = dispatcher.runs.lock();
+        if dispatcher.is_draining() {
+            return Err(RunError::Draining);
+        }
+        runs.push_front(Run {
+            run_id: run_id.clone(),
+            state: RunState::Queued,
+            created_at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            status: None,
+            result: None,
+            cancel: cancel.clone(),
+            slot,
+        });
+        // A run that is cancelled while it waits ends as interrupted, without starting.
+        let script = script.interrupt_on(cancel.clone().cancelled_owned());
+        let task = dispatcher.tasks.spawn(self.run(script));
+        Ok(Ticket { run_id, calls, task, cancel: cancel.drop_guard() })
+    }
+
+    async fn run(self, script: Script) -> Result<RunResult, RunError> {
+        let Self { dispatcher, permit } = self;
+        let run_id = script.id.clone();
+        let executing = AssertUnwindSafe(dispatcher.executor.execute(script)).catch_unwind();
+        let outcome = executing.await.unwrap_or_else(|_| Err(RunError::panicked()));
+        let result = outcome.as_ref().map_or_else(RunError::to_result, RunResult::clone);
+        (dispatcher.on_result)(&result);
+        drop(permit);
+        dispatcher.finish(&run_id, result);
+        outcome
+    }
+}
+
+impl Run {
+    pub fn cancel(&self) {
+        self.cancel.cancel();
+    }
+}
+
+impl Ticket {
+    pub fn calls_made(&self) -> u64 {
+        self.calls.load(Relaxed)
+    }
+
+    pub fn cancel(&self) {
+        self.cancel.token().cancel();
+    }
+
+    /// May be dropped and called again, until it has completed.
+    pub async fn result(&mut self) -> Result<RunResult, RunError> {
+        (&mut self.task).await.map_err(BackendError::while_trying("run the script"))?
+    }
+}

@@ -1,0 +1,238 @@
+//! One run, from its request to its result.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::FutureExt;
+use toolcell_core::{Backend, BackendError, Ending, Limit, Mechanism, Stop};
+use toolcell_protocol::Language;
+use tracing::Instrument;
+
+use super::file_ending::FileEnding;
+use super::report::Report;
+use super::sessions::SessionLease;
+use super::{LiveSandbox, RunRecording, Sessions, Settings, description};
+use crate::journal::ResumeState;
+use crate::types::{Interrupt, RunError, RunGrant, RunResult, Script, SessionState};
+
+/// Runs scripts on one backend, under one host's settings. Every entry point shares one.
+pub struct Executor {
+    pub backend: Arc<dyn Backend>,
+    pub settings: Settings,
+    pub sessions: Sessions,
+}
+
+impl Executor {
+    /// Takes a run through every step, in order. A script that fails is an `Ok` result, and an
+    /// `Err` means that the run could not take place.
+    pub async fn execute(&self, mut script: Script) -> Result<RunResult, RunError> {
+        let settings = &self.settings;
+
+        // 1. The request is checked, and tightens the host's settings into this run's grant.
+        let mut grant = self.check(&script)?;
+        script.restrictions.lang = Some(grant.language);
+        let mut resume_state = ResumeState::take_from(&mut script);
+        if let Some(state) = resume_state.take_if(|state| state.record.held_result.is_some()) {
+            // This run's script has ended before, and only its changes to files are left.
+            return self.finish_held_run(script, state, &grant).await;
+        }
+
+        // 2. The run waits for its session and, on a server, for a slot.
+        let lease = self.wait_to_start(&mut script).await?;
+        let started_at = Instant::now();
+        let run_id = script.id.clone();
+        let span = tracing::info_span!("run", id = run_id, backend = self.backend.name());
+
+        // 3. The journal records the start. A resumed run's files are put back as it found them.
+        let mut recording = RunRecording::open(
+            &*self.backend,
+            settings,
+            &grant,
+            &mut script,
+            resume_state.as_mut(),
+        )
+        .await?;
+
+        // Steps 4 to 7 are one future, so that step 8 follows whether they succeed, fail or panic.
+        let steps = async {
+            if script.only_ends_session() {
+                let name = script.session.unwrap_or_default();
+                return Ok(self.end_session(name, &run_id, &grant).await);
+            }
+            let mut interrupt = script.take_interrupt().fuse();
+
+            // 4. The run takes its session's sandbox, or has the backend start a fresh one.
+            let obtaining = self.obtain_sandbox(lease, script.reset, &mut grant, &recording);
+            let Some(obtained) = unless_interrupted(obtaining, &mut interrupt).await else {
+                let report = Report::of(Ending::Stopped(Stop::Interrupted));
+                return Ok(report.into_result(&run_id, settings, &grant));
+            };
+            let (mut sandbox, lease) = obtained?;
+
+            // 5. The script runs. Each of its tool calls passes the gate.
+            let file_ending = FileEnding::of(&script);
+            let is_reset = script.reset;
+            let mut report = sandbox
+                .run(script, resume_state, &mut interrupt, settings, &grant, &recording)
+                .await?;
+            recording.note_ending(&report.counts);
+
+            // 6. Its changes to files are approved, previewed or kept, and recorded for undo.
+            let workspace = &sandbox.workspace;
+            let is_in_step = self
+                .conclude_files(
+                    file_ending,
+                    workspace,
+                    &mut report,
+                    &mut recording,
+                    &grant,
+                    &mut interrupt,
+                )
+                .await;
+
+            // 7. The sandbox goes back to its session, or is destroyed.
+            let session = release(sandbox, lease, is_in_step, is_reset, &mut report).await;
+
+            let was_evicted_unharmed =
+                report.exit.was_evicted && recording.is_confined && report.changed_files.is_empty();
+            let result = report.into_result(&run_id, settings, &grant);
+            let may_run_again = was_evicted_unharmed && result.writes_made == 0;
+            Ok(RunResult { session, may_run_again, ..result })
+        };
+        let outcome = AssertUnwindSafe(steps.instrument(span.clone())).catch_unwind().await;
+        let outcome = outcome.unwrap_or_else(|_| Err(RunError::panicked()));
+
+        // 8. The journal records the result.
+        let (mut result, failure) = match outcome {
+            Ok(result) => (result, None),
+            Err(error) => (error.to_result(), Some(error)),
+        };
+        result.run_id = run_id;
+        result.backend = self.backend.name().to_owned();
+        result.duration_seconds = started_at.elapsed().as_micros() as f64 / 1e6;
+        recording.close(&mut result, settings, &grant).await;
+        if let Some(error) = failure {
+            return Err(error);
+        }
+        tracing::info!(
+            parent: &span,
+            status = ?result.status,
+            exit_code = result.exit_code,
+            calls = result.tool_calls_made,
+            seconds = result.duration_seconds,
+            "run ended",
+        );
+        Ok(result)
+    }
+
+    /// Answers a request that has no code, and only resets its session.
+    async fn end_session(&self, name: String, run_id: &str, grant: &RunGrant) -> RunResult {
+        self.sessions.end(&name).await;
+        let report = Report::of(Ending::Finished(Default::default()));
+        let session = Some(SessionState { name, is_new: false, is_alive: false });
+        RunResult { session, ..report.into_result(run_id, &self.settings, grant) }
+    }
+
+    /// Returns the session's sandbox if it has one, or else a fresh one.
+    async fn obtain_sandbox(
+        &self,
+        mut lease: Option<SessionLease>,
+        is_reset: bool,
+        grant: &mut RunGrant,
+        recording: &RunRecording,
+    ) -> Result<(LiveSandbox, Option<SessionLease>), RunError> {
+        if let Some(lease) = &mut lease {
+            if !is_reset {
+                lease.discard_if_outdated().await;
+            }
+            if let Some(kept) = lease.peek().filter(|_| !is_reset) {
+                grant.join(&kept.grant)?;
+            } else if let Some(old) = lease.take() {
+                lease.give_back(None);
+                old.discard().await;
+            }
+        }
+        let sandbox = match lease.as_mut().and_then(SessionLease::take) {
+            Some(kept) => kept,
+            None => LiveSandbox::new(&*self.backend, &self.settings, grant, recording).await?,
+        };
+        Ok((sandbox, lease))
+    }
+
+    /// The description of `execute_code` that a model reads.
+    pub async fn description(&self) -> String {
+        let Settings { grant, secrets, .. } = &self.settings;
+        let catalog = grant.tools.complete().await;
+        secrets.mask(&description::write(grant, &catalog, &self.backend.capabilities())).0
+    }
+
+    /// Why some sources of tools have none.
+    pub fn problems(&self) -> Vec<String> {
+        let Settings { grant, secrets, .. } = &self.settings;
+        grant.tools.problems().iter().map(|problem| secrets.mask(problem).0).collect()
+    }
+
+    /// Runs an empty script, to learn that the backend works and what holds it to each limit.
+    pub async fn probe(&self) -> Result<BTreeMap<Limit, Mechanism>, RunError> {
+        let (settings, mut never) = (&self.settings, std::future::pending().boxed().fuse());
+        // Nothing can be written, so nothing needs a record.
+        let (recording, mut grant) = (RunRecording::default(), settings.grant.clone());
+        grant.workspace.writable &= !grant.workspace.is_dry_run;
+        if grant.language == Language::Wasm {
+            grant.language = Language::Python;
+        }
+        self.check_language(grant.language)?;
+        let mut sandbox = LiveSandbox::new(&*self.backend, settings, &grant, &recording).await?;
+        let report =
+            sandbox.run(Script::new("0"), None, &mut never, settings, &grant, &recording).await?;
+        match report.into_result("", settings, &settings.grant).error {
+            Some(error) => Err(BackendError::while_trying("run an empty script")(error).into()),
+            None => Ok(sandbox.mechanisms),
+        }
+    }
+}
+
+/// Returns `None` if the run is interrupted before `work` is done.
+async fn unless_interrupted<T>(
+    work: impl Future<Output = T>,
+    interrupt: &mut Interrupt,
+) -> Option<T> {
+    tokio::select! {
+        biased;
+        () = interrupt => None,
+        done = work => Some(done),
+    }
+}
+
+/// Gives a sandbox back to its session if it can serve another run, and otherwise destroys it.
+/// `is_in_step` says whether the sandbox and the workspace still agree about the files.
+async fn release(
+    sandbox: LiveSandbox,
+    lease: Option<SessionLease>,
+    is_in_step: bool,
+    is_reset: bool,
+    report: &mut Report,
+) -> Option<SessionState> {
+    let Some(mut lease) = lease else {
+        sandbox.discard().await;
+        return None;
+    };
+    let warnings = &mut report.exit.warnings;
+    if let Some(cause) = lease.take_loss().filter(|_| !is_reset) {
+        warnings.push(format!("The session started afresh, since {cause}."));
+    }
+    let is_alive = is_in_step && matches!(report.exit.ending, Ending::Finished(_));
+    let state = SessionState { name: lease.name.clone(), is_new: sandbox.runs == 1, is_alive };
+    if is_alive {
+        lease.give_back(Some(sandbox));
+    } else {
+        warnings.push("The session has ended: its variables and private files are lost.".into());
+        lease.give_back(None);
+        // The session's next run need not wait while this sandbox's folders are removed.
+        drop(lease);
+        sandbox.discard().await;
+    }
+    Some(state)
+}

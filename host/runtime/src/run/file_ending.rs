@@ -1,0 +1,159 @@
+//! Brings a run's changes to files to their end, once its script has stopped.
+
+use std::sync::Arc;
+
+use toolcell_core::{Ending, Stop, Workspace};
+
+use crate::approval::Approver;
+use crate::changes::{Unapproved, folder_name};
+use crate::gate::Suspension;
+use crate::run::held_changes::{Decision, request_for};
+use crate::run::report::Report;
+use crate::run::{Executor, RunRecording};
+use crate::types::{Interrupt, RunGrant, Script};
+
+/// A warning starts with this sentence, by which it is found and removed once the changes are applied.
+pub const CHANGES_ARE_HELD: &str = "Some changes to files need approval, and were not made.";
+
+/// What is still needed of a script when it has run.
+pub struct FileEnding {
+    run_id: String,
+    approver: Option<Approver>,
+    /// Where in the artifacts folder the run's files go, if it is a job or in a session.
+    subfolder: Option<String>,
+}
+
+impl FileEnding {
+    pub fn of(script: &Script) -> Self {
+        let owner = script.job.as_deref().or(script.session.as_deref());
+        Self {
+            run_id: script.id.clone(),
+            approver: script.approver.clone(),
+            subfolder: owner.map(folder_name),
+        }
+    }
+}
+
+/// Runs work that blocks. If that panics, the failure says so.
+async fn on_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, String> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.unwrap_or_else(|panic| Err(format!("its files could not be dealt with: {panic}")))
+}
+
+impl Executor {
+    /// Returns whether the sandbox and the workspace still agree, as a session needs them to.
+    pub(crate) async fn conclude_files(
+        &self,
+        ending: FileEnding,
+        workspace: &Arc<Workspace>,
+        report: &mut Report,
+        recording: &mut RunRecording,
+        grant: &RunGrant,
+        interrupt: &mut Interrupt,
+    ) -> bool {
+        let FileEnding { run_id, approver, subfolder } = ending;
+        let workspace_grant = &grant.workspace;
+        let mut is_in_step = true;
+        report.diff = workspace_grant.is_dry_run.then(Default::default);
+        if recording.files.needs_conclusion() {
+            let (files, shadow) = (recording.files.clone(), workspace.clone());
+            let has_diverged = recording.divergence().is_some();
+            let max_bytes = grant.limits.max_output_bytes;
+            let settled =
+                on_thread(move || Ok(files.settle(&shadow, has_diverged, max_bytes))).await;
+            let mut conclusion = settled.unwrap_or_else(Into::into);
+            report.exit.warnings.append(&mut conclusion.warnings);
+            if let Some(diff) = conclusion.preview {
+                report.diff = Some((diff.text, diff.is_cut));
+            }
+            if let Some(unapproved) = conclusion.unapproved {
+                let asked = self.ask_about_changes(
+                    &run_id, approver, unapproved, report, recording, grant, interrupt,
+                );
+                match asked.await {
+                    Ok(are_made) => is_in_step = are_made,
+                    Err(why) => conclusion.failure = Some(why),
+                }
+            }
+            report.failed_save = report.failed_save.take().or(conclusion.failure);
+        }
+        if let Some(held) = recording.files.held() {
+            report.changed_files = held.real.take_changed_files();
+        }
+        is_in_step &= report.failed_save.is_none();
+
+        if let Some(target) =
+            self.settings.artifacts.clone().filter(|_| !workspace_grant.is_dry_run)
+        {
+            let (files, private) = (recording.files.clone(), workspace.clone());
+            let disk_bytes = grant.limits.disk_bytes;
+            let keep =
+                move || files.keep_artifacts(&private, &target, subfolder.as_deref(), disk_bytes);
+            report.failed_save = report.failed_save.take().or(on_thread(keep).await.err());
+        }
+        report.exit.warnings.extend(recording.record_files(&self.settings, grant).await);
+        if workspace_grant.remote_folder.is_some()
+            && let Some(why) = self.settings.why_no_undo(grant)
+        {
+            report.exit.warnings.push(format!("There is no undo for this run's files: {why}."));
+        }
+        is_in_step
+    }
+
+    /// Returns whether the changes were made, or why they never will be.
+    #[allow(clippy::too_many_arguments, reason = "it is one step of the function above")]
+    async fn ask_about_changes(
+        &self,
+        run_id: &str,
+        approver: Option<Approver>,
+        unapproved: Unapproved,
+        report: &mut Report,
+        recording: &mut RunRecording,
+        grant: &RunGrant,
+        interrupt: &mut Interrupt,
+    ) -> Result<bool, String> {
+        let was_cut_off = report.counts.suspension.is_some()
+            || matches!(report.exit.ending, Ending::Stopped(Stop::Interrupted) | Ending::Lost(_));
+        let mut decision = None;
+        if !was_cut_off {
+            let request = request_for(unapproved, grant);
+            decision = self
+                .ask(run_id, approver, recording.recorder.clone(), grant, request, interrupt)
+                .await;
+        }
+        let not_kept = |why| format!("the script's changes to files were not kept: {why}");
+        match decision {
+            Some(Decision::Approved) => {
+                let files = recording.files.clone();
+                on_thread(move || files.commit_approved()).await.map_err(not_kept)?;
+                return Ok(true);
+            }
+            Some(Decision::Refused(why)) => {
+                recording.files.withdraw_proposal();
+                return Err(not_kept(why));
+            }
+            Some(Decision::Pending(question)) => recording.held_question = Some(question),
+            None => {
+                if !was_cut_off {
+                    report.exit.ending = Ending::Stopped(Stop::Interrupted);
+                }
+                let way_on = match recording.recorder {
+                    Some(_)
+                        if report.can_resume
+                            && matches!(report.counts.suspension, Some(Suspension::Pending(_))) =>
+                    {
+                        "They are asked about once the run has gone on.".into()
+                    }
+                    Some(_) => {
+                        format!("The user can make them with `toolcell runs apply {run_id}`.")
+                    }
+                    None => "With the journal off, they are not kept.".into(),
+                };
+                report.exit.warnings.push(format!("{CHANGES_ARE_HELD} {way_on}"));
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,255 @@
+//! A live sandbox, and running one script in it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use toolcell_core::{
+    Backend, BackendError, Control, Ending, Enforcement, Execution, Input, Limit, Limits,
+    Mechanism, ReplayLog, ReplayPhase, Sandbox, SandboxSpec, Stop, Workspace,
+};
+use toolcell_protocol::{Language, Program};
+
+use super::report::Report;
+use super::run_output::{FinishedOutput, RunOutput};
+use super::{RunRecording, Settings};
+use crate::gate::{Flusher, Gate, SandboxAccess, Service, Suspension};
+use crate::journal::{Entry, ResumeState, recorded_input};
+use crate::tools::Terminal;
+use crate::types::{Interrupt, RunError, RunGrant, Script, Stdin};
+
+pub struct LiveSandbox {
+    pub sandbox: Box<dyn Sandbox>,
+    pub workspace: Arc<Workspace>,
+    pub terminal: Option<Arc<Terminal>>,
+    pub grant: RunGrant,
+    pub mechanisms: BTreeMap<Limit, Mechanism>,
+    pub runs: u64,
+    /// The replay log of the session's first run. Later runs cannot be replayed.
+    replay_log: Arc<ReplayLog>,
+}
+
+impl LiveSandbox {
+    pub async fn new(
+        backend: &dyn Backend,
+        settings: &Settings,
+        grant: &RunGrant,
+        recording: &RunRecording,
+    ) -> Result<Self, RunError> {
+        let workspace = Arc::new(Workspace::new(grant.workspace.clone(), grant.limits.disk_bytes));
+        let mut spec = SandboxSpec::new(grant.limits.clone(), workspace.clone());
+        spec.env.clone_from(&settings.env);
+        if grant.guards_changed_paths() {
+            // Importing a module of the workspace must not count as changing it.
+            spec.env.entry("PYTHONDONTWRITEBYTECODE".into()).or_insert("1".into());
+        }
+        spec.language = grant.language;
+        spec.network = grant.network;
+        spec.is_transaction = recording.files.is_transaction(grant);
+        spec.replay_log = recording.replay_log.clone();
+        let sandbox = backend.start(spec).await?;
+        Ok(Self {
+            mechanisms: mechanisms(backend, &*sandbox, &grant.limits)?,
+            terminal: sandbox.shell().map(|shell| Arc::new(Terminal::new(shell))),
+            sandbox,
+            workspace,
+            grant: grant.clone(),
+            runs: 0,
+            replay_log: recording.replay_log.clone(),
+        })
+    }
+
+    /// Removing its folders may take a while. The future completes when that is done.
+    pub fn discard(self) -> impl Future<Output = ()> {
+        let Self { workspace, .. } = self;
+        let removal =
+            workspace.has_private_files().then(|| tokio::task::spawn_blocking(|| drop(workspace)));
+        futures::future::OptionFuture::from(removal).map(drop)
+    }
+
+    /// Connects a script to a gate and to its output, and runs it until it ends or is stopped.
+    pub async fn run(
+        &mut self,
+        mut script: Script,
+        mut resume_state: Option<ResumeState>,
+        mut interrupt: &mut Interrupt,
+        settings: &Settings,
+        grant: &RunGrant,
+        recording: &RunRecording,
+    ) -> Result<Report, RunError> {
+        self.runs += 1;
+        let stale_warning = if self.runs > 1 { self.refresh(recording).await? } else { None };
+        // The clock starts here, since a first start may have to compile or download.
+        let control = Control::new(grant.limits.timeout);
+        recording.files.attach(&self.workspace, grant, &control);
+        let gate = self.gate(&script, resume_state.as_mut(), settings, grant, recording, &control);
+        let output = RunOutput::new(&mut script, settings, grant, &control);
+
+        let mut execution = Execution::new(
+            self.program(&script, grant.language),
+            output.collector.clone(),
+            Service::new(gate.clone()),
+            control.clone(),
+        );
+        execution.stdin = stdin(script.stdin, resume_state, recording, gate.clone());
+        let executing = self.sandbox.execute(execution);
+
+        let mut executing = AssertUnwindSafe(executing).catch_unwind();
+        let mut diverged = pin!(recording.replay_log.diverged().fuse());
+        let executed = loop {
+            tokio::select! {
+                biased;
+                () = &mut interrupt => control.stop(Stop::Interrupted),
+                () = &mut diverged => control.stop(Stop::Held),
+                executed = &mut executing => break executed,
+            }
+        };
+        drop(executing);
+        if let Some(slot) = &script.slot {
+            slot.release();
+        }
+        let mut exit = executed
+            .map_err(|_| BackendError::while_trying("run the script")("the backend panicked"))??;
+        // A script must not outrun its kill and report success.
+        if let Some(reason) = control.reason().filter(|reason| *reason != Stop::Lost) {
+            exit.ending = Ending::Stopped(reason);
+        }
+
+        let FinishedOutput { stdout, stderr, was_streamed } =
+            output.finish(&mut exit, interrupt).await?;
+        let mut counts = gate.counts();
+        if let Some(what) = recording.divergence() {
+            let why =
+                format!("the replay diverged from its record, since {what}. No new call was made");
+            counts.suspension.get_or_insert(Suspension::Failed(why));
+        }
+        exit.warnings.extend(stale_warning);
+        Ok(Report {
+            can_resume: self.runs == 1 && recording.can_resume_after(&counts),
+            is_in_session: script.session.is_some(),
+            exit,
+            counts,
+            diff: None,
+            failed_save: self.workspace.take_failed_save(),
+            stdout,
+            stderr,
+            was_streamed,
+            refusals: self.workspace.take_refusals(),
+            changed_files: self.workspace.take_changed_files(),
+            mechanisms: self.mechanisms.clone(),
+        })
+    }
+
+    /// Prepares a session's sandbox for a later run. Returns a warning if it could not take in what
+    /// others have changed in the workspace.
+    async fn refresh(&mut self, recording: &RunRecording) -> Result<Option<String>, RunError> {
+        recording.note(Entry::Final("it depends on the earlier calls of its session".into()));
+        self.replay_log.stop();
+        if self.workspace.grant().is_held {
+            let workspace = self.workspace.clone();
+            let refreshed = tokio::task::spawn_blocking(move || workspace.refresh_shadow()).await;
+            let refreshed =
+                refreshed.unwrap_or_else(|panic| Err(std::io::Error::from(panic).into()));
+            refreshed.map_err(BackendError::while_trying("show the session its workspace"))?;
+        }
+        Ok(self.sandbox.refresh().await)
+    }
+
+    /// Makes the gate of a run in this sandbox.
+    fn gate(
+        &self,
+        script: &Script,
+        resume_state: Option<&mut ResumeState>,
+        settings: &Settings,
+        grant: &RunGrant,
+        recording: &RunRecording,
+        control: &Control,
+    ) -> Arc<Gate> {
+        let recorder = recording.recorder.clone();
+        let mut setup =
+            settings.gate_setup(&script.id, grant, control, script.approver.clone(), recorder);
+        let mut recorded_calls = HashMap::new();
+        if let Some(state) = resume_state {
+            setup.earlier_answers = state.approvals();
+            let is_replay = recording.replay_log.phase() == ReplayPhase::Playing;
+            recorded_calls = state.take_calls(is_replay);
+        }
+        setup.log.follow(recording.replay_log.clone(), recorded_calls);
+        setup.slot.clone_from(&script.slot);
+        setup.calls_made = script.calls_made.clone();
+        setup.write_budget = recording.files.budget();
+        setup.sandbox = SandboxAccess {
+            files: self.sandbox.files(),
+            terminal: self.terminal.clone(),
+            flusher: self.sandbox.pending_changes().map(Flusher::new),
+            held_changes: recording.files.held(),
+        };
+        Gate::new(setup)
+    }
+
+    fn program(&self, script: &Script, language: Language) -> Program {
+        let extension = match language {
+            Language::JavaScript => "js",
+            Language::TypeScript => "ts",
+            Language::Wasm => "wasm",
+            _ => "py",
+        };
+        // A traceback may pass through functions of a session's earlier scripts.
+        let usual = || match self.runs {
+            1 => format!("script.{extension}"),
+            number => format!("script-{number}.{extension}"),
+        };
+        let mut program = Program::default();
+        (program.language, program.name) = (language, script.name.clone().unwrap_or_else(usual));
+        program.source = script.code.strip_prefix('\u{feff}').unwrap_or(&script.code).to_owned();
+        program.args.clone_from(&script.args);
+        (program.local_imports, program.last) = (!script.is_relay, script.session.is_none());
+        program
+    }
+}
+
+/// Returns a script's stdin, which is recorded as it is read. That of a resumed run starts with what
+/// was recorded before.
+fn stdin(
+    source: Stdin,
+    resume_state: Option<ResumeState>,
+    recording: &RunRecording,
+    gate: Arc<Gate>,
+) -> Input {
+    let is_replay = resume_state.as_ref().is_some_and(|state| state.record.start.is_replayable);
+    let recorded = resume_state.map(|state| state.input).unwrap_or_default();
+    // Only a replay stops when the recorded input runs out, because a native sandbox asks for stdin
+    // whether or not its script does.
+    let gate = is_replay.then_some(gate);
+    let on_shortfall = move |why: &str| {
+        if let Some(gate) = gate {
+            gate.begin_suspension(Suspension::Failed(why.into()));
+        }
+    };
+    recorded_input(recorded, source, recording.recorder.clone(), on_shortfall)
+}
+
+/// What holds each limit, provided that those the user set do hold.
+fn mechanisms(
+    backend: &dyn Backend,
+    sandbox: &dyn Sandbox,
+    limits: &Limits,
+) -> Result<BTreeMap<Limit, Mechanism>, RunError> {
+    let mut mechanisms = sandbox.mechanisms();
+    for limit in [Limit::Cpu, Limit::Memory, Limit::Disk, Limit::Processes] {
+        let nothing = || Mechanism::new(Enforcement::NotEnforced, "nothing limits it");
+        let Mechanism { enforcement, how, .. } = mechanisms.entry(limit).or_insert_with(nothing);
+        if *enforcement >= Enforcement::Sampled && limits.is_chosen(limit) {
+            return Err(RunError::Unenforceable {
+                backend: backend.name().into(),
+                limit,
+                how: how.clone(),
+            });
+        }
+    }
+    let ours = [Limit::Time, Limit::ToolCalls, Limit::Writes];
+    mechanisms.extend(ours.map(|limit| (limit, Mechanism::new(Enforcement::Enforced, "the host"))));
+    Ok(mechanisms)
+}

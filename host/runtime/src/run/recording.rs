@@ -1,0 +1,254 @@
+//! One run's account in the journal, from its start or resumption to its result.
+
+use std::sync::Arc;
+
+use toolcell_core::workspace::OnConflict;
+use toolcell_core::{Backend, ReplayLog, ReplayPhase};
+
+use crate::approval::Question;
+use crate::changes::{self, Reversal, Rewound, RunFiles};
+use crate::gate::CallCounts;
+use crate::journal::{
+    self, CHANGED_NOTHING, Durability, Entry, FileChange, Recorder, ResumeState, Start,
+    cannot_resume,
+};
+use crate::run::Settings;
+use crate::run::held_changes::pending_result;
+use crate::types::{RunError, RunGrant, RunResult, Script, Status, Stdin};
+
+#[derive(Default)]
+pub struct RunRecording {
+    pub recorder: Option<Arc<Recorder>>,
+    pub replay_log: Arc<ReplayLog>,
+    pub files: Arc<RunFiles>,
+    /// The open question about the run's changes to files, once its script has ended.
+    pub held_question: Option<Question>,
+    /// A terminal's commands change nothing but the sandbox's files.
+    pub is_confined: bool,
+    /// It is recorded, its workspace can be put back, and it acts only where the journal sees it.
+    is_resumable: bool,
+    is_replayable: bool,
+    is_resumed: bool,
+    has_run: bool,
+    /// Its files are accounted for.
+    is_concluded: bool,
+    has_effects: bool,
+    was_held: bool,
+}
+
+impl RunRecording {
+    /// A resumed run's workspace is put back as it was when the run began.
+    pub async fn open(
+        backend: &dyn Backend,
+        settings: &Settings,
+        grant: &RunGrant,
+        script: &mut Script,
+        resume_state: Option<&mut ResumeState>,
+    ) -> Result<Self, RunError> {
+        let (capabilities, workspace_grant) = (backend.capabilities(), &grant.workspace);
+        let is_confined = grant.is_confined();
+        let Some(journal) = &settings.journal else {
+            let files = RunFiles::new(&script.id, settings.for_files(), grant, None, &[], None);
+            return Ok(Self { is_confined, files, ..Self::default() });
+        };
+        let no_undo = settings.why_no_undo(grant);
+        let is_replayable = capabilities.is_replayable;
+        let replay_log = |seed, recorded| match is_replayable {
+            true => Arc::new(ReplayLog::new(seed, recorded)),
+            false => Arc::default(),
+        };
+
+        if let Some(resume_state) = resume_state {
+            let replay_log = replay_log(
+                &resume_state.record.start.seed,
+                std::mem::take(&mut resume_state.replay_log),
+            );
+            let (earlier, rewound) = rewind(resume_state, settings, script.job.is_some()).await?;
+            resume_state.recorder.follow(Some(replay_log.clone()));
+            let recorder = Some(resume_state.recorder.clone());
+            return Ok(Self {
+                files: RunFiles::new(
+                    &script.id,
+                    settings.for_files(),
+                    grant,
+                    recorder.clone(),
+                    &earlier,
+                    rewound,
+                ),
+                recorder,
+                replay_log,
+                is_confined,
+                is_resumable: true,
+                is_replayable,
+                is_resumed: true,
+                ..Self::default()
+            });
+        }
+
+        let why_final = match &no_undo {
+            Some(why) => Some(format!("its workspace cannot be put back as it was: {why}")),
+            None if !is_confined => {
+                Some("it could act outside its sandbox without the journal seeing it".into())
+            }
+            None => None,
+        };
+        let start = Box::new(Start {
+            name: script.name.clone(),
+            args: script.args.clone(),
+            has_input: !matches!(&script.stdin, Stdin::Whole(bytes) if bytes.is_empty()),
+            is_relay: script.is_relay,
+            session: script.session.clone(),
+            backend: backend.name().into(),
+            workspace: workspace_grant.folder.as_ref().map(|it| it.display().to_string()),
+            artifacts: (settings.artifacts.iter().find_map(|target| target.folder.as_ref()))
+                .map(|folder| folder.display().to_string()),
+            is_dry_run: workspace_grant.is_dry_run,
+            no_undo,
+            is_replayable,
+            seed: rand::random(),
+            request: script.restrictions.clone(),
+            grants: settings.grants.clone(),
+            options: settings.options.clone(),
+        });
+        let (seed, recorder) =
+            (start.seed, Recorder::new(journal.clone(), &script.id, settings.secrets.clone()));
+        let mut entries =
+            vec![Entry::Started { at: journal::now(), script: script.code.clone(), start }];
+        // Nothing else would show a resumed batch that this job may have had effects.
+        let must_be_kept = why_final.is_some() && script.job.is_some();
+        let is_resumable = why_final.is_none();
+        entries.extend(why_final.map(Entry::Final));
+        if let Stdin::Whole(bytes) = &script.stdin
+            && !bytes.is_empty()
+        {
+            entries.extend([Entry::Input(bytes.clone()), Entry::Input(Vec::new())]);
+        }
+        let saved = recorder
+            .save(entries, if must_be_kept { Durability::Synced } else { Durability::Soon });
+        if must_be_kept {
+            saved.await?;
+        }
+        let (replay_log, recorder) = (replay_log(&seed, Vec::new()), Arc::new(recorder));
+        recorder.follow(Some(replay_log.clone()));
+        let files = RunFiles::new(
+            &script.id,
+            settings.for_files(),
+            grant,
+            Some(recorder.clone()),
+            &[],
+            None,
+        );
+        Ok(Self {
+            recorder: Some(recorder),
+            replay_log,
+            files,
+            is_confined,
+            is_resumable,
+            is_replayable,
+            ..Self::default()
+        })
+    }
+
+    pub fn note(&self, entry: Entry) {
+        if let Some(recorder) = &self.recorder {
+            recorder.note(entry);
+        }
+    }
+
+    /// What kept a resumed run from getting as far as it had come.
+    pub fn divergence(&self) -> Option<String> {
+        match self.replay_log.phase() {
+            ReplayPhase::Diverged(what) => Some(what),
+            ReplayPhase::Playing => Some("the script ended sooner".into()),
+            _ => None,
+        }
+    }
+
+    /// A run that cannot be replayed starts afresh, which would repeat any write that it has made.
+    pub fn can_resume_after(&self, counts: &CallCounts) -> bool {
+        let writes = counts.writes.made.count + counts.writes.unknown().count;
+        self.is_resumable && (self.is_replayable || writes == 0)
+    }
+
+    /// Call when the script has ended.
+    pub fn note_ending(&mut self, counts: &CallCounts) {
+        self.has_run = true;
+        self.has_effects = counts.has_effects;
+        self.was_held = counts.suspension.is_some();
+    }
+
+    /// Records what the run has left of its files. Returns warnings.
+    pub async fn record_files(&mut self, settings: &Settings, grant: &RunGrant) -> Vec<String> {
+        let has_diverged = self.divergence().is_some() || (self.is_resumed && !self.has_run);
+        if std::mem::replace(&mut self.is_concluded, true) || !self.files.needs_conclusion() {
+            return Vec::new();
+        }
+        let workspace_grant = settings.artifacts.as_ref().unwrap_or(&grant.workspace).clone();
+        let files = self.files.clone();
+        let record = move || files.record(&workspace_grant, has_diverged);
+        tokio::task::spawn_blocking(record).await.unwrap_or_default()
+    }
+
+    /// It may add a warning, or make the result that of a pending run.
+    pub async fn close(mut self, result: &mut RunResult, settings: &Settings, grant: &RunGrant) {
+        if let Some(question) = self.held_question.take() {
+            self.note(Entry::HeldResult(Box::new(result.clone())));
+            *result = pending_result(result, question, self.recorder.is_some());
+        }
+        let Some(recorder) = self.recorder.clone() else { return };
+        // A resumed run whose sandbox did not start can be resumed again.
+        let never_ran = self.is_resumed && !self.has_run;
+        self.record_files(settings, grant).await;
+        let has_changes = self.files.has_changes() || self.files.has_proposal();
+        let matters = self.has_effects || has_changes || self.was_held || self.is_resumed;
+        let was_cut_short = self.was_held
+            || never_ran
+            || matches!(result.status, Status::Interrupted | Status::Timeout);
+        if !(was_cut_short && matters) {
+            recorder.follow(None);
+            let why = if was_cut_short { CHANGED_NOTHING } else { "it has ended" };
+            recorder.note(Entry::Final(why.into()));
+        }
+        recorder.note(Entry::Ended { at: journal::now(), result: Box::new(result.clone()) });
+        let durability = match matters {
+            // The only copy of what the run has replaced must survive a power cut.
+            true if self.files.has_unsynced_content() => Durability::Synced,
+            true => Durability::Committed,
+            false => Durability::Soon,
+        };
+        if let (Err(error), true) = (recorder.release(durability).await, matters) {
+            let earlier = result.warning.take().map(|it| it + "\n").unwrap_or_default();
+            result.warning =
+                Some(format!("{earlier}The end of this run was not recorded: {error}."));
+        }
+    }
+}
+
+/// Puts the workspace back as the run found it. Returns what the journal still has of its files,
+/// and what it had left. `is_job` says that it is a job of a batch.
+async fn rewind(
+    state: &mut ResumeState,
+    settings: &Settings,
+    is_job: bool,
+) -> Result<(Vec<FileChange>, Option<Rewound>), RunError> {
+    let mut changed = std::mem::take(&mut state.changes);
+    let start = &state.record.start;
+    let mut rewound = None;
+    if let Some(folder) = start.changed_folder().filter(|_| !changed.is_empty()) {
+        let workspace = changes::open_folder(folder, &settings.grant).map_err(cannot_resume)?;
+        let (recorder, changes) = (state.recorder.clone(), changed.clone());
+        let shares_folders = is_job && start.is_replayable && start.workspace.is_some();
+        let rewind = move || {
+            Reversal::new(&workspace, &recorder, &changes, OnConflict::Refuse)?
+                .rewind(shares_folders)
+        };
+        let outcome = tokio::task::spawn_blocking(rewind).await.map_err(cannot_resume)?;
+        let done =
+            outcome.map_err(|error| cannot_resume(settings.secrets.mask(&error.to_string()).0))?;
+        changed.retain(|change| done.kept_folders.contains(&change.path));
+        rewound = Some(done);
+    }
+    let reopened = Entry::Reopened { keeps_calls: start.is_replayable };
+    state.recorder.save(vec![reopened], Durability::Committed).await?;
+    Ok((changed, rewound))
+}

@@ -1,0 +1,89 @@
+//! What a host gives all its runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use toolcell_core::Control;
+use toolcell_core::workspace::Grant;
+
+use crate::approval::{Approver, Policy};
+use crate::builtin::CutOutputs;
+use crate::changes::{FileRules, FileSettings};
+use crate::gate::{CallLog, GateSetup, SandboxAccess};
+use crate::journal::{Journal, Recorder};
+use crate::types::RunGrant;
+use crate::util::Secrets;
+
+pub struct Settings {
+    /// The most that a run gets.
+    pub grant: RunGrant,
+    pub env: BTreeMap<String, String>,
+    pub secrets: Arc<Secrets>,
+    /// Where the files of the private folder are kept.
+    pub artifacts: Option<Grant>,
+    pub overflow: Option<Arc<CutOutputs>>,
+    pub policy: Arc<Policy>,
+    /// The part of the policy that covers every change to the workspace.
+    pub file_rules: Option<FileRules>,
+    pub approver: Option<Approver>,
+    pub approval_timeout: Duration,
+    pub journal: Option<Arc<dyn Journal>>,
+    pub keeps_undo: bool,
+    /// By name, what must be the same for a run to be resumed.
+    pub grants: Arc<BTreeMap<String, String>>,
+    /// How the command line made these settings.
+    pub options: Arc<serde_json::Value>,
+}
+
+impl Settings {
+    pub(crate) fn for_files(&self) -> FileSettings<'_> {
+        FileSettings {
+            secrets: &self.secrets,
+            rules: self.file_rules.as_ref(),
+            keeps_undo: self.keeps_undo,
+            has_artifacts: self.artifacts.is_some(),
+        }
+    }
+
+    /// Sets up the gate of a run that has no sandbox, and nothing to replay. A caller that has
+    /// those adds them. `approver` is asked in place of the host's own.
+    pub(crate) fn gate_setup<'a>(
+        &self,
+        run_id: &str,
+        grant: &'a RunGrant,
+        control: &Control,
+        approver: Option<Approver>,
+        recorder: Option<Arc<Recorder>>,
+    ) -> GateSetup<'a> {
+        GateSetup {
+            grant,
+            control: control.clone(),
+            secrets: self.secrets.clone(),
+            policy: self.policy.clone(),
+            approver: approver.or_else(|| self.approver.clone()),
+            approval_timeout: self.approval_timeout,
+            earlier_answers: Vec::new(),
+            slot: None,
+            write_budget: None,
+            sandbox: SandboxAccess::default(),
+            log: CallLog::new(run_id, recorder),
+            calls_made: Arc::default(),
+        }
+    }
+
+    /// For a run that can change a workspace.
+    pub fn why_no_undo(&self, grant: &RunGrant) -> Option<String> {
+        let workspace_grant = &grant.workspace;
+        let why = match workspace_grant {
+            _ if !workspace_grant.writable || workspace_grant.is_private() => return None,
+            _ if workspace_grant.remote_folder.is_some() => {
+                "a remote workspace is changed in place"
+            }
+            _ if self.journal.is_none() => "the journal is off",
+            _ if !self.keeps_undo && !workspace_grant.is_dry_run => "undo was turned off",
+            _ => return None,
+        };
+        Some(why.into())
+    }
+}

@@ -1,0 +1,68 @@
+//! Checks a call's arguments, and says what is wrong in words that a model can act on.
+
+use jsonschema::error::{ValidationError, ValidationErrorKind};
+use serde_json::Value;
+use toolcell_protocol::{CallError, CallErrorKind, Json};
+
+use crate::tools::Registered;
+use crate::tools::catalog::closest;
+use crate::tools::stubs::{is_required, properties};
+use crate::util::{clip, parse_bounded};
+
+const MAX_PROBLEMS_LISTED: usize = 5;
+
+pub fn check(entry: &Registered, arguments: &Json) -> Result<Value, CallError> {
+    let validator = entry.validator().map_err(|problem| {
+        let message = format!("{} has an unusable schema: {problem}", entry.tool.name);
+        CallError::new(CallErrorKind::Failed, message)
+    })?;
+    let mut arguments =
+        parse_bounded(arguments.get()).map_err(|problem| invalid(entry, &problem))?;
+    let schema: &Value = &entry.tool.input_schema;
+    let is_valid = validator.is_valid(&arguments);
+    let Some(fields) = arguments.as_object_mut() else {
+        return Err(invalid(entry, "they must be a dict"));
+    };
+    if !is_valid {
+        // In Python, passing None is how a caller leaves an optional argument out.
+        fields.retain(|key, value| {
+            !value.is_null() || is_required(schema, key) || schema["properties"].get(key).is_none()
+        });
+        let problems: Vec<_> = (validator.iter_errors(&arguments).take(MAX_PROBLEMS_LISTED))
+            .map(|error| explain(&error, schema))
+            .collect();
+        if !problems.is_empty() {
+            return Err(invalid(entry, &problems.join("; ")));
+        }
+    }
+    Ok(arguments)
+}
+
+pub fn invalid(entry: &Registered, problem: &str) -> CallError {
+    let signature = entry.signature();
+    let usage = signature.split(") -> ").next().unwrap_or_default();
+    let message = format!("bad arguments for {}: {problem}. Usage: {usage})", entry.tool.name);
+    CallError::new(CallErrorKind::InvalidArguments, message)
+}
+
+fn explain(error: &ValidationError<'_>, schema: &Value) -> String {
+    let place = error.instance_path().to_string();
+    let place = clip(place.trim_start_matches('/'), 100);
+    match error.kind() {
+        ValidationErrorKind::AdditionalProperties { unexpected } if place.is_empty() => {
+            let name = clip(unexpected.first().map_or("", String::as_str), 100);
+            let guess = closest(&name, properties(schema).map(|(key, _)| key.as_str()));
+            let guess =
+                guess.map(|guess| format!(" (did you mean {guess:?}?)")).unwrap_or_default();
+            format!("there is no argument {name:?}{guess}")
+        }
+        _ => {
+            // A long value is left out whole: half of a secret could no longer be masked.
+            let value = error.instance().to_string();
+            let value = if value.len() > 80 { "the value" } else { &value };
+            let problem = error.masked_with(value).to_string();
+            let separator = if place.is_empty() { "" } else { ": " };
+            format!("{place}{separator}{}", clip(&problem, 300))
+        }
+    }
+}

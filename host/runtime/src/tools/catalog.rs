@@ -1,0 +1,222 @@
+//! The tools that a run is granted, and the ways to find them.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
+
+use regex::Regex;
+use serde::Serialize;
+use serde_json::Value;
+use toolcell_protocol::{CallError, CallErrorKind, Entry, Stub};
+
+use crate::tools::{Effect, Registered, Registry};
+use crate::util::clip;
+
+const MAX_NAMES_IN_MESSAGE: usize = 20;
+const MAX_QUERY_WORDS: usize = 32;
+
+#[derive(Clone)]
+pub struct Catalog {
+    registry: Arc<Registry>,
+    allow_lists: Arc<[Vec<String>]>,
+    may_steer: bool,
+}
+
+/// A tool as it is shown to people and models.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ToolInfo {
+    pub name: String,
+    /// As a script calls it, such as `read_file(path: str, ...) -> {content: str, ...}`.
+    pub signature: String,
+    pub description: String,
+    /// The description, followed by that of each parameter.
+    pub doc: String,
+    pub effect: Effect,
+    pub input_schema: Value,
+    pub output_schema: Value,
+}
+
+/// Whether `name` is `group`, or a name in it.
+pub(crate) fn is_within(name: &str, group: &str) -> bool {
+    name.strip_prefix(group).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+impl Catalog {
+    pub(crate) fn new(
+        registry: Arc<Registry>,
+        allow_lists: Arc<[Vec<String>]>,
+        may_steer: bool,
+    ) -> Self {
+        Self { registry, allow_lists, may_steer }
+    }
+
+    fn grants(&self, name: &str) -> bool {
+        let steers = self
+            .registry
+            .tools
+            .get(name)
+            .is_some_and(|it| it.tool.effects.steers_agent == Some(true));
+        let is_named = self.registry.granted_by_name.iter().any(|allowed| allowed == name);
+        (is_named || self.may_steer || !steers)
+            && self
+                .allow_lists
+                .iter()
+                .all(|list| list.iter().any(|allowed| is_within(name, allowed)))
+    }
+
+    pub(crate) fn knows(&self, name: &str) -> bool {
+        self.registry.tools.contains_key(name)
+            || self.registry.paths.contains_key(name)
+            || self.group(name).is_some()
+    }
+
+    /// The import path of the source that has this path, or else this name.
+    fn group(&self, name: &str) -> Option<&str> {
+        let groups = || self.registry.groups.iter();
+        let found = groups()
+            .find(|(_, path)| path == name)
+            .or_else(|| groups().find(|(own, _)| own == name));
+        found.map(|(_, path)| path.as_str())
+    }
+
+    /// A granted tool, by its exact name or its import path.
+    pub fn describe(&self, name: &str) -> Result<ToolInfo, String> {
+        self.admit(self.exact(name)).map(|entry| info(entry)).map_err(|error| error.message)
+    }
+
+    fn exact<'a>(&'a self, name: &'a str) -> &'a str {
+        self.registry.paths.get(name).map_or(name, String::as_str)
+    }
+
+    pub(crate) fn tools(&self) -> impl Iterator<Item = &Arc<Registered>> {
+        self.registry.tools.values().filter(|entry| self.grants(&entry.tool.name))
+    }
+
+    /// The granted tools, for a message.
+    pub(crate) fn names(&self) -> String {
+        let names = self.tools().map(|entry| entry.tool.name.as_str());
+        match names.take(MAX_NAMES_IN_MESSAGE + 1).collect::<Vec<_>>() {
+            names if names.is_empty() => "none".into(),
+            names if names.len() <= MAX_NAMES_IN_MESSAGE => names.join(", "),
+            _ => "too many to list; use host_tools.search(words)".into(),
+        }
+    }
+
+    /// The allow-list.
+    pub(crate) fn admit(&self, name: &str) -> Result<&Arc<Registered>, CallError> {
+        match self.registry.tools.get(name) {
+            Some(entry) if self.grants(name) => Ok(entry),
+            Some(_) => Err(CallError::new(
+                CallErrorKind::Denied,
+                format!("{name} is not granted to this run. Granted tools: {}", self.names()),
+            )),
+            None => Err(self.unknown(name)),
+        }
+    }
+
+    fn unknown(&self, name: &str) -> CallError {
+        let name = clip(name, 200);
+        let guess = closest(&name, self.tools().map(|entry| entry.tool.name.as_str()));
+        let guess = match &*name {
+            "terminal" | "process" => {
+                " The user can add it with --terminal local or docker.".into()
+            }
+            "web_extract" | "http_request" => " The user can add it with --allow-host.".into(),
+            "web_search" => " The user can add it with a [search] table in the config.".into(),
+            _ => guess.map(|guess| format!(" Did you mean {guess}?")).unwrap_or_default(),
+        };
+        let message =
+            format!("there is no tool named {name}.{guess} Granted tools: {}", self.names());
+        CallError::new(CallErrorKind::UnknownTool, message)
+    }
+
+    pub(crate) fn lookup(&self, name: &str) -> Result<Entry, CallError> {
+        let exact = self.exact(name);
+        let holds_tools = self.registry.has_paths_under(name);
+        if !holds_tools && let Some(entry) = self.registry.tools.get(exact) {
+            // The import succeeds, so that the refusal comes from the gate like any other.
+            let withheld = || Stub { name: exact.to_owned(), ..Stub::default() };
+            return Ok(Entry::Tool(if self.grants(exact) {
+                entry.stub().clone()
+            } else {
+                withheld()
+            }));
+        }
+        let group = self.group(name);
+        let prefix =
+            if name.is_empty() { String::new() } else { format!("{}.", group.unwrap_or(name)) };
+        if !name.is_empty() && group.is_none() && !holds_tools {
+            return Err(self.unknown(name));
+        }
+        let below = self.tools().filter_map(|entry| entry.path.strip_prefix(&prefix));
+        let members: BTreeSet<_> = below.filter_map(|rest| rest.split('.').next()).collect();
+        Ok(Entry::Group(members.into_iter().map(str::to_owned).collect()))
+    }
+
+    /// The granted tools that share a word with the query, best first. All, for an empty query.
+    pub fn search(&self, query: &str, limit: usize) -> Vec<ToolInfo> {
+        let wanted: Vec<_> = words(query).take(MAX_QUERY_WORDS).collect();
+        let mut scored: Vec<_> = self.tools().map(|entry| (0.0, entry)).collect();
+        for word in &wanted {
+            let has = |words: &[String]| {
+                words.iter().map(|found| likeness(found, word)).fold(0.0, f64::max)
+            };
+            let weights: Vec<f64> = (scored.iter().map(|(_, entry)| entry.words()))
+                .map(|[name, description]| {
+                    has(name) * (2.0 + 2.0 / name.len().max(1) as f64) + has(description)
+                })
+                .collect();
+            let holders = weights.iter().filter(|weight| **weight > 0.0).count().max(1);
+            let rarity = (1.0 + weights.len() as f64 / holders as f64).ln();
+            scored
+                .iter_mut()
+                .zip(weights)
+                .for_each(|((score, _), weight)| *score += weight * rarity);
+        }
+        scored.retain(|(score, _)| *score > 0.0 || wanted.is_empty());
+        scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+        scored.into_iter().take(limit).map(|(_, entry)| info(entry)).collect()
+    }
+}
+
+fn info(entry: &Registered) -> ToolInfo {
+    ToolInfo {
+        name: entry.tool.name.clone(),
+        signature: entry.signature(),
+        description: entry.tool.description.clone(),
+        doc: entry.stub().doc.clone(),
+        effect: entry.tool.effects.effect(),
+        input_schema: entry.tool.input_schema.clone(),
+        output_schema: entry.tool.output_schema.clone(),
+    }
+}
+
+/// Also the parts of camelCase, and each character of a script without spaces.
+pub(crate) fn words(text: &str) -> impl Iterator<Item = String> {
+    static WORD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\p{Lu}*[\p{Ll}\p{N}]+|\p{Lu}+|\p{Lo}").expect("the pattern is valid")
+    });
+    WORD.find_iter(text).map(|word| word.as_str().to_lowercase())
+}
+
+/// It joins "file" and "files", or "commit" and "commits", but prefers the word itself.
+fn likeness(one: &str, other: &str) -> f64 {
+    let shares_stem =
+        one.len().min(other.len()) >= 4 && (one.starts_with(other) || other.starts_with(one));
+    if one == other { 1.0 } else { 0.9 * f64::from(shares_stem) }
+}
+
+/// The candidate that `typed` is most likely a misspelling of.
+pub(crate) fn closest<'a>(
+    typed: &str,
+    candidates: impl Iterator<Item = &'a str>,
+) -> Option<&'a str> {
+    let likeness = |candidate: &str| {
+        let contains = typed.contains(candidate) || candidate.contains(typed);
+        strsim::jaro_winkler(typed, candidate).max(if contains { 0.85 } else { 0.0 })
+    };
+    (candidates.map(|candidate| (likeness(candidate), candidate)))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}

@@ -1,0 +1,106 @@
+//! Types as Python writes them.
+
+use serde_json::Value;
+
+use super::types::{Field, Type};
+use super::{Tree, quoted};
+use crate::tools::{Catalog, Registered};
+use crate::util::text::indented;
+
+const PREAMBLE: &str = include_str!("preamble.pyi");
+
+fn join(parts: impl Iterator<Item = String>, separator: &str) -> String {
+    Vec::from_iter(parts).join(separator)
+}
+
+pub(crate) fn literal(value: &Value) -> String {
+    match value {
+        Value::Null => "None".into(),
+        Value::Bool(true) => "True".into(),
+        Value::Bool(false) => "False".into(),
+        Value::Array(items) => format!("[{}]", join(items.iter().map(literal), ", ")),
+        Value::Object(fields) => format!(
+            "{{{}}}",
+            join(fields.iter().map(|(key, value)| format!("{key:?}: {}", literal(value))), ", ")
+        ),
+        Value::Number(_) | Value::String(_) => value.to_string(),
+    }
+}
+
+/// For a model, with a dict of known keys as `{key: type, optional_key?: type}`.
+pub(crate) fn brief(kind: &Type) -> String {
+    Writer { typed_dicts: None }.write(kind)
+}
+
+/// `host_tools.pyi`.
+pub fn module(catalog: &Catalog) -> String {
+    let mut writer = Writer { typed_dicts: Some(Vec::new()) };
+    let members = writer.members(&Tree::of(catalog));
+    format!("{PREAMBLE}\n{}\n{members}", writer.typed_dicts.unwrap_or_default().concat())
+}
+
+struct Writer {
+    /// Their definitions, if it is for a type checker.
+    typed_dicts: Option<Vec<String>>,
+}
+
+impl Writer {
+    fn write(&mut self, kind: &Type) -> String {
+        // A tool may be called `list`, or `Any`.
+        let (builtins, typing) = if self.typed_dicts.is_some() { ("_b.", "_t.") } else { ("", "") };
+        let is_odd = |value: &&Value| value.is_f64() || value.is_array() || value.is_object();
+        match kind {
+            Type::Null => "None".into(),
+            Type::Boolean => format!("{builtins}bool"),
+            Type::Integer => format!("{builtins}int"),
+            Type::Number => format!("{builtins}float"),
+            Type::String => format!("{builtins}str"),
+            Type::Literals(values) if self.typed_dicts.is_none() || !values.iter().any(is_odd) => {
+                format!("{typing}Literal[{}]", join(values.iter().copied().map(literal), ", "))
+            }
+            Type::Any | Type::Literals(_) => format!("{typing}Any"),
+            Type::Union(kinds) => join(kinds.iter().map(|it| self.write(it)), " | "),
+            Type::List(item) => format!("{builtins}list[{}]", self.write(item)),
+            Type::Map(value) => format!("{builtins}dict[{builtins}str, {}]", self.write(value)),
+            Type::Record(fields) => self.record(fields),
+        }
+    }
+
+    fn record(&mut self, fields: &[Field]) -> String {
+        let field = |Field { key, is_required, kind, .. }: &Field| match (
+            self.write(kind),
+            self.typed_dicts.is_some(),
+        ) {
+            (kind, false) => format!("{key}{}: {kind}", if *is_required { "" } else { "?" }),
+            (kind, true) if *is_required => format!("{}: {kind}", quoted(key)),
+            (kind, true) => format!("{}: _t.NotRequired[{kind}]", quoted(key)),
+        };
+        let fields = format!("{{{}}}", join(fields.iter().map(field), ", "));
+        let Some(definitions) = &mut self.typed_dicts else { return fields };
+        let name = format!("_Dict{}", definitions.len());
+        definitions.push(format!("{name} = _t.TypedDict(\"{name}\", {fields})\n"));
+        name
+    }
+
+    fn members(&mut self, tree: &Tree) -> String {
+        let member = |(name, node): (&&str, &Tree)| {
+            let body =
+                if let Some(tool) = node.tool { self.calls(tool) } else { self.members(node) };
+            format!("class _Tool_{name}:\n{}\n{name}: _Tool_{name}\n", indented(&body, "    "))
+        };
+        join(tree.members.iter().map(member), "\n")
+    }
+
+    fn calls(&mut self, entry: &Registered) -> String {
+        let (stub, schema) = (entry.stub(), &*entry.tool.input_schema);
+        let parameters = String::from_iter(stub.parameters.iter().map(|it| {
+            let kind = self.write(&Type::within(&schema["properties"][&it.key], schema, 1));
+            format!(", {}: {kind}{}", it.identifier, if it.required { "" } else { " = ..." })
+        }));
+        let rest = format!(
+            "(_self, /{parameters}) -> {}: ...",
+            self.write(&Type::of(&entry.tool.output_schema))
+        );
+        format!("{}\ndef __call__{rest}\nasync def aio{rest}", quoted(&stub.doc))
+    }
+}

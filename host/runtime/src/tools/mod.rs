@@ -1,0 +1,32 @@
+//! What a tool is, how it is declared, and how a run finds the ones that it is granted.
+
+pub mod arguments;
+pub mod catalog;
+pub mod compensation;
+mod context;
+pub mod declarations;
+pub mod effects;
+pub mod paths;
+pub mod prepared_call;
+mod rate_limiter;
+mod registry;
+mod rule_check;
+pub mod stubs;
+pub mod terminal;
+mod tool;
+mod tool_error;
+mod toolbox;
+pub mod urls;
+
+pub use self::catalog::{Catalog, ToolInfo};
+pub use self::context::{CallContext, OrderPermit, RedirectCheck, WarningSink};
+pub use self::effects::Effects;
+pub use self::prepared_call::{ArgumentKind, CallScope, HTTP_METHODS, Location, PreparedCall};
+pub use self::rate_limiter::RateLimiter;
+pub(crate) use self::registry::Registered;
+pub use self::registry::{Registry, RegistryError};
+pub use self::rule_check::ToolRule;
+pub use self::terminal::Terminal;
+pub use self::tool::{Call, Effect, Tool};
+pub use self::tool_error::ToolError;
+pub use self::toolbox::{READ_OUTPUT, SourceError, ToolSource, Toolbox};

@@ -1,0 +1,235 @@
+//! A call in the one form that rules, approvals and its handler all work from.
+//!
+//! A script can write the same call in many ways: `./a` for `a`, `delete` for `DELETE`, `7.0` for
+//! `7`. If a rule read one spelling and the tool acted on another, the rule would not hold.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::tools::{Effect, Registered, Tool, ToolError, paths, urls};
+
+/// Every whole number up to this is exact as a float.
+const MAX_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
+
+/// The values of an [`ArgumentKind::HttpMethod`]. The first three only read.
+pub const HTTP_METHODS: [&str; 7] = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"];
+
+/// What an argument of a built-in tool stands for, which decides when two values mean the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ArgumentKind {
+    Plain,
+    File,
+    /// A path that may be a folder. Without one, a tool works in the workspace.
+    Folder,
+    /// The folder of a shell command, which may be outside the reach of the file tools.
+    WorkingDirectory,
+    HttpMethod,
+    /// One URL, or a list of them.
+    Url,
+    /// The query parameters of the call's URL.
+    Query,
+}
+
+impl ArgumentKind {
+    pub fn is_path(self) -> bool {
+        self == Self::File || self.is_folder()
+    }
+
+    pub fn is_folder(self) -> bool {
+        matches!(self, Self::Folder | Self::WorkingDirectory)
+    }
+}
+
+/// What a call can change.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallScope {
+    Read,
+    /// Only the sandbox's files, which are undone and replayed as files.
+    Files,
+    Write,
+}
+
+/// A path as a call names it and as it really is. Both are relative if they are in the workspace.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Location {
+    pub named: String,
+    pub real: String,
+}
+
+#[derive(Clone)]
+pub struct PreparedCall {
+    pub entry: Arc<Registered>,
+    /// They fit the schema, and the tool has normalised them. The handler gets these.
+    pub arguments: Value,
+    pub effect: Effect,
+    pub scope: CallScope,
+    /// Where its path leads. Finding out can cost a round trip to the sandbox, so the gate fills
+    /// this in only for a call whose path a rule or a person is about to judge.
+    pub location: Option<Location>,
+}
+
+impl PreparedCall {
+    /// `is_confined` says whether a shell command can change only the sandbox's files.
+    pub fn new(
+        entry: Arc<Registered>,
+        mut arguments: Value,
+        is_confined: bool,
+    ) -> Result<Self, ToolError> {
+        let tool = &entry.tool;
+        restore_integers(&mut arguments, &tool.input_schema);
+        if let Some(normalise) = tool.normalise {
+            normalise(&mut arguments)?;
+        }
+        let effect = tool.effect_of(&arguments);
+        let scope = match effect {
+            Effect::Read => CallScope::Read,
+            Effect::Write if tool.uses_files || (tool.uses_shell && is_confined) => {
+                CallScope::Files
+            }
+            Effect::Write => CallScope::Write,
+        };
+        Ok(Self { entry, arguments, effect, scope, location: None })
+    }
+
+    pub fn tool(&self) -> &Tool {
+        &self.entry.tool
+    }
+
+    /// Whether making it a second time, with the same key, has no further effect.
+    pub fn may_repeat(&self) -> bool {
+        self.tool().effects.may_repeat(self.effect)
+    }
+
+    /// What an argument means, or its default if the call leaves it out.
+    pub fn argument(&self, name: &str) -> Option<Cow<'_, Value>> {
+        let kind = self.tool().kind_of(name);
+        if let Some(location) = self.location.as_ref().filter(|_| kind.is_path()) {
+            return Some(Cow::Owned(location.real.clone().into()));
+        }
+        let given = self.arguments.get(name).filter(|value| !value.is_null());
+        let value = given.or_else(|| self.default_of(name))?;
+        Some(match kind {
+            _ if kind.is_path() => Cow::Owned(map_text(value, paths::tidy)),
+            ArgumentKind::Url => Cow::Owned(map_text(value, urls::canonical)),
+            _ => Cow::Borrowed(value),
+        })
+    }
+
+    /// Other forms under which the user may have meant this argument. A rule that denies or asks
+    /// also holds for these, and a rule that allows does not.
+    pub fn aliases(&self, name: &str) -> Vec<Value> {
+        match self.tool().kind_of(name) {
+            ArgumentKind::File | ArgumentKind::Folder | ArgumentKind::WorkingDirectory => {
+                self.location.iter().map(|location| location.named.clone().into()).collect()
+            }
+            ArgumentKind::Url => match self.argument(name) {
+                Some(url) => urls::ALIASES.iter().map(|alias| map_text(&url, *alias)).collect(),
+                None => Vec::new(),
+            },
+            ArgumentKind::Query => {
+                self.arguments["url"].as_str().and_then(urls::query_of).into_iter().collect()
+            }
+            ArgumentKind::Plain | ArgumentKind::HttpMethod => Vec::new(),
+        }
+    }
+
+    /// The arguments as a person is asked about them.
+    pub fn shown_arguments(&self) -> Value {
+        let mut shown = self.arguments.clone();
+        for (name, kind) in self.tool().argument_kinds {
+            let Some(value) = self.argument(name) else { continue };
+            let is_implied = shown.get(name).is_none()
+                && (self.default_of(name) == Some(&*value) || is_here(*kind, &value));
+            if !is_implied {
+                shown[name] = value.into_owned();
+            }
+        }
+        shown
+    }
+
+    /// The arguments in a form that is equal for calls that do the same, for an approval's digest.
+    pub fn identity(&self) -> Value {
+        let mut identity = self.shown_arguments();
+        make_floats_whole(&mut identity);
+        if let Some(fields) = identity.as_object_mut() {
+            fields.retain(|name, value| {
+                let kind = self.tool().kind_of(name);
+                let mut default = self.default_of(name).cloned();
+                default.iter_mut().for_each(make_floats_whole);
+                // The query is part of the URL already.
+                kind != ArgumentKind::Query
+                    && !is_here(kind, value)
+                    && default.as_ref() != Some(value)
+            });
+        }
+        identity
+    }
+
+    fn default_of(&self, name: &str) -> Option<&Value> {
+        self.tool().input_schema["properties"][name].get("default")
+    }
+}
+
+fn is_here(kind: ArgumentKind, value: &Value) -> bool {
+    kind.is_folder() && value == "."
+}
+
+/// Applies `change` to a text, or to each text of a list.
+pub fn map_text(value: &Value, change: fn(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => change(text).into(),
+        Value::Array(items) => items.iter().map(|item| map_text(item, change)).collect(),
+        other => other.clone(),
+    }
+}
+
+/// The integer that a float such as `7.0` stands for.
+pub fn as_whole_number(value: &Value) -> Option<i64> {
+    let float = value.as_f64().filter(|_| value.is_f64())?;
+    (float.fract() == 0.0 && float.abs() <= MAX_EXACT_FLOAT).then_some(float as i64)
+}
+
+fn make_floats_whole(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(make_floats_whole),
+        Value::Object(fields) => fields.values_mut().for_each(make_floats_whole),
+        _ => {
+            if let Some(whole) = as_whole_number(value) {
+                *value = whole.into();
+            }
+        }
+    }
+}
+
+/// JSON Schema accepts `7.0` as an integer, and a tool that asked for one should get `7`.
+fn restore_integers(value: &mut Value, schema: &Value) {
+    match value {
+        _ if schema.is_null() => {}
+        Value::Array(items) => {
+            items.iter_mut().for_each(|item| restore_integers(item, &schema["items"]));
+        }
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                restore_integers(field, &schema["properties"][name]);
+            }
+        }
+        _ => {
+            if let Some(whole) = as_whole_number(value)
+                && declared_types(schema).any(|declared| declared == "integer")
+            {
+                *value = whole.into();
+            }
+        }
+    }
+}
+
+/// The names in a schema's `type`, which is one name or a list.
+pub fn declared_types(schema: &Value) -> impl Iterator<Item = &str> {
+    let declared = &schema["type"];
+    let names = declared.as_array().map_or(std::slice::from_ref(declared), Vec::as_slice);
+    names.iter().filter_map(Value::as_str)
+}

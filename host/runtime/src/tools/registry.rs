@@ -1,0 +1,191 @@
+//! Every tool that the host has, whether or not a run may use it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use jsonschema::Validator;
+use toolcell_protocol::Stub;
+
+use crate::tools::ToolRule;
+use crate::tools::catalog::{is_within, words};
+use crate::tools::{Effects, RateLimiter, Tool, stubs};
+
+const MAX_NAME_BYTES: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RegistryError {
+    #[error("two tools or servers are named {0:?}")]
+    Duplicate(String),
+    #[error("{0:?} cannot name a tool: use 1 to 256 printable bytes")]
+    BadName(String),
+    #[error("the effects of {name} cannot be used: {problem}")]
+    BadEffects { name: String, problem: String },
+    #[error("there is no tool named {name:?} to grant or declare; the tools are: {known}")]
+    Unknown { name: String, known: String },
+    #[error("a rule cannot apply: the rule for {rule} matches no call, since {problem}")]
+    UnmatchedRule { rule: String, problem: String },
+}
+
+#[derive(Clone, Default)]
+pub struct Registry {
+    pub(crate) tools: BTreeMap<String, Arc<Registered>>,
+    /// From import path to exact name.
+    pub(crate) paths: BTreeMap<String, String>,
+    /// The name and import path of each source.
+    pub(crate) groups: Vec<(String, String)>,
+    /// The user's word on a tool or group, which wins over a tool's own.
+    pub(crate) declared: BTreeMap<String, Effects>,
+    /// The host's own allow-list. A request's cannot add a tool that steers the agent.
+    pub(crate) granted_by_name: Vec<String>,
+    pub(crate) rate_limiter: Arc<RateLimiter>,
+    pub(crate) rules: Vec<Arc<dyn ToolRule>>,
+    /// Makes the built-in tools that only some runs have, which a rule for `*` may be meant for.
+    pub(crate) occasional_tools: Option<fn() -> Vec<Tool>>,
+    /// The sources that have listed their tools, each with the rule or declaration that fits none
+    /// of those, if there is one.
+    pub(crate) listed: BTreeMap<String, Option<String>>,
+    /// Why a rule for `*` matches none of the tools that are known so far.
+    pub(crate) unmatched_wildcard: Option<String>,
+}
+
+pub(crate) struct Registered {
+    pub tool: Tool,
+    /// The name as dotted identifiers.
+    pub path: String,
+    validator: OnceLock<Result<Validator, String>>,
+    stub: OnceLock<Stub>,
+    words: OnceLock<[Vec<String>; 2]>,
+}
+
+fn check_name(name: &str) -> Result<(), RegistryError> {
+    if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        return Err(RegistryError::BadName(name.to_owned()));
+    }
+    Ok(())
+}
+
+impl Registry {
+    pub fn new(
+        declared: BTreeMap<String, Effects>,
+        granted_by_name: Vec<String>,
+        rules: Vec<Arc<dyn ToolRule>>,
+        occasional_tools: fn() -> Vec<Tool>,
+    ) -> Result<Self, RegistryError> {
+        for (name, effects) in &declared {
+            effects
+                .check_numbers()
+                .map_err(|problem| RegistryError::BadEffects { name: name.clone(), problem })?;
+        }
+        let occasional_tools = Some(occasional_tools);
+        Ok(Self { declared, granted_by_name, rules, occasional_tools, ..Self::default() })
+    }
+
+    pub fn add(&mut self, mut tool: Tool) -> Result<(), RegistryError> {
+        check_name(&tool.name)?;
+        let own = self.declared.get(&tool.name).cloned().unwrap_or_default();
+        tool = tool.effects(own);
+        tool.effects
+            .check_numbers()
+            .map_err(|problem| RegistryError::BadEffects { name: tool.name.clone(), problem })?;
+        if self.tools.contains_key(&tool.name) {
+            return Err(RegistryError::Duplicate(tool.name));
+        }
+        self.insert(self.reachable_path(&tool.name), tool);
+        Ok(())
+    }
+
+    /// To a script `db` is either a tool or what holds `db.query`, so the later of the two gives way.
+    fn reachable_path(&self, name: &str) -> String {
+        let path = stubs::import_path(name);
+        let is_under_a_tool =
+            path.match_indices('.').any(|(dot, _)| self.paths.contains_key(&path[..dot]));
+        if is_under_a_tool { path.replace('.', "_") } else { path }
+    }
+
+    pub(crate) fn has_paths_under(&self, path: &str) -> bool {
+        self.paths.range(format!("{path}.")..format!("{path}/")).next().is_some()
+    }
+
+    fn insert(&mut self, mut path: String, mut tool: Tool) {
+        // A group's name sorts before those in it.
+        let name = tool.name.clone();
+        for (_, effects) in self.declared.iter().filter(|(declared, _)| is_within(&name, declared))
+        {
+            tool = tool.effects(effects.clone());
+        }
+        self.rate_limiter.register(&tool);
+        while self.paths.contains_key(&path) || self.has_paths_under(&path) {
+            path.push('_');
+        }
+        self.paths.insert(path.clone(), tool.name.clone());
+        let (validator, stub, words) = Default::default();
+        self.tools
+            .insert(tool.name.clone(), Arc::new(Registered { tool, path, validator, stub, words }));
+    }
+
+    /// Returns the group's import path, which nothing else has.
+    pub(crate) fn reserve_group(&mut self, name: &str) -> Result<String, RegistryError> {
+        check_name(name)?;
+        let is_taken =
+            self.groups.iter().any(|(other, _)| is_within(name, other) || is_within(other, name))
+                || self.tools.keys().any(|tool| tool != name && is_within(tool, name));
+        if is_taken {
+            return Err(RegistryError::Duplicate(name.to_owned()));
+        }
+        let mut path = stubs::import_path(&name.replace('.', "_"));
+        while self
+            .paths
+            .keys()
+            .chain(self.groups.iter().map(|(_, it)| it))
+            .any(|it| is_within(it, &path))
+        {
+            path.push('_');
+        }
+        self.groups.push((name.to_owned(), path.clone()));
+        Ok(path)
+    }
+
+    /// Replaces the group's tools.
+    pub(crate) fn fill_group(&mut self, group: &str, group_path: &str, mut tools: Vec<Tool>) {
+        let prefix = format!("{group}.");
+        self.tools.retain(|name, _| !name.starts_with(&prefix));
+        self.paths.retain(|_, name| !name.starts_with(&prefix));
+        // A name that is already an identifier keeps it, whatever order the source lists them in.
+        tools.sort_by_cached_key(|tool| {
+            (stubs::identifier(&tool.name) != tool.name, tool.name.clone())
+        });
+        for mut tool in tools {
+            let path = format!("{group_path}.{}", stubs::identifier(&tool.name));
+            tool.name.insert_str(0, &prefix);
+            match check_name(&tool.name) {
+                Ok(()) if !self.tools.contains_key(&tool.name) => self.insert(path, tool),
+                _ => {
+                    tracing::warn!(tool = ?tool.name, "left out a tool with a bad or repeated name")
+                }
+            }
+        }
+        self.check_listed_group(group);
+    }
+}
+
+impl Registered {
+    pub fn validator(&self) -> Result<&Validator, &String> {
+        let build = || jsonschema::options().offline().build(&self.tool.input_schema);
+        self.validator.get_or_init(|| build().map_err(|error| error.to_string())).as_ref()
+    }
+
+    pub fn stub(&self) -> &Stub {
+        self.stub.get_or_init(|| stubs::stub(&self.tool))
+    }
+
+    /// Of its name, and of its description.
+    pub fn words(&self) -> &[Vec<String>; 2] {
+        self.words
+            .get_or_init(|| [&self.tool.name, &self.tool.description].map(|it| words(it).collect()))
+    }
+
+    pub fn signature(&self) -> String {
+        stubs::signature(&self.path, self.stub())
+    }
+}

@@ -1,0 +1,292 @@
+//! The host's tools over time: those that are fixed, and those of sources that start on first use.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+use toolcell_protocol::{CallError, CallErrorKind};
+
+use crate::tools::catalog::is_within;
+use crate::tools::{Catalog, RateLimiter, Registry, RegistryError, Tool};
+
+/// The name of the built-in tool that reads the output that a result had no room for.
+pub const READ_OUTPUT: &str = "read_output";
+/// A listing waits this long for a source. One that is slower joins when it is ready.
+const LISTING_PATIENCE: Duration = Duration::from_secs(15);
+/// How often one run may have a source listed without getting the tool that it wanted. Without a
+/// limit, a script could flood a server by trying unknown names, or restart a broken one forever.
+const MAX_FRUITLESS_LISTINGS: u32 = 3;
+
+/// A source could not list its tools. That keeps no other source's tools from being used.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{source_name} is not available: {cause}")]
+pub struct SourceError {
+    /// How a message calls the source, such as "the MCP server git".
+    pub source_name: String,
+    pub cause: String,
+}
+
+impl SourceError {
+    pub fn new(source_name: impl Into<String>, cause: impl std::fmt::Display) -> Self {
+        Self { source_name: source_name.into(), cause: cause.to_string() }
+    }
+}
+
+/// Tools whose list is known only at run time and can change, such as an MCP server's.
+#[async_trait]
+pub trait ToolSource: Send + Sync {
+    /// The group that its tools are in.
+    fn name(&self) -> &str;
+    /// The tools, named without the group.
+    async fn list(&self) -> Result<Vec<Tool>, SourceError>;
+    /// Completes when the last list has become stale.
+    async fn changed(&self);
+    /// Before the host exits.
+    async fn close(&self);
+}
+
+struct Mounted {
+    source: Arc<dyn ToolSource>,
+    /// The group's import path.
+    path: String,
+    loading: tokio::sync::Mutex<()>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Present once its tools are in the registry.
+    watcher: Option<AbortOnDropHandle<()>>,
+    failure: Option<SourceError>,
+    was_waited_for: bool,
+}
+
+struct Shared {
+    registry: watch::Sender<Arc<Registry>>,
+    sources: Vec<Mounted>,
+    rate_limiter: Arc<RateLimiter>,
+}
+
+#[derive(Clone)]
+pub struct Toolbox {
+    shared: Arc<Shared>,
+    /// A tool must be on every list, by its own name or its group's.
+    allow_lists: Arc<[Vec<String>]>,
+    may_steer: bool,
+    /// For each source, if this is the toolbox of a run.
+    fruitless_listings: Option<Arc<[AtomicU32]>>,
+}
+
+impl Toolbox {
+    pub fn new(
+        mut registry: Registry,
+        sources: Vec<Arc<dyn ToolSource>>,
+    ) -> Result<Self, RegistryError> {
+        let mount = |source: Arc<dyn ToolSource>| {
+            let (path, (loading, state)) =
+                (registry.reserve_group(source.name())?, Default::default());
+            Ok(Mounted { source, path, loading, state })
+        };
+        let sources = sources.into_iter().map(mount).collect::<Result<_, _>>()?;
+        registry.check_names_and_rules()?;
+        let (rate_limiter, registry) = (registry.rate_limiter.clone(), Arc::new(registry));
+        let shared =
+            Arc::new(Shared { registry: watch::Sender::new(registry), sources, rate_limiter });
+        Ok(Self { shared, allow_lists: Arc::default(), may_steer: false, fruitless_listings: None })
+    }
+
+    /// The same tools, with a fresh allowance of listings.
+    pub(crate) fn for_run(&self) -> Self {
+        let counters = self.shared.sources.iter().map(|_| AtomicU32::new(0)).collect();
+        Self { fruitless_listings: Some(counters), ..self.clone() }
+    }
+
+    pub(crate) fn unrestricted(&self) -> Self {
+        Self { allow_lists: Arc::default(), ..self.clone() }
+    }
+
+    /// With the tools that steer the agent, which a model gets and its scripts do not.
+    pub fn for_model(&self) -> Self {
+        Self { may_steer: true, ..self.clone() }
+    }
+
+    /// The granted tools and sources, without starting any.
+    pub fn summary(&self) -> String {
+        let catalog = self.now();
+        let tools = catalog.tools().map(|entry| entry.tool.name.as_str());
+        let sources = self.granted_sources().map(|(_, mounted)| mounted.source.name());
+        // Whether a host has these depends only on how long it lives, and on its home.
+        let names = tools.chain(sources).filter(|name| ![READ_OUTPUT, "skill_view"].contains(name));
+        Vec::from_iter(names).join(", ")
+    }
+
+    pub(crate) fn rate_limiter(&self) -> &RateLimiter {
+        &self.shared.rate_limiter
+    }
+
+    /// Grants no more than these tools or groups, each of which must be granted so far.
+    pub fn only(&self, names: &[String]) -> Result<Self, RegistryError> {
+        let catalog = self.now();
+        for name in names {
+            let is_known = catalog.tools().any(|entry| is_within(&entry.tool.name, name))
+                || (self
+                    .shared
+                    .sources
+                    .iter()
+                    .any(|mounted| is_within(name, mounted.source.name()))
+                    && self.may_grant(name));
+            if !is_known {
+                return Err(RegistryError::Unknown { name: name.clone(), known: catalog.names() });
+            }
+        }
+        let allow_lists = self.allow_lists.iter().cloned().chain([names.to_vec()]).collect();
+        Ok(Self { allow_lists, ..self.clone() })
+    }
+
+    fn may_grant(&self, name: &str) -> bool {
+        let overlaps = |allowed: &String| is_within(name, allowed) || is_within(allowed, name);
+        self.allow_lists.iter().all(|list| list.iter().any(overlaps))
+    }
+
+    fn source_of(&self, name: &str) -> Option<usize> {
+        let sources = || self.shared.sources.iter();
+        let by_name = sources().position(|it| is_within(name, it.source.name()));
+        by_name.or_else(|| sources().position(|it| is_within(name, &it.path)))
+    }
+
+    /// Without starting anything.
+    pub fn now(&self) -> Catalog {
+        Catalog::new(
+            self.shared.registry.borrow().clone(),
+            self.allow_lists.clone(),
+            self.may_steer,
+        )
+    }
+
+    /// Starts only the source that `name` is in, so that a slow or broken one delays no other.
+    pub async fn with(&self, name: &str) -> Result<Catalog, CallError> {
+        let granted = |index: &usize| self.may_grant(self.shared.sources[*index].source.name());
+        let source = self.source_of(name).filter(granted);
+        if let Some(index) = source {
+            let loaded = self.load(index, Some(name)).await;
+            loaded.map_err(|cause| CallError::new(CallErrorKind::Failed, cause.to_string()))?;
+        }
+        // Only the sources can show whether such a rule is misspelt or meant for their tools.
+        if self.shared.registry.borrow().unmatched_wildcard.is_some() {
+            self.complete().await;
+        }
+        let registry = self.shared.registry.borrow().clone();
+        let group = source.map(|index| self.shared.sources[index].source.name());
+        if let Some(problem) = registry.why_unusable(group) {
+            return Err(CallError::new(CallErrorKind::Denied, problem));
+        }
+        Ok(Catalog::new(registry, self.allow_lists.clone(), self.may_steer))
+    }
+
+    /// Lists a source's tools, unless they are known and `wanted` is among them. A tool that was
+    /// added a moment ago may not have been announced yet.
+    async fn load(&self, index: usize, wanted: Option<&str>) -> Result<(), SourceError> {
+        let mounted = &self.shared.sources[index];
+        let is_satisfied = || {
+            let is_loaded = mounted.state.lock().watcher.is_some();
+            is_loaded && wanted.is_none_or(|name| self.now().knows(name))
+        };
+        if is_satisfied() {
+            return Ok(());
+        }
+        let _loading = mounted.loading.lock().await;
+        if is_satisfied() {
+            return Ok(());
+        }
+        let fruitless = self.fruitless_listings.as_ref().map(|counters| &counters[index]);
+        // It is counted in advance, because the script may cancel its request half-way.
+        if fruitless.is_some_and(|count| count.fetch_add(1, Relaxed) >= MAX_FRUITLESS_LISTINGS) {
+            return mounted.state.lock().failure.clone().map_or(Ok(()), Err);
+        }
+        let loaded = self.shared.load(index).await;
+        if let Some(count) = fruitless.filter(|_| is_satisfied()) {
+            count.fetch_sub(1, Relaxed);
+        }
+        loaded
+    }
+
+    /// With every source that starts in good time. Each is waited for only once.
+    pub async fn complete(&self) -> Catalog {
+        let mut awaited = Vec::new();
+        for (index, mounted) in self.granted_sources() {
+            let (tools, state) = (self.clone(), mounted.state.lock());
+            let is_starting = state.was_waited_for && mounted.loading.try_lock().is_err();
+            if state.watcher.is_none() && !is_starting {
+                let loading = tokio::spawn(async move { tools.load(index, None).await });
+                awaited.extend((!state.was_waited_for).then_some(loading));
+            }
+        }
+        tokio::time::timeout(LISTING_PATIENCE, join_all(awaited)).await.ok();
+        self.granted_sources().for_each(|(_, mounted)| mounted.state.lock().was_waited_for = true);
+        self.now()
+    }
+
+    fn granted_sources(&self) -> impl Iterator<Item = (usize, &Mounted)> {
+        self.shared.sources.iter().enumerate().filter(|(_, it)| self.may_grant(it.source.name()))
+    }
+
+    /// Why each granted source that has no usable tools has none. The text is not masked.
+    pub fn problems(&self) -> Vec<String> {
+        let registry = self.shared.registry.borrow().clone();
+        let problem = |(_, mounted): (_, &Mounted)| {
+            if let Some(problem) = registry.why_unusable(Some(mounted.source.name())) {
+                return Some(problem);
+            }
+            let state = mounted.state.lock();
+            let starting = || format!("{} is still starting", mounted.source.name());
+            state
+                .watcher
+                .is_none()
+                .then(|| state.failure.as_ref().map_or_else(starting, SourceError::to_string))
+        };
+        self.granted_sources().filter_map(problem).collect()
+    }
+
+    pub fn changes(&self) -> watch::Receiver<Arc<Registry>> {
+        self.shared.registry.subscribe()
+    }
+
+    pub async fn close(&self) {
+        self.shared.sources.iter().for_each(|mounted| mounted.state.lock().watcher = None);
+        join_all(self.shared.sources.iter().map(|mounted| mounted.source.close())).await;
+    }
+}
+
+impl Shared {
+    /// The caller holds the source's `loading` lock.
+    async fn load(self: &Arc<Self>, index: usize) -> Result<(), SourceError> {
+        let mounted = &self.sources[index];
+        let loaded = self.refresh(index).await;
+        let mut state = mounted.state.lock();
+        state.failure = loaded.clone().err();
+        if loaded.is_ok() && state.watcher.is_none() {
+            let (shared, source) = (Arc::downgrade(self), mounted.source.clone());
+            state.watcher = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                while let ((), Some(shared)) = (source.changed().await, shared.upgrade()) {
+                    let _loading = shared.sources[index].loading.lock().await;
+                    // On a failure the old list stays, and a call will report it.
+                    shared.refresh(index).await.ok();
+                }
+            })));
+        }
+        loaded
+    }
+
+    async fn refresh(&self, index: usize) -> Result<(), SourceError> {
+        let Mounted { source, path, .. } = &self.sources[index];
+        let tools = source.list().await?;
+        self.registry
+            .send_modify(|registry| Arc::make_mut(registry).fill_group(source.name(), path, tools));
+        Ok(())
+    }
+}

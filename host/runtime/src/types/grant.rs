@@ -1,0 +1,137 @@
+//! What one run is granted: the host's settings, tightened by its request.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use toolcell_core::workspace::Grant;
+use toolcell_core::{Limit, Limits};
+use toolcell_protocol::Language;
+
+use crate::tools::Toolbox;
+use crate::types::{Confinement, RunError};
+use crate::util::{as_seconds, optional_duration, optional_size};
+
+#[derive(Clone)]
+pub struct RunGrant {
+    pub language: Language,
+    pub tools: Toolbox,
+    pub limits: Limits,
+    pub workspace: Grant,
+    pub network: bool,
+    pub confinement: Confinement,
+}
+
+/// The names are those of the command line's options.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Restrictions {
+    pub(crate) lang: Option<Language>,
+    #[serde(deserialize_with = "optional_duration", serialize_with = "as_seconds")]
+    pub(crate) timeout: Option<Duration>,
+    #[serde(deserialize_with = "optional_duration", serialize_with = "as_seconds")]
+    cpu_time: Option<Duration>,
+    #[serde(deserialize_with = "optional_size")]
+    memory: Option<u64>,
+    #[serde(deserialize_with = "optional_size")]
+    disk: Option<u64>,
+    max_processes: Option<u64>,
+    max_tool_calls: Option<u64>,
+    max_writes: Option<u64>,
+    #[serde(deserialize_with = "optional_size")]
+    max_output: Option<u64>,
+    tools: Option<Vec<String>>,
+    write: Option<bool>,
+    network: Option<bool>,
+    pub(crate) dry_run: Option<bool>,
+}
+
+fn tighten<T: PartialOrd + std::fmt::Debug>(
+    field: &str,
+    asked: Option<T>,
+    allowed: T,
+    apply: impl FnOnce(T),
+) -> Result<(), RunError> {
+    match asked {
+        Some(asked) if asked > allowed => Err(RunError::Widened(format!(
+            "a request can only tighten the host's settings, and {field} is {allowed:?} here"
+        ))),
+        // An equal limit stays a default, which a backend may hold less strictly.
+        Some(asked) if asked < allowed => {
+            apply(asked);
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+impl RunGrant {
+    /// Whether the user's rules or limit on writes apply to each path that changes in the workspace.
+    pub(crate) fn guards_changed_paths(&self) -> bool {
+        let workspace_grant = &self.workspace;
+        let is_guarded = workspace_grant.denied.is_some()
+            || workspace_grant.is_held
+            || self.limits.is_chosen(Limit::Writes);
+        is_guarded && workspace_grant.writable && workspace_grant.folder.is_some()
+    }
+
+    pub(crate) fn tightened(&self, asked: &Restrictions) -> Result<Self, RunError> {
+        let (mut grant, host) = (self.clone(), &self.limits);
+        grant.language = asked.lang.unwrap_or(self.language);
+        let own = &mut grant.limits;
+        tighten("timeout", asked.timeout, host.timeout, |it| own.timeout = it)?;
+        tighten("cpu_time", asked.cpu_time, host.cpu_time, |it| own.cpu_time = it)?;
+        tighten("memory", asked.memory, host.memory_bytes, |it| own.memory_bytes = it)?;
+        tighten("disk", asked.disk, host.disk_bytes, |it| own.disk_bytes = it)?;
+        tighten("max_processes", asked.max_processes, host.max_processes, |it| {
+            own.max_processes = it
+        })?;
+        tighten("max_tool_calls", asked.max_tool_calls, host.max_tool_calls, |it| {
+            own.max_tool_calls = it
+        })?;
+        tighten("max_writes", asked.max_writes, host.max_writes, |it| own.max_writes = it)?;
+        let max_output = asked.max_output.map(|bytes| bytes as usize);
+        tighten("max_output", max_output, host.max_output_bytes, |it| own.max_output_bytes = it)?;
+        tighten("write", asked.write, self.workspace.writable, |it| grant.workspace.writable = it)?;
+        tighten("network", asked.network, self.network, |it| grant.network = it)?;
+        if let Some(names) = &asked.tools {
+            grant.tools =
+                self.tools.only(names).map_err(|error| RunError::Widened(error.to_string()))?;
+        }
+        if asked.dry_run == Some(false) && self.workspace.is_dry_run {
+            return Err(RunError::Widened("this host makes only dry runs".into()));
+        }
+        grant.workspace.is_dry_run |= asked.dry_run == Some(true);
+        grant.workspace.writable |= grant.workspace.is_dry_run && asked.write != Some(false);
+        if let Some(why) = grant.why_no_dry_run().filter(|_| grant.workspace.is_dry_run) {
+            return Err(RunError::Invalid(format!("a dry run is refused, since {why}")));
+        }
+        Ok(grant)
+    }
+
+    /// Takes over what was fixed when a session's sandbox started, unless this run needs it tighter.
+    pub(crate) fn join(&mut self, session: &Self) -> Result<(), RunError> {
+        let (own, fixed) = (&mut self.limits, &session.limits);
+        let tighter = [
+            (Limit::Cpu.option(), own.cpu_time < fixed.cpu_time),
+            (Limit::Memory.option(), own.memory_bytes < fixed.memory_bytes),
+            (Limit::Disk.option(), own.disk_bytes < fixed.disk_bytes),
+            (Limit::Processes.option(), own.max_processes < fixed.max_processes),
+            ("--write", !self.workspace.writable && session.workspace.writable),
+            ("--dry-run", self.workspace.is_dry_run != session.workspace.is_dry_run),
+            (
+                "--lang",
+                (self.language == Language::Python) != (session.language == Language::Python),
+            ),
+            ("--network", !self.network && session.network),
+        ];
+        if let Some((option, _)) = tighter.iter().find(|(_, is_tighter)| *is_tighter) {
+            let field = option[2..].replace('-', "_");
+            return Err(RunError::Invalid(format!(
+                "{field} is fixed when a session starts; pass reset too"
+            )));
+        }
+        (own.cpu_time, own.memory_bytes) = (fixed.cpu_time, fixed.memory_bytes);
+        (own.disk_bytes, own.max_processes) = (fixed.disk_bytes, fixed.max_processes);
+        Ok(())
+    }
+}

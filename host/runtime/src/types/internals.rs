@@ -1,0 +1,108 @@
+//! What toolcell's own entry points do with a script or a result. These are traits, and `toolcell`
+//! does not export them, so that their methods are no part of those public types.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::approval::Approver;
+use crate::types::{RunResult, Script, Stdin};
+use toolcell_protocol::Language;
+
+pub trait ScriptInternals {
+    fn code(self, code: String) -> Self;
+
+    fn compiled(self, bytes: &[u8]) -> Self;
+
+    fn chosen_language(&self) -> Option<Language>;
+
+    /// Who is asked about its calls, in place of the cell's own.
+    fn approver(self, approver: Option<Approver>) -> Self;
+
+    /// It gets the tools that steer the agent, and imports nothing from the workspace.
+    fn relay(self) -> Self;
+
+    /// It is the job of this id in a batch.
+    fn job(self, id: String) -> Self;
+
+    /// The same request, for another run.
+    fn again(&self, run_id: String) -> Self;
+}
+
+impl ScriptInternals for Script {
+    fn code(self, code: String) -> Self {
+        Self { code, ..self }
+    }
+
+    fn compiled(self, bytes: &[u8]) -> Self {
+        Self { code: BASE64_STANDARD.encode(bytes), is_compiled: true, ..self }
+            .language(Language::Wasm)
+    }
+
+    fn chosen_language(&self) -> Option<Language> {
+        self.restrictions.lang
+    }
+
+    fn approver(self, approver: Option<Approver>) -> Self {
+        Self { approver, ..self }
+    }
+
+    fn relay(self) -> Self {
+        Self { is_relay: true, ..self }.language(Language::Python)
+    }
+
+    fn job(self, id: String) -> Self {
+        Self { job: Some(id), ..self }
+    }
+
+    fn again(&self, run_id: String) -> Self {
+        Self {
+            id: run_id,
+            stdin: match &self.stdin {
+                Stdin::Whole(bytes) => Stdin::Whole(bytes.clone()),
+                _ => Stdin::Gone,
+            },
+            name: self.name.clone(),
+            args: self.args.clone(),
+            restrictions: self.restrictions.clone(),
+            is_compiled: self.is_compiled,
+            ..Self::new(&self.code)
+        }
+    }
+}
+
+pub trait ResultInternals {
+    /// The result of a run that could not take place.
+    fn not_run(error: impl Into<String>, exit_code: u8) -> Self;
+
+    fn had_a_sandbox(&self) -> bool;
+
+    /// Calls with side effects that reached a tool.
+    fn writes_made(&self) -> u64;
+
+    /// Its sandbox was evicted before the script had changed anything.
+    fn may_run_again(&self) -> bool;
+
+    /// What remains to be told to someone who has watched the streamed stdout and stderr.
+    fn for_terminal(&self) -> String;
+}
+
+impl ResultInternals for RunResult {
+    fn not_run(error: impl Into<String>, exit_code: u8) -> Self {
+        Self { error: Some(error.into()), exit_code, ..Self::default() }
+    }
+
+    fn had_a_sandbox(&self) -> bool {
+        !self.receipt.enforcement.is_empty()
+    }
+
+    fn writes_made(&self) -> u64 {
+        self.writes_made
+    }
+
+    fn may_run_again(&self) -> bool {
+        self.may_run_again
+    }
+
+    fn for_terminal(&self) -> String {
+        self.notes(!self.error_is_on_stderr)
+    }
+}

@@ -1,0 +1,113 @@
+//! One line of a batch.
+
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
+
+use crate::types::{Script, script_of};
+use crate::util::parse_bounded;
+
+/// Room for the largest script and an input beside it.
+pub const MAX_JOB_BYTES: usize = 16 << 20;
+const MAX_ID_BYTES: usize = 1024;
+
+pub struct JobRequest {
+    pub script: Script,
+    /// The script's code is still to be read from here.
+    pub file: Option<String>,
+    pub is_dry_run: bool,
+}
+
+/// Its id, and what it asks for. The outer error is for a line with no usable id.
+pub fn parse_job(line: &[u8]) -> Result<(Value, Result<JobRequest, String>), String> {
+    if line.strip_suffix(b"\n").unwrap_or(line).len() > MAX_JOB_BYTES {
+        return Err(format!("it is longer than the limit of {MAX_JOB_BYTES} bytes"));
+    }
+    if line.contains(&0) {
+        return Err(
+            "it has NUL bytes, as UTF-16 without a byte order mark does; save the file as UTF-8"
+                .into(),
+        );
+    }
+    let text = str::from_utf8(line).map_err(|_| "it is not UTF-8 text; save the file as UTF-8")?;
+    // Files that were joined have a byte order mark in the middle.
+    let text = text.trim_start_matches('\u{feff}').trim();
+    let mut fields = match parse_bounded(text) {
+        Ok(Value::Object(fields)) => fields,
+        parsed => {
+            let is_cut_short = parsed.as_ref().is_err_and(|why| why.starts_with("EOF"));
+            let cause = match (common_mistake(text, is_cut_short), parsed) {
+                (Some(mistake), _) => format!(", but {mistake}"),
+                (None, Err(why)) => format!(" ({})", why.replace("at line 1 ", "at ")),
+                (None, Ok(_)) => String::new(),
+            };
+            return Err(format!("each line must be one JSON object{cause}"));
+        }
+    };
+    match fields.remove("id") {
+        Some(Value::String(id)) if (1..=MAX_ID_BYTES).contains(&id.len()) => {
+            Ok((id.into(), request(fields)))
+        }
+        Some(Value::Number(id)) if !id.is_f64() => Ok((id.into(), request(fields))),
+        _ => {
+            Err(format!("it needs an \"id\": a whole number, or text of 1 to {MAX_ID_BYTES} bytes"))
+        }
+    }
+}
+
+/// Names the cause and its remedy, if a line that is no JSON object is in a well-known other form.
+fn common_mistake(text: &str, is_cut_short: bool) -> Option<&'static str> {
+    let error = serde_json::from_str::<IgnoredAny>(text).err();
+    let column = error.map_or(0, |error| error.column().saturating_sub(1));
+    let (before, culprit) = text.split_at_checked(column)?;
+    let is_at = |words: &[&str]| words.iter().any(|word| culprit.starts_with(word));
+    Some(if text.starts_with('[') {
+        "this is a JSON array; `jq -c '.[]'` converts one"
+    } else if text.starts_with('#') || text.starts_with("//") {
+        "this is a comment, which JSON does not allow"
+    } else if text.starts_with("```") {
+        "this is a Markdown code fence"
+    } else if text.starts_with(['}', ']'])
+        || text.starts_with('"') && culprit.starts_with(':')
+        || text.starts_with('{') && is_cut_short
+    {
+        "this is part of one; if objects span lines, `jq -c .` joins each"
+    } else if !text.starts_with('{') {
+        text.contains([',', ';', '\t']).then_some("this looks like a row of a CSV or TSV table")?
+    } else if before.ends_with('\r') && is_at(&["{"]) {
+        "the lines end in a carriage return alone; save the file with LF or CRLF line ends"
+    } else if before.ends_with('}') && culprit == "," {
+        "this one has a comma after it"
+    } else if is_at(&["NaN", "Infinity"]) {
+        "JSON has no NaN or Infinity; write null instead"
+    } else if is_at(&["'", "None", "True", "False"]) {
+        "this is Python's syntax; write it with json.dumps"
+    } else {
+        return None;
+    })
+}
+
+fn request(mut fields: Map<String, Value>) -> Result<JobRequest, String> {
+    // Exported tables have every column in every row.
+    fields.retain(|_, value| !value.is_null());
+    if fields.contains_key("session") {
+        return Err("a job has a sandbox of its own, and no \"session\"".into());
+    }
+    let file = match (fields.remove("file"), fields.contains_key("code")) {
+        (Some(Value::String(file)), false) => Some(file),
+        (None, true) => None,
+        _ => return Err("it needs either \"code\" or \"file\", as text".into()),
+    };
+    if let Some(input) = fields.get_mut("input").filter(|it| !it.is_string()) {
+        *input = input.to_string().into();
+    }
+    // They also write a column with gaps as fractions.
+    for value in fields.values_mut() {
+        if let Some(whole) =
+            value.as_f64().filter(|it| it.fract() == 0.0 && (0.0..1e15).contains(it))
+        {
+            *value = (whole as u64).into();
+        }
+    }
+    let script = script_of(fields).map_err(|error| error.to_string())?;
+    Ok(JobRequest { is_dry_run: script.restrictions.dry_run == Some(true), script, file })
+}

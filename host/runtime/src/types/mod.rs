@@ -1,0 +1,21 @@
+//! A run's request, grant and result. Every entry point passes these to and from the runtime.
+
+mod confinement;
+mod error;
+mod grant;
+mod internals;
+mod job_line;
+mod request;
+mod result;
+mod script;
+mod slot;
+
+pub use self::confinement::{Confinement, Placement};
+pub use self::error::{JournalError, RunError};
+pub use self::grant::{Restrictions, RunGrant};
+pub use self::internals::{ResultInternals, ScriptInternals};
+pub use self::job_line::{JobRequest, MAX_JOB_BYTES, parse_job};
+pub use self::request::script_of;
+pub use self::result::{Preview, Receipt, RunResult, RunState, SessionState, SkippedWrite, Status};
+pub use self::script::{Interrupt, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, Script, Stdin};
+pub(crate) use self::slot::Slot;

@@ -1,0 +1,17 @@
+//! Text, JSON, masking, output and host processes. Nothing here knows of runs or tools.
+
+pub mod exit_codes;
+mod host_process;
+#[cfg(feature = "http")]
+pub mod http;
+mod json;
+pub mod mask;
+pub mod output;
+pub mod text;
+mod units;
+
+pub use self::host_process::{HostProcess, host_command, named_files};
+pub use self::json::{as_text, check_bounds, parse_bounded, parsed_if_json, word};
+pub use self::mask::{Secrets, looks_secret};
+pub use self::text::{clip, plain_text};
+pub use self::units::{as_seconds, optional_duration, optional_size, parse_duration, parse_size};
