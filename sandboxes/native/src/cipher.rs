@@ -12,7 +12,7 @@ use sha3::Shake256;
 use sha3::digest::{ExtendableOutput, Update};
 use tokio::io::{AsyncRead, ReadBuf};
 
-use crate::launcher::Reader;
+use crate::messages::Reader;
 
 /// The supervisor has the same.
 const BLOCK_BYTES: usize = 16 << 10;

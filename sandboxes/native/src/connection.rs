@@ -18,8 +18,7 @@ use toolcell_core::{BackendError, Enforcement, Limit, Mechanism, PrivateFolder, 
 
 use crate::bundle::{BUNDLE, GREETING};
 use crate::cipher::Decrypting;
-use crate::launcher::{Reader, Writer};
-use crate::messages::{self, MAX_LISTING_BYTES};
+use crate::messages::{self, MAX_LISTING_BYTES, Reader, Writer};
 use crate::stream::Stream;
 use crate::workspace::listing::Listing;
 use crate::workspace::masks::{self, Access};

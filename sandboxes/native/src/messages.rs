@@ -1,6 +1,7 @@
 //! A JSON header and a body of bytes, after their two lengths.
 
 use std::io;
+use std::pin::Pin;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -8,6 +9,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 /// Room for the listing of the largest workspace.
 pub const MAX_LISTING_BYTES: u64 = 128 << 20;
+
+pub type Reader = Pin<Box<dyn AsyncRead + Send>>;
+pub type Writer = Pin<Box<dyn AsyncWrite + Send>>;
 
 pub async fn send(
     writer: &mut (impl AsyncWrite + Unpin),

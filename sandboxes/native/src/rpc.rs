@@ -14,7 +14,7 @@ use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 use toolcell_core::Calls;
 use toolcell_protocol::MAX_MESSAGE_BYTES;
 
-use crate::launcher::{Reader, Writer};
+use crate::messages::{Reader, Writer};
 
 const MAX_ENVELOPE_BYTES: usize = 1024;
 

@@ -16,13 +16,13 @@ use toolcell_core::{
 };
 use toolcell_protocol::{Completion, MAX_MESSAGE_BYTES, Program};
 
+use crate::changes::Tracker;
 use crate::connection::Connection;
 use crate::files::RemoteFiles;
 use crate::plan::Found;
 use crate::rpc::Rpc;
 use crate::shell::NativeShell;
-use crate::stream::{ChannelReader, Child, Order, Role, Stream};
-use crate::workspace::Tracker;
+use crate::stream::{ChannelReader, Child, Order, Role, Stream, exit_code};
 use crate::{Isolation, Plan, advice, messages};
 
 /// How long the supervisor may take to answer once a script is over.
@@ -41,11 +41,6 @@ pub struct NativeSandbox {
     /// Goes with each execution.
     warning: Option<String>,
     waits_until_gone: bool,
-}
-
-/// As a shell reports it. A negative code is a signal.
-pub fn exit_code(code: i32) -> u8 {
-    if code < 0 { 128u8.wrapping_sub(code as u8) } else { code as u8 }
 }
 
 impl NativeSandbox {

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use toolcell_core::{Command, Process, Shell};
 
 use crate::messages;
-use crate::sandbox::exit_code;
-use crate::stream::{Child, Order, Role, Stream};
+use crate::stream::{Child, Order, Role, Stream, exit_code};
 
 const MAX_STATE_BYTES: u64 = 1 << 20;
 

@@ -25,7 +25,7 @@ pub use self::channel_reader::ChannelReader;
 use self::channel_reader::Inbox;
 use self::protocol::Event;
 pub use self::protocol::{Order, Role, Settled};
-use crate::launcher::Writer;
+use crate::messages::Writer;
 use crate::workspace::watch::{Cover, FolderWatch};
 
 /// How far one side may run ahead on a channel. The supervisor has the same.
@@ -74,6 +74,11 @@ pub struct Child {
     pub exited: oneshot::Receiver<i32>,
     pub inputs: Vec<DuplexStream>,
     pub outputs: Vec<ChannelReader>,
+}
+
+/// As a shell reports it. A negative code is a signal.
+pub fn exit_code(code: i32) -> u8 {
+    if code < 0 { 128u8.wrapping_sub(code as u8) } else { code as u8 }
 }
 
 impl Stream {

@@ -11,8 +11,7 @@ use super::hard_links::linked_in_listing;
 use super::listing::Listing;
 use super::masks::{self, Access, Mask};
 use super::watch::Cover;
-use crate::launcher::{Reader, Writer};
-use crate::messages::{self, MAX_LISTING_BYTES};
+use crate::messages::{self, MAX_LISTING_BYTES, Reader, Writer};
 
 /// Each round follows git's includes one step further.
 const MAX_ROUNDS: usize = 16;

@@ -9,8 +9,8 @@ use toolcell_core::PrivateFolder;
 use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
 use toolcell_core::{BackendError, private_folder};
 
-use super::masks::{Mask, MaskKind};
 use crate::Plan;
+use crate::workspace::masks::{Mask, MaskKind};
 
 pub struct Bind {
     pub source: String,

@@ -10,11 +10,11 @@ use tokio::runtime::Handle;
 use toolcell_core::workspace::read_git_file;
 use toolcell_core::{FileError, FileResult, Workspace};
 
-use super::copy::Chunks;
-use super::listing::{Kind, Listing, Node};
-use super::masks::{Access, Mask};
-use super::survey::Survey;
 use crate::stream::{Child, Role, Stream};
+use crate::workspace::copy::Chunks;
+use crate::workspace::listing::{Kind, Listing, Node};
+use crate::workspace::masks::{Access, Mask};
+use crate::workspace::survey::Survey;
 use crate::{Isolation, Plan, messages};
 
 /// Past this, a new sandbox is quicker.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use toolcell_core::PendingChanges;
 use toolcell_core::workspace::OnConflict;
 
-use super::listing::{Listing, differences};
 use super::{Listings, Tracker};
+use crate::workspace::listing::{Listing, differences};
 
 /// The kernel's clock for file times ticks at least this often.
 const FILE_CLOCK_TICK: Duration = Duration::from_millis(10);

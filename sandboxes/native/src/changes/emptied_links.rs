@@ -10,7 +10,7 @@ use std::io;
 use toolcell_core::Files;
 use toolcell_core::workspace::{ApplyError, WORKSPACE_PATH};
 
-use super::listing::{Difference, Kind, Node};
+use crate::workspace::listing::{Difference, Kind, Node};
 
 /// Refuses the changes if a file has become empty while the sandbox took its names for two files.
 pub fn check(changes: &[Difference<'_>], sandbox: &dyn Files) -> Result<(), ApplyError> {

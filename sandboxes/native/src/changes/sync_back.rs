@@ -12,8 +12,8 @@ use toolcell_core::workspace::{
 };
 use toolcell_core::{FileError, FileResult, Files, Workspace};
 
-use super::listing::{Difference, Kind, Listing, Node};
 use crate::files::RemoteFiles;
+use crate::workspace::listing::{Difference, Kind, Listing, Node};
 
 const BATCH_FILES: usize = 64;
 /// A larger file travels alone, one chunk at a time.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use toolcell_core::workspace::{WORKSPACE_PATH, check_link_stays_inside};
 use toolcell_core::{Files, Workspace};
 
-use super::listing::{Difference, Kind, Node};
+use crate::workspace::listing::{Difference, Kind, Node};
 
 const SET_ID_BITS: u32 = 0o6000;
 
