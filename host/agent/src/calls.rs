@@ -3,19 +3,14 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio_util::sync::CancellationToken;
-use toolcell_runtime::ResultInternals;
-use toolcell_runtime::ScriptInternals;
-use toolcell_runtime::journal::CallScope;
-use toolcell_runtime::{Executor, RunResult, Script, Status, clip};
+use toolcell_runtime::{
+    CallScope, DirectCall, Executor, ResultInternals, RunResult, Script, Status,
+};
 
 use crate::offered_tools::{Action, OfferedTools};
 use crate::{Outcome, ToolCall};
 
-const RELAY: &str = include_str!("relay.py");
-/// So that the sandbox cuts no secret in two within what the model is shown.
-const MASK_MARGIN: usize = 16 << 10;
 const MAX_HITS: usize = 5;
 const MAX_EFFECT_BYTES: usize = 200;
 
@@ -35,14 +30,14 @@ pub struct Caller<'a> {
     pub offered_tools: &'a OfferedTools,
     pub stop: &'a CancellationToken,
     pub outcome: &'a mut Outcome,
-    /// Those that the conversation has used.
+    /// The sessions that the conversation has used, which end when it is closed.
     pub sessions: &'a mut BTreeSet<String>,
 }
 
 impl Caller<'_> {
-    /// Direct calls in a row overlap, as gathered ones do. Scripts run in turn.
+    /// Makes the calls in order, except that direct calls in a row overlap, as gathered ones do.
     pub async fn make(&mut self, calls: &[ToolCall]) -> Vec<CallResult> {
-        let mut made = Vec::new();
+        let mut results = Vec::new();
         let offered_tools = self.offered_tools;
         let mut actions = calls
             .iter()
@@ -53,38 +48,37 @@ impl Caller<'_> {
         while let Some(action) = actions.next() {
             match action {
                 _ if self.stop.is_cancelled() => {
-                    made.push(CallResult::failure("not run, since the user interrupted"))
+                    results.push(CallResult::failure("not run, since the user interrupted"))
                 }
-                _ if self.outcome.approval.is_some() => {
-                    made.push(CallResult::failure("not run, since an earlier call needs approval"))
-                }
-                Action::Refuse(why) => made.push(CallResult::failure(why)),
-                Action::Search(query) => made.push(self.search(&query)),
-                Action::Script(request) => made.push(self.script(request).await),
+                _ if self.outcome.approval.is_some() => results
+                    .push(CallResult::failure("not run, since an earlier call needs approval")),
+                Action::Refuse(why) => results.push(CallResult::failure(why)),
+                Action::Search(query) => results.push(self.search(&query)),
+                Action::Script(request) => results.push(self.script(request).await),
                 Action::Direct(name, arguments) => {
-                    let mut batch = vec![(name, arguments)];
+                    let mut batch = vec![DirectCall { tool: name, arguments }];
                     while let Some(Action::Direct(name, arguments)) =
-                        actions.next_if(|it| matches!(it, Action::Direct(..)))
+                        actions.next_if(|next| matches!(next, Action::Direct(..)))
                     {
-                        batch.push((name, arguments));
+                        batch.push(DirectCall { tool: name, arguments });
                     }
-                    made.extend(self.direct(&batch).await);
+                    results.extend(self.direct(&batch).await);
                 }
             }
         }
-        made
+        results
     }
 
     fn search(&self, query: &str) -> CallResult {
         let hits = self.executor.settings.grant.tools.now().search(query, MAX_HITS);
-        let hits = hits.iter().map(|it| json!({"name": it.name, "description": it.description, "parameters": it.input_schema}));
+        let hits = hits.iter().map(|hit| json!({"name": hit.name, "description": hit.description, "parameters": hit.input_schema}));
         CallResult {
             text: self.executor.settings.secrets.mask(&Value::from_iter(hits).to_string()).0,
             has_failed: false,
         }
     }
 
-    /// Kept apart from other conversations', and from the relay's, which has more rights.
+    /// Returns the full name of a session, which keeps it apart from those of other conversations.
     fn session(&mut self, name: &str) -> String {
         let id = &self.outcome.conversation_id;
         let name = format!("{}{name}", &id[id.len().saturating_sub(12)..]);
@@ -108,55 +102,33 @@ impl Caller<'_> {
         }
     }
 
-    async fn direct(&mut self, calls: &[(String, Value)]) -> Vec<CallResult> {
-        let settings = &self.executor.settings;
-        let (max_bytes, workspace) =
-            (settings.grant.limits.max_output_bytes, &settings.grant.workspace);
-        let mut script =
-            Script::new(RELAY).relay().name("direct calls").input(json!(calls).to_string());
-        // The next turn should find its files and shell again. Otherwise a fresh run can be resumed.
-        if workspace.is_private()
-            || workspace.is_dry_run
-            || self.executor.backend.capabilities().has_shell
-        {
-            script = script.session(self.session("/direct"));
-        }
-        let (writer, reader) = tokio::io::duplex(64 << 10);
-        let script = script
-            .args([max_bytes.saturating_add(MASK_MARGIN).to_string()])
-            .stream_to(writer, tokio::io::sink());
-        let mut made = Vec::from_iter(calls.iter().map(|_| None));
-        let read = async {
-            let mut lines = BufReader::new(reader).lines();
-            while let Ok(Some(line)) = lines.next_line().await {
-                if let Some((index, it)) = relayed(&line, max_bytes)
-                    && let Some(slot) = made.get_mut(index)
-                {
-                    *slot = Some(it);
-                }
+    /// Makes calls that the model made directly, as one run.
+    async fn direct(&mut self, calls: &[DirectCall]) -> Vec<CallResult> {
+        let executor = self.executor;
+        let script = executor.direct_script(calls, || self.session("/direct"));
+        let mut run = self.run(script).await;
+        let mut answers = run.take_direct_answers();
+        answers.resize(calls.len(), None);
+
+        // The run's output repeats the answers. The rest of its text is about the run as a whole.
+        run.output.clear();
+        run.hint = run.hint.filter(|_| run.status != Status::Success);
+        let notes = run.for_model();
+        let has_every_answer = answers.iter().all(Option::is_some);
+        let mut results = Vec::from_iter(answers.into_iter().map(|answer| match answer {
+            Some(Ok(text)) => CallResult { text, has_failed: false },
+            Some(Err(why)) => CallResult::failure(why),
+            None => {
+                CallResult { text: format!("This call has no result. {notes}"), has_failed: true }
             }
-        };
-        let (mut result, ()) = tokio::join!(self.run(script), read);
-        // What is left is about the run, and holds for every call that has no result.
-        (result.output, result.stdout_truncated) = (String::new(), false);
-        let is_said_already = |line: &&str| line.contains("tool calls failed and");
-        result.warning = result
-            .warning
-            .map(|all| Vec::from_iter(all.lines().filter(|it| !is_said_already(it))).join("\n"))
-            .filter(|it| !it.is_empty());
-        result.hint = result.hint.filter(|_| result.status != Status::Success);
-        let notes = result.for_model();
-        let is_whole = made.iter().all(Option::is_some);
-        let mut made = Vec::from_iter(made.into_iter().map(|it| {
-            it.unwrap_or_else(|| CallResult {
-                text: format!("This call has no result. {notes}"),
-                has_failed: true,
-            })
         }));
-        if let Some(last) = made.last_mut().filter(|_| is_whole && !notes.is_empty()) {
+        if has_every_answer
+            && !notes.is_empty()
+            && let Some(last) = results.last_mut()
+        {
             last.text += &format!("\n{notes}");
         }
-        made
+        results
     }
 
     async fn run(&mut self, script: Script) -> RunResult {
@@ -167,35 +139,12 @@ impl Caller<'_> {
         self.outcome.approval.clone_from(&result.approval);
         if result.preview.is_none() && result.writes_made() + result.receipt.files_changed > 0 {
             let effects = side_effects(self.executor, &result).await;
-            self.outcome
-                .side_effects
-                .extend(effects.into_iter().map(|it| format!("run {}: {it}", result.run_id)));
+            self.outcome.side_effects.extend(
+                effects.into_iter().map(|effect| format!("run {}: {effect}", result.run_id)),
+            );
         }
         result
     }
-}
-
-fn relayed(line: &str, max_bytes: usize) -> Option<(usize, CallResult)> {
-    let (index, rest) = line.split_once(' ')?;
-    let (worked, json) = rest.split_once(' ')?;
-    let mut text = serde_json::from_str::<String>(json)
-        .ok()
-        .filter(|it| !it.is_empty())
-        .unwrap_or_else(|| json.into());
-    if text.len() > max_bytes {
-        text = format!(
-            "{}\nwarning: the result was cut at {max_bytes} bytes. Ask for less.",
-            clip(&text, max_bytes)
-        );
-    }
-    Some((
-        index.parse().ok()?,
-        if worked == "1" {
-            CallResult { text, has_failed: false }
-        } else {
-            CallResult::failure(text)
-        },
-    ))
 }
 
 async fn side_effects(executor: &Executor, result: &RunResult) -> Vec<String> {

@@ -43,7 +43,8 @@ pub use builtin::{
 pub use changes::FileRules;
 pub use recovery::{ApplyReport, Finding, UndoReport, history};
 pub use run::{
-    Dispatcher, Executor, Paired, QueuePlace, RefusalLog, Run, Sessions, Settings, Ticket,
+    DirectCall, Dispatcher, Executor, Paired, QueuePlace, RefusalLog, Run, Sessions, Settings,
+    Ticket,
 };
 pub use toolcell_protocol::{Json, Language};
 pub use tools::{
@@ -51,9 +52,9 @@ pub use tools::{
     ToolError, ToolInfo, ToolSource, Toolbox, declarations,
 };
 pub use types::{
-    Confinement, JobRequest, JournalError, MAX_JOB_BYTES, MAX_SCRIPT_BYTES, MAX_WASM_BYTES,
-    Placement, Preview, Receipt, ResultInternals, RunError, RunGrant, RunResult, RunState, Script,
-    ScriptInternals, SessionState, SkippedWrite, Status, parse_job, script_of,
+    Confinement, DirectAnswer, JobRequest, JournalError, MAX_JOB_BYTES, MAX_SCRIPT_BYTES,
+    MAX_WASM_BYTES, Placement, Preview, Receipt, ResultInternals, RunError, RunGrant, RunResult,
+    RunState, Script, ScriptInternals, SessionState, SkippedWrite, Status, parse_job, script_of,
 };
 #[cfg(feature = "http")]
 pub use util::http::{cause, client_builder};

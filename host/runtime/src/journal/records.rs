@@ -26,6 +26,10 @@ pub struct Start {
     pub name: Option<String>,
     pub args: Vec<String>,
     pub has_input: bool,
+    /// Whether the script is a list of the calls that a model made directly.
+    #[serde(default)]
+    pub is_direct: bool,
+    /// Release 0.1.0 made such calls from a script of its own, and marked its runs with this.
     #[serde(default)]
     pub is_relay: bool,
     pub session: Option<String>,

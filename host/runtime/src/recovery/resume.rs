@@ -31,7 +31,8 @@ impl Executor {
                 return Err(cannot_resume(format!("its grants must be the same, and {change}")));
             }
         }
-        if record.start.is_replayable != self.backend.capabilities().is_replayable {
+        let is_replayable = record.start.is_direct || self.backend.capabilities().is_replayable;
+        if record.start.is_replayable != is_replayable {
             return Err(cannot_resume("its grants must be the same, and --terminal differs"));
         }
         Ok(())
@@ -72,6 +73,7 @@ impl Executor {
             args: start.args.clone(),
             stdin: if start.has_input { Stdin::Gone } else { Stdin::Whole(Vec::new()) },
             restrictions: start.request.clone(),
+            is_direct: start.is_direct,
             is_relay: start.is_relay,
             is_compiled: start.request.lang == Some(Language::Wasm),
             ..Script::new(std::mem::take(&mut record.script))

@@ -15,6 +15,7 @@ impl Executor {
         let language = script.restrictions.lang.unwrap_or(self.settings.grant.language);
         self.check_language(language)?;
         let problem = match script {
+            _ if script.is_direct => return self.grant_for(script),
             _ if script.is_compiled != (language == Language::Wasm) => {
                 "a compiled program must be given as a file, and not as code".into()
             }
@@ -32,15 +33,17 @@ impl Executor {
             _ if script.code.trim().is_empty() && !script.only_ends_session() => {
                 "the script is empty".into()
             }
-            _ => {
-                let mut grant = self.settings.grant.tightened(&script.restrictions)?;
-                if script.is_relay {
-                    grant.tools = grant.tools.for_model();
-                }
-                return self.guard_files(grant);
-            }
+            _ => return self.grant_for(script),
         };
         Err(RunError::Invalid(problem))
+    }
+
+    fn grant_for(&self, script: &Script) -> Result<RunGrant, RunError> {
+        let mut grant = self.settings.grant.tightened(&script.restrictions)?;
+        if script.is_direct || script.is_relay {
+            grant.tools = grant.tools.for_model();
+        }
+        self.guard_files(grant)
     }
 
     pub(super) fn check_language(&self, language: Language) -> Result<(), RunError> {

@@ -11,6 +11,7 @@ use toolcell_protocol::Language;
 use tracing::Instrument;
 
 use super::file_ending::FileEnding;
+use super::live_sandbox::SandboxUse;
 use super::report::Report;
 use super::sessions::SessionLease;
 use super::{LiveSandbox, RunRecording, Sessions, Settings, description};
@@ -64,7 +65,9 @@ impl Executor {
             let mut interrupt = script.take_interrupt().fuse();
 
             // 4. The run takes its session's sandbox, or has the backend start a fresh one.
-            let obtaining = self.obtain_sandbox(lease, script.reset, &mut grant, &recording);
+            let sandbox_use = SandboxUse::of(&script, &grant)?;
+            let obtaining =
+                self.obtain_sandbox(lease, script.reset, sandbox_use, &mut grant, &recording);
             let Some(obtained) = unless_interrupted(obtaining, &mut interrupt).await else {
                 let report = Report::of(Ending::Stopped(Stop::Interrupted));
                 return Ok(report.into_result(&run_id, settings, &grant));
@@ -140,6 +143,7 @@ impl Executor {
         &self,
         mut lease: Option<SessionLease>,
         is_reset: bool,
+        sandbox_use: SandboxUse,
         grant: &mut RunGrant,
         recording: &RunRecording,
     ) -> Result<(LiveSandbox, Option<SessionLease>), RunError> {
@@ -156,7 +160,10 @@ impl Executor {
         }
         let sandbox = match lease.as_mut().and_then(SessionLease::take) {
             Some(kept) => kept,
-            None => LiveSandbox::new(&*self.backend, &self.settings, grant, recording).await?,
+            None => {
+                LiveSandbox::new(&*self.backend, sandbox_use, &self.settings, grant, recording)
+                    .await?
+            }
         };
         Ok((sandbox, lease))
     }
@@ -184,7 +191,9 @@ impl Executor {
             grant.language = Language::Python;
         }
         self.check_language(grant.language)?;
-        let mut sandbox = LiveSandbox::new(&*self.backend, settings, &grant, &recording).await?;
+        let mut sandbox =
+            LiveSandbox::new(&*self.backend, SandboxUse::Script, settings, &grant, &recording)
+                .await?;
         let report =
             sandbox.run(Script::new("0"), None, &mut never, settings, &grant, &recording).await?;
         match report.into_result("", settings, &settings.grant).error {

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use toolcell_core::{
-    Backend, BackendError, Control, Ending, Enforcement, Execution, Input, Limit, Limits,
-    Mechanism, ReplayLog, ReplayPhase, Sandbox, SandboxSpec, Stop, Workspace,
+    Backend, BackendError, Control, Ending, Enforcement, Execution, FilesOnly, Input, Limit,
+    Limits, Mechanism, ReplayLog, ReplayPhase, Sandbox, SandboxSpec, Stop, Workspace,
 };
 use toolcell_protocol::{Language, Program};
 
+use super::direct::{self, DirectRun};
 use super::report::Report;
 use super::run_output::{FinishedOutput, RunOutput};
 use super::{RunRecording, Settings};
@@ -20,6 +21,28 @@ use crate::journal::{Entry, ResumeState, recorded_input};
 use crate::tools::Terminal;
 use crate::types::{Interrupt, RunError, RunGrant, Script, Stdin};
 
+/// What a run needs a sandbox for.
+#[derive(Clone, Copy)]
+pub enum SandboxUse {
+    Script,
+    /// The run makes direct calls, and some of them use files or a shell.
+    Tools,
+    /// The run makes direct calls of tools that run on the host.
+    Nothing,
+}
+
+impl SandboxUse {
+    pub fn of(script: &Script, grant: &RunGrant) -> Result<Self, RunError> {
+        Ok(match direct::calls_of(script)? {
+            None => Self::Script,
+            Some(calls) if direct::needs_sandbox(&calls, &grant.tools) => Self::Tools,
+            Some(_) => Self::Nothing,
+        })
+    }
+}
+
+/// A sandbox that has been started, with what the host keeps about it. A session holds one between
+/// its runs.
 pub struct LiveSandbox {
     pub sandbox: Box<dyn Sandbox>,
     pub workspace: Arc<Workspace>,
@@ -34,6 +57,7 @@ pub struct LiveSandbox {
 impl LiveSandbox {
     pub async fn new(
         backend: &dyn Backend,
+        sandbox_use: SandboxUse,
         settings: &Settings,
         grant: &RunGrant,
         recording: &RunRecording,
@@ -49,7 +73,11 @@ impl LiveSandbox {
         spec.network = grant.network;
         spec.is_transaction = recording.files.is_transaction(grant);
         spec.replay_log = recording.replay_log.clone();
-        let sandbox = backend.start(spec).await?;
+        let sandbox = match sandbox_use {
+            SandboxUse::Script => backend.start(spec).await?,
+            SandboxUse::Tools => backend.start_for_tools(spec).await?,
+            SandboxUse::Nothing => Box::new(FilesOnly::new(&spec)),
+        };
         Ok(Self {
             mechanisms: mechanisms(backend, &*sandbox, &grant.limits)?,
             terminal: sandbox.shell().map(|shell| Arc::new(Terminal::new(shell))),
@@ -87,14 +115,22 @@ impl LiveSandbox {
         let gate = self.gate(&script, resume_state.as_mut(), settings, grant, recording, &control);
         let output = RunOutput::new(&mut script, settings, grant, &control);
 
-        let mut execution = Execution::new(
-            self.program(&script, grant.language),
-            output.collector.clone(),
-            Service::new(gate.clone()),
-            control.clone(),
-        );
-        execution.stdin = stdin(script.stdin, resume_state, recording, gate.clone());
-        let executing = self.sandbox.execute(execution);
+        let max_bytes = grant.limits.max_output_bytes;
+        let direct_run = direct::calls_of(&script)?
+            .map(|calls| DirectRun::new(calls, settings.secrets.clone(), max_bytes));
+        let collector = output.collector.clone();
+        let executing = if let Some(direct_run) = &direct_run {
+            let is_last = script.session.is_none();
+            direct_run
+                .execute(&mut *self.sandbox, gate.clone(), control.clone(), collector, is_last)
+                .boxed()
+        } else {
+            let program = self.program(&script, grant.language);
+            let bridge = Service::new(gate.clone());
+            let mut execution = Execution::new(program, collector, bridge, control.clone());
+            execution.stdin = stdin(script.stdin, resume_state, recording, gate.clone());
+            self.sandbox.execute(execution)
+        };
 
         let mut executing = AssertUnwindSafe(executing).catch_unwind();
         let mut diverged = pin!(recording.replay_log.diverged().fuse());
@@ -129,6 +165,7 @@ impl LiveSandbox {
         Ok(Report {
             can_resume: self.runs == 1 && recording.can_resume_after(&counts),
             is_in_session: script.session.is_some(),
+            direct_answers: direct_run.map(DirectRun::into_answers),
             exit,
             counts,
             diff: None,

@@ -2,6 +2,7 @@
 
 mod admission;
 mod description;
+mod direct;
 mod dispatcher;
 mod executor;
 pub mod file_ending;
@@ -16,6 +17,7 @@ mod run_output;
 mod sessions;
 mod settings;
 
+pub use self::direct::DirectCall;
 pub use self::dispatcher::{Dispatcher, QueuePlace, RefusalLog, Run, Ticket};
 pub use self::executor::Executor;
 pub(crate) use self::live_sandbox::LiveSandbox;

@@ -62,6 +62,11 @@ impl Backend for Paired {
         Ok(Box::new(Pair { script, terminal, shares_files }))
     }
 
+    /// With no script, only the terminal's sandbox is needed.
+    async fn start_for_tools(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
+        self.terminal.start_for_tools(spec).await
+    }
+
     async fn close(&self) {
         tokio::join!(self.script.close(), self.terminal.close());
     }

@@ -52,8 +52,9 @@ impl RunRecording {
             return Ok(Self { is_confined, files, ..Self::default() });
         };
         let no_undo = settings.why_no_undo(grant);
-        let is_replayable = capabilities.is_replayable;
-        let replay_log = |seed, recorded| match is_replayable {
+        let is_replayable = script.is_direct || capabilities.is_replayable;
+        let needs_replay_log = is_replayable && !script.is_direct;
+        let replay_log = |seed, recorded| match needs_replay_log {
             true => Arc::new(ReplayLog::new(seed, recorded)),
             false => Arc::default(),
         };
@@ -96,6 +97,7 @@ impl RunRecording {
             name: script.name.clone(),
             args: script.args.clone(),
             has_input: !matches!(&script.stdin, Stdin::Whole(bytes) if bytes.is_empty()),
+            is_direct: script.is_direct,
             is_relay: script.is_relay,
             session: script.session.clone(),
             backend: backend.name().into(),

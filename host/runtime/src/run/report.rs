@@ -9,7 +9,7 @@ use toolcell_protocol::{Completion, Exception};
 use crate::gate::{CallCounts, Listing, Suspension};
 use crate::run::{Settings, hints};
 use crate::tools::READ_OUTPUT;
-use crate::types::{Preview, Receipt, RunGrant, RunResult, Status};
+use crate::types::{DirectAnswer, Preview, Receipt, RunGrant, RunResult, Status};
 use crate::util::exit_codes::{FAILED, INTERRUPTED, KILLED, PENDING, TIMED_OUT};
 use crate::util::output::{Capture, Captured, MAX_STDERR_BYTES, with_commas};
 use crate::util::{Secrets, clip};
@@ -39,6 +39,8 @@ pub struct Report {
     pub can_resume: bool,
     /// Whether the run has a session, whose private folder lasts if its sandbox lives.
     pub is_in_session: bool,
+    /// For a run of direct calls, the answer to each call that has one.
+    pub direct_answers: Option<Vec<Option<DirectAnswer>>>,
 }
 
 impl Report {
@@ -57,6 +59,7 @@ impl Report {
             failed_save: None,
             can_resume: false,
             is_in_session: false,
+            direct_answers: None,
         }
     }
 
@@ -189,6 +192,7 @@ impl Report {
                 files_changed: self.changed_files.len() as u64,
             },
             preview,
+            direct_answers: self.direct_answers.unwrap_or_default(),
             output: self.stdout.kept.text,
             stderr: self.stderr.kept.text,
             ..result
@@ -279,8 +283,11 @@ impl Report {
         let CallCounts { failed, refused, .. } = self.counts;
         let mut warnings = self.exit.warnings.clone();
         let in_traceback = exception.is_some_and(|it| it.kind.starts_with("Tool")).into();
-        if let Some(first) =
-            self.counts.first_failure.as_ref().filter(|_| failed + refused > in_traceback)
+        // A model that calls tools directly gets each failure and each result as its answer.
+        let is_direct = self.direct_answers.is_some();
+        if !is_direct
+            && let Some(first) =
+                self.counts.first_failure.as_ref().filter(|_| failed + refused > in_traceback)
         {
             warnings.push(format!(
                 "{failed} tool calls failed and {refused} were refused, so the output may be \
@@ -294,7 +301,7 @@ impl Report {
             warnings.push("More paths were refused.".into());
         }
         // Whoever watches the stream has had all of it, byte for byte.
-        if self.stdout.kept.omitted_bytes > 0 && !self.was_streamed {
+        if self.stdout.kept.omitted_bytes > 0 && !self.was_streamed && !is_direct {
             warnings.push(format!(
                 "{} bytes were cut from the middle of the output. Print less, or a summary.",
                 with_commas(self.stdout.kept.omitted_bytes)

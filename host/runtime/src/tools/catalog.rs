@@ -70,6 +70,18 @@ impl Catalog {
             || self.group(name).is_some()
     }
 
+    /// Whether a call of this name could need the sandbox's files or shell, itself or through its
+    /// fallback. A source's tool may not be listed yet, so the user's declarations count too.
+    pub(crate) fn may_use_sandbox(&self, name: &str) -> bool {
+        let Registry { tools, declared, .. } = &*self.registry;
+        let own = tools.get(name).map(|entry| &entry.tool.effects);
+        let declared = declared.iter().filter(|(group, _)| is_within(name, group));
+        let effects = own.into_iter().chain(declared.map(|(_, effects)| effects));
+        let fallbacks = effects.filter_map(|effects| effects.fallback.as_deref());
+        let mut candidates = fallbacks.chain([name]).filter_map(|name| tools.get(name));
+        candidates.any(|entry| entry.tool.uses_files || entry.tool.uses_shell)
+    }
+
     /// The import path of the source that has this path, or else this name.
     fn group(&self, name: &str) -> Option<&str> {
         let groups = || self.registry.groups.iter();

@@ -4,7 +4,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::approval::Approver;
-use crate::types::{RunResult, Script, Stdin};
+use crate::types::{DirectAnswer, RunResult, Script, Stdin};
 use toolcell_protocol::Language;
 
 pub trait ScriptInternals {
@@ -16,9 +16,6 @@ pub trait ScriptInternals {
 
     /// Who is asked about its calls, in place of the cell's own.
     fn approver(self, approver: Option<Approver>) -> Self;
-
-    /// It gets the tools that steer the agent, and imports nothing from the workspace.
-    fn relay(self) -> Self;
 
     /// It is the job of this id in a batch.
     fn job(self, id: String) -> Self;
@@ -43,10 +40,6 @@ impl ScriptInternals for Script {
 
     fn approver(self, approver: Option<Approver>) -> Self {
         Self { approver, ..self }
-    }
-
-    fn relay(self) -> Self {
-        Self { is_relay: true, ..self }.language(Language::Python)
     }
 
     fn job(self, id: String) -> Self {
@@ -81,6 +74,10 @@ pub trait ResultInternals {
     /// Its sandbox was evicted before the script had changed anything.
     fn may_run_again(&self) -> bool;
 
+    /// Takes the answers out of the result of a run of direct calls. A call that the run did not get
+    /// to has none, and the list is empty if the run could not take place.
+    fn take_direct_answers(&mut self) -> Vec<Option<DirectAnswer>>;
+
     /// What remains to be told to someone who has watched the streamed stdout and stderr.
     fn for_terminal(&self) -> String;
 }
@@ -100,6 +97,10 @@ impl ResultInternals for RunResult {
 
     fn may_run_again(&self) -> bool {
         self.may_run_again
+    }
+
+    fn take_direct_answers(&mut self) -> Vec<Option<DirectAnswer>> {
+        std::mem::take(&mut self.direct_answers)
     }
 
     fn for_terminal(&self) -> String {

@@ -3,18 +3,34 @@
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use crate::types::{Script, script_of};
+use crate::types::{Script, Stdin, script_of};
 use crate::util::parse_bounded;
 
 /// Room for the largest script and an input beside it.
 pub const MAX_JOB_BYTES: usize = 16 << 20;
 const MAX_ID_BYTES: usize = 1024;
+const NO_SESSION: &str = "a job has a sandbox of its own, and no \"session\"";
 
 pub struct JobRequest {
     pub script: Script,
     /// The script's code is still to be read from here.
     pub file: Option<String>,
     pub is_dry_run: bool,
+}
+
+impl JobRequest {
+    /// Makes a job of a script that a program has put together. A job may have to be started more
+    /// than once, so it cannot be connected to anything that works only once.
+    pub fn of(script: Script) -> Result<Self, String> {
+        if script.session.is_some() {
+            return Err(NO_SESSION.into());
+        }
+        let has_stream = !matches!(script.stdin, Stdin::Whole(_)) || script.writers.is_some();
+        if has_stream || script.resume_state.is_some() {
+            return Err("a job must be a new script, with no stream for its input or output".into());
+        }
+        Ok(Self { is_dry_run: script.restrictions.dry_run == Some(true), script, file: None })
+    }
 }
 
 /// Its id, and what it asks for. The outer error is for a line with no usable id.
@@ -90,7 +106,7 @@ fn request(mut fields: Map<String, Value>) -> Result<JobRequest, String> {
     // Exported tables have every column in every row.
     fields.retain(|_, value| !value.is_null());
     if fields.contains_key("session") {
-        return Err("a job has a sandbox of its own, and no \"session\"".into());
+        return Err(NO_SESSION.into());
     }
     let file = match (fields.remove("file"), fields.contains_key("code")) {
         (Some(Value::String(file)), false) => Some(file),

@@ -16,6 +16,8 @@ pub use self::grant::{Restrictions, RunGrant};
 pub use self::internals::{ResultInternals, ScriptInternals};
 pub use self::job_line::{JobRequest, MAX_JOB_BYTES, parse_job};
 pub use self::request::script_of;
-pub use self::result::{Preview, Receipt, RunResult, RunState, SessionState, SkippedWrite, Status};
+pub use self::result::{
+    DirectAnswer, Preview, Receipt, RunResult, RunState, SessionState, SkippedWrite, Status,
+};
 pub use self::script::{Interrupt, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, Script, Stdin};
 pub(crate) use self::slot::Slot;

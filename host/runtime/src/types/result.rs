@@ -33,6 +33,9 @@ pub enum RunState {
     Crashed,
 }
 
+/// What a model is shown of one call that it made directly: its result, or why it failed.
+pub type DirectAnswer = Result<String, String>;
+
 /// The outcome of one run. Its JSON is the same from every entry point.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -78,6 +81,9 @@ pub struct RunResult {
     pub(crate) writes_made: u64,
     #[serde(skip)]
     pub(crate) may_run_again: bool,
+    /// For a run of direct calls, the answer to each call that has one.
+    #[serde(skip)]
+    pub(crate) direct_answers: Vec<Option<DirectAnswer>>,
     /// The error is the script's own, and has already gone to its stderr.
     #[serde(skip)]
     pub(crate) error_is_on_stderr: bool,

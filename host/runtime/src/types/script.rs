@@ -43,7 +43,9 @@ pub struct Script {
     /// For whoever reports its progress.
     pub(crate) calls_made: Arc<AtomicU64>,
     pub(crate) approver: Option<Approver>,
-    /// It is the host's own, and only relays the calls that a model made directly.
+    /// Whether `code` is a list of the calls that a model made directly, and no program.
+    pub(crate) is_direct: bool,
+    /// Whether this resumes a run in which release 0.1.0 made such calls from a script of its own.
     pub(crate) is_relay: bool,
     /// Only the host can make one: compiling is too costly to let a request ask for it.
     pub(crate) is_compiled: bool,
@@ -72,6 +74,7 @@ impl Script {
             restrictions: Restrictions::default(),
             calls_made: Arc::default(),
             approver: None,
+            is_direct: false,
             is_relay: false,
             is_compiled: false,
             job: None,
