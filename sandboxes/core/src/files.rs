@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use nix::errno::Errno;
 
-use crate::workspace::Refusal;
+use crate::refusal::Refusal;
 
 /// A sandbox's files, by the paths that its script uses. Every method may block.
 pub trait Files: Send + Sync {

@@ -4,10 +4,12 @@
 mod backend;
 mod calls;
 mod control;
+mod exposure_guard;
 mod files;
 mod files_only;
 mod limits;
 mod private_folder;
+mod refusal;
 mod replay_log;
 mod shell;
 mod stderr_tail;

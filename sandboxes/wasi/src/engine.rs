@@ -6,11 +6,13 @@ use toolcell_core::BackendError;
 use wasmtime::component::Component;
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
 
-use crate::WasiOptions;
 use crate::bindings::SandboxPre;
-use crate::cache::Cache;
+use crate::cache::{CACHE_FOLDER, Cache};
 use crate::instance::{Instances, MAX_INSTANCES};
-use crate::state::{self, State};
+use crate::linker::linker;
+use crate::meter::MAX_TABLE_ELEMENTS;
+use crate::options::WasiOptions;
+use crate::state::State;
 use crate::ticker::Ticker;
 
 pub struct Guest {
@@ -36,7 +38,6 @@ const WASM_STACK_BYTES: usize = 64 << 20;
 const HOST_STACK_BYTES: usize = 4 << 20;
 /// Above the snapshot's size, so that it is mapped copy-on-write and never copied.
 const DENSE_IMAGE_BYTES: u64 = 128 << 20;
-pub const MAX_TABLE_ELEMENTS: usize = 50_000;
 
 pub struct Runtime {
     pub name: &'static str,
@@ -51,7 +52,7 @@ impl Runtime {
     ) -> Result<Arc<Self>, BackendError> {
         let engine = engine(options.pooled).map_err(failed("set up wasmtime"))?;
         let cache = Cache::new(
-            options.cache.join(crate::CACHE_FOLDER),
+            options.cache.join(CACHE_FOLDER),
             &guest.name.to_lowercase(),
             guest.hash,
             &engine,
@@ -139,5 +140,5 @@ fn compile(guest: &Guest, engine: &Engine) -> Result<Vec<u8>, BackendError> {
 }
 
 fn link(engine: &Engine, component: &Component) -> wasmtime::Result<SandboxPre<State>> {
-    SandboxPre::new(state::linker(engine)?.instantiate_pre(component)?)
+    SandboxPre::new(linker(engine)?.instantiate_pre(component)?)
 }

@@ -6,7 +6,7 @@ use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 use wasmtime::ResourceLimiter;
 
-use crate::engine::MAX_TABLE_ELEMENTS;
+pub const MAX_TABLE_ELEMENTS: usize = 50_000;
 
 /// A guest moves between threads, so its time is the sum of its turns on them.
 #[derive(Default)]

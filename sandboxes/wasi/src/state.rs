@@ -9,16 +9,14 @@ use parking_lot::Mutex;
 use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
 use toolcell_core::{Calls, Control, Files, ReplayEvent, ReplayLog, SandboxSpec, Workspace};
 use toolcell_protocol::MAX_MESSAGE_BYTES;
-use wasmtime::component::{HasSelf, Linker, ResourceTable};
+use wasmtime::component::ResourceTable;
 use wasmtime::{Engine, Store, UpdateDeadline, ensure, format_err};
-use wasmtime_wasi::p2::bindings::{cli, filesystem, random};
 use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView};
 
 use crate::advice::Missing;
 use crate::bindings::toolcell::guest::host;
-use crate::bindings::toolcell::python::modes;
 use crate::clock_and_random::Clock;
-use crate::filesystem::GuestModes;
+use crate::guest_modes::GuestModes;
 use crate::meter::{CpuMeter, MemoryMeter};
 use crate::stdio::Stdio;
 
@@ -100,24 +98,6 @@ impl State {
     fn execution(&mut self) -> wasmtime::Result<&mut (Calls, Control)> {
         self.execution.as_mut().ok_or_else(|| format_err!("no program is running"))
     }
-}
-
-pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
-    type Own = HasSelf<State>;
-    let mut linker = Linker::new(engine);
-    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
-    let replacing = linker.allow_shadowing(true);
-    filesystem::types::add_to_linker::<_, Own>(replacing, |state| state)?;
-    filesystem::preopens::add_to_linker::<_, Own>(replacing, |state| state)?;
-    cli::stdin::add_to_linker::<_, Own>(replacing, |state| state)?;
-    cli::stdout::add_to_linker::<_, Own>(replacing, |state| state)?;
-    cli::stderr::add_to_linker::<_, Own>(replacing, |state| state)?;
-    random::random::add_to_linker::<_, Own>(replacing, |state| state)?;
-    random::insecure::add_to_linker::<_, Own>(replacing, |state| state)?;
-    random::insecure_seed::add_to_linker::<_, Own>(replacing, |state| state)?;
-    host::add_to_linker::<_, Own>(&mut linker, |state| state)?;
-    modes::add_to_linker::<_, Own>(&mut linker, |state| state)?;
-    Ok(linker)
 }
 
 impl WasiView for State {

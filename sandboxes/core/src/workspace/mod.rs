@@ -55,13 +55,14 @@ pub use self::observer::{Observer, Transition};
 pub use self::open_file::{OpenFile, OpenOptions};
 pub use self::operations::{check_link_stays_inside, link_target_for_host};
 pub use self::resolve::Follow;
-pub use self::rules::{CREDENTIAL_PATTERNS, PatternError, Refusal, Rules, fold as fold_case};
+pub use self::rules::{CREDENTIAL_PATTERNS, PatternError, Rules, fold as fold_case};
 use self::screen::Screen;
 pub use self::screen::walk_files;
 pub use self::state::{
     CHUNK_BYTES, FileId, FileState, Found, PathState, Stamp, chunk_hash, file_id,
 };
 pub use self::write_budget::WriteBudget;
+pub use crate::refusal::Refusal;
 use crate::{FileError, PrivateFolder};
 
 /// Where a script finds its workspace. It is also its current directory.

@@ -17,10 +17,13 @@ use wasmtime::Engine;
 use wasmtime::component::Linker;
 use wasmtime_wasi::p2::bindings::{Command, CommandPre};
 
+use crate::cache::CACHE_FOLDER;
 use crate::engine::{engine, failed};
-use crate::state::{self, State};
+use crate::linker::linker;
+use crate::options::WasiOptions;
+use crate::state::State;
+use crate::supervise;
 use crate::ticker::Ticker;
-use crate::{WasiOptions, supervise};
 
 /// What all the commands of a backend share.
 pub struct Commands {
@@ -41,7 +44,7 @@ impl Commands {
     pub fn new(options: &WasiOptions) -> Result<Arc<Self>, BackendError> {
         // A pool's slots would not fit every program.
         let engine = engine(false).map_err(failed("set up wasmtime"))?;
-        let mut linker = state::linker(&engine).map_err(failed("set up wasmtime"))?;
+        let mut linker = linker(&engine).map_err(failed("set up wasmtime"))?;
         preview1::add_to_linker(&mut linker).map_err(failed("set up wasmtime"))?;
         Ok(Arc::new(Self {
             linker,
@@ -49,7 +52,7 @@ impl Commands {
                 .map_err(BackendError::while_trying("start a thread"))?,
             engine,
             // With a lock of its own, so that a slow program keeps no interpreter waiting.
-            cache: options.cache.join(crate::CACHE_FOLDER).join("programs"),
+            cache: options.cache.join(CACHE_FOLDER).join("programs"),
             compiler: Arc::new(Semaphore::new(1)),
         }))
     }

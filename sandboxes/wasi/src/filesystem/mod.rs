@@ -22,8 +22,7 @@ use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, FsError, FsResult};
 
 pub use self::handle::DiskLimitReached;
 use self::handle::{Content, Cursor, Handle, Writer};
-pub use self::modes::GuestModes;
-use self::modes::Target;
+use crate::guest_modes::Target;
 use crate::state::State;
 
 type Fd = Resource<Descriptor>;

@@ -1,6 +1,6 @@
 //! Lets the Python guest read and set permission bits, which `wasi:filesystem` lacks.
 
-use toolcell_core::{Metadata, Workspace};
+use toolcell_core::Workspace;
 use wasmtime::component::Resource;
 use wasmtime_wasi::p2::FsResult;
 use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode;
@@ -8,33 +8,8 @@ use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode;
 use super::blocking;
 use super::handle::{Content, Handle};
 use crate::bindings::toolcell::python::modes::{self, Failure};
+use crate::guest_modes::Target;
 use crate::state::State;
-
-const DEVICE_MODE: u32 = 0o666;
-
-#[derive(Default)]
-pub struct GuestModes {
-    /// What the guest's latest `stat` found, unless that was a device.
-    latest_file: Option<Target>,
-    latest_mode: Option<u32>,
-    /// These two stay unset for a guest that knows no modes.
-    pub for_new_file: Option<u32>,
-    pub for_new_folder: Option<u32>,
-}
-
-pub enum Target {
-    Path(String),
-    /// The key of a descriptor in the guest's table. A handle would keep its file open.
-    Descriptor(u32),
-}
-
-impl GuestModes {
-    /// `found` is `None` for a device.
-    pub fn note_stat(&mut self, target: Target, found: Option<&Metadata>) {
-        self.latest_file = found.map(|_| target);
-        self.latest_mode = Some(found.map_or(DEVICE_MODE, |found| found.mode));
-    }
-}
 
 impl State {
     async fn set_mode(&mut self, target: Target, mode: u32) -> FsResult<()> {

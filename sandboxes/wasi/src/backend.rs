@@ -1,0 +1,81 @@
+//! The [`Backend`] itself, which picks the guest for a script's language and starts it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+use toolcell_core::{Backend, BackendError, Capabilities, FilesOnly, Sandbox, SandboxSpec};
+use toolcell_protocol::Language;
+
+use crate::command::{CommandSandbox, Commands};
+use crate::engine::{JAVASCRIPT, PYTHON, Runtime};
+use crate::options::WasiOptions;
+use crate::sandbox::WasiSandbox;
+
+pub struct WasiBackend {
+    options: WasiOptions,
+    python: OnceCell<Arc<Runtime>>,
+    javascript: OnceCell<Arc<Runtime>>,
+    commands: OnceCell<Arc<Commands>>,
+}
+
+impl WasiBackend {
+    /// A guest is loaded, or compiled, when its first sandbox starts.
+    pub fn new(options: WasiOptions) -> Self {
+        let (python, javascript, commands) = Default::default();
+        Self { options, python, javascript, commands }
+    }
+}
+
+#[async_trait]
+impl Backend for WasiBackend {
+    fn name(&self) -> &str {
+        "wasi"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = Capabilities::default();
+        capabilities.can_share_files = true;
+        capabilities.is_replayable = true;
+        capabilities.more_languages =
+            vec![Language::JavaScript, Language::TypeScript, Language::Wasm];
+        capabilities.is_confined = true;
+        capabilities.description = "Python 3.14 with its standard library and yaml. \
+            No subprocesses, sockets or other packages."
+            .into();
+        capabilities
+    }
+
+    async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
+        refuse_network(&spec)?;
+        let (loaded, guest) = match spec.language {
+            Language::Python => (&self.python, &PYTHON),
+            Language::Wasm => {
+                let commands = self
+                    .commands
+                    .get_or_try_init(async || Commands::new(&self.options))
+                    .await?
+                    .clone();
+                return Ok(Box::new(CommandSandbox { commands, spec }));
+            }
+            _ => (&self.javascript, &JAVASCRIPT),
+        };
+        let runtime = loaded.get_or_try_init(|| Runtime::load(guest, &self.options)).await?;
+        Ok(Box::new(WasiSandbox::start(runtime.clone(), spec).await?))
+    }
+
+    /// The file tools work on the host's own `Workspace`, so they need no guest.
+    async fn start_for_tools(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
+        refuse_network(&spec)?;
+        Ok(Box::new(FilesOnly::new(&spec)))
+    }
+}
+
+fn refuse_network(spec: &SandboxSpec) -> Result<(), BackendError> {
+    if spec.network {
+        return Err(BackendError::Refused(
+            "the wasi backend cannot grant a network; use --backend local or docker".into(),
+        ));
+    }
+    Ok(())
+}
