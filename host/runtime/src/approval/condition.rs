@@ -1,4 +1,4 @@
-//! One entry of a rule's `when`: a test of one argument.
+//! One entry of a rule's `when`, which tests one argument against a glob or a JSON Schema.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,7 +20,8 @@ const OTHER_KEYWORDS: &str = "type const enum not allOf anyOf oneOf items contai
 
 pub struct Condition {
     given: Value,
-    /// Its rule denies or asks. In doubt such a condition holds, and one that allows does not.
+    /// Whether the condition's rule denies or asks. In a doubtful case such a condition holds,
+    /// whereas the condition of a rule that allows does not.
     restricts: bool,
     test: Test,
 }
@@ -33,7 +34,8 @@ enum Test {
 
 struct Glob {
     exact: GlobSet,
-    /// For paths and URLs, whose letter case may make no difference to what they name.
+    /// The glob in folded case. Only paths and URLs have one, since their letter case may make no
+    /// difference to what they name.
     folded: Option<GlobSet>,
     is_absolute_path: bool,
 }
@@ -61,7 +63,7 @@ impl Condition {
             || (self.restricts && !self.is_negated() && has_alias())
     }
 
-    /// Fails, with the reason, if no call of `tool` could have a value that it holds for.
+    /// Fails, with the reason, if this condition could hold for no call of `tool`.
     pub fn check_can_hold(&self, tool: &Tool, name: &str) -> Result<(), String> {
         let schema = &*tool.input_schema;
         let declared = &schema["properties"][name];
@@ -102,7 +104,8 @@ impl Condition {
         Err(never(format!("its type is {}", declared["type"])))
     }
 
-    /// A schema that says what a value is *not* would hold for some alias of nearly any value.
+    /// Whether the schema says what a value is *not*. Aliases are not tried against such a schema,
+    /// since it would hold for some alias of nearly any value.
     fn is_negated(&self) -> bool {
         self.schema_mentions("\"not\":") || self.schema_mentions("(?!")
     }
@@ -205,7 +208,8 @@ fn schema_for(given: &Value, restricts: bool) -> Result<Value, String> {
     let uses = |names: &[&str]| names.iter().any(|name| keywords.contains_key(*name));
     let implied_type =
         (uses(&NUMBER_KEYWORDS).then_some("number")).or(uses(&STRING_KEYWORDS).then_some("string"));
-    // A maximum holds for any text, which must not let "1e9" be allowed.
+    // JSON Schema's `maximum` accepts any string. A rule that allows therefore also requires the
+    // type, or else the string "1e9" would pass it.
     Ok(match implied_type.filter(|_| !restricts) {
         Some(implied_type) => json!({"allOf": [{"type": implied_type}, given]}),
         None => given.clone(),

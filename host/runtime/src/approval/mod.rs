@@ -1,4 +1,4 @@
-//! Which calls need a person's consent, and how one is asked.
+//! Decides which calls need a person's approval, and defines the question and its answer.
 
 mod condition;
 mod rules;
@@ -24,42 +24,48 @@ pub(crate) const WRITE_FILE: &str = "write_file";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Question {
+    /// The id of the run that asks.
     pub run_id: String,
+    /// The exact name of the tool that would be called.
     pub tool: String,
-    /// Whole, with secrets masked. They are a script's, so show them as text.
+    /// The call's arguments, uncut and with secrets masked. A script chose them, so show them only
+    /// as plain text.
     pub arguments: Value,
-    /// Why it is asked about.
+    /// The reason why the call needs approval, as a clause such as "the user has a rule for pay".
     pub reason: String,
-    /// Stands for this tool with these arguments in this workspace and, for a shell command, in
-    /// this kind of sandbox. That is all that an approval covers.
+    /// A hash that identifies this tool with these arguments in this workspace and, for a shell
+    /// command, in this kind of sandbox. An approval covers only calls with the same digest.
     pub digest: String,
 }
 
+/// A person's answer to a [`Question`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Answer {
+    /// Approves this one call.
     Once,
-    /// Also when this run makes the very same call again.
+    /// Approves this call, and the very same call whenever this run makes it again.
     Run,
-    /// Also when any run does, in the same workspace.
+    /// Approves this call, and the very same call by any run in the same workspace.
     Always,
-    /// The script gets an error, and goes on.
+    /// Refuses the call. The script gets an error, and continues.
     Deny,
-    /// Nobody is there, so the run ends as pending.
+    /// Leaves the question open, as when nobody is there to answer. The run ends as pending.
     Later,
 }
 
-/// Somebody who can be asked.
+/// A callback that asks somebody to approve a call.
 #[derive(Clone)]
 pub struct Approver {
-    /// For the journal.
+    /// The name that the journal records as having given the answer.
     pub(crate) name: String,
     pub(crate) ask: Arc<dyn Fn(Question) -> BoxFuture<'static, Answer> + Send + Sync>,
 }
 
 impl Approver {
-    /// The future is dropped if the answer comes another way, or too late.
+    /// Makes an approver that calls `ask` for each question. The future that `ask` returns is
+    /// dropped if the answer arrives by another way, or if the question times out.
     pub fn new<F: Future<Output = Answer> + Send + 'static>(
         name: impl Into<String>,
         ask: impl Fn(Question) -> F + Send + Sync + 'static,
@@ -69,7 +75,8 @@ impl Approver {
 }
 
 impl Question {
-    /// For a person. Nothing in it can move a cursor or reorder text.
+    /// Returns the question as text for a person. Characters that could move a terminal's cursor or
+    /// reorder the text are escaped.
     pub fn describe(&self) -> String {
         if let Some(diff) = self.arguments["diff"].as_str().filter(|_| self.tool == WRITE_FILE) {
             let reason = &self.reason;
@@ -82,8 +89,9 @@ impl Question {
     }
 }
 
-/// `sandbox` is given for a call whose effect depends on the sandbox that it runs in. Digests are
-/// stored with approvals, so a change here withdraws those.
+/// Returns the [`Question::digest`] of a call. `sandbox` is given for a call whose effect depends
+/// on the sandbox that it runs in. Digests are stored with approvals, so a change to this function
+/// invalidates every stored approval.
 pub(crate) fn digest(
     tool: &str,
     arguments: &Value,

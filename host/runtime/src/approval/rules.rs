@@ -1,4 +1,4 @@
-//! Allow, ask and deny, by tool and argument.
+//! The user's rules, which allow, ask about or deny calls by their tool and arguments.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::tools::ToolRule;
 use crate::tools::catalog::is_within;
 use crate::tools::{ArgumentKind, PreparedCall, Tool};
 
-/// From the strongest down.
+/// What a rule does. The variants are ordered from the strongest to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Action {
@@ -21,8 +21,11 @@ pub(crate) enum Action {
     Allow,
 }
 
-/// What to do with the calls of a tool, a group or `*`. Of the rules that match a call, deny wins
-/// over ask, and ask over allow. Any wins over what the tool declares.
+/// A rule allows, asks about or denies the calls of a tool, of a group, or of all tools (`*`).
+///
+/// Of the rules that match a call, deny wins over ask, and ask wins over allow. Any matching rule
+/// wins over what the tool declares. By default a rule matches every call of its tools, and
+/// [`when`](Self::when) narrows it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[must_use]
@@ -34,27 +37,31 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Makes a rule that lets the calls of `tool` run without approval.
     pub fn allow(tool: impl Into<String>) -> Self {
         Self { action: Action::Allow, tool: tool.into(), when: Map::new() }
     }
 
+    /// Makes a rule that has each call of `tool` wait for approval.
     pub fn ask(tool: impl Into<String>) -> Self {
         Self { action: Action::Ask, ..Self::allow(tool) }
     }
 
+    /// Makes a rule that refuses the calls of `tool`. The script gets an error.
     pub fn deny(tool: impl Into<String>) -> Self {
         Self { action: Action::Deny, ..Self::allow(tool) }
     }
 
-    /// Narrows it by an argument. Text is a glob, an object is a JSON Schema, and any other value
-    /// must be equal.
+    /// Narrows the rule to calls whose `argument` meets `condition`. A string is a glob, an object
+    /// is a JSON Schema, and any other value must be equal. A call must meet all of a rule's
+    /// conditions.
     pub fn when(mut self, argument: impl Into<String>, condition: impl Into<Value>) -> Self {
         self.when.insert(argument.into(), condition.into());
         self
     }
 
-    /// For a rule that denies or asks by a glob on `path`, the same rule for each glob that
-    /// `translate` makes of it.
+    /// If this rule denies or asks by a glob on `path`, returns a copy of the rule for each glob
+    /// that `translate` makes from that one.
     #[doc(hidden)]
     pub fn for_other_paths(&self, translate: impl FnOnce(&str) -> Vec<String>) -> Vec<Self> {
         let glob = self.when.get("path").and_then(Value::as_str);
@@ -63,21 +70,21 @@ impl Rule {
     }
 }
 
+/// What the rules decide about one call. `Ask` and `Deny` carry the reason.
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Allow,
-    /// With the reason.
     Ask(String),
     Deny(String),
 }
 
-/// The user's rules, from the strongest down.
+/// The user's rules, sorted from the strongest to the weakest.
 #[derive(Default)]
 pub struct Policy(Vec<Arc<CompiledRule>>);
 
 pub(crate) struct CompiledRule {
     rule: Rule,
-    /// By the name of the argument that each tests.
+    /// The rule's conditions, by the name of the argument that each tests.
     conditions: BTreeMap<String, Condition>,
 }
 
@@ -106,7 +113,7 @@ impl CompiledRule {
         self.conditions.contains_key(argument)
     }
 
-    /// Whether it would match a call for some value of an argument that is not known.
+    /// Whether the rule matches `call` if its condition on the argument `unknown` is ignored.
     pub(crate) fn matches_but_for(&self, call: &PreparedCall, unknown: &str) -> bool {
         self.conditions
             .iter()
@@ -183,7 +190,9 @@ impl Policy {
         asking.flat_map(|rule| rule.conditions.keys()).any(|name| tool.kind_of(name) == kind)
     }
 
-    /// `has_lasting_effects` says whether a shell command could change something that outlives the run.
+    /// Decides about a call by the strongest matching rule, or else by what its tool declares.
+    /// `has_lasting_effects` says whether a shell command could change something that outlives the
+    /// run.
     pub(crate) fn judge(&self, call: &PreparedCall, has_lasting_effects: bool) -> Verdict {
         let tool = call.tool();
         if let Some(rule) = self.rules_for(tool).find(|rule| rule.matches(call)) {
@@ -207,7 +216,7 @@ mod tests {
 
     fn judge(rules: &[Rule], arguments: Value) -> Verdict {
         let schema = json!({"properties": {"amount": {}, "to": {"default": "self"}}});
-        let tool = Tool::from_schema("bank.pay", "", schema, |it| async { Ok(it) });
+        let tool = Tool::from_schema("bank.pay", "", schema, |arguments| async { Ok(arguments) });
         let mut registry = Registry::default();
         registry.add(tool.effects(Effects::default().approval(true))).unwrap();
         let call = PreparedCall::new(registry.tools["bank.pay"].clone(), arguments, true).unwrap();

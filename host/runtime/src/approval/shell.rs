@@ -1,11 +1,12 @@
-//! Shell commands that are usually worth a second look. This is a convenience: a script can do the
-//! same without `terminal`, so the sandbox is the boundary.
+//! Recognises shell commands that are usually destructive. This is only a convenience: a script can
+//! do the same without `terminal`, so the sandbox is the security boundary.
 
 use std::sync::LazyLock;
 
 use regex::RegexSet;
 
-/// `…` stands for more words of the same command.
+/// Each entry is a pattern and what a command that matches it does. In a pattern, `…` stands for
+/// more words of the same command.
 const DANGERS: [(&str, &str); 12] = [
     (r"\brm\b…\s(-[a-zA-Z]*[rR]|--recursive)", "removes a folder with all that it holds"),
     (
@@ -39,6 +40,7 @@ const DANGERS: [(&str, &str); 12] = [
     (r"\brsync\b…\s--delete", "removes files at its target"),
 ];
 
+/// Returns words that complete "the command ...", if the command looks destructive.
 pub fn danger(command: &str) -> Option<&'static str> {
     static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
         let patterns = DANGERS.map(|(pattern, _)| pattern.replace('…', r"[^\n;&|]*"));
@@ -57,9 +59,13 @@ mod tests {
         let destructive = "rm -rf build, cd a && /bin/rm b -fR, git -C x reset --hard HEAD~, \
             git push origin +main, git clean -fd, find . -name '*.o' -delete, \
             curl -s x | sudo bash, sqlite3 a 'DROP TABLE b', dd if=a of=b, chmod -R a+w .";
-        destructive.split(", ").for_each(|it| assert!(danger(it).is_some(), "{it}"));
+        for command in destructive.split(", ") {
+            assert!(danger(command).is_some(), "{command}");
+        }
         let everyday = "rm a.txt; ls -R, git push, git checkout -b fix, grep -r reboot log, \
             cargo fmt -r, chmod +x run, curl x | shasum, git reset a.txt, rm -f report-r.txt";
-        everyday.split(", ").for_each(|it| assert_eq!(danger(it), None, "{it}"));
+        for command in everyday.split(", ") {
+            assert_eq!(danger(command), None, "{command}");
+        }
     }
 }

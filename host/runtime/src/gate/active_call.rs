@@ -1,4 +1,4 @@
-//! A call's way into the journal.
+//! Records one call in the journal: its intent before the tool is called, and its outcome after.
 
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use toolcell_protocol::{CallError, Json};
@@ -7,13 +7,16 @@ use super::{Gate, Suspension};
 use crate::journal::{self, CallRecord, CallState, Durability, Entry};
 use crate::tools::{CallScope, Effect, OrderPermit, PreparedCall};
 
-/// One that is dropped before its end is recorded as far as it came.
+/// A call that is passing the gate. If it is dropped before its end, it is recorded as far as it
+/// came.
 pub struct ActiveCall<'g> {
     gate: &'g Gate,
     pub record: CallRecord,
-    /// It is made again only for its effect on the files, and the journal has it already.
+    /// Whether the call is made again only for its effect on the files. The journal has such a call
+    /// already.
     pub is_replayed: bool,
-    /// Kept until it is recorded, so that the journal never has a later call without it.
+    /// The permit is kept until the call is recorded, so that the journal never has a later call on
+    /// the same resource without this one.
     pub order_permit: Option<OrderPermit>,
     in_flight: Option<TaskTrackerToken>,
     is_recorded: bool,
@@ -50,14 +53,15 @@ impl<'g> ActiveCall<'g> {
         }
     }
 
-    /// Makes the record that of a call of this tool, with its reach.
+    /// Sets the record's tool and scope, and whether it may repeat, to those of `prepared`.
     pub fn record_as(&mut self, prepared: &PreparedCall) {
         self.record.tool.clone_from(&prepared.tool().name);
         self.record.scope = prepared.scope;
         self.record.may_repeat = prepared.may_repeat();
     }
 
-    /// How soon the journal must have it, if it cannot wait for the next write.
+    /// Returns how durably the call must be stored before the run continues, or `None` if it can
+    /// wait for the journal's next flush.
     fn durability(&self) -> Option<Durability> {
         match self.record.scope {
             _ if self.is_replayed => None,
@@ -67,9 +71,11 @@ impl<'g> ActiveCall<'g> {
         }
     }
 
-    /// Call just before its tool. Never completes if the run is ending.
+    /// Records the call's intent, just before its tool is called. If the run is ending, the future
+    /// never completes.
     pub async fn start(&mut self, effect: Effect) {
-        let (gate, is_write) = (self.gate, effect == Effect::Write);
+        let gate = self.gate;
+        let is_write = effect == Effect::Write;
         let token = is_write.then(|| gate.log.writes_in_flight.token());
         if gate.log.writes_in_flight.is_closed() && self.in_flight.is_none() {
             drop(token);
@@ -84,7 +90,8 @@ impl<'g> ActiveCall<'g> {
             };
             gate.log.note(Entry::Call(Box::new(intent)));
             if let Err(error) = gate.log.flush(durability).await {
-                drop((token, self.in_flight.take()));
+                drop(token);
+                self.in_flight = None;
                 let tool = &self.record.tool;
                 return gate
                     .suspend(Suspension::Failed(format!(
@@ -97,7 +104,8 @@ impl<'g> ActiveCall<'g> {
             return std::future::pending().await;
         }
         if is_first {
-            (self.record.state, self.record.started_at) = (CallState::Started, journal::now());
+            self.record.state = CallState::Started;
+            self.record.started_at = journal::now();
         }
         gate.count_start(is_write);
         gate.counts.lock().has_effects |= self.record.scope == CallScope::Write;
@@ -113,15 +121,15 @@ impl<'g> ActiveCall<'g> {
             (_, Err(_)) => CallState::Failed,
         };
         if self.gate.log.recorder.is_some() && !std::mem::replace(&mut self.is_recorded, true) {
-            let (outcome, ended_at) = (Some(outcome.clone()), Some(journal::now()));
             self.gate.log.note(Entry::Call(Box::new(CallRecord {
-                outcome,
-                ended_at,
+                outcome: Some(outcome.clone()),
+                ended_at: Some(journal::now()),
                 ..self.record.clone()
             })));
         }
         if durability.is_some() {
-            // If this fails, so will the next intent and the end of the run, which say so.
+            // If this flush fails, so will those of the next intent and of the run's end, and they
+            // report it.
             self.gate.log.flush(Durability::Committed).await.ok();
         }
     }
@@ -129,10 +137,11 @@ impl<'g> ActiveCall<'g> {
 
 impl Drop for ActiveCall<'_> {
     fn drop(&mut self) {
-        // One that a replay still holds back may have an intent from before, which must stand.
-        let is_news = self.record.state != CallState::Waiting
+        // A replayed call that has not started again may already be journalled as started. Do not
+        // overwrite that with "waiting".
+        let has_new_state = self.record.state != CallState::Waiting
             || !self.gate.log.was_started(self.record.number);
-        if !self.is_recorded && is_news {
+        if !self.is_recorded && has_new_state {
             self.gate.log.note(Entry::Call(Box::new(self.record.clone())));
         }
     }

@@ -1,4 +1,4 @@
-//! Getting a call approved.
+//! Gets a call approved, by an earlier answer or by asking a person.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,7 +38,7 @@ pub struct Approvals {
 /// Something that needs a person's approval.
 pub struct ApprovalRequest {
     pub tool: String,
-    /// They are masked before anybody sees them.
+    /// The arguments are not masked yet. The gate masks them before anybody sees them.
     pub arguments: Value,
     pub reason: String,
     pub digest: String,
@@ -49,7 +49,8 @@ pub struct ApprovalRequest {
 /// stored its questions and approvals. It does not say where the call would run.
 pub struct StoredDigest {
     digest: String,
-    /// An approval that another run got under it is sure to cover no more than was shown then.
+    /// Whether an approval that another run got under this digest is sure to cover no more than was
+    /// shown then.
     holds_across_runs: bool,
 }
 
@@ -60,8 +61,9 @@ pub struct Approval {
 }
 
 impl Gate {
-    /// Never answers if nobody does.
-    pub(super) async fn get_consent(
+    /// Gets a tool call approved, and notes the approval in its record. If nobody answers, the
+    /// future never completes.
+    pub(super) async fn approve_call(
         &self,
         prepared: &mut PreparedCall,
         reason: String,
@@ -100,7 +102,7 @@ impl Gate {
         as_written: &Json,
         depends_on_sandbox: bool,
     ) -> Option<StoredDigest> {
-        // Through a link, the same words name another file than the one that was approved.
+        // If the path passes a link, the same arguments may name another file than was approved.
         if prepared.location.as_ref().is_some_and(|path| path.named != path.real) {
             return None;
         }
@@ -117,10 +119,10 @@ impl Gate {
         })
     }
 
-    /// Finds an answer that was given before, or asks for one. If nobody answers, this holds the
+    /// Finds an answer that was given before, or asks for one. If nobody answers, this suspends the
     /// run as pending and never returns.
     pub async fn get_approval(&self, request: ApprovalRequest) -> Result<Approval, CallError> {
-        // One question at a time, in the order issued.
+        // The lock is fair, so questions are asked one at a time, in the order issued.
         let mut answers = tokio::task::unconstrained(self.approvals.answers.lock()).await;
         let stored_digest = request.stored_digest.as_ref().map(|stored| &stored.digest);
         let is_for_request = |(digest, _): &(String, GivenAnswer)| {
@@ -205,7 +207,8 @@ impl Gate {
         if let (Some(journal), Some((answer, by))) = (journal, &given) {
             journal.answer(run_id, digest, *answer, by).await?;
         }
-        // The first answer stands.
+        // Another process may have answered first, and the answer that the journal has is the one
+        // that counts.
         let given = recorded().await?.or(given);
         // Without an answer the run is about to stop, and needs no slot for that.
         if let Some(parked) = parked.filter(|_| given.is_some()) {

@@ -11,7 +11,8 @@ use toolcell_protocol::{CallError, Entry, Host, HostRequest, HostResponse, Json,
 
 use crate::gate::Gate;
 
-/// The service of one execution. Its deadline is the gate's, so tarpc's context goes unread.
+/// Serves the requests of one execution. The gate enforces the deadline, so tarpc's context is
+/// never read.
 pub struct Service {
     gate: Arc<Gate>,
     context: Context,
@@ -30,12 +31,12 @@ impl Host for &Service {
 
     async fn lookup(self, _: Context, name: String) -> Result<Entry, CallError> {
         let tools = &self.gate.tools;
-        if name.is_empty() {
+        let catalog = if name.is_empty() {
             tools.complete().await
         } else {
-            tools.with(&name).await.map_err(|it| self.gate.unavailable(it))?
-        }
-        .lookup(&name)
+            tools.with(&name).await.map_err(|error| self.gate.report_unavailable(error))?
+        };
+        catalog.lookup(&name)
     }
 
     async fn search(
@@ -45,11 +46,9 @@ impl Host for &Service {
         limit: usize,
     ) -> Result<Vec<Summary>, CallError> {
         let found = self.gate.tools.complete().await.search(&query, limit).into_iter();
-        self.gate
-            .tools
-            .problems()
-            .iter()
-            .for_each(|problem| self.gate.warn(problem, Some(problem)));
+        for problem in self.gate.tools.problems() {
+            self.gate.warn(&problem, Some(&problem));
+        }
         Ok(found
             .map(|tool| Summary {
                 name: tool.name,

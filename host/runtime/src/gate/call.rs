@@ -38,7 +38,8 @@ impl Gate {
         self.call_as(number, name, arguments).await
     }
 
-    /// Makes the call of this number, or answers it from the journal if the run was resumed after it.
+    /// Makes the call of this number, or answers it from the journal if the run was resumed after
+    /// it.
     pub async fn call_as(
         self: Arc<Self>,
         number: i64,
@@ -98,12 +99,12 @@ impl Gate {
         // 6. A dry run stops here for a write that would reach outside the sandbox.
         if self.is_dry_run && call.record.scope == CallScope::Write {
             call.record.state = CallState::Skipped;
-            return Ok(Admitted { prepared, answer: Ok(self.skip(&call.record)) });
+            return Ok(Admitted { prepared, answer: Ok(self.skip_write(&call.record)) });
         }
 
         // 7. A person approves the call, if step 3 asked for that.
         if let Some(reason) = reason_to_ask {
-            self.get_consent(&mut prepared, reason, call).await?;
+            self.approve_call(&mut prepared, reason, call).await?;
         }
 
         // 8. A tool that runs on the host must see the files that the script has written so far.
@@ -128,7 +129,7 @@ impl Gate {
             return std::future::pending().await;
         }
         // The handler may drop its context long before its work is over.
-        let _permits = context.call._held.clone();
+        let _permits = context.call.permits.clone();
         let _cancel_on_drop = context.abandoned.clone().drop_guard();
         // A tool that runs for the script uses its time, even while another call awaits approval.
         let _work = (!tool.uses_files).then(|| self.control.begin_work());

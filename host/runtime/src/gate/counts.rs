@@ -57,9 +57,9 @@ impl WarningSink for Gate {
 }
 
 impl Gate {
-    /// Masks the error of a source that cannot start, which may quote its credential, and adds it to
-    /// the result's warnings, since a failed import does not show its cause.
-    pub fn unavailable(&self, mut error: CallError) -> CallError {
+    /// Masks the error of a source that cannot start, which may quote its credential, and adds it
+    /// to the result's warnings, since a failed import does not show its cause.
+    pub fn report_unavailable(&self, mut error: CallError) -> CallError {
         error.message = self.secrets.mask(&error.message).0;
         self.warn(&error.message, Some(&error.message));
         error
@@ -80,14 +80,14 @@ impl Gate {
         }
     }
 
-    /// Prepares a text for a message. It is masked before it is clipped, since a secret that was cut
-    /// in two would not be found.
+    /// Prepares a text for a message. It is masked before it is clipped, since a secret that was
+    /// cut in two would not be found.
     pub(super) fn quote(&self, text: &str) -> String {
         clip(&self.secrets.mask(text).0, MAX_QUOTED_BYTES).into_owned()
     }
 
     /// Notes a write that a dry run does not make, and returns what the script gets instead.
-    pub(super) fn skip(&self, call: &CallRecord) -> Json {
+    pub(super) fn skip_write(&self, call: &CallRecord) -> Json {
         let arguments = self.secrets.mask_json(call.arguments.get(), 5 * MAX_QUOTED_BYTES);
         self.counts.lock().skipped.push(SkippedWrite { tool: call.tool.clone(), arguments });
         let note = "This is a placeholder: in a dry run the call is not made, so it has no result.";

@@ -20,14 +20,16 @@ impl Flusher {
         Self { changes, latest: Default::default() }
     }
 
-    /// Calls that wait together share one flush, since each can cost a round trip.
+    /// Flushes the changes made so far. Calls that wait together share one flush, since each flush
+    /// can cost a round trip.
     async fn flush(&self) -> Result<(), String> {
         let asked_at = Instant::now();
         let mut latest = self.latest.lock().await;
         if let Some((_, outcome)) = latest.as_ref().filter(|(began, _)| *began > asked_at) {
             return outcome.clone();
         }
-        let (began, changes) = (Instant::now(), self.changes.clone());
+        let began = Instant::now();
+        let changes = self.changes.clone();
         let flushed = tokio::task::spawn_blocking(move || changes.flush()).await;
         let outcome = flushed.unwrap_or_else(|panic| Err(panic.to_string()));
         *latest = Some((began, outcome.clone()));
@@ -36,8 +38,10 @@ impl Flusher {
 }
 
 impl Gate {
-    /// If the changes cannot be made yet, the tool is called all the same, and the result warns.
-    /// Most tools never look at the workspace, and the script may yet remove a path that is refused.
+    /// Brings the workspace up to date before a tool runs on the host. If the changes cannot be
+    /// made yet, the tool is called all the same, and the result has a warning. That is because
+    /// most tools never look at the workspace, and the script may yet remove a path that is
+    /// refused.
     pub(super) async fn flush_changes_for(&self, tool: &Tool) {
         if tool.uses_files || tool.uses_shell {
             return;

@@ -1,4 +1,4 @@
-//! Prepares a call, and holds it to the allow-list, its schema and the rules.
+//! Prepares a call, and checks it against the allow-list, its schema and the rules.
 
 use std::sync::Arc;
 
@@ -18,14 +18,15 @@ impl Gate {
         name: &str,
         arguments: &Json,
     ) -> Result<PreparedCall, CallError> {
-        let catalog = self.tools.with(name).await.map_err(|error| self.unavailable(error))?;
+        let catalog =
+            self.tools.with(name).await.map_err(|error| self.report_unavailable(error))?;
         let entry = catalog.admit(name)?;
         let checked = arguments::check(entry, arguments)?;
         PreparedCall::new(entry.clone(), checked, self.is_confined)
             .map_err(|error| arguments::invalid(entry, &error.to_string()))
     }
 
-    /// Where the call's path leads at this moment, if it has one.
+    /// Returns where the call's path leads at this moment, if the call has a path.
     pub(super) async fn locate(&self, call: &PreparedCall) -> Result<Option<Location>, CallError> {
         let (Some((name, kind)), Some(files)) =
             (call.tool().path_argument(), self.sandbox.files.clone())
@@ -65,7 +66,8 @@ impl Gate {
             let message = format!("{} is denied, since {reason}", prepared.tool().name);
             return Err(CallError::new(CallErrorKind::Denied, message));
         }
-        // A fallback that only reads does not take back what its tool may have done.
+        // A fallback that only reads must not replace the record of a write that the failed tool
+        // may have made.
         if call.record.state == CallState::Waiting || prepared.scope == CallScope::Write {
             call.record_as(prepared);
         }

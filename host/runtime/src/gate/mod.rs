@@ -64,7 +64,8 @@ pub struct GateSetup<'a> {
 pub struct SandboxAccess {
     pub files: Option<Arc<dyn Files>>,
     pub terminal: Option<Arc<Terminal>>,
-    /// This is present if the script's changes to files do not reach the workspace as it makes them.
+    /// This is present if the script's changes to files do not reach the workspace as it makes
+    /// them.
     pub flusher: Option<Flusher>,
     /// This is present if the run's changes to files are held until they are approved.
     pub held_changes: Option<Arc<HeldChanges>>,

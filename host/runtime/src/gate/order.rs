@@ -11,15 +11,16 @@ use toolcell_protocol::{CallError, CallErrorKind};
 use super::{ActiveCall, Gate};
 use crate::tools::{Effect, OrderPermit, PreparedCall};
 
-/// Reads of the run's files at a time. Each may hold a thread and a whole file.
+/// This many reads of the run's files may overlap. Each may hold a thread and a whole file.
 const MAX_FILE_READERS: u32 = 8;
-/// Queues that nobody is in are dropped once there are this many.
+/// Empty queues are dropped once there are this many queues.
 const MAX_QUEUES: usize = 1024;
 
 #[derive(PartialEq, Eq, Hash)]
 pub enum Resource {
     Files,
-    /// By its hash, since a script chooses how long the name is.
+    /// A declared resource is kept as the hash of its name, since a script chooses how long the
+    /// name is.
     Declared(blake3::Hash),
 }
 
@@ -27,7 +28,8 @@ pub enum Resource {
 pub struct CallOrder(Mutex<HashMap<Resource, Arc<RwLock<()>>>>);
 
 impl CallOrder {
-    /// Its place is taken when it is first polled.
+    /// Waits for the earlier calls on `resource`. The call takes its place in the queue when the
+    /// future is first polled.
     pub async fn wait(&self, resource: Resource, effect: Effect) -> OrderPermit {
         let queue = {
             let mut queues = self.0.lock();
@@ -41,7 +43,8 @@ impl CallOrder {
                 .or_insert_with(|| Arc::new(RwLock::with_max_readers((), readers)))
                 .clone()
         };
-        // The lock is fair. Unconstrained, the first poll always takes its place in the queue.
+        // The lock is fair. Without `unconstrained`, tokio could make the first poll yield before
+        // the call has joined the queue.
         match effect {
             Effect::Read => Arc::new(unconstrained(queue.read_owned()).await),
             Effect::Write => Arc::new(unconstrained(queue.write_owned()).await),
@@ -87,25 +90,36 @@ mod tests {
 
     use super::*;
 
-    proptest! {
-            #[test]
-            fn gathered_calls_see_what_they_would_one_by_one(calls in prop::collection::vec((0..3u8, any::<bool>(), 0..50u64), 1..200)) {
-                let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-                let (order, values) = (&CallOrder::default(), &Mutex::new([None; 3]));
-                let call = |(number, &(key, is_write, delay)): (usize, &(u8, bool, u64))| async move {
-                    let effect = if is_write { Effect::Write } else { Effect::Read };
-                    let _turn = order.wait(Resource::Declared(blake3::hash(&[key])), effect).await;
-                    for _ in 0..delay {
-     tokio::task::yield_now().await;
+    /// A call is a resource's key, whether it writes, and how often it yields before it acts.
+    type TestCall = (u8, bool, u64);
+
+    /// Makes the calls together, and returns the number of the last write that each one saw.
+    fn gather(calls: &[TestCall]) -> Vec<Option<usize>> {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let order = &CallOrder::default();
+        let values = &Mutex::new([None; 3]);
+        let call = |(number, &(key, is_write, delay)): (usize, &TestCall)| async move {
+            let effect = if is_write { Effect::Write } else { Effect::Read };
+            let _permit = order.wait(Resource::Declared(blake3::hash(&[key])), effect).await;
+            for _ in 0..delay {
+                tokio::task::yield_now().await;
+            }
+            let value = &mut values.lock()[usize::from(key)];
+            if is_write { value.replace(number) } else { *value }
+        };
+        runtime.block_on(futures::future::join_all(calls.iter().enumerate().map(call)))
     }
-                    let value = &mut values.lock()[usize::from(key)];
-                    if is_write { value.replace(number) } else { *value }
-                };
-                let seen = runtime.block_on(futures::future::join_all(calls.iter().enumerate().map(call)));
-                for (number, (key, ..)) in calls.iter().enumerate() {
-                    let last_write = calls[..number].iter().rposition(|(other, is_write, _)| other == key && *is_write);
-                    prop_assert_eq!(seen[number], last_write);
-                }
+
+    proptest! {
+        #[test]
+        fn gathered_calls_see_what_they_would_one_by_one(
+            calls in prop::collection::vec((0..3u8, any::<bool>(), 0..50u64), 1..200)
+        ) {
+            let seen = gather(&calls);
+            for (number, (key, ..)) in calls.iter().enumerate() {
+                let writes_key = |(other, is_write, _): &TestCall| other == key && *is_write;
+                prop_assert_eq!(seen[number], calls[..number].iter().rposition(writes_key));
             }
         }
+    }
 }

@@ -18,7 +18,7 @@ impl Gate {
             (CallState::Skipped, _) => {
                 self.spend_call().await;
                 self.spend_write(call.scope).await;
-                self.skip(call);
+                self.skip_write(call);
             }
             (_, CallScope::Files) => {
                 let mut again = ActiveCall::new(

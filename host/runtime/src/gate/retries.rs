@@ -60,7 +60,7 @@ impl Gate {
                     run_id: self.log.run_id.clone(),
                     idempotency_key: idempotency_key(&self.log.run_id, call.record.number),
                     may_repeat: prepared.may_repeat(),
-                    _held: has_permit.then(|| Arc::new(permits) as OrderPermit),
+                    permits: has_permit.then(|| Arc::new(permits) as OrderPermit),
                 },
                 files: files.clone(),
                 terminal: self.sandbox.terminal.clone(),
@@ -82,8 +82,8 @@ impl Gate {
         };
 
         if let Err(error) = &mut result {
-            // What a call does to the sandbox's files is recorded as changes to those files, so only
-            // a write outside the sandbox has an outcome.
+            // What a call does to the sandbox's files is recorded as changes to those files, so
+            // only a write outside the sandbox has an outcome.
             error.outcome = ticket.map(|_| outcome);
         }
         let timed_out = result.as_ref().is_err_and(|error| error.kind == CallErrorKind::Timeout);

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use toolcell_protocol::WriteOutcome;
 
-/// More than a result has room for. The rest are only counted.
+/// A list keeps this many writes, which is more than a result has room for. The rest are only
+/// counted.
 const MAX_KEPT: usize = 30;
 
 #[derive(Clone, Debug, Default)]
@@ -16,7 +17,7 @@ pub struct WriteLog {
     tickets_issued: u64,
 }
 
-/// The start of a list that may be long.
+/// The first items of a list that may be long, and the count of all its items.
 #[derive(Clone, Debug, Default)]
 pub struct Listing {
     pub first: Vec<String>,
@@ -33,7 +34,8 @@ impl Listing {
 }
 
 impl WriteLog {
-    /// The write's outcome counts as unknown until its ticket is passed to [`Self::finish`].
+    /// Adds a write, and returns its ticket. The write's outcome counts as unknown until the ticket
+    /// is passed to [`Self::finish`].
     pub fn begin(&mut self, description: String) -> u64 {
         self.tickets_issued += 1;
         self.unanswered.insert(self.tickets_issued, description);
@@ -51,7 +53,9 @@ impl WriteLog {
 
     pub fn unknown(&self) -> Listing {
         let mut all = self.unknown.clone();
-        self.unanswered.values().for_each(|description| all.push(description.clone()));
+        for description in self.unanswered.values() {
+            all.push(description.clone());
+        }
         all
     }
 }

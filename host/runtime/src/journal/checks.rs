@@ -16,18 +16,19 @@ impl CallRecord {
 }
 
 impl Record {
-    /// It was interrupted before it changed anything, or its script never started.
+    /// Whether the run was interrupted before it changed anything, or its script never started.
     pub fn left_no_trace(&self) -> bool {
-        let never_started = |it: &RunResult| {
-            !it.had_a_sandbox() && self.calls.is_empty() && self.summary.files == 0
+        let never_started = |result: &RunResult| {
+            !result.had_a_sandbox() && self.calls.is_empty() && self.summary.files == 0
         };
-        let was_harmless = |it: &RunResult| {
-            it.status == Status::Interrupted && self.why_final.as_deref() == Some(CHANGED_NOTHING)
+        let was_harmless = |result: &RunResult| {
+            result.status == Status::Interrupted
+                && self.why_final.as_deref() == Some(CHANGED_NOTHING)
         };
-        self.result.as_ref().is_some_and(|it| never_started(it) || was_harmless(it))
+        self.result.as_ref().is_some_and(|result| never_started(result) || was_harmless(result))
     }
 
-    /// Whether a host with the same grants could go on with it.
+    /// Fails unless a host with the same grants could resume the run.
     pub fn check_resumable(&self) -> Result<(), RunError> {
         self.why_not_resumable().map(cannot_resume).map_or(Ok(()), Err)
     }
@@ -38,7 +39,7 @@ impl Record {
         };
         match (&self.why_final, self.calls.iter().find(has_written)) {
             _ if self.summary.undone != Undone::No => Some("it was undone".into()),
-            // Its script has ended, and to go on is only to apply its changes.
+            // The run's script has ended, so resuming it only applies its held changes.
             _ if self.held_result.is_some() => None,
             (Some(why), _) => Some(why.clone()),
             (None, Some(call)) if !self.start.is_replayable => Some(format!(

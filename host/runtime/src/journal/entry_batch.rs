@@ -6,7 +6,8 @@ use toolcell_core::workspace::CHUNK_BYTES;
 
 use super::{Durability, Entry, Recorder};
 
-/// Its methods block. What has not been [saved](Self::save) when it is dropped may be lost.
+/// Collects entries, and stores them whenever they grow large. Its methods block. Entries that have
+/// not been [saved](Self::save) when it is dropped may be lost.
 pub struct EntryBatch<'a> {
     recorder: &'a Recorder,
     entries: Vec<Entry>,
@@ -26,7 +27,7 @@ impl<'a> EntryBatch<'a> {
         Ok(())
     }
 
-    /// These are stored in one commit, however many they are.
+    /// Adds entries that are stored in one commit, however many they are.
     pub fn add_together(&mut self, entries: impl IntoIterator<Item = Entry>) {
         for entry in entries {
             self.bytes += entry.bytes();

@@ -1,4 +1,4 @@
-//! Stdin as a replay needs it: the same bytes, in the same chunks.
+//! Records a script's stdin, and gives a replay the same bytes in the same chunks.
 
 use std::io::{self, Cursor};
 use std::sync::Arc;
@@ -14,11 +14,13 @@ use super::{Entry, Recorder};
 use crate::types::Stdin;
 
 const CHUNK_BYTES: usize = 8 << 10;
-/// Reading ahead gets the end of a usual input into the record before the script's first write.
+/// Stdin is read this far ahead, so that an input of ordinary size is recorded to its end before
+/// the script's first write.
 const CHUNKS_AHEAD: usize = 128;
 
-/// Plays `recorded`, then goes on with `source`, which must start with the same bytes. `stop` hears
-/// why there is no more, and the script then waits.
+/// Returns a stdin that plays `recorded` and then continues with `source`, which must start with
+/// the same bytes. If it cannot continue, `stop` is called with the reason, and the script's read
+/// waits.
 pub fn recorded_input(
     recorded: Vec<Vec<u8>>,
     source: Stdin,
@@ -37,14 +39,14 @@ pub fn recorded_input(
     let known = recorded.concat();
     let rest = stream::once(async move {
         let (sender, receiver) = mpsc::channel(CHUNKS_AHEAD);
-        let pump = AbortOnDropHandle::new(tokio::spawn(async move {
-            if let Err(why) = pump(source, known, recorder, &sender).await {
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            if let Err(why) = forward_and_record(source, known, recorder, &sender).await {
                 stop(why);
                 sender.closed().await;
             }
         }));
-        stream::unfold((receiver, pump), |(mut receiver, pump)| async {
-            Some((receiver.recv().await?, (receiver, pump)))
+        stream::unfold((receiver, task), |(mut receiver, task)| async {
+            Some((receiver.recv().await?, (receiver, task)))
         })
         .fuse()
     });
@@ -57,7 +59,8 @@ fn reader(
     Box::pin(StreamReader::new(chunks.map(|chunk| chunk.map(Cursor::new))))
 }
 
-async fn pump(
+/// Checks that `source` starts with the `known` bytes, and then records and sends each later chunk.
+async fn forward_and_record(
     source: Option<Input>,
     known: Vec<u8>,
     recorder: Option<Arc<Recorder>>,

@@ -1,4 +1,4 @@
-//! What the runtime needs of a journal, and its side of keeping one.
+//! Defines what the runtime needs of a journal, and records runs in one.
 
 mod checks;
 mod entry_batch;
@@ -25,55 +25,66 @@ pub use crate::tools::CallScope;
 pub use crate::types::JournalError;
 use crate::util::Secrets;
 
-/// The work goes on whether or not this is awaited. It may be blocked on from any thread.
+/// The future of a request to the journal. The work is done whether or not it is awaited, and any
+/// thread may block on it.
 pub type Pending<T> = BoxFuture<'static, Result<T, JournalError>>;
 
+/// How safely entries must be stored before the request that appends them completes.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Durability {
-    /// Within moments. It completes at once, unless the journal is far behind.
+    /// The entries are stored within moments. The request completes at once, unless the journal is
+    /// far behind.
     Soon,
-    /// It survives the end of this process.
+    /// The entries survive the end of this process.
     Committed,
-    /// It survives a power cut.
+    /// The entries survive a power cut.
     Synced,
 }
 
-/// Entries of one run, which are stored all or none.
+/// Entries of one run, of which either all are stored or none.
 pub struct Batch {
     pub run_id: Arc<str>,
     pub entries: Vec<Entry>,
-    /// Those that occur in the entries are stored too, to be masked whenever the run is shown.
+    /// The secrets that occur in the entries are stored too, so that they can be masked whenever
+    /// the run is shown.
     pub secrets: Arc<Secrets>,
-    /// Set by the first batch of the run that fails. No later one is stored, so there is no gap.
+    /// The first batch of the run that fails sets this. No later batch is stored, so the record has
+    /// no gap.
     pub failure: Arc<OnceLock<JournalError>>,
 }
 
-/// Requests take effect in the order in which they were made.
+/// The store of recorded runs. Requests take effect in the order in which they were made.
 pub trait Journal: Send + Sync {
     fn append(&self, batch: Batch, durability: Durability) -> Pending<()>;
-    /// The same for a thread that may block, which is quicker.
+    /// Appends as [`append`](Self::append) does, but blocks, which is quicker for a thread that
+    /// may.
     fn append_and_wait(&self, batch: Batch, durability: Durability) -> Result<(), JournalError>;
-    /// The run whose id is, starts with or ends with this; or the newest, for `last`.
+    /// Returns the id of the run whose id is, starts with or ends with `id`. `last` finds the
+    /// newest run.
     fn find(&self, id: &str) -> Pending<String>;
-    /// Newest first.
+    /// Lists runs, with the newest first.
     fn list(&self, limit: usize) -> Pending<Vec<Summary>>;
     fn load(&self, run_id: &str) -> Pending<Record>;
-    /// What the run has changed for good, sorted by path.
+    /// Returns the changes that the run has made to the real workspace, sorted by path.
     fn changes(&self, run_id: &str) -> Pending<Vec<FileChange>>;
-    /// What it has changed only in a shadow, sorted by path.
+    /// Returns the changes that the run has made only in a shadow of the workspace, sorted by path.
     fn proposed(&self, run_id: &str) -> Pending<Vec<FileChange>>;
-    /// The tape, and the chunks of stdin.
+    /// Returns the run's replay log, and the chunks of its stdin.
     fn replay(&self, run_id: &str) -> Pending<(Vec<u8>, Vec<Vec<u8>>)>;
-    /// A chunk of a file. Of a large new file only the hashes are stored. It blocks.
+    /// Returns a stored chunk of a file, and blocks to do so. The chunks of a large new file are
+    /// absent, since only their hashes are stored.
     fn content(&self, run_id: &str, hash: &str) -> Result<Option<Vec<u8>>, JournalError>;
-    /// Keeps others from the run until [`Entry::Released`].
+    /// Takes the run for this caller alone, until [`Entry::Released`] is appended.
     fn claim(&self, run_id: &str) -> Pending<()>;
-    /// Returns whether that question was still open. [`Answer::Always`] is saved for all runs.
+    /// Answers a question, and returns whether it was still open. [`Answer::Always`] is saved for
+    /// all runs.
     fn answer(&self, run_id: &str, digest: &str, answer: Answer, by: &str) -> Pending<bool>;
-    /// What was answered in this run or, failing that, saved for all; and by whom.
+    /// Returns the answer that was given in this run or, failing that, saved for all runs, and who
+    /// gave it.
     fn answer_to(&self, run_id: &str, digest: &str) -> Pending<Option<(Answer, String)>>;
-    /// A file whose time tells how long a run went on changing its workspace.
+    /// Returns the path of a file whose time stamp tells how long the run kept changing its
+    /// workspace.
     fn heartbeat_file(&self, run_id: &str) -> PathBuf;
-    /// The most that one run may keep of files as they were.
+    /// Returns how many bytes of files' earlier contents one run may store.
     fn max_undo_bytes(&self) -> u64;
 }

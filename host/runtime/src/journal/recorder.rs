@@ -1,4 +1,5 @@
-//! Buffers one run's entries, and hands them over together with the tape that led to them.
+//! Buffers one run's entries, and appends them together with the part of the replay log that led to
+//! them.
 
 use std::sync::{Arc, OnceLock};
 
@@ -13,12 +14,13 @@ use crate::types::JournalError;
 use crate::util::Secrets;
 
 const BUFFER_BYTES: usize = 1 << 20;
-/// Of calls and stdin. Past it only writes are recorded, and large values are left out.
+/// A run may record this much of calls and stdin. Beyond it only writes are recorded, and their
+/// large values are left out.
 const MAX_RUN_BYTES: usize = 64 << 20;
 const SMALL_CALL_BYTES: usize = 16 << 10;
 const TOO_LONG: &str = "its record passed the limit of 64 MiB, so some of it is missing";
 
-/// Dropping it releases the run.
+/// Writes one run's entries to the journal. Dropping the recorder releases the run.
 pub struct Recorder {
     pub journal: Arc<dyn Journal>,
     pub run_id: Arc<str>,
@@ -38,11 +40,16 @@ struct Buffer {
 
 impl Recorder {
     pub fn new(journal: Arc<dyn Journal>, run_id: &str, secrets: Arc<Secrets>) -> Self {
-        let (failure, buffer) = Default::default();
-        Self { journal, run_id: run_id.into(), secrets, failure, buffer }
+        Self {
+            journal,
+            run_id: run_id.into(),
+            secrets,
+            failure: Arc::default(),
+            buffer: Mutex::default(),
+        }
     }
 
-    /// For a run that has been here before.
+    /// Claims a run that the journal has already, and returns a recorder that adds to it.
     pub async fn claim(
         journal: &Arc<dyn Journal>,
         id: &str,
@@ -53,18 +60,21 @@ impl Recorder {
         Ok(Self::new(journal.clone(), &run_id, secrets.clone()))
     }
 
+    /// Sets the replay log whose new events are stored with each flush.
     pub fn follow(&self, replay_log: Option<Arc<ReplayLog>>) {
         self.buffer.lock().replay_log = replay_log;
     }
 
-    /// Keeps it until the next [`flush`](Self::flush).
+    /// Buffers an entry until the next [`flush`](Self::flush), or until the buffer is full.
     pub fn note(&self, mut entry: Entry) {
         let buffer = &mut *self.buffer.lock();
         let bytes = entry.bytes();
         let was_full = buffer.total_bytes > MAX_RUN_BYTES;
         buffer.total_bytes += bytes;
         if buffer.total_bytes > MAX_RUN_BYTES {
-            buffer.entries.extend((!was_full).then(|| Entry::Final(TOO_LONG.into())));
+            if !was_full {
+                buffer.entries.push(Entry::Final(TOO_LONG.into()));
+            }
             match &mut entry {
                 Entry::Call(call) if call.scope != CallScope::Read => shorten(call),
                 Entry::Call(_) | Entry::Input(_) => return,
@@ -74,37 +84,43 @@ impl Recorder {
         buffer.entries.push(entry);
         buffer.bytes += bytes;
         if buffer.bytes > BUFFER_BYTES {
-            drop(self.hand_over(buffer, Durability::Soon));
+            drop(self.append_buffered(buffer, Durability::Soon));
         }
     }
 
     pub fn flush(&self, durability: Durability) -> Pending<()> {
-        self.hand_over(&mut self.buffer.lock(), durability)
+        self.append_buffered(&mut self.buffer.lock(), durability)
     }
 
-    /// Under the lock, so that every reply on the stored tape has its call stored too.
-    fn hand_over(&self, buffer: &mut Buffer, durability: Durability) -> Pending<()> {
+    /// Appends the buffered entries and the replay log's new events. The buffer stays locked
+    /// meanwhile, so that every reply in the stored replay log has its call stored too.
+    fn append_buffered(&self, buffer: &mut Buffer, durability: Durability) -> Pending<()> {
         let mut entries = std::mem::take(&mut buffer.entries);
         buffer.bytes = 0;
         if let Some(replay_log) = &buffer.replay_log {
-            entries
-                .extend(Some(replay_log.take()).filter(|it| !it.is_empty()).map(Entry::ReplayLog));
-            entries.extend(
-                (replay_log.phase() == ReplayPhase::Full).then(|| Entry::Final(TOO_LONG.into())),
-            );
+            let events = replay_log.take();
+            if !events.is_empty() {
+                entries.push(Entry::ReplayLog(events));
+            }
+            if replay_log.phase() == ReplayPhase::Full {
+                entries.push(Entry::Final(TOO_LONG.into()));
+            }
         }
-        // Another process may be resuming it by now.
-        entries.retain(|_| !buffer.is_released);
+        // Nothing is added to a released run, since another process may be resuming it by now.
+        if buffer.is_released {
+            entries.clear();
+        }
         buffer.is_released |= entries.iter().any(|entry| matches!(entry, Entry::Released));
         self.save(entries, durability)
     }
 
-    /// For entries that replay does not rest on.
+    /// Appends entries without passing the buffer. Use it only for entries that a replay does not
+    /// depend on.
     pub fn save(&self, entries: Vec<Entry>, durability: Durability) -> Pending<()> {
         self.journal.append(self.batch(entries), durability)
     }
 
-    /// The same for a thread that may block.
+    /// Appends as [`save`](Self::save) does, but blocks.
     pub fn save_and_wait(
         &self,
         entries: Vec<Entry>,
@@ -114,12 +130,15 @@ impl Recorder {
     }
 
     fn batch(&self, entries: Vec<Entry>) -> Batch {
-        let (run_id, secrets, failure) =
-            (self.run_id.clone(), self.secrets.clone(), self.failure.clone());
-        Batch { run_id, entries, secrets, failure }
+        Batch {
+            run_id: self.run_id.clone(),
+            entries,
+            secrets: self.secrets.clone(),
+            failure: self.failure.clone(),
+        }
     }
 
-    /// The most that the run may store of files without crowding the journal, or the disk under it.
+    /// Returns how many bytes of files the run may store without filling the journal or its disk.
     pub fn room_for_files(&self) -> u64 {
         let heartbeat_file = self.journal.heartbeat_file(&self.run_id);
         let disk = heartbeat_file.ancestors().find_map(|folder| statvfs(folder).ok());

@@ -20,7 +20,7 @@ pub fn now() -> Time {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as Time
 }
 
-/// What it takes, beside the script, to start a run again.
+/// Everything besides the script that is needed to start a run again.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Start {
     pub name: Option<String>,
@@ -39,35 +39,37 @@ pub struct Start {
     #[serde(default)]
     pub artifacts: Option<String>,
     pub is_dry_run: bool,
-    /// Why what it changed in its workspace was not kept.
+    /// The reason why the run's changes to its workspace are not recorded for undo, if they are
+    /// not.
     pub no_undo: Option<String>,
-    /// It is played back from its tape. Otherwise it can only start afresh.
+    /// Whether the run can be resumed by a replay. Otherwise it can only start afresh.
     pub is_replayable: bool,
     pub seed: [u8; 32],
     pub request: Restrictions,
-    /// By name, what must be the same for it to be resumed.
+    /// The settings that must be the same for the run to be resumed, by their names.
     pub grants: Arc<BTreeMap<String, String>>,
-    /// How the command line made the cell.
+    /// The options from which the command line made the cell.
     pub options: Arc<Value>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CallState {
-    /// It never reached its tool.
+    /// The call has not reached its tool.
     Waiting,
-    /// It reached its tool, and no answer was recorded.
+    /// The call reached its tool, and no answer was recorded.
     Started,
     Succeeded,
     Failed,
     Refused,
-    /// A write in a dry run.
+    /// The call was a write that a dry run did not make.
     Skipped,
 }
 
 #[derive(Clone)]
 pub struct CallRecord {
-    /// From 1, in the order issued. A compensation has the negated number of its write.
+    /// Calls are numbered from 1, in the order issued. A compensation has the negated number of its
+    /// write.
     pub number: i64,
     pub tool: String,
     pub arguments: Json,
@@ -78,12 +80,12 @@ pub struct CallRecord {
     pub started_at: Time,
     pub ended_at: Option<Time>,
     pub approved_by: Option<String>,
-    /// That of its [`Question`].
+    /// The digest of the [`Question`] by which the call was approved.
     pub digest: Option<String>,
 }
 
 impl CallRecord {
-    /// Whether it took effect, for a call of [`CallScope::Write`].
+    /// Returns whether a call of [`CallScope::Write`] took effect.
     pub fn write_outcome(&self) -> WriteOutcome {
         match (self.state, &self.outcome) {
             (CallState::Waiting | CallState::Refused | CallState::Skipped, _) => {
@@ -116,7 +118,7 @@ fn outcome_of_untyped_failure(error: &CallError) -> WriteOutcome {
 }
 
 impl Start {
-    /// The folder that the paths of the run's changes are in.
+    /// Returns the folder that the paths of the run's changes are relative to.
     pub fn changed_folder(&self) -> Option<&str> {
         self.workspace.as_deref().or(self.artifacts.as_deref())
     }
@@ -126,13 +128,15 @@ impl Start {
 pub struct FileChange {
     pub path: String,
     pub before: PathState,
-    /// Unknown while the run goes on, and after a crash.
+    /// The state in which the run left the path. It is unknown while the run lasts, and after a
+    /// crash.
     pub after: Option<PathState>,
-    /// Another run that changed it while this one went on.
+    /// The id of another run that changed the path while this one lasted.
     pub conflict: Option<String>,
-    /// Somebody else was at work on it too, so its states may hold their changes.
+    /// Whether somebody else changed the path too, so that `before` and `after` may hold their
+    /// changes.
     pub is_mixed: bool,
-    /// An undo has put it back.
+    /// Whether an undo has put the path back.
     pub is_restored: bool,
 }
 
@@ -148,7 +152,7 @@ impl FileChange {
         }
     }
 
-    /// Who else changed it, as the subject of a sentence.
+    /// Returns who else changed the path, as the subject of a sentence.
     pub fn other_party(&self) -> String {
         self.conflict.as_ref().map_or("something else".into(), |run| format!("run {run}"))
     }
@@ -159,21 +163,22 @@ impl FileChange {
 pub enum Undone {
     #[default]
     No,
-    /// Its files are restored, and some write is not compensated.
+    /// The run's files are restored, but some write is not compensated.
     Partly,
     Wholly,
 }
 
+/// One event of a run, as it is appended to the journal.
 pub enum Entry {
     Started {
         at: Time,
         script: String,
         start: Box<Start>,
     },
-    /// Replaces any of the same number.
+    /// A call, which replaces any earlier record with the same number.
     Call(Box<CallRecord>),
     ReplayLog(Vec<u8>),
-    /// A chunk of stdin. An empty one is its end.
+    /// A chunk of stdin. An empty chunk marks its end.
     Input(Vec<u8>),
     Content {
         hash: String,
@@ -201,14 +206,14 @@ pub enum Entry {
     Proposed(FileChange),
     /// The result that the run will have once its proposed changes are approved.
     HeldResult(Box<RunResult>),
-    /// Its proposed changes have been applied or refused, and are dropped.
+    /// The run's proposed changes have been applied or refused, and are dropped.
     ProposalClosed,
     Asked(Question),
-    /// The question with this digest is withdrawn, or its answer used up.
+    /// The question with this digest is withdrawn, or its answer is used up.
     Settled(String),
-    /// It cannot be resumed, for this reason. The first stands.
+    /// The run cannot be resumed, for this reason. Only the first such reason is kept.
     Final(String),
-    /// It runs again: its result and its proposed changes are dropped.
+    /// The run starts again, so its result and its proposed changes are dropped.
     Reopened {
         keeps_calls: bool,
     },
@@ -221,7 +226,7 @@ pub enum Entry {
 }
 
 impl Entry {
-    /// Roughly, in memory.
+    /// Returns roughly how much memory the entry takes.
     pub fn bytes(&self) -> usize {
         match self {
             Self::Started { script, .. } => script.len(),
@@ -242,21 +247,21 @@ pub struct Summary {
     pub run_id: String,
     pub started_at: Time,
     pub ended_at: Option<Time>,
-    /// Unknown while it goes on, and after a crash.
+    /// The status is unknown while the run lasts, and after a crash.
     pub status: Option<Status>,
-    /// A live process is at work on it.
+    /// Whether a live process has claimed the run.
     pub is_claimed: bool,
     pub backend: String,
     pub is_dry_run: bool,
     pub undone: Undone,
     pub calls: u64,
     pub files: u64,
-    /// Its name or first line, masked.
+    /// The script's name or first line, with secrets masked.
     pub title: String,
     pub has_question: bool,
-    /// It has changes that are stored and have not been applied.
+    /// Whether the run has proposed changes that are stored and have not been applied.
     pub has_proposal: bool,
-    /// It was a dry run, whose changes have since been applied.
+    /// Whether this was a dry run whose changes have since been applied.
     pub is_applied: bool,
 }
 
@@ -267,11 +272,12 @@ pub struct Record {
     pub result: Option<RunResult>,
     /// See [`Entry::HeldResult`].
     pub held_result: Option<RunResult>,
+    /// The reason why the run cannot be resumed, from [`Entry::Final`].
     pub why_final: Option<String>,
     pub calls: Vec<CallRecord>,
-    /// Oldest first, with the answer and who gave it.
+    /// The run's questions, oldest first, each with its answer and who gave that.
     pub questions: Vec<(Question, Option<(Answer, String)>)>,
-    /// The name and value of each secret that occurs in all this.
+    /// The name and value of each secret that occurs in the record.
     pub secrets: Vec<(String, String)>,
 }
 

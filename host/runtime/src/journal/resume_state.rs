@@ -23,13 +23,15 @@ impl ResumeState {
         Some(*state.expect("only a ResumeState is ever put in a script"))
     }
 
-    /// A run with no tape starts afresh, having made no write.
+    /// Takes the recorded calls, by their number. There are none unless the run is replayed, since
+    /// any other run has made no write and starts afresh.
     pub fn take_calls(&mut self, is_replay: bool) -> HashMap<i64, CallRecord> {
         let calls = std::mem::take(&mut self.record.calls).into_iter();
         calls.filter(|_| is_replay).map(|call| (call.number, call)).collect()
     }
 
-    /// The answers that still hold, and those used by calls that will be made again, by digest.
+    /// Returns, by digest, the answers that still hold, and those that were used by calls that will
+    /// be made again.
     pub fn approvals(&self) -> Vec<(String, (Answer, String))> {
         let again = |call: &&CallRecord| !self.record.start.is_replayable || call.outcome.is_none();
         let approval = |call: &CallRecord| {

@@ -22,7 +22,7 @@ pub struct RunView {
     pub backend: String,
     pub title: String,
     pub dry_run: bool,
-    /// It was a dry run, whose changes have since been applied.
+    /// Whether this was a dry run whose changes have since been applied.
     pub applied: bool,
     pub undone: Undone,
     pub tool_calls: u64,
@@ -40,18 +40,19 @@ pub struct Details {
     pub session: Option<String>,
     pub calls: Vec<CallView>,
     pub files: Vec<String>,
-    /// The question that is open.
+    /// The question that waits for an answer, if there is one.
     pub approval: Option<Question>,
     pub result: Option<RunResult>,
     pub cannot_resume: Option<String>,
-    /// It has stored changes that `runs apply` would commit, if no file has changed since.
+    /// Whether the run has stored changes that `runs apply` would commit, if no file has changed
+    /// since.
     pub can_apply: bool,
 }
 
 #[derive(Serialize)]
 pub struct CallView {
     pub number: u64,
-    /// It is the compensation of the call of that number.
+    /// Whether this is the compensation of the call with that number.
     pub undoes: bool,
     pub tool: String,
     pub effect: CallScope,
@@ -66,7 +67,7 @@ pub struct CallView {
     pub outcome: Option<WriteOutcome>,
     pub started_at: String,
     pub ended_at: Option<String>,
-    /// From the start of the run.
+    /// The time from the start of the run to the start of the call.
     pub offset_seconds: f64,
     pub duration_seconds: Option<f64>,
     pub approved_by: Option<String>,
@@ -104,7 +105,8 @@ impl From<Summary> for RunView {
 }
 
 impl RunView {
-    /// A call's arguments or result become text, and are cut, if they pass `max_bytes`.
+    /// Makes the detailed view of a run. A call's arguments or result become text, and are cut, if
+    /// they pass `max_bytes`.
     pub fn of(record: Record, changes: Vec<FileChange>, known: &Secrets, max_bytes: usize) -> Self {
         let secrets = known.with(&record.secrets);
         let mask = |text: &str| secrets.mask(text).0;
@@ -116,7 +118,7 @@ impl RunView {
                 Some(toolcell_protocol::Language::Wasm) => "(a compiled program)".into(),
                 _ => mask(&record.script),
             },
-            args: record.start.args.iter().map(|it| mask(it)).collect(),
+            args: record.start.args.iter().map(|argument| mask(argument)).collect(),
             calls,
             files: changes.iter().map(|change| mask(&change.path)).collect(),
             approval: record.open_question().cloned(),
@@ -153,7 +155,7 @@ impl CallView {
             },
             arguments: shown(&call.arguments),
             result: outcome.and_then(Result::ok).map(shown),
-            error: error.map(|it| clip(&secrets.mask(&it.message).0, max_bytes).into_owned()),
+            error: error.map(|error| clip(&secrets.mask(&error.message).0, max_bytes).into_owned()),
             outcome: (call.state == CallState::Failed && call.scope == CallScope::Write)
                 .then(|| call.write_outcome()),
             started_at: timestamp(call.started_at),

@@ -1,4 +1,4 @@
-//! Making real the changes that a run only proposed: a dry run's, and those held for approval.
+//! Applies the changes that a run only proposed: a dry run's, and those held for approval.
 
 use std::sync::Arc;
 
@@ -6,20 +6,21 @@ use serde::Serialize;
 
 use crate::approval::Question;
 use crate::journal::Recorder;
-use crate::run::file_ending::CHANGES_ARE_HELD;
+use crate::run::conclude_files::CHANGES_ARE_HELD;
 use crate::run::held_changes::{applied_result, close_proposal};
 use crate::run::{Executor, hints};
 use crate::types::{RunError, RunResult, Status};
 
-/// What applying a run has done.
+/// This report says what applying a run's stored changes has done.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct ApplyReport {
+    /// The full id of the run that was applied.
     pub run_id: String,
     /// The paths that are now as the run's diff shows them.
     pub applied: Vec<String>,
-    /// The tools of the writes that the dry run skipped, or of the call that the run waited to make.
-    /// Applying it does not make them.
+    /// The names of the tools whose writes the dry run skipped, or whose call the run waited to
+    /// make. Applying a run does not make those calls.
     pub not_called: Vec<String>,
 }
 
@@ -37,7 +38,7 @@ impl Executor {
         let applied = self.commit_proposal(&recorder, &record, is_preview).await?;
         let waiting_call = record.open_question().filter(|_| record.held_result.is_none());
         if !is_preview {
-            // To apply the changes is to answer whatever the run asks about them.
+            // Applying the changes also ends a run that has an open question.
             let ended = waiting_call.zip(record.result.clone()).map(without_call);
             let result = record.held_result.clone().or(ended);
             let result = result.map(|result| applied_result(result, applied.len()));
@@ -63,7 +64,7 @@ impl Executor {
     }
 }
 
-/// The result of a pending run that ends before the call that it asked about.
+/// Makes the result of a pending run that ends before the call that it asked about.
 fn without_call((question, pending): (&Question, RunResult)) -> RunResult {
     let error = format!(
         "The run's changes to files were applied, which ended it before its call of {}.",

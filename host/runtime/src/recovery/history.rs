@@ -1,4 +1,4 @@
-//! Looking at recorded runs, and answering their questions.
+//! Shows recorded runs, and answers their questions.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,10 +13,11 @@ use crate::run::Executor;
 use crate::types::{RunError, RunResult, Status};
 use crate::util::Secrets;
 
-/// What an answer leads to.
+/// What the caller must do once a question has been answered.
 #[derive(Debug, PartialEq)]
 pub enum NextStep {
-    /// The run was waiting for it, or was denied.
+    /// Nothing is left to do, since a live run was waiting for the answer, or the answer was to
+    /// deny or to wait.
     Nothing,
     Resume,
     Undo,
@@ -27,7 +28,7 @@ impl Executor {
         self.settings.journal.as_ref().ok_or_else(|| RunError::Invalid("the journal is off".into()))
     }
 
-    /// `max_bytes` bounds each argument and result.
+    /// Returns the detailed view of a run. Each call's arguments and result are cut at `max_bytes`.
     pub async fn show(&self, id: &str, max_bytes: usize) -> Result<RunView, RunError> {
         show(&**self.journal()?, id, &self.settings.secrets, max_bytes).await
     }
@@ -45,7 +46,8 @@ impl Executor {
     }
 }
 
-/// With `digest`, only if that is the question that is open. Returns the run's whole id too.
+/// Answers a run's open question, and returns the run's full id and what to do next. If `digest` is
+/// given, this fails unless the open question has that digest.
 pub async fn answer(
     journal: &Arc<dyn Journal>,
     id: &str,
@@ -72,18 +74,16 @@ pub async fn answer(
         _ if record.summary.undone != Undone::No => NextStep::Undo,
         _ => NextStep::Resume,
     };
-    // One that holds for later runs is of use even if this one cannot go on.
+    // An answer that holds for later runs is of use even if this run cannot be resumed.
     if next_step == NextStep::Resume && answer != Answer::Always {
         check_resumable(&record)?;
     }
-    journal
-        .answer(&run_id, &question.digest, answer, by)
-        .await?
-        .then_some((run_id, next_step))
-        .ok_or_else(closed)
+    let was_open = journal.answer(&run_id, &question.digest, answer, by).await?;
+    if was_open { Ok((run_id, next_step)) } else { Err(closed()) }
 }
 
-/// A run that has stopped stays so: going on would make writes that the denier may not expect.
+/// Denies the question of a run that has stopped. The run is not resumed, since it would then make
+/// writes that the person who denied it may not expect.
 async fn end_denied(
     journal: &Arc<dyn Journal>,
     record: &Record,
@@ -102,16 +102,15 @@ async fn end_denied(
             }
             None => format!("The call of {} was denied by {by}.", question.tool),
         });
-        let (run_id, backend, earlier) =
-            (run_id.clone(), backend.clone(), record.result.clone().unwrap_or_default());
+        let earlier = record.result.clone().unwrap_or_default();
         let result = RunResult {
             status: Status::Error,
             exit_code: 1,
             error,
             hint: None,
             approval: None,
-            run_id,
-            backend,
+            run_id: run_id.clone(),
+            backend: backend.clone(),
             ..earlier
         };
         recorder.note(Entry::ProposalClosed);
@@ -131,11 +130,12 @@ pub async fn show(
     max_bytes: usize,
 ) -> Result<RunView, RunError> {
     let run_id = journal.find(id).await?;
-    let (record, changes) = (journal.load(&run_id).await?, all_changes(journal, &run_id).await?);
+    let record = journal.load(&run_id).await?;
+    let changes = all_changes(journal, &run_id).await?;
     Ok(RunView::of(record, changes, secrets, max_bytes))
 }
 
-/// What a run has changed and what it proposes to change, as one set, sorted by path.
+/// Returns what a run has changed and what it proposes to change, as one set, sorted by path.
 async fn all_changes(journal: &dyn Journal, run_id: &str) -> Result<Vec<FileChange>, RunError> {
     let by_path = |change: FileChange| (change.path.clone(), change);
     let mut changes = BTreeMap::from_iter(journal.changes(run_id).await?.into_iter().map(by_path));
@@ -146,7 +146,7 @@ async fn all_changes(journal: &dyn Journal, run_id: &str) -> Result<Vec<FileChan
     Ok(changes.into_values().collect())
 }
 
-/// It stops soon after `max_bytes`.
+/// Returns the diff of a run's changes to files, which is cut soon after `max_bytes`.
 pub async fn diff(
     journal: Arc<dyn Journal>,
     id: &str,
@@ -154,7 +154,8 @@ pub async fn diff(
     max_bytes: usize,
 ) -> Result<Diff, RunError> {
     let run_id = journal.find(id).await?;
-    let (record, changed) = (journal.load(&run_id).await?, all_changes(&*journal, &run_id).await?);
+    let record = journal.load(&run_id).await?;
+    let changed = all_changes(&*journal, &run_id).await?;
     if let Some(why) = record.start.no_undo.filter(|_| changed.is_empty()) {
         return Err(RunError::Unsafe(format!("the run's changes were not recorded: {why}")));
     }

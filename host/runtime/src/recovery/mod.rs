@@ -1,4 +1,5 @@
-//! Acting on a recorded run: showing it, answering its question, and resuming, undoing or applying it.
+//! Acting on a recorded run: showing it, answering its question, and resuming, undoing or applying
+//! it.
 
 mod apply;
 pub mod history;

@@ -1,4 +1,4 @@
-//! Going on with a run that crashed, was stopped or waits for an approval.
+//! Resumes a run that crashed, was stopped or waits for an approval.
 
 use std::sync::Arc;
 
@@ -10,21 +10,23 @@ use crate::journal::{
 use crate::run::Executor;
 use crate::types::{RunError, Script, Stdin};
 
-/// What the user has found out about a write whose outcome is unknown.
+/// A finding says what the user has found out about a write whose outcome is unknown. A run with
+/// such a write cannot be resumed without one, unless the write is idempotent.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Finding {
-    /// It took effect, and the script gets this as its result.
+    /// The write took effect, and the script gets this value as its result.
     Done(serde_json::Value),
-    /// It did not, so it is made again.
+    /// The write did not take effect, so the resumed run makes it again.
     NotDone,
 }
 
 impl Executor {
-    /// Whether this host could go on with the run.
+    /// Fails unless this host could resume the run.
     pub fn check_resumable(&self, record: &Record) -> Result<(), RunError> {
         record.check_resumable()?;
-        // Only the grants that both know are compared, since another version may list others.
+        // Only the settings that both the run and this host list are compared, since another
+        // version may list others.
         for (name, then) in record.start.grants.iter() {
             if let Some(now) = self.settings.grants.get(name).filter(|now| *now != then) {
                 let change = format!("{name} was {then} and is {now} now");
@@ -38,7 +40,8 @@ impl Executor {
         Ok(())
     }
 
-    /// The script that goes on with a run. Nobody else can until it has run or is dropped.
+    /// Returns the script that resumes a run. The run stays claimed, so that nobody else can resume
+    /// it, until that script has run or is dropped.
     pub async fn resumption(
         &self,
         id: &str,
@@ -48,8 +51,8 @@ impl Executor {
         let recorder = Arc::new(Recorder::claim(journal, id, &self.settings.secrets).await?);
         let mut record = journal.load(&recorder.run_id).await?;
         self.check_resumable(&record)?;
-        let settled = settle(&mut record, findings)?;
-        recorder.save(settled, Durability::Synced).await?;
+        let entries = apply_findings(&mut record, findings)?;
+        recorder.save(entries, Durability::Synced).await?;
         let in_doubt = record.calls.iter().find(|call| call.is_unknown_write());
         if let Some(call) = in_doubt.filter(|_| record.held_result.is_none()) {
             let secrets = self.settings.secrets.with(&record.secrets);
@@ -91,23 +94,29 @@ impl Executor {
     }
 }
 
-fn settle(record: &mut Record, findings: Vec<(u64, Finding)>) -> Result<Vec<Entry>, RunError> {
-    let settle_one = |(number, finding): (u64, Finding)| {
+/// Updates the calls that were in doubt as the findings say, and returns the entries that record
+/// that.
+fn apply_findings(
+    record: &mut Record,
+    findings: Vec<(u64, Finding)>,
+) -> Result<Vec<Entry>, RunError> {
+    let apply_one = |(number, finding): (u64, Finding)| {
         let call = record
             .calls
             .iter_mut()
-            .find(|it| it.number == number as i64 && it.state == CallState::Started);
+            .find(|call| call.number == number as i64 && call.state == CallState::Started);
         let call = call.ok_or_else(|| {
             RunError::Invalid(format!("the outcome of call {number} is not in doubt"))
         })?;
         if let Finding::Done(result) = finding {
             let result: Json = serde_json::value::to_raw_value(&result).expect("a value is JSON");
-            (call.state, call.outcome, call.ended_at) =
-                (CallState::Succeeded, Some(Ok(result)), Some(journal::now()));
+            call.state = CallState::Succeeded;
+            call.outcome = Some(Ok(result));
+            call.ended_at = Some(journal::now());
         } else {
             call.state = CallState::Waiting;
         }
         Ok(Entry::Call(Box::new(call.clone())))
     };
-    findings.into_iter().map(settle_one).collect()
+    findings.into_iter().map(apply_one).collect()
 }

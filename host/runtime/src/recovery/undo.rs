@@ -1,4 +1,4 @@
-//! Taking a run back: its files first, then its other writes, by their compensations.
+//! Undoes a run: first its changes to files, and then its other writes, by their compensations.
 
 use std::sync::Arc;
 
@@ -20,23 +20,25 @@ use crate::tools::CallScope;
 use crate::types::RunError;
 use crate::util::Secrets;
 
-/// What an undo did, and what it could not do.
+/// This report says what an undo did, and what it could not do.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct UndoReport {
+    /// The full id of the run that was undone.
     pub run_id: String,
-    /// Paths that are as they were before the run.
+    /// The paths that are now as they were before the run.
     pub restored: Vec<String>,
-    /// The calls that were made, in order.
+    /// The compensating calls that were made, in their order.
     pub compensated: Vec<String>,
-    /// Each with the reason. Undoing again retries the files and compensations among them.
+    /// The changes and writes that were not undone, each with the reason. Undoing again retries the
+    /// files and compensations among them.
     pub not_undone: Vec<String>,
-    /// A compensation that waits for approval, and holds up the rest.
+    /// The question about a compensation that waits for approval, and holds up the remaining ones.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Question>,
-    /// Nothing was done: the report says what an undo would do.
+    /// Whether nothing was done, and the report only says what an undo would do.
     pub dry_run: bool,
-    /// In a dry run, how the files would change.
+    /// The diff shows how the files would change. Only a dry run has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
 }
@@ -49,7 +51,8 @@ impl UndoReport {
         self.not_undone.extend(left);
     }
 
-    /// No later undo could do anything about these, so they are listed only the first time.
+    /// Adds a line for changes to files that were never recorded. No later undo could do anything
+    /// about those, so only the first lists them.
     fn with_unrecorded_files(mut self, record: &Record) -> Self {
         if let Some(why) =
             record.start.no_undo.as_ref().filter(|_| record.summary.undone == Undone::No)
@@ -77,7 +80,7 @@ struct FilesToUndo {
 }
 
 impl FilesToUndo {
-    /// It blocks.
+    /// Works out how to reverse the changes, and passes that to `work`. This method blocks.
     fn with_reversal<T>(
         &self,
         work: impl FnOnce(&Reversal<'_>, &Workspace) -> Result<T, ApplyError>,
@@ -88,7 +91,8 @@ impl FilesToUndo {
     }
 }
 
-/// The paths that a reversal would restore, those that it would leave, and its diff. It blocks.
+/// Returns the paths that a reversal would restore, those that it would leave, and its diff. This
+/// function blocks.
 fn preview(
     reversal: &Reversal<'_>,
     workspace: &Workspace,
@@ -114,7 +118,8 @@ fn refusal(why: impl std::fmt::Display) -> RunError {
 }
 
 impl Executor {
-    /// With `keeps_edits`, paths that were changed since are left alone instead of stopping it.
+    /// Undoes a run. A path that was changed after the run stops the undo, unless `keeps_edits` is
+    /// set, in which case that path is left alone.
     pub async fn undo(
         &self,
         id: &str,
@@ -134,7 +139,8 @@ impl Executor {
                     report.add_files(paths, &applied.conflicts);
                 }
                 Err(error @ ApplyError::Conflicts(_)) => return Err(conflicts(&error, &secrets)),
-                // The run is not marked as undone, so its old files stay within reach.
+                // The run is not marked as undone, so that a later undo can still restore its
+                // files.
                 Err(error) => {
                     report.not_undone.push(error.to_string());
                     report.not_undone.push("all the rest; mend that, and undo again".into());
@@ -142,9 +148,11 @@ impl Executor {
                 }
             }
         }
-        // A question of the run itself is moot now.
-        if let Some(moot) = record.open_question().filter(|_| record.summary.undone == Undone::No) {
-            recorder.note(Entry::Settled(moot.digest.clone()));
+        // The run can no longer be resumed, so its own open question is withdrawn.
+        if let Some(question) =
+            record.open_question().filter(|_| record.summary.undone == Undone::No)
+        {
+            recorder.note(Entry::Settled(question.digest.clone()));
         }
         recorder.note(Entry::Undone(Undone::Partly));
         recorder.flush(Durability::Synced).await?;
@@ -157,7 +165,8 @@ impl Executor {
         Ok(report.with_unrecorded_files(&record).masked(&secrets))
     }
 
-    /// What [`undo`](Self::undo) would do now. It changes nothing, and refuses where that would.
+    /// Reports what [`undo`](Self::undo) would do now. It changes nothing, and refuses where `undo`
+    /// would.
     pub async fn preview_undo(&self, id: &str, keeps_edits: bool) -> Result<UndoReport, RunError> {
         let (recorder, record, mut report) = self.claim_to_undo(id).await?;
         let secrets = Arc::new(self.settings.secrets.with(&record.secrets));
@@ -197,7 +206,7 @@ impl Executor {
         Ok((recorder, record, report))
     }
 
-    /// The paths that no earlier undo has restored, if there are any.
+    /// Returns the paths that no earlier undo has restored, if there are any.
     async fn files_to_undo(
         &self,
         recorder: &Arc<Recorder>,
@@ -219,6 +228,8 @@ impl Executor {
         }))
     }
 
+    /// Makes the compensation of each write that the run has made, starting with the last to end.
+    /// If the report is that of a dry run, it only lists them.
     async fn compensate(
         &self,
         recorder: &Arc<Recorder>,
@@ -230,14 +241,15 @@ impl Executor {
         let mut grant = self.settings.grant.clone();
         // A compensation is the user's declaration, and need not be granted to scripts.
         grant.tools = grant.tools.unrestricted();
-        (grant.workspace.is_dry_run, grant.limits.max_tool_calls, grant.limits.max_writes) =
-            (false, u64::MAX, u64::MAX);
+        grant.workspace.is_dry_run = false;
+        grant.limits.max_tool_calls = u64::MAX;
+        grant.limits.max_writes = u64::MAX;
 
         let is_made = |call: &CallRecord| call.write_outcome() != WriteOutcome::NotMade;
         let writes = record
             .calls
             .iter()
-            .filter(|it| it.number > 0 && it.scope == CallScope::Write && is_made(it));
+            .filter(|call| call.number > 0 && call.scope == CallScope::Write && is_made(call));
         let mut writes = Vec::from_iter(writes);
         writes.sort_by_key(|call| {
             std::cmp::Reverse((call.ended_at.unwrap_or(i64::MAX), call.number))
@@ -246,7 +258,7 @@ impl Executor {
             format!("{tool} {}", secrets.mask_json(arguments.get(), 300))
         };
         for call in writes {
-            let earlier = record.calls.iter().find(|it| it.number == -call.number);
+            let earlier = record.calls.iter().find(|other| other.number == -call.number);
             if earlier.is_some_and(|earlier| earlier.write_outcome() == WriteOutcome::Made) {
                 continue;
             }
@@ -298,6 +310,7 @@ impl Executor {
     }
 }
 
+/// Returns the tool and the arguments of the call that compensates a write.
 async fn compensation(
     gate: &Gate,
     call: &CallRecord,
@@ -310,7 +323,7 @@ async fn compensation(
     let tool = &catalog.admit(&call.tool).map_err(|_| "this host does not have that tool")?.tool;
     let declared = tool.effects.compensate.as_ref().ok_or("it declares no compensation")?;
     let parse =
-        |json: &Json| serde_json::from_str::<Value>(json.get()).map_err(|it| it.to_string());
+        |json: &Json| serde_json::from_str::<Value>(json.get()).map_err(|error| error.to_string());
     let key = idempotency_key(run_id, call.number);
     // A write can have been made although its result was lost.
     let result = call.outcome.iter().flatten().next().map(parse).transpose()?;

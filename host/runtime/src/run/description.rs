@@ -1,4 +1,4 @@
-//! The description of `execute_code`, generated from what a run really gets.
+//! Writes the description of `execute_code` from what a run is really granted.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,8 @@ use toolcell_protocol::Language;
 
 const PYTHON: &str = include_str!("description.md");
 const JAVASCRIPT: &str = include_str!("description_javascript.md");
-/// A longer list would cost every request more than a search costs the few that need one.
+/// Above this size, models get an overview and search for tools. A longer list would cost every
+/// request more than a search costs the few that need one.
 const MAX_LISTING_BYTES: usize = 8000;
 const MAX_SUMMARY_BYTES: usize = 200;
 const MAX_OVERVIEW_BYTES: usize = 1200;
@@ -30,8 +31,9 @@ pub fn write(grant: &RunGrant, catalog: &Catalog, capabilities: &Capabilities) -
         "{:?}, {} tool calls, {} bytes of output",
         limits.timeout, limits.max_tool_calls, limits.max_output_bytes
     );
-    let added = (workspace.packages.iter())
-        .map(|it| format!(" The user added: {}.", clip(&it.names.join(", "), MAX_SUMMARY_BYTES)));
+    let added = (workspace.packages.iter()).map(|packages| {
+        format!(" The user added: {}.", clip(&packages.names.join(", "), MAX_SUMMARY_BYTES))
+    });
     let problems = grant.tools.problems().join("; ");
     let problems = if problems.is_empty() {
         problems
@@ -68,18 +70,15 @@ fn tools(catalog: &Catalog, is_python: bool) -> String {
 }
 
 fn overview(catalog: &Catalog) -> String {
-    let mut tops: BTreeMap<_, usize> = BTreeMap::new();
+    let mut top_level_names: BTreeMap<_, usize> = BTreeMap::new();
     for entry in catalog.tools() {
         let top =
             entry.path.split_once('.').map_or((true, &*entry.path), |(group, _)| (false, group));
-        *tops.entry(top).or_default() += 1;
+        *top_level_names.entry(top).or_default() += 1;
     }
-    let shown =
-        tops.iter().map(
-            |((is_tool, name), count)| {
-                if *is_tool { name.to_string() } else { format!("{name}.* ({count})") }
-            },
-        );
+    let shown = top_level_names.iter().map(|((is_tool, name), count)| {
+        if *is_tool { name.to_string() } else { format!("{name}.* ({count})") }
+    });
     format!(
         "There are {} tools: {}.\nFind them with `print(host_tools.search(\"some words\"))`, and read \
          about one with `print(host_tools.describe(name))`. For a.b, import a.",

@@ -19,7 +19,7 @@ use crate::tools::Toolbox;
 use crate::types::{DirectAnswer, RunError, Script};
 use crate::util::{Secrets, as_text, clip, parse_bounded};
 
-/// A script's calls have the same limit.
+/// This many direct calls may overlap, which is the same limit as a script's calls have.
 const MAX_CALLS_IN_FLIGHT: usize = 128;
 
 /// One call of a tool by its exact name. A list of these is stored as the script of its run.
@@ -120,7 +120,8 @@ impl DirectRun {
     }
 }
 
-/// Writes a result as a model reads it best: text without quotes, and anything else as compact JSON.
+/// Writes a result as a model reads it best: text without quotes, and anything else as compact
+/// JSON.
 fn answer_for_model(
     result: Result<Json, CallError>,
     secrets: &Secrets,

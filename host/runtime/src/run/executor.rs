@@ -10,7 +10,7 @@ use toolcell_core::{Backend, BackendError, Ending, Limit, Mechanism, Stop};
 use toolcell_protocol::Language;
 use tracing::Instrument;
 
-use super::file_ending::FileEnding;
+use super::conclude_files::FinishedScript;
 use super::live_sandbox::SandboxUse;
 use super::report::Report;
 use super::sessions::SessionLease;
@@ -75,7 +75,7 @@ impl Executor {
             let (mut sandbox, lease) = obtained?;
 
             // 5. The script runs. Each of its tool calls passes the gate.
-            let file_ending = FileEnding::of(&script);
+            let finished_script = FinishedScript::of(&script);
             let is_reset = script.reset;
             let mut report = sandbox
                 .run(script, resume_state, &mut interrupt, settings, &grant, &recording)
@@ -84,9 +84,9 @@ impl Executor {
 
             // 6. Its changes to files are approved, previewed or kept, and recorded for undo.
             let workspace = &sandbox.workspace;
-            let is_in_step = self
+            let files_agree = self
                 .conclude_files(
-                    file_ending,
+                    finished_script,
                     workspace,
                     &mut report,
                     &mut recording,
@@ -96,7 +96,7 @@ impl Executor {
                 .await;
 
             // 7. The sandbox goes back to its session, or is destroyed.
-            let session = release(sandbox, lease, is_in_step, is_reset, &mut report).await;
+            let session = release(sandbox, lease, files_agree, is_reset, &mut report).await;
 
             let was_evicted_unharmed =
                 report.exit.was_evicted && recording.is_confined && report.changed_files.is_empty();
@@ -152,7 +152,7 @@ impl Executor {
                 lease.discard_if_outdated().await;
             }
             if let Some(kept) = lease.peek().filter(|_| !is_reset) {
-                grant.join(&kept.grant)?;
+                grant.adopt_session_limits(&kept.grant)?;
             } else if let Some(old) = lease.take() {
                 lease.give_back(None);
                 old.discard().await;
@@ -168,24 +168,26 @@ impl Executor {
         Ok((sandbox, lease))
     }
 
-    /// The description of `execute_code` that a model reads.
+    /// Returns the description of `execute_code` that a model reads.
     pub async fn description(&self) -> String {
         let Settings { grant, secrets, .. } = &self.settings;
         let catalog = grant.tools.complete().await;
         secrets.mask(&description::write(grant, &catalog, &self.backend.capabilities())).0
     }
 
-    /// Why some sources of tools have none.
+    /// Returns the reason for each source that has no usable tools, with secrets masked.
     pub fn problems(&self) -> Vec<String> {
         let Settings { grant, secrets, .. } = &self.settings;
         grant.tools.problems().iter().map(|problem| secrets.mask(problem).0).collect()
     }
 
-    /// Runs an empty script, to learn that the backend works and what holds it to each limit.
+    /// Runs an empty script, to learn whether the backend works and how it enforces each limit.
     pub async fn probe(&self) -> Result<BTreeMap<Limit, Mechanism>, RunError> {
-        let (settings, mut never) = (&self.settings, std::future::pending().boxed().fuse());
+        let settings = &self.settings;
+        let mut never = std::future::pending().boxed().fuse();
         // Nothing can be written, so nothing needs a record.
-        let (recording, mut grant) = (RunRecording::default(), settings.grant.clone());
+        let recording = RunRecording::default();
+        let mut grant = settings.grant.clone();
         grant.workspace.writable &= !grant.workspace.is_dry_run;
         if grant.language == Language::Wasm {
             grant.language = Language::Python;
@@ -216,11 +218,11 @@ async fn unless_interrupted<T>(
 }
 
 /// Gives a sandbox back to its session if it can serve another run, and otherwise destroys it.
-/// `is_in_step` says whether the sandbox and the workspace still agree about the files.
+/// `files_agree` says whether the sandbox and the workspace still agree about the files.
 async fn release(
     sandbox: LiveSandbox,
     lease: Option<SessionLease>,
-    is_in_step: bool,
+    files_agree: bool,
     is_reset: bool,
     report: &mut Report,
 ) -> Option<SessionState> {
@@ -229,10 +231,10 @@ async fn release(
         return None;
     };
     let warnings = &mut report.exit.warnings;
-    if let Some(cause) = lease.take_loss().filter(|_| !is_reset) {
+    if let Some(cause) = lease.take_end_cause().filter(|_| !is_reset) {
         warnings.push(format!("The session started afresh, since {cause}."));
     }
-    let is_alive = is_in_step && matches!(report.exit.ending, Ending::Finished(_));
+    let is_alive = files_agree && matches!(report.exit.ending, Ending::Finished(_));
     let state = SessionState { name: lease.name.clone(), is_new: sandbox.runs == 1, is_alive };
     if is_alive {
         lease.give_back(Some(sandbox));

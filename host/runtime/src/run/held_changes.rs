@@ -19,14 +19,15 @@ use crate::types::{RunError, RunGrant, RunResult, Script, Status};
 use crate::util::exit_codes::PENDING;
 
 const MAX_PATHS_IN_QUESTION: usize = 1000;
-/// A model is shown the start of the diff. The question itself has more.
+/// A model is shown only this much of a question about changes. The question itself has more of the
+/// diff.
 const MAX_SHOWN_QUESTION_BYTES: usize = 4000;
 const NO_DEADLINE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// How a question that was asked outside a script has ended.
 pub(crate) enum Decision {
     Approved,
-    /// With a clause that says by whom, or why nobody could be asked.
+    /// The clause says who denied the request, or why nobody could be asked.
     Refused(String),
     Pending(Question),
 }
@@ -36,7 +37,8 @@ fn refusal(why: impl std::fmt::Display) -> RunError {
 }
 
 impl Executor {
-    /// Returns the paths.
+    /// Applies the changes that a run has proposed, and returns their paths. With `is_preview`, it
+    /// only checks that they could be applied.
     pub(crate) async fn commit_proposal(
         &self,
         recorder: &Arc<Recorder>,
@@ -47,14 +49,17 @@ impl Executor {
             return Err(refusal(why));
         }
         let Recorder { journal, run_id, .. } = &**recorder;
-        let (proposed, earlier) = (journal.proposed(run_id).await?, journal.changes(run_id).await?);
+        let proposed = journal.proposed(run_id).await?;
+        let earlier = journal.changes(run_id).await?;
         let folder = record.start.workspace.as_deref().unwrap_or_default();
         let workspace = changes::open_folder(folder, &self.settings.grant).map_err(refusal)?;
         if record.start.no_undo.is_none() {
             workspace.observe(UndoLog::new(recorder.clone(), &earlier));
         }
-        let (recorder, folder) = (recorder.clone(), PathBuf::from(folder));
-        let (grant, rules) = (self.settings.grant.clone(), self.settings.file_rules.clone());
+        let recorder = recorder.clone();
+        let folder = PathBuf::from(folder);
+        let grant = self.settings.grant.clone();
+        let rules = self.settings.file_rules.clone();
         let commit = move || {
             let Recorder { journal, run_id, .. } = &*recorder;
             let contents = StoredContents { journal: &**journal, run_id };
@@ -72,7 +77,7 @@ impl Executor {
         committed.map_err(|why| refusal(secrets.mask(&why).0))
     }
 
-    /// Goes on with a run whose script has ended, and whose changes wait for approval.
+    /// Resumes a run whose script has ended, and whose changes wait for approval.
     pub(crate) async fn finish_held_run(
         &self,
         mut script: Script,
@@ -85,14 +90,16 @@ impl Executor {
         else {
             return Err(refusal("the run holds no changes back"));
         };
-        // That is not stored with a result, and keeps a terminal from showing a traceback twice.
+        // This flag keeps a terminal from showing a traceback twice. It is not stored with a
+        // result, so it is worked out again.
         own_result.error_is_on_stderr = own_result
             .error
             .as_ref()
             .is_some_and(|error| own_result.stderr.contains(error.trim_end()));
         let question = pending.approval.clone().ok_or_else(|| refusal("its question is lost"))?;
         if let Some([stdout, stderr]) = &mut script.writers {
-            // A resumed run's output starts from the top. A reader that has left changes nothing.
+            // A resumed run streams its output from the start. It does not matter if the reader has
+            // left.
             for (writer, text) in [(stdout, &own_result.output), (stderr, &own_result.stderr)] {
                 if writer.write_all(text.as_bytes()).await.is_ok() {
                     writer.flush().await.ok();
@@ -174,7 +181,8 @@ impl Executor {
     }
 }
 
-/// The changes have passed the rules of their own run, but whoever applies them may have stricter ones.
+/// Checks proposed changes against this host's workspace, rules and limit on writes. They have
+/// passed those of their own run, but whoever applies them may have stricter ones.
 fn check_allowed(
     grant: &RunGrant,
     rules: Option<&FileRules>,
@@ -185,7 +193,8 @@ fn check_allowed(
     let RunGrant { workspace: workspace_grant, limits, .. } = grant;
     if let Some(own) = &workspace_grant.folder {
         if own != folder {
-            let (folder, own) = (folder.display(), own.display());
+            let folder = folder.display();
+            let own = own.display();
             return Err(format!("that run had the workspace {folder}, and not {own}"));
         }
         for FileChange { path, .. } in changes {
@@ -193,17 +202,21 @@ fn check_allowed(
         }
     }
     let is_file = |state: &PathState| !state.is_folder() && *state != PathState::Nothing;
-    let files = changes.iter().filter(|it| is_file(&it.before) || it.after.iter().any(is_file));
-    let (count, most) = (files.count() as u64, limits.max_writes);
+    let files =
+        changes.iter().filter(|change| is_file(&change.before) || change.after.iter().any(is_file));
+    let count = files.count() as u64;
+    let most = limits.max_writes;
     if limits.is_chosen(Limit::Writes) && count > most {
         return Err(format!("it changes {count} files, and --max-writes is {most}"));
     }
-    match rules.map(|it| it.judge_changes(changes, contents, |_| true)) {
+    match rules.map(|rules| rules.judge_changes(changes, contents, |_| true)) {
         Some(Verdict::Deny(why)) => Err(why),
         _ => Ok(()),
     }
 }
 
+/// Drops a run's proposed changes and its open question, records `result` if there is one, and
+/// releases the run.
 pub(crate) async fn close_proposal(
     recorder: &Recorder,
     record: &Record,
@@ -226,7 +239,8 @@ pub(crate) fn applied_result(mut result: RunResult, paths: usize) -> RunResult {
     result
 }
 
-/// The question about a run's held changes. Its digest covers exactly these changes, in this place.
+/// Makes the request to approve a run's held changes. Its digest covers exactly these changes, in
+/// this workspace.
 pub(crate) fn request_for(unapproved: Unapproved, grant: &RunGrant) -> ApprovalRequest {
     let Unapproved { changes, diff, reason } = unapproved;
     let describe = |state: &PathState| match state {
@@ -254,12 +268,12 @@ pub(crate) fn request_for(unapproved: Unapproved, grant: &RunGrant) -> ApprovalR
     ApprovalRequest { tool: WRITE_FILE.into(), arguments, reason, digest, stored_digest: None }
 }
 
-/// The result of a run whose script has ended as `own` says, while its changes wait for approval.
-pub(crate) fn pending_result(own: &RunResult, question: Question, can_go_on: bool) -> RunResult {
+/// Makes the result of a run whose changes wait for approval. `own` is the result of its script.
+pub(crate) fn pending_result(own: &RunResult, question: Question, can_resume: bool) -> RunResult {
     let failure =
         own.error.as_ref().map(|error| format!("The script had failed:\n{}\n", error.trim_end()));
     let description = question.describe();
-    let hint = match can_go_on {
+    let hint = match can_resume {
         true => format!(
             "Only the user can approve them, with `toolcell runs approve {}`. Running the script \
              again would repeat its other writes.",

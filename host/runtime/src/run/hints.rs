@@ -7,7 +7,7 @@ use crate::tools::Catalog;
 
 const HERMES_HELPERS: [&str; 3] = ["json_parse", "shell_quote", "retry"];
 
-/// It comes before any other hint, since following one of those means running a script again.
+/// This hint comes before any other, since following another means running a script again.
 pub const DO_NOT_REPEAT: &str = "Do not run the whole script again: what the warning lists was \
     not undone, and would happen twice. Leave it out of the next script, and check first on \
     anything that is in doubt.";

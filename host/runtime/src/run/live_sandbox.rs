@@ -1,4 +1,4 @@
-//! A live sandbox, and running one script in it.
+//! Starts a sandbox, and runs one script at a time in it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::panic::AssertUnwindSafe;
@@ -89,7 +89,8 @@ impl LiveSandbox {
         })
     }
 
-    /// Removing its folders may take a while. The future completes when that is done.
+    /// Destroys the sandbox. Removing its folders may take a while, and the future completes when
+    /// that is done.
     pub fn discard(self) -> impl Future<Output = ()> {
         let Self { workspace, .. } = self;
         let removal =
@@ -148,7 +149,7 @@ impl LiveSandbox {
         }
         let mut exit = executed
             .map_err(|_| BackendError::while_trying("run the script")("the backend panicked"))??;
-        // A script must not outrun its kill and report success.
+        // A script that finishes before its kill arrives must not report success.
         if let Some(reason) = control.reason().filter(|reason| *reason != Stop::Lost) {
             exit.ending = Ending::Stopped(reason);
         }
@@ -233,22 +234,25 @@ impl LiveSandbox {
             Language::Wasm => "wasm",
             _ => "py",
         };
-        // A traceback may pass through functions of a session's earlier scripts.
+        // A session's scripts get different names, since a traceback may pass through functions of
+        // its earlier ones.
         let usual = || match self.runs {
             1 => format!("script.{extension}"),
             number => format!("script-{number}.{extension}"),
         };
         let mut program = Program::default();
-        (program.language, program.name) = (language, script.name.clone().unwrap_or_else(usual));
+        program.language = language;
+        program.name = script.name.clone().unwrap_or_else(usual);
         program.source = script.code.strip_prefix('\u{feff}').unwrap_or(&script.code).to_owned();
         program.args.clone_from(&script.args);
-        (program.local_imports, program.last) = (!script.is_relay, script.session.is_none());
+        program.local_imports = !script.is_relay;
+        program.last = script.session.is_none();
         program
     }
 }
 
-/// Returns a script's stdin, which is recorded as it is read. That of a resumed run starts with what
-/// was recorded before.
+/// Returns a script's stdin, which is recorded as it is read. A resumed run's stdin starts with
+/// what was recorded before.
 fn stdin(
     source: Stdin,
     resume_state: Option<ResumeState>,
@@ -268,7 +272,8 @@ fn stdin(
     recorded_input(recorded, source, recording.recorder.clone(), on_shortfall)
 }
 
-/// What holds each limit, provided that those the user set do hold.
+/// Returns what enforces each limit. Fails if the sandbox cannot enforce a limit that the user has
+/// set.
 fn mechanisms(
     backend: &dyn Backend,
     sandbox: &dyn Sandbox,

@@ -1,11 +1,11 @@
 //! One run, from its request to its result. `Executor::execute` has the steps in their order.
 
 mod admission;
+pub mod conclude_files;
 mod description;
 mod direct;
 mod dispatcher;
 mod executor;
-pub mod file_ending;
 pub mod held_changes;
 pub mod hints;
 mod live_sandbox;

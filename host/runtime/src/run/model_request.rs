@@ -1,4 +1,5 @@
-//! `execute_code` as a model calls it: the schema of its arguments, and how leniently they are read.
+//! `execute_code` as a model calls it: the schema of its arguments, and how leniently they are
+//! read.
 
 use serde_json::{Map, Value, json};
 
@@ -6,7 +7,7 @@ use crate::run::Executor;
 use crate::types::{RunError, Script, script_of};
 
 impl Executor {
-    /// The script that a model's call of `execute_code` asks for.
+    /// Returns the script that a model's call of `execute_code` asks for.
     ///
     /// Models send generous timeouts out of habit, so one above the limit becomes the limit. A
     /// program that asks for more through [`script_of`] is refused instead.
@@ -35,7 +36,8 @@ impl Executor {
         }
     }
 
-    /// The part of a request that a model needs to know.
+    /// Returns the JSON Schema of `execute_code`, which has only the fields of a request that a
+    /// model needs.
     pub fn execute_code_schema(&self) -> Map<String, Value> {
         let limit = self.settings.grant.limits.timeout;
         let max_seconds = match limit.subsec_nanos() {

@@ -1,4 +1,4 @@
-//! A script on one backend, with its terminal and file tools on another.
+//! Runs a script on one backend, with its terminal and file tools on another.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,14 +16,15 @@ pub struct Paired {
     pub terminal: Arc<dyn Backend>,
 }
 
-struct Pair {
+struct PairedSandbox {
     script: Box<dyn Sandbox>,
     terminal: Box<dyn Sandbox>,
     shares_files: bool,
 }
 
 impl Paired {
-    /// Two sandboxes with shells would each copy or guard the workspace, and not see the other.
+    /// Whether the script can use the terminal's files. It cannot if both sandboxes have shells,
+    /// since each would copy or guard the workspace, and not see the other's changes.
     fn may_share_files(&self) -> bool {
         self.terminal.capabilities().can_share_files && !self.script.capabilities().has_shell
     }
@@ -38,7 +39,8 @@ impl Backend for Paired {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = self.script.capabilities();
         capabilities.has_shell = self.terminal.capabilities().has_shell;
-        (capabilities.can_share_files, capabilities.is_replayable) = (false, false);
+        capabilities.can_share_files = false;
+        capabilities.is_replayable = false;
         capabilities.is_confined &= self.terminal.capabilities().is_confined;
         if !self.may_share_files() {
             capabilities.description +=
@@ -59,7 +61,7 @@ impl Backend for Paired {
         // A script that cannot have the network itself still has it through its terminal.
         spec.network &= self.script.capabilities().has_shell;
         let script = self.script.start(spec).await?;
-        Ok(Box::new(Pair { script, terminal, shares_files }))
+        Ok(Box::new(PairedSandbox { script, terminal, shares_files }))
     }
 
     /// With no script, only the terminal's sandbox is needed.
@@ -73,13 +75,14 @@ impl Backend for Paired {
 }
 
 #[async_trait]
-impl Sandbox for Pair {
+impl Sandbox for PairedSandbox {
     async fn execute(&mut self, mut execution: Execution) -> Result<Exit, BackendError> {
         execution.program.local_imports &= self.shares_files;
         if let Some(shared) = self.terminal.shared_files() {
             shared.guard(&mut execution);
         }
-        let (control, is_last) = (execution.control.clone(), execution.program.last);
+        let control = execution.control.clone();
+        let is_last = execution.program.last;
         let (running, done) = oneshot::channel::<()>();
         let script = self.script.execute(execution).inspect(|_| drop(running));
         let terminal = self.terminal.stand_by(control.clone(), is_last, done.map(drop).boxed());
@@ -89,7 +92,8 @@ impl Sandbox for Pair {
             }
         });
         let (script, terminal) = tokio::join!(script, terminal);
-        let (mut exit, terminal) = (script?, terminal?);
+        let mut exit = script?;
+        let terminal = terminal?;
 
         exit.usage.cpu_time += terminal.usage.cpu_time;
         exit.usage.peak_memory_bytes += terminal.usage.peak_memory_bytes;
@@ -121,12 +125,12 @@ impl Sandbox for Pair {
         self.terminal.shell()
     }
 
-    /// The weaker of the two, for each limit.
+    /// Returns the weaker of the two sandboxes' mechanisms for each limit.
     fn mechanisms(&self) -> BTreeMap<Limit, Mechanism> {
         let mut own = self.script.mechanisms();
         let weaker = |(limit, theirs): (Limit, Mechanism)| {
             let both = [own.remove(&limit)?, theirs];
-            Some((limit, both.into_iter().max_by_key(|it| it.enforcement)?))
+            Some((limit, both.into_iter().max_by_key(|mechanism| mechanism.enforcement)?))
         };
         self.terminal.mechanisms().into_iter().filter_map(weaker).collect()
     }

@@ -1,4 +1,4 @@
-//! One run's account in the journal, from its start or resumption to its result.
+//! Records one run in the journal, from its start or resumption to its result.
 
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ use crate::run::Settings;
 use crate::run::held_changes::pending_result;
 use crate::types::{RunError, RunGrant, RunResult, Script, Status, Stdin};
 
+/// What the journal is told of one run. It has no recorder if the journal is off.
 #[derive(Default)]
 pub struct RunRecording {
     pub recorder: Option<Arc<Recorder>>,
@@ -23,21 +24,23 @@ pub struct RunRecording {
     pub files: Arc<RunFiles>,
     /// The open question about the run's changes to files, once its script has ended.
     pub held_question: Option<Question>,
-    /// A terminal's commands change nothing but the sandbox's files.
+    /// Whether the script and its commands can change nothing but the sandbox's files.
     pub is_confined: bool,
-    /// It is recorded, its workspace can be put back, and it acts only where the journal sees it.
+    /// Whether the run is recorded, its workspace can be put back, and it acts only where the
+    /// journal sees it.
     is_resumable: bool,
     is_replayable: bool,
     is_resumed: bool,
     has_run: bool,
-    /// Its files are accounted for.
+    /// Whether the final state of the run's files has been recorded.
     is_concluded: bool,
     has_effects: bool,
     was_held: bool,
 }
 
 impl RunRecording {
-    /// A resumed run's workspace is put back as it was when the run began.
+    /// Records the start of a run. For a resumed run, it instead puts the workspace back as it was
+    /// when the run began.
     pub async fn open(
         backend: &dyn Backend,
         settings: &Settings,
@@ -45,7 +48,8 @@ impl RunRecording {
         script: &mut Script,
         resume_state: Option<&mut ResumeState>,
     ) -> Result<Self, RunError> {
-        let (capabilities, workspace_grant) = (backend.capabilities(), &grant.workspace);
+        let capabilities = backend.capabilities();
+        let workspace_grant = &grant.workspace;
         let is_confined = grant.is_confined();
         let Some(journal) = &settings.journal else {
             let files = RunFiles::new(&script.id, settings.for_files(), grant, None, &[], None);
@@ -101,7 +105,7 @@ impl RunRecording {
             is_relay: script.is_relay,
             session: script.session.clone(),
             backend: backend.name().into(),
-            workspace: workspace_grant.folder.as_ref().map(|it| it.display().to_string()),
+            workspace: workspace_grant.folder.as_ref().map(|folder| folder.display().to_string()),
             artifacts: (settings.artifacts.iter().find_map(|target| target.folder.as_ref()))
                 .map(|folder| folder.display().to_string()),
             is_dry_run: workspace_grant.is_dry_run,
@@ -112,8 +116,8 @@ impl RunRecording {
             grants: settings.grants.clone(),
             options: settings.options.clone(),
         });
-        let (seed, recorder) =
-            (start.seed, Recorder::new(journal.clone(), &script.id, settings.secrets.clone()));
+        let seed = start.seed;
+        let recorder = Recorder::new(journal.clone(), &script.id, settings.secrets.clone());
         let mut entries =
             vec![Entry::Started { at: journal::now(), script: script.code.clone(), start }];
         // Nothing else would show a resumed batch that this job may have had effects.
@@ -130,7 +134,8 @@ impl RunRecording {
         if must_be_kept {
             saved.await?;
         }
-        let (replay_log, recorder) = (replay_log(&seed, Vec::new()), Arc::new(recorder));
+        let replay_log = replay_log(&seed, Vec::new());
+        let recorder = Arc::new(recorder);
         recorder.follow(Some(replay_log.clone()));
         let files = RunFiles::new(
             &script.id,
@@ -157,7 +162,7 @@ impl RunRecording {
         }
     }
 
-    /// What kept a resumed run from getting as far as it had come.
+    /// Returns what kept a resumed run from getting as far as it had come before, if anything did.
     pub fn divergence(&self) -> Option<String> {
         match self.replay_log.phase() {
             ReplayPhase::Diverged(what) => Some(what),
@@ -166,20 +171,22 @@ impl RunRecording {
         }
     }
 
-    /// A run that cannot be replayed starts afresh, which would repeat any write that it has made.
+    /// Whether the run could be resumed after these calls. A run that cannot be replayed starts
+    /// afresh, which would repeat any write that it has made.
     pub fn can_resume_after(&self, counts: &CallCounts) -> bool {
         let writes = counts.writes.made.count + counts.writes.unknown().count;
         self.is_resumable && (self.is_replayable || writes == 0)
     }
 
-    /// Call when the script has ended.
+    /// Notes what [`close`](Self::close) needs to know of the run's calls. Call it when the script
+    /// has ended.
     pub fn note_ending(&mut self, counts: &CallCounts) {
         self.has_run = true;
         self.has_effects = counts.has_effects;
         self.was_held = counts.suspension.is_some();
     }
 
-    /// Records what the run has left of its files. Returns warnings.
+    /// Records the state in which the run has left its files, and returns any warnings.
     pub async fn record_files(&mut self, settings: &Settings, grant: &RunGrant) -> Vec<String> {
         let has_diverged = self.divergence().is_some() || (self.is_resumed && !self.has_run);
         if std::mem::replace(&mut self.is_concluded, true) || !self.files.needs_conclusion() {
@@ -191,7 +198,8 @@ impl RunRecording {
         tokio::task::spawn_blocking(record).await.unwrap_or_default()
     }
 
-    /// It may add a warning, or make the result that of a pending run.
+    /// Records the run's result, and releases the run. This may add a warning to `result`, or turn
+    /// it into the result of a pending run.
     pub async fn close(mut self, result: &mut RunResult, settings: &Settings, grant: &RunGrant) {
         if let Some(question) = self.held_question.take() {
             self.note(Entry::HeldResult(Box::new(result.clone())));
@@ -202,32 +210,33 @@ impl RunRecording {
         let never_ran = self.is_resumed && !self.has_run;
         self.record_files(settings, grant).await;
         let has_changes = self.files.has_changes() || self.files.has_proposal();
-        let matters = self.has_effects || has_changes || self.was_held || self.is_resumed;
+        let is_worth_keeping = self.has_effects || has_changes || self.was_held || self.is_resumed;
         let was_cut_short = self.was_held
             || never_ran
             || matches!(result.status, Status::Interrupted | Status::Timeout);
-        if !(was_cut_short && matters) {
+        if !(was_cut_short && is_worth_keeping) {
             recorder.follow(None);
             let why = if was_cut_short { CHANGED_NOTHING } else { "it has ended" };
             recorder.note(Entry::Final(why.into()));
         }
         recorder.note(Entry::Ended { at: journal::now(), result: Box::new(result.clone()) });
-        let durability = match matters {
+        let durability = match is_worth_keeping {
             // The only copy of what the run has replaced must survive a power cut.
             true if self.files.has_unsynced_content() => Durability::Synced,
             true => Durability::Committed,
             false => Durability::Soon,
         };
-        if let (Err(error), true) = (recorder.release(durability).await, matters) {
-            let earlier = result.warning.take().map(|it| it + "\n").unwrap_or_default();
+        if let (Err(error), true) = (recorder.release(durability).await, is_worth_keeping) {
+            let earlier = result.warning.take().map(|warning| warning + "\n").unwrap_or_default();
             result.warning =
                 Some(format!("{earlier}The end of this run was not recorded: {error}."));
         }
     }
 }
 
-/// Puts the workspace back as the run found it. Returns what the journal still has of its files,
-/// and what it had left. `is_job` says that it is a job of a batch.
+/// Puts the workspace back as the run found it. Returns the changes that the journal still has for
+/// the run, and the state in which the run had left its files. `is_job` says whether the run is a
+/// job of a batch.
 async fn rewind(
     state: &mut ResumeState,
     settings: &Settings,
@@ -238,7 +247,8 @@ async fn rewind(
     let mut rewound = None;
     if let Some(folder) = start.changed_folder().filter(|_| !changed.is_empty()) {
         let workspace = changes::open_folder(folder, &settings.grant).map_err(cannot_resume)?;
-        let (recorder, changes) = (state.recorder.clone(), changed.clone());
+        let recorder = state.recorder.clone();
+        let changes = changed.clone();
         let shares_folders = is_job && start.is_replayable && start.workspace.is_some();
         let rewind = move || {
             Reversal::new(&workspace, &recorder, &changes, OnConflict::Refuse)?

@@ -1,4 +1,4 @@
-//! Writes up how a run ended.
+//! Turns what is known about a finished run into its result, with its error, warnings and hints.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,10 @@ use toolcell_core::workspace::Refusal;
 use toolcell_core::{Ending, Exit, Limit, Mechanism, Stop};
 use toolcell_protocol::{Completion, Exception};
 
+use crate::approval::Question;
 use crate::gate::{CallCounts, Listing, Suspension};
 use crate::run::{Settings, hints};
-use crate::tools::READ_OUTPUT;
+use crate::tools::{Catalog, READ_OUTPUT};
 use crate::types::{DirectAnswer, Preview, Receipt, RunGrant, RunResult, Status};
 use crate::util::exit_codes::{FAILED, INTERRUPTED, KILLED, PENDING, TIMED_OUT};
 use crate::util::output::{Capture, Captured, MAX_STDERR_BYTES, with_commas};
@@ -16,7 +17,7 @@ use crate::util::{Secrets, clip};
 
 const MAX_NOTE_BYTES: usize = 4000;
 const MAX_REFUSALS_LISTED: usize = 3;
-/// For each list of what a run has done. Three of them must fit in one note.
+/// Each list of what a run has done may be this long, so that three of them fit in one note.
 const MAX_LIST_BYTES: usize = 1000;
 const MAX_LISTED_ITEM_BYTES: usize = 250;
 
@@ -31,7 +32,7 @@ pub struct Report {
     /// The files that were made, changed or removed, as paths in the workspace.
     pub changed_files: Vec<String>,
     pub mechanisms: BTreeMap<Limit, Mechanism>,
-    /// For a dry run, with whether it was cut short.
+    /// The diff of a dry run, and whether it was cut short.
     pub diff: Option<(String, bool)>,
     /// Why changes to files were not kept, although the script saw no error.
     pub failed_save: Option<String>,
@@ -44,7 +45,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// For a run in which no script ran.
+    /// Makes the report of a run in which no script ran.
     pub fn of(ending: Ending) -> Self {
         Self {
             exit: Exit::new(ending, Default::default()),
@@ -63,40 +64,84 @@ impl Report {
         }
     }
 
+    /// Works out the run's status and error, and then adds its hints, warnings, output and counts.
     pub fn into_result(mut self, run_id: &str, settings: &Settings, grant: &RunGrant) -> RunResult {
         let catalog = grant.tools.now();
+        let secrets = &settings.secrets;
         let mut result = RunResult::default();
         let mut hints = self.exit.hints.clone();
+
         let mut exception = None;
-        // A script that gave up a held call cannot make the run a success.
-        let is_cut_off =
-            matches!(self.exit.ending, Ending::Stopped(Stop::Limit(_) | Stop::Interrupted));
-        let suspension = self.counts.suspension.take().filter(|_| !is_cut_off);
-        match &self.exit.ending {
-            _ if let Some(Suspension::Pending(question)) = suspension => {
-                (result.status, result.exit_code) = (Status::PendingApproval, PENDING);
-                result.error =
-                    Some(format!("The run has stopped before this call. {}", question.describe()));
-                hints.push(match settings.journal {
-                    Some(_) if self.can_resume => format!(
-                        "Only the user can approve it, with `toolcell runs approve {run_id}`, which goes on \
-                         from here. Running the script again would repeat its earlier writes."
-                    ),
-                    Some(_) => format!(
-                        "This run cannot go on. Only the user can approve the call for a new script: \
-                         while that runs, or beforehand with `toolcell runs approve {run_id} --for always`."
-                    ),
-                    None => "With the journal off, a pending run cannot go on.".into(),
-                });
-                result.approval = Some(question);
+        match self.take_suspension() {
+            Some(Suspension::Pending(question)) => {
+                apply_pending(question, &mut result);
+                hints.push(self.approval_hint(run_id, settings));
             }
-            _ if let Some(Suspension::Failed(why)) = &suspension => {
+            Some(Suspension::Failed(why)) => {
                 result.exit_code = FAILED;
                 result.error = Some(format!("The run was stopped: {why}."));
             }
+            None => exception = self.apply_ending(&mut result).cloned(),
+        }
+        if let Some(limit) = result.limit {
+            self.apply_limit(limit, grant, &mut result);
+            hints.push(hints::for_limit(limit));
+        }
+        self.apply_failed_save(&mut result);
+
+        let side_effects = self.side_effects(result.status, grant, secrets);
+        let will_resume = result.status == Status::PendingApproval && self.can_resume;
+        if !side_effects.is_empty() && result.status != Status::Success && !will_resume {
+            hints.insert(0, hints::DO_NOT_REPEAT.into());
+        }
+        if let Some(exception) = &exception {
+            let called_tools = self.counts.made > 0;
+            hints.extend(hints::for_exception(exception, &catalog, called_tools));
+        }
+        hints.extend(self.keep_cut_output(run_id, settings, &catalog));
+
+        let mut warnings = self.warnings(exception.as_ref());
+        result.preview = self.preview(result.status, grant.limits.max_output_bytes, &mut warnings);
+
+        let error = result.error.take().unwrap_or_default();
+        result.error = mask_and_cut(&error, MAX_STDERR_BYTES + 200, secrets);
+        result.hint = mask_and_cut(&hints.join("\n"), MAX_NOTE_BYTES, secrets);
+        result.warning = [side_effects, warnings]
+            .into_iter()
+            .filter_map(|lines| mask_and_cut(&lines.join("\n"), MAX_NOTE_BYTES, secrets))
+            .reduce(|first, rest| format!("{first}\n{rest}"));
+        self.add_output_and_counts(result)
+    }
+
+    /// Returns why the gate suspended the run, unless a limit or an interrupt ended it. That wins
+    /// over the script's own ending, so that giving up a suspended call cannot make a run succeed.
+    fn take_suspension(&mut self) -> Option<Suspension> {
+        let is_cut_off =
+            matches!(self.exit.ending, Ending::Stopped(Stop::Limit(_) | Stop::Interrupted));
+        self.counts.suspension.take().filter(|_| !is_cut_off)
+    }
+
+    /// Returns the hint that says how a pending call can be approved.
+    fn approval_hint(&self, run_id: &str, settings: &Settings) -> String {
+        match settings.journal {
+            Some(_) if self.can_resume => format!(
+                "Only the user can approve it, with `toolcell runs approve {run_id}`, which goes \
+                 on from here. Running the script again would repeat its earlier writes."
+            ),
+            Some(_) => format!(
+                "This run cannot go on. Only the user can approve the call for a new script: while \
+                 that runs, or beforehand with `toolcell runs approve {run_id} --for always`."
+            ),
+            None => "With the journal off, a pending run cannot go on.".into(),
+        }
+    }
+
+    /// Fills in the result from how the sandbox ended. Returns the script's exception, if any.
+    fn apply_ending(&self, result: &mut RunResult) -> Option<&Exception> {
+        match &self.exit.ending {
             Ending::Finished(completion) | Ending::Exited(completion) => {
-                exception = completion.exception.as_ref();
-                self.complete(completion, &mut result);
+                self.apply_completion(completion, result);
+                return completion.exception.as_ref();
             }
             Ending::Stopped(Stop::Limit(limit)) => result.limit = Some(*limit),
             Ending::Crashed { exit_code, cause } => {
@@ -110,88 +155,70 @@ impl Report {
                 ));
             }
             _ => {
-                (result.status, result.exit_code) = (Status::Interrupted, INTERRUPTED);
+                result.status = Status::Interrupted;
+                result.exit_code = INTERRUPTED;
                 result.error = Some("The script was interrupted.".into());
             }
         }
-        if let Some(limit) = result.limit {
-            (result.status, result.exit_code) = match limit {
-                Limit::Time | Limit::Cpu => (Status::Timeout, TIMED_OUT),
-                _ => (Status::Error, KILLED),
-            };
-            let stopped =
-                format!("The script was stopped at its {}.", grant.limits.describe(limit));
-            let traceback = result.error.take().filter(|_| !self.was_streamed);
-            result.error = Some(traceback.unwrap_or_default() + &stopped);
-            result.error_is_on_stderr = false;
-            hints.push(hints::for_limit(limit));
-        }
-        if let Some(why) = self.failed_save.take() {
-            if result.status == Status::Success {
-                (result.status, result.exit_code) = (Status::Error, FAILED);
-            }
-            // A traceback that has been streamed is not shown again.
-            let earlier =
-                result.error.take().filter(|_| !(result.error_is_on_stderr && self.was_streamed));
-            let earlier =
-                earlier.map(|error| format!("{}\n", error.trim_end())).unwrap_or_default();
-            result.error = Some(format!("{earlier}The run failed, since {why}."));
-            result.error_is_on_stderr = false;
-        }
-        let called_tools = self.counts.made > 0;
-        let side_effects = self.side_effects(result.status, grant, &settings.secrets);
-        let can_go_on = result.status == Status::PendingApproval && self.can_resume;
-        if !side_effects.is_empty() && result.status != Status::Success && !can_go_on {
-            hints.insert(0, hints::DO_NOT_REPEAT.into());
-        }
-        hints.extend(exception.and_then(|it| hints::for_exception(it, &catalog, called_tools)));
+        None
+    }
 
-        if let (Some(overflow), Some(whole)) = (&settings.overflow, self.stdout.whole.take())
-            && self.stdout.kept.omitted_bytes > 0
-            && catalog.admit(READ_OUTPUT).is_ok()
-        {
-            overflow.keep(run_id, whole);
-            hints.push(format!(
-                "A script can get what was cut: host_tools.read_output({run_id:?})[\"content\"]."
-            ));
-        }
-
-        let mut warnings = self.warnings(exception);
-        let preview = self.preview(result.status, grant.limits.max_output_bytes, &mut warnings);
-
-        // All of these can quote the script, so they are treated as its output is.
-        let show = |text: String, max_bytes| {
-            (!text.is_empty())
-                .then(|| Capture::whole(&text, max_bytes, &settings.secrets).kept.text)
+    /// Sets the status, exit code and error of a run that has reached a limit.
+    fn apply_limit(&self, limit: Limit, grant: &RunGrant, result: &mut RunResult) {
+        (result.status, result.exit_code) = match limit {
+            Limit::Time | Limit::Cpu => (Status::Timeout, TIMED_OUT),
+            _ => (Status::Error, KILLED),
         };
-        let warnings = [side_effects, warnings].map(|lines| show(lines.join("\n"), MAX_NOTE_BYTES));
+        let stopped = format!("The script was stopped at its {}.", grant.limits.describe(limit));
+        let traceback = result.error.take().filter(|_| !self.was_streamed);
+        result.error = Some(traceback.unwrap_or_default() + &stopped);
+        result.error_is_on_stderr = false;
+    }
+
+    /// Fails the run if its changes to files could not be kept.
+    fn apply_failed_save(&self, result: &mut RunResult) {
+        let Some(why) = &self.failed_save else { return };
+        if result.status == Status::Success {
+            result.status = Status::Error;
+            result.exit_code = FAILED;
+        }
+        // A traceback that has been streamed is not shown again.
+        let was_shown = result.error_is_on_stderr && self.was_streamed;
+        let earlier = result.error.take().filter(|_| !was_shown);
+        let earlier = earlier.map(|error| format!("{}\n", error.trim_end())).unwrap_or_default();
+        result.error = Some(format!("{earlier}The run failed, since {why}."));
+        result.error_is_on_stderr = false;
+    }
+
+    /// Keeps the whole of a stdout that was cut, if a later script could read it. Returns the hint
+    /// that says how.
+    fn keep_cut_output(
+        &mut self,
+        run_id: &str,
+        settings: &Settings,
+        catalog: &Catalog,
+    ) -> Option<String> {
+        let whole = self.stdout.whole.take()?;
+        let overflow = settings.overflow.as_ref()?;
+        if self.stdout.kept.omitted_bytes == 0 || catalog.admit(READ_OUTPUT).is_err() {
+            return None;
+        }
+        overflow.keep(run_id, whole);
+        Some(format!(
+            "A script can get what was cut: host_tools.read_output({run_id:?})[\"content\"]."
+        ))
+    }
+
+    fn add_output_and_counts(self, result: RunResult) -> RunResult {
         let kept = &self.stdout.kept;
         RunResult {
-            error: show(result.error.take().unwrap_or_default(), MAX_STDERR_BYTES + 200),
-            warning: warnings
-                .into_iter()
-                .flatten()
-                .reduce(|first, rest| format!("{first}\n{rest}")),
-            hint: show(hints.join("\n"), MAX_NOTE_BYTES),
             tool_calls_made: self.counts.made,
             writes_made: self.counts.writes_started,
             stdout_truncated: kept.omitted_bytes > 0,
             stdout_bytes_captured: kept.total_bytes - kept.omitted_bytes,
             stdout_bytes_total: kept.total_bytes,
             stdout_bytes_omitted: kept.omitted_bytes,
-            receipt: Receipt {
-                calls_failed: self.counts.failed,
-                calls_refused: self.counts.refused,
-                tool_bytes: self.counts.result_bytes,
-                cpu_seconds: self.exit.usage.cpu_time.as_micros() as f64 / 1e6,
-                peak_memory_bytes: self.exit.usage.peak_memory_bytes,
-                secrets_masked: self.stdout.secrets_masked + self.stderr.secrets_masked,
-                enforcement: (self.mechanisms.iter())
-                    .map(|(limit, it)| (*limit, it.enforcement))
-                    .collect(),
-                files_changed: self.changed_files.len() as u64,
-            },
-            preview,
+            receipt: self.receipt(),
             direct_answers: self.direct_answers.unwrap_or_default(),
             output: self.stdout.kept.text,
             stderr: self.stderr.kept.text,
@@ -199,8 +226,23 @@ impl Report {
         }
     }
 
-    /// What a model must know before it writes its next script: the writes that are in doubt and,
-    /// unless the script got to its end, all that it has done for good.
+    fn receipt(&self) -> Receipt {
+        Receipt {
+            calls_failed: self.counts.failed,
+            calls_refused: self.counts.refused,
+            tool_bytes: self.counts.result_bytes,
+            cpu_seconds: self.exit.usage.cpu_time.as_micros() as f64 / 1e6,
+            peak_memory_bytes: self.exit.usage.peak_memory_bytes,
+            secrets_masked: self.stdout.secrets_masked + self.stderr.secrets_masked,
+            enforcement: (self.mechanisms.iter())
+                .map(|(limit, mechanism)| (*limit, mechanism.enforcement))
+                .collect(),
+            files_changed: self.changed_files.len() as u64,
+        }
+    }
+
+    /// Lists what a model must know before it writes its next script: the writes that are in doubt
+    /// and, unless the run succeeded, all that it has done for good.
     fn side_effects(&self, status: Status, grant: &RunGrant, secrets: &Secrets) -> Vec<String> {
         let CallCounts { writes, writes_started, writes_finished, .. } = &self.counts;
         let mut lines = Vec::new();
@@ -232,6 +274,7 @@ impl Report {
         lines
     }
 
+    /// Returns the preview of a dry run, and adds a warning if that is incomplete.
     fn preview(
         &mut self,
         status: Status,
@@ -261,7 +304,8 @@ impl Report {
         Some(Preview { diff, skipped_writes, is_complete: gaps.is_empty() })
     }
 
-    fn complete(&self, completion: &Completion, result: &mut RunResult) {
+    /// Fills in the result of a script that ended by itself.
+    fn apply_completion(&self, completion: &Completion, result: &mut RunResult) {
         result.exit_code = completion.exit_code;
         result.error_is_on_stderr = true;
         match &completion.exception {
@@ -282,15 +326,18 @@ impl Report {
     fn warnings(&self, exception: Option<&Exception>) -> Vec<String> {
         let CallCounts { failed, refused, .. } = self.counts;
         let mut warnings = self.exit.warnings.clone();
-        let in_traceback = exception.is_some_and(|it| it.kind.starts_with("Tool")).into();
+        let in_traceback =
+            exception.is_some_and(|exception| exception.kind.starts_with("Tool")).into();
         // A model that calls tools directly gets each failure and each result as its answer.
         let is_direct = self.direct_answers.is_some();
         if !is_direct
             && let Some(first) =
                 self.counts.first_failure.as_ref().filter(|_| failed + refused > in_traceback)
         {
+            let calls = if failed == 1 { "call" } else { "calls" };
+            let were = if refused == 1 { "was" } else { "were" };
             warnings.push(format!(
-                "{failed} tool calls failed and {refused} were refused, so the output may be \
+                "{failed} tool {calls} failed and {refused} {were} refused, so the output may be \
                  incomplete. The first was {first}"
             ));
         }
@@ -314,7 +361,21 @@ impl Report {
     }
 }
 
-/// A line for each of the first items that fit, and one that counts the rest of `total`.
+/// Fills in the result of a run that has stopped to wait for the approval of a call.
+fn apply_pending(question: Question, result: &mut RunResult) {
+    result.status = Status::PendingApproval;
+    result.exit_code = PENDING;
+    result.error = Some(format!("The run has stopped before this call. {}", question.describe()));
+    result.approval = Some(question);
+}
+
+/// Treats an error, warning or hint as the script's output is treated, since it can quote the
+/// script. Returns `None` for an empty text.
+fn mask_and_cut(text: &str, max_bytes: usize, secrets: &Secrets) -> Option<String> {
+    (!text.is_empty()).then(|| Capture::whole(text, max_bytes, secrets).kept.text)
+}
+
+/// Writes a line for each of the first items that fit, and one that counts the rest of `total`.
 fn list(items: &[String], total: usize, secrets: &Secrets) -> String {
     let mut text = String::new();
     let mut listed = 0;

@@ -45,7 +45,8 @@ impl RunOutput {
                 live.pump(writers).await.inspect_err(|_| control.stop(Stop::Interrupted))
             }))
         });
-        // Only a later script of the same model has a use for what was cut, and jobs are strangers.
+        // Only a later script of the same model has a use for what was cut, and the jobs of a batch
+        // have nothing to do with each other.
         let keeps_whole = settings.overflow.is_some() && !script.is_direct && script.job.is_none();
         let collector =
             Collector::new(grant.limits.max_output_bytes, keeps_whole, &settings.secrets, live);

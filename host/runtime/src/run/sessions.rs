@@ -13,8 +13,8 @@ use crate::run::LiveSandbox;
 use crate::types::RunError;
 
 const MAX_NAME_BYTES: usize = 128;
-/// Sessions whose end nobody has been told of yet.
-const MAX_LOSSES_KEPT: usize = 1000;
+/// The cause of a session's end is remembered until a result reports it, for this many sessions.
+const MAX_END_CAUSES_KEPT: usize = 1000;
 
 #[derive(Clone)]
 pub struct Sessions {
@@ -26,12 +26,13 @@ pub struct Sessions {
 #[derive(Default)]
 struct Table {
     entries: BTreeMap<String, Entry>,
-    losses: VecDeque<(String, String)>,
+    /// The name of each session that has ended unnoticed, and the cause, with the newest first.
+    end_causes: VecDeque<(String, String)>,
 }
 
 struct Entry {
     sandbox: Arc<tokio::sync::Mutex<Option<LiveSandbox>>>,
-    /// Runs that have it or wait for it.
+    /// The number of runs that hold the session or wait for it.
     users: usize,
     last_used: Instant,
     expiry: Option<AbortOnDropHandle<()>>,
@@ -44,12 +45,13 @@ pub struct SessionInfo {
     idle_seconds: u64,
 }
 
-/// One run's use of a session. Runs take their turns in the order in which they came.
+/// One run's exclusive use of a session. Runs get their leases in the order in which they asked.
 pub(crate) struct SessionLease {
     sessions: Sessions,
     pub name: String,
-    slot: Option<OwnedMutexGuard<Option<LiveSandbox>>>,
-    /// The sandbox is out, and goes down with the run if that is dropped.
+    guard: Option<OwnedMutexGuard<Option<LiveSandbox>>>,
+    /// Whether the run has taken the sandbox out. If the run is then dropped, the sandbox is lost
+    /// with it.
     is_borrowed: bool,
 }
 
@@ -67,7 +69,8 @@ impl Sessions {
         self.table.lock().entries.iter().map(info).collect()
     }
 
-    /// Waits for a run that has it. Returns whether there was such a session.
+    /// Ends a session, after waiting for any run that holds it. Returns whether there was such a
+    /// session.
     pub async fn end(&self, name: &str) -> bool {
         if !self.table.lock().entries.contains_key(name) {
             return false;
@@ -105,28 +108,33 @@ impl Sessions {
                 expiry: None,
             };
             let entry = entries.entry(name.to_owned()).or_insert_with(new);
-            (entry.users, entry.expiry) = (entry.users + 1, None);
+            entry.users += 1;
+            entry.expiry = None;
             entry.sandbox.clone()
         };
         let mut lease = SessionLease {
             sessions: self.clone(),
             name: name.to_owned(),
-            slot: None,
+            guard: None,
             is_borrowed: false,
         };
-        lease.slot = Some(sandbox.lock_owned().await);
+        lease.guard = Some(sandbox.lock_owned().await);
         Ok(lease)
     }
 
     fn expire_later(&self, name: String) -> Option<AbortOnDropHandle<()>> {
-        let (table, idle_timeout) = (Arc::downgrade(&self.table), self.idle_timeout);
+        let table = Arc::downgrade(&self.table);
+        let idle_timeout = self.idle_timeout;
         let expire = async move {
             tokio::time::sleep(idle_timeout).await;
             let Some(table) = table.upgrade() else { return };
             let mut table = table.lock();
             if table.entries.get(&name).is_some_and(|entry| entry.users == 0) {
                 let expired = table.entries.remove(&name);
-                table.note_loss(name, format!("it expired after {idle_timeout:?} without a call"));
+                table.note_end_cause(
+                    name,
+                    format!("it expired after {idle_timeout:?} without a call"),
+                );
                 tokio::task::spawn_blocking(move || drop(expired));
             }
         };
@@ -135,27 +143,27 @@ impl Sessions {
 }
 
 impl Table {
-    fn note_loss(&mut self, name: String, cause: String) {
-        self.losses.truncate(MAX_LOSSES_KEPT - 1);
-        self.losses.push_front((name, cause));
+    fn note_end_cause(&mut self, name: String, cause: String) {
+        self.end_causes.truncate(MAX_END_CAUSES_KEPT - 1);
+        self.end_causes.push_front((name, cause));
     }
 }
 
 impl SessionLease {
     pub fn peek(&self) -> Option<&LiveSandbox> {
-        self.slot.as_ref()?.as_ref()
+        self.guard.as_ref()?.as_ref()
     }
 
     pub fn take(&mut self) -> Option<LiveSandbox> {
-        let taken = self.slot.as_mut()?.take();
+        let taken = self.guard.as_mut()?.take();
         self.is_borrowed = taken.is_some();
         taken
     }
 
     pub fn give_back(&mut self, sandbox: Option<LiveSandbox>) {
         self.is_borrowed = false;
-        if let Some(slot) = &mut self.slot {
-            **slot = sandbox;
+        if let Some(guard) = &mut self.guard {
+            **guard = sandbox;
         }
     }
 
@@ -167,28 +175,29 @@ impl SessionLease {
             None => self.give_back(Some(kept)),
             Some(cause) => {
                 self.give_back(None);
-                self.sessions.table.lock().note_loss(self.name.clone(), cause);
+                self.sessions.table.lock().note_end_cause(self.name.clone(), cause);
                 kept.discard().await;
             }
         }
     }
 
-    /// Why an earlier session of this name ended, if no result has said so.
-    pub fn take_loss(&self) -> Option<String> {
-        let losses = &mut self.sessions.table.lock().losses;
-        Some(losses.remove(losses.iter().position(|(name, _)| *name == self.name)?)?.1)
+    /// Returns why an earlier session of this name ended, if no result has said so yet.
+    pub fn take_end_cause(&self) -> Option<String> {
+        let end_causes = &mut self.sessions.table.lock().end_causes;
+        Some(end_causes.remove(end_causes.iter().position(|(name, _)| *name == self.name)?)?.1)
     }
 }
 
 impl Drop for SessionLease {
     fn drop(&mut self) {
         let mut table = self.sessions.table.lock();
-        self.slot = None;
+        self.guard = None;
         if self.is_borrowed {
-            table.note_loss(self.name.clone(), "a call was cancelled".into());
+            table.note_end_cause(self.name.clone(), "a call was cancelled".into());
         }
         let Some(entry) = table.entries.get_mut(&self.name) else { return };
-        (entry.users, entry.last_used) = (entry.users - 1, Instant::now());
+        entry.users -= 1;
+        entry.last_used = Instant::now();
         if entry.users > 0 {
             return;
         }

@@ -16,12 +16,13 @@ use crate::types::RunGrant;
 use crate::util::Secrets;
 
 pub struct Settings {
-    /// The most that a run gets.
+    /// The most that a run is granted. A request can only tighten it.
     pub grant: RunGrant,
     pub env: BTreeMap<String, String>,
     pub secrets: Arc<Secrets>,
-    /// Where the files of the private folder are kept.
+    /// The folder in which the files of a private workspace are kept after a run.
     pub artifacts: Option<Grant>,
+    /// The store of outputs that were too long for their results, which `read_output` reads.
     pub overflow: Option<Arc<CutOutputs>>,
     pub policy: Arc<Policy>,
     /// The part of the policy that covers every change to the workspace.
@@ -30,9 +31,9 @@ pub struct Settings {
     pub approval_timeout: Duration,
     pub journal: Option<Arc<dyn Journal>>,
     pub keeps_undo: bool,
-    /// By name, what must be the same for a run to be resumed.
+    /// The settings that must be the same for a run to be resumed, by their names.
     pub grants: Arc<BTreeMap<String, String>>,
-    /// How the command line made these settings.
+    /// The options from which the command line made these settings.
     pub options: Arc<serde_json::Value>,
 }
 
@@ -72,7 +73,8 @@ impl Settings {
         }
     }
 
-    /// For a run that can change a workspace.
+    /// Returns why a run's changes to its workspace cannot be undone. It is `None` if they can, or
+    /// if the run cannot change a workspace.
     pub fn why_no_undo(&self, grant: &RunGrant) -> Option<String> {
         let workspace_grant = &grant.workspace;
         let why = match workspace_grant {

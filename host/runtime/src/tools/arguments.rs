@@ -11,6 +11,7 @@ use crate::util::{clip, parse_bounded};
 
 const MAX_PROBLEMS_LISTED: usize = 5;
 
+/// Parses a call's arguments, and checks them against the tool's schema.
 pub fn check(entry: &Registered, arguments: &Json) -> Result<Value, CallError> {
     let validator = entry.validator().map_err(|problem| {
         let message = format!("{} has an unusable schema: {problem}", entry.tool.name);
@@ -38,6 +39,7 @@ pub fn check(entry: &Registered, arguments: &Json) -> Result<Value, CallError> {
     Ok(arguments)
 }
 
+/// Returns the error for bad arguments, which shows how the tool is called.
 pub fn invalid(entry: &Registered, problem: &str) -> CallError {
     let signature = entry.signature();
     let usage = signature.split(") -> ").next().unwrap_or_default();
@@ -46,10 +48,10 @@ pub fn invalid(entry: &Registered, problem: &str) -> CallError {
 }
 
 fn explain(error: &ValidationError<'_>, schema: &Value) -> String {
-    let place = error.instance_path().to_string();
-    let place = clip(place.trim_start_matches('/'), 100);
+    let location = error.instance_path().to_string();
+    let location = clip(location.trim_start_matches('/'), 100);
     match error.kind() {
-        ValidationErrorKind::AdditionalProperties { unexpected } if place.is_empty() => {
+        ValidationErrorKind::AdditionalProperties { unexpected } if location.is_empty() => {
             let name = clip(unexpected.first().map_or("", String::as_str), 100);
             let guess = closest(&name, properties(schema).map(|(key, _)| key.as_str()));
             let guess =
@@ -57,12 +59,13 @@ fn explain(error: &ValidationError<'_>, schema: &Value) -> String {
             format!("there is no argument {name:?}{guess}")
         }
         _ => {
-            // A long value is left out whole: half of a secret could no longer be masked.
+            // A long value is left out instead of being cut, since half of a secret could no longer
+            // be masked.
             let value = error.instance().to_string();
             let value = if value.len() > 80 { "the value" } else { &value };
             let problem = error.masked_with(value).to_string();
-            let separator = if place.is_empty() { "" } else { ": " };
-            format!("{place}{separator}{}", clip(&problem, 300))
+            let separator = if location.is_empty() { "" } else { ": " };
+            format!("{location}{separator}{}", clip(&problem, 300))
         }
     }
 }

@@ -8,16 +8,19 @@ use serde::Serialize;
 use serde_json::Value;
 use toolcell_protocol::{CallError, CallErrorKind, Entry, Stub};
 
+use crate::tools::registry::SearchWords;
 use crate::tools::{Effect, Registered, Registry};
 use crate::util::clip;
 
 const MAX_NAMES_IN_MESSAGE: usize = 20;
 const MAX_QUERY_WORDS: usize = 32;
 
+/// A snapshot of the registry, seen through one run's allow-lists.
 #[derive(Clone)]
 pub struct Catalog {
     registry: Arc<Registry>,
     allow_lists: Arc<[Vec<String>]>,
+    /// Whether the tools that steer the agent are granted, as they are to a model's direct calls.
     may_steer: bool,
 }
 
@@ -25,14 +28,19 @@ pub struct Catalog {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ToolInfo {
+    /// The tool's exact name, by which rules and grants refer to it.
     pub name: String,
-    /// As a script calls it, such as `read_file(path: str, ...) -> {content: str, ...}`.
+    /// The tool's signature in Python, such as `read_file(path: str, ...) -> {content: str, ...}`.
     pub signature: String,
+    /// The tool's own description.
     pub description: String,
-    /// The description, followed by that of each parameter.
+    /// The tool's description, followed by the description of each parameter.
     pub doc: String,
+    /// Whether the tool only reads, or may write.
     pub effect: Effect,
+    /// The JSON Schema that arguments are checked against.
     pub input_schema: Value,
+    /// The JSON Schema that describes the tool's result.
     pub output_schema: Value,
 }
 
@@ -55,7 +63,7 @@ impl Catalog {
             .registry
             .tools
             .get(name)
-            .is_some_and(|it| it.tool.effects.steers_agent == Some(true));
+            .is_some_and(|entry| entry.tool.effects.steers_agent == Some(true));
         let is_named = self.registry.granted_by_name.iter().any(|allowed| allowed == name);
         (is_named || self.may_steer || !steers)
             && self
@@ -82,7 +90,7 @@ impl Catalog {
         candidates.any(|entry| entry.tool.uses_files || entry.tool.uses_shell)
     }
 
-    /// The import path of the source that has this path, or else this name.
+    /// Returns a source's import path, given either that path or the source's name.
     fn group(&self, name: &str) -> Option<&str> {
         let groups = || self.registry.groups.iter();
         let found = groups()
@@ -91,12 +99,12 @@ impl Catalog {
         found.map(|(_, path)| path.as_str())
     }
 
-    /// A granted tool, by its exact name or its import path.
+    /// Describes a granted tool, given its exact name or its import path.
     pub fn describe(&self, name: &str) -> Result<ToolInfo, String> {
-        self.admit(self.exact(name)).map(|entry| info(entry)).map_err(|error| error.message)
+        self.admit(self.exact_name(name)).map(|entry| info(entry)).map_err(|error| error.message)
     }
 
-    fn exact<'a>(&'a self, name: &'a str) -> &'a str {
+    fn exact_name<'a>(&'a self, name: &'a str) -> &'a str {
         self.registry.paths.get(name).map_or(name, String::as_str)
     }
 
@@ -104,7 +112,7 @@ impl Catalog {
         self.registry.tools.values().filter(|entry| self.grants(&entry.tool.name))
     }
 
-    /// The granted tools, for a message.
+    /// Lists the names of the granted tools, for an error message.
     pub(crate) fn names(&self) -> String {
         let names = self.tools().map(|entry| entry.tool.name.as_str());
         match names.take(MAX_NAMES_IN_MESSAGE + 1).collect::<Vec<_>>() {
@@ -114,7 +122,7 @@ impl Catalog {
         }
     }
 
-    /// The allow-list.
+    /// Returns the tool with this exact name, or refuses it if it is unknown or not granted.
     pub(crate) fn admit(&self, name: &str) -> Result<&Arc<Registered>, CallError> {
         match self.registry.tools.get(name) {
             Some(entry) if self.grants(name) => Ok(entry),
@@ -143,12 +151,12 @@ impl Catalog {
     }
 
     pub(crate) fn lookup(&self, name: &str) -> Result<Entry, CallError> {
-        let exact = self.exact(name);
+        let exact_name = self.exact_name(name);
         let holds_tools = self.registry.has_paths_under(name);
-        if !holds_tools && let Some(entry) = self.registry.tools.get(exact) {
+        if !holds_tools && let Some(entry) = self.registry.tools.get(exact_name) {
             // The import succeeds, so that the refusal comes from the gate like any other.
-            let withheld = || Stub { name: exact.to_owned(), ..Stub::default() };
-            return Ok(Entry::Tool(if self.grants(exact) {
+            let withheld = || Stub { name: exact_name.to_owned(), ..Stub::default() };
+            return Ok(Entry::Tool(if self.grants(exact_name) {
                 entry.stub().clone()
             } else {
                 withheld()
@@ -165,25 +173,25 @@ impl Catalog {
         Ok(Entry::Group(members.into_iter().map(str::to_owned).collect()))
     }
 
-    /// The granted tools that share a word with the query, best first. All, for an empty query.
+    /// Returns the granted tools that share a word with the query, best first. An empty query
+    /// matches every tool.
     pub fn search(&self, query: &str, limit: usize) -> Vec<ToolInfo> {
         let wanted: Vec<_> = words(query).take(MAX_QUERY_WORDS).collect();
         let mut scored: Vec<_> = self.tools().map(|entry| (0.0, entry)).collect();
         for word in &wanted {
             let has = |words: &[String]| {
-                words.iter().map(|found| likeness(found, word)).fold(0.0, f64::max)
+                words.iter().map(|found| similarity(found, word)).fold(0.0, f64::max)
             };
             let weights: Vec<f64> = (scored.iter().map(|(_, entry)| entry.words()))
-                .map(|[name, description]| {
+                .map(|SearchWords { name, description }| {
                     has(name) * (2.0 + 2.0 / name.len().max(1) as f64) + has(description)
                 })
                 .collect();
-            let holders = weights.iter().filter(|weight| **weight > 0.0).count().max(1);
-            let rarity = (1.0 + weights.len() as f64 / holders as f64).ln();
-            scored
-                .iter_mut()
-                .zip(weights)
-                .for_each(|((score, _), weight)| *score += weight * rarity);
+            let tools_with_word = weights.iter().filter(|weight| **weight > 0.0).count().max(1);
+            let rarity = (1.0 + weights.len() as f64 / tools_with_word as f64).ln();
+            for ((score, _), weight) in scored.iter_mut().zip(weights) {
+                *score += weight * rarity;
+            }
         }
         scored.retain(|(score, _)| *score > 0.0 || wanted.is_empty());
         scored.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -203,7 +211,8 @@ fn info(entry: &Registered) -> ToolInfo {
     }
 }
 
-/// Also the parts of camelCase, and each character of a script without spaces.
+/// Splits text into lowercase words. Each part of a camelCase name is a word, and so is each
+/// character of a writing system that has no spaces.
 pub(crate) fn words(text: &str) -> impl Iterator<Item = String> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\p{Lu}*[\p{Ll}\p{N}]+|\p{Lu}+|\p{Lo}").expect("the pattern is valid")
@@ -211,24 +220,25 @@ pub(crate) fn words(text: &str) -> impl Iterator<Item = String> {
     WORD.find_iter(text).map(|word| word.as_str().to_lowercase())
 }
 
-/// It joins "file" and "files", or "commit" and "commits", but prefers the word itself.
-fn likeness(one: &str, other: &str) -> f64 {
+/// Scores how alike two words are. Words with one stem, such as "file" and "files", score a little
+/// less than equal words do.
+fn similarity(one: &str, other: &str) -> f64 {
     let shares_stem =
         one.len().min(other.len()) >= 4 && (one.starts_with(other) || other.starts_with(one));
     if one == other { 1.0 } else { 0.9 * f64::from(shares_stem) }
 }
 
-/// The candidate that `typed` is most likely a misspelling of.
+/// Returns the candidate that `typed` is most likely a misspelling of.
 pub(crate) fn closest<'a>(
     typed: &str,
     candidates: impl Iterator<Item = &'a str>,
 ) -> Option<&'a str> {
-    let likeness = |candidate: &str| {
+    let similarity = |candidate: &str| {
         let contains = typed.contains(candidate) || candidate.contains(typed);
         strsim::jaro_winkler(typed, candidate).max(if contains { 0.85 } else { 0.0 })
     };
-    (candidates.map(|candidate| (likeness(candidate), candidate)))
-        .filter(|(likeness, _)| *likeness > 0.8)
+    (candidates.map(|candidate| (similarity(candidate), candidate)))
+        .filter(|(similarity, _)| *similarity > 0.8)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, candidate)| candidate)
 }

@@ -1,4 +1,4 @@
-//! The call that takes a write back, and how its arguments follow from that write.
+//! The call that undoes a write, and how its arguments are made from that write.
 
 use regex::Captures;
 use serde::Deserialize;
@@ -11,7 +11,7 @@ use crate::util::as_text;
 #[serde(from = "Declared")]
 pub struct Compensation {
     pub tool: String,
-    /// Null stands for the write's own.
+    /// The template for the arguments. Null means that the write's own arguments are passed.
     pub arguments: Value,
 }
 
@@ -37,6 +37,7 @@ impl From<Declared> for Compensation {
 }
 
 impl Compensation {
+    /// Fills in the template from a write's arguments (`given`), result and idempotency key.
     pub fn arguments(
         &self,
         given: &Value,
@@ -61,12 +62,13 @@ impl Compensation {
     }
 }
 
-/// A placeholder that is the whole text keeps its value's type. What is filled in is not read again.
+/// Replaces the placeholders in a template. A placeholder that is a whole string keeps its value's
+/// type. Text that was filled in is not searched for more placeholders.
 fn fill(template: &Value, lookup: &dyn Fn(&str) -> Result<Value, String>) -> Result<Value, String> {
     match template {
         Value::Array(items) => items.iter().map(|item| fill(item, lookup)).collect(),
         Value::Object(fields) => {
-            fields.iter().map(|(name, it)| Ok((name.clone(), fill(it, lookup)?))).collect()
+            fields.iter().map(|(name, field)| Ok((name.clone(), fill(field, lookup)?))).collect()
         }
         Value::String(text) => {
             if let Some(whole) = PLACEHOLDER.captures(text).filter(|found| &found[0] == text) {
@@ -96,8 +98,8 @@ mod tests {
     fn values_keep_their_types_and_stay_data() {
         let arguments = json!({"id": "{result.ids.0}", "note": "for {to}, {cents}", "tags": ["{idempotency_key}"]});
         let declared = Compensation { tool: "refund".into(), arguments };
-        let (given, schema) =
-            (json!({"to": "{result}"}), json!({"properties": {"cents": {"default": 5}}}));
+        let given = json!({"to": "{result}"});
+        let schema = json!({"properties": {"cents": {"default": 5}}});
         let filled = declared.arguments(&given, &schema, Some(&json!({"ids": [7]})), "k");
         assert_eq!(filled, Ok(json!({"id": 7, "note": "for {result}, 5", "tags": ["k"]})));
         assert!(

@@ -34,12 +34,12 @@ pub fn absolute(path: &str) -> String {
     }
 }
 
-/// Follows the links in a path. It blocks.
+/// Returns a path both as it is named and with its links followed. This function blocks.
 pub fn locate(files: &dyn Files, path: &str) -> Result<Location, ToolError> {
     let named = tidy(path);
     let real = match files.real_path(&expand_home(path)) {
         Ok(real) => tidy(&real),
-        // The tool meets the same obstacle, and explains it better.
+        // The tool will meet the same error, and can explain it better.
         Err(error) if error.is_not_found() || matches!(error, FileError::Refused(_)) => {
             named.clone()
         }
@@ -48,8 +48,9 @@ pub fn locate(files: &dyn Files, path: &str) -> Result<Location, ToolError> {
     Ok(Location { named, real })
 }
 
-/// Rewrites a rule's glob for tidy paths. One that starts with `/` is for their [`absolute`] form.
-/// A command can run in any folder, but the file tools reach only the sandbox's own.
+/// Rewrites a rule's glob so that it can match [`tidy`] paths. A glob that starts with `/` is
+/// matched against their [`absolute`] form. `may_be_anywhere` is for the folder of a shell command,
+/// which can be any folder, whereas the file tools reach only the sandbox's own.
 pub fn tidy_glob(glob: &str, may_be_anywhere: bool) -> Result<Vec<String>, String> {
     if glob.is_empty() {
         return Err("it is empty".into());
@@ -82,7 +83,7 @@ pub fn tidy_glob(glob: &str, may_be_anywhere: bool) -> Result<Vec<String>, Strin
     Ok([tidied].into_iter().chain(contents).collect())
 }
 
-/// `~` is the script's home, never the user's.
+/// Expands `~` to the script's home folder, which is never the user's.
 pub fn expand_home(path: &str) -> String {
     match path.strip_prefix('~') {
         Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{SCRATCH_PATH}{rest}"),
@@ -90,7 +91,8 @@ pub fn expand_home(path: &str) -> String {
     }
 }
 
-/// For `map_err`. `action` completes "cannot ... the path".
+/// Returns a function for `map_err` that turns a file error into a tool error. `action` is the verb
+/// in the message "cannot ... PATH".
 pub fn cannot<'a>(action: &'a str, path: &'a str) -> impl FnOnce(FileError) -> ToolError + 'a {
     move |error| {
         let (kind, remedy) = match &error {

@@ -22,7 +22,7 @@ pub const HTTP_METHODS: [&str; 7] = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "P
 pub enum ArgumentKind {
     Plain,
     File,
-    /// A path that may be a folder. Without one, a tool works in the workspace.
+    /// A path that may be a folder. If a call leaves it out, the tool works in the workspace.
     Folder,
     /// The folder of a shell command, which may be outside the reach of the file tools.
     WorkingDirectory,
@@ -48,7 +48,7 @@ impl ArgumentKind {
 #[serde(rename_all = "snake_case")]
 pub enum CallScope {
     Read,
-    /// Only the sandbox's files, which are undone and replayed as files.
+    /// The call changes only the sandbox's files, so it is undone and replayed as changes to files.
     Files,
     Write,
 }
@@ -63,16 +63,17 @@ pub struct Location {
 #[derive(Clone)]
 pub struct PreparedCall {
     pub entry: Arc<Registered>,
-    /// They fit the schema, and the tool has normalised them. The handler gets these.
+    /// The arguments that the handler gets. They fit the schema, and the tool has normalised them.
     pub arguments: Value,
     pub effect: Effect,
     pub scope: CallScope,
-    /// Where its path leads. Finding out can cost a round trip to the sandbox, so the gate fills
-    /// this in only for a call whose path a rule or a person is about to judge.
+    /// Where the call's path leads. Finding out can cost a round trip to the sandbox, so the gate
+    /// fills this in only for a call whose path a rule or a person is about to judge.
     pub location: Option<Location>,
 }
 
 impl PreparedCall {
+    /// Normalises arguments that fit the schema, and works out what the call can change.
     /// `is_confined` says whether a shell command can change only the sandbox's files.
     pub fn new(
         entry: Arc<Registered>,
@@ -99,12 +100,12 @@ impl PreparedCall {
         &self.entry.tool
     }
 
-    /// Whether making it a second time, with the same key, has no further effect.
+    /// Whether making this call a second time, with the same key, has no further effect.
     pub fn may_repeat(&self) -> bool {
         self.tool().effects.may_repeat(self.effect)
     }
 
-    /// What an argument means, or its default if the call leaves it out.
+    /// Returns an argument in its canonical form, or its default if the call leaves it out.
     pub fn argument(&self, name: &str) -> Option<Cow<'_, Value>> {
         let kind = self.tool().kind_of(name);
         if let Some(location) = self.location.as_ref().filter(|_| kind.is_path()) {
@@ -119,8 +120,8 @@ impl PreparedCall {
         })
     }
 
-    /// Other forms under which the user may have meant this argument. A rule that denies or asks
-    /// also holds for these, and a rule that allows does not.
+    /// Returns other forms by which a rule may refer to this argument's value. A rule that denies
+    /// or asks also holds for these, and a rule that allows does not.
     pub fn aliases(&self, name: &str) -> Vec<Value> {
         match self.tool().kind_of(name) {
             ArgumentKind::File | ArgumentKind::Folder | ArgumentKind::WorkingDirectory => {
@@ -137,13 +138,13 @@ impl PreparedCall {
         }
     }
 
-    /// The arguments as a person is asked about them.
+    /// Returns the arguments as they are shown to a person who is asked about the call.
     pub fn shown_arguments(&self) -> Value {
         let mut shown = self.arguments.clone();
         for (name, kind) in self.tool().argument_kinds {
             let Some(value) = self.argument(name) else { continue };
             let is_implied = shown.get(name).is_none()
-                && (self.default_of(name) == Some(&*value) || is_here(*kind, &value));
+                && (self.default_of(name) == Some(&*value) || is_current_folder(*kind, &value));
             if !is_implied {
                 shown[name] = value.into_owned();
             }
@@ -151,7 +152,8 @@ impl PreparedCall {
         shown
     }
 
-    /// The arguments in a form that is equal for calls that do the same, for an approval's digest.
+    /// Returns the arguments in a form that is equal for calls that do the same thing. An
+    /// approval's digest is made from it.
     pub fn identity(&self) -> Value {
         let mut identity = self.shown_arguments();
         make_floats_whole(&mut identity);
@@ -159,10 +161,12 @@ impl PreparedCall {
             fields.retain(|name, value| {
                 let kind = self.tool().kind_of(name);
                 let mut default = self.default_of(name).cloned();
-                default.iter_mut().for_each(make_floats_whole);
+                if let Some(default) = &mut default {
+                    make_floats_whole(default);
+                }
                 // The query is part of the URL already.
                 kind != ArgumentKind::Query
-                    && !is_here(kind, value)
+                    && !is_current_folder(kind, value)
                     && default.as_ref() != Some(value)
             });
         }
@@ -174,7 +178,7 @@ impl PreparedCall {
     }
 }
 
-fn is_here(kind: ArgumentKind, value: &Value) -> bool {
+fn is_current_folder(kind: ArgumentKind, value: &Value) -> bool {
     kind.is_folder() && value == "."
 }
 
@@ -187,7 +191,7 @@ pub fn map_text(value: &Value, change: fn(&str) -> String) -> Value {
     }
 }
 
-/// The integer that a float such as `7.0` stands for.
+/// Returns the integer that a float such as `7.0` stands for.
 pub fn as_whole_number(value: &Value) -> Option<i64> {
     let float = value.as_f64().filter(|_| value.is_f64())?;
     (float.fract() == 0.0 && float.abs() <= MAX_EXACT_FLOAT).then_some(float as i64)
@@ -195,8 +199,16 @@ pub fn as_whole_number(value: &Value) -> Option<i64> {
 
 fn make_floats_whole(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(make_floats_whole),
-        Value::Object(fields) => fields.values_mut().for_each(make_floats_whole),
+        Value::Array(items) => {
+            for item in items {
+                make_floats_whole(item);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                make_floats_whole(field);
+            }
+        }
         _ => {
             if let Some(whole) = as_whole_number(value) {
                 *value = whole.into();
@@ -205,12 +217,15 @@ fn make_floats_whole(value: &mut Value) {
     }
 }
 
-/// JSON Schema accepts `7.0` as an integer, and a tool that asked for one should get `7`.
+/// Turns whole floats into integers where the schema asks for one. JSON Schema accepts `7.0` as an
+/// integer, but the tool should get `7`.
 fn restore_integers(value: &mut Value, schema: &Value) {
     match value {
         _ if schema.is_null() => {}
         Value::Array(items) => {
-            items.iter_mut().for_each(|item| restore_integers(item, &schema["items"]));
+            for item in items {
+                restore_integers(item, &schema["items"]);
+            }
         }
         Value::Object(fields) => {
             for (name, field) in fields {
@@ -227,7 +242,7 @@ fn restore_integers(value: &mut Value, schema: &Value) {
     }
 }
 
-/// The names in a schema's `type`, which is one name or a list.
+/// Returns the names in a schema's `type`, which is one name or a list.
 pub fn declared_types(schema: &Value) -> impl Iterator<Item = &str> {
     let declared = &schema["type"];
     let names = declared.as_array().map_or(std::slice::from_ref(declared), Vec::as_slice);

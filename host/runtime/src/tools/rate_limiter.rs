@@ -1,4 +1,4 @@
-//! Holds a group of tools to its concurrency and rate, over all runs.
+//! Limits the concurrency and the rate of each group of tools, over all runs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,12 +13,18 @@ use crate::tools::Tool;
 #[derive(Default)]
 pub struct RateLimiter(Mutex<HashMap<String, Arc<Group>>>);
 
-type Slots = (u16, Arc<Semaphore>);
+/// The tightest limits that any tool of a group declares.
+#[derive(Clone, Default)]
+struct GroupLimits {
+    /// The most calls at once, and a semaphore with that many permits.
+    slots: Option<(u16, Arc<Semaphore>)>,
+    /// The least time between the starts of two calls.
+    spacing: Duration,
+}
 
 #[derive(Default)]
 struct Group {
-    /// The tightest that any of its tools declares.
-    bounds: Mutex<(Option<Slots>, Duration)>,
+    limits: Mutex<GroupLimits>,
     last_start: tokio::sync::Mutex<Option<Instant>>,
 }
 
@@ -31,11 +37,12 @@ fn group_of(tool: &Tool) -> Option<&str> {
 }
 
 impl RateLimiter {
-    /// Call it for every tool, before any call of it.
+    /// Adds a tool's limits to those of its group. Every tool must be registered before it is
+    /// called.
     pub fn register(&self, tool: &Tool) {
         let Some(name) = group_of(tool) else { return };
         let group = self.0.lock().entry(name.to_owned()).or_default().clone();
-        let (slots, spacing) = &mut *group.bounds.lock();
+        let GroupLimits { slots, spacing } = &mut *group.limits.lock();
         if let Some(most) = tool.effects.concurrency.map(u16::from)
             && slots.as_ref().is_none_or(|(known, _)| most < *known)
         {
@@ -48,11 +55,12 @@ impl RateLimiter {
             .max(*spacing);
     }
 
-    /// The permit is to be held for as long as the attempt.
+    /// Waits until the tool's group has room for a call. The caller must hold the permit for as
+    /// long as the attempt lasts.
     pub async fn wait(&self, tool: &Tool) -> Option<OwnedSemaphorePermit> {
         let name = group_of(tool)?;
         let group = self.0.lock().get(name)?.clone();
-        let (slots, spacing) = group.bounds.lock().clone();
+        let GroupLimits { slots, spacing } = group.limits.lock().clone();
         let permit = match slots {
             Some((_, slots)) => slots.acquire_owned().await.ok(),
             None => None,
@@ -79,18 +87,18 @@ mod tests {
         let tool = |name, effects: Effects| {
             Tool::new(name, "", |(): ()| async { Ok(()) }).effects(effects.group("shop"))
         };
-        let (tools, rate_limiter) = (
-            [tool("a", Effects::default()), tool("b", Effects::default().rate(20.0))],
-            RateLimiter::default(),
-        );
-        tools.iter().for_each(|tool| rate_limiter.register(tool));
+        let tools = [tool("a", Effects::default()), tool("b", Effects::default().rate(20.0))];
+        let rate_limiter = RateLimiter::default();
+        for tool in &tools {
+            rate_limiter.register(tool);
+        }
         let origin = Instant::now();
         let start = async |tool| {
             rate_limiter.wait(tool).await;
             origin.elapsed().as_millis()
         };
         let starts = futures::future::join_all([0, 0, 1, 0].map(|at| start(&tools[at]))).await;
-        // A slow machine can only make them later.
+        // Only the earliest times are checked, since a slow machine can delay any start.
         assert!(
             starts.iter().zip([0, 50, 100, 150]).all(|(start, earliest)| *start >= earliest),
             "{starts:?}"

@@ -30,32 +30,40 @@ pub enum RegistryError {
 #[derive(Clone, Default)]
 pub struct Registry {
     pub(crate) tools: BTreeMap<String, Arc<Registered>>,
-    /// From import path to exact name.
+    /// The exact name of each tool, by its import path.
     pub(crate) paths: BTreeMap<String, String>,
     /// The name and import path of each source.
     pub(crate) groups: Vec<(String, String)>,
-    /// The user's word on a tool or group, which wins over a tool's own.
+    /// The effects that the user has declared for a tool or group. They win over a tool's own.
     pub(crate) declared: BTreeMap<String, Effects>,
-    /// The host's own allow-list. A request's cannot add a tool that steers the agent.
+    /// The host's own allow-list. Only this list can grant a script a tool that steers the agent,
+    /// and a request's list cannot.
     pub(crate) granted_by_name: Vec<String>,
     pub(crate) rate_limiter: Arc<RateLimiter>,
     pub(crate) rules: Vec<Arc<dyn ToolRule>>,
     /// Makes the built-in tools that only some runs have, which a rule for `*` may be meant for.
     pub(crate) occasional_tools: Option<fn() -> Vec<Tool>>,
-    /// The sources that have listed their tools, each with the rule or declaration that fits none
-    /// of those, if there is one.
+    /// The sources that have listed their tools. Each has an error message if some rule or
+    /// declaration for that source fits none of its tools.
     pub(crate) listed: BTreeMap<String, Option<String>>,
     /// Why a rule for `*` matches none of the tools that are known so far.
     pub(crate) unmatched_wildcard: Option<String>,
 }
 
+/// A tool in the registry, with what is worked out about it on first use.
 pub(crate) struct Registered {
     pub tool: Tool,
-    /// The name as dotted identifiers.
+    /// The path by which scripts import the tool, which is its name as dotted identifiers.
     pub path: String,
     validator: OnceLock<Result<Validator, String>>,
     stub: OnceLock<Stub>,
-    words: OnceLock<[Vec<String>; 2]>,
+    words: OnceLock<SearchWords>,
+}
+
+/// The words by which a search finds a tool.
+pub(crate) struct SearchWords {
+    pub name: Vec<String>,
+    pub description: Vec<String>,
 }
 
 fn check_name(name: &str) -> Result<(), RegistryError> {
@@ -95,7 +103,8 @@ impl Registry {
         Ok(())
     }
 
-    /// To a script `db` is either a tool or what holds `db.query`, so the later of the two gives way.
+    /// Returns an import path that is not under another tool's. To a script, `db` is either a tool
+    /// or the group that holds `db.query`, so whichever is added later gets a changed path.
     fn reachable_path(&self, name: &str) -> String {
         let path = stubs::import_path(name);
         let is_under_a_tool =
@@ -108,7 +117,8 @@ impl Registry {
     }
 
     fn insert(&mut self, mut path: String, mut tool: Tool) {
-        // A group's name sorts before those in it.
+        // A group's name sorts before the names in it, so the most specific declaration is applied
+        // last, and wins.
         let name = tool.name.clone();
         for (_, effects) in self.declared.iter().filter(|(declared, _)| is_within(&name, declared))
         {
@@ -119,12 +129,17 @@ impl Registry {
             path.push('_');
         }
         self.paths.insert(path.clone(), tool.name.clone());
-        let (validator, stub, words) = Default::default();
-        self.tools
-            .insert(tool.name.clone(), Arc::new(Registered { tool, path, validator, stub, words }));
+        let entry = Registered {
+            tool,
+            path,
+            validator: OnceLock::new(),
+            stub: OnceLock::new(),
+            words: OnceLock::new(),
+        };
+        self.tools.insert(name, Arc::new(entry));
     }
 
-    /// Returns the group's import path, which nothing else has.
+    /// Reserves the name of a source's group, and returns an import path that nothing else has.
     pub(crate) fn reserve_group(&mut self, name: &str) -> Result<String, RegistryError> {
         check_name(name)?;
         let is_taken =
@@ -137,8 +152,8 @@ impl Registry {
         while self
             .paths
             .keys()
-            .chain(self.groups.iter().map(|(_, it)| it))
-            .any(|it| is_within(it, &path))
+            .chain(self.groups.iter().map(|(_, group_path)| group_path))
+            .any(|taken| is_within(taken, &path))
         {
             path.push('_');
         }
@@ -151,7 +166,8 @@ impl Registry {
         let prefix = format!("{group}.");
         self.tools.retain(|name, _| !name.starts_with(&prefix));
         self.paths.retain(|_, name| !name.starts_with(&prefix));
-        // A name that is already an identifier keeps it, whatever order the source lists them in.
+        // Names that are already identifiers go first, so that each becomes its own import path,
+        // whatever order the source lists them in.
         tools.sort_by_cached_key(|tool| {
             (stubs::identifier(&tool.name) != tool.name, tool.name.clone())
         });
@@ -179,10 +195,11 @@ impl Registered {
         self.stub.get_or_init(|| stubs::stub(&self.tool))
     }
 
-    /// Of its name, and of its description.
-    pub fn words(&self) -> &[Vec<String>; 2] {
-        self.words
-            .get_or_init(|| [&self.tool.name, &self.tool.description].map(|it| words(it).collect()))
+    pub fn words(&self) -> &SearchWords {
+        self.words.get_or_init(|| SearchWords {
+            name: words(&self.tool.name).collect(),
+            description: words(&self.tool.description).collect(),
+        })
     }
 
     pub fn signature(&self) -> String {

@@ -12,7 +12,7 @@ use crate::util::clip;
 
 /// What the registry needs to know of one of the user's rules, to check that it can match.
 pub trait ToolRule: Send + Sync {
-    /// The tool or group that the rule names, or `*`.
+    /// Returns the tool or group that the rule names, or `*`.
     fn target(&self) -> &str;
     /// Fails, with the reason, if the rule matches no call that `tool` could get.
     fn check_can_match(&self, tool: &Tool) -> Result<(), String>;
@@ -20,7 +20,8 @@ pub trait ToolRule: Send + Sync {
     fn describe(&self) -> String;
 }
 
-/// Built in, and present only on some backends or with some options. A rule may always name them.
+/// These built-in tools are present only on some backends or with some options. A rule may always
+/// name them.
 const OCCASIONAL_TOOLS: [&str; 10] = [
     "terminal",
     "process",
@@ -36,9 +37,9 @@ const OCCASIONAL_TOOLS: [&str; 10] = [
 const MAX_KNOWN_NAMES_BYTES: usize = 200;
 
 impl Registry {
-    /// Checks all that does not depend on the tools of a source.
+    /// Checks every rule and declaration that does not depend on the tools of a source.
     pub(crate) fn check_names_and_rules(&mut self) -> Result<(), RegistryError> {
-        self.check_part(None)?;
+        self.check_source(None)?;
         match self.check_wildcards() {
             Err(error) if self.groups.is_empty() => return Err(error),
             checked => self.unmatched_wildcard = checked.err().map(|error| error.to_string()),
@@ -46,14 +47,16 @@ impl Registry {
         Ok(())
     }
 
-    /// Call it whenever a source's tools have been replaced.
+    /// Checks the rules and declarations for a source. Call it whenever that source's tools have
+    /// been replaced.
     pub(crate) fn check_listed_group(&mut self, group: &str) {
-        let problem = self.check_part(Some(group)).err().map(|error| error.to_string());
+        let problem = self.check_source(Some(group)).err().map(|error| error.to_string());
         self.listed.insert(group.to_owned(), problem);
         self.unmatched_wildcard = self.check_wildcards().err().map(|error| error.to_string());
     }
 
-    /// Why the tools of a source, or the fixed tools for `None`, must not be called.
+    /// Returns why the tools of a source, or the fixed tools if `group` is `None`, must not be
+    /// called.
     pub(crate) fn why_unusable(&self, group: Option<&str>) -> Option<String> {
         if let Some(group) = group
             && let Some(Some(problem)) = self.listed.get(group)
@@ -65,12 +68,13 @@ impl Registry {
         self.unmatched_wildcard.clone().filter(|_| self.listed.len() == self.groups.len())
     }
 
-    /// Checks the names that belong to a source, or to none.
-    fn check_part(&self, group: Option<&str>) -> Result<(), RegistryError> {
-        let is_in_part = |name: &str| self.source_named_by(name) == group;
+    /// Checks the rules and declarations that name this source's tools or, if `group` is `None`,
+    /// that name no source's.
+    fn check_source(&self, group: Option<&str>) -> Result<(), RegistryError> {
+        let is_in_source = |name: &str| self.source_named_by(name) == group;
         let all_effects = self.tools.values().map(|entry| &entry.tool.effects);
         let referenced = all_effects.chain(self.declared.values()).flat_map(Effects::tools);
-        for name in self.declared.keys().chain(referenced).filter(|name| is_in_part(name)) {
+        for name in self.declared.keys().chain(referenced).filter(|name| is_in_source(name)) {
             if Some(name.as_str()) != group && self.tools_within(name).next().is_none() {
                 let known = self.suggestions_for(name, group);
                 return Err(RegistryError::Unknown { name: name.clone(), known });
@@ -78,7 +82,7 @@ impl Registry {
         }
         for rule in &self.rules {
             let name = rule.target();
-            if name == "*" || !is_in_part(name) {
+            if name == "*" || !is_in_source(name) {
                 continue;
             }
             if self.tools_within(name).next().is_some() {
@@ -111,7 +115,8 @@ impl Registry {
         self.tools.values().map(|entry| &entry.tool).filter(move |tool| is_within(&tool.name, name))
     }
 
-    /// The names of a source's tools, or else of all tools and sources, with the likeliest first.
+    /// Lists the names of a source's tools, or else of all tools and sources. The name that was
+    /// most likely meant comes first.
     fn suggestions_for(&self, name: &str, group: Option<&str>) -> String {
         let sources = self.groups.iter().map(|(source, _)| source);
         let all = self.tools.keys().chain(sources.filter(|_| group.is_none())).map(String::as_str);

@@ -1,17 +1,17 @@
-//! Python signatures and docstrings from JSON Schemas.
+//! Makes Python signatures and docstrings from JSON Schemas.
 
 use serde_json::Value;
 use toolcell_protocol::{Parameter, Stub};
 
 use crate::tools::Tool;
-use crate::tools::declarations::python::{brief, literal};
+use crate::tools::declarations::python::{literal, short_form};
 use crate::tools::declarations::types::Type;
 
 const KEYWORDS: &str = "False None True and as assert async await break class continue def del \
     elif else except finally for from global if import in is lambda nonlocal not or pass raise \
     return try while with yield";
-/// What `host_tools` defines itself.
-const TAKEN: [&str; 5] = ["call", "search", "describe", "ToolError", "ToolArgumentError"];
+/// The module `host_tools` defines these names itself, so no import path may start with one.
+const RESERVED_NAMES: [&str; 5] = ["call", "search", "describe", "ToolError", "ToolArgumentError"];
 
 pub fn identifier(name: &str) -> String {
     let mut identifier = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -26,7 +26,7 @@ pub fn identifier(name: &str) -> String {
 
 pub fn import_path(name: &str) -> String {
     let mut parts: Vec<_> = name.split('.').map(identifier).collect();
-    if TAKEN.contains(&parts[0].as_str()) {
+    if RESERVED_NAMES.contains(&parts[0].as_str()) {
         parts[0].push('_');
     }
     parts.join(".")
@@ -62,7 +62,7 @@ pub fn stub(tool: &Tool) -> Stub {
         parameters.push(Parameter {
             key: key.clone(),
             identifier,
-            annotation: brief(&Type::within(property, schema, 1)),
+            annotation: short_form(&Type::within(property, schema, 1)),
             required: is_required(schema, key),
             default: property["default"].clone(),
         });
@@ -72,7 +72,7 @@ pub fn stub(tool: &Tool) -> Stub {
         name: tool.name.clone(),
         doc: format!("{}{heading}{notes}", tool.description),
         parameters,
-        returns: brief(&Type::of(&tool.output_schema)),
+        returns: short_form(&Type::of(&tool.output_schema)),
         granted: true,
     }
 }

@@ -1,4 +1,4 @@
-//! A sandbox's shell, with the commands that run in its background. They last as long as the
+//! A sandbox's shell, with the commands that run in its background. Those last as long as the
 //! sandbox, and so across the runs of a session.
 
 use std::pin::Pin;
@@ -26,7 +26,8 @@ impl Terminal {
         Self { shell, background: Mutex::default() }
     }
 
-    /// Where the next command starts, unless that is still the workspace.
+    /// Returns the folder in which the next command starts, or `None` if that is still the
+    /// workspace.
     pub fn directory(&self) -> Option<String> {
         self.shell.directory()
     }
@@ -41,7 +42,8 @@ impl Terminal {
     }
 }
 
-/// Bytes that are not UTF-8 become U+FFFD.
+/// Reads `output` to its end, and passes it to `take` in pieces. Bytes that are not UTF-8 become
+/// U+FFFD.
 pub async fn read_text(mut output: impl AsyncRead + Unpin, mut take: impl FnMut(&str)) {
     let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
     let mut bytes = vec![0; 32 << 10];
@@ -76,8 +78,9 @@ pub struct Job {
 #[derive(Default)]
 struct Log {
     text: String,
-    /// Both count bytes from the start of the output.
+    /// How many bytes have been dropped from the start of the output.
     dropped: usize,
+    /// How many bytes from the start of the output [`OutputRange::Unseen`] has covered.
     seen: usize,
     ending: Option<Result<u8, String>>,
 }
@@ -103,8 +106,8 @@ impl Background {
             self.jobs.remove(ended.ok_or_else(full)?);
         }
         self.started += 1;
-        let (id, shown) =
-            (format!("proc_{}", self.started), clip(&command.line, 1000).into_owned());
+        let id = format!("proc_{}", self.started);
+        let shown = clip(&command.line, 1000).into_owned();
         let Process { stdin, output, exit_code, kill, .. } = shell.start(command);
         let log = watch::Sender::new(Log::default());
         let shared = log.clone();
@@ -113,8 +116,8 @@ impl Background {
             let (ending, ()) = tokio::join!(exit_code, read);
             shared.send_modify(|log| log.ending = Some(ending.map_err(|error| error.to_string())));
         });
-        let (stdin, _reader) =
-            (tokio::sync::Mutex::new(Some(stdin)), AbortOnDropHandle::new(reader));
+        let stdin = tokio::sync::Mutex::new(Some(stdin));
+        let _reader = AbortOnDropHandle::new(reader);
         self.jobs.push(Arc::new(Job { id: id.clone(), command: shown, stdin, kill, log, _reader }));
         Ok(id)
     }
@@ -156,7 +159,7 @@ impl Job {
 /// Which part of a job's output a snapshot has.
 pub enum OutputRange {
     All,
-    /// What no earlier snapshot of this kind has had.
+    /// The output that no earlier snapshot of this kind has returned.
     Unseen,
     Nothing,
 }
@@ -164,7 +167,7 @@ pub enum OutputRange {
 #[derive(Default)]
 pub struct JobSnapshot {
     pub output: String,
-    /// Some of the output that was asked for had already been dropped.
+    /// Whether some of the output that was asked for had already been dropped.
     pub is_truncated: bool,
     /// The exit code, or why there is none, once the job has ended.
     pub ending: Option<Result<u8, String>>,

@@ -1,3 +1,5 @@
+//! A tool, and the ways to make one from a Rust function.
+
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -18,24 +20,27 @@ use crate::tools::{ArgumentKind, CallContext, Effects, OrderPermit, ToolError};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Effect {
+    /// The tool changes nothing.
     Read,
+    /// The tool may change something. This is the default.
     Write,
 }
 
-/// What a tool may know of one call.
+/// What a tool's function is told about the call that it is answering.
 ///
-/// The next call on its resource waits until this is dropped, so move it into work that goes on
-/// after a timeout.
+/// The next call on the same resource waits until this value is dropped, so move it into any work
+/// that continues after a timeout.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Call {
-    /// That of the run's result, and of its [`Script`](crate::Script).
+    /// The id of the run that makes the call, as in its result and its [`Script`](crate::Script).
     pub run_id: String,
-    /// The same for every attempt of this call, and for no other call.
+    /// A key that is the same for every attempt of this call, and differs for every other call.
     pub idempotency_key: String,
-    /// It is declared a read, or idempotent.
+    /// Whether the call may safely be made twice, because it is declared a read or idempotent.
     pub may_repeat: bool,
-    pub(crate) _held: Option<OrderPermit>,
+    /// The call's permits from the rate limiter and from the order of calls on its resource.
+    pub(crate) permits: Option<OrderPermit>,
 }
 
 type Handler =
@@ -43,18 +48,18 @@ type Handler =
 type Normalise = fn(&mut Value) -> Result<(), ToolError>;
 type LazySchema = LazyLock<Value, Box<dyn FnOnce() -> Value + Send>>;
 
-/// Something that scripts can call. It runs on the host, with the host's authority.
+/// A tool is a function that scripts can call. It runs on the host, with the host's authority.
 ///
 /// A tool counts as a write unless it is marked [`read_only`](Self::read_only). Dots in its name
 /// make groups: scripts reach `shop.price` with `from host_tools import shop`.
 pub struct Tool {
     pub(crate) name: String,
     pub(crate) description: String,
-    // Made on first use, since a short run may need none of them.
+    // The schemas are made on first use, since a short run may need none of them.
     pub(crate) input_schema: LazySchema,
     pub(crate) output_schema: LazySchema,
     pub(crate) effects: Effects,
-    /// For a tool whose calls differ, as GET does from POST.
+    /// Works out the effect of each call, for a tool whose calls differ as GET does from POST.
     effect_by: Option<fn(&Value) -> Effect>,
     /// Rewrites a call's arguments to what the tool will really do, before anything judges them.
     pub(crate) normalise: Option<Normalise>,
@@ -66,8 +71,8 @@ pub struct Tool {
 }
 
 impl Tool {
-    /// A tool from an async function. The schemas come from its types, and the parameters'
-    /// documentation from the doc comments of `A`'s fields.
+    /// Makes a tool from an async function. The schemas come from the function's types, and the
+    /// parameters' documentation from the doc comments of `A`'s fields.
     ///
     /// The function must not block its thread: see [`blocking`](Self::blocking). Its future is
     /// dropped if the run ends first.
@@ -87,7 +92,8 @@ impl Tool {
         })
     }
 
-    /// A tool from a function that blocks. It runs on a thread of its own, and to its end.
+    /// Makes a tool from a function that blocks. Each call runs on a thread of its own, and runs to
+    /// its end even if it times out or the run ends first.
     pub fn blocking<A, R>(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -100,7 +106,8 @@ impl Tool {
         Self::built_in(name.into(), description.into(), move |arguments, _| function(arguments))
     }
 
-    /// A tool whose arguments are described by a JSON Schema of an object.
+    /// Makes a tool from an async function that takes and returns JSON. Its arguments are checked
+    /// against `input_schema`, which is the JSON Schema of an object.
     pub fn from_schema<F>(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -113,7 +120,7 @@ impl Tool {
         Self::new(name, description, function).input_schema(input_schema)
     }
 
-    /// Like [`new`](Self::new), for a function that also needs to know about the [`Call`].
+    /// Makes a tool as [`new`](Self::new) does, from a function that also takes the [`Call`].
     pub fn with_call<A, R, F>(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -129,7 +136,7 @@ impl Tool {
         })
     }
 
-    /// A blocking tool that works on the run's own sandbox.
+    /// Makes a tool from a function that blocks, and that can reach the run's own sandbox.
     pub(crate) fn built_in<A, R>(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -147,7 +154,7 @@ impl Tool {
         })
     }
 
-    /// The same for an async function.
+    /// Makes a tool from an async function that can reach the run's own sandbox.
     pub(crate) fn built_in_async<A, R, F>(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -190,18 +197,20 @@ impl Tool {
     }
 
     /// Declares that the tool changes nothing, so its calls do not count against the write limit.
+    /// By default a tool counts as a write.
     pub fn read_only(self) -> Self {
         self.effects(Effects::default().read_only(true))
     }
 
-    /// Fails a call that takes longer. Without one, only the run's time limit applies.
+    /// Fails a call that takes longer than `timeout`. By default only the run's time limit applies.
     pub fn timeout(self, timeout: Duration) -> Self {
         self.effects(Effects::default().timeout(timeout))
     }
 
-    /// Adds to what is declared about it.
+    /// Declares the tool's side effects. Settings that `effects` leaves out keep their earlier
+    /// values.
     pub fn effects(self, effects: Effects) -> Self {
-        Self { effects: effects.over(self.effects), ..self }
+        Self { effects: effects.with_defaults(self.effects), ..self }
     }
 
     pub(crate) fn effect_of(&self, arguments: &Value) -> Effect {
@@ -226,7 +235,8 @@ impl Tool {
         Self { normalise: Some(normalise), ..self }
     }
 
-    /// Replaces the schema that arguments are checked against.
+    /// Replaces the schema that arguments are checked against. By default it comes from the type of
+    /// the function's argument.
     pub fn input_schema(self, schema: Value) -> Self {
         Self { input_schema: LazyLock::new(Box::new(|| schema)), ..self }
     }
@@ -235,7 +245,8 @@ impl Tool {
         Self { effect_by: Some(effect), ..self }
     }
 
-    /// Describes the result to models. It is not checked.
+    /// Replaces the schema that describes the result to models. Results are not checked against it.
+    /// By default it comes from the type of the function's result.
     pub fn output_schema(self, schema: Value) -> Self {
         Self { output_schema: LazyLock::new(Box::new(|| schema)), ..self }
     }

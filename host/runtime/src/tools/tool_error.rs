@@ -1,10 +1,13 @@
+//! The error that a tool returns, which also says whether a failed write took effect.
+
 use std::fmt;
 
 use serde_json::Value;
 use toolcell_core::Limit;
 use toolcell_protocol::{CallError, CallErrorKind, WriteOutcome};
 
-/// Why a call failed. The script gets it as an exception. `?` makes one from any error.
+/// A tool returns this error when a call fails, and the script gets it as an exception. `?` makes
+/// one from any error.
 ///
 /// A write that fails may have taken effect all the same, so its outcome counts as unknown: it is
 /// not repeated unless it is idempotent, and undo reports it. A tool that knows better says so with
@@ -12,21 +15,23 @@ use toolcell_protocol::{CallError, CallErrorKind, WriteOutcome};
 #[derive(Debug)]
 pub struct ToolError {
     pub(crate) error: Box<CallError>,
-    /// Set when the failure must end the whole run.
+    /// The limit that the call has reached, if the failure must end the whole run.
     pub(crate) limit: Option<Limit>,
 }
 
 impl ToolError {
+    /// Makes an error with this message. By default the outcome of a write counts as unknown.
     pub fn new(message: impl fmt::Display) -> Self {
         Self::of_kind(CallErrorKind::Failed, message)
     }
 
-    /// The arguments fit the schema, but make no sense together. The call counts as not made.
+    /// Makes the error for arguments that fit the schema but make no sense. The call counts as not
+    /// made.
     pub fn invalid_arguments(message: impl fmt::Display) -> Self {
         Self::of_kind(CallErrorKind::InvalidArguments, message).not_made()
     }
 
-    /// What the call is about does not exist. The call counts as not made.
+    /// Makes the error for a call about something that does not exist. The call counts as not made.
     pub fn not_found(message: impl fmt::Display) -> Self {
         Self::of_kind(CallErrorKind::NotFound, message).not_made()
     }

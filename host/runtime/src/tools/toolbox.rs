@@ -1,4 +1,4 @@
-//! The host's tools over time: those that are fixed, and those of sources that start on first use.
+//! Holds the host's tools: those that are fixed, and those of sources that start on first use.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -16,17 +16,18 @@ use crate::tools::{Catalog, RateLimiter, Registry, RegistryError, Tool};
 
 /// The name of the built-in tool that reads the output that a result had no room for.
 pub const READ_OUTPUT: &str = "read_output";
-/// A listing waits this long for a source. One that is slower joins when it is ready.
-const LISTING_PATIENCE: Duration = Duration::from_secs(15);
+/// A listing of all tools waits this long for a source. The tools of a slower source are added when
+/// it is ready.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(15);
 /// How often one run may have a source listed without getting the tool that it wanted. Without a
 /// limit, a script could flood a server by trying unknown names, or restart a broken one forever.
-const MAX_FRUITLESS_LISTINGS: u32 = 3;
+const MAX_UNSUCCESSFUL_LISTINGS: u32 = 3;
 
 /// A source could not list its tools. That keeps no other source's tools from being used.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{source_name} is not available: {cause}")]
 pub struct SourceError {
-    /// How a message calls the source, such as "the MCP server git".
+    /// The words by which a message refers to the source, such as "the MCP server git".
     pub source_name: String,
     pub cause: String,
 }
@@ -40,17 +41,17 @@ impl SourceError {
 /// Tools whose list is known only at run time and can change, such as an MCP server's.
 #[async_trait]
 pub trait ToolSource: Send + Sync {
-    /// The group that its tools are in.
+    /// Returns the name of the group that the source's tools are in.
     fn name(&self) -> &str;
-    /// The tools, named without the group.
+    /// Returns the source's tools, whose names do not include the group.
     async fn list(&self) -> Result<Vec<Tool>, SourceError>;
     /// Completes when the last list has become stale.
     async fn changed(&self);
-    /// Before the host exits.
+    /// Shuts the source down. It is called before the host exits.
     async fn close(&self);
 }
 
-struct Mounted {
+struct MountedSource {
     source: Arc<dyn ToolSource>,
     /// The group's import path.
     path: String,
@@ -60,7 +61,8 @@ struct Mounted {
 
 #[derive(Default)]
 struct State {
-    /// Present once its tools are in the registry.
+    /// The task that reloads the source when it changes. It is present once the source's tools are
+    /// in the registry.
     watcher: Option<AbortOnDropHandle<()>>,
     failure: Option<SourceError>,
     was_waited_for: bool,
@@ -68,18 +70,19 @@ struct State {
 
 struct Shared {
     registry: watch::Sender<Arc<Registry>>,
-    sources: Vec<Mounted>,
+    sources: Vec<MountedSource>,
     rate_limiter: Arc<RateLimiter>,
 }
 
+/// A handle to the host's tools, with the allow-lists that say which of them are granted.
 #[derive(Clone)]
 pub struct Toolbox {
     shared: Arc<Shared>,
     /// A tool must be on every list, by its own name or its group's.
     allow_lists: Arc<[Vec<String>]>,
     may_steer: bool,
-    /// For each source, if this is the toolbox of a run.
-    fruitless_listings: Option<Arc<[AtomicU32]>>,
+    /// Each source's count towards [`MAX_UNSUCCESSFUL_LISTINGS`]. Only the toolbox of a run has these.
+    unsuccessful_listings: Option<Arc<[AtomicU32]>>,
 }
 
 impl Toolbox {
@@ -88,39 +91,45 @@ impl Toolbox {
         sources: Vec<Arc<dyn ToolSource>>,
     ) -> Result<Self, RegistryError> {
         let mount = |source: Arc<dyn ToolSource>| {
-            let (path, (loading, state)) =
-                (registry.reserve_group(source.name())?, Default::default());
-            Ok(Mounted { source, path, loading, state })
+            let path = registry.reserve_group(source.name())?;
+            Ok(MountedSource { source, path, loading: Default::default(), state: Mutex::default() })
         };
         let sources = sources.into_iter().map(mount).collect::<Result<_, _>>()?;
         registry.check_names_and_rules()?;
-        let (rate_limiter, registry) = (registry.rate_limiter.clone(), Arc::new(registry));
+        let rate_limiter = registry.rate_limiter.clone();
+        let registry = Arc::new(registry);
         let shared =
             Arc::new(Shared { registry: watch::Sender::new(registry), sources, rate_limiter });
-        Ok(Self { shared, allow_lists: Arc::default(), may_steer: false, fruitless_listings: None })
+        Ok(Self {
+            shared,
+            allow_lists: Arc::default(),
+            may_steer: false,
+            unsuccessful_listings: None,
+        })
     }
 
-    /// The same tools, with a fresh allowance of listings.
+    /// Returns the same tools for one run, which gets its own allowance of listings.
     pub(crate) fn for_run(&self) -> Self {
         let counters = self.shared.sources.iter().map(|_| AtomicU32::new(0)).collect();
-        Self { fruitless_listings: Some(counters), ..self.clone() }
+        Self { unsuccessful_listings: Some(counters), ..self.clone() }
     }
 
     pub(crate) fn unrestricted(&self) -> Self {
         Self { allow_lists: Arc::default(), ..self.clone() }
     }
 
-    /// With the tools that steer the agent, which a model gets and its scripts do not.
+    /// Also grants the tools that steer the agent, which a model gets and its scripts do not.
     pub fn for_model(&self) -> Self {
         Self { may_steer: true, ..self.clone() }
     }
 
-    /// The granted tools and sources, without starting any.
+    /// Lists the names of the granted tools and sources, without starting any source.
     pub fn summary(&self) -> String {
         let catalog = self.now();
         let tools = catalog.tools().map(|entry| entry.tool.name.as_str());
         let sources = self.granted_sources().map(|(_, mounted)| mounted.source.name());
-        // Whether a host has these depends only on how long it lives, and on its home.
+        // These two tools are left out, since whether a host has them depends only on how long it
+        // lives, and on its home folder.
         let names = tools.chain(sources).filter(|name| ![READ_OUTPUT, "skill_view"].contains(name));
         Vec::from_iter(names).join(", ")
     }
@@ -155,11 +164,11 @@ impl Toolbox {
 
     fn source_of(&self, name: &str) -> Option<usize> {
         let sources = || self.shared.sources.iter();
-        let by_name = sources().position(|it| is_within(name, it.source.name()));
-        by_name.or_else(|| sources().position(|it| is_within(name, &it.path)))
+        let by_name = sources().position(|mounted| is_within(name, mounted.source.name()));
+        by_name.or_else(|| sources().position(|mounted| is_within(name, &mounted.path)))
     }
 
-    /// Without starting anything.
+    /// Returns the tools that are known at this moment, without starting any source.
     pub fn now(&self) -> Catalog {
         Catalog::new(
             self.shared.registry.borrow().clone(),
@@ -168,7 +177,8 @@ impl Toolbox {
         )
     }
 
-    /// Starts only the source that `name` is in, so that a slow or broken one delays no other.
+    /// Returns a catalog in which `name` can be looked up. Only the source that `name` is in is
+    /// started, so that a slow or broken source delays no other.
     pub async fn with(&self, name: &str) -> Result<Catalog, CallError> {
         let granted = |index: &usize| self.may_grant(self.shared.sources[*index].source.name());
         let source = self.source_of(name).filter(granted);
@@ -176,7 +186,8 @@ impl Toolbox {
             let loaded = self.load(index, Some(name)).await;
             loaded.map_err(|cause| CallError::new(CallErrorKind::Failed, cause.to_string()))?;
         }
-        // Only the sources can show whether such a rule is misspelt or meant for their tools.
+        // A rule for `*` matches no tool so far. Only the sources' lists can show whether it is
+        // misspelt or meant for their tools.
         if self.shared.registry.borrow().unmatched_wildcard.is_some() {
             self.complete().await;
         }
@@ -203,42 +214,55 @@ impl Toolbox {
         if is_satisfied() {
             return Ok(());
         }
-        let fruitless = self.fruitless_listings.as_ref().map(|counters| &counters[index]);
-        // It is counted in advance, because the script may cancel its request half-way.
-        if fruitless.is_some_and(|count| count.fetch_add(1, Relaxed) >= MAX_FRUITLESS_LISTINGS) {
+        let unsuccessful = self.unsuccessful_listings.as_ref().map(|counters| &counters[index]);
+        // The listing is counted in advance, because the script may cancel its request half-way.
+        if unsuccessful
+            .is_some_and(|count| count.fetch_add(1, Relaxed) >= MAX_UNSUCCESSFUL_LISTINGS)
+        {
             return mounted.state.lock().failure.clone().map_or(Ok(()), Err);
         }
         let loaded = self.shared.load(index).await;
-        if let Some(count) = fruitless.filter(|_| is_satisfied()) {
+        if let Some(count) = unsuccessful.filter(|_| is_satisfied()) {
             count.fetch_sub(1, Relaxed);
         }
         loaded
     }
 
-    /// With every source that starts in good time. Each is waited for only once.
+    /// Starts every granted source, and returns a catalog with the tools of those that are ready in
+    /// time. Each source is waited for only once.
     pub async fn complete(&self) -> Catalog {
         let mut awaited = Vec::new();
         for (index, mounted) in self.granted_sources() {
-            let (tools, state) = (self.clone(), mounted.state.lock());
+            let tools = self.clone();
+            let state = mounted.state.lock();
             let is_starting = state.was_waited_for && mounted.loading.try_lock().is_err();
             if state.watcher.is_none() && !is_starting {
                 let loading = tokio::spawn(async move { tools.load(index, None).await });
-                awaited.extend((!state.was_waited_for).then_some(loading));
+                if !state.was_waited_for {
+                    awaited.push(loading);
+                }
             }
         }
-        tokio::time::timeout(LISTING_PATIENCE, join_all(awaited)).await.ok();
-        self.granted_sources().for_each(|(_, mounted)| mounted.state.lock().was_waited_for = true);
+        tokio::time::timeout(LISTING_TIMEOUT, join_all(awaited)).await.ok();
+        for (_, mounted) in self.granted_sources() {
+            mounted.state.lock().was_waited_for = true;
+        }
         self.now()
     }
 
-    fn granted_sources(&self) -> impl Iterator<Item = (usize, &Mounted)> {
-        self.shared.sources.iter().enumerate().filter(|(_, it)| self.may_grant(it.source.name()))
+    fn granted_sources(&self) -> impl Iterator<Item = (usize, &MountedSource)> {
+        self.shared
+            .sources
+            .iter()
+            .enumerate()
+            .filter(|(_, mounted)| self.may_grant(mounted.source.name()))
     }
 
-    /// Why each granted source that has no usable tools has none. The text is not masked.
+    /// Returns the reason for each granted source that has no usable tools. Secrets in the text are
+    /// not masked.
     pub fn problems(&self) -> Vec<String> {
         let registry = self.shared.registry.borrow().clone();
-        let problem = |(_, mounted): (_, &Mounted)| {
+        let problem = |(_, mounted): (_, &MountedSource)| {
             if let Some(problem) = registry.why_unusable(Some(mounted.source.name())) {
                 return Some(problem);
             }
@@ -257,20 +281,24 @@ impl Toolbox {
     }
 
     pub async fn close(&self) {
-        self.shared.sources.iter().for_each(|mounted| mounted.state.lock().watcher = None);
+        for mounted in &self.shared.sources {
+            mounted.state.lock().watcher = None;
+        }
         join_all(self.shared.sources.iter().map(|mounted| mounted.source.close())).await;
     }
 }
 
 impl Shared {
-    /// The caller holds the source's `loading` lock.
+    /// Lists a source's tools, and starts to watch it for changes. The caller must hold the
+    /// source's `loading` lock.
     async fn load(self: &Arc<Self>, index: usize) -> Result<(), SourceError> {
         let mounted = &self.sources[index];
         let loaded = self.refresh(index).await;
         let mut state = mounted.state.lock();
         state.failure = loaded.clone().err();
         if loaded.is_ok() && state.watcher.is_none() {
-            let (shared, source) = (Arc::downgrade(self), mounted.source.clone());
+            let shared = Arc::downgrade(self);
+            let source = mounted.source.clone();
             state.watcher = Some(AbortOnDropHandle::new(tokio::spawn(async move {
                 while let ((), Some(shared)) = (source.changed().await, shared.upgrade()) {
                     let _loading = shared.sources[index].loading.lock().await;
@@ -283,7 +311,7 @@ impl Shared {
     }
 
     async fn refresh(&self, index: usize) -> Result<(), SourceError> {
-        let Mounted { source, path, .. } = &self.sources[index];
+        let MountedSource { source, path, .. } = &self.sources[index];
         let tools = source.list().await?;
         self.registry
             .send_modify(|registry| Arc::make_mut(registry).fill_group(source.name(), path, tools));

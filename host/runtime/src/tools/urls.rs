@@ -10,8 +10,8 @@ use url::{Position, Url};
 pub const ALIASES: [fn(&str) -> String; 3] =
     [without_query, decoded, |url| decoded(&without_query(url))];
 
-/// Normalises as RFC 3986 does, and drops the fragment, which is never sent. Text that is no URL
-/// stays as it is, because no request can be made from it.
+/// Normalises a URL as RFC 3986 does, and drops the fragment, which is never sent. Text that is not
+/// a URL stays as it is, because no request can be made from it.
 pub fn canonical(text: &str) -> String {
     let Ok(url) = Url::parse(text.trim()) else { return text.to_owned() };
     let origin = url[..Position::AfterHost].trim_end_matches('.');
@@ -19,7 +19,7 @@ pub fn canonical(text: &str) -> String {
     format!("{origin}{rest}")
 }
 
-/// The query's parameters, with a list for a key that is repeated.
+/// Returns the parameters in a URL's query, with a list for a key that is repeated.
 pub fn query_of(text: &str) -> Option<Value> {
     let mut parameters = Map::new();
     for (key, value) in Url::parse(text).ok()?.query_pairs() {
@@ -62,7 +62,7 @@ fn without_query(url: &str) -> String {
     url.split('?').next().unwrap_or_default().to_owned()
 }
 
-/// Decodes every escape, and then resolves the slashes and dots that this brings to light.
+/// Decodes every escape, and then resolves the slashes and dots that were escaped.
 fn decoded(url: &str) -> String {
     let url = replace_escapes(url, |_| true);
     let Some((scheme, rest)) = url.split_once("://") else { return url };

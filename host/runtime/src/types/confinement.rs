@@ -18,7 +18,8 @@ pub struct Confinement {
 pub struct Placement {
     /// The backend with its host or image, such as `docker python:3.14-slim`.
     pub location: String,
-    /// Without a network, code in it can change nothing but the sandbox's files.
+    /// Whether code in this sandbox can change nothing but the sandbox's files, provided that it
+    /// has no network.
     pub is_isolated: bool,
 }
 
@@ -33,7 +34,7 @@ impl RunGrant {
             && self.workspace.remote_folder.is_none()
     }
 
-    /// Why a dry run under these terms would change something for good.
+    /// Returns why a dry run with this grant would change something for good, if it would.
     pub(crate) fn why_no_dry_run(&self) -> Option<&'static str> {
         if self.workspace.remote_folder.is_some() {
             Some("a remote workspace is changed in place; use --workspace")
@@ -47,7 +48,8 @@ impl RunGrant {
         }
     }
 
-    /// The part of an approval that says where a command runs and what it can reach from there.
+    /// Returns the part of an approval that says where a command runs and what it can reach from
+    /// there.
     pub(crate) fn terminal_scope(&self) -> Value {
         let Placement { location, is_isolated } = &self.confinement.terminal;
         json!({"location": location, "isolated": is_isolated, "network": self.network})

@@ -1,3 +1,5 @@
+//! The errors of a run that could not take place, and of the journal.
+
 use toolcell_core::{BackendError, Limit};
 
 use crate::types::{ResultInternals, RunResult};
@@ -11,7 +13,7 @@ pub enum RunError {
     /// The request asked for more than the host grants.
     #[error("{0}")]
     Widened(String),
-    /// It may work later.
+    /// The host has no room for the run now, and the same request may work later.
     #[error("{0}")]
     Busy(String),
     /// An earlier run cannot safely be resumed, approved or undone.
@@ -28,7 +30,8 @@ pub enum RunError {
 }
 
 impl RunError {
-    /// A bug in toolcell or in a backend, which ends its own run and no other.
+    /// Returns the error for a bug in toolcell or in a backend, which ends its own run and no
+    /// other.
     pub(crate) fn panicked() -> Self {
         BackendError::while_trying("run the script")("the run panicked").into()
     }
@@ -44,7 +47,7 @@ impl RunError {
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum JournalError {
-    /// No such run, or somebody is at work on it.
+    /// There is no such run, or somebody else has claimed it.
     #[error("{0}")]
     Refused(String),
     #[error("{0}")]

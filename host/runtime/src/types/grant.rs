@@ -21,7 +21,7 @@ pub struct RunGrant {
     pub confinement: Confinement,
 }
 
-/// The names are those of the command line's options.
+/// The settings that a request may tighten. The names are those of the command line's options.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Restrictions {
@@ -45,6 +45,7 @@ pub struct Restrictions {
     pub(crate) dry_run: Option<bool>,
 }
 
+/// Calls `apply` if a request asks for less than is allowed, and fails if it asks for more.
 fn tighten<T: PartialOrd + std::fmt::Debug>(
     field: &str,
     asked: Option<T>,
@@ -55,7 +56,8 @@ fn tighten<T: PartialOrd + std::fmt::Debug>(
         Some(asked) if asked > allowed => Err(RunError::Widened(format!(
             "a request can only tighten the host's settings, and {field} is {allowed:?} here"
         ))),
-        // An equal limit stays a default, which a backend may hold less strictly.
+        // A limit that equals the host's is not applied. It thus stays a default, which a backend
+        // may enforce less strictly.
         Some(asked) if asked < allowed => {
             apply(asked);
             Ok(())
@@ -65,7 +67,8 @@ fn tighten<T: PartialOrd + std::fmt::Debug>(
 }
 
 impl RunGrant {
-    /// Whether the user's rules or limit on writes apply to each path that changes in the workspace.
+    /// Whether the user's rules or limit on writes apply to each path that changes in the
+    /// workspace.
     pub(crate) fn guards_changed_paths(&self) -> bool {
         let workspace_grant = &self.workspace;
         let is_guarded = workspace_grant.denied.is_some()
@@ -75,24 +78,29 @@ impl RunGrant {
     }
 
     pub(crate) fn tightened(&self, asked: &Restrictions) -> Result<Self, RunError> {
-        let (mut grant, host) = (self.clone(), &self.limits);
+        let mut grant = self.clone();
+        let host = &self.limits;
         grant.language = asked.lang.unwrap_or(self.language);
         let own = &mut grant.limits;
-        tighten("timeout", asked.timeout, host.timeout, |it| own.timeout = it)?;
-        tighten("cpu_time", asked.cpu_time, host.cpu_time, |it| own.cpu_time = it)?;
-        tighten("memory", asked.memory, host.memory_bytes, |it| own.memory_bytes = it)?;
-        tighten("disk", asked.disk, host.disk_bytes, |it| own.disk_bytes = it)?;
-        tighten("max_processes", asked.max_processes, host.max_processes, |it| {
-            own.max_processes = it
+        tighten("timeout", asked.timeout, host.timeout, |limit| own.timeout = limit)?;
+        tighten("cpu_time", asked.cpu_time, host.cpu_time, |limit| own.cpu_time = limit)?;
+        tighten("memory", asked.memory, host.memory_bytes, |limit| own.memory_bytes = limit)?;
+        tighten("disk", asked.disk, host.disk_bytes, |limit| own.disk_bytes = limit)?;
+        tighten("max_processes", asked.max_processes, host.max_processes, |limit| {
+            own.max_processes = limit
         })?;
-        tighten("max_tool_calls", asked.max_tool_calls, host.max_tool_calls, |it| {
-            own.max_tool_calls = it
+        tighten("max_tool_calls", asked.max_tool_calls, host.max_tool_calls, |limit| {
+            own.max_tool_calls = limit
         })?;
-        tighten("max_writes", asked.max_writes, host.max_writes, |it| own.max_writes = it)?;
+        tighten("max_writes", asked.max_writes, host.max_writes, |limit| own.max_writes = limit)?;
         let max_output = asked.max_output.map(|bytes| bytes as usize);
-        tighten("max_output", max_output, host.max_output_bytes, |it| own.max_output_bytes = it)?;
-        tighten("write", asked.write, self.workspace.writable, |it| grant.workspace.writable = it)?;
-        tighten("network", asked.network, self.network, |it| grant.network = it)?;
+        tighten("max_output", max_output, host.max_output_bytes, |limit| {
+            own.max_output_bytes = limit
+        })?;
+        tighten("write", asked.write, self.workspace.writable, |writable| {
+            grant.workspace.writable = writable
+        })?;
+        tighten("network", asked.network, self.network, |network| grant.network = network)?;
         if let Some(names) = &asked.tools {
             grant.tools =
                 self.tools.only(names).map_err(|error| RunError::Widened(error.to_string()))?;
@@ -108,9 +116,11 @@ impl RunGrant {
         Ok(grant)
     }
 
-    /// Takes over what was fixed when a session's sandbox started, unless this run needs it tighter.
-    pub(crate) fn join(&mut self, session: &Self) -> Result<(), RunError> {
-        let (own, fixed) = (&mut self.limits, &session.limits);
+    /// Adopts the limits that were fixed when a session's sandbox started. Fails if this run needs
+    /// any of the sandbox's settings to be tighter or different.
+    pub(crate) fn adopt_session_limits(&mut self, session: &Self) -> Result<(), RunError> {
+        let own = &mut self.limits;
+        let fixed = &session.limits;
         let tighter = [
             (Limit::Cpu.option(), own.cpu_time < fixed.cpu_time),
             (Limit::Memory.option(), own.memory_bytes < fixed.memory_bytes),
@@ -130,8 +140,10 @@ impl RunGrant {
                 "{field} is fixed when a session starts; pass reset too"
             )));
         }
-        (own.cpu_time, own.memory_bytes) = (fixed.cpu_time, fixed.memory_bytes);
-        (own.disk_bytes, own.max_processes) = (fixed.disk_bytes, fixed.max_processes);
+        own.cpu_time = fixed.cpu_time;
+        own.memory_bytes = fixed.memory_bytes;
+        own.disk_bytes = fixed.disk_bytes;
+        own.max_processes = fixed.max_processes;
         Ok(())
     }
 }

@@ -1,5 +1,5 @@
-//! What toolcell's own entry points do with a script or a result. These are traits, and `toolcell`
-//! does not export them, so that their methods are no part of those public types.
+//! The methods of a script or a result that only toolcell's own entry points use. They are in
+//! traits that `toolcell` does not export, so that they are no part of those public types.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -14,13 +14,13 @@ pub trait ScriptInternals {
 
     fn chosen_language(&self) -> Option<Language>;
 
-    /// Who is asked about its calls, in place of the cell's own.
+    /// Sets who is asked about the script's calls, in place of the cell's own approver.
     fn approver(self, approver: Option<Approver>) -> Self;
 
-    /// It is the job of this id in a batch.
+    /// Marks the script as the job of a batch that has this id.
     fn job(self, id: String) -> Self;
 
-    /// The same request, for another run.
+    /// Copies the request for another run.
     fn again(&self, run_id: String) -> Self;
 }
 
@@ -63,22 +63,22 @@ impl ScriptInternals for Script {
 }
 
 pub trait ResultInternals {
-    /// The result of a run that could not take place.
+    /// Makes the result of a run that could not take place.
     fn not_run(error: impl Into<String>, exit_code: u8) -> Self;
 
     fn had_a_sandbox(&self) -> bool;
 
-    /// Calls with side effects that reached a tool.
+    /// Returns how many calls with side effects reached a tool.
     fn writes_made(&self) -> u64;
 
-    /// Its sandbox was evicted before the script had changed anything.
+    /// Whether the run's sandbox was evicted before the script had changed anything.
     fn may_run_again(&self) -> bool;
 
-    /// Takes the answers out of the result of a run of direct calls. A call that the run did not get
-    /// to has none, and the list is empty if the run could not take place.
+    /// Takes the answers out of the result of a run of direct calls. A call that the run did not
+    /// get to has none, and the list is empty if the run could not take place.
     fn take_direct_answers(&mut self) -> Vec<Option<DirectAnswer>>;
 
-    /// What remains to be told to someone who has watched the streamed stdout and stderr.
+    /// Returns what remains to be told to someone who has watched the streamed stdout and stderr.
     fn for_terminal(&self) -> String;
 }
 

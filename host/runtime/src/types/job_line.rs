@@ -1,4 +1,4 @@
-//! One line of a batch.
+//! Parses one line of a batch file into a job.
 
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
@@ -6,14 +6,14 @@ use serde_json::{Map, Value};
 use crate::types::{Script, Stdin, script_of};
 use crate::util::parse_bounded;
 
-/// Room for the largest script and an input beside it.
+/// A line may be this long, which leaves room for the largest script and an input beside it.
 pub const MAX_JOB_BYTES: usize = 16 << 20;
 const MAX_ID_BYTES: usize = 1024;
 const NO_SESSION: &str = "a job has a sandbox of its own, and no \"session\"";
 
 pub struct JobRequest {
     pub script: Script,
-    /// The script's code is still to be read from here.
+    /// The file from which the script's code is still to be read, if the job names one.
     pub file: Option<String>,
     pub is_dry_run: bool,
 }
@@ -33,7 +33,8 @@ impl JobRequest {
     }
 }
 
-/// Its id, and what it asks for. The outer error is for a line with no usable id.
+/// Returns a line's id, and the job that it asks for. The outer error is for a line with no usable
+/// id.
 pub fn parse_job(line: &[u8]) -> Result<(Value, Result<JobRequest, String>), String> {
     if line.strip_suffix(b"\n").unwrap_or(line).len() > MAX_JOB_BYTES {
         return Err(format!("it is longer than the limit of {MAX_JOB_BYTES} bytes"));
@@ -113,13 +114,13 @@ fn request(mut fields: Map<String, Value>) -> Result<JobRequest, String> {
         (None, true) => None,
         _ => return Err("it needs either \"code\" or \"file\", as text".into()),
     };
-    if let Some(input) = fields.get_mut("input").filter(|it| !it.is_string()) {
+    if let Some(input) = fields.get_mut("input").filter(|input| !input.is_string()) {
         *input = input.to_string().into();
     }
-    // They also write a column with gaps as fractions.
+    // Exported tables also write the whole numbers of a column with gaps as floats.
     for value in fields.values_mut() {
         if let Some(whole) =
-            value.as_f64().filter(|it| it.fract() == 0.0 && (0.0..1e15).contains(it))
+            value.as_f64().filter(|number| number.fract() == 0.0 && (0.0..1e15).contains(number))
         {
             *value = (whole as u64).into();
         }

@@ -25,12 +25,16 @@ fn parse<T: for<'a> Deserialize<'a>>(
         .map_err(|error| RunError::Invalid(clip(&error.to_string(), 300).into_owned()))
 }
 
+/// Reads a script and its restrictions from a JSON request. An unknown field is an error.
 pub fn script_of(request: Map<String, Value>) -> Result<Script, RunError> {
-    let (request, mut unused) = (Value::Object(request), [Vec::new(), Vec::new()]);
-    let Request { code, input, args, session, reset } = parse(&request, &mut unused[0])?;
-    let restrictions: Restrictions = parse(&request, &mut unused[1])?;
+    let request = Value::Object(request);
+    let mut unused_by_script = Vec::new();
+    let mut unused_by_restrictions = Vec::new();
+    let Request { code, input, args, session, reset } = parse(&request, &mut unused_by_script)?;
+    let restrictions: Restrictions = parse(&request, &mut unused_by_restrictions)?;
     // A misspelt limit must not leave the run without it.
-    if let Some(field) = unused[0].iter().find(|field| unused[1].contains(field)) {
+    let is_unknown = |field: &&String| unused_by_restrictions.contains(field);
+    if let Some(field) = unused_by_script.iter().find(is_unknown) {
         let advice = if code.is_empty() { "; the script goes in \"code\"" } else { "" };
         return Err(RunError::Invalid(format!("there is no field {:?}{advice}", clip(field, 100))));
     }

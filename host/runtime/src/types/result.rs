@@ -1,3 +1,5 @@
+//! The result of a run, and the text of it that a model is shown.
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -9,15 +11,19 @@ use crate::approval::Question;
 
 const MAX_WRITES_LISTED: usize = 25;
 
+/// A run's status says how it ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
+    /// The script ended with exit code 0.
     Success,
+    /// The script failed, reached a limit other than time, or could not be run.
     #[default]
     Error,
     /// The wall time or the CPU time ran out.
     Timeout,
+    /// The run was stopped from outside before its script ended.
     Interrupted,
     /// A call needs an approval that nobody was there to give.
     PendingApproval,
@@ -29,7 +35,7 @@ pub enum RunState {
     Queued,
     Running,
     Finished,
-    /// Its host went away before it ended.
+    /// The run's host went away before the run ended.
     Crashed,
 }
 
@@ -40,41 +46,53 @@ pub type DirectAnswer = Result<String, String>;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RunResult {
+    /// The status says how the run ended.
     pub status: Status,
-    /// Stdout, whatever the outcome: masked, without terminal escapes, and bounded.
+    /// The script's stdout, whatever the outcome. Secrets are masked, terminal escapes are removed,
+    /// and the middle is cut out if it passes the limit on output.
     pub output: String,
-    /// The script's own, or 124 for a time limit, 137 for another limit, 130 when interrupted, 75
-    /// when an approval is pending.
+    /// The script's own exit code, or else 124 for a time limit, 137 for another limit, 130 when
+    /// the run was interrupted, and 75 when an approval is pending.
     pub exit_code: u8,
-    /// The traceback, or why else the run did not succeed.
+    /// The traceback, or another reason why the run did not succeed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// What the model must know, such as failed calls that the script ignored.
+    /// Facts that the model must know, such as failed calls that the script ignored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
-    /// How to mend a common mistake.
+    /// Advice on how to correct a common mistake, or on what to do next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
-    /// The limit that ended the run.
+    /// The limit that ended the run, if one did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<Limit>,
+    /// The script's stderr, masked and cut as its stdout is, but at a fixed size.
     pub stderr: String,
-    /// Calls that reached a tool. Refused ones are not counted.
+    /// The number of calls that reached a tool. Refused calls are not counted.
     pub tool_calls_made: u64,
+    /// The wall time of the run, without any wait for its session or in a server's queue.
     pub duration_seconds: f64,
+    /// Whether a part of stdout was cut out of [`output`](Self::output).
     pub stdout_truncated: bool,
+    /// The number of bytes of stdout that were kept.
     pub stdout_bytes_captured: u64,
+    /// The number of bytes of stdout in all, whether kept or cut out.
     pub stdout_bytes_total: u64,
+    /// The number of bytes of stdout that were cut out.
     pub stdout_bytes_omitted: u64,
+    /// The id under which the journal records the run.
     pub run_id: String,
+    /// The name of the backend that ran the script.
     pub backend: String,
+    /// The receipt counts what the run did and used.
     pub receipt: Receipt,
+    /// The state of the run's session, if the script named one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<SessionState>,
-    /// The call that a pending run waits for.
+    /// The question that a pending run waits to have answered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Question>,
-    /// What a dry run would have changed.
+    /// The preview shows what a dry run would have changed. Other runs have none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preview: Option<Preview>,
     #[serde(skip)]
@@ -84,27 +102,32 @@ pub struct RunResult {
     /// For a run of direct calls, the answer to each call that has one.
     #[serde(skip)]
     pub(crate) direct_answers: Vec<Option<DirectAnswer>>,
-    /// The error is the script's own, and has already gone to its stderr.
+    /// Whether the error is the script's own, and has already gone to its stderr.
     #[serde(skip)]
     pub(crate) error_is_on_stderr: bool,
 }
 
+/// A preview shows what a dry run would have changed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Preview {
-    /// Unified, masked, and cut at the limit on output.
+    /// The changes to files as a unified diff, with secrets masked, and cut at the limit on output.
     pub diff: String,
+    /// The calls that would have written outside the sandbox, and were not made.
     pub skipped_writes: Vec<SkippedWrite>,
-    /// False if the diff was cut, the script failed, or it got a placeholder for a write's result
-    /// and so may act otherwise in a real run.
+    /// Whether the preview shows all that a real run would do. It is false if the diff was cut, if
+    /// the script failed, or if the script got a placeholder for a write's result and so may act
+    /// otherwise in a real run.
     pub is_complete: bool,
 }
 
+/// A call that a dry run did not make, because it would have written outside the sandbox.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SkippedWrite {
+    /// The exact name of the tool.
     pub tool: String,
-    /// Masked. Long ones are cut, and are then text.
+    /// The call's arguments, with secrets masked. Long arguments are cut, and are then a string.
     pub arguments: Value,
 }
 
@@ -135,30 +158,39 @@ impl fmt::Display for Preview {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SessionState {
+    /// The name that the script gave its session.
     pub name: String,
-    /// This run started it, and so found no earlier state.
+    /// Whether this run started the session, and so found no earlier state.
     pub is_new: bool,
-    /// Its state is there for the next run.
+    /// Whether the session's state is still there for the next run.
     pub is_alive: bool,
 }
 
-/// What a run did and used.
+/// A receipt counts what a run did and used.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Receipt {
+    /// The number of calls that reached their tool and failed.
     pub calls_failed: u64,
+    /// The number of calls that were refused before they reached a tool.
     pub calls_refused: u64,
     /// The bytes of tool results, which the script saw and the model did not.
     pub tool_bytes: u64,
+    /// The CPU time that the sandbox used.
     pub cpu_seconds: f64,
+    /// The most memory that the sandbox used at one time.
     pub peak_memory_bytes: u64,
+    /// The number of files that the run created, changed or removed.
     pub files_changed: u64,
+    /// The number of secrets that were masked in stdout and stderr.
     pub secrets_masked: u64,
+    /// How strictly the backend enforced each limit.
     pub enforcement: BTreeMap<Limit, Enforcement>,
 }
 
 impl RunResult {
-    /// What a model is shown: the output, then the preview, error, warning and hint where set.
+    /// Returns the text that a model is shown: the output, and then whichever of the preview,
+    /// error, warning and hint the result has.
     pub fn for_model(&self) -> String {
         let preview = self.preview.as_ref().map(Preview::to_string).unwrap_or_default();
         let notes = preview + &self.notes(true);

@@ -1,3 +1,5 @@
+//! A request for one run: its code, and what that code is connected to.
+
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
@@ -14,7 +16,8 @@ use crate::approval::Approver;
 use crate::types::{Restrictions, ScriptInternals, Slot};
 use crate::util::output::Writers;
 
-/// Far above what a model can write, and small enough to refuse before any work is done.
+/// This limit is far above what a model can write, and small enough that a larger script is refused
+/// before any work is done.
 pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
 pub const MAX_WASM_BYTES: usize = 32 << 20;
 
@@ -24,11 +27,12 @@ pub type Interrupt = Fuse<BoxFuture<'static, ()>>;
 pub enum Stdin {
     Whole(Vec<u8>),
     Stream(Input),
-    /// That of a resumed run, of which there is only the record.
+    /// The stdin of a resumed run, of which only the recorded part is left.
     Gone,
 }
 
-/// Code to run, and what it is connected to. Any string converts into one.
+/// A script is the code for one run, with its input, output and session. Any string converts into
+/// one.
 pub struct Script {
     pub(crate) id: String,
     pub(crate) code: String,
@@ -40,26 +44,28 @@ pub struct Script {
     pub(crate) session: Option<String>,
     pub(crate) reset: bool,
     pub(crate) restrictions: Restrictions,
-    /// For whoever reports its progress.
+    /// The gate counts the run's calls here, for whoever reports its progress.
     pub(crate) calls_made: Arc<AtomicU64>,
     pub(crate) approver: Option<Approver>,
     /// Whether `code` is a list of the calls that a model made directly, and no program.
     pub(crate) is_direct: bool,
     /// Whether this resumes a run in which release 0.1.0 made such calls from a script of its own.
     pub(crate) is_relay: bool,
-    /// Only the host can make one: compiling is too costly to let a request ask for it.
+    /// Whether `code` is a compiled program in base64. Only the host can make such a script, since
+    /// compiling is too costly to let a request ask for it.
     pub(crate) is_compiled: bool,
-    /// If it is a job of a batch: its id.
+    /// The id of the script's job, if it is part of a batch.
     pub(crate) job: Option<String>,
     /// The journal's `ResumeState`, if the script continues an earlier run. Its type is hidden,
     /// since the journal is a layer above this one.
     pub(crate) resume_state: Option<Box<dyn Any + Send>>,
-    /// A server's runs take turns, and must hold this while their scripts run.
+    /// A server's run must hold this slot while its script runs, which limits how many run at once.
     pub(crate) slot: Option<Arc<Slot>>,
 }
 
 impl Script {
-    /// By default it is called `script.py`, and has no arguments and an empty stdin.
+    /// Makes a script from source code. By default it is in the cell's language, has no session, no
+    /// arguments and an empty stdin, and a Python script is called `script.py`.
     pub fn new(code: impl Into<String>) -> Self {
         Self {
             id: uuid::Uuid::now_v7().to_string(),
@@ -83,28 +89,30 @@ impl Script {
         }
     }
 
-    /// A compiled WASI command, of up to 32 MiB.
+    /// Makes a script from a compiled WASI command, of up to 32 MiB.
     pub fn wasm(bytes: &[u8]) -> Self {
         Self::new("").compiled(bytes)
     }
 
-    /// Instead of the cell's own.
+    /// Sets the language of the code. The default is the cell's language.
     pub fn language(mut self, language: Language) -> Self {
         self.restrictions.lang = Some(language);
         self
     }
 
-    /// The `run_id` that its result will have.
+    /// Returns the `run_id` that the script's result will have.
     pub fn run_id(&self) -> &str {
         &self.id
     }
 
-    /// Shares variables, imports and files with the other scripts of this session, which run in turn.
+    /// Runs the script in a named session, whose scripts run one at a time and share their
+    /// variables, imports and files. By default a script gets a fresh sandbox.
     pub fn session(self, name: impl Into<String>) -> Self {
         Self { session: Some(name.into()), ..self }
     }
 
-    /// Starts the session afresh. With no code, it only ends the session.
+    /// Starts the script's session afresh. With no code, the script only ends the session. The
+    /// default is `false`.
     pub fn reset(self, reset: bool) -> Self {
         Self { reset, ..self }
     }
@@ -113,13 +121,16 @@ impl Script {
         self.reset && self.session.is_some() && self.code.trim().is_empty()
     }
 
-    /// Stops it sooner than the cell's limit would.
+    /// Stops the script sooner than the cell's time limit, which is the default. A longer time is
+    /// refused.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.restrictions.timeout = Some(timeout);
         self
     }
 
-    /// Shows what it would change, and changes nothing. See [`RunResult::preview`](crate::RunResult::preview).
+    /// Makes the run show what it would change, and change nothing. See
+    /// [`RunResult::preview`](crate::RunResult::preview). By default a run is a dry run only if the
+    /// cell makes all its runs so.
     pub fn dry_run(mut self, is_dry_run: bool) -> Self {
         self.restrictions.dry_run = is_dry_run.then_some(true);
         self
@@ -129,25 +140,30 @@ impl Script {
         std::mem::replace(&mut self.interrupt, std::future::pending().boxed())
     }
 
-    /// Its name in tracebacks, as a path in the workspace. Modules beside it can be imported.
+    /// Sets the script's name in tracebacks, as a path in the workspace. Modules beside that path
+    /// can be imported. The default is `script.py`, with the extension of the script's language.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
 
+    /// Sets the script's command-line arguments. By default it has none.
     pub fn args(self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { args: args.into_iter().map(Into::into).collect(), ..self }
     }
 
+    /// Sets the whole of the script's stdin. By default stdin is empty.
     pub fn input(self, stdin: impl Into<Vec<u8>>) -> Self {
         Self { stdin: Stdin::Whole(stdin.into()), ..self }
     }
 
-    /// Stdin that is read once the script asks for it, and then up to 1 MiB ahead.
+    /// Connects the script's stdin to a stream. The stream is not read until the script asks for
+    /// input, and is then read up to 1 MiB ahead.
     pub fn input_from(self, stdin: impl AsyncRead + Send + Sync + 'static) -> Self {
         Self { stdin: Stdin::Stream(Box::pin(stdin)), ..self }
     }
 
-    /// Also sends output here as it is printed, masked but not cut. A failed write ends the run.
+    /// Also sends output to these writers as it is printed, masked but not cut. A failed write ends
+    /// the run. By default output is only collected for the result.
     pub fn stream_to(
         self,
         stdout: impl AsyncWrite + Send + 'static,

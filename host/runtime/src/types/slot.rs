@@ -1,4 +1,5 @@
-//! The right to run a script, which `--jobs` runs have at a time.
+//! Limits how many of a server's scripts run at once. There are `--jobs` slots, and a script needs
+//! one to run.
 
 use std::sync::Arc;
 
@@ -74,8 +75,8 @@ impl Parked<'_> {
     }
 }
 
-/// A script that gives up the call it was asked about goes on at once, and cannot be made to wait.
-/// It is charged the next free slot instead.
+/// A script that gives up the call it was asked about continues at once, and cannot be made to
+/// wait. Its run therefore takes the next free slot in the background.
 impl Drop for Parked<'_> {
     fn drop(&mut self) {
         let Slot { slots, runtime, state } = self.0;

@@ -34,7 +34,8 @@ pub struct Dispatcher {
     slots: Arc<Semaphore>,
     /// There is one place for each run that may be running or queued.
     places: Arc<Semaphore>,
-    /// Newest first.
+    /// The runs that are queued or running, and the latest that have finished, with the newest
+    /// first.
     runs: Mutex<VecDeque<Run>>,
     tasks: TaskTracker,
     on_result: Box<dyn Fn(&RunResult) + Send + Sync>,
@@ -61,7 +62,7 @@ pub struct QueuePlace {
     permit: OwnedSemaphorePermit,
 }
 
-/// Dropping it cancels the run.
+/// A handle to a submitted run. Dropping it cancels the run.
 pub struct Ticket {
     pub run_id: String,
     calls: Arc<AtomicU64>,
@@ -70,6 +71,7 @@ pub struct Ticket {
 }
 
 impl Dispatcher {
+    /// Makes a dispatcher that runs `at_once` scripts at a time, and lets `queued` more wait.
     pub fn new(
         executor: Arc<Executor>,
         [at_once, queued]: [usize; 2],
@@ -86,7 +88,8 @@ impl Dispatcher {
         })
     }
 
-    /// Fails at once if the queue is full or the server is shutting down.
+    /// Reserves a place for one run. Fails at once if the queue is full or the server is shutting
+    /// down.
     pub fn reserve(self: &Arc<Self>) -> Result<QueuePlace, RunError> {
         if self.is_draining() {
             return Err(RunError::Draining);
@@ -136,7 +139,9 @@ impl Dispatcher {
 
     pub async fn interrupt_all(&self) {
         self.tasks.close();
-        self.runs().iter().for_each(Run::cancel);
+        for run in self.runs() {
+            run.cancel();
+        }
         self.tasks.wait().await;
     }
 }
@@ -198,7 +203,8 @@ impl Ticket {
         self.cancel.token().cancel();
     }
 
-    /// May be dropped and called again, until it has completed.
+    /// Waits for the run's result. The future may be dropped and this called again, until one has
+    /// completed.
     pub async fn result(&mut self) -> Result<RunResult, RunError> {
         (&mut self.task).await.map_err(BackendError::while_trying("run the script"))?
     }

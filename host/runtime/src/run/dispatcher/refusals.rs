@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// A line for every refusal would let one client fill the log's disk, or block its pipe.
+/// A reason is not logged again for this long, since a line for every refusal would let one client
+/// fill the log's disk, or block its pipe.
 const QUIET_PERIOD: Duration = Duration::from_secs(10);
 
 /// Logs each reason at most once in a quiet period, with how often it has applied in all.

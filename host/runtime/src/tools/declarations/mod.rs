@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use crate::tools::{Catalog, Registered};
 
-/// Tools by the parts of their import paths.
+/// The granted tools, nested by the parts of their import paths.
 #[derive(Default)]
 struct Tree<'a> {
     tool: Option<&'a Registered>,
@@ -19,17 +19,17 @@ impl<'a> Tree<'a> {
     fn of(catalog: &'a Catalog) -> Self {
         let mut root = Self::default();
         for entry in catalog.tools() {
-            entry
-                .path
-                .split('.')
-                .fold(&mut root, |node, part| node.members.entry(part).or_default())
-                .tool = Some(entry);
+            let mut node = &mut root;
+            for part in entry.path.split('.') {
+                node = node.members.entry(part).or_default();
+            }
+            node.tool = Some(entry);
         }
         root
     }
 }
 
-/// A string literal in either language.
+/// Returns a string literal that is valid in both Python and TypeScript.
 fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }

@@ -1,4 +1,4 @@
-//! Types as Python writes them.
+//! Writes the types of tools in Python's syntax.
 
 use serde_json::Value;
 
@@ -27,12 +27,13 @@ pub(crate) fn literal(value: &Value) -> String {
     }
 }
 
-/// For a model, with a dict of known keys as `{key: type, optional_key?: type}`.
-pub(crate) fn brief(kind: &Type) -> String {
+/// Writes a type in the short form that models read, in which a dict with known keys is `{key:
+/// type, optional_key?: type}`.
+pub(crate) fn short_form(kind: &Type) -> String {
     Writer { typed_dicts: None }.write(kind)
 }
 
-/// `host_tools.pyi`.
+/// Returns the text of `host_tools.pyi`.
 pub fn module(catalog: &Catalog) -> String {
     let mut writer = Writer { typed_dicts: Some(Vec::new()) };
     let members = writer.members(&Tree::of(catalog));
@@ -40,26 +41,31 @@ pub fn module(catalog: &Catalog) -> String {
 }
 
 struct Writer {
-    /// Their definitions, if it is for a type checker.
+    /// The `TypedDict` definitions so far. This is `None` if the output is for a model and not for
+    /// a type checker.
     typed_dicts: Option<Vec<String>>,
 }
 
 impl Writer {
     fn write(&mut self, kind: &Type) -> String {
-        // A tool may be called `list`, or `Any`.
+        // Names are qualified for a type checker, since a tool may itself be called `list` or
+        // `Any`.
         let (builtins, typing) = if self.typed_dicts.is_some() { ("_b.", "_t.") } else { ("", "") };
-        let is_odd = |value: &&Value| value.is_f64() || value.is_array() || value.is_object();
+        let has_no_literal_type =
+            |value: &&Value| value.is_f64() || value.is_array() || value.is_object();
         match kind {
             Type::Null => "None".into(),
             Type::Boolean => format!("{builtins}bool"),
             Type::Integer => format!("{builtins}int"),
             Type::Number => format!("{builtins}float"),
             Type::String => format!("{builtins}str"),
-            Type::Literals(values) if self.typed_dicts.is_none() || !values.iter().any(is_odd) => {
+            Type::Literals(values)
+                if self.typed_dicts.is_none() || !values.iter().any(has_no_literal_type) =>
+            {
                 format!("{typing}Literal[{}]", join(values.iter().copied().map(literal), ", "))
             }
             Type::Any | Type::Literals(_) => format!("{typing}Any"),
-            Type::Union(kinds) => join(kinds.iter().map(|it| self.write(it)), " | "),
+            Type::Union(kinds) => join(kinds.iter().map(|kind| self.write(kind)), " | "),
             Type::List(item) => format!("{builtins}list[{}]", self.write(item)),
             Type::Map(value) => format!("{builtins}dict[{builtins}str, {}]", self.write(value)),
             Type::Record(fields) => self.record(fields),
@@ -92,10 +98,15 @@ impl Writer {
     }
 
     fn calls(&mut self, entry: &Registered) -> String {
-        let (stub, schema) = (entry.stub(), &*entry.tool.input_schema);
-        let parameters = String::from_iter(stub.parameters.iter().map(|it| {
-            let kind = self.write(&Type::within(&schema["properties"][&it.key], schema, 1));
-            format!(", {}: {kind}{}", it.identifier, if it.required { "" } else { " = ..." })
+        let stub = entry.stub();
+        let schema = &*entry.tool.input_schema;
+        let parameters = String::from_iter(stub.parameters.iter().map(|parameter| {
+            let kind = self.write(&Type::within(&schema["properties"][&parameter.key], schema, 1));
+            format!(
+                ", {}: {kind}{}",
+                parameter.identifier,
+                if parameter.required { "" } else { " = ..." }
+            )
         }));
         let rest = format!(
             "(_self, /{parameters}) -> {}: ...",

@@ -1,10 +1,11 @@
-//! As much of a JSON Schema as a type can say.
+//! Reduces a JSON Schema to the part that a Python or TypeScript type can express.
 
 use serde_json::Value;
 
 use crate::tools::stubs::{is_required, properties};
 
-/// Deeper structure costs a model more than it tells, and a schema may refer to itself.
+/// Types nest no deeper than this, since more structure costs a model more tokens than it is worth,
+/// and since a schema may refer to itself.
 const MAX_DEPTH: usize = 4;
 
 pub enum Type<'a> {
@@ -33,6 +34,7 @@ impl<'a> Type<'a> {
         Self::within(schema, schema, 0)
     }
 
+    /// Converts `schema`, which is `depth` levels inside `root`. References are resolved in `root`.
     pub fn within(schema: &'a Value, root: &'a Value, depth: usize) -> Self {
         let nested = |schema| Self::within(schema, root, depth + 1);
         if depth > MAX_DEPTH {
@@ -43,7 +45,7 @@ impl<'a> Type<'a> {
         {
             return nested(target);
         }
-        if let Some(values) = literals(schema).filter(|it| !it.is_empty()) {
+        if let Some(values) = literals(schema).filter(|values| !values.is_empty()) {
             return Self::Literals(values);
         }
         if let Some(choices) = choices(schema) {
@@ -80,7 +82,7 @@ impl<'a> Type<'a> {
 }
 
 fn choices(schema: &Value) -> Option<&Vec<Value>> {
-    schema["anyOf"].as_array().or(schema["oneOf"].as_array()).filter(|it| !it.is_empty())
+    schema["anyOf"].as_array().or(schema["oneOf"].as_array()).filter(|choices| !choices.is_empty())
 }
 
 fn literals(schema: &Value) -> Option<Vec<&Value>> {

@@ -1,4 +1,4 @@
-//! Types as TypeScript writes them.
+//! Writes the types of tools in TypeScript's syntax.
 
 use super::types::{Field, Type};
 use super::{Tree, quoted};
@@ -14,8 +14,10 @@ fn comment(text: &str) -> String {
 fn write(kind: &Type, with_comments: bool) -> String {
     let inner = |kind| write(kind, with_comments);
     let field = |Field { key, is_required, description, kind }: &Field| {
-        let note =
-            description.filter(|_| with_comments).map(|it| comment(it) + " ").unwrap_or_default();
+        let note = description
+            .filter(|_| with_comments)
+            .map(|text| comment(text) + " ")
+            .unwrap_or_default();
         let key =
             if crate::tools::stubs::identifier(key) == *key { (*key).into() } else { quoted(key) };
         format!(
@@ -43,18 +45,19 @@ fn write(kind: &Type, with_comments: bool) -> String {
 }
 
 fn signature_with(entry: &Registered, with_comments: bool) -> String {
-    let optional = if entry.stub().parameters.iter().any(|it| it.required) { "" } else { "?" };
-    let [input, output] = [&entry.tool.input_schema, &entry.tool.output_schema]
-        .map(|it| write(&Type::of(it), with_comments));
+    let optional =
+        if entry.stub().parameters.iter().any(|parameter| parameter.required) { "" } else { "?" };
+    let input = write(&Type::of(&entry.tool.input_schema), with_comments);
+    let output = write(&Type::of(&entry.tool.output_schema), with_comments);
     format!("(args{optional}: {input}) => Promise<{output}>")
 }
 
-/// For a model.
+/// Returns a tool's signature in the short form that models read, without comments.
 pub(crate) fn signature(entry: &Registered) -> String {
     format!("{}{}", entry.path, signature_with(entry, false))
 }
 
-/// Its comment, and its type.
+/// Returns the doc comment and the type of a tool or group.
 fn described(node: &Tree) -> (String, String) {
     if let Some(entry) = node.tool {
         return (comment(&entry.tool.description) + "\n", signature_with(entry, true));
@@ -66,10 +69,11 @@ fn described(node: &Tree) -> (String, String) {
     (String::new(), format!("{{\n{}}}", String::from_iter(members)))
 }
 
-/// `host_tools.d.ts`.
+/// Returns the text of `host_tools.d.ts`.
 pub fn module(catalog: &Catalog) -> String {
     let tree = Tree::of(catalog);
-    // Under another name first, since a tool's may be a keyword.
+    // Each member is declared under another name and then exported, since a tool's name may be a
+    // keyword.
     let members = tree.members.iter().map(|(name, member)| {
         let (comment, kind) = described(member);
         format!("{comment}const ${name}: {kind};\nexport {{ ${name} as {name} }};\n")

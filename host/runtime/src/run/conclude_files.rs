@@ -1,4 +1,4 @@
-//! Brings a run's changes to files to their end, once its script has stopped.
+//! Approves, previews or keeps a run's changes to files, once its script has stopped.
 
 use std::sync::Arc;
 
@@ -12,18 +12,20 @@ use crate::run::report::Report;
 use crate::run::{Executor, RunRecording};
 use crate::types::{Interrupt, RunGrant, Script};
 
-/// A warning starts with this sentence, by which it is found and removed once the changes are applied.
+/// A warning starts with this sentence, by which it is found and removed once the changes are
+/// applied.
 pub const CHANGES_ARE_HELD: &str = "Some changes to files need approval, and were not made.";
 
-/// What is still needed of a script when it has run.
-pub struct FileEnding {
+/// The parts of a script that are still needed, once it has run, to conclude its changes to files.
+pub struct FinishedScript {
     run_id: String,
     approver: Option<Approver>,
-    /// Where in the artifacts folder the run's files go, if it is a job or in a session.
+    /// The subfolder of the artifacts folder that the run's files go to, if it is a job or in a
+    /// session.
     subfolder: Option<String>,
 }
 
-impl FileEnding {
+impl FinishedScript {
     pub fn of(script: &Script) -> Self {
         let owner = script.job.as_deref().or(script.session.as_deref());
         Self {
@@ -34,8 +36,8 @@ impl FileEnding {
     }
 }
 
-/// Runs work that blocks. If that panics, the failure says so.
-async fn on_thread<T: Send + 'static>(
+/// Runs blocking work on another thread, and turns a panic into an error.
+async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
     let outcome = tokio::task::spawn_blocking(work).await;
@@ -43,26 +45,29 @@ async fn on_thread<T: Send + 'static>(
 }
 
 impl Executor {
-    /// Returns whether the sandbox and the workspace still agree, as a session needs them to.
+    /// Previews the run's changes or gets them approved, keeps its artifacts, and records its files
+    /// for undo. Returns whether the sandbox and the workspace still agree, as a session needs them
+    /// to.
     pub(crate) async fn conclude_files(
         &self,
-        ending: FileEnding,
+        script: FinishedScript,
         workspace: &Arc<Workspace>,
         report: &mut Report,
         recording: &mut RunRecording,
         grant: &RunGrant,
         interrupt: &mut Interrupt,
     ) -> bool {
-        let FileEnding { run_id, approver, subfolder } = ending;
+        let FinishedScript { run_id, approver, subfolder } = script;
         let workspace_grant = &grant.workspace;
-        let mut is_in_step = true;
+        let mut files_agree = true;
         report.diff = workspace_grant.is_dry_run.then(Default::default);
         if recording.files.needs_conclusion() {
-            let (files, shadow) = (recording.files.clone(), workspace.clone());
+            let files = recording.files.clone();
+            let shadow = workspace.clone();
             let has_diverged = recording.divergence().is_some();
             let max_bytes = grant.limits.max_output_bytes;
             let settled =
-                on_thread(move || Ok(files.settle(&shadow, has_diverged, max_bytes))).await;
+                run_blocking(move || Ok(files.settle(&shadow, has_diverged, max_bytes))).await;
             let mut conclusion = settled.unwrap_or_else(Into::into);
             report.exit.warnings.append(&mut conclusion.warnings);
             if let Some(diff) = conclusion.preview {
@@ -73,7 +78,7 @@ impl Executor {
                     &run_id, approver, unapproved, report, recording, grant, interrupt,
                 );
                 match asked.await {
-                    Ok(are_made) => is_in_step = are_made,
+                    Ok(are_made) => files_agree = are_made,
                     Err(why) => conclusion.failure = Some(why),
                 }
             }
@@ -82,16 +87,17 @@ impl Executor {
         if let Some(held) = recording.files.held() {
             report.changed_files = held.real.take_changed_files();
         }
-        is_in_step &= report.failed_save.is_none();
+        files_agree &= report.failed_save.is_none();
 
         if let Some(target) =
             self.settings.artifacts.clone().filter(|_| !workspace_grant.is_dry_run)
         {
-            let (files, private) = (recording.files.clone(), workspace.clone());
+            let files = recording.files.clone();
+            let private = workspace.clone();
             let disk_bytes = grant.limits.disk_bytes;
             let keep =
                 move || files.keep_artifacts(&private, &target, subfolder.as_deref(), disk_bytes);
-            report.failed_save = report.failed_save.take().or(on_thread(keep).await.err());
+            report.failed_save = report.failed_save.take().or(run_blocking(keep).await.err());
         }
         report.exit.warnings.extend(recording.record_files(&self.settings, grant).await);
         if workspace_grant.remote_folder.is_some()
@@ -99,10 +105,11 @@ impl Executor {
         {
             report.exit.warnings.push(format!("There is no undo for this run's files: {why}."));
         }
-        is_in_step
+        files_agree
     }
 
-    /// Returns whether the changes were made, or why they never will be.
+    /// Asks for approval of held changes, and commits them if it is given. Returns whether the
+    /// changes were made, or why they never will be.
     #[allow(clippy::too_many_arguments, reason = "it is one step of the function above")]
     async fn ask_about_changes(
         &self,
@@ -127,7 +134,7 @@ impl Executor {
         match decision {
             Some(Decision::Approved) => {
                 let files = recording.files.clone();
-                on_thread(move || files.commit_approved()).await.map_err(not_kept)?;
+                run_blocking(move || files.commit_approved()).await.map_err(not_kept)?;
                 return Ok(true);
             }
             Some(Decision::Refused(why)) => {
@@ -139,7 +146,7 @@ impl Executor {
                 if !was_cut_off {
                     report.exit.ending = Ending::Stopped(Stop::Interrupted);
                 }
-                let way_on = match recording.recorder {
+                let advice = match recording.recorder {
                     Some(_)
                         if report.can_resume
                             && matches!(report.counts.suspension, Some(Suspension::Pending(_))) =>
@@ -151,7 +158,7 @@ impl Executor {
                     }
                     None => "With the journal off, they are not kept.".into(),
                 };
-                report.exit.warnings.push(format!("{CHANGES_ARE_HELD} {way_on}"));
+                report.exit.warnings.push(format!("{CHANGES_ARE_HELD} {advice}"));
             }
         }
         Ok(false)
