@@ -1,4 +1,4 @@
-"""The examples of the README and the docs, run as they are written."""
+"""The examples of the README and the docs, run as they are written, and their links."""
 
 import json
 import re
@@ -7,11 +7,16 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 from conftest import HERE, output
 
 ROOT = HERE.parents[1]
+DOCS = sorted(ROOT.glob("docs/*.md"))
+# The tutorial's blocks build on each other, so test_tutorial.py runs them.
+PAGES_WITH_EXAMPLES = [ROOT / "README.md", *(page for page in DOCS if page.name != "tutorial.md")]
+TOP_PAGES = [ROOT / f"{name}.md" for name in ["README", "CONTRIBUTING", "SECURITY", "CHANGELOG"]]
 # They need a model, a remote host, an image, a pending run or a free port, which other tests have.
 ONLY_PARSED = re.compile(r"toolcell (agent|serve)|--ssh-host|--backend|RUN|--live|bench speed")
 SHOP = """
@@ -21,10 +26,38 @@ input_schema = { type = 'object', properties = { cents = {}, customer = {} } }
 [tool.'shop.refund']
 command = ['true']
 """
+# It stands in for Anthropic's client. Its model makes a mistake, mends it, and reports the result.
+FAKE_ANTHROPIC = """
+from types import SimpleNamespace
+
+SCRIPT = "from host_tools import price; print(2 * price('tea') + price('cake'))"
+
+
+class Anthropic:
+    def __init__(self):
+        self.messages = self
+
+    def create(self, *, model, max_tokens, tools, messages):
+        [tool] = tools
+        assert "price(product: str)" in tool["description"] and tool["input_schema"]
+        if len(messages) == 1:
+            return reply(type="tool_use", id="1", name=tool["name"], input={"script": SCRIPT})
+        assert [message["role"] for message in messages[-2:]] == ["assistant", "user"]
+        [call], [result] = messages[-2]["content"], messages[-1]["content"]
+        assert (result["type"], result["tool_use_id"]) == ("tool_result", call.id)
+        if call.id == "1":
+            assert "script" in result["content"]
+            return reply(type="tool_use", id="2", name=tool["name"], input={"code": SCRIPT})
+        return reply(type="text", text=f"{result['content'].strip()} cents")
+
+
+def reply(**block):
+    return SimpleNamespace(content=[SimpleNamespace(**block)])
+"""
 
 
 def blocks(language, *pages):
-    files = [ROOT / it for it in pages] or [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    files = [ROOT / page for page in pages] or PAGES_WITH_EXAMPLES
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.S | re.M)
     return [block for file in files for block in pattern.findall(file.read_text())]
 
@@ -51,12 +84,24 @@ def test_configs(block, home, monkeypatch):
     assert output("print(1)") == "1\n"
 
 
-def test_python_on_the_host():
-    readme, page = blocks("python", "README.md", "docs/python.md")
-    Path("data").mkdir()
-    between = "def send_invoice(to: str) -> None: ...\ncode = 'print(2)'\n"
-    printed = subprocess.check_output([sys.executable, "-c", readme + between + page], text=True)
-    assert printed.split() == ["775", "success", "2"]
+def printed_by(program):
+    return subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
+def test_python_in_the_readme():
+    [example] = blocks("python", "README.md")
+    assert printed_by(example).split() == ["775"]
+
+
+def test_python_prints_what_its_page_shows():
+    first, _, from_config, batch = blocks("python", "docs/python.md")
+    assert printed_by(first + from_config + batch) == "".join(blocks("text", "docs/python.md"))
+
+
+def test_the_model_loop():
+    first, loop, *_ = blocks("python", "docs/python.md")
+    Path("anthropic.py").write_text(FAKE_ANTHROPIC)
+    assert printed_by(first + loop).splitlines()[-1] == "1125 cents"
 
 
 def test_scripts(home):
@@ -92,3 +137,37 @@ def test_the_mcp_entry_and_the_main_job(tmp_path, monkeypatch):
     assert json.loads(ran.stdout)["result"]["serverInfo"]["name"] == "toolcell"
     audit = (ROOT / "examples/audit_timeouts.py").read_text()
     assert len(json.loads(output(audit, f"--workspace={ROOT}/examples/fleet"))) == 7
+
+
+def prose(page):
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.S | re.M)
+
+
+def anchors(page):
+    """The anchors that GitHub gives a page's headings. It numbers those that repeat."""
+    found = set()
+    for heading in re.findall(r"^#+ +(.*)", prose(page), re.M):
+        text = re.sub(r"\]\(.*?\)", "", heading).strip().lower()
+        anchor = plain = re.sub(r"[^\w -]", "", text).replace(" ", "-")
+        repeats = 0
+        while anchor in found:
+            repeats += 1
+            anchor = f"{plain}-{repeats}"
+        found.add(anchor)
+    return found
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = unquote(link).partition("#")
+    target = page.parent / path if path else page
+    if not target.exists():
+        return False
+    return not anchor or target.suffix != ".md" or anchor in anchors(target)
+
+
+@pytest.mark.parametrize("page", TOP_PAGES + DOCS, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links(page):
+    text = re.sub(r"`[^`\n]*`", "", prose(page))
+    links = re.findall(r"\]\(([^)\s]+)", text) + re.findall(r"^\[.+?\]: +(\S+)", text, re.M)
+    relative = [link for link in links if not re.match(r"[a-z]+:", link)]
+    assert [link for link in relative if not leads_somewhere(page, link)] == []
