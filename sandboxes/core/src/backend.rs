@@ -1,3 +1,5 @@
+//! The traits that a backend implements, and the types that it exchanges with the runtime.
+
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::pin::Pin;
@@ -14,15 +16,21 @@ use toolcell_protocol::{
 
 use crate::{Control, Files, Limit, Limits, Mechanism, ReplayLog, Shell, Stop, Workspace};
 
-/// A way to isolate a script.
+/// A way to isolate scripts, such as WASI or a container. It starts a [`Sandbox`] for each run.
 #[async_trait]
 pub trait Backend: Send + Sync {
-    /// The name shown in results.
+    /// Returns the name by which results and error messages refer to this backend.
     fn name(&self) -> &str;
 
+    /// Returns what this backend's sandboxes can do.
     fn capabilities(&self) -> Capabilities;
 
     /// Starts a sandbox, which serves one run or session and is never used for another.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`BackendError::Refused`] if the backend cannot provide all that `spec` asks for,
+    /// and [`BackendError::Failed`] if a step of starting the sandbox fails.
     async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError>;
 
     /// Starts a sandbox in which no script will run, and whose files and shell are used only by
@@ -33,50 +41,62 @@ pub trait Backend: Send + Sync {
         self.start(spec).await
     }
 
-    /// Removes what it started in advance, before the process exits.
+    /// Removes whatever the backend started in advance. It is called before the process exits. The
+    /// default does nothing.
     async fn close(&self) {}
 }
 
 /// A live sandbox. Dropping it kills it.
 #[async_trait]
 pub trait Sandbox: Send {
-    /// Runs a program in the state that the last one left. Returns promptly once the execution's
-    /// [`Control`] stops. After any ending but [`Ending::Finished`] the sandbox is dead.
+    /// Runs a program in the state that the previous program left. It must return promptly once the
+    /// execution's [`Control`] stops. After any ending but [`Ending::Finished`] the sandbox is
+    /// dead.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error only if the sandbox could not run the program. A script that fails, crashes
+    /// or reaches a limit gives `Ok`, with an [`Ending`] that says so.
     async fn execute(&mut self, execution: Execution) -> Result<Exit, BackendError>;
 
-    /// Called between a session's executions, to take in what others changed in the workspace.
-    /// Returns a warning if it could not.
+    /// Takes in what others have changed in the workspace. It is called between a session's
+    /// executions, and returns a warning if it fails. The default does nothing.
     async fn refresh(&mut self) -> Option<String> {
         None
     }
 
-    /// Called before a session's next execution. Returns why that needs a new sandbox, if it does.
+    /// Returns the reason why a session's next execution needs a new sandbox, or `None` if this one
+    /// can go on. It is called before that execution. The default returns `None`.
     async fn why_outdated(&mut self) -> Option<String> {
         None
     }
 
-    /// The files that the script sees.
+    /// Returns the files that the script sees, on which the file tools work. The default returns
+    /// `None`, for a sandbox that offers no files.
     fn files(&self) -> Option<Arc<dyn Files>> {
         None
     }
 
-    /// Present if the script's changes do not reach the workspace as it makes them.
+    /// Returns the changes that have yet to reach the workspace. The default returns `None`, for a
+    /// sandbox whose changes reach the workspace as the script makes them.
     #[doc(hidden)]
     fn pending_changes(&self) -> Option<Arc<dyn PendingChanges>> {
         None
     }
 
-    /// For CPU, memory, disk and processes. One that is left out is not enforced.
+    /// Returns how the limits on CPU time, memory, disk and processes are enforced. A limit that is
+    /// left out counts as not enforced, and the default leaves out all four.
     fn mechanisms(&self) -> BTreeMap<Limit, Mechanism> {
         BTreeMap::new()
     }
 
-    /// Present if [`Capabilities::has_shell`] is set.
+    /// Returns the shell that runs commands in this sandbox. A backend that sets
+    /// [`Capabilities::has_shell`] must override the default, which returns `None`.
     fn shell(&self) -> Option<Arc<dyn Shell>> {
         None
     }
 
-    /// Its files, if another sandbox of this machine can work on them too.
+    /// Returns this sandbox's files, if another sandbox on this machine can work on them too.
     #[doc(hidden)]
     fn shared_files(&self) -> Option<Arc<Workspace>> {
         None
@@ -84,10 +104,14 @@ pub trait Sandbox: Send {
 
     /// Takes the place of [`execute`](Self::execute) while only this sandbox's shell and files are
     /// used, until `done` completes. That is so when the script runs on another backend, and when a
-    /// model calls tools directly.
+    /// model calls tools directly. The flag says whether this is the sandbox's last execution.
     ///
     /// The default only waits. A sandbox with a shell must override it, because its commands have
     /// to be held to the limits and their changes to files brought back.
+    ///
+    /// # Errors
+    ///
+    /// The default returns [`BackendError::Refused`] if the sandbox has a shell.
     async fn stand_by(
         &mut self,
         control: Control,
@@ -111,7 +135,8 @@ pub trait Sandbox: Send {
 /// The changes to files that a sandbox has made only in its own view of the workspace.
 #[doc(hidden)]
 pub trait PendingChanges: Send + Sync {
-    /// Makes all of them in the workspace, or none and says why. It blocks.
+    /// Makes all of the changes in the workspace, or makes none and returns the reason. This call
+    /// blocks.
     fn flush(&self) -> Result<(), String>;
 }
 
@@ -119,18 +144,24 @@ pub trait PendingChanges: Send + Sync {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct SandboxSpec {
+    /// The language of the programs that the sandbox will run. The default is Python.
     pub language: Language,
+    /// What the sandbox may use. [`Sandbox::mechanisms`] reports which limits it enforces.
     pub limits: Limits,
     #[doc(hidden)]
     pub workspace: Arc<Workspace>,
+    /// The environment variables that the script is given. The default is none.
     pub env: BTreeMap<String, String>,
+    /// Whether the script may use the network. The default is false.
     pub network: bool,
-    /// Another sandbox should see the same files.
+    /// Whether another sandbox should be able to see the same files.
     #[doc(hidden)]
     pub share_files: bool,
-    /// The workspace may change only through [`Self::files`], which keeps what undo needs.
+    /// Whether the workspace may change only through [`Self::files`], which keeps what undo needs.
+    /// The default is false.
     pub is_transaction: bool,
-    /// Used where [`Capabilities::is_replayable`] is set.
+    /// The log that a backend records to and replays from, if it sets
+    /// [`Capabilities::is_replayable`].
     #[doc(hidden)]
     pub replay_log: Arc<ReplayLog>,
 }
@@ -138,46 +169,63 @@ pub struct SandboxSpec {
 impl SandboxSpec {
     #[doc(hidden)]
     pub fn new(limits: Limits, workspace: Arc<Workspace>) -> Self {
-        let (language, env, network, share_files, is_transaction, replay_log) = Default::default();
-        Self { language, limits, workspace, env, network, share_files, is_transaction, replay_log }
+        Self {
+            language: Language::default(),
+            limits,
+            workspace,
+            env: BTreeMap::new(),
+            network: false,
+            share_files: false,
+            is_transaction: false,
+            replay_log: Arc::default(),
+        }
     }
 
-    /// The workspace and `/tmp` on this machine, behind the user's rules and the disk limit.
+    /// Returns the workspace and `/tmp` on this machine, behind the user's rules and the disk
+    /// limit.
     pub fn files(&self) -> Arc<dyn Files> {
         self.workspace.clone()
     }
 
+    /// Whether the script may change the workspace.
     pub fn is_writable(&self) -> bool {
         self.workspace.is_writable()
     }
 }
 
+/// What a backend's sandboxes can do. The default claims nothing beyond running Python.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Capabilities {
+    /// Whether its sandboxes can run commands through [`Sandbox::shell`].
     pub has_shell: bool,
-    /// Beside Python.
+    /// The languages that its sandboxes run in addition to Python.
     pub more_languages: Vec<Language>,
-    /// Its sandboxes can honour [`SandboxSpec::share_files`].
+    /// Whether its sandboxes can honour [`SandboxSpec::share_files`].
     #[doc(hidden)]
     pub can_share_files: bool,
-    /// The guest's clock, randomness and order of replies all come from the tape.
+    /// Whether the guest's clock, randomness and order of replies all come from the replay log.
     #[doc(hidden)]
     pub is_replayable: bool,
-    /// Without a network, its scripts and shells change nothing but their files, and it honours
-    /// [`SandboxSpec::is_transaction`].
+    /// Whether its scripts and shells, when they have no network, can change nothing but their
+    /// files, and it honours [`SandboxSpec::is_transaction`].
     pub is_confined: bool,
-    /// Tells a model what the interpreter has and lacks.
+    /// The text that tells a model what the interpreter has and lacks.
     pub description: String,
 }
 
 /// One program, with everything that it is connected to.
 #[non_exhaustive]
 pub struct Execution {
+    /// The code to run, with its name and arguments.
     pub program: Program,
+    /// The script's standard input. The default is empty.
     pub stdin: Input,
+    /// Where the script's stdout and stderr go.
     pub output: Arc<dyn Output>,
+    /// Where the script's tool calls go.
     pub bridge: Arc<dyn Bridge>,
+    /// Tells the sandbox when the execution must stop.
     pub control: Control,
 }
 
@@ -193,8 +241,10 @@ impl Execution {
     }
 }
 
+/// A script's standard input.
 pub type Input = Pin<Box<dyn AsyncRead + Send + Sync>>;
 
+/// One of the two streams to which a script prints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OutputStream {
     Stdout,
@@ -206,20 +256,29 @@ pub enum OutputStream {
 pub trait Output: Send + Sync {
     /// Whether more may be written. A slow reader holds the script back.
     fn has_room(&self) -> bool;
-    /// Completes when there is room.
+    /// Completes when more may be written.
     async fn ready(&self);
+    /// Passes on bytes that the script printed. It does not wait for room.
     fn write(&self, stream: OutputStream, bytes: &[u8]);
 }
 
-/// The way to the host's tools. Their allow-list, schemas, rules and budgets are behind it.
+/// A script's only way to the host's tools. The allow-list, schemas, rules and budgets are all
+/// checked behind it.
 pub trait Bridge: Send + Sync {
     #[doc(hidden)]
     fn serve(self: Arc<Self>, request: HostRequest) -> BoxFuture<'static, HostResponse>;
 }
 
 impl dyn Bridge {
-    /// Calls take effect in the order in which their futures are first polled, and dropping one
-    /// cancels its call. One that ends the run never completes, so also await [`Control::stopped`].
+    /// Calls a tool and returns its result.
+    ///
+    /// Calls take effect in the order in which their futures are first polled, and dropping a
+    /// future cancels its call. A call that ends the run never completes, so also await
+    /// [`Control::stopped`].
+    ///
+    /// # Errors
+    ///
+    /// Returns a [`CallError`] if the host refuses the call or the tool fails. Its kind says which.
     pub async fn call(self: Arc<Self>, tool: &str, arguments: &Value) -> Result<Value, CallError> {
         let failed =
             |error: serde_json::Error| CallError::new(CallErrorKind::Failed, error.to_string());
@@ -235,38 +294,43 @@ impl dyn Bridge {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Exit {
+    /// Why the execution ended.
     pub ending: Ending,
+    /// What the execution used.
     pub usage: Usage,
-    /// Advice about what this kind of sandbox cannot do.
+    /// Advice about what this kind of sandbox cannot do, for a script that tried it.
     pub hints: Vec<String>,
+    /// Problems that did not end the execution, and that the result should report.
     pub warnings: Vec<String>,
-    /// It was lost because its machine was needed for something else.
+    /// Whether the sandbox was lost because its machine was needed for something else.
     #[doc(hidden)]
     pub was_evicted: bool,
 }
 
 impl Exit {
+    /// Creates an exit that has no hints and no warnings.
     pub fn new(ending: Ending, usage: Usage) -> Self {
         Self { ending, usage, hints: Vec::new(), warnings: Vec::new(), was_evicted: false }
     }
 }
 
+/// Why an execution ended.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Ending {
+    /// The script ran to its end or raised an exception, and the sandbox can run another.
     Finished(Completion),
     /// The script ended its interpreter, as with `os._exit`.
     Exited(Completion),
+    /// The script was stopped from outside, as at a limit.
     Stopped(Stop),
     /// The script brought its interpreter down.
-    Crashed {
-        exit_code: u8,
-        cause: String,
-    },
+    Crashed { exit_code: u8, cause: String },
     /// The sandbox went silent or broke the protocol. What the script did is unknown.
     Lost(String),
 }
 
+/// The CPU time and memory that an execution used. The default is zero for both.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Usage {
@@ -280,19 +344,23 @@ impl Usage {
     }
 }
 
+/// Why a backend could not start a sandbox or run a program. A script's own failure is an [`Exit`]
+/// instead.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum BackendError {
     /// The backend cannot do what was asked, and will not do less.
     #[error("{0}")]
     Refused(String),
+    /// A step of the backend's own work failed. [`BackendError::while_trying`] makes this variant.
     #[error("cannot {action}: {cause}")]
     #[non_exhaustive]
     Failed { action: String, cause: Box<dyn Error + Send + Sync> },
 }
 
 impl BackendError {
-    /// For `map_err`. `action` completes "cannot ...".
+    /// Returns a function for `map_err` that wraps an error in [`BackendError::Failed`]. The
+    /// message reads "cannot `action`: cause", so `action` is a phrase such as "start a thread".
     pub fn while_trying<E>(action: impl Into<String>) -> impl FnOnce(E) -> Self
     where
         E: Into<Box<dyn Error + Send + Sync>>,
@@ -301,10 +369,11 @@ impl BackendError {
     }
 }
 
-/// The reason at the bottom of an error's chain.
+/// Returns the innermost source of an error, or the error itself if it has no source.
 pub fn root_cause<'a>(error: &'a (dyn Error + 'a)) -> &'a (dyn Error + 'a) {
     error.source().map_or(error, |source| root_cause(source))
 }
 
-/// Hears of slow preparation, such as compiling a guest: what is going on, then `None` when done.
+/// A callback for slow preparation, such as compiling a guest. It gets a message when the work
+/// starts, and `None` when the work is done.
 pub type Progress = Arc<dyn Fn(Option<&str>) + Send + Sync>;

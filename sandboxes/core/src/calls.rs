@@ -17,7 +17,7 @@ use tracing::Instrument;
 
 use crate::{Bridge, Control, Limit, Stop};
 
-/// Ends the run.
+/// A failure in handling a guest's requests. Each of these ends the run.
 #[derive(Debug, thiserror::Error)]
 pub enum CallsError {
     #[error("too many requests in flight")]
@@ -28,11 +28,12 @@ pub enum CallsError {
     Panicked,
 }
 
-/// Dropping it cancels what is still running.
+/// The requests of one execution. Dropping it cancels those that are still running.
 pub struct Calls {
     bridge: Arc<dyn Bridge>,
-    held: Arc<Held>,
-    /// A request that was answered at once, or goes on inline, has no task.
+    memory: Arc<MessageMemory>,
+    /// The task of each request, by id. A request that was answered at once, or that runs inline,
+    /// has no task.
     in_flight: HashMap<u32, Option<AbortHandle>>,
     answered: VecDeque<Reply>,
     running: JoinSet<Reply>,
@@ -47,7 +48,8 @@ pub struct Inline(Arc<Mutex<Option<(u32, InlineReply)>>>);
 type InlineReply = MaybeDone<BoxFuture<'static, Result<Reply, CallsError>>>;
 
 impl Inline {
-    /// Call it before and after each poll of the guest. Returns whether a reply has just come.
+    /// Polls the inline request, and returns whether its reply has just arrived. Call it before and
+    /// after each poll of the guest.
     pub fn drive(&self, context: &mut Context<'_>) -> bool {
         match &mut *self.0.lock() {
             Some((_, reply @ MaybeDone::Future(_))) => reply.poll_unpin(context).is_ready(),
@@ -64,43 +66,50 @@ impl Inline {
 
 impl Drop for Calls {
     fn drop(&mut self) {
-        self.inline.iter().for_each(|inline| *inline.0.lock() = None);
+        if let Some(inline) = &self.inline {
+            *inline.0.lock() = None;
+        }
     }
 }
 
 struct Reply {
     id: u32,
     json: String,
-    _held: Holding,
+    _reservation: Reservation,
 }
 
-/// Messages that the host holds for a guest count as its memory.
-struct Held {
+/// Counts the messages that the host holds for a guest, since they count as the guest's memory.
+struct MessageMemory {
     bytes: AtomicU64,
     limit_bytes: u64,
     control: Control,
 }
 
-struct Holding(Arc<Held>, u64);
+/// The bytes of one message, which stay counted until this is dropped.
+struct Reservation {
+    memory: Arc<MessageMemory>,
+    bytes: u64,
+}
 
-impl Held {
-    fn add(self: &Arc<Self>, bytes: usize) -> Holding {
+impl MessageMemory {
+    /// Counts a message, and stops the run if the total passes the memory limit.
+    fn reserve(self: &Arc<Self>, bytes: usize) -> Reservation {
         let bytes = bytes as u64;
         if self.bytes.fetch_add(bytes, Relaxed) + bytes > self.limit_bytes {
             self.control.stop(Stop::Limit(Limit::Memory));
         }
-        Holding(self.clone(), bytes)
+        Reservation { memory: self.clone(), bytes }
     }
 
     fn reply(self: &Arc<Self>, id: u32, response: &HostResponse) -> Reply {
         let json = serde_json::to_string(response).expect("a response has only string keys");
-        Reply { id, _held: self.add(json.len()), json }
+        Reply { id, _reservation: self.reserve(json.len()), json }
     }
 }
 
-impl Drop for Holding {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        self.0.bytes.fetch_sub(self.1, Relaxed);
+        self.memory.bytes.fetch_sub(self.bytes, Relaxed);
     }
 }
 
@@ -108,7 +117,7 @@ impl Calls {
     pub fn new(bridge: Arc<dyn Bridge>, control: Control, limit_bytes: u64) -> Self {
         Self {
             bridge,
-            held: Arc::new(Held { bytes: AtomicU64::new(0), limit_bytes, control }),
+            memory: Arc::new(MessageMemory { bytes: AtomicU64::new(0), limit_bytes, control }),
             in_flight: HashMap::new(),
             answered: VecDeque::new(),
             running: JoinSet::new(),
@@ -116,11 +125,14 @@ impl Calls {
         }
     }
 
-    /// Whoever asks for it must drive it.
+    /// Lets one request at a time run without a task of its own. The caller must then call
+    /// [`Inline::drive`], since nothing else polls that request.
     pub fn inline(&mut self) -> Inline {
         self.inline.get_or_insert_default().clone()
     }
 
+    /// Starts to serve a request, which is given as JSON. JSON that is not a valid request gets an
+    /// error as its reply.
     pub fn start(&mut self, id: u32, request: &[u8]) -> Result<(), CallsError> {
         if self.in_flight.len() >= MAX_REQUESTS_IN_FLIGHT {
             return Err(CallsError::TooMany);
@@ -128,7 +140,7 @@ impl Calls {
         if self.in_flight.contains_key(&id) {
             return Err(CallsError::RepeatedId);
         }
-        self.held.control.note_work();
+        self.memory.control.note_work();
         let request_bytes = request.len();
         let mut response = match serde_json::from_slice(request) {
             Ok(request) => self.bridge.clone().serve(request),
@@ -140,16 +152,18 @@ impl Calls {
         // Polling here fixes the order of calls, and a quick one never needs a task.
         let task = match response.poll_unpin(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(response) => {
-                self.answered.push_back(self.held.reply(id, &response));
+                self.answered.push_back(self.memory.reply(id, &response));
                 None
             }
             Poll::Pending => {
-                let (held, holding) = (self.held.clone(), self.held.add(request_bytes));
+                let memory = self.memory.clone();
+                let reservation = self.memory.reserve(request_bytes);
                 let reply = response.map(move |response| {
-                    drop(holding);
-                    held.reply(id, &response)
+                    drop(reservation);
+                    memory.reply(id, &response)
                 });
-                match self.inline.as_ref().map(|it| it.0.lock()).filter(|slot| slot.is_none()) {
+                let slot = self.inline.as_ref().map(|inline| inline.0.lock());
+                match slot.filter(|slot| slot.is_none()) {
                     Some(mut slot) => {
                         let reply = AssertUnwindSafe(reply)
                             .catch_unwind()
@@ -165,6 +179,7 @@ impl Calls {
         Ok(())
     }
 
+    /// Returns the id and JSON of the next reply, or `None` if `timeout` passes first.
     pub async fn next(
         &mut self,
         timeout: Option<Duration>,
@@ -172,7 +187,8 @@ impl Calls {
         let reply = match (self.answered.pop_front(), timeout) {
             (Some(reply), _) => Some(reply),
             (None, None) => Some(self.next_finished().await?),
-            // Even an expired timer takes a tick of the runtime's clock.
+            // A zero timeout uses no timer, since even an expired one waits for a tick of the
+            // runtime's clock.
             (None, Some(Duration::ZERO)) => self.next_finished().now_or_never().transpose()?,
             (None, Some(timeout)) => {
                 tokio::time::timeout(timeout, self.next_finished()).await.ok().transpose()?
@@ -184,11 +200,11 @@ impl Calls {
         }))
     }
 
-    /// The reply to this request, whatever else finishes first.
+    /// Waits for the reply to the request `id`, and keeps other replies that come first for later.
     pub async fn reply_to(&mut self, id: u32) -> Result<String, CallsError> {
         loop {
             let found = self.answered.iter().position(|reply| reply.id == id);
-            if let Some(reply) = found.and_then(|at| self.answered.remove(at)) {
+            if let Some(reply) = found.and_then(|index| self.answered.remove(index)) {
                 self.in_flight.remove(&id);
                 return Ok(reply.json);
             }
@@ -219,7 +235,9 @@ impl Calls {
         if let Some(Some(task)) = self.in_flight.remove(&id) {
             task.abort();
         }
-        self.inline.iter().for_each(|inline| drop(inline.0.lock().take_if(|(own, _)| *own == id)));
+        if let Some(inline) = &self.inline {
+            inline.0.lock().take_if(|(inline_id, _)| *inline_id == id);
+        }
         // A guest that only starts and cancels must not pile up finished tasks.
         while let Some(finished) = self.running.try_join_next() {
             self.answered.extend(finished);

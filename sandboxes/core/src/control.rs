@@ -13,15 +13,18 @@ use crate::Limit;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stop {
+    /// The execution reached this limit.
     Limit(Limit),
+    /// The user or the caller cancelled the run.
     Interrupted,
     /// Another sandbox that the execution depends on is gone.
     Lost,
-    /// The host will say why, as when a call needs an approval that nobody can give.
+    /// The host stopped the run and will report the reason itself, as when a call needs an approval
+    /// that nobody can give.
     Held,
 }
 
-/// An execution's kill switch and its deadline, which can pause.
+/// An execution's kill switch and its deadline, which can pause. Clones share both.
 #[derive(Clone, Debug)]
 pub struct Control(Arc<Shared>);
 
@@ -34,7 +37,7 @@ struct Shared {
 
 #[derive(Debug)]
 struct Clock {
-    /// What was left at `since`.
+    /// The time that was left at the instant `since`.
     remaining: Duration,
     since: Instant,
     pauses: usize,
@@ -43,19 +46,19 @@ struct Clock {
 }
 
 impl Clock {
-    fn stands_still(&self) -> bool {
+    fn is_paused(&self) -> bool {
         self.pauses > 0 && self.work_in_progress == 0
     }
 
-    /// Takes the time since the last change from what is left.
+    /// Subtracts the time that has passed since the last update from the time that remains.
     fn charge(&mut self) {
         self.remaining = self.remaining.saturating_sub(self.since.elapsed());
         self.since = Instant::now();
     }
 
-    /// Like `charge`, except that a time of waiting costs nothing.
-    fn catch_up(&mut self) {
-        if self.stands_still() {
+    /// Updates the clock as `charge` does, except that time during a pause costs nothing.
+    fn charge_unless_paused(&mut self) {
+        if self.is_paused() {
             self.since = Instant::now();
         } else {
             self.charge();
@@ -63,15 +66,15 @@ impl Clock {
     }
 }
 
-/// Longer than any run, and short enough for every timer.
-const FOREVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+/// Timeouts are cut to this, which is longer than any run and short enough for every timer.
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 impl Control {
-    /// Starts the clock.
+    /// Starts the clock. A `timeout` of more than a year counts as a year.
     #[doc(hidden)]
     pub fn new(timeout: Duration) -> Self {
         let clock = Clock {
-            remaining: timeout.min(FOREVER),
+            remaining: timeout.min(MAX_TIMEOUT),
             since: Instant::now(),
             pauses: 0,
             work_in_progress: 0,
@@ -83,12 +86,15 @@ impl Control {
         }))
     }
 
-    /// Asks for the execution to be killed. The first reason given stands.
+    /// Asks for the execution to be killed. If this is called more than once, the first reason is
+    /// kept.
     pub fn stop(&self, reason: Stop) {
         self.0.reason.get_or_init(|| reason);
         self.0.changed.notify_waiters();
     }
 
+    /// Returns why the execution was stopped, or `None` if it has not been. This does not check the
+    /// deadline, as [`stopped`](Self::stopped) does.
     pub fn reason(&self) -> Option<Stop> {
         self.0.reason.get().copied()
     }
@@ -98,7 +104,7 @@ impl Control {
     #[doc(hidden)]
     pub fn pause(&self) -> Pause {
         let mut clock = self.0.clock.lock();
-        clock.catch_up();
+        clock.charge_unless_paused();
         clock.pauses += 1;
         Pause(self.clone())
     }
@@ -107,7 +113,7 @@ impl Control {
     #[doc(hidden)]
     pub fn note_work(&self) {
         let mut clock = self.0.clock.lock();
-        if clock.stands_still() {
+        if clock.is_paused() {
             clock.charge();
             if clock.remaining.is_zero() {
                 self.stop(Stop::Limit(Limit::Time));
@@ -119,7 +125,7 @@ impl Control {
     #[doc(hidden)]
     pub fn begin_work(&self) -> Work {
         let mut clock = self.0.clock.lock();
-        if clock.stands_still() {
+        if clock.is_paused() {
             clock.charge();
             self.0.changed.notify_waiters();
         }
@@ -129,10 +135,11 @@ impl Control {
 
     fn deadline(&self) -> Option<Instant> {
         let clock = self.0.clock.lock();
-        (!clock.stands_still()).then(|| clock.since + clock.remaining)
+        (!clock.is_paused()).then(|| clock.since + clock.remaining)
     }
 
-    /// Completes when the execution must stop, whether on request or at its deadline.
+    /// Completes with the reason when the execution must stop, whether on request or at its
+    /// deadline. At the deadline the reason is [`Limit::Time`].
     pub async fn stopped(&self) -> Stop {
         loop {
             let changed = self.0.changed.notified();
@@ -148,6 +155,7 @@ impl Control {
     }
 }
 
+/// The guard that `Control::pause` returns. It holds the deadline until it is dropped.
 #[derive(Debug)]
 #[must_use = "the deadline runs again when this is dropped"]
 pub struct Pause(Control);
@@ -156,12 +164,13 @@ impl Drop for Pause {
     fn drop(&mut self) {
         let shared = &self.0.0;
         let mut clock = shared.clock.lock();
-        clock.catch_up();
+        clock.charge_unless_paused();
         clock.pauses -= 1;
         shared.changed.notify_waiters();
     }
 }
 
+/// The guard that `Control::begin_work` returns. It keeps the clock running until it is dropped.
 #[derive(Debug)]
 #[must_use = "the work is over when this is dropped"]
 pub struct Work(Control);

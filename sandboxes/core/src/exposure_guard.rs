@@ -10,6 +10,7 @@ use toolcell_protocol::{HostRequest, HostResponse};
 use crate::backend::{Bridge, Execution, Output, OutputStream};
 use crate::workspace::{Watch, Workspace};
 
+/// Passes output or requests on to `inner` only while `watch` reports no exposure.
 struct Guarded<T: ?Sized> {
     inner: Arc<T>,
     watch: Arc<dyn Watch>,
@@ -36,7 +37,8 @@ impl Bridge for Guarded<dyn Bridge> {
     fn serve(self: Arc<Self>, request: HostRequest) -> BoxFuture<'static, HostResponse> {
         match self.watch.exposure() {
             None => self.inner.clone().serve(request),
-            // The sandbox that is being watched ends the run.
+            // The request is never answered, because the sandbox that is being watched ends the
+            // run.
             Some(_) => std::future::pending().boxed(),
         }
     }

@@ -1,5 +1,11 @@
-//! What the runtime and every backend share. The runtime never names a backend, and a backend
-//! never sees a tool: they meet at [`Backend`], [`Sandbox`] and [`Bridge`].
+//! The interface between toolcell's runtime and its sandboxes, and the rules for a run's files.
+//!
+//! The runtime never names a backend, and a backend never sees a tool. They meet at [`Backend`],
+//! which starts a [`Sandbox`], and at [`Bridge`], through which a script calls tools.
+//!
+//! This crate must never let a path that a script supplies reach a file that the run was not
+//! granted. [`Workspace`] enforces that: `workspace/resolve.rs` finds where a path really leads,
+//! one name at a time, and the rules are checked against that place.
 
 mod backend;
 mod calls;

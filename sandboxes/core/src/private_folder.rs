@@ -10,9 +10,11 @@ use std::sync::LazyLock;
 
 pub const PRIVATE_FOLDER_PREFIX: &str = "toolcell-run-";
 
+/// Removes this process's private folders, whose names start with `prefix`, once it has ended.
 struct Sweeper {
     prefix: String,
-    /// Waits for its stdin to close, which happens however this process ends.
+    /// The shell that removes them. It waits for its stdin to close, which happens however this
+    /// process ends.
     _process: Option<Child>,
 }
 
@@ -26,18 +28,18 @@ static SWEEPER: LazyLock<Sweeper> = LazyLock::new(|| {
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::null())
-        // Out of reach of a signal meant for the host's group.
+        // A group of its own keeps the shell out of reach of a signal meant for the host's group.
         .process_group(0)
         .spawn();
     // Without a shell, folders are still removed on every ending but a kill.
     Sweeper { prefix, _process: process.ok() }
 });
 
-/// Dropping it removes it.
+/// A temporary folder, which is removed with all that it holds when this is dropped.
 #[derive(Debug)]
 pub struct PrivateFolder(PathBuf);
 
-/// A new folder that only this user can enter.
+/// Creates a temporary folder that only this user can enter.
 pub fn private_folder() -> io::Result<PrivateFolder> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(&SWEEPER.prefix).permissions(Permissions::from_mode(0o700));
@@ -61,8 +63,9 @@ impl Drop for PrivateFolder {
             if fs::remove_dir(&folder).is_err() {
                 fs::set_permissions(&folder, Permissions::from_mode(0o700)).ok();
                 let inside = fs::read_dir(folder).into_iter().flatten().flatten();
-                let inside = inside.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
-                folders.extend(inside.map(|it| it.path()));
+                let inside =
+                    inside.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+                folders.extend(inside.map(|entry| entry.path()));
             }
         }
         fs::remove_dir_all(&self.0).ok();

@@ -1,7 +1,8 @@
-//! All that a replayable sandbox learns from outside, so that a run can be played again.
+//! Records all that a replayable sandbox learns from outside, so that a run can be played again.
 //!
-//! A tape is a list of nine-byte entries: a [`ReplayEvent`] and a number. While it plays, the sandbox gets
-//! the recorded numbers and must ask for them in the same order. At its end recording goes on.
+//! The log is a list of nine-byte entries: a [`ReplayEvent`] and a number. While the log plays, the
+//! sandbox gets the recorded numbers and must ask for them in the same order. Once all of them have
+//! been played, recording continues.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -9,18 +10,19 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 const ENTRY_BYTES: usize = 9;
-/// A script that spins on the clock fills this in seconds, and then cannot be played again.
+/// The largest size of a log. A script that spins on the clock reaches it in seconds, and then
+/// cannot be played again.
 const MAX_BYTES: usize = 64 << 20;
 
-/// What an entry is. The numbers are stored, so they never change.
+/// The kind of an entry in the log. The variants' numbers are stored, so they must never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ReplayEvent {
     WallClock = 1,
     MonotonicClock = 2,
     CpuClock = 3,
-    /// A file's time or inode, which differs when the file is made again.
-    FileFact = 4,
+    /// A file's time, size, number of links or inode, which can differ when the file is made again.
+    FileMetadata = 4,
     /// Which request was answered next.
     Reply = 5,
     /// The digest of a request.
@@ -29,13 +31,17 @@ pub enum ReplayEvent {
     Found = 7,
 }
 
+/// What a [`ReplayLog`] is doing.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ReplayPhase {
     Playing,
     Recording,
-    /// With what differed. Nothing that has an effect may start.
+    /// The replay departed from the recorded run, and the text says how. Nothing that has an effect
+    /// may start.
     Diverged(String),
+    /// The log reached its size limit, so the run cannot be played again.
     Full,
+    /// Nothing is recorded or played.
     Off,
 }
 
@@ -45,17 +51,19 @@ pub struct ReplayLog {
 }
 
 struct State {
-    /// What is still to be played, or else what was recorded and not yet taken.
+    /// While the log plays, these are the recorded entries. Afterwards they are the new entries
+    /// that have not been taken yet.
     entries: Vec<u8>,
     played_bytes: usize,
     total_bytes: usize,
     random: blake3::OutputReader,
-    /// A reading of the monotonic clock, from which it goes on.
+    /// The last replayed reading of the monotonic clock, or its starting value, and when that was
+    /// set. Live readings count on from it.
     monotonic: (u64, Instant),
 }
 
 impl Default for ReplayLog {
-    /// One that records nothing.
+    /// Creates a log that records nothing.
     fn default() -> Self {
         let replay_log = Self::new(&rand::random(), Vec::new());
         replay_log.stop();
@@ -64,7 +72,8 @@ impl Default for ReplayLog {
 }
 
 impl ReplayLog {
-    /// All randomness follows from `seed`.
+    /// Creates a log that plays the `recorded` entries and then records. All the random bytes that
+    /// it gives are derived from `seed`.
     pub fn new(seed: &[u8; 32], recorded: Vec<u8>) -> Self {
         let phase = if recorded.is_empty() { ReplayPhase::Recording } else { ReplayPhase::Playing };
         let state = State {
@@ -108,21 +117,22 @@ impl ReplayLog {
         }
     }
 
-    /// What was recorded since the last call.
+    /// Returns the entries that were recorded since the last call.
     pub fn take(&self) -> Vec<u8> {
         let mut state = self.state.lock();
         let is_recording = *self.phase.borrow() == ReplayPhase::Recording;
         if is_recording { std::mem::take(&mut state.entries) } else { Vec::new() }
     }
 
-    /// The next number, if the tape is playing. Otherwise [`record`](Self::record) the real one.
-    pub fn play(&self, mark: ReplayEvent) -> Option<u64> {
-        self.play_if(mark, |_| true, || "the script took another course".into())
+    /// Returns the next recorded number if the log is playing. If it returns `None`, the caller
+    /// must [`record`](Self::record) the real number.
+    pub fn play(&self, event: ReplayEvent) -> Option<u64> {
+        self.play_if(event, |_| true, || "the script took another course".into())
     }
 
     fn play_if(
         &self,
-        mark: ReplayEvent,
+        event: ReplayEvent,
         fits: impl FnOnce(u64) -> bool,
         difference: impl FnOnce() -> String,
     ) -> Option<u64> {
@@ -131,7 +141,7 @@ impl ReplayLog {
         }
         let mut state = self.state.lock();
         let entry = state.entries[state.played_bytes..].split_first();
-        let number = (entry.filter(|(found, _)| **found == mark as u8))
+        let number = (entry.filter(|(found, _)| **found == event as u8))
             .and_then(|(_, rest)| Some(u64::from_le_bytes(*rest.first_chunk()?)));
         let Some(number) = number.filter(|number| fits(*number)) else {
             self.diverge(difference());
@@ -145,13 +155,13 @@ impl ReplayLog {
         Some(number)
     }
 
-    pub fn record(&self, mark: ReplayEvent, number: u64) {
+    pub fn record(&self, event: ReplayEvent, number: u64) {
         if *self.phase.borrow() != ReplayPhase::Recording {
             return;
         }
         let mut state = self.state.lock();
         state.total_bytes += ENTRY_BYTES;
-        state.entries.push(mark as u8);
+        state.entries.push(event as u8);
         state.entries.extend(number.to_le_bytes());
         if state.total_bytes > MAX_BYTES {
             state.entries = Vec::new();
@@ -159,27 +169,29 @@ impl ReplayLog {
         }
     }
 
-    /// `real`, or what it was when recorded.
-    pub fn number(&self, mark: ReplayEvent, real: u64) -> u64 {
-        self.play(mark).unwrap_or_else(|| {
-            self.record(mark, real);
+    /// Returns the recorded number during a replay. Otherwise it records `real` and returns that.
+    pub fn number(&self, event: ReplayEvent, real: u64) -> u64 {
+        self.play(event).unwrap_or_else(|| {
+            self.record(event, real);
             real
         })
     }
 
-    /// For what is not replayed, and so must be the same again.
-    pub fn check(&self, mark: ReplayEvent, bytes: &[u8], difference: impl FnOnce() -> String) {
+    /// Records a digest of `bytes`, or compares them with the recorded digest during a replay. Use
+    /// it for data that the log does not supply, and that must be the same again. If the digests
+    /// differ, the run diverges with the text from `difference`.
+    pub fn check(&self, event: ReplayEvent, bytes: &[u8], difference: impl FnOnce() -> String) {
         if !matches!(*self.phase.borrow(), ReplayPhase::Playing | ReplayPhase::Recording) {
             return;
         }
         let hash = blake3::hash(bytes);
         let digest = u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("it has 32 bytes"));
-        if self.play_if(mark, |recorded| recorded == digest, difference).is_none() {
-            self.record(mark, digest);
+        if self.play_if(event, |recorded| recorded == digest, difference).is_none() {
+            self.record(event, digest);
         }
     }
 
-    /// Time since the Unix epoch.
+    /// Returns the time since the Unix epoch, as the script should see it.
     pub fn wall_clock(&self) -> Duration {
         let real = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Duration::from_nanos(self.number(ReplayEvent::WallClock, real.as_nanos() as u64))

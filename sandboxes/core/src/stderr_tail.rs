@@ -1,3 +1,5 @@
+//! Keeps the end of a launched program's stderr, so that an error can say why the program failed.
+
 use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
@@ -9,7 +11,7 @@ use tokio::io::AsyncWrite;
 
 const KEPT_BYTES: usize = 1500;
 
-/// The end of what a launched program wrote to stderr. Clones share it.
+/// The last bytes that a launched program wrote to stderr. Clones share the same buffer.
 #[derive(Clone, Default)]
 pub struct StderrTail(Arc<Mutex<VecDeque<u8>>>);
 
@@ -21,7 +23,7 @@ impl StderrTail {
         kept.drain(..excess);
     }
 
-    /// On one line, or `otherwise` if there were none.
+    /// Returns the kept text on one line, or `otherwise` if the program wrote nothing visible.
     pub fn or(&self, otherwise: String) -> String {
         let text = String::from_utf8_lossy(self.0.lock().make_contiguous()).into_owned();
         let words = text.split(|c: char| c.is_whitespace() || c.is_control());

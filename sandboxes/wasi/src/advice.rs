@@ -1,19 +1,20 @@
-//! Hints for a script that reached for something that WASI lacks.
+//! Hints for a script that tried to use something that WASI lacks.
 
 use toolcell_protocol::Exception;
 
 const NATIVE: &str = "--backend local or --backend docker";
 
+/// A feature that a script tried to use, and that this backend lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Missing {
+pub enum MissingFeature {
     Processes,
     Network,
     Threads,
     TimeZone,
 }
 
-impl Missing {
-    /// From the name that the guest reports.
+impl MissingFeature {
+    /// Parses the name by which the guest reports a feature.
     pub fn named(feature: &str) -> Option<Self> {
         Some(match feature {
             "processes" => Self::Processes,
@@ -41,6 +42,7 @@ impl Missing {
     }
 }
 
+/// Returns a hint if a Python exception is likely to come from a limit of this backend.
 pub fn for_exception(exception: &Exception) -> Option<String> {
     let message = exception.message.as_str();
     match exception.kind.as_str() {

@@ -12,6 +12,7 @@ use crate::engine::{JAVASCRIPT, PYTHON, Runtime};
 use crate::options::WasiOptions;
 use crate::sandbox::WasiSandbox;
 
+/// The backend that runs each script in a WebAssembly instance of its own.
 pub struct WasiBackend {
     options: WasiOptions,
     python: OnceCell<Arc<Runtime>>,
@@ -20,10 +21,14 @@ pub struct WasiBackend {
 }
 
 impl WasiBackend {
-    /// A guest is loaded, or compiled, when its first sandbox starts.
+    /// Creates the backend. A guest is loaded, or compiled, only when its first sandbox starts.
     pub fn new(options: WasiOptions) -> Self {
-        let (python, javascript, commands) = Default::default();
-        Self { options, python, javascript, commands }
+        Self {
+            options,
+            python: OnceCell::new(),
+            javascript: OnceCell::new(),
+            commands: OnceCell::new(),
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! Keeps a compiled guest on disk.
 //!
 //! The file is native code that will be run, so it must be exactly what was compiled. Hashing it
-//! would cost more than a whole run. Instead a seal beside it holds its hash and its file status,
-//! which any write changes, and the hash is checked only when the status differs.
+//! would cost more than a whole run. Instead a second file, the seal, holds its hash and its file
+//! status, which any write changes. The hash is checked only when the status differs.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -18,9 +18,11 @@ use wasmtime::component::Component;
 
 use crate::engine::failed;
 
-/// The name changes whenever the layout inside does.
+/// The folder of toolcell's cache that holds compiled guests. Its name changes whenever the layout
+/// inside does.
 pub const CACHE_FOLDER: &str = "guests-v1";
-/// Guests of other versions may still be in use for a while after an upgrade.
+/// Older files are removed after this time. Guests of other versions may still be in use for a
+/// while after an upgrade.
 const KEEP_OTHERS_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 pub struct Cache {
@@ -38,14 +40,15 @@ impl Cache {
         Self { code: file("cwasm"), seal: file("seal"), folder }
     }
 
-    /// Succeeds only for a file that nothing has touched since it was sealed.
+    /// Loads the compiled guest. Returns `None` unless the file is untouched since it was sealed.
     pub fn load(&self, engine: &Engine) -> Option<Component> {
         let file = open_private(&self.code).ok()?;
         let (_, sealed_status) = self.read_seal()?;
         if status(&file).ok()? != sealed_status {
             return None;
         }
-        // By descriptor, since another file could take its name after the check.
+        // The file is loaded by its descriptor, since another file could take its name after the
+        // check.
         let checked_file = format!("/dev/fd/{}", file.as_raw_fd());
         #[allow(unsafe_code)]
         // SAFETY: only this user can write the file and its seal, and the seal shows that the file
@@ -99,8 +102,10 @@ impl Cache {
         let file = open_private(&self.code).ok()?;
         let seal = format!("{hash} {}", status(&file).ok()?);
         let actual = blake3::Hasher::new().update_reader(&file).ok()?.finalize();
-        (actual.to_hex().as_str() == hash)
-            .then(|| self.replace(&self.seal, seal.as_bytes()).ok())?
+        if actual.to_hex().as_str() != hash {
+            return None;
+        }
+        self.replace(&self.seal, seal.as_bytes()).ok()
     }
 
     fn store(&self, code: &[u8]) -> io::Result<()> {
@@ -117,12 +122,13 @@ impl Cache {
     }
 
     fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
-        // One name under the lock, so that what a killed process left does not pile up.
+        // The draft always has the same name, which the lock protects, so that what killed
+        // processes leave does not pile up.
         let draft = self.folder.join("draft");
         fs::remove_file(&draft).ok();
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
         let written = file.write_all(content).and_then(|()| file.sync_all());
-        // Half a guest would hold the last of a full disk.
+        // A partly written guest is removed, since it would take the last space of a full disk.
         written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
         fs::rename(draft, path)
     }

@@ -1,4 +1,5 @@
-//! The guest's clocks and randomness. They come from the tape, so that a run can be played again.
+//! The guest's clocks and randomness. They come from the replay log, so that a run can be played
+//! again.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -15,6 +15,7 @@ use crate::options::WasiOptions;
 use crate::state::State;
 use crate::ticker::Ticker;
 
+/// An interpreter that is embedded in this program as a compressed component.
 pub struct Guest {
     name: &'static str,
     pub hash: &'static str,
@@ -32,13 +33,17 @@ pub static JAVASCRIPT: Guest = Guest {
     packed: include_bytes!("../../../guest-sdk/javascript/dist/guest.wasm.zst"),
 };
 
-/// Less traps on deeply nested JSON before Python can raise `RecursionError`.
+/// The size of the guest's stack. With less, deeply nested JSON traps before Python can raise
+/// `RecursionError`.
 const WASM_STACK_BYTES: usize = 64 << 20;
-/// Host functions, and a tool's handler until it first waits, run on the guest's stack.
+/// The extra stack for host functions, and for a tool's handler until it first waits. Both run on
+/// the guest's stack.
 const HOST_STACK_BYTES: usize = 4 << 20;
-/// Above the snapshot's size, so that it is mapped copy-on-write and never copied.
+/// This must exceed the size of the guest's snapshot, so that the snapshot is mapped copy-on-write
+/// and never copied.
 const DENSE_IMAGE_BYTES: u64 = 128 << 20;
 
+/// One interpreter, compiled and linked, from which sandboxes take their instances.
 pub struct Runtime {
     pub name: &'static str,
     pub instances: Instances,
@@ -61,9 +66,13 @@ impl Runtime {
         let component = match cache.load(&engine) {
             Some(component) => component,
             None => {
-                let (engine, progress) = (engine.clone(), options.progress.clone());
-                let report =
-                    move |message: Option<&str>| progress.iter().for_each(|report| report(message));
+                let engine = engine.clone();
+                let progress = options.progress.clone();
+                let report = move |message: Option<&str>| {
+                    if let Some(progress) = &progress {
+                        progress(message);
+                    }
+                };
                 let message = format!("compiling the {} sandbox; later runs reuse it", guest.name);
                 tokio::task::spawn_blocking(move || {
                     cache.load_or_store(&engine, || {
@@ -87,7 +96,8 @@ impl Runtime {
     }
 }
 
-/// For `map_err`, keeping wasmtime's chain of causes.
+/// Returns a function for `map_err` that makes a [`BackendError`] and keeps wasmtime's chain of
+/// causes.
 pub fn failed(action: &'static str) -> impl FnOnce(wasmtime::Error) -> BackendError {
     move |error| BackendError::while_trying(action)(format!("{error:#}"))
 }

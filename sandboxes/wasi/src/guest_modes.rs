@@ -6,14 +6,16 @@ const DEVICE_MODE: u32 = 0o666;
 
 #[derive(Default)]
 pub struct GuestModes {
-    /// What the guest's latest `stat` found, unless that was a device.
+    /// The file that the guest's latest `stat` found, unless that was a device.
     pub latest_file: Option<Target>,
+    /// The mode that the latest `stat` found, until the guest takes it.
     pub latest_mode: Option<u32>,
-    /// These two stay unset for a guest that knows no modes.
+    /// The modes for new files and folders. Both stay `None` for a guest that knows no modes.
     pub for_new_file: Option<u32>,
     pub for_new_folder: Option<u32>,
 }
 
+/// The way in which the guest named the file of a `stat`.
 pub enum Target {
     Path(String),
     /// The key of a descriptor in the guest's table. A handle would keep its file open.
@@ -21,7 +23,7 @@ pub enum Target {
 }
 
 impl GuestModes {
-    /// `found` is `None` for a device.
+    /// Remembers what a `stat` found. `found` is `None` for a device.
     pub fn note_stat(&mut self, target: Target, found: Option<&Metadata>) {
         self.latest_file = found.map(|_| target);
         self.latest_mode = Some(found.map_or(DEVICE_MODE, |found| found.mode));

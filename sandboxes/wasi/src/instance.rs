@@ -1,5 +1,6 @@
-//! Instances of the guest. A long-lived host makes them ahead of need and removes them afterwards,
-//! on a thread of its own, since either takes longer than a short script. None is ever reused.
+//! Makes and removes instances of a guest. A long-lived host makes them ahead of need and removes
+//! them afterwards, on a thread of its own, since either takes longer than a short script. No
+//! instance is ever reused.
 
 use std::io;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use crate::state::State;
 /// The most instances alive at once. Each reserves 4 GiB of address space, but no memory.
 pub const MAX_INSTANCES: u32 = 1024;
 const SPARES: usize = 2;
-/// When more than this wait to be removed, each run removes its own.
+/// When more than this many instances wait to be removed, each run removes its own.
 const MAX_BACKLOG: usize = 2;
 
 pub struct Instance {
@@ -29,15 +30,16 @@ pub struct Instance {
 
 pub struct Instances {
     factory: Arc<Factory>,
-    keeper: Option<SyncSender<Instance>>,
+    /// Sends used instances to the thread that removes them and makes spares, if there is one.
+    recycler: Option<SyncSender<Instance>>,
 }
 
 struct Factory {
     guest: SandboxPre<State>,
     slots: Arc<Semaphore>,
     spares: Mutex<Vec<Instance>>,
-    /// What an instance has before and after its run.
-    nothing: SandboxSpec,
+    /// A spec that grants no files, which an instance has before and after its run.
+    empty_spec: SandboxSpec,
 }
 
 impl Instances {
@@ -47,17 +49,17 @@ impl Instances {
             guest,
             slots: Arc::new(Semaphore::new(MAX_INSTANCES as usize)),
             spares: Mutex::default(),
-            nothing: SandboxSpec::new(Limits::default(), no_files),
+            empty_spec: SandboxSpec::new(Limits::default(), no_files),
         });
         if !keep_spares {
-            return Ok(Self { factory, keeper: None });
+            return Ok(Self { factory, recycler: None });
         }
-        let (keeper, used) = sync_channel(MAX_BACKLOG);
+        let (recycler, used) = sync_channel(MAX_BACKLOG);
         let shared = factory.clone();
         std::thread::Builder::new()
             .name("toolcell-spares".into())
-            .spawn(move || shared.keep(used))?;
-        Ok(Self { factory, keeper: Some(keeper) })
+            .spawn(move || shared.recycle(used))?;
+        Ok(Self { factory, recycler: Some(recycler) })
     }
 
     pub async fn take(&self, spec: &SandboxSpec) -> wasmtime::Result<Instance> {
@@ -77,22 +79,23 @@ impl Instances {
         // The run's files are let go now, so that they are gone when it returns.
         let state = instance.store.data_mut();
         state.table = ResourceTable::new();
-        state.workspace = self.factory.nothing.workspace.clone();
+        state.workspace = self.factory.empty_spec.workspace.clone();
         state.execution = None;
-        if let Some(keeper) = &self.keeper {
-            keeper.try_send(instance).ok();
+        if let Some(recycler) = &self.recycler {
+            recycler.try_send(instance).ok();
         }
     }
 }
 
 impl Factory {
     async fn make(&self, slot: OwnedSemaphorePermit) -> wasmtime::Result<Instance> {
-        let mut store = State::new(&self.nothing).into_store(self.guest.engine());
+        let mut store = State::new(&self.empty_spec).into_store(self.guest.engine());
         let guest = self.guest.instantiate_async(&mut store).await?;
         Ok(Instance { store, guest, _slot: slot })
     }
 
-    fn keep(&self, used: Receiver<Instance>) {
+    /// Removes each used instance, and makes a spare if there are too few.
+    fn recycle(&self, used: Receiver<Instance>) {
         for instance in used {
             drop(instance);
             // If this fails, so will the next start, which can report it.

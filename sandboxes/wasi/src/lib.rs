@@ -1,4 +1,9 @@
-//! The WASI backend: CPython, QuickJS or a compiled program, started afresh on wasmtime for each run.
+//! The WASI backend, which runs CPython, QuickJS or a compiled program on wasmtime. Each run or
+//! session gets a fresh instance.
+//!
+//! A guest must never reach the host except through the imports that `linker.rs` gives it. It has
+//! no sockets and no folder of the host's: each file operation goes through
+//! [`toolcell_core::Workspace`], and each tool call through [`toolcell_core::Bridge`].
 
 mod advice;
 mod backend;

@@ -6,33 +6,35 @@ use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 use wasmtime::ResourceLimiter;
 
+/// The most elements that one of a guest's tables may have.
 pub const MAX_TABLE_ELEMENTS: usize = 50_000;
 
-/// A guest moves between threads, so its time is the sum of its turns on them.
+/// Measures a guest's CPU time. A guest moves between threads, so its time is the sum over all the
+/// polls of its future.
 #[derive(Default)]
-pub struct CpuMeter(Mutex<Turns>);
+pub struct CpuMeter(Mutex<PollTimes>);
 
 #[derive(Default)]
-struct Turns {
+struct PollTimes {
     finished: Duration,
     current_began: Option<Duration>,
 }
 
 impl CpuMeter {
-    pub fn measure<T>(&self, turn: impl FnOnce() -> T) -> T {
+    pub fn measure<T>(&self, poll: impl FnOnce() -> T) -> T {
         let began = thread_cpu_time();
         self.0.lock().current_began = Some(began);
-        let result = turn();
-        let mut turns = self.0.lock();
-        turns.current_began = None;
-        turns.finished += thread_cpu_time().saturating_sub(began);
+        let result = poll();
+        let mut times = self.0.lock();
+        times.current_began = None;
+        times.finished += thread_cpu_time().saturating_sub(began);
         result
     }
 
     pub fn used(&self) -> Duration {
-        let turns = self.0.lock();
-        let current = turns.current_began.map(|began| thread_cpu_time().saturating_sub(began));
-        turns.finished + current.unwrap_or_default()
+        let times = self.0.lock();
+        let current = times.current_began.map(|began| thread_cpu_time().saturating_sub(began));
+        times.finished + current.unwrap_or_default()
     }
 }
 
@@ -40,7 +42,8 @@ fn thread_cpu_time() -> Duration {
     clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("every Unix has this clock").into()
 }
 
-/// With no memory left at all, CPython can retry for ever without raising `MemoryError`.
+/// The guest is ended after this many refused allocations. With no memory left at all, CPython can
+/// retry for ever without raising `MemoryError`.
 const MAX_REFUSALS: u32 = 100_000;
 
 pub struct MemoryMeter {
@@ -80,7 +83,7 @@ impl ResourceLimiter for MemoryMeter {
         desired: usize,
         _: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        // A compiled program may have thousands of tables.
+        // Tables count as memory too, since a compiled program may have thousands of them.
         Ok(desired <= MAX_TABLE_ELEMENTS
             && self.memory_growing(
                 current * size_of::<usize>(),

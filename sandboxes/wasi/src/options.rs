@@ -8,7 +8,9 @@ use toolcell_core::Progress;
 pub struct WasiOptions {
     /// Where compiled guests are kept. No sandbox may be able to write there.
     pub cache: PathBuf,
-    /// Start instances in advance and reuse their mappings: faster for many runs, slower for one.
+    /// Whether to start instances in advance and reuse their mappings. That is faster for many
+    /// runs, and slower for one.
     pub pooled: bool,
+    /// The callback that is told when a guest has to be compiled, which is slow.
     pub progress: Option<Progress>,
 }

@@ -17,7 +17,7 @@ use crate::{advice, supervise};
 pub struct WasiSandbox {
     runtime: Arc<Runtime>,
     limits: Limits,
-    /// Gone once the guest has been stopped in the middle of something.
+    /// The instance, which is `None` once an execution has ended without finishing its program.
     instance: Option<Instance>,
 }
 
@@ -46,15 +46,15 @@ impl Sandbox for WasiSandbox {
         let is_python = execution.program.language == Language::Python;
 
         let Instance { store, guest, .. } = &mut instance;
-        let begun = store.data_mut().begin(execution, &self.limits);
+        let active = store.data_mut().begin(execution, &self.limits);
         store.set_epoch_deadline(1);
         let call = async {
             Ok(Ending::Finished(serde_json::from_str(
                 &guest.call_execute(&mut *store, &program).await?,
             )?))
         };
-        let returned = supervise::metered(call, &begun, &self.runtime.ticker).await;
-        let mut exit = store.data_mut().end(returned, &begun);
+        let returned = supervise::metered(call, &active, &self.runtime.ticker).await;
+        let mut exit = store.data_mut().end(returned, &active);
 
         let Ending::Finished(completion) = &exit.ending else {
             self.runtime.instances.discard(instance);

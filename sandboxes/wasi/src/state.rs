@@ -1,4 +1,4 @@
-//! What the host keeps for one guest, and the imports that the guest reaches it by.
+//! What the host keeps for one guest, and the functions through which the guest calls tools.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,14 +13,15 @@ use wasmtime::component::ResourceTable;
 use wasmtime::{Engine, Store, UpdateDeadline, ensure, format_err};
 use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView};
 
-use crate::advice::Missing;
+use crate::advice::MissingFeature;
 use crate::bindings::toolcell::guest::host;
 use crate::clock_and_random::Clock;
 use crate::guest_modes::GuestModes;
 use crate::meter::{CpuMeter, MemoryMeter};
 use crate::stdio::Stdio;
 
-/// Several for each open file, and far fewer than would trouble the host.
+/// The most resources that a guest may hold. It allows several for each open file, and far fewer
+/// than would trouble the host.
 const MAX_RESOURCES: usize = 4096;
 
 pub struct State {
@@ -33,18 +34,21 @@ pub struct State {
     pub replay_log: Arc<ReplayLog>,
     pub stdio: Arc<Stdio>,
     pub cpu: Arc<CpuMeter>,
-    /// A replay is quicker than its run, and the clock must not go back after it.
-    cpu_lead: u64,
+    /// The nanoseconds that are added to the guest's CPU clock. A replay is quicker than its run,
+    /// and the clock must not go back after it.
+    cpu_offset: u64,
     pub memory: MemoryMeter,
-    pub missing: BTreeSet<Missing>,
+    pub missing_features: BTreeSet<MissingFeature>,
+    /// The warning for the last failed write to a file, whose cause the guest cannot see.
     pub write_failure: Arc<Mutex<Option<String>>>,
-    /// Set while the guest does nothing but wait for a reply.
+    /// Whether the guest is doing nothing but wait for a reply.
     pub awaits_reply: Arc<AtomicBool>,
-    /// Set while a program runs.
+    /// The requests and the control of the program that is running, if one is.
     pub execution: Option<(Calls, Control)>,
 }
 
 impl State {
+    /// Creates the state of an interpreter, which sees all of its files under `/`.
     pub fn new(spec: &SandboxSpec) -> Self {
         Self { preopens: &[("/", "/")], ..Self::of_command(spec, &[]) }
     }
@@ -61,7 +65,8 @@ impl State {
         store
     }
 
-    /// A command has no current directory, and looks for relative paths in the folder named ".".
+    /// Creates the state of a compiled command. A command has no current directory, and looks for
+    /// relative paths in the folder named ".".
     pub fn of_command(spec: &SandboxSpec, arguments: &[String]) -> Self {
         let mut wasi = WasiCtx::builder();
         wasi.args(arguments);
@@ -73,6 +78,10 @@ impl State {
         }
         let mut table = ResourceTable::new();
         table.set_max_capacity(MAX_RESOURCES);
+        let mut missing_features = BTreeSet::new();
+        if spec.env.contains_key("TZ") {
+            missing_features.insert(MissingFeature::TimeZone);
+        }
         Self {
             wasi: wasi.build(),
             table,
@@ -86,9 +95,9 @@ impl State {
             replay_log: spec.replay_log.clone(),
             stdio: Arc::default(),
             cpu: Arc::default(),
-            cpu_lead: 0,
+            cpu_offset: 0,
             memory: MemoryMeter::new(spec.limits.memory_bytes),
-            missing: spec.env.contains_key("TZ").then_some(Missing::TimeZone).into_iter().collect(),
+            missing_features,
             write_failure: Arc::default(),
             awaits_reply: Arc::default(),
             execution: None,
@@ -142,8 +151,8 @@ impl host::Host for State {
 
     fn cpu_nanoseconds(&mut self) -> wasmtime::Result<u64> {
         let used = self.cpu.used().as_nanos() as u64;
-        let seen = self.replay_log.number(ReplayEvent::CpuClock, used + self.cpu_lead);
-        self.cpu_lead = seen.saturating_sub(used);
+        let seen = self.replay_log.number(ReplayEvent::CpuClock, used + self.cpu_offset);
+        self.cpu_offset = seen.saturating_sub(used);
         Ok(seen)
     }
 
@@ -152,7 +161,7 @@ impl host::Host for State {
     }
 
     fn unsupported(&mut self, feature: String) -> wasmtime::Result<()> {
-        self.missing.extend(Missing::named(&feature));
+        self.missing_features.extend(MissingFeature::named(&feature));
         Ok(())
     }
 

@@ -1,4 +1,5 @@
-//! Standard streams. The guest opens them once, and each execution connects its own ends.
+//! The guest's standard streams. The guest opens them once, and each execution connects its own
+//! ends.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufRead, BufReader};
-use toolcell_core::{Input, Output, OutputStream as Which};
+use toolcell_core::{Input, Output, OutputStream as StdStream};
 use wasmtime::component::Resource;
 use wasmtime_wasi::p2::bindings::cli;
 use wasmtime_wasi::p2::{
@@ -17,7 +18,7 @@ use wasmtime_wasi::p2::{
 
 use crate::state::State;
 
-/// The most that one read or write moves, so that the guest yields between them.
+/// The most bytes that one read or write moves, so that the guest yields between them.
 pub const CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
@@ -37,7 +38,7 @@ impl Stdio {
         Box::new(Reader(self.clone()))
     }
 
-    pub fn writer(self: &Arc<Self>, which: Which) -> DynOutputStream {
+    pub fn writer(self: &Arc<Self>, which: StdStream) -> DynOutputStream {
         Box::new(Writer(self.clone(), which))
     }
 }
@@ -82,7 +83,7 @@ impl InputStream for Reader {
     }
 }
 
-struct Writer(Arc<Stdio>, Which);
+struct Writer(Arc<Stdio>, StdStream);
 
 #[async_trait]
 impl Pollable for Writer {
@@ -120,12 +121,12 @@ impl cli::stdin::Host for State {
 
 impl cli::stdout::Host for State {
     fn get_stdout(&mut self) -> wasmtime::Result<Resource<DynOutputStream>> {
-        Ok(self.table.push(self.stdio.writer(Which::Stdout))?)
+        Ok(self.table.push(self.stdio.writer(StdStream::Stdout))?)
     }
 }
 
 impl cli::stderr::Host for State {
     fn get_stderr(&mut self) -> wasmtime::Result<Resource<DynOutputStream>> {
-        Ok(self.table.push(self.stdio.writer(Which::Stderr))?)
+        Ok(self.table.push(self.stdio.writer(StdStream::Stderr))?)
     }
 }

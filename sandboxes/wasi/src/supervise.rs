@@ -1,4 +1,5 @@
-//! One execution of any guest: connecting it, holding it to its CPU time, and saying how it ended.
+//! Supervises one execution of any guest: connects it, holds it to its CPU time, and reports how it
+//! ended.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -15,16 +16,17 @@ use toolcell_protocol::Completion;
 use wasmtime::Trap;
 use wasmtime_wasi::I32Exit;
 
-use crate::advice::Missing;
+use crate::advice::MissingFeature;
 use crate::filesystem::DiskLimitReached;
 use crate::meter::CpuMeter;
 use crate::state::State;
 use crate::ticker::Ticker;
 
-/// What a shell reports for a process that aborted.
+/// The exit code that a shell reports for a process that aborted.
 const ABORTED: u8 = 134;
 
-pub struct Begun {
+/// What the supervisor needs of an execution between [`State::begin`] and [`State::end`].
+pub struct ActiveExecution {
     control: Control,
     inline: Inline,
     awaits_reply: Arc<AtomicBool>,
@@ -34,7 +36,7 @@ pub struct Begun {
 }
 
 impl State {
-    pub fn begin(&mut self, execution: Execution, limits: &Limits) -> Begun {
+    pub fn begin(&mut self, execution: Execution, limits: &Limits) -> ActiveExecution {
         let Execution { stdin, output, bridge, control, .. } = execution;
         self.memory.refusals = 0;
         self.stdio.connect(Some((stdin, output)));
@@ -42,7 +44,7 @@ impl State {
         let inline = calls.inline();
         self.execution = Some((calls, control.clone()));
         let cpu_before = self.cpu.used();
-        Begun {
+        ActiveExecution {
             control,
             inline,
             awaits_reply: self.awaits_reply.clone(),
@@ -52,29 +54,33 @@ impl State {
         }
     }
 
-    pub fn end(&mut self, returned: wasmtime::Result<Ending>, begun: &Begun) -> Exit {
+    pub fn end(&mut self, returned: wasmtime::Result<Ending>, active: &ActiveExecution) -> Exit {
         self.execution = None;
         self.stdio.connect(None);
         let own = || returned.unwrap_or_else(|trap| ending(&trap, self.memory.refusals > 0));
-        let usage = Usage::new(self.cpu.used() - begun.cpu_before, self.memory.peak_bytes);
-        let mut exit = Exit::new(begun.control.reason().map_or_else(own, Ending::Stopped), usage);
-        exit.hints.extend(std::mem::take(&mut self.missing).into_iter().map(Missing::hint));
+        let usage = Usage::new(self.cpu.used() - active.cpu_before, self.memory.peak_bytes);
+        let mut exit = Exit::new(active.control.reason().map_or_else(own, Ending::Stopped), usage);
+        exit.hints.extend(
+            std::mem::take(&mut self.missing_features).into_iter().map(MissingFeature::hint),
+        );
         exit.warnings.extend(self.write_failure.lock().take());
         exit
     }
 }
 
+/// Polls the guest until it returns or is stopped, and stops it once it has used its CPU time.
 pub async fn metered(
     guest: impl Future<Output = wasmtime::Result<Ending>>,
-    begun: &Begun,
+    active: &ActiveExecution,
     ticker: &Ticker,
 ) -> wasmtime::Result<Ending> {
-    let (mut guest, Begun { control, inline, cpu, cpu_allowed, .. }) = (pin!(guest), begun);
+    let ActiveExecution { control, inline, cpu, cpu_allowed, .. } = active;
+    let mut guest = pin!(guest);
     let metered = poll_fn(|context| {
         let _running = ticker.guest_is_running();
         inline.drive(context);
         let polled = cpu.measure(|| guest.as_mut().poll(context));
-        if polled.is_pending() && !begun.awaits_reply.load(Relaxed) {
+        if polled.is_pending() && !active.awaits_reply.load(Relaxed) {
             control.note_work();
         }
         if polled.is_pending() && inline.drive(context) {

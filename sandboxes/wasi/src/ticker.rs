@@ -9,12 +9,13 @@ use std::time::Duration;
 use wasmtime::Engine;
 
 const TICK: Duration = Duration::from_millis(2);
-/// A busy host should not pay for a wake-up on each run, nor an idle one for ticks.
+/// The thread parks after this many ticks without a running guest. A busy host should not pay for a
+/// wake-up on each run, nor an idle one for ticks.
 const IDLE_TICKS_BEFORE_PARKING: u32 = 100;
 
 pub struct Ticker {
     shared: Arc<Shared>,
-    // Dropped after `shared`, so that the woken thread finds it gone.
+    // This field is dropped after `shared`, so that the woken thread finds that gone and ends.
     thread: WakeOnDrop,
 }
 
@@ -41,7 +42,7 @@ impl Ticker {
         Ok(Self { shared, thread: WakeOnDrop(thread) })
     }
 
-    /// Ticks come for as long as the guard lives.
+    /// Keeps the ticks coming for as long as the returned guard lives.
     pub fn guest_is_running(&self) -> impl Drop {
         struct Guard<'a>(&'a Shared);
         impl Drop for Guard<'_> {
@@ -66,7 +67,8 @@ fn tick(engine: &Engine, shared: &Weak<Shared>) {
         idle_ticks = if shared.running.load(SeqCst) == 0 { idle_ticks + 1 } else { 0 };
         if idle_ticks >= IDLE_TICKS_BEFORE_PARKING {
             idle_ticks = 0;
-            // Say so first and then look again: a guest that starts in between will unpark us.
+            // The flag is set before the count is read again, so that a guest that starts in
+            // between unparks this thread.
             shared.parked.store(true, SeqCst);
             if shared.running.load(SeqCst) == 0 {
                 drop(shared);

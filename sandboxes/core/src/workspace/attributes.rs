@@ -7,17 +7,19 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::fs::{XattrFlags, fgetxattr, flistxattr, flistxattr_query, fsetxattr};
 use serde::{Deserialize, Serialize};
 
-/// The most that Linux allows for one value.
+/// The largest value that Linux allows for one attribute.
 const MAX_VALUE_BYTES: usize = 64 << 10;
-/// Capabilities were granted to the old content, and a write in place would drop them too.
+/// This attribute is never copied. Its capabilities were granted to the old content, and a write in
+/// place would drop them too.
 const CAPABILITIES: &str = "security.capability";
 
-/// The values are in base64, since the journal stores them as JSON.
+/// A file's extended attributes, by name. The values are in base64, since the journal stores them
+/// as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attributes(BTreeMap<String, String>);
 
 impl Attributes {
-    /// A file system that has no attributes gives none.
+    /// Reads a file's attributes. A file system that does not support them gives none.
     pub(super) fn of(file: &File) -> Self {
         let Ok(length @ 1..) = flistxattr_query(file) else { return Self::default() };
         let mut names = vec![0_u8; length];
@@ -31,8 +33,9 @@ impl Attributes {
         Self(names[..length].split(|byte| *byte == 0).filter_map(read).collect())
     }
 
-    /// Those that this user may not set are left out, as an editor would leave them out.
-    pub(super) fn give_to(&self, file: &File) {
+    /// Sets these attributes on `file`. Those that this user may not set are left out, as an editor
+    /// would leave them out.
+    pub(super) fn copy_to(&self, file: &File) {
         for (name, value) in &self.0 {
             if let Ok(value) = BASE64_STANDARD.decode(value) {
                 fsetxattr(file, name, &value, XattrFlags::empty()).ok();

@@ -1,4 +1,4 @@
-//! Where the bytes behind a [`PathState`] come from.
+//! The sources from which the bytes behind a [`PathState`] can be read.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -9,7 +9,7 @@ use super::state::{CHUNK_BYTES, chunk_hash, read_range};
 use super::{Found, PathState, Workspace};
 use crate::FileResult;
 
-/// Gives chunks of files by their hash. It may block.
+/// Gives chunks of files by their hash. A call may block.
 pub trait Contents {
     /// Returns `None` for a chunk that it does not have, or has no longer.
     fn chunk(&self, hash: &str) -> io::Result<Option<Vec<u8>>>;
@@ -33,6 +33,7 @@ struct Range {
 /// The files of a folder, which are read again when a chunk is wanted.
 pub struct FolderContents<'a> {
     folder: &'a Workspace,
+    /// The path and range of each chunk, by its hash.
     places: HashMap<String, (String, Range)>,
 }
 
@@ -46,7 +47,8 @@ impl<'a> FolderContents<'a> {
         self.add_up_to(path, u64::MAX)
     }
 
-    /// The same for a file that may still be growing, of which only so many bytes count.
+    /// Works like [`add`](Self::add), but reads only the first `max_bytes` of a file that may still
+    /// be growing.
     pub fn add_up_to(&mut self, path: &str, max_bytes: u64) -> FileResult<PathState> {
         self.add_found(path, self.folder.look(path)?, max_bytes)
     }
@@ -79,7 +81,8 @@ impl Contents for FolderContents<'_> {
     }
 }
 
-/// Chunks that are set aside in a temporary file. It has no name, so not even a kill leaves it behind.
+/// Chunks that are set aside in a temporary file. The file has no name, so not even a kill leaves
+/// it behind.
 #[derive(Default)]
 pub struct SavedContents {
     file: Option<File>,

@@ -7,17 +7,18 @@ use nix::errno::Errno;
 use parking_lot::Mutex;
 
 use super::WriteBudget;
-use super::observer::{Changing, Observer};
+use super::observer::{ChangeGuard, Observer};
 use crate::{FileError, FileKind, FileResult, Metadata};
 
 /// What each new name costs, so that the disk limit also bounds the number of files.
 const ENTRY_BYTES: u64 = 4096;
-/// A script must not use up the descriptors of a host that serves other runs.
+/// The most files that a run may have open, so that a script cannot use up the descriptors of a
+/// host that serves other runs.
 const MAX_OPEN_FILES: usize = 512;
 
 type Identity = (u64, u64);
 
-/// Paths are relative to the workspace.
+/// One change to a name. Its paths are relative to the workspace.
 #[derive(Clone, Copy)]
 pub(super) enum Edit<'a> {
     Create(&'a str),
@@ -27,7 +28,8 @@ pub(super) enum Edit<'a> {
 }
 
 impl<'a> Edit<'a> {
-    /// The path that goes, and the one that is written with whether it was there before.
+    /// Returns the path that is removed, and the path that is written together with whether it
+    /// existed before.
     fn paths(self) -> (Option<&'a str>, Option<(&'a str, bool)>) {
         match self {
             Self::Create(path) => (None, Some((path, false))),
@@ -48,17 +50,17 @@ pub(super) struct DiskUsage {
 #[derive(Default)]
 struct State {
     used_bytes: u64,
-    /// The part of those that whole sets of changes have added.
+    /// The part of `used_bytes` that whole sets of changes have added.
     bytes_of_sets: u64,
     entries_created: u64,
     open_files: usize,
-    accounts: HashMap<Identity, FileUsage>,
+    files: HashMap<Identity, FileUsage>,
     /// Each changed file, and whether it was there before the run.
     changed: BTreeMap<String, bool>,
 }
 
-/// Only what the run itself added is given back, and only once the disk has it back: a removed
-/// file keeps its space for as long as it is open.
+/// The space that the run has added to one file. Only that much is given back, and only once the
+/// disk has it back: a removed file keeps its space for as long as it is open.
 #[derive(Default)]
 struct FileUsage {
     bytes: u64,
@@ -95,7 +97,7 @@ impl DiskUsage {
         state.bytes_of_sets = state.bytes_of_sets.saturating_add(growth) - refund;
     }
 
-    /// Pays for a new name, then makes it.
+    /// Counts a new name against the limit, and then calls `make` to create it.
     pub fn create<T>(&self, make: impl FnOnce() -> nix::Result<T>) -> FileResult<T> {
         let mut state = self.state.lock();
         self.spend(&mut state, ENTRY_BYTES)?;
@@ -107,18 +109,18 @@ impl DiskUsage {
         Ok(made?)
     }
 
-    /// Call before a file changes size.
+    /// Counts a file's growth, or gives space back if it shrinks. Call it before the size changes.
     pub fn resize(&self, file: Identity, from: u64, to: u64) -> FileResult<()> {
         let state = &mut *self.state.lock();
         self.spend(state, to.saturating_sub(from))?;
-        let account = state.accounts.entry(file).or_default();
-        let refund = from.saturating_sub(to).min(account.bytes);
-        account.bytes = account.bytes + to.saturating_sub(from) - refund;
+        let usage = state.files.entry(file).or_default();
+        let refund = from.saturating_sub(to).min(usage.bytes);
+        usage.bytes = usage.bytes + to.saturating_sub(from) - refund;
         state.used_bytes -= refund;
         Ok(())
     }
 
-    /// Call after a name is gone, with what it was.
+    /// Gives back the space of a removed name. Call it afterwards, with the metadata from before.
     pub fn unlinked(&self, was: &Metadata) {
         let state = &mut *self.state.lock();
         if state.entries_created > 0 {
@@ -126,10 +128,10 @@ impl DiskUsage {
             state.used_bytes -= ENTRY_BYTES;
         }
         if was.links <= 1
-            && let Some(account) = state.accounts.get_mut(&was.identity)
+            && let Some(usage) = state.files.get_mut(&was.identity)
         {
-            account.removed = true;
-            state.settle(was.identity);
+            usage.removed = true;
+            state.release_if_unused(was.identity);
         }
     }
 
@@ -139,23 +141,24 @@ impl DiskUsage {
             return Err(Errno::EMFILE.into());
         }
         state.open_files += 1;
-        state.accounts.entry(file).or_default().handles += 1;
+        state.files.entry(file).or_default().handles += 1;
         Ok(())
     }
 
     pub fn closed(&self, file: Identity) {
         let mut state = self.state.lock();
         state.open_files -= 1;
-        state.accounts.entry(file).and_modify(|account| account.handles -= 1);
-        state.settle(file);
+        state.files.entry(file).and_modify(|usage| usage.handles -= 1);
+        state.release_if_unused(file);
     }
 
     pub fn is_open(&self, file: Identity) -> bool {
-        self.state.lock().accounts.get(&file).is_some_and(|account| account.handles > 0)
+        self.state.lock().files.get(&file).is_some_and(|usage| usage.handles > 0)
     }
 
-    /// Call before edits are made. It ends the run if they would pass its limit on writes.
-    pub fn admit(&self, edits: &[(Edit<'_>, FileKind)]) -> FileResult<()> {
+    /// Counts edits against the limit on writes, and ends the run if they would pass it. Call it
+    /// before they are made.
+    pub fn charge_write_budget(&self, edits: &[(Edit<'_>, FileKind)]) -> FileResult<()> {
         let Some(budget) = self.budget.lock().clone() else { return Ok(()) };
         let changed = &self.state.lock().changed;
         let mut paths = changed.len() as u64;
@@ -171,12 +174,13 @@ impl DiskUsage {
         budget.spend_paths(paths)
     }
 
-    pub fn begin_change(&self) -> FileResult<Changing> {
+    pub fn begin_change(&self) -> FileResult<ChangeGuard> {
         let observer = self.observer.lock().clone();
-        Changing::begin(observer)
+        ChangeGuard::begin(observer)
     }
 
-    /// Call after a change was made. A file that the run both made and removed does not count.
+    /// Notes the paths that a change has touched. Call it after the change. A file that the run
+    /// both made and removed does not count as changed.
     pub fn record(&self, change: Edit<'_>, kind: FileKind) {
         if kind == FileKind::Folder {
             return;
@@ -199,13 +203,14 @@ impl DiskUsage {
 }
 
 impl State {
-    fn settle(&mut self, file: Identity) {
-        if let Some(account) = self.accounts.get(&file)
-            && account.handles == 0
-            && (account.removed || account.bytes == 0)
+    /// Forgets a closed file that was removed or has no added bytes, and gives its space back.
+    fn release_if_unused(&mut self, file: Identity) {
+        if let Some(usage) = self.files.get(&file)
+            && usage.handles == 0
+            && (usage.removed || usage.bytes == 0)
         {
-            self.used_bytes -= account.bytes;
-            self.accounts.remove(&file);
+            self.used_bytes -= usage.bytes;
+            self.files.remove(&file);
         }
     }
 }

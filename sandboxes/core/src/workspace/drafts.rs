@@ -1,8 +1,8 @@
-//! Drafts: files under a temporary name, which a rename puts in their place.
+//! Names drafts. A draft is a file under a temporary name, which a rename puts in its place.
 
 use super::Workspace;
 
-/// How the names of a run's drafts start.
+/// Returns the prefix with which the names of a run's drafts start.
 pub(super) fn prefix(run_id: &str) -> String {
     format!(".toolcell-{}-", &blake3::hash(run_id.as_bytes()).to_hex()[..12])
 }
@@ -12,7 +12,8 @@ pub(super) fn new_name(prefix: &str) -> String {
 }
 
 impl Workspace {
-    /// The prefix for the run that is being observed. Without one, nothing will look for them.
+    /// Returns the prefix for the run that is being observed. Without an observer no run id is
+    /// needed, since nothing will look for leftover drafts.
     pub(super) fn draft_prefix(&self) -> String {
         prefix(self.disk_usage.observer.lock().as_ref().map_or("", |observer| observer.run_id()))
     }

@@ -9,13 +9,14 @@ use super::Workspace;
 
 /// Knows whether a sandbox can still be trusted with the workspace.
 pub trait Watch: Send + Sync {
-    /// What has come into the sandbox's view that it must not see. The answer takes in all that
-    /// happened before the call, and never goes back to `None`.
+    /// Returns what has come into the sandbox's view that it must not see. The answer covers all
+    /// that happened before the call, and never goes back to `None`.
     fn exposure(&self) -> Option<String>;
 }
 
 impl Workspace {
-    /// Called by a sandbox that mounts this workspace and shares its files with another.
+    /// Sets the watch that [`guard`](Self::guard) consults. A sandbox calls this if it mounts this
+    /// workspace and shares its files with another sandbox.
     pub fn set_watch(&self, watch: Arc<dyn Watch>) {
         *self.watch.lock() = Some(watch);
     }

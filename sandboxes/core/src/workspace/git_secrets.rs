@@ -21,7 +21,7 @@ const MAX_INCLUDE_DEPTH: usize = 10;
 pub struct GitFile {
     /// The path from the top of the workspace, with links resolved.
     pub path: String,
-    /// It is cut one byte past [`MAX_GIT_FILE_BYTES`].
+    /// The file's content, which is cut one byte past [`MAX_GIT_FILE_BYTES`].
     pub content: Vec<u8>,
 }
 
@@ -124,7 +124,8 @@ fn locate(config: &str, reference: Reference) -> String {
     if path.starts_with(['/', '~']) { path } else { format!("{start}{path}") }
 }
 
-/// Reads for [`find_git_secrets`] in a workspace of this machine, whose path is canonical.
+/// Reads a file for [`find_git_secrets`] from a workspace on this machine. `root` must be
+/// canonical. Returns `None` for anything but a readable regular file inside `root`.
 pub fn read_git_file(root: &Path, named: &str) -> Option<GitFile> {
     let place = match named.strip_prefix("~/") {
         Some(inside) => std::env::home_dir()?.join(inside),
@@ -144,7 +145,7 @@ pub(super) fn open_regular(path: &Path) -> Option<File> {
     OpenOptions::new().read(true).custom_flags(flags.bits()).open(path).ok()
 }
 
-/// Leaves the file's position alone.
+/// Reads a file up to one byte past [`MAX_GIT_FILE_BYTES`], without moving its position.
 pub(super) fn read_bounded(file: &File) -> io::Result<Vec<u8>> {
     let mut content = vec![0; file.metadata()?.len().min(MAX_GIT_FILE_BYTES + 1) as usize];
     let size = file.read_at(&mut content, 0)?;

@@ -49,7 +49,7 @@ impl Line {
         Self { header: text, body }
     }
 
-    /// Returns the key in lower case, and the value as it is written.
+    /// Returns the line's key in lower case, and its value as it is written.
     fn setting(&self) -> Option<(String, String)> {
         let body = String::from_utf8_lossy(&self.body);
         let (key, value) = body.split_once('=')?;
@@ -73,8 +73,8 @@ impl Line {
             "username" => value.len() >= MIN_TOKEN_BYTES && !value.contains('@'),
             _ => ["token", "password", "secret", "apikey"].iter().any(|word| key.contains(word)),
         };
-        let marks = ["authorization:", "extraheader=", "password=", "token="];
-        has_secret_key || marks.iter().any(|mark| value.contains(mark))
+        let markers = ["authorization:", "extraheader=", "password=", "token="];
+        has_secret_key || markers.iter().any(|marker| value.contains(marker))
     }
 }
 
@@ -163,7 +163,8 @@ pub fn redact_config(content: &[u8]) -> Vec<u8> {
     Vec::from_iter(logical_lines(content).into_iter().map(redact)).join(&b'\n')
 }
 
-/// For `FETCH_HEAD` and the reflogs, which quote the URLs that commands were given.
+/// Removes the credentials from `FETCH_HEAD` or a reflog, which quote the URLs that commands were
+/// given.
 pub fn redact_log(content: &[u8]) -> Vec<u8> {
     if !content.contains(&b'@') || find(content, b"://").is_none() {
         return content.to_vec();
@@ -261,8 +262,10 @@ mod tests {
 
     #[test]
     fn a_config_without_a_secret_is_unchanged() {
-        let config = b"[remote \"o\"]\r\n\turl = ssh://git@h/r\n\turl = git@h:r\n\turl = https://h/a@b\n\
-            [user]\n\temail = me@h\n[credential]\n\thelper = cache --timeout 5\n[http]\n\textraheader =\n";
+        let config = b"[remote \"o\"]\r\n\turl = ssh://git@h/r\n\turl = git@h:r\n\
+            \turl = https://h/a@b\n\
+            [user]\n\temail = me@h\n[credential]\n\thelper = cache --timeout 5\n\
+            [http]\n\textraheader =\n";
         assert_eq!(redact_config(config), config);
     }
 }

@@ -1,5 +1,5 @@
-//! The other names of a file. A write in place changes them too, so they must be recorded for undo
-//! and judged by the rules.
+//! Finds the other names of a file. A write in place changes them too, so they must be recorded for
+//! undo and checked against the rules.
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +11,8 @@ use super::{Workspace, walk_files};
 pub(super) type NamesByFile = HashMap<(u64, u64), Vec<String>>;
 
 impl Workspace {
-    /// It walks the workspace once in a run, and only if a file with several names is written.
+    /// Returns the other paths in the workspace that name the same file as `entry`. This walks the
+    /// workspace at most once in a run, and only if a file with several names is written.
     pub(super) fn other_names(&self, entry: &Entry<'_>) -> Vec<String> {
         let is_wanted = self.is_observed() || self.grant.denied.is_some();
         let file = entry.metadata.filter(|file| file.links > 1 && self.is_project(entry.mount));

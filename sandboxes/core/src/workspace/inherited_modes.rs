@@ -20,19 +20,21 @@ impl InheritedModes {
         self.new_files.insert(file.identity, has_default_mode);
     }
 
-    /// Call when `was` is no longer at `path`.
+    /// Remembers the mode of a user's file. Call it when the file `was` is no longer at `path`.
     pub fn note_departure(&mut self, path: &str, was: &Metadata) {
         if was.kind == FileKind::File && !self.new_files.contains_key(&was.identity) {
             self.by_path.insert(path.to_owned(), was.mode);
         }
     }
 
-    /// Call when a file's last name is gone, so that the set of new files does not grow for ever.
+    /// Stops treating a file as one that the script made. Call it when a file's last name is gone,
+    /// so that the set of new files does not grow for ever.
     pub fn forget(&mut self, was: &Metadata) {
         self.new_files.remove(&was.identity);
     }
 
-    /// The mode for a file that has arrived at `path`, if it is a new version of the user's.
+    /// Returns the mode to give a file that has arrived at `path`, if it is a new version of a
+    /// user's file.
     pub fn mode_for(&self, path: &str, file: &Metadata) -> Option<u32> {
         // The script could not make a read-only file writable again, so its owner may always write.
         let mode = self.by_path.get(path)? | 0o200;

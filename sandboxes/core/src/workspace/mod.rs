@@ -1,7 +1,8 @@
 //! The files of one run: `/workspace` and `/tmp`, behind one set of rules.
 //!
-//! The file tools and the WASI file system both come through here. A path is judged where it
-//! really leads, every byte added is counted, and each change is announced before it happens.
+//! The file tools and the WASI file system both come through here. The rules are checked against
+//! the place to which a path really leads, every added byte is counted, and an [`Observer`] is told
+//! of each change before it happens.
 
 mod apply;
 mod attributes;
@@ -9,10 +10,12 @@ mod contents;
 mod disk_usage;
 mod drafts;
 mod exposure;
+mod file_checks;
 mod git_secrets;
 mod git_text;
 mod hard_links;
 mod inherited_modes;
+mod kept_folders;
 mod modes;
 mod mount;
 mod moves;
@@ -22,10 +25,8 @@ mod operations;
 mod overlay;
 mod resolve;
 mod rules;
-mod screen;
 mod shadow;
 mod state;
-mod unmade_folders;
 mod whole_files;
 mod write_budget;
 
@@ -44,6 +45,8 @@ pub use self::attributes::Attributes;
 pub use self::contents::{Contents, FolderContents, SavedContents};
 use self::disk_usage::{DiskUsage, Edit};
 pub use self::exposure::Watch;
+use self::file_checks::FileChecks;
+pub use self::file_checks::walk_files;
 pub use self::git_secrets::{
     GitFile, MAX_GIT_FILE_BYTES, find_git_secrets, is_git_text, read_git_file,
 };
@@ -56,8 +59,6 @@ pub use self::open_file::{OpenFile, OpenOptions};
 pub use self::operations::{check_link_stays_inside, link_target_for_host};
 pub use self::resolve::Follow;
 pub use self::rules::{CREDENTIAL_PATTERNS, PatternError, Rules, fold as fold_case};
-use self::screen::Screen;
-pub use self::screen::walk_files;
 pub use self::state::{
     CHUNK_BYTES, FileId, FileState, Found, PathState, Stamp, chunk_hash, file_id,
 };
@@ -69,32 +70,36 @@ use crate::{FileError, PrivateFolder};
 pub const WORKSPACE_PATH: &str = "/workspace";
 /// A script's private scratch folder, and its home.
 pub const SCRATCH_PATH: &str = "/tmp";
+/// Where a script finds the packages that the user has granted it.
 pub const PACKAGES_PATH: &str = "/site-packages";
 
-/// Enough to tell a model what went wrong, however many paths a script tries.
+/// This many refusals are enough to tell a model what went wrong, however many paths a script
+/// tries.
 const MAX_REFUSALS_KEPT: usize = 20;
 
 /// What a run is given to work on.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Grant {
-    /// A canonical path. Without one, the workspace is an empty, writable, private folder.
+    /// The canonical path of the user's folder. Without one, the workspace is an empty, writable,
+    /// private folder.
     pub folder: Option<PathBuf>,
-    /// Instead of `folder`, one on the backend's own machine.
+    /// A folder on the backend's own machine, which is used instead of `folder`.
     pub remote_folder: Option<String>,
     pub writable: bool,
-    /// The script sees its changes, and `folder` never does.
+    /// Whether changes are visible only to the script, and never reach `folder`.
     pub is_dry_run: bool,
-    /// The script sees its changes, and `folder` gets them once they are approved.
+    /// Whether changes are visible only to the script until they are approved, and reach `folder`
+    /// then.
     pub is_held: bool,
     pub rules: Arc<Rules>,
     /// The paths that the user's rules on `write_file` deny.
     pub denied: Option<DeniedPaths>,
     /// Every process that commits changes to a workspace holds a lock on this file meanwhile.
     pub lock_file: Option<PathBuf>,
-    /// The files of a private folder are wanted after the run.
+    /// Whether the files of a private folder are wanted after the run.
     pub keeps_private_files: bool,
-    /// Shown read-only at [`PACKAGES_PATH`].
+    /// The modules that the script can read, but not change, at [`PACKAGES_PATH`].
     pub packages: Option<Arc<Packages>>,
 }
 
@@ -130,20 +135,24 @@ impl Grant {
     }
 }
 
+/// The folders that one run can use, with the rules, limits and observer that apply to them.
 pub struct Workspace {
     grant: Grant,
+    /// The folder that the script sees at [`WORKSPACE_PATH`].
     project: Mount,
     scratch: Mount,
     packages: Option<Mount>,
     disk_usage: Arc<DiskUsage>,
     refusals: Arc<Mutex<BTreeMap<String, Refusal>>>,
-    screen: Screen,
+    file_checks: FileChecks,
     watch: Mutex<Option<Arc<dyn Watch>>>,
+    /// Whether the real workspace is in the terminal's sandbox, where this script cannot reach it.
     is_elsewhere: bool,
     names_by_file: Mutex<Option<NamesByFile>>,
     modes: Mutex<InheritedModes>,
-    unmade_folders: RwLock<BTreeSet<String>>,
-    /// Why changes that were to be saved after the script had ended were not.
+    /// The folders that a replay must not see until the script makes them again.
+    kept_folders: RwLock<BTreeSet<String>>,
+    /// The reason why changes could not be saved after the script had ended.
     failed_save: Mutex<Option<String>>,
 }
 
@@ -156,17 +165,18 @@ impl Workspace {
             grant,
             disk_usage: Arc::new(DiskUsage::new(disk_bytes)),
             refusals: Arc::default(),
-            screen: Screen::default(),
+            file_checks: FileChecks::default(),
             watch: Mutex::default(),
             is_elsewhere: false,
             names_by_file: Mutex::default(),
             modes: Mutex::default(),
-            unmade_folders: RwLock::default(),
+            kept_folders: RwLock::default(),
             failed_save: Mutex::default(),
         }
     }
 
-    /// For a script whose terminal has this workspace: only a scratch folder of its own.
+    /// Returns the view of a script that cannot reach this workspace, because the workspace is in
+    /// its terminal's sandbox. The script gets only a scratch folder of its own, and the packages.
     pub fn seen_from_elsewhere(&self) -> Self {
         Self {
             project: Mount::new(WORKSPACE_PATH, None),
@@ -175,18 +185,18 @@ impl Workspace {
             grant: Grant { packages: self.grant.packages.clone(), ..Grant::default() },
             disk_usage: self.disk_usage.clone(),
             refusals: self.refusals.clone(),
-            screen: Screen::default(),
+            file_checks: FileChecks::default(),
             watch: Mutex::default(),
             is_elsewhere: true,
             names_by_file: Mutex::default(),
             modes: Mutex::default(),
-            unmade_folders: RwLock::default(),
+            kept_folders: RwLock::default(),
             failed_save: Mutex::default(),
         }
     }
 
-    /// For a script that works on its terminal's view of this workspace, whose changes that
-    /// terminal will bring back. The scratch folder is the same.
+    /// Returns a workspace over `view`, which is a terminal's view of this one. The terminal will
+    /// bring the changes back. Both workspaces have the same scratch folder.
     pub fn seen_through(&self, view: OwnedFd) -> Result<Self, FileError> {
         Ok(Self {
             project: Mount::of_project(&self.grant).opened_as(view.into()),
@@ -196,13 +206,14 @@ impl Workspace {
         })
     }
 
-    /// The workspace and the scratch folder on this machine, for a sandbox that mounts them.
+    /// Returns the paths of the workspace and the scratch folder on this machine, in that order,
+    /// for a sandbox that mounts them.
     pub fn host_folders(&self) -> Result<[&Path; 2], FileError> {
         Ok([self.project.host_path()?, self.scratch.host_path()?])
     }
 
-    /// The rules for a path that was resolved elsewhere, and starts with [`WORKSPACE_PATH`] or
-    /// [`SCRATCH_PATH`].
+    /// Checks the rules for a path whose links a sandbox has already resolved. A path that starts
+    /// with neither [`WORKSPACE_PATH`] nor [`SCRATCH_PATH`] is refused.
     pub fn check_resolved(&self, path: &str, is_change: bool) -> Result<(), Refusal> {
         for mount in [&self.project, &self.scratch] {
             if let Ok(inside) = Path::new(path).strip_prefix(mount.guest_path) {
@@ -213,7 +224,7 @@ impl Workspace {
         Err(Refusal::Outside)
     }
 
-    /// Counts a change that a sandbox made without this layer.
+    /// Records that a sandbox changed `path` directly, and not through this type.
     pub fn note_change(&self, path: &str) {
         self.disk_usage.record(Edit::Modify(path), crate::FileKind::File);
     }
@@ -226,7 +237,7 @@ impl Workspace {
         (self.grant.writable || self.grant.is_private()) && !self.is_elsewhere
     }
 
-    /// The files that were created, changed or removed since the last call.
+    /// Returns the files that were created, changed or removed since the last call.
     pub fn take_changed_files(&self) -> Vec<String> {
         self.disk_usage.take_changed_files()
     }
@@ -245,18 +256,19 @@ impl Workspace {
         }
     }
 
-    /// Fails the run, for changes that were to be saved after the script had ended. The script
-    /// never saw an error, so it must not count as a success.
+    /// Fails the run because changes could not be saved after the script had ended. The script
+    /// never saw an error, so the run must not count as a success.
     pub fn note_failed_save(&self, why: String) {
         self.failed_save.lock().get_or_insert(why);
     }
 
-    /// The first such failure since the last call.
+    /// Returns the first reason that `note_failed_save` was given since the last call.
     pub fn take_failed_save(&self) -> Option<String> {
         self.failed_save.lock().take()
     }
 
-    /// Fails if a set of changes would pass the disk limit. Call before any of it is read.
+    /// Fails if a set of changes would pass the disk limit. Call it before reading the set's
+    /// content.
     pub fn check_disk(&self, added_bytes: u64, freed_bytes: u64) -> Result<(), FileError> {
         self.disk_usage.check_room(added_bytes.saturating_sub(freed_bytes))
     }
@@ -271,7 +283,7 @@ impl Workspace {
         *self.disk_usage.budget.lock() = budget;
     }
 
-    /// Between a session's calls, lets a shadow show the real workspace as it is now.
+    /// Makes a shadow show the real workspace as it is now. Call it between a session's calls.
     pub fn refresh_shadow(&self) -> Result<(), FileError> {
         match self.project.shadow() {
             Some(shadow) => shadow.refresh(&*self.project.handle()?, &self.disk_usage),
@@ -291,7 +303,8 @@ impl Workspace {
         std::ptr::eq(mount, &self.project)
     }
 
-    fn is_given(&self, mount: &Mount) -> bool {
+    /// Whether `mount` is a folder of the user's, and not a private one.
+    fn is_user_folder(&self, mount: &Mount) -> bool {
         self.is_project(mount) && !self.grant.is_private()
     }
 
@@ -301,11 +314,11 @@ impl Workspace {
 
     fn check_read(&self, mount: &Mount, path: &str) -> Result<(), Refusal> {
         // A private folder holds only what the script put there.
-        if self.is_given(mount) { self.grant.rules.check_read(path) } else { Ok(()) }
+        if self.is_user_folder(mount) { self.grant.rules.check_read(path) } else { Ok(()) }
     }
 
     fn check_change(&self, mount: &Mount, path: &str) -> Result<(), Refusal> {
-        if self.is_given(mount) {
+        if self.is_user_folder(mount) {
             self.check_read(mount, path)?;
             if !self.grant.writable {
                 return Err(Refusal::ReadOnly);
@@ -314,9 +327,10 @@ impl Workspace {
             if self.grant.denied.as_ref().is_some_and(|denied| denied.0(path)) {
                 return Err(Refusal::Denied);
             }
-            self.screen_change(mount, path)
+            self.check_file_change(mount, path)
         } else if self.is_project(mount) {
-            // Its files can be kept as artifacts.
+            // The files of a private workspace can be kept as artifacts, so `.git` is protected
+            // here too.
             self.grant.rules.check_git(path)
         } else if mount.guest_path == PACKAGES_PATH {
             Err(Refusal::Outside)

@@ -1,4 +1,4 @@
-//! Which permission bits a script may give to a file or folder, and setting them in place.
+//! Decides which permission bits a script may give to a file or folder, and sets them in place.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -19,8 +19,8 @@ static DEFAULT_MODE: LazyLock<u32> = LazyLock::new(|| {
     probe().map_or(0o755, |probe| probe.permissions().mode() & 0o777)
 });
 
-/// What a script gets of the mode that it wants. Others never gain a right to write that the user
-/// had not given them, by the `present` mode or else by the umask.
+/// Returns the part of the `wanted` mode that a script may set. The group and others never gain a
+/// right to write that the user had not given them, by the `present` mode or else by the umask.
 pub fn allowed_mode(wanted: u32, present: Option<u32>) -> u32 {
     if wanted & 0o022 == 0 {
         return wanted & 0o755;
@@ -28,18 +28,19 @@ pub fn allowed_mode(wanted: u32, present: Option<u32>) -> u32 {
     wanted & (0o755 | present.unwrap_or_else(|| *DEFAULT_MODE) & 0o777)
 }
 
-/// Adds the owner's rights without which the journal could not read a file, or undo in a folder.
+/// Adds the owner's rights that the journal needs to read a file, or to undo changes in a folder.
 pub(super) fn with_owner_access(mode: u32, kind: FileKind) -> u32 {
     mode & 0o777 | if kind == FileKind::Folder { 0o700 } else { 0o400 }
 }
 
-/// The mode to set in place on something that has the `present` one.
+/// Returns the mode to set in place on a file or folder that has the `present` mode.
 pub(super) fn changed_mode(wanted: u32, present: u32, kind: FileKind) -> u32 {
     with_owner_access(allowed_mode(wanted, Some(present | *DEFAULT_MODE)), kind)
 }
 
 impl Workspace {
-    /// Has the result say so if a path of the workspace did not get the rights that were `wanted`.
+    /// Adds a warning to the run's result if a path of the workspace did not get the write
+    /// permissions that were `wanted`.
     pub fn note_narrowed_mode(&self, path: Option<&str>, wanted: u32, given: u32) {
         if let Some(path) = path.filter(|_| wanted & !given & 0o022 != 0) {
             self.note_refusal(path, Refusal::WiderMode);
@@ -50,7 +51,8 @@ impl Workspace {
     pub fn set_mode(&self, path: &str, wanted: u32) -> FileResult<()> {
         let found = self.stat(path, Follow::Yes)?;
         if matches!(self.resolve(path, Follow::Yes)?, Place::MountRoot(_)) {
-            // `shutil.copytree` into the current directory ends with this.
+            // `shutil.copytree` into the current directory ends with this call, so it must not
+            // fail.
             return Ok(());
         }
         let entry = self.resolve_to_change(path, Follow::Yes)?;

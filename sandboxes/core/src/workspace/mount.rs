@@ -13,9 +13,10 @@ use crate::{FileResult, PrivateFolder};
 
 pub(super) struct Mount {
     pub guest_path: &'static str,
-    pub given: Option<PathBuf>,
+    /// The folder on this machine. Without one, the mount gets an empty private folder.
+    pub host_folder: Option<PathBuf>,
     is_shadowed: bool,
-    /// Opened, or created, on first use: most runs never write a file.
+    /// The folder is opened, or created, on first use, since most runs never write a file.
     root: OnceLock<Root>,
 }
 
@@ -30,8 +31,8 @@ fn open(path: &Path) -> nix::Result<OwnedFd> {
 }
 
 impl Mount {
-    pub fn new(guest_path: &'static str, given: Option<PathBuf>) -> Self {
-        Self { guest_path, given, is_shadowed: false, root: OnceLock::new() }
+    pub fn new(guest_path: &'static str, host_folder: Option<PathBuf>) -> Self {
+        Self { guest_path, host_folder, is_shadowed: false, root: OnceLock::new() }
     }
 
     pub fn of_project(grant: &Grant) -> Self {
@@ -42,12 +43,14 @@ impl Mount {
         Some(Self::new(PACKAGES_PATH, Some(grant.packages.as_ref()?.folder.path().to_owned())))
     }
 
+    /// Makes the mount use a folder that is already open.
     pub fn opened_as(self, handle: Arc<OwnedFd>) -> Self {
         Self { root: Root { handle, private: None, shadow: None }.into(), ..self }
     }
 
+    /// Whether this is a private folder that has not been created yet.
     pub fn is_untouched(&self) -> bool {
-        self.given.is_none() && self.root.get().is_none()
+        self.host_folder.is_none() && self.root.get().is_none()
     }
 
     pub fn has_private_files(&self) -> bool {
@@ -58,15 +61,16 @@ impl Mount {
         self.root.get()?.shadow.as_ref()
     }
 
-    /// Call before a name in `folder` is looked up, or with none before the folder is listed.
+    /// Gives a shadow its placeholders. Call it with a name before that name is looked up in
+    /// `folder`, and with `None` before `folder` is listed.
     pub fn prepare(&self, folder: &OwnedFd, name: Option<&str>) -> FileResult<()> {
-        self.shadow().map_or(Ok(()), |shadow| shadow.bring(folder, name))
+        self.shadow().map_or(Ok(()), |shadow| shadow.add_placeholders(folder, name))
     }
 
     pub fn host_path(&self) -> FileResult<&Path> {
         self.handle()?;
         let private = self.root.get().and_then(|root| root.private.as_ref());
-        Ok((self.given.as_deref().or(private.map(PrivateFolder::path)))
+        Ok((self.host_folder.as_deref().or(private.map(PrivateFolder::path)))
             .expect("a mount is given or private"))
     }
 
@@ -74,7 +78,7 @@ impl Mount {
         if let Some(root) = self.root.get() {
             return Ok(root.handle.clone());
         }
-        let root = match self.given.as_deref().map(open).transpose()? {
+        let root = match self.host_folder.as_deref().map(open).transpose()? {
             Some(real) if !self.is_shadowed => {
                 Root { handle: real.into(), private: None, shadow: None }
             }

@@ -1,4 +1,4 @@
-//! Moving a file, or a folder with all that it holds.
+//! Moves a file, or a folder with all that it holds.
 
 use std::ffi::CString;
 use std::fs::Permissions;
@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use nix::errno::Errno;
 
-use super::observer::Changing;
+use super::observer::ChangeGuard;
 use super::operations::{check_link_stays_inside, depth, entries};
 use super::resolve::{Entry, Follow, MAX_DEPTH, link_target, open_folder};
 use super::{Edit, Workspace, overlay};
@@ -19,13 +19,15 @@ impl Workspace {
         let from = self.resolve_to_change(from, Follow::No)?;
         let to = self.resolve_to_change(to, Follow::No)?;
         if from.mount.shadow().is_some() && !self.is_project(to.mount) {
-            // A stand-in has content only inside its shadow. `shutil.move` copies instead.
+            // A placeholder has content only inside its shadow. On this error, `shutil.move` copies
+            // instead.
             return Err(Errno::EXDEV.into());
         }
         let mut contents = Vec::new();
         self.check_move(&from, &to, (&from.parent, from.name()), moved.kind, "", &mut contents)?;
 
-        let (leaves, arrives) = (self.is_project(from.mount), self.is_project(to.mount));
+        let leaves = self.is_project(from.mount);
+        let arrives = self.is_project(to.mount);
         let replaced = to.metadata.filter(|found| found.identity != moved.identity);
         let renames =
             Vec::from_iter(contents.iter().map(|(suffix, kind)| {
@@ -37,20 +39,20 @@ impl Workspace {
         let edits = Vec::from_iter(edits);
         to.prepare_removal()?;
         // A move within the scratch folder changes nothing that is observed or counted.
-        let mut changing = Changing::default();
+        let mut guard = ChangeGuard::default();
         if !edits.is_empty() {
-            self.disk_usage.admit(&edits)?;
-            changing = self.disk_usage.begin_change()?;
+            self.disk_usage.charge_write_budget(&edits)?;
+            guard = self.disk_usage.begin_change()?;
         }
-        for (old, new, _) in renames.iter().filter(|_| changing.observer().is_some()) {
+        for (old, new, _) in renames.iter().filter(|_| guard.observer().is_some()) {
             for path in [leaves.then_some(old), arrives.then_some(new)].into_iter().flatten() {
                 let now = self.metadata_if_present(path)?;
-                changing.announce(path, now.as_ref(), &|| self.look(path))?;
+                guard.announce(path, now.as_ref(), &|| self.look(path))?;
             }
         }
-        self.make_way(to.mount, &to.path)?;
+        self.remove_hidden_folder(to.mount, &to.path)?;
         if arrives {
-            self.pass_mode_on(&from, &to)?;
+            self.inherit_mode(&from, &to)?;
         }
         let name = |end: &Entry<'_>| CString::new(end.name()).map_err(|_| Errno::EINVAL);
         overlay::rename(&from.parent, &name(&from)?, &to.parent, &name(&to)?)?;
@@ -67,7 +69,7 @@ impl Workspace {
         for (edit, kind) in edits {
             self.disk_usage.record(edit, kind);
         }
-        if let Some(observer) = changing.observer().filter(|_| arrives) {
+        if let Some(observer) = guard.observer().filter(|_| arrives) {
             for (_, new, _) in renames.iter().filter(|(_, _, kind)| *kind == FileKind::File) {
                 if let Ok(Some(file)) = self.metadata_if_present(new) {
                     observer.wrote(&file, false);
@@ -78,7 +80,7 @@ impl Workspace {
     }
 
     /// Gives a file that the script has made the mode of the user's file whose place it takes.
-    fn pass_mode_on(&self, from: &Entry<'_>, to: &Entry<'_>) -> FileResult<()> {
+    fn inherit_mode(&self, from: &Entry<'_>, to: &Entry<'_>) -> FileResult<()> {
         let mut modes = self.modes.lock();
         if let Some(replaced) = &to.metadata {
             modes.note_departure(&to.path, replaced);
@@ -119,21 +121,16 @@ impl Workspace {
             return Ok(());
         }
         let folder = open_folder(parent, name)?;
-        entries(from.mount, &folder)?.iter().try_for_each(|child| {
+        for child in entries(from.mount, &folder)? {
             let suffix = format!("{suffix}/{}", child.name);
-            self.check_move(
-                from,
-                to,
-                (&folder, &child.name),
-                child.metadata.kind,
-                &suffix,
-                contents,
-            )
-        })
+            let kind = child.metadata.kind;
+            self.check_move(from, to, (&folder, &child.name), kind, &suffix, contents)?;
+        }
+        Ok(())
     }
 }
 
-/// What a move means for the workspace, when either end may be in the scratch folder.
+/// Returns the edit that a move makes to the workspace. Either end may be in the scratch folder.
 fn move_as_change<'a>(leaves: bool, arrives: bool, from: &'a str, to: &'a str) -> Option<Edit<'a>> {
     match (leaves, arrives) {
         (true, true) => Some(Edit::Rename { from, to }),

@@ -12,17 +12,19 @@ use crate::{FileResult, Metadata};
 /// [`Workspace::apply`] makes a set, between `before_commit` and `after_commit`. Paths are relative
 /// to the workspace. Any method may block the first time that it hears of a path.
 pub trait Observer: Send + Sync {
-    /// Drafts are named after the run, so that those which a kill leaves behind can be found.
+    /// Returns the id of the run. Drafts are named after it, so that those which a kill leaves
+    /// behind can be found.
     fn run_id(&self) -> &str;
 
-    /// Something is about to change in place, until `end`. Changes may overlap.
+    /// Reports that a change in place is starting, and lasts until `end`. Changes may overlap.
     fn begin(&self) -> io::Result<()> {
         Ok(())
     }
 
     fn end(&self) {}
 
-    /// `path` is about to change in place. `now` and `look` tell what is there still.
+    /// Reports that `path` is about to change in place. `now` and `look` describe what is still
+    /// there.
     fn before(
         &self,
         path: &str,
@@ -30,16 +32,18 @@ pub trait Observer: Send + Sync {
         look: &dyn Fn() -> FileResult<Found>,
     ) -> io::Result<()>;
 
-    /// The run itself has left a file like this. If it `is_open`, more writes may follow.
+    /// Reports the metadata of a file that the run itself has just written. If the file is still
+    /// open, more writes may follow.
     fn wrote(&self, _file: &Metadata, _is_open: bool) {}
 
-    /// A file that the run had open for writing is closed.
+    /// Reports that a file which the run had open for writing has been closed.
     fn closed(&self, _file: &Metadata) {}
 
-    /// A set is about to be staged. `contents` has the chunks of both sides of each transition.
+    /// Reports that a set is about to be staged. `contents` has the chunks of both sides of each
+    /// transition.
     fn before_commit(&self, set: &[Transition<'_>], contents: &dyn Contents) -> io::Result<()>;
 
-    /// The set was made whole, or else not at all.
+    /// Reports whether the set was made. It is made either whole or not at all.
     fn after_commit(&self, _set: &[Transition<'_>], _was_made: bool) {}
 }
 
@@ -52,11 +56,11 @@ pub struct Transition<'a> {
     pub after: &'a PathState,
 }
 
-/// A change in place that is under way.
+/// A change in place that is under way. Dropping it calls [`Observer::end`].
 #[derive(Default)]
-pub(super) struct Changing(Option<Arc<dyn Observer>>);
+pub(super) struct ChangeGuard(Option<Arc<dyn Observer>>);
 
-impl Changing {
+impl ChangeGuard {
     pub fn begin(observer: Option<Arc<dyn Observer>>) -> FileResult<Self> {
         if let Some(observer) = &observer {
             observer.begin()?;
@@ -81,7 +85,7 @@ impl Changing {
     }
 }
 
-impl Drop for Changing {
+impl Drop for ChangeGuard {
     fn drop(&mut self) {
         if let Some(observer) = &self.0 {
             observer.end();
@@ -90,13 +94,14 @@ impl Drop for Changing {
 }
 
 impl Workspace {
-    /// Replaces the last observer.
+    /// Sets the observer of this workspace's changes, in place of any earlier one.
     pub fn observe(&self, observer: Arc<dyn Observer>) {
         *self.disk_usage.observer.lock() = Some(observer);
         *self.names_by_file.lock() = None;
     }
 
-    /// Whether a change may have to wait for an observer, and so belongs on a thread that can block.
+    /// Whether a change may have to wait for an observer, and so belongs on a thread that can
+    /// block.
     pub fn is_observed(&self) -> bool {
         self.disk_usage.observer.lock().is_some()
     }

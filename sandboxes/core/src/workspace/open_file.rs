@@ -1,4 +1,4 @@
-//! Opening a file, and reading and writing it within the disk limit.
+//! Opens a file, and reads and writes it within the disk limit.
 
 use std::fs::{File, Permissions};
 use std::io::Write;
@@ -20,10 +20,11 @@ use crate::{FileKind, FileResult, Metadata};
 pub struct OpenOptions {
     pub write: bool,
     pub create: bool,
-    /// With `create`, fail if the name exists.
+    /// Whether `create` fails if the name exists.
     pub exclusive: bool,
     pub truncate: bool,
-    /// The mode of a new file, before the umask. Without one, it inherits that of the file it replaces.
+    /// The mode of a new file, before the umask. Without one, the file inherits the mode of the
+    /// file that it replaces.
     pub mode: Option<u32>,
 }
 
@@ -33,7 +34,8 @@ pub struct OpenFile {
     identity: (u64, u64),
     writable: bool,
     disk_usage: Arc<DiskUsage>,
-    /// Its names if it is in the workspace proper, starting with the one that it was opened by.
+    /// The file's names under `/workspace`, starting with the one by which it was opened. A file in
+    /// another mount has none.
     watched_paths: Vec<String>,
     /// Whether the descriptor has `O_APPEND`. The lock is held during a write.
     appends: Mutex<bool>,
@@ -45,7 +47,8 @@ struct LastWrite {
     file: Metadata,
 }
 
-/// How often to look again when another process makes a file just before this one does.
+/// How often to try to open a file when another process keeps creating it just before this one
+/// does.
 const MAX_CREATE_ATTEMPTS: usize = 8;
 
 impl Workspace {
@@ -98,7 +101,7 @@ impl Workspace {
             Some(FileKind::File) if writes => self.check_change(entry.mount, &entry.path)?,
             Some(FileKind::File) => self.check_read(entry.mount, &entry.path)?,
         }
-        let file = self.watch_file(&entry, self.open_screened(&entry, writes)?, writes)?;
+        let file = self.watch_file(&entry, self.open_checked(&entry, writes)?, writes)?;
         if options.truncate {
             file.set_size(0)?;
         }
@@ -107,12 +110,13 @@ impl Workspace {
 
     /// Opens a file for [`OpenFile::set_mode`], which must work on one whose mode forbids writing.
     pub(super) fn open_to_set_mode(&self, entry: &Entry<'_>) -> FileResult<OpenFile> {
-        // In a shadow, a file that was not made its own would be opened as the user's real one.
-        entry.make_own()?;
+        // In a shadow, a file that has not been copied up would be opened as the user's real one.
+        entry.copy_up()?;
         self.watch_file(entry, entry.open(false)?, true)
     }
 
-    /// Has the changes to an existing file judged and announced under each of its names.
+    /// Wraps an existing file, so that its changes are checked and announced under each of its
+    /// names.
     fn watch_file(&self, entry: &Entry<'_>, file: File, writes: bool) -> FileResult<OpenFile> {
         let mut file = OpenFile::new(file, writes, &self.disk_usage)?;
         file.watched_paths.extend(self.watched_path(entry));
@@ -176,7 +180,7 @@ impl OpenFile {
         })
     }
 
-    /// If it was opened in the workspace proper.
+    /// Returns the path by which the file was opened, if it is under `/workspace`.
     pub fn path(&self) -> Option<&str> {
         self.watched_paths.first().map(String::as_str)
     }
@@ -193,7 +197,8 @@ impl OpenFile {
         Ok(self.file.read_at(buffer, offset)?)
     }
 
-    /// Without an offset, appends, after whatever others have appended.
+    /// Writes all of `bytes` at `offset`. Without an offset it appends them, after whatever others
+    /// have appended.
     pub fn write_at(&self, bytes: &[u8], offset: Option<u64>) -> FileResult<()> {
         self.change(|size| {
             let end = offset.unwrap_or(size).saturating_add(bytes.len() as u64);
@@ -225,8 +230,8 @@ impl OpenFile {
         self.change(|_| Ok(self.file.set_times(times)?))
     }
 
-    /// Sets its permission bits, as far as [`allowed_mode`](super::allowed_mode) lets it, and returns
-    /// them. It blocks.
+    /// Sets the file's permission bits, as far as [`allowed_mode`](super::allowed_mode) permits,
+    /// and returns the new bits. This call blocks.
     pub fn set_mode(&self, wanted: u32) -> FileResult<u32> {
         let present = self.metadata()?.mode;
         let mode = changed_mode(wanted, present, FileKind::File);
@@ -236,7 +241,7 @@ impl OpenFile {
         Ok(mode)
     }
 
-    /// Flushes it to the disk, if it can outlive the run. It blocks.
+    /// Flushes the file to the disk, if it can outlive the run. This call blocks.
     pub fn sync(&self) -> FileResult<()> {
         if self.writable && !self.watched_paths.is_empty() {
             self.file.sync_all()?;
@@ -269,16 +274,16 @@ impl OpenFile {
         }
         let edits = self.watched_paths.iter().map(|path| (Edit::Modify(path), FileKind::File));
         let edits = Vec::from_iter(edits);
-        self.disk_usage.admit(&edits)?;
-        let changing = self.disk_usage.begin_change()?;
+        self.disk_usage.charge_write_budget(&edits)?;
+        let guard = self.disk_usage.begin_change()?;
         for path in &self.watched_paths {
-            changing.announce(path, Some(&before), &|| Ok(Found::File(self.file.try_clone()?)))?;
+            guard.announce(path, Some(&before), &|| Ok(Found::File(self.file.try_clone()?)))?;
         }
         for (edit, kind) in edits {
             self.disk_usage.record(edit, kind);
         }
         let made = make(before.size);
-        if let Some(observer) = changing.observer() {
+        if let Some(observer) = guard.observer() {
             let file = self.metadata()?;
             observer.wrote(&file, true);
             *self.last_write.lock() = Some(LastWrite { observer: observer.clone(), file });

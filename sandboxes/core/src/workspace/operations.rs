@@ -21,20 +21,23 @@ impl Workspace {
             Place::Top => Ok(virtual_folder(1)),
             Place::Outside => Err(Errno::ENOENT.into()),
             Place::MountRoot(mount) => {
-                // Its identity must not change when a private folder comes into being.
-                let stand_in = virtual_folder(
-                    2 + self.mounts().take_while(|it| !std::ptr::eq(*it, mount)).count() as u64,
-                );
+                // A mount gets a fixed identity, which must not change when its private folder is
+                // created.
+                let index = self.mounts().take_while(|other| !std::ptr::eq(*other, mount)).count();
+                let placeholder = virtual_folder(2 + index as u64);
                 if mount.is_untouched() {
-                    return Ok(stand_in);
+                    return Ok(placeholder);
                 }
-                Ok(Metadata { identity: stand_in.identity, ..metadata(&fstat(mount.handle()?)?) })
+                Ok(Metadata {
+                    identity: placeholder.identity,
+                    ..metadata(&fstat(mount.handle()?)?)
+                })
             }
             Place::Entry(entry) => entry.existing(),
         }
     }
 
-    /// The absolute path that `path` leads to, without links.
+    /// Returns the absolute path to which `path` leads, with links resolved.
     pub fn canonical(&self, path: &str, follow: Follow) -> FileResult<String> {
         match self.resolve(path, follow)? {
             Place::Top => Ok("/".into()),
@@ -68,7 +71,8 @@ impl Workspace {
         }
     }
 
-    /// `prefix` is the folder's path with a slash, or empty for the top of the mount.
+    /// Lists a folder without the subfolders that a replay must not see yet. `prefix` is the
+    /// folder's path with a slash at its end, or is empty for the top of the mount.
     fn visible_entries(
         &self,
         mount: &Mount,
@@ -78,7 +82,7 @@ impl Workspace {
         let mut found = entries(mount, folder)?;
         found.retain(|entry| {
             entry.metadata.kind != FileKind::Folder
-                || !self.is_unmade(mount, &format!("{prefix}{}", entry.name))
+                || !self.is_hidden_until_made(mount, &format!("{prefix}{}", entry.name))
         });
         Ok(found)
     }
@@ -91,7 +95,7 @@ impl Workspace {
         }
     }
 
-    /// Without a `mode`, the folder gets all that the umask leaves.
+    /// Creates a folder. Without a `mode`, it gets all the permissions that the umask leaves.
     pub fn create_folder(&self, path: &str, mode: Option<u32>) -> FileResult<()> {
         let entry = self.resolve_to_create(path)?;
         if self.reveal(entry.mount, &entry.path) {
@@ -110,7 +114,8 @@ impl Workspace {
     }
 
     pub fn create_hard_link(&self, original: &str, path: &str) -> FileResult<()> {
-        // The new name could change the file, so the old one must be allowed to.
+        // The file can be changed through its new name, so the rules must allow changes to the old
+        // one.
         let from = self.resolve_to_change(original, Follow::Yes)?;
         let to = self.resolve_to_create(path)?;
         if !std::ptr::eq(from.mount, to.mount) {
@@ -152,10 +157,12 @@ impl Workspace {
         if was.links <= 1 {
             self.modes.lock().forget(was);
         }
-        self.project.shadow().iter().for_each(|shadow| shadow.forget(was));
+        if let Some(shadow) = self.project.shadow() {
+            shadow.forget(was);
+        }
     }
 
-    /// A time that is `None` is left as it is.
+    /// Sets the times of access and modification. A time that is `None` is left as it is.
     pub fn set_times(
         &self,
         path: &str,
@@ -165,7 +172,8 @@ impl Workspace {
     ) -> FileResult<()> {
         let kind = self.stat(path, follow)?.kind;
         if matches!(self.resolve(path, follow)?, Place::MountRoot(_)) {
-            // `shutil.copytree` into the current directory ends with this.
+            // `shutil.copytree` into the current directory ends with this call, so it must not
+            // fail.
             return Ok(());
         }
         let entry = self.resolve_to_change(path, follow)?;
@@ -180,7 +188,8 @@ impl Workspace {
         })
     }
 
-    /// That a name exists comes first, so that `makedirs(exist_ok=True)` is no refused write.
+    /// Resolves a path that must not exist yet. An existing name is reported before any refusal, so
+    /// that `makedirs(exist_ok=True)` does not count as a refused write.
     fn resolve_to_create(&self, path: &str) -> FileResult<Entry<'_>> {
         match self.stat(path, Follow::No) {
             Ok(_) => Err(Errno::EEXIST.into()),
@@ -200,13 +209,13 @@ impl Workspace {
             return make();
         }
         let edit = change(&entry.path);
-        self.disk_usage.admit(&[(edit, kind)])?;
-        let changing = self.disk_usage.begin_change()?;
-        changing.announce(&entry.path, entry.metadata.as_ref(), &|| self.look_at(entry))?;
-        self.make_way(entry.mount, &entry.path)?;
+        self.disk_usage.charge_write_budget(&[(edit, kind)])?;
+        let guard = self.disk_usage.begin_change()?;
+        guard.announce(&entry.path, entry.metadata.as_ref(), &|| self.look_at(entry))?;
+        self.remove_hidden_folder(entry.mount, &entry.path)?;
         let made = make()?;
         self.disk_usage.record(edit, kind);
-        if let Some(observer) = changing.observer().filter(|_| kind == FileKind::File)
+        if let Some(observer) = guard.observer().filter(|_| kind == FileKind::File)
             && let Ok(stat) = fstatat(&entry.parent, entry.name(), AtFlags::AT_SYMLINK_NOFOLLOW)
         {
             observer.wrote(&metadata(&stat), false);
@@ -219,7 +228,8 @@ pub(super) fn depth(path: &str) -> usize {
     path.matches('/').count()
 }
 
-/// The target to store for a link that a script made at `link`, in the folder that it knows as `root`.
+/// Returns the target to store for a link that a script made at `link`, in the folder that the
+/// script knows as `root`.
 pub fn link_target_for_host(root: &str, link: &str, target: &str) -> Result<String, Refusal> {
     // The script's absolute paths mean nothing on the host, where the link may outlive the run.
     let target = match target.strip_prefix(root).and_then(|rest| rest.strip_prefix('/')) {
@@ -230,7 +240,8 @@ pub fn link_target_for_host(root: &str, link: &str, target: &str) -> Result<Stri
     Ok(target)
 }
 
-/// A `..` after a name is refused too: that name could itself be a link, now or later.
+/// Refuses a link whose target is absolute or climbs out of the mount. A `..` after a name is
+/// refused too, since that name could itself be a link, now or later.
 pub fn check_link_stays_inside(link: &str, target: &str) -> Result<(), Refusal> {
     let mut names = target.split('/').filter(|name| !matches!(*name, "" | "."));
     let ups = names.by_ref().take_while(|name| *name == "..").count();
@@ -240,7 +251,7 @@ pub fn check_link_stays_inside(link: &str, target: &str) -> Result<(), Refusal> 
     Ok(())
 }
 
-/// Cheaper than [`entries`], since it looks at no entry.
+/// Returns the names in a folder. This is cheaper than [`entries`], since it reads no metadata.
 pub(super) fn names_in(mount: &Mount, folder: &OwnedFd) -> FileResult<Vec<String>> {
     mount.prepare(folder, None)?;
     let mut names = Vec::new();

@@ -1,4 +1,5 @@
-//! What an overlay leaves to the program: renaming a folder of its lower layer, and linking a file.
+//! Works round two gaps in overlayfs: renaming a folder of the lower layer, and hard-linking a file
+//! of that layer.
 
 use std::ffi::{CStr, CString};
 use std::os::fd::OwnedFd;
@@ -11,12 +12,13 @@ use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
 use super::resolve::open_folder;
 
-/// Like `linkat`. In a user namespace, a file of the lower layer and its new name get different inode
-/// numbers, so a copy from one to the other would empty both. Making the old name again mends that.
+/// Makes a hard link, as `linkat` does. In a user namespace, a file of the lower layer and its new
+/// name get different inode numbers, so a copy from one to the other would empty both. Making the
+/// old name again gives both the same number.
 pub fn link(from: &OwnedFd, name: &str, to: &OwnedFd, new_name: &str) -> nix::Result<()> {
     linkat(from, name, to, new_name, AtFlags::empty())?;
     let inode =
-        |folder, name| fstatat(folder, name, AtFlags::AT_SYMLINK_NOFOLLOW).map(|it| it.st_ino);
+        |folder, name| fstatat(folder, name, AtFlags::AT_SYMLINK_NOFOLLOW).map(|stat| stat.st_ino);
     if inode(from, name)? != inode(to, new_name)? {
         unlinkat(from, name, UnlinkatFlags::NoRemoveDir)?;
         linkat(to, new_name, from, name, AtFlags::empty())?;
@@ -24,8 +26,8 @@ pub fn link(from: &OwnedFd, name: &str, to: &OwnedFd, new_name: &str) -> nix::Re
     Ok(())
 }
 
-/// Like `renameat`. Where that refuses a folder, it moves what the folder holds instead, and moves
-/// it all back if a part cannot go.
+/// Renames as `renameat` does. If overlayfs refuses to rename a folder, this moves what the folder
+/// holds instead, and moves it all back if a part cannot be moved.
 pub fn rename(from: &OwnedFd, name: &CStr, to: &OwnedFd, new_name: &CStr) -> nix::Result<()> {
     match renameat(from, name, to, new_name) {
         Err(Errno::EXDEV) if fstat(from)?.st_dev == fstat(to)?.st_dev => {}
@@ -34,7 +36,7 @@ pub fn rename(from: &OwnedFd, name: &CStr, to: &OwnedFd, new_name: &CStr) -> nix
     let old = open_folder(from, name).map_err(|_| Errno::EXDEV)?;
     let replaced = fstatat(to, new_name, AtFlags::AT_SYMLINK_NOFOLLOW).ok();
     if replaced.is_some() {
-        // This fails as a rename would, unless it is an empty folder.
+        // This fails as a rename would, unless the target is an empty folder.
         unlinkat(to, new_name, UnlinkatFlags::RemoveDir)?;
     }
     mkdirat(to, new_name, Mode::S_IRWXU)?;
@@ -53,7 +55,8 @@ pub fn rename(from: &OwnedFd, name: &CStr, to: &OwnedFd, new_name: &CStr) -> nix
         Some(replaced) => fchmod(&new, Mode::from_bits_truncate(replaced.st_mode))?,
         None => unlinkat(to, new_name, UnlinkatFlags::RemoveDir)?,
     }
-    // Told of another device, `shutil.move` would copy the folder and remove a part of it.
+    // On EXDEV, `shutil.move` would copy the folder and remove a part of it, so EBUSY is returned
+    // instead.
     outcome.map_err(|errno| if errno == Errno::EXDEV { Errno::EBUSY } else { errno })
 }
 

@@ -1,7 +1,8 @@
 //! Finds where a script's path really leads.
 //!
-//! The walk opens one name at a time from a held folder and never lets the kernel follow a link,
-//! so the rules judge the same file that is then used, whatever changes meanwhile.
+//! The walk opens one name at a time from a folder that it holds open, and never lets the kernel
+//! follow a link. So the rules are checked against the same file that is then used, whatever
+//! changes meanwhile.
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
@@ -22,14 +23,18 @@ const MAX_PATH_BYTES: usize = 4096;
 /// Bounds the descriptors that a walk holds, and the recursion that removes a private folder.
 pub(super) const MAX_DEPTH: usize = 128;
 
-/// Whether a link in the last position is followed. Earlier ones are, but for `Never`.
+/// Which symbolic links in a path are followed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Follow {
+    /// All links are followed.
     Yes,
+    /// All links are followed, except one in the last position.
     No,
+    /// No link is followed, and one before the last position is an error.
     Never,
 }
 
+/// Where a path leads.
 pub(super) enum Place<'w> {
     /// `/`, which only lists the mounts.
     Top,
@@ -39,12 +44,13 @@ pub(super) enum Place<'w> {
     Entry(Entry<'w>),
 }
 
-/// A name in a real folder. It need not exist.
+/// A name in a real folder. Nothing need exist under that name.
 pub(super) struct Entry<'w> {
     pub mount: &'w Mount,
     pub parent: Arc<OwnedFd>,
-    /// Relative to the mount, without links.
+    /// The path from the top of the mount, with links resolved.
     pub path: String,
+    /// The metadata of what has this name, or `None` if nothing does.
     pub metadata: Option<Metadata>,
 }
 
@@ -61,30 +67,32 @@ impl Entry<'_> {
         link_target(&self.parent, self.name())
     }
 
-    /// Call before a file is changed in place.
-    pub fn make_own(&self) -> FileResult<()> {
-        self.mount.shadow().map_or(Ok(()), |shadow| shadow.fill(self))
+    /// Copies the file's content into the shadow, if the mount has one. Call it before the file is
+    /// changed in place.
+    pub fn copy_up(&self) -> FileResult<()> {
+        self.mount.shadow().map_or(Ok(()), |shadow| shadow.copy_content(self))
     }
 
-    /// Checks no rule.
+    /// Opens the file without checking any rule.
     pub fn open(&self, writes: bool) -> FileResult<File> {
         if writes {
-            self.make_own()?;
+            self.copy_up()?;
         } else if let Some(shadow) = self.mount.shadow()
             && let Some(real) = shadow.real_file(self.existing()?.identity)?
         {
             return Ok(real);
         }
-        // O_NONBLOCK, in case a pipe has just taken the file's place.
+        // O_NONBLOCK keeps the call from hanging if a pipe has just taken the file's place.
         let access = if writes { OFlag::O_RDWR } else { OFlag::O_RDONLY };
         let flags = access | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
         Ok(openat(&self.parent, self.name(), flags, Mode::empty())?.into())
     }
 
-    /// Call before it is removed or replaced, which needs a folder to be empty.
+    /// Fills in a shadow's folder, so that the kernel can tell whether it is empty. Call it before
+    /// the entry is removed or replaced.
     pub fn prepare_removal(&self) -> FileResult<()> {
         if self.mount.shadow().is_some()
-            && self.metadata.is_some_and(|it| it.kind == FileKind::Folder)
+            && self.metadata.is_some_and(|found| found.kind == FileKind::Folder)
         {
             self.mount.prepare(&open_folder(&self.parent, self.name())?, None)?;
         }
@@ -196,7 +204,7 @@ impl<'w> Walk<'w> {
         path.push_str(name);
         mount.prepare(&parent, Some(name))?;
         let metadata = match fstatat(&parent, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
-            Ok(_) if self.workspace.is_unmade(mount, &path) => None,
+            Ok(_) if self.workspace.is_hidden_until_made(mount, &path) => None,
             Ok(stat) => Some(metadata(&stat)),
             Err(Errno::ENOENT) => None,
             Err(errno) => return Err(errno.into()),
@@ -225,7 +233,8 @@ impl<'w> Walk<'w> {
         let target = readlinkat(&link.parent, link.name())?;
         let mut target = Path::new(&target);
         if target.is_absolute() {
-            let inside = link.mount.given.as_ref().and_then(|root| target.strip_prefix(root).ok());
+            let inside =
+                link.mount.host_folder.as_ref().and_then(|root| target.strip_prefix(root).ok());
             target = inside.ok_or(Refusal::LinkLeadsOut)?;
             self.folders.clear();
         }

@@ -1,4 +1,4 @@
-//! Which paths of a workspace may be read and changed. These are pure decisions about names.
+//! Decides which paths of a workspace may be read and changed, by their names alone.
 
 use std::sync::OnceLock;
 
@@ -35,10 +35,12 @@ pub const CREDENTIAL_PATTERNS: &[&str] = &[
 #[error("bad path pattern: {0}")]
 pub struct PatternError(#[from] ignore::Error);
 
-/// Paths are relative to the workspace, with links already resolved.
+/// The user's rules for a workspace. The paths that they check must be relative to the workspace,
+/// with links already resolved.
 #[derive(Debug, Default)]
 pub struct Rules {
-    /// Compiled on first use, since many runs open no file.
+    /// The patterns of hidden paths. The default ones are compiled on first use, since many runs
+    /// open no file.
     hidden: OnceLock<Gitignore>,
     protected: Option<Gitignore>,
     reserved: Vec<String>,
@@ -47,7 +49,8 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// For the host's own work on paths that have passed a run's rules before.
+    /// Returns rules that allow everything, for the host's own work on paths that have already
+    /// passed a run's rules.
     pub fn none() -> Self {
         let hidden = Gitignore::empty().into();
         Self { hidden, git_is_writable: true, is_none: true, ..Self::default() }
@@ -62,7 +65,8 @@ impl Rules {
         self.hidden.get().is_some_and(|hidden| hidden.matched(fold(path), false).is_whitelist())
     }
 
-    /// Hides more than [`CREDENTIAL_PATTERNS`], or less with a leading `!`.
+    /// Hides the paths that match `patterns`, in addition to [`CREDENTIAL_PATTERNS`]. A pattern
+    /// that starts with `!` shows its paths again.
     pub fn hide(mut self, patterns: &[String]) -> Result<Self, PatternError> {
         if !patterns.is_empty() {
             let more = patterns.iter().map(String::as_str);
@@ -141,12 +145,20 @@ fn is_within(path: &str, folder: &str) -> bool {
     path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-/// One spelling for all the names that a case-insensitive file system treats as one.
+/// Returns one spelling for all the names that a case-insensitive file system treats as the same.
 pub fn fold(path: &str) -> String {
     if path.is_ascii() {
         return path.to_ascii_lowercase();
     }
-    let ignored_by_hfs = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+    let ignored_by_hfs = |c: &char| {
+        matches!(
+            c,
+            '\u{200c}'..='\u{200f}'
+                | '\u{202a}'..='\u{202e}'
+                | '\u{206a}'..='\u{206f}'
+                | '\u{feff}'
+        )
+    };
     let visible = path.chars().filter(|c| !ignored_by_hfs(c));
     visible.flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
 }

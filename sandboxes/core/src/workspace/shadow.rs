@@ -1,7 +1,9 @@
-//! A dry run's workspace: a private folder that looks like the real one, and takes its changes.
+//! A shadow is the workspace of a run whose changes must not reach the real folder, as in a dry
+//! run. It is a private folder that looks like the real one, and takes the changes in its place.
 //!
-//! A name is brought over when it is first looked up, as an empty folder or a file of the right size
-//! with no content. Every operation then works as usual, and the cost follows what was touched.
+//! When a name is first looked up it gets a placeholder: an empty folder, or a file of the right
+//! size with no content. Every operation then works as usual, and the cost follows what was
+//! touched.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -24,38 +26,39 @@ use crate::{FileKind, FileResult, Metadata};
 
 pub(super) struct Shadow {
     real: OwnedFd,
-    /// By identity, which survives a rename.
-    stand_ins: Mutex<HashMap<(u64, u64), StandIn>>,
+    /// The placeholders by device and inode, which survive a rename.
+    placeholders: Mutex<HashMap<(u64, u64), Placeholder>>,
 }
 
-struct StandIn {
-    /// In the real workspace.
+struct Placeholder {
+    /// The path of the original in the real workspace.
     path: PathBuf,
-    /// For a folder, the names that were looked up.
-    brought: HashSet<OsString>,
+    /// The names that have been looked up in it, if it is a folder.
+    looked_up: HashSet<OsString>,
 }
 
 impl Shadow {
     pub fn new(real: OwnedFd, private: &OwnedFd) -> FileResult<Self> {
-        let top = StandIn { path: PathBuf::new(), brought: HashSet::new() };
-        let stand_ins = [(metadata(&fstat(private)?).identity, top)];
-        Ok(Self { real, stand_ins: Mutex::new(stand_ins.into()) })
+        let top = Placeholder { path: PathBuf::new(), looked_up: HashSet::new() };
+        let placeholders = [(metadata(&fstat(private)?).identity, top)];
+        Ok(Self { real, placeholders: Mutex::new(placeholders.into()) })
     }
 
-    /// Follows no link.
+    /// Opens a folder of the real workspace without following any link.
     fn real_folder(&self, path: &Path) -> nix::Result<OwnedFd> {
         path.iter().try_fold(open_folder(&self.real, ".")?, |at, name| open_folder(&at, name))
     }
 
-    /// Without a name, all that the folder holds.
-    pub fn bring(&self, folder: &OwnedFd, name: Option<&str>) -> FileResult<()> {
-        let stand_ins = &mut *self.stand_ins.lock();
-        let Some(StandIn { path, brought }) =
-            stand_ins.get_mut(&metadata(&fstat(folder)?).identity)
+    /// Makes the placeholder for `name` in a folder of the shadow. Without a name, it makes one for
+    /// every entry of the real folder.
+    pub fn add_placeholders(&self, folder: &OwnedFd, name: Option<&str>) -> FileResult<()> {
+        let placeholders = &mut *self.placeholders.lock();
+        let Some(Placeholder { path, looked_up }) =
+            placeholders.get_mut(&metadata(&fstat(folder)?).identity)
         else {
             return Ok(());
         };
-        if name.is_some_and(|name| brought.contains(OsStr::new(name))) {
+        if name.is_some_and(|name| looked_up.contains(OsStr::new(name))) {
             return Ok(());
         }
         let real = self.real_folder(path)?;
@@ -65,7 +68,7 @@ impl Shadow {
                 names.push(OsStr::from_bytes(entry?.file_name().to_bytes()).into());
             }
         }
-        names.retain(|name| name != "." && name != ".." && brought.insert(name.clone()));
+        names.retain(|name| name != "." && name != ".." && looked_up.insert(name.clone()));
         let path = path.clone();
         for name in names {
             let found = match fstatat(&real, &*name, AtFlags::AT_SYMLINK_NOFOLLOW) {
@@ -75,16 +78,17 @@ impl Shadow {
             if found.kind == FileKind::Link {
                 symlinkat(&*readlinkat(&real, &*name)?, folder, &*name)?;
             } else {
-                let stand_in = StandIn { path: path.join(&name), brought: HashSet::new() };
-                stand_ins.insert(make_stand_in(folder, &name, &found)?, stand_in);
+                let placeholder = Placeholder { path: path.join(&name), looked_up: HashSet::new() };
+                placeholders.insert(make_placeholder(folder, &name, &found)?, placeholder);
             }
         }
         Ok(())
     }
 
-    /// The real file behind one that has no content yet.
+    /// Opens the real file behind a placeholder. Returns `None` if the file is not a placeholder.
     pub fn real_file(&self, identity: (u64, u64)) -> FileResult<Option<File>> {
-        let path = self.stand_ins.lock().get(&identity).map(|it| it.path.clone());
+        let path =
+            self.placeholders.lock().get(&identity).map(|placeholder| placeholder.path.clone());
         path.map(|path| self.open_real(&path)).transpose()
     }
 
@@ -95,32 +99,38 @@ impl Shadow {
         if file.metadata()?.is_file() { Ok(file) } else { Err(super::Refusal::Special.into()) }
     }
 
-    /// Gives a file its content, so that it can be changed.
-    pub fn fill(&self, entry: &Entry<'_>) -> FileResult<()> {
-        let (found, mut stand_ins) = (entry.existing()?, self.stand_ins.lock());
-        let Some(StandIn { path, .. }) = stand_ins.get(&found.identity) else { return Ok(()) };
+    /// Copies the real file's content into its placeholder, so that it can be changed.
+    pub fn copy_content(&self, entry: &Entry<'_>) -> FileResult<()> {
+        let found = entry.existing()?;
+        let mut placeholders = self.placeholders.lock();
+        let Some(Placeholder { path, .. }) = placeholders.get(&found.identity) else {
+            return Ok(());
+        };
         let mut real = self.open_real(path)?;
-        let (parent, name) = (&entry.parent, entry.name());
+        let parent = &entry.parent;
+        let name = entry.name();
         fchmodat(parent, name, Mode::S_IRWXU, FchmodatFlags::FollowSymlink)?;
         let flags = OFlag::O_WRONLY | OFlag::O_TRUNC | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
         let mut own = File::from(openat(parent, name, flags, Mode::empty())?);
         std::io::copy(&mut real, &mut own)?;
-        stand_ins.remove(&found.identity);
-        look_like(&own, &found, 0)
+        placeholders.remove(&found.identity);
+        copy_times_and_mode(&own, &found, 0)
     }
 
-    /// Empties the shadow, so that every name is brought over afresh. A file that is open stays,
-    /// since the script may still write to it. Call it only when the real folder has all changes.
+    /// Empties the shadow, so that every name is read afresh from the real folder. A file that is
+    /// open stays, since the script may still write to it. Call it only when the real folder has
+    /// all changes.
     pub fn refresh(&self, top: &OwnedFd, disk_usage: &DiskUsage) -> FileResult<()> {
-        let stand_ins = &mut *self.stand_ins.lock();
-        stand_ins.clear();
-        clear(top, Path::new(""), disk_usage, stand_ins).map(drop)
+        let placeholders = &mut *self.placeholders.lock();
+        placeholders.clear();
+        clear(top, Path::new(""), disk_usage, placeholders).map(drop)
     }
 
-    /// Call once a name is gone, since its inode may be given to another file.
+    /// Forgets a placeholder. Call it once a name is gone, since its inode may be given to another
+    /// file.
     pub fn forget(&self, was: &Metadata) {
         if was.links <= 1 || was.kind == FileKind::Folder {
-            self.stand_ins.lock().remove(&was.identity);
+            self.placeholders.lock().remove(&was.identity);
         }
     }
 }
@@ -130,39 +140,41 @@ fn clear(
     folder: &OwnedFd,
     path: &Path,
     disk_usage: &DiskUsage,
-    stand_ins: &mut HashMap<(u64, u64), StandIn>,
+    placeholders: &mut HashMap<(u64, u64), Placeholder>,
 ) -> FileResult<bool> {
     let mut names = Vec::new();
     for entry in Dir::from_fd(open_folder(folder, ".")?)?.iter() {
         names.push(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned());
     }
-    let mut brought = HashSet::new();
+    let mut looked_up = HashSet::new();
     for name in names.into_iter().filter(|name| name != "." && name != "..") {
         let found = metadata(&fstatat(folder, &*name, AtFlags::AT_SYMLINK_NOFOLLOW)?);
         let inner = path.join(&name);
         let (can_go, flags) = if found.kind == FileKind::Folder {
-            let is_empty = clear(&open_folder(folder, &*name)?, &inner, disk_usage, stand_ins)?;
+            let is_empty = clear(&open_folder(folder, &*name)?, &inner, disk_usage, placeholders)?;
             (is_empty, UnlinkatFlags::RemoveDir)
         } else {
             (!disk_usage.is_open(found.identity), UnlinkatFlags::NoRemoveDir)
         };
         if can_go {
             unlinkat(folder, &*name, flags)?;
-            stand_ins.remove(&found.identity);
+            placeholders.remove(&found.identity);
         } else {
-            brought.insert(name);
+            looked_up.insert(name);
         }
     }
-    let is_empty = brought.is_empty();
-    stand_ins
-        .insert(metadata(&fstat(folder)?).identity, StandIn { path: path.to_owned(), brought });
+    let is_empty = looked_up.is_empty();
+    placeholders.insert(
+        metadata(&fstat(folder)?).identity,
+        Placeholder { path: path.to_owned(), looked_up },
+    );
     Ok(is_empty)
 }
 
-fn make_stand_in(folder: &OwnedFd, name: &OsStr, like: &Metadata) -> FileResult<(u64, u64)> {
+fn make_placeholder(folder: &OwnedFd, name: &OsStr, like: &Metadata) -> FileResult<(u64, u64)> {
     let (made, own_bits) = if like.kind == FileKind::Folder {
         mkdirat(folder, name, Mode::S_IRWXU)?;
-        // More must be brought into it later.
+        // The owner keeps full access, since more placeholders will be made in the folder later.
         (File::from(open_folder(folder, name)?), 0o700)
     } else {
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
@@ -170,11 +182,11 @@ fn make_stand_in(folder: &OwnedFd, name: &OsStr, like: &Metadata) -> FileResult<
         file.set_len(like.size)?;
         (file, 0)
     };
-    look_like(&made, like, own_bits)?;
+    copy_times_and_mode(&made, like, own_bits)?;
     Ok(metadata(&fstat(&made)?).identity)
 }
 
-fn look_like(file: &File, like: &Metadata, own_bits: u32) -> FileResult<()> {
+fn copy_times_and_mode(file: &File, like: &Metadata, own_bits: u32) -> FileResult<()> {
     file.set_times(FileTimes::new().set_accessed(like.accessed).set_modified(like.modified))?;
     Ok(file.set_permissions(Permissions::from_mode(like.mode | own_bits))?)
 }

@@ -1,4 +1,4 @@
-//! What is at a path, described so that it can be compared, stored and made again.
+//! Describes what is at a path, so that it can be compared, stored and made again.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -20,7 +20,8 @@ pub const CHUNK_BYTES: u64 = 4 << 20;
 /// A user and a group, by number.
 pub type Owner = (u32, u32);
 
-/// Device, inode and time of creation. The time tells apart two files that had one inode in turn.
+/// A file's device, inode and time of creation. The time tells apart two files that had one inode
+/// in turn.
 pub type FileId = (u64, u64, u64);
 
 /// What is at a path. The journal stores this shape, so a new field must be optional.
@@ -53,7 +54,7 @@ pub struct FileState {
     pub owner: Option<Owner>,
     /// The hash of each chunk of the content, in order.
     pub chunks: Vec<String>,
-    /// Set if the file has several names. All of them then have the same value here.
+    /// The file's id, if it has several names. All of those names then have the same value here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hard_link: Option<FileId>,
     #[serde(default, skip_serializing_if = "Attributes::is_empty")]
@@ -86,17 +87,20 @@ impl PathState {
         }
     }
 
-    /// The hashes of a file's chunks. Anything else has none.
+    /// Returns the hashes of a file's chunks. Anything but a file has none.
     pub fn chunks(&self) -> &[String] {
         self.file().map_or(&[], |file| &file.chunks)
     }
 
-    /// The same state as a script made it, without the owner and attributes that it had in a
+    /// Returns the state as a script made it, without the owner and attributes that it had in a
     /// private folder.
     pub fn without_owner(mut self) -> Self {
         match &mut self {
             Self::Folder { owner, .. } | Self::Link { owner, .. } => *owner = None,
-            Self::File(file) => (file.owner, file.attributes) = Default::default(),
+            Self::File(file) => {
+                file.owner = None;
+                file.attributes = Attributes::default();
+            }
             Self::Nothing | Self::Special => {}
         }
         self
@@ -105,7 +109,7 @@ impl PathState {
 
 /// What is at a path, before a file's content has been read.
 pub enum Found {
-    /// It must be read at offsets, since a script may share the handle.
+    /// A regular file. It must be read at offsets, since a script may share the handle.
     File(File),
     Other(PathState),
 }
@@ -180,7 +184,7 @@ pub(super) fn read_range(file: &File, offset: u64, length: u64) -> io::Result<Ve
 pub struct Stamp {
     pub inode: u64,
     pub size: u64,
-    /// In nanoseconds since the epoch.
+    /// The time of modification, in nanoseconds since the Unix epoch.
     pub modified: u64,
 }
 
@@ -196,7 +200,8 @@ impl From<&Metadata> for Stamp {
 }
 
 impl Workspace {
-    /// What is at a path, which is relative to the workspace. There is nothing behind a link.
+    /// Returns what is at a path, which is relative to the workspace. No link is followed, so a
+    /// path that leads through a link has nothing at it.
     pub fn look(&self, path: &str) -> FileResult<Found> {
         match self.entry_if_reachable(path)? {
             Some(entry) => self.look_at(&entry),
@@ -204,17 +209,18 @@ impl Workspace {
         }
     }
 
-    /// The same, with a file's content hashed.
+    /// Returns what [`look`](Self::look) finds, with a file's content hashed.
     pub fn state_of(&self, path: &str) -> FileResult<PathState> {
         Ok(self.look(path)?.into_state(|_, _| Ok(()))?)
     }
 
-    /// The metadata of what is at a path, if anything is. There is nothing behind a link.
+    /// Returns the metadata of what is at a path, or `None` if nothing is. No link is followed.
     pub fn metadata_if_present(&self, path: &str) -> FileResult<Option<Metadata>> {
         Ok(self.entry_if_reachable(path)?.and_then(|entry| entry.metadata))
     }
 
-    /// Returns `None` if a folder on the way is missing, or is no folder.
+    /// Resolves a path without following links. Returns `None` if a folder on the way is missing,
+    /// or is not a folder.
     pub(super) fn entry_if_reachable(&self, path: &str) -> FileResult<Option<Entry<'_>>> {
         use io::ErrorKind::{NotADirectory, NotFound};
         match self.resolve(path, Follow::Never) {

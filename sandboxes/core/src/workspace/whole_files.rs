@@ -1,4 +1,4 @@
-//! [`Files`] on a workspace of this machine.
+//! Implements [`Files`] for a workspace on this machine.
 
 use std::fs::Permissions;
 use std::io::Read;
@@ -28,7 +28,7 @@ impl Files for Workspace {
         let mut content = Vec::new();
         if size <= max_bytes {
             content.reserve_exact(size as usize);
-            // It may have grown since.
+            // The file may have grown since its size was read.
             size = (&file.file).take(max_bytes.saturating_add(1)).read_to_end(&mut content)? as u64;
         }
         if size > max_bytes { Err(FileError::TooLarge { size, max_bytes }) } else { Ok(content) }
@@ -47,7 +47,8 @@ impl Files for Workspace {
         if path.ends_with('/') {
             return Err(Errno::EISDIR.into());
         }
-        // Folders that do not exist yet hold no links, so the rest of the path is judged as written.
+        // Folders that do not exist yet hold no links, so the rest of the path is checked as
+        // written.
         let mut known = path;
         let entry = loop {
             match (self.resolve_to_change(known, Follow::Yes), known.rsplit_once('/')) {
@@ -102,6 +103,7 @@ impl Files for Workspace {
 }
 
 impl Workspace {
+    /// Creates the missing folders above `path`, and returns whether it created any.
     fn create_parents(&self, path: &str) -> FileResult<bool> {
         let mut created = false;
         for (end, _) in path.match_indices('/').filter(|(end, _)| *end > 0) {
@@ -123,8 +125,9 @@ impl Workspace {
         let mode = entry.metadata.map_or(0o666, |old| old.mode);
         let draft = self.create_file(entry, &draft_name, mode)?;
         let drafted = draft.metadata()?;
-        let written = fill(&draft, entry, content).and_then(|()| {
-            // The observer hears of it first, so that a kill cannot make it look like another's file.
+        let written = fill_draft(&draft, entry, content).and_then(|()| {
+            // The observer is told before the rename, so that after a kill the file cannot look
+            // like somebody else's.
             let observer = self.disk_usage.observer.lock().clone();
             if let Some(observer) = observer.filter(|_| self.is_project(entry.mount)) {
                 observer.wrote(&draft.metadata()?, false);
@@ -141,11 +144,13 @@ impl Workspace {
     }
 }
 
-fn fill(draft: &OpenFile, replaces: &Entry<'_>, content: &[u8]) -> FileResult<()> {
+/// Writes a draft's content, and gives it the attributes, owner and mode of the file that it
+/// replaces.
+fn fill_draft(draft: &OpenFile, replaces: &Entry<'_>, content: &[u8]) -> FileResult<()> {
     draft.write_at(content, Some(0))?;
     if let Some(old) = &replaces.metadata {
         let owner = fstatat(&replaces.parent, replaces.name(), AtFlags::AT_SYMLINK_NOFOLLOW)?;
-        Attributes::of(&replaces.open(false)?).give_to(&draft.file);
+        Attributes::of(&replaces.open(false)?).copy_to(&draft.file);
         // Only root may give a file away. For anyone else it becomes theirs, as with an editor.
         fchown(&draft.file, Some(owner.st_uid), Some(owner.st_gid)).ok();
         draft.file.set_permissions(Permissions::from_mode(old.mode))?;

@@ -18,7 +18,8 @@ struct Spent {
 }
 
 impl WriteBudget {
-    /// `control` is that of the run, which a path past the limit ends.
+    /// Creates a budget of `limit` writes. Changing a path beyond the limit stops the run through
+    /// `control`.
     pub fn new(limit: u64, control: Control) -> Self {
         Self { limit, control, spent: Mutex::default() }
     }
@@ -33,7 +34,8 @@ impl WriteBudget {
 
     /// Sets the number of paths that the run has changed, or ends the run if that is too many.
     pub(super) fn spend_paths(&self, paths: u64) -> FileResult<()> {
-        // Folders are not counted, so that `write_file` stays one write. But zero allows nothing.
+        // Folders are not counted, so that `write_file` stays one write. But a limit of zero allows
+        // no change, not even to a folder.
         if self.limit > 0 && self.try_to_spend(|spent| spent.paths = paths) {
             return Ok(());
         }

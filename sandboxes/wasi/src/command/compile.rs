@@ -1,4 +1,4 @@
-//! Turning a stranger's program into native code, at a bounded cost.
+//! Compiles an untrusted program to native code, at a bounded cost.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,8 @@ pub fn refusal(why: impl std::fmt::Display) -> BackendError {
 
 impl Commands {
     pub(super) async fn load(self: &Arc<Self>, base64: String) -> Result<Component, BackendError> {
-        // Another release may adapt it otherwise.
+        // The version is part of the key, since another release may adapt the same program
+        // differently.
         let hash = blake3::Hasher::new()
             .update(env!("CARGO_PKG_VERSION").as_bytes())
             .update(base64.as_bytes())
@@ -32,9 +33,10 @@ impl Commands {
         if let Some(component) = cache.load(&self.engine) {
             return Ok(component);
         }
-        let (turn, engine) = (self.compiler.clone().acquire_owned().await, self.engine.clone());
+        let permit = self.compiler.clone().acquire_owned().await;
+        let engine = self.engine.clone();
         let compiling = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             cache.load_or_store(&engine, || {
                 let wasm = BASE64_STANDARD.decode(base64).map_err(refusal)?;
                 check_size(&wasm)?;
@@ -57,11 +59,12 @@ fn check_size(wasm: &[u8]) -> Result<(), BackendError> {
     if !wasm.starts_with(b"\0asm") {
         return Err(refusal("it is not a WebAssembly binary"));
     }
-    let (mut functions, mut weight) = (0, 0);
+    let mut functions = 0;
+    let mut cost = 0;
     for payload in Parser::new(0).parse_all(wasm) {
         let Payload::CodeSectionEntry(body) = payload.map_err(refusal)? else { continue };
         functions += 1;
-        weight += weight_of(&body).map_err(refusal)?;
+        cost += compile_cost(&body).map_err(refusal)?;
         let problem = match body.as_bytes().len() {
             bytes if bytes > MAX_FUNCTION_BYTES => {
                 format!("a function is larger than the limit of {MAX_FUNCTION_BYTES} bytes")
@@ -69,7 +72,7 @@ fn check_size(wasm: &[u8]) -> Result<(), BackendError> {
             _ if functions > MAX_FUNCTIONS => {
                 format!("it has more than the limit of {MAX_FUNCTIONS} functions")
             }
-            _ if weight > MAX_LOCALS_TIMES_BRANCHES => {
+            _ if cost > MAX_LOCALS_TIMES_BRANCHES => {
                 "it has too many locals and branches to compile; build it with optimisation".into()
             }
             _ => continue,
@@ -79,7 +82,8 @@ fn check_size(wasm: &[u8]) -> Result<(), BackendError> {
     Ok(())
 }
 
-fn weight_of(body: &FunctionBody<'_>) -> wasmparser::Result<u64> {
+/// Estimates the cost of compiling a function, as its locals times its branches.
+fn compile_cost(body: &FunctionBody<'_>) -> wasmparser::Result<u64> {
     let locals = body
         .get_locals_reader()?
         .into_iter()

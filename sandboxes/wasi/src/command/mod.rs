@@ -42,7 +42,7 @@ pub struct CommandSandbox {
 
 impl Commands {
     pub fn new(options: &WasiOptions) -> Result<Arc<Self>, BackendError> {
-        // A pool's slots would not fit every program.
+        // The engine has no pool, since a pool's slots would not fit every program.
         let engine = engine(false).map_err(failed("set up wasmtime"))?;
         let mut linker = linker(&engine).map_err(failed("set up wasmtime"))?;
         preview1::add_to_linker(&mut linker).map_err(failed("set up wasmtime"))?;
@@ -51,7 +51,8 @@ impl Commands {
             ticker: Ticker::start(engine.clone())
                 .map_err(BackendError::while_trying("start a thread"))?,
             engine,
-            // With a lock of its own, so that a slow program keeps no interpreter waiting.
+            // This folder has a lock of its own, so that a slow program keeps no interpreter
+            // waiting.
             cache: options.cache.join(CACHE_FOLDER).join("programs"),
             compiler: Arc::new(Semaphore::new(1)),
         }))
@@ -67,23 +68,26 @@ impl Commands {
 #[async_trait]
 impl Sandbox for CommandSandbox {
     async fn execute(&mut self, mut execution: Execution) -> Result<Exit, BackendError> {
-        let (commands, control) = (&self.commands, execution.control.clone());
+        let commands = &self.commands;
+        let control = execution.control.clone();
         let linked = tokio::select! {
             linked = commands.link(std::mem::take(&mut execution.program.source)) => linked?,
-            reason = control.stopped() => return Ok(Exit::new(Ending::Stopped(reason), Default::default())),
+            reason = control.stopped() => {
+                return Ok(Exit::new(Ending::Stopped(reason), Default::default()));
+            }
         };
         let program = &execution.program;
         let arguments = [std::slice::from_ref(&program.name), &program.args].concat();
         let mut store = State::of_command(&self.spec, &arguments).into_store(&commands.engine);
-        let begun = store.data_mut().begin(execution, &self.spec.limits);
-        // Its start functions are the guest's code too.
+        let active = store.data_mut().begin(execution, &self.spec.limits);
+        // Instantiating is metered as well, since the start functions are the guest's code too.
         let run = async {
             let command: Command = linked.instantiate_async(&mut store).await?;
             let has_failed = command.wasi_cli_run().call_run(&mut store).await?.is_err();
             Ok(Ending::Exited(Completion::new(has_failed.into())))
         };
-        let returned = supervise::metered(run, &begun, &commands.ticker).await;
-        Ok(store.data_mut().end(returned, &begun))
+        let returned = supervise::metered(run, &active, &commands.ticker).await;
+        Ok(store.data_mut().end(returned, &active))
     }
 
     fn mechanisms(&self) -> BTreeMap<Limit, Mechanism> {

@@ -1,4 +1,5 @@
-//! Makes a preview 1 module a component, so that it reaches files through the same layer as the rest.
+//! Turns a preview 1 module into a component, so that it reaches files through the same layer as
+//! other guests.
 
 use std::error::Error;
 
@@ -13,10 +14,12 @@ use wit_parser::Resolve;
 
 use crate::state::State;
 
-/// The adapter would keep only success or failure of an exit code, so this import is led past it.
-/// The names have one length, so nothing else in the module moves.
-const EXITS: [&[u8; 33]; 2] =
-    [b"\x16wasi_snapshot_preview1\x09proc_exit", b"\x16toolcell:preview1/exit\x09proc-exit"];
+/// The encoded import of `proc_exit`. The adapter would keep only success or failure of an exit
+/// code, so this import is replaced by [`OWN_EXIT`].
+const WASI_EXIT: &[u8; 33] = b"\x16wasi_snapshot_preview1\x09proc_exit";
+/// The import that the host serves itself. It is as long as [`WASI_EXIT`], so nothing else in the
+/// module moves.
+const OWN_EXIT: &[u8; 33] = b"\x16toolcell:preview1/exit\x09proc-exit";
 
 pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     let exit = |_: wasmtime::StoreContextMut<'_, State>, (code,): (u32,)| {
@@ -31,8 +34,8 @@ pub fn adapt(mut module: Vec<u8>) -> Result<Vec<u8>, Box<dyn Error>> {
         _ => None,
     });
     let imports = &mut module[imports.unwrap_or_default()];
-    if let Some(at) = imports.array_windows().position(|bytes| bytes == EXITS[0]) {
-        imports[at..][..EXITS[1].len()].copy_from_slice(EXITS[1]);
+    if let Some(start) = imports.array_windows().position(|bytes| bytes == WASI_EXIT) {
+        imports[start..][..OWN_EXIT.len()].copy_from_slice(OWN_EXIT);
     }
     let mut resolve = Resolve::default();
     let package = resolve.push_str("exit.wit", include_str!("exit.wit"))?;

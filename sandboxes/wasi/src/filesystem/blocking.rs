@@ -24,7 +24,8 @@ pub async fn change<T: Send + 'static>(
     on_thread(move || work(&workspace)).await
 }
 
-/// Has the file's old content saved, after which changing it waits for nothing.
+/// Waits until the observer has saved the file's old content. After that, a change to the file does
+/// not block.
 pub async fn announce(file: Arc<OpenFile>) -> FileResult<()> {
     if !file.needs_announcing() {
         return Ok(());

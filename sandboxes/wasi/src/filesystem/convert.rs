@@ -1,4 +1,4 @@
-//! Between the workspace's types and those of `wasi:filesystem`.
+//! Converts between the workspace's types and those of `wasi:filesystem`.
 
 use std::time::{Duration, SystemTime};
 
@@ -15,7 +15,7 @@ pub fn error_code(error: &FileError) -> ErrorCode {
         FileError::Refused(Refusal::ReadOnly) => ErrorCode::ReadOnly,
         FileError::Refused(_) => ErrorCode::Access,
         FileError::Io(error) => match error.raw_os_error().map(Errno::from_raw) {
-            // `shutil.move` copies on this one.
+            // `shutil.move` falls back to copying on this error, so the guest must see it.
             Some(Errno::EXDEV) => ErrorCode::CrossDevice,
             Some(Errno::EROFS) => ErrorCode::ReadOnly,
             Some(Errno::EMFILE) => ErrorCode::Quota,
@@ -38,18 +38,18 @@ pub fn descriptor_type(kind: FileKind) -> DescriptorType {
     }
 }
 
-/// `None` stands for a device.
+/// Converts metadata for the guest, through the replay log. `None` stands for a device.
 pub fn stat(metadata: Option<Metadata>, replay_log: &ReplayLog) -> DescriptorStat {
-    let fact = |real| replay_log.number(ReplayEvent::FileFact, real);
+    let replayed = |real| replay_log.number(ReplayEvent::FileMetadata, real);
     let time = |pick: fn(Metadata) -> SystemTime| {
         let real = pick(metadata?).duration_since(SystemTime::UNIX_EPOCH).ok()?;
-        let nanoseconds = fact(real.as_nanos().try_into().unwrap_or(u64::MAX));
+        let nanoseconds = replayed(real.as_nanos().try_into().unwrap_or(u64::MAX));
         (SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds)).try_into().ok()
     };
     DescriptorStat {
         type_: metadata.map_or(DescriptorType::Fifo, |found| descriptor_type(found.kind)),
-        link_count: metadata.map_or(1, |found| fact(found.links)),
-        size: metadata.map_or(0, |found| fact(found.size)),
+        link_count: metadata.map_or(1, |found| replayed(found.links)),
+        size: metadata.map_or(0, |found| replayed(found.size)),
         data_access_timestamp: time(|found| found.accessed),
         data_modification_timestamp: time(|found| found.modified),
         status_change_timestamp: time(|found| found.changed),
@@ -60,12 +60,13 @@ pub fn hash(metadata: Option<Metadata>, replay_log: &ReplayLog) -> MetadataHashV
     let (device, inode) = metadata.map_or((0, 0), |found| found.identity);
     // The guest's C library takes `lower` alone as the inode number.
     MetadataHashValue {
-        lower: replay_log.number(ReplayEvent::FileFact, inode ^ device.rotate_left(40)),
+        lower: replay_log.number(ReplayEvent::FileMetadata, inode ^ device.rotate_left(40)),
         upper: 0,
     }
 }
 
-/// A replay must find what its run found.
+/// Records what the guest found at `path`. In a replay, it ends the run as diverged if the guest
+/// finds something else.
 pub fn check_found(replay_log: &ReplayLog, path: &str, found: &[u8]) {
     let name = path.strip_prefix("/workspace/").unwrap_or(path);
     let name = if name.is_empty() { "the workspace's list of files" } else { name };

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use toolcell_core::workspace::OpenFile;
-use toolcell_core::{FileError, FileResult, OutputStream as Which, ReplayLog};
+use toolcell_core::{FileError, FileResult, OutputStream as StdStream, ReplayLog};
 use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, StreamResult};
 
 use super::blocking;
@@ -15,11 +15,11 @@ use crate::stdio::CHUNK_BYTES;
 
 #[derive(Clone)]
 pub enum Handle {
-    /// By its absolute path, so that every use of it is judged afresh.
+    /// A folder, which is kept as its absolute path so that the rules are checked at every use.
     Folder(String),
     Bytes(Content),
     Stdin,
-    Output(Which),
+    Output(StdStream),
 }
 
 /// Something that can be read and written at an offset.
@@ -31,14 +31,15 @@ pub enum Content {
 }
 
 impl Handle {
-    /// The few devices that ordinary scripts name. None is the host's.
+    /// Returns the handle for one of the few devices that ordinary scripts name. None of them is
+    /// the host's own device.
     pub fn device(path: &str, replay_log: &Arc<ReplayLog>) -> Option<Self> {
         Some(match path.strip_prefix("/dev/")? {
             "null" => Self::Bytes(Content::Null),
             "random" | "urandom" => Self::Bytes(Content::Random(replay_log.clone())),
             "stdin" => Self::Stdin,
-            "stdout" => Self::Output(Which::Stdout),
-            "stderr" => Self::Output(Which::Stderr),
+            "stdout" => Self::Output(StdStream::Stdout),
+            "stderr" => Self::Output(StdStream::Stderr),
             _ => return None,
         })
     }
@@ -50,9 +51,9 @@ impl Content {
         let filled = match self {
             Self::File(file, replay_log) => {
                 let filled = file.read_at(&mut buffer, offset)?;
-                file.path()
-                    .iter()
-                    .for_each(|path| check_found(replay_log, path, &buffer[..filled]));
+                if let Some(path) = file.path() {
+                    check_found(replay_log, path, &buffer[..filled]);
+                }
                 filled
             }
             Self::Null => 0,
@@ -87,7 +88,7 @@ impl std::error::Error for DiskLimitReached {}
 
 pub struct Cursor {
     pub content: Content,
-    /// `None` appends.
+    /// The position of the next read or write. With `None`, writes append.
     pub offset: Option<u64>,
 }
 
@@ -124,15 +125,15 @@ impl InputStream for Cursor {
 /// A stream that writes to a file. It is ready once the file's old content has been saved.
 pub struct Writer {
     cursor: Cursor,
-    /// Why the old content could not be saved, until the guest is told.
-    refusal: Option<FileError>,
+    /// Why the old content could not be saved. It is kept until the guest is told.
+    announce_error: Option<FileError>,
     /// The guest's C library reports every failed write as EIO, so the result must name the cause.
     write_failure: Arc<Mutex<Option<String>>>,
 }
 
 impl Writer {
     pub fn new(cursor: Cursor, write_failure: Arc<Mutex<Option<String>>>) -> Self {
-        Self { cursor, refusal: None, write_failure }
+        Self { cursor, announce_error: None, write_failure }
     }
 
     fn fail(&self, error: FileError) -> StreamError {
@@ -146,8 +147,8 @@ impl Writer {
 #[async_trait]
 impl Pollable for Writer {
     async fn ready(&mut self) {
-        if let (Content::File(file, _), None) = (&self.cursor.content, &self.refusal) {
-            self.refusal = blocking::announce(file.clone()).await.err();
+        if let (Content::File(file, _), None) = (&self.cursor.content, &self.announce_error) {
+            self.announce_error = blocking::announce(file.clone()).await.err();
         }
     }
 }
@@ -165,8 +166,8 @@ impl OutputStream for Writer {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        if let Some(refusal) = self.refusal.take() {
-            return Err(self.fail(refusal));
+        if let Some(announce_error) = self.announce_error.take() {
+            return Err(self.fail(announce_error));
         }
         match &self.cursor.content {
             Content::File(file, _) if file.needs_announcing() => Ok(0),

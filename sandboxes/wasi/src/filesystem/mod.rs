@@ -1,4 +1,5 @@
-//! `wasi:filesystem` on top of the [`Workspace`]. A plain preopen has no path filter or quota.
+//! Implements `wasi:filesystem` on top of the [`Workspace`], because a plain preopen has no path
+//! filter or quota.
 //!
 //! wasmtime's bindings are reused, but the table entries behind their resource types are ours.
 
@@ -27,7 +28,8 @@ use crate::state::State;
 
 type Fd = Resource<Descriptor>;
 
-/// Read on first use and let go at its end, since a guest may hold many open.
+/// A folder's entries. They are read on first use and freed after the last one, since a guest may
+/// hold many listings open.
 enum Listing {
     Unread(String),
     Reading(std::vec::IntoIter<DirectoryEntry>),
@@ -73,6 +75,8 @@ impl State {
         })
     }
 
+    /// Performs an operation on the path `relative` below `folder`, and converts its outcome for
+    /// the guest.
     fn at<T>(
         &self,
         folder: &Fd,
@@ -80,10 +84,10 @@ impl State {
         operation: impl FnOnce(&Workspace, &str) -> FileResult<T>,
     ) -> FsResult<T> {
         let path = self.path(folder, relative)?;
-        self.conclude(&path, operation(&self.workspace, &path))
+        self.record_and_report(&path, operation(&self.workspace, &path))
     }
 
-    /// Like [`at`](Self::at), for an operation that changes something.
+    /// Works like [`at`](Self::at), for an operation that changes something and so may block.
     async fn change_at<T: Send + 'static>(
         &mut self,
         folder: &Fd,
@@ -94,15 +98,17 @@ impl State {
         let own_path = path.clone();
         let work = move |workspace: &Workspace| operation(workspace, &own_path);
         let outcome = blocking::change(&self.workspace, work).await;
-        self.conclude(&path, outcome)
+        self.record_and_report(&path, outcome)
     }
 
-    fn conclude<T>(&self, path: &str, outcome: FileResult<T>) -> FsResult<T> {
+    /// Records for a replay whether an operation succeeded, and then converts its outcome.
+    fn record_and_report<T>(&self, path: &str, outcome: FileResult<T>) -> FsResult<T> {
         convert::check_found(&self.replay_log, path, &[outcome.is_ok().into()]);
         self.report(path, outcome)
     }
 
-    /// Call before an open file is changed.
+    /// Waits until the old content of an open file has been saved. Call it before the file is
+    /// changed.
     async fn announce(&mut self, fd: &Fd) -> FsResult<()> {
         let Handle::Bytes(Content::File(file, _)) = self.handle(fd)? else { return Ok(()) };
         let announced = blocking::announce(file.clone()).await;
@@ -124,7 +130,7 @@ impl State {
         if Handle::device(&path, &self.replay_log).is_some() {
             return Ok(None);
         }
-        // Looking is not an attempt worth a warning: `os.walk` looks at every link.
+        // A refused `stat` is not worth a warning, since `os.walk` looks at every link.
         let found = self.workspace.stat(&path, convert::follow(flags));
         let kind = found.as_ref().map_or(u8::MAX, |found| found.kind as u8);
         convert::check_found(&self.replay_log, &path, &[kind]);
@@ -205,7 +211,8 @@ impl types::HostDescriptor for State {
         access: DescriptorFlags,
     ) -> FsResult<Fd> {
         let follow = convert::follow(flags);
-        let (replay_log, mode) = (self.replay_log.clone(), self.modes.for_new_file);
+        let replay_log = self.replay_log.clone();
+        let mode = self.modes.for_new_file;
         let open = move |workspace: &Workspace, path: &str| match Handle::device(path, &replay_log)
         {
             Some(device) => Ok(device),
@@ -413,7 +420,8 @@ impl types::HostDescriptor for State {
     }
 
     async fn rename_at(&mut self, fd: Fd, from: String, new_fd: Fd, to: String) -> FsResult<()> {
-        let (from, to) = (self.path(&fd, &from)?, self.path(&new_fd, &to)?);
+        let from = self.path(&fd, &from)?;
+        let to = self.path(&new_fd, &to)?;
         let both = format!("{from} -> {to}");
         let rename = move |workspace: &Workspace| workspace.move_entry(&from, &to);
         let moved = blocking::change(&self.workspace, rename).await;

@@ -51,7 +51,8 @@ impl modes::Host for State {
     }
 
     fn set_for_new(&mut self, file: u32, folder: u32) -> wasmtime::Result<()> {
-        (self.modes.for_new_file, self.modes.for_new_folder) = (Some(file), Some(folder));
+        self.modes.for_new_file = Some(file);
+        self.modes.for_new_folder = Some(folder);
         Ok(())
     }
 }

@@ -51,7 +51,7 @@ impl Staged<'_> {
         if old.mode != new.mode {
             self.perform(path, set_mode(new.mode), [set_mode(old.mode)])?;
         }
-        // This is noted first, since a write that fails may have been made in part.
+        // The reversal is noted first, since a write that fails may have been made in part.
         self.reversal.push(Operation::Overwrite { from: backup, to: path.into() });
         self.perform(path, Operation::Overwrite { from: draft, to: path.into() }, [])
     }

@@ -29,11 +29,12 @@ use self::stage::Staged;
 use super::{Contents, Edit, PathState, Stamp, Workspace, drafts};
 use crate::{FileError, FileKind, Metadata};
 
-/// Later attempts hold the lock throughout, so only another program can make one fail.
+/// How often a set is tried. Later attempts hold the lock throughout, so only another program can
+/// make one fail.
 const MAX_ATTEMPTS: usize = 4;
 const MAX_CONFLICTS_LISTED: usize = 20;
 
-/// One path of a set. It is relative to the workspace.
+/// The change to one path of a set. The path is relative to the workspace.
 #[derive(Clone, Debug)]
 pub struct Change {
     pub path: String,
@@ -49,22 +50,24 @@ impl Change {
     }
 }
 
-/// What must be at a path for it to be changed. A path that is as wanted already is never a conflict.
+/// What must be at a path for it to be changed. A path that is already as wanted is never a
+/// conflict.
 #[derive(Clone, Debug)]
 pub enum Expected {
     Anything,
     State(PathState),
     /// A file that nobody has touched since it had this stamp.
     Stamp(Stamp),
-    /// Nothing will do, for this reason.
+    /// The path is a conflict whatever is there, for this reason.
     Conflict(String),
 }
 
+/// What to do when a path is not as it was expected to be.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OnConflict {
     /// Change nothing.
     Refuse,
-    /// Leave the path as it is, and make the rest.
+    /// Leave the path as it is, and make the other changes.
     Skip,
     /// Leave the path as it is, and put a wanted file or link beside it.
     KeepBoth,
@@ -112,7 +115,7 @@ pub enum ApplyError {
 }
 
 impl ApplyError {
-    /// For `map_err`.
+    /// Returns a function for `map_err` that adds `path` to an error.
     pub fn at<E: Into<FileError>>(path: &str) -> impl FnOnce(E) -> Self {
         move |cause| Self::Path { path: path.to_owned(), cause: cause.into() }
     }
@@ -134,7 +137,8 @@ fn list_conflicts(conflicts: &[Conflict]) -> String {
 }
 
 impl Workspace {
-    /// Makes all of a set, or none of it. `contents` has the chunks of the wanted files. It blocks.
+    /// Makes all of a set, or none of it. `contents` has the chunks of the wanted files. This call
+    /// blocks.
     pub fn apply(&self, set: &ChangeSet, contents: &dyn Contents) -> Result<Applied, ApplyError> {
         if set.changes.is_empty() {
             return Ok(Applied::default());
@@ -149,7 +153,8 @@ impl Workspace {
         }
     }
 
-    /// The first attempt takes the lock only to commit, so that staging delays no other run.
+    /// Plans, stages and commits a set once. The first attempt takes the lock only to commit, so
+    /// that staging delays no other run.
     fn attempt(
         &self,
         set: &ChangeSet,
@@ -165,7 +170,7 @@ impl Workspace {
         });
         let counted = Vec::from_iter(counted);
         if let Some(first) = transitions.first() {
-            self.disk_usage.admit(&counted).map_err(ApplyError::at(first.path))?;
+            self.disk_usage.charge_write_budget(&counted).map_err(ApplyError::at(first.path))?;
         }
 
         let observer = self.disk_usage.observer.lock().clone().filter(|_| !transitions.is_empty());
@@ -203,8 +208,9 @@ impl Workspace {
         })
     }
 
-    /// One file is the lock for all workspaces. So it also covers one workspace inside another,
-    /// and no script can hold it.
+    /// Takes the lock, unless it is held already or the changes go to a shadow or a private folder.
+    /// One file is the lock for all workspaces, so it also covers one workspace inside another, and
+    /// no script can hold it.
     fn lock_once(&self, lock: &mut Option<File>) -> Result<(), ApplyError> {
         let needs_lock = lock.is_none() && !self.grant.is_shadowed();
         let Some(folder) = self.grant.folder.as_ref().filter(|_| needs_lock) else { return Ok(()) };
@@ -212,7 +218,8 @@ impl Workspace {
             DirBuilder::new().recursive(true).mode(0o700).create(path.parent()?).ok()?;
             File::options().create(true).append(true).open(path).ok()
         };
-        // With the journal off a user needs no home to write in, and the workspace is then the lock.
+        // With the journal off, a user may have no home to write in. The workspace's folder is then
+        // the lock.
         let file =
             self.grant.lock_file.as_ref().and_then(open).map_or_else(|| File::open(folder), Ok);
         let file = file.map_err(ApplyError::Lock)?;
@@ -222,7 +229,7 @@ impl Workspace {
     }
 }
 
-/// The folders above a path, innermost first, without the workspace itself.
+/// Returns the folders above a path, innermost first, without the workspace itself.
 fn folders_above(path: &str) -> impl Iterator<Item = &str> {
     path.rmatch_indices('/').map(|(end, _)| &path[..end])
 }

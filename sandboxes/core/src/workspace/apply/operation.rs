@@ -15,7 +15,8 @@ use crate::workspace::state::Owner;
 use crate::workspace::{Attributes, Contents, FileState, Workspace};
 use crate::{FileKind, FileResult};
 
-/// Paths are relative to the workspace, and no link in them is followed.
+/// One operation on the file system. Its paths are relative to the workspace, and no link in them
+/// is followed.
 #[derive(Clone, Debug)]
 pub(super) enum Operation {
     MakeFolder(String),
@@ -30,7 +31,8 @@ pub(super) enum Operation {
         from: String,
         to: String,
     },
-    /// The same where the file system allows it, and otherwise a rename.
+    /// Keeps an old file under a spare name: by a hard link where the file system allows that, and
+    /// otherwise by a rename.
     KeepSpare {
         from: String,
         to: String,
@@ -76,7 +78,8 @@ impl Workspace {
                 let entry = self.entry_to_change(path)?;
                 symlinkat(target.as_str(), &entry.parent, entry.name())?;
                 if let Some((user, group)) = *owner {
-                    let (user, group) = (Some(Uid::from_raw(user)), Some(Gid::from_raw(group)));
+                    let user = Some(Uid::from_raw(user));
+                    let group = Some(Gid::from_raw(group));
                     // Only root may give a link away.
                     fchownat(
                         &entry.parent,
@@ -92,7 +95,8 @@ impl Workspace {
                 hard_link(&self.entry_to_change(from)?, &self.entry_to_change(to)?)?;
             }
             Operation::KeepSpare { from, to } => {
-                let (from, to) = (self.entry_to_change(from)?, self.entry_to_change(to)?);
+                let from = self.entry_to_change(from)?;
+                let to = self.entry_to_change(to)?;
                 hard_link(&from, &to).or_else(|_| rename(&from, &to))?;
             }
             Operation::Rename { from, to } => {
@@ -138,7 +142,7 @@ impl Workspace {
         if entry.existing()?.kind == FileKind::Folder {
             return Ok(open_folder(&entry.parent, entry.name())?.into());
         }
-        entry.make_own()?;
+        entry.copy_up()?;
         entry.open(false)
     }
 
@@ -175,9 +179,9 @@ impl Workspace {
             file.set_len(size)?;
         }
         if let Some(old) = replaces {
-            Attributes::of(&self.entry_to_change(old)?.open(false)?).give_to(&file);
+            Attributes::of(&self.entry_to_change(old)?.open(false)?).copy_to(&file);
         }
-        wanted.attributes.give_to(&file);
+        wanted.attributes.copy_to(&file);
         set_owner_and_mode(&file, wanted.owner, wanted.mode)?;
         if let Some(time) = modified {
             file.set_modified(time)?;

@@ -1,4 +1,5 @@
-//! Compares a set of changes with the workspace, and decides what is to be done. It changes nothing.
+//! Compares a set of changes with the workspace, and decides what is to be done. Planning changes
+//! nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
@@ -12,7 +13,7 @@ use crate::workspace::{Contents, FolderContents, PathState, Stamp, Transition, W
 use crate::{FileKind, FileResult, Metadata};
 
 pub struct Plan<'a> {
-    /// By path, so that a folder comes before what it holds.
+    /// The steps are sorted by path, so that a folder comes before what it holds.
     pub(super) steps: BTreeMap<String, Step>,
     pub conflicts: Vec<Conflict>,
     pub kept_folders: Vec<String>,
@@ -29,7 +30,7 @@ pub(super) struct Step {
 }
 
 impl Workspace {
-    /// What [`apply`](Self::apply) would do with a set now. It blocks.
+    /// Returns what [`apply`](Self::apply) would do with a set now. This call blocks.
     pub fn plan(&self, set: &ChangeSet) -> Result<Plan<'_>, ApplyError> {
         let mut plan = Plan {
             steps: BTreeMap::new(),
@@ -81,17 +82,17 @@ pub(super) fn join(folder: &str, name: &str) -> String {
 }
 
 impl Plan<'_> {
-    /// The paths that will be as wanted, including those that are so already.
+    /// Returns the paths that will be as wanted, including those that are so already.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.steps.keys().map(String::as_str)
     }
 
-    /// The chunks of the files that were found.
+    /// Returns the chunks of the files that the plan found in the workspace.
     pub fn old_contents(&self) -> &dyn Contents {
         &self.old_contents
     }
 
-    /// The paths that will change.
+    /// Returns the paths that will change, each with its state before and after.
     pub fn transitions(&self) -> Vec<Transition<'_>> {
         let changing = self.steps.iter().filter(|(_, step)| !step.found.is_like(&step.wanted));
         changing
@@ -112,7 +113,7 @@ impl Plan<'_> {
     ) -> Result<(), ApplyError> {
         let path = &change.path;
         workspace.check_change(&workspace.project, path).map_err(ApplyError::at(path))?;
-        let step = self.look(workspace, path, change).map_err(ApplyError::at(path))?;
+        let step = self.read_step(workspace, path, change).map_err(ApplyError::at(path))?;
         let reason = match self.conflict(workspace, &step, &change.expected) {
             Some(reason) => Some(reason),
             None if step.wanted == PathState::Nothing || step.metadata.is_some() => None,
@@ -142,7 +143,12 @@ impl Plan<'_> {
         Ok(())
     }
 
-    fn look(&mut self, workspace: &Workspace, path: &str, change: &Change) -> FileResult<Step> {
+    fn read_step(
+        &mut self,
+        workspace: &Workspace,
+        path: &str,
+        change: &Change,
+    ) -> FileResult<Step> {
         let (metadata, found) = match workspace.entry_if_reachable(path)? {
             Some(entry) => {
                 let found = workspace.look_at(&entry)?;
@@ -153,7 +159,7 @@ impl Plan<'_> {
         Ok(Step { found, metadata, wanted: change.wanted.clone(), modified: change.modified })
     }
 
-    /// Why the path must not be changed, if it must not.
+    /// Returns the reason why the step's path must not be changed, or `None` if it may be.
     fn conflict(&self, workspace: &Workspace, step: &Step, expected: &Expected) -> Option<String> {
         let Step { found, wanted, .. } = step;
         // A killed commit can leave a name empty, or a file half written under all its names.
@@ -189,7 +195,8 @@ impl Plan<'_> {
         (!is_expected).then(|| "it was changed after the run".into())
     }
 
-    /// Makes sure that the folders above a new path will be there. Returns why they will not.
+    /// Makes sure that the folders above a new path will exist. Returns the reason if they will
+    /// not.
     fn provide_folders(
         &mut self,
         workspace: &Workspace,
@@ -202,7 +209,8 @@ impl Plan<'_> {
                 None => {
                     match workspace.metadata_if_present(folder).map_err(ApplyError::at(folder))? {
                         Some(found) => found.kind == FileKind::Folder,
-                        // Somebody has removed it, and the script's file must still go somewhere.
+                        // Somebody has removed the folder, and the script's file must still go
+                        // somewhere.
                         None if on_conflict == OnConflict::KeepBoth => {
                             let wanted = PathState::Folder { mode: 0o755, owner: None };
                             let found = PathState::Nothing;
@@ -219,7 +227,8 @@ impl Plan<'_> {
         Ok(None)
     }
 
-    /// A folder is removed only if the set removes all that it holds.
+    /// Drops the removal of each folder that would still hold something. A folder is removed only
+    /// if the set removes all that it holds.
     fn keep_filled_folders(
         &mut self,
         workspace: &Workspace,
@@ -270,7 +279,8 @@ impl Plan<'_> {
     }
 }
 
-/// The name for a wanted file or link whose own is taken. Equal content gets an equal name.
+/// Returns the name for a wanted file or link whose own name is taken. Equal content gets an equal
+/// name.
 fn name_beside(path: &str, wanted: &PathState) -> Option<String> {
     let content = match wanted {
         PathState::File(file) => file.chunks.concat(),
@@ -280,7 +290,8 @@ fn name_beside(path: &str, wanted: &PathState) -> Option<String> {
     Some(format!("{path}.conflict-{}", &blake3::hash(content.as_bytes()).to_hex()[..8]))
 }
 
-/// Whether the file that was found may be one that the set writes in place, for its several names.
+/// Whether the file that was found may be one that the set writes in place because it has several
+/// names.
 fn is_rewrite(step: &Step, expected: &Expected) -> bool {
     let link_of = |state: &PathState| state.file().and_then(|file| file.hard_link);
     link_of(&step.found) == link_of(&step.wanted)

@@ -17,7 +17,8 @@ pub(super) struct Staged<'a> {
     pub rewrites: Vec<Rewrite<'a>>,
     /// The drafts and spare names that are to be removed in the end, whatever the outcome.
     pub temporary: Vec<String>,
-    /// What takes back the operations so far, if it is done from last to first.
+    /// The operations that take back what has been done so far, when they are performed from last
+    /// to first.
     pub reversal: Vec<Operation>,
 }
 
@@ -31,9 +32,9 @@ pub(super) struct Rewrite<'a> {
 }
 
 /// A file's content and mode.
-type Likeness<'a> = (&'a [String], u32);
+type ContentAndMode<'a> = (&'a [String], u32);
 
-fn likeness(file: &FileState) -> Likeness<'_> {
+fn content_and_mode(file: &FileState) -> ContentAndMode<'_> {
     (&file.chunks, file.mode)
 }
 
@@ -50,7 +51,8 @@ impl<'a> Staged<'a> {
         }
     }
 
-    /// A new name in the innermost folder above `path` that is there both before and after.
+    /// Returns a new name in the innermost folder above `path` that exists both before and after
+    /// the set.
     pub fn temporary_name(&mut self, path: &str) -> String {
         let lasts = |folder: &&str| {
             let step = self.plan.steps.get(*folder);
@@ -85,12 +87,12 @@ impl<'a> Staged<'a> {
                 }
                 PathState::Link { target, owner } if !step.found.is_like(&step.wanted) => {
                     let draft = self.temporary_name(path);
-                    let (target, owner) = (target.clone(), *owner);
-                    self.perform(
-                        path,
-                        Operation::MakeLink { path: draft.clone(), target, owner },
-                        [],
-                    )?;
+                    let make_link = Operation::MakeLink {
+                        path: draft.clone(),
+                        target: target.clone(),
+                        owner: *owner,
+                    };
+                    self.perform(path, make_link, [])?;
                     self.drafts.insert(path, draft);
                 }
                 _ => {}
@@ -99,7 +101,8 @@ impl<'a> Staged<'a> {
         Ok(())
     }
 
-    /// A folder that the set changes anyway may be read-only now, and hold paths that change too.
+    /// Gives the owner full access to the folders that the set changes anyway. Such a folder may be
+    /// read-only now, and hold paths that change too.
     fn open_up_folders(&mut self) -> Result<(), ApplyError> {
         for (path, step) in &self.plan.steps {
             if let PathState::Folder { mode, owner } = step.found
@@ -119,7 +122,7 @@ impl<'a> Staged<'a> {
     fn keep_hard_linked_files(
         &mut self,
         contents: &dyn Contents,
-    ) -> Result<HashMap<(FileId, Likeness<'a>), String>, ApplyError> {
+    ) -> Result<HashMap<(FileId, ContentAndMode<'a>), String>, ApplyError> {
         let wanted_files = self.plan.steps.values().filter_map(|step| step.wanted.file());
         let mut wanted: HashMap<_, _> =
             wanted_files.filter_map(|file| Some((file.hard_link?, file))).collect();
@@ -129,8 +132,8 @@ impl<'a> Staged<'a> {
             let Some((id, new)) = old.hard_link.and_then(|id| wanted.remove_entry(&id)) else {
                 continue;
             };
-            linked.insert((id, likeness(new)), path.clone());
-            if likeness(old) != likeness(new) {
+            linked.insert((id, content_and_mode(new)), path.clone());
+            if content_and_mode(old) != content_and_mode(new) {
                 let draft = self.write_draft(path, &private(new), None, contents)?;
                 let backup =
                     self.write_draft(path, &private(old), None, &self.plan.old_contents)?;
@@ -140,15 +143,16 @@ impl<'a> Staged<'a> {
         Ok(linked)
     }
 
-    /// The files that leave their paths. One that is wanted elsewhere is moved rather than copied.
-    fn movable_files(&self) -> HashMap<Likeness<'a>, Vec<(&'a str, &'a Step)>> {
+    /// Returns the files that leave their paths. One that is wanted elsewhere is moved rather than
+    /// copied.
+    fn movable_files(&self) -> HashMap<ContentAndMode<'a>, Vec<(&'a str, &'a Step)>> {
         let mut movable: HashMap<_, Vec<_>> = HashMap::new();
         for (path, step) in self.plan.steps.iter().rev() {
             if let Some(file) = step.found.file()
                 && file.hard_link.is_none()
                 && file.chunks != step.wanted.chunks()
             {
-                movable.entry(likeness(file)).or_default().push((path.as_str(), step));
+                movable.entry(content_and_mode(file)).or_default().push((path.as_str(), step));
             }
         }
         movable
@@ -159,12 +163,12 @@ impl<'a> Staged<'a> {
         path: &'a str,
         step: &'a Step,
         wanted: &'a FileState,
-        linked: &mut HashMap<(FileId, Likeness<'a>), String>,
-        movable: &mut HashMap<Likeness<'a>, Vec<(&'a str, &'a Step)>>,
+        linked: &mut HashMap<(FileId, ContentAndMode<'a>), String>,
+        movable: &mut HashMap<ContentAndMode<'a>, Vec<(&'a str, &'a Step)>>,
         contents: &dyn Contents,
     ) -> Result<(), ApplyError> {
         let found = step.found.file();
-        let group = wanted.hard_link.map(|id| (id, likeness(wanted)));
+        let group = wanted.hard_link.map(|id| (id, content_and_mode(wanted)));
         let other_name = group.and_then(|group| linked.get(&group)).cloned();
         let stays = found.is_some_and(|found| match &other_name {
             Some(_) => found.hard_link == wanted.hard_link,
@@ -184,7 +188,8 @@ impl<'a> Staged<'a> {
                     && (step.modified.is_none() || step.modified == modified)
             };
             let source = other_name.or_else(|| {
-                let (old_path, _) = movable.get_mut(&likeness(wanted))?.pop_if(is_same_file)?;
+                let (old_path, _) =
+                    movable.get_mut(&content_and_mode(wanted))?.pop_if(is_same_file)?;
                 Some(old_path.to_owned())
             });
             // Not every file system has hard links, and a copy has the same content.
@@ -210,7 +215,8 @@ impl<'a> Staged<'a> {
         Ok(draft)
     }
 
-    /// With `step`, the draft is to take the place of what that found.
+    /// Writes `file` under a temporary name near `path`, and returns that name. With a `step`, the
+    /// draft gets the step's time and the attributes of the file that it will replace.
     fn write_draft(
         &mut self,
         path: &str,
@@ -227,7 +233,7 @@ impl<'a> Staged<'a> {
     }
 }
 
-/// The same content, in a file that only this user can read.
+/// Returns a state with the same content, for a file that only this user can read.
 fn private(file: &FileState) -> FileState {
     FileState { mode: 0o600, chunks: file.chunks.clone(), ..FileState::default() }
 }

@@ -21,44 +21,45 @@ const SEEDS: u64 = 6;
 const NAMES: [&str; 10] = ["a", "b", "c", "d", "d/a", "d/b", "d/e", "d/e/a", "e", "e/a"];
 
 #[derive(Clone, Copy)]
-enum Trouble {
+enum Fault {
     Fail,
     /// Nothing in a commit tidies up when it is dropped, so unwinding leaves what a kill would.
     Kill,
 }
 
 thread_local! {
-    /// How many steps are still to pass before the trouble.
-    static COUNTDOWN: Cell<Option<(usize, Trouble)>> = const { Cell::new(None) };
+    /// How many steps are still to pass before the fault is injected.
+    static COUNTDOWN: Cell<Option<(usize, Fault)>> = const { Cell::new(None) };
 }
 
 pub fn reach_step() -> FileResult<()> {
     match COUNTDOWN.take() {
         None => Ok(()),
-        Some((0, Trouble::Fail)) => Err(Errno::EIO.into()),
-        Some((0, Trouble::Kill)) => resume_unwind(Box::new("killed")),
-        Some((steps, trouble)) => {
-            COUNTDOWN.set(Some((steps - 1, trouble)));
+        Some((0, Fault::Fail)) => Err(Errno::EIO.into()),
+        Some((0, Fault::Kill)) => resume_unwind(Box::new("killed")),
+        Some((steps, fault)) => {
+            COUNTDOWN.set(Some((steps - 1, fault)));
             Ok(())
         }
     }
 }
 
-/// Returns `None` once the work ends before the step is reached.
-fn with_trouble<T>(step: usize, trouble: Trouble, work: impl FnOnce() -> T) -> Option<Option<T>> {
-    COUNTDOWN.set(Some((step, trouble)));
+/// Runs `work` with a fault at `step`. Returns `None` if the work ends before that step, and
+/// `Some(None)` if it is killed.
+fn with_fault<T>(step: usize, fault: Fault, work: impl FnOnce() -> T) -> Option<Option<T>> {
+    COUNTDOWN.set(Some((step, fault)));
     let outcome = catch_unwind(AssertUnwindSafe(work)).ok();
     COUNTDOWN.take().is_none().then_some(outcome)
 }
 
-/// Random operations, of which those that make no sense simply fail.
-fn shuffle(root: &Path, chance: &mut StdRng, steps: usize) {
+/// Performs random operations under `root`. Those that make no sense simply fail.
+fn change_randomly(root: &Path, rng: &mut StdRng, steps: usize) {
     for _ in 0..steps {
-        let one = root.join(NAMES.choose(chance).unwrap());
-        let other = root.join(NAMES.choose(chance).unwrap());
-        let text = format!("text {}", chance.random::<u16>());
-        let mode = *[0o700, 0o755, 0o750].choose(chance).unwrap();
-        let done = match chance.random_range(0..11) {
+        let one = root.join(NAMES.choose(rng).unwrap());
+        let other = root.join(NAMES.choose(rng).unwrap());
+        let text = format!("text {}", rng.random::<u16>());
+        let mode = *[0o700, 0o755, 0o750].choose(rng).unwrap();
+        let done = match rng.random_range(0..11) {
             0..3 => fs::write(one, text),
             3 | 4 => fs::create_dir_all(one),
             5 => fs::remove_file(&one).or_else(|_| fs::remove_dir_all(&one)),
@@ -71,7 +72,7 @@ fn shuffle(root: &Path, chance: &mut StdRng, steps: usize) {
     }
 }
 
-/// The kind, mode and content of every path, and the first name of the same file.
+/// Returns the kind, mode and content of every path, and the first name of the same file.
 fn snapshot(root: &Path) -> BTreeMap<String, (u32, String, String)> {
     let walk =
         ignore::WalkBuilder::new(root).standard_filters(false).sort_by_file_path(Path::cmp).build();
@@ -104,10 +105,10 @@ struct Case {
 impl Case {
     fn new(seed: u64) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let mut chance = StdRng::seed_from_u64(seed);
+        let mut rng = StdRng::seed_from_u64(seed);
         let mut contents = SavedContents::default();
         let mut step = |steps| {
-            shuffle(folder.path(), &mut chance, steps);
+            change_randomly(folder.path(), &mut rng, steps);
             let snapshot = snapshot(folder.path());
             let mut states = BTreeMap::new();
             for path in snapshot.keys() {
@@ -162,14 +163,14 @@ fn a_failure_at_any_step_changes_all_or_nothing() {
     for seed in 0..SEEDS {
         for step in 0.. {
             let case = Case::new(seed);
-            let Some(outcome) = with_trouble(step, Trouble::Fail, || case.apply(&case.undo)) else {
+            let Some(outcome) = with_fault(step, Fault::Fail, || case.apply(&case.undo)) else {
                 break;
             };
             if outcome.unwrap().is_err() {
                 assert_eq!(case.now(), case.after, "seed {seed}, step {step}");
                 continue;
             }
-            // The step had a way round, or only tidied up. Then a second try removes what is left.
+            // The step had a fallback, or only tidied up. A second try then removes what is left.
             let mut now = case.now();
             now.retain(|path, _| !path.contains(".toolcell-"));
             assert!(now.keys().eq(case.before.keys()), "seed {seed}, step {step}");
@@ -184,7 +185,7 @@ fn after_a_kill_at_any_step_nothing_is_lost_and_either_way_can_be_finished() {
     for seed in 0..SEEDS {
         for step in 0.. {
             let case = Case::new(seed);
-            if with_trouble(step, Trouble::Kill, || case.apply(&case.undo)).is_none() {
+            if with_fault(step, Fault::Kill, || case.apply(&case.undo)).is_none() {
                 break;
             }
             let now = case.now();

@@ -1,8 +1,8 @@
-//! The rules that a file's name cannot settle: it may have a second name that is hidden or
-//! protected, or git may keep a credential in it.
+//! Checks the rules that a file's name cannot settle: the file may have a second name that is
+//! hidden or protected, or git may keep a credential in it.
 //!
-//! Both need a walk of the whole workspace, which is made only once a file with several links, or
-//! with a credential in git's syntax, is met.
+//! Both checks need a walk of the whole workspace. The walk is put off until a file has several
+//! links, or holds a credential in git's syntax.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File, FileTimes};
@@ -23,14 +23,15 @@ use crate::{FileResult, Metadata};
 
 /// The times of files come from a clock that may be a few ticks behind.
 const CLOCK_SLACK: Duration = Duration::from_millis(50);
-/// So much of each file is read to tell whether it starts like a config of git's.
+/// This many bytes of each file are read to tell whether it starts like a git config.
 const HEAD_BYTES: usize = 4096;
+/// A larger file is not examined as one that a git config might include.
 const MAX_INCLUDED_BYTES: u64 = 1 << 20;
 
 type Identity = (u64, u64);
 
 #[derive(Default)]
-pub(super) struct Screen(Mutex<Findings>);
+pub(super) struct FileChecks(Mutex<Findings>);
 
 /// What the last walk found.
 #[derive(Default)]
@@ -39,17 +40,21 @@ struct Findings {
     /// Files that have several links, with the reason why one of their names is restricted.
     restricted: HashMap<Identity, Refusal>,
     git_texts: Vec<String>,
-    /// The number of links of each file that was judged though it changed too lately for the walk.
-    /// Without this, a script that keeps writing to a linked file would cause a walk each time.
-    judged: HashMap<Identity, u64>,
+    /// The number of links of each file that caused a walk, because it had changed too recently for
+    /// the walk before. Without this, a script that keeps writing to a linked file would cause a
+    /// walk each time.
+    checked_links: HashMap<Identity, u64>,
 }
 
 impl Findings {
-    /// A new link or a rename moves a file's change time, so an older file is as the walk saw it.
+    /// Walks the workspace again, unless the last walk covers the file `found`. A new link or a
+    /// rename moves a file's change time, so a file that is older than the walk is as the walk saw
+    /// it.
     fn bring_up_to_date(&mut self, root: &Path, rules: &Rules, found: &Metadata) {
         let is_older = self.started.is_some_and(|started| found.changed < started - CLOCK_SLACK);
-        let is_judged = self.judged.get(&found.identity).is_some_and(|links| *links >= found.links);
-        if is_older || is_judged {
+        let is_checked =
+            self.checked_links.get(&found.identity).is_some_and(|links| *links >= found.links);
+        if is_older || is_checked {
             return;
         }
         self.started = Some(SystemTime::now());
@@ -76,7 +81,7 @@ impl Findings {
                 self.restricted.insert((file.dev(), file.ino()), Refusal::Credential);
             }
         }
-        self.judged.insert(found.identity, found.links);
+        self.checked_links.insert(found.identity, found.links);
     }
 
     fn git_secrets(&self, root: &Path, rules: &Rules) -> BTreeMap<String, Vec<u8>> {
@@ -85,8 +90,8 @@ impl Findings {
     }
 }
 
-/// Visits all but the folders below `folder`, which is a path from `root`. It follows no link, and
-/// enters folders that the rules hide.
+/// Calls `visit` for everything below `folder` that is not itself a folder. `folder` is a path from
+/// `root`. The walk follows no link, and enters folders that the rules hide.
 pub fn walk_files(root: &Path, folder: &str, mut visit: impl FnMut(&str, &fs::Metadata)) {
     let mut folders = vec![Path::new(folder).to_owned()];
     while let Some(folder) = folders.pop() {
@@ -115,24 +120,25 @@ fn starts_like_git_text(file: &File) -> bool {
 }
 
 enum Verdict {
-    Free,
-    /// The file has another name, to which this applies.
+    Unrestricted,
+    /// The file has another name, to which this refusal applies.
     Restricted(Refusal),
-    /// A script gets this content instead.
+    /// The file holds a credential of git's or leads to one, so a script gets this content instead.
     Redacted(Vec<u8>),
 }
 
 impl Workspace {
-    fn screened_folder(&self, mount: &Mount) -> Option<&Path> {
-        let is_screened = self.is_project(mount) && !self.grant.rules.is_none();
-        self.grant.folder.as_deref().filter(|_| is_screened)
+    fn checked_folder(&self, mount: &Mount) -> Option<&Path> {
+        let is_checked = self.is_project(mount) && !self.grant.rules.is_none();
+        self.grant.folder.as_deref().filter(|_| is_checked)
     }
 
-    fn judge(&self, root: &Path, path: &str, file: &File) -> FileResult<Verdict> {
+    fn inspect(&self, root: &Path, path: &str, file: &File) -> FileResult<Verdict> {
         let rules = &*self.grant.rules;
         let found = metadata(&fstat(file)?);
         if is_git_text(path) {
-            // The file that was opened is judged, whatever has its name by now.
+            // The check is made on the file that was opened, even if another file has its name by
+            // now.
             let mut opened = Some(GitFile { path: path.to_owned(), content: read_bounded(file)? });
             let read = |named: &str| opened.take().or_else(|| read_git_file(root, named));
             if let Some(content) = find_git_secrets([path], rules, read).remove(path) {
@@ -143,9 +149,9 @@ impl Workspace {
             && starts_like_git_text(file)
             && read_bounded(file).is_ok_and(|content| git_text::may_hold_secret(&content));
         if found.links <= 1 && !may_be_included {
-            return Ok(Verdict::Free);
+            return Ok(Verdict::Unrestricted);
         }
-        let mut findings = self.screen.0.lock();
+        let mut findings = self.file_checks.0.lock();
         findings.bring_up_to_date(root, rules, &found);
         if may_be_included {
             // The configs are read again, since one may have gained an include after the walk.
@@ -155,22 +161,22 @@ impl Workspace {
             }
         }
         let refusal = findings.restricted.get(&found.identity).filter(|_| found.links > 1);
-        Ok(refusal.map_or(Verdict::Free, |refusal| Verdict::Restricted(*refusal)))
+        Ok(refusal.map_or(Verdict::Unrestricted, |refusal| Verdict::Restricted(*refusal)))
     }
 
     /// Opens a file that has passed the rules for its name, as a script may see it.
-    pub(super) fn open_screened(&self, entry: &Entry<'_>, writes: bool) -> FileResult<File> {
+    pub(super) fn open_checked(&self, entry: &Entry<'_>, writes: bool) -> FileResult<File> {
         let file = entry.open(writes)?;
-        // A file that is opened for writing has passed `screen_change`.
-        let Some(root) = self.screened_folder(entry.mount).filter(|_| !writes) else {
+        // A file that is opened for writing has passed `check_file_change`.
+        let Some(root) = self.checked_folder(entry.mount).filter(|_| !writes) else {
             return Ok(file);
         };
         // In a terminal's view, a hidden file is an empty one that only root can open.
         let is_masked = entry.metadata.is_some_and(|found| found.mode == 0 && found.size == 0);
         let real = is_masked.then(|| open_regular(&root.join(&entry.path))).flatten();
-        match self.judge(root, &entry.path, real.as_ref().unwrap_or(&file))? {
+        match self.inspect(root, &entry.path, real.as_ref().unwrap_or(&file))? {
             Verdict::Restricted(Refusal::Credential) => Err(Refusal::Credential.into()),
-            Verdict::Free | Verdict::Restricted(_) => Ok(file),
+            Verdict::Unrestricted | Verdict::Restricted(_) => Ok(file),
             Verdict::Redacted(content) => {
                 let original = file.metadata()?;
                 let mut substitute = tempfile::tempfile()?;
@@ -183,21 +189,23 @@ impl Workspace {
         }
     }
 
-    /// Judges the user's own file, even where the change goes to a shadow, an overlay or a copy.
-    pub(super) fn screen_change(&self, mount: &Mount, path: &str) -> Result<(), Refusal> {
-        let Some(root) = self.screened_folder(mount) else { return Ok(()) };
+    /// Checks that the file at `path` may be changed. It inspects the user's own file, even where
+    /// the change goes to a shadow, an overlay or a copy.
+    pub(super) fn check_file_change(&self, mount: &Mount, path: &str) -> Result<(), Refusal> {
+        let Some(root) = self.checked_folder(mount) else { return Ok(()) };
         let Some(file) = open_regular(&root.join(path)) else { return Ok(()) };
-        match self.judge(root, path, &file) {
-            Ok(Verdict::Free) => Ok(()),
+        match self.inspect(root, path, &file) {
+            Ok(Verdict::Unrestricted) => Ok(()),
             Ok(Verdict::Restricted(refusal)) => Err(refusal),
             Ok(Verdict::Redacted(_)) | Err(_) => Err(Refusal::GitSecret),
         }
     }
 
-    /// Spares a walk for a file that the script has just given one more name, which it may change.
+    /// Notes that the script has just made a hard link to a file that it may change, so that the
+    /// new link causes no walk.
     pub(super) fn note_own_link(&self, original: &Metadata) {
-        let mut findings = self.screen.0.lock();
+        let mut findings = self.file_checks.0.lock();
         findings.restricted.remove(&original.identity);
-        findings.judged.insert(original.identity, original.links + 1);
+        findings.checked_links.insert(original.identity, original.links + 1);
     }
 }

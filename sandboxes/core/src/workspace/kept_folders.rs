@@ -1,4 +1,5 @@
-//! Folders that a resumed run made before, and that had to stay because other runs use them.
+//! Hides the folders that a resumed run made before, and that had to stay because other runs use
+//! them.
 //!
 //! The replay must find the workspace as its run did, so it does not see such a folder until it
 //! makes it again.
@@ -13,26 +14,27 @@ use crate::FileResult;
 impl Workspace {
     /// Hides these folders until the script makes them. An empty set shows all again.
     pub fn hide_until_made(&self, folders: BTreeSet<String>) {
-        *self.unmade_folders.write() = folders;
+        *self.kept_folders.write() = folders;
     }
 
-    pub(super) fn is_unmade(&self, mount: &Mount, path: &str) -> bool {
-        self.is_project(mount) && self.unmade_folders.read().contains(path)
+    pub(super) fn is_hidden_until_made(&self, mount: &Mount, path: &str) -> bool {
+        self.is_project(mount) && self.kept_folders.read().contains(path)
     }
 
-    /// Shows a folder that the script is making. Returns whether it was hidden, and so is there.
+    /// Stops hiding a folder that the script is making. Returns whether it was hidden, in which
+    /// case it already exists.
     pub(super) fn reveal(&self, mount: &Mount, path: &str) -> bool {
-        self.is_project(mount) && self.unmade_folders.write().remove(path)
+        self.is_project(mount) && self.kept_folders.write().remove(path)
     }
 
     /// Really removes a hidden folder, since something else is about to take its name.
-    pub(super) fn make_way(&self, mount: &Mount, path: &str) -> FileResult<()> {
-        if !self.is_unmade(mount, path) {
+    pub(super) fn remove_hidden_folder(&self, mount: &Mount, path: &str) -> FileResult<()> {
+        if !self.is_hidden_until_made(mount, path) {
             return Ok(());
         }
         let inside = format!("{path}/");
         let is_in_the_way = |folder: &String| folder == path || folder.starts_with(&inside);
-        let folders: Vec<_> = self.unmade_folders.write().extract_if(.., is_in_the_way).collect();
+        let folders: Vec<_> = self.kept_folders.write().extract_if(.., is_in_the_way).collect();
         for folder in folders.iter().rev() {
             if let Some(entry) = self.entry_if_reachable(folder)? {
                 unlinkat(&entry.parent, entry.name(), UnlinkatFlags::RemoveDir)?;
