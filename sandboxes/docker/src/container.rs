@@ -1,4 +1,4 @@
-//! A container's life, from its creation to the removal of what a killed host left.
+//! Creates, starts and removes containers, including those that a killed host left behind.
 
 use std::collections::HashMap;
 use std::io;
@@ -16,12 +16,13 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 use toolcell_core::StderrTail;
-use toolcell_native::{Binds, ExitReport, Link};
+use toolcell_native::{Binds, ExitReport, Transport};
 
 use crate::engine::Engine;
 use crate::overlay::Overlay;
 
-/// Its value is the time by which the container runs, or else its host has died.
+/// Marks toolcell's containers and volumes. The value is a deadline in Unix seconds: if the
+/// container has not started by then, its host has died.
 pub const LABEL: &str = "toolcell.running-by";
 const SECONDS_TO_START: u64 = 120;
 const GRACE: Duration = Duration::from_secs(10);
@@ -44,53 +45,57 @@ pub async fn start(
     mut settings: ContainerCreateBody,
     binds: Binds,
     overlay: Option<Overlay>,
-) -> Result<Link, Error> {
+) -> Result<Transport, Error> {
     settings.labels = Some(labels());
-    let linked = create_and_start(client, settings.clone(), binds).await;
-    if let (Err(_), Some(overlay)) = (&linked, &overlay) {
+    let started = create_and_start(client, settings.clone(), binds).await;
+    if let (Err(_), Some(overlay)) = (&started, &overlay) {
         overlay.remove(client).await;
     }
-    let (link, client) = (linked?, client.clone());
-    let gone = async move {
-        let exit_report = link.gone.await;
+    let transport = started?;
+    let client = client.clone();
+    let teardown = async move {
+        let exit_report = transport.teardown.await;
         if let Some(overlay) = overlay {
             timeout(GRACE, empty_work_folder(&client, settings, &overlay.layer)).await.ok();
             timeout(GRACE, overlay.remove(&client)).await.ok();
         }
         exit_report
     };
-    Ok(Link { gone: Box::pin(gone), ..link })
+    Ok(Transport { teardown: Box::pin(teardown), ..transport })
 }
 
 async fn create_and_start(
     client: &Docker,
     settings: ContainerCreateBody,
     binds: Binds,
-) -> Result<Link, Error> {
+) -> Result<Transport, Error> {
     let id = client.create_container(None, settings).await?.id;
-    let linked = attach_and_start(client.clone(), id.clone(), binds).await;
-    if linked.is_err() {
+    let started = attach_and_start(client.clone(), id.clone(), binds).await;
+    if started.is_err() {
         remove(client, &id).await;
     }
-    linked
+    started
 }
 
-/// After a removal the kernel leaves a file there that only root can delete. Mounting the overlay
-/// once more deletes it, and the engine does that to look at a file.
+/// Empties an overlay's work folder. After a script has removed a file, the kernel leaves a file
+/// there that only root can delete. Mounting the overlay once more deletes it, and the engine
+/// mounts it when it is asked to download a file from a container.
 async fn empty_work_folder(client: &Docker, mut settings: ContainerCreateBody, layer: &str) {
     let work = format!("{layer}/work/work");
     if std::fs::remove_dir_all(&work).is_ok() || std::fs::remove_dir(&work).is_ok() {
         return;
     }
-    let mounts = settings.host_config.iter_mut().flat_map(|it| &mut it.mounts);
-    mounts.for_each(|mounts| mounts.truncate(1));
+    // The overlay is the first mount, and the only one that is needed.
+    if let Some(mounts) = settings.host_config.as_mut().and_then(|host| host.mounts.as_mut()) {
+        mounts.truncate(1);
+    }
     let Ok(created) = client.create_container(None, settings).await else { return };
     let nothing = DownloadFromContainerOptions { path: "/.nothing".into() };
     client.download_from_container(&created.id, Some(nothing)).boxed().next().await;
     remove(client, &created.id).await;
 }
 
-async fn attach_and_start(client: Docker, id: String, binds: Binds) -> Result<Link, Error> {
+async fn attach_and_start(client: Docker, id: String, binds: Binds) -> Result<Transport, Error> {
     let streams = AttachContainerOptions {
         stream: true,
         stdin: true,
@@ -113,7 +118,7 @@ async fn attach_and_start(client: Docker, id: String, binds: Binds) -> Result<Li
         }
         output => output.into_bytes(),
     });
-    let gone = async move {
+    let teardown = async move {
         let mut exit_report = ExitReport::default();
         let mut ending = String::new();
         match timeout(GRACE, removal).await {
@@ -128,11 +133,11 @@ async fn attach_and_start(client: Docker, id: String, binds: Binds) -> Result<Li
         drop(binds);
         ExitReport { stderr_tail: stderr_tail.or(ending), ..exit_report }
     };
-    Ok(Link {
+    Ok(Transport {
         reader: Box::pin(StreamReader::new(stdout)),
         writer: attached.input,
         rpc: Box::new(|| None),
-        gone: Box::pin(gone),
+        teardown: Box::pin(teardown),
     })
 }
 
@@ -148,12 +153,15 @@ async fn remove(client: &Docker, id: &str) {
     timeout(GRACE, client.remove_container(id, Some(options))).await.ok();
 }
 
-/// A container that has started removes itself. This is for one whose host died before that.
+/// Removes containers whose host died before it could start them. A container that has started
+/// removes itself.
 pub async fn reap(engine: &Engine) {
     let client = &engine.client;
     let mut states = vec!["created", "exited"];
-    // Podman has this state for one that was attached to, and Docker refuses the name.
-    states.extend(engine.is_podman.then_some("initialized"));
+    // Podman gives this state to a container that was attached to. Docker rejects the name.
+    if engine.info.is_podman {
+        states.push("initialized");
+    }
     let filters = filters([("label", &[LABEL]), ("status", &states)]);
     let options = ListContainersOptions { all: true, filters, ..Default::default() };
     for container in client.list_containers(Some(options)).await.unwrap_or_default() {
@@ -166,7 +174,21 @@ pub async fn reap(engine: &Engine) {
 
 fn filters(wanted: [(&str, &[&str]); 2]) -> Option<HashMap<String, Vec<String>>> {
     let owned = |(key, values): (&str, &[&str])| {
-        (key.into(), values.iter().map(|it| it.to_string()).collect())
+        (key.into(), values.iter().map(|value| value.to_string()).collect())
     };
     Some(wanted.map(owned).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_label_with_a_past_deadline_is_overdue() {
+        let labelled = |value: &str| HashMap::from([(LABEL.to_owned(), value.to_owned())]);
+        assert!(is_overdue(&labelled(&(now() - 1).to_string())));
+        assert!(!is_overdue(&labels()));
+        assert!(!is_overdue(&labelled("soon")));
+        assert!(!is_overdue(&HashMap::new()));
+    }
 }

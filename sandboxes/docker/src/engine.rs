@@ -10,8 +10,13 @@ const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
 
 pub struct Engine {
     pub client: Docker,
-    /// The container user who is, on this machine, the one that runs toolcell. Without one, the
-    /// engine cannot work on this machine's folders.
+    pub info: EngineInfo,
+}
+
+/// The facts about an engine that a container's settings depend on.
+pub struct EngineInfo {
+    /// The container user that maps to the user who runs toolcell. If there is none, the engine
+    /// cannot work on this machine's folders.
     pub owner: Option<String>,
     /// Podman speaks Docker's API, but takes fewer options for a tmpfs or a volume.
     pub is_podman: bool,
@@ -65,16 +70,18 @@ impl Engine {
         let is_podman =
             version.components.iter().flatten().any(|part| part.name.contains("Podman"));
 
-        let has =
-            |name| info.security_options.iter().flatten().any(|it| it == &format!("name={name}"));
-        // From inside a container or beside a virtual machine, our paths mean nothing to it.
+        let has = |name| {
+            info.security_options.iter().flatten().any(|option| option == &format!("name={name}"))
+        };
+        // If toolcell runs in a container, or the engine in a virtual machine, our paths mean
+        // nothing to the engine. The host names then differ.
         let own_name = nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok());
         let is_here = may_be_on_this_machine() && info.name == own_name;
-        // SELinux would have us relabel the user's files.
+        // Remapped users cannot use the user's files, and SELinux would require relabelling them.
         let owner = (is_here && !has("userns") && !has("selinux")).then(|| match has("rootless") {
             true => "0:0".into(),
             false => format!("{}:{}", geteuid(), getegid()),
         });
-        Ok(Self { client, owner, is_podman })
+        Ok(Self { client, info: EngineInfo { owner, is_podman } })
     }
 }

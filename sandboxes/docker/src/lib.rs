@@ -1,4 +1,7 @@
 //! A launcher for [`toolcell_native::NativeBackend`] on a Docker or Podman engine.
+//!
+//! A container must never get more than its plan grants. `settings::of` gives it no capabilities, a
+//! read-only root, and only the plan's mounts and network.
 
 mod container;
 mod engine;
@@ -10,7 +13,7 @@ mod settings;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 use toolcell_core::{BackendError, Progress};
-use toolcell_native::{Binds, Isolation, Launcher, LauncherFeatures, Link, Plan};
+use toolcell_native::{Binds, Isolation, Launcher, LauncherFeatures, Plan, Transport};
 
 use crate::engine::Engine;
 use crate::image::Image;
@@ -19,7 +22,7 @@ use crate::rpc_socket::RpcSocket;
 
 pub struct DockerOptions {
     pub image: String,
-    /// In the image.
+    /// The Python executable inside the image.
     pub python: String,
     pub may_pull: bool,
     pub progress: Option<Progress>,
@@ -40,7 +43,7 @@ impl Docker {
             let engine = Engine::connect().await?;
             let (image, ()) =
                 tokio::join!(Image::find(&engine.client, &self.options), container::reap(&engine));
-            if engine.is_podman {
+            if engine.info.is_podman {
                 overlay::reap(&engine.client).await;
             }
             Ok((engine, image?))
@@ -60,7 +63,7 @@ impl Launcher for Docker {
     }
 
     async fn features(&self) -> Result<LauncherFeatures, BackendError> {
-        let mounts = self.prepared().await?.0.owner.is_some();
+        let mounts = self.prepared().await?.0.info.owner.is_some();
         Ok(LauncherFeatures {
             mounts,
             layers: mounts,
@@ -70,18 +73,20 @@ impl Launcher for Docker {
         })
     }
 
-    async fn launch(&self, plan: &Plan) -> Result<Link, BackendError> {
-        let ((engine, image), mut binds) = (self.prepared().await?, Binds::of(plan)?);
-        let (rpc_socket, bind) = engine.owner.as_ref().and_then(|_| RpcSocket::new().ok()).unzip();
+    async fn launch(&self, plan: &Plan) -> Result<Transport, BackendError> {
+        let (engine, image) = self.prepared().await?;
+        let mut binds = Binds::of(plan)?;
+        let (rpc_socket, bind) =
+            engine.info.owner.as_ref().and_then(|_| RpcSocket::new().ok()).unzip();
         binds.binds.extend(bind);
         let overlay =
             Overlay::of(plan, engine).await.map_err(BackendError::while_trying("make a volume"))?;
         let settings =
-            settings::of(plan, &binds, overlay.as_ref(), engine, image, &self.options.python);
+            settings::of(plan, &binds, overlay.as_ref(), &engine.info, image, &self.options.python);
         let action = format!("start a container of {}", self.options.image);
-        let link = container::start(&engine.client, settings, binds, overlay)
+        let transport = container::start(&engine.client, settings, binds, overlay)
             .await
             .map_err(BackendError::while_trying(action))?;
-        Ok(Link { rpc: Box::new(|| rpc_socket?.accept()), ..link })
+        Ok(Transport { rpc: Box::new(|| rpc_socket?.accept()), ..transport })
     }
 }

@@ -1,4 +1,4 @@
-//! The volume that puts an overlay on the workspace.
+//! Makes the volume that puts an overlay on the workspace.
 
 use std::collections::HashMap;
 
@@ -15,11 +15,12 @@ use crate::container::{LABEL, is_overdue, labels};
 use crate::engine::Engine;
 
 pub struct Overlay {
-    /// Holds the upper layer and the work folder.
+    /// The folder that holds the upper layer and the work folder.
     pub layer: String,
     options: HashMap<String, String>,
-    /// On Docker the volume has no name, and goes with its container. Podman ignores the options
-    /// of such a volume, so there it is made first, and removed afterwards.
+    /// The volume's name on Podman. On Docker the volume is anonymous, and is removed with its
+    /// container. Podman ignores the options of an anonymous volume, so there a named one is made
+    /// first and removed afterwards.
     name: Option<String>,
 }
 
@@ -31,7 +32,7 @@ impl Overlay {
         let options = [("type", "overlay"), ("device", "overlay"), ("o", &flags)];
         let options = HashMap::from(options.map(|(name, value)| (name.into(), value.into())));
         let mut name = None;
-        if engine.is_podman {
+        if engine.info.is_podman {
             let request = VolumeCreateRequest {
                 driver: Some("local".into()),
                 driver_opts: Some(options.clone()),
@@ -68,7 +69,7 @@ impl Overlay {
     }
 }
 
-/// The engine refuses while a container uses the volume.
+/// Tries to remove a volume. The engine refuses that while a container uses the volume.
 async fn remove_volume(client: &Docker, name: &str) {
     client.remove_volume(name, None::<RemoveVolumeOptions>).await.ok();
 }

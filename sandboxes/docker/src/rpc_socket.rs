@@ -1,15 +1,15 @@
-//! A socket for tool calls. Through the engine, each would pass three more processes.
+//! A socket that carries tool calls straight to the host. Through the engine, each call would pass
+//! three more processes.
 
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 
-use toolcell_core::PrivateFolder;
-use toolcell_core::private_folder;
+use toolcell_core::{PrivateFolder, private_folder};
 use toolcell_native::Bind;
 
-/// Where the supervisor looks for it.
+/// The path in the container at which the supervisor looks for the socket.
 const TARGET: &str = "/dev/toolcell-rpc";
 
 pub struct RpcSocket {
@@ -23,14 +23,16 @@ impl RpcSocket {
         let path = folder.path().join("rpc");
         let listener = UnixListener::bind(&path)?;
         listener.set_nonblocking(true)?;
-        // For the container's user. The folder keeps this machine's users out.
+        // The container's user must be able to connect. The private folder keeps this machine's
+        // other users out.
         fs::set_permissions(&path, Permissions::from_mode(0o666))?;
         let bind =
             Bind { source: path.display().to_string(), target: TARGET.into(), writable: false };
         Ok((Self { listener, _folder: folder }, bind))
     }
 
-    /// The supervisor has connected by now, unless its runtime forbids that. Nothing else ever can.
+    /// Accepts the supervisor's connection, which has been made by now unless the container runtime
+    /// forbids it. The listener is then closed, so nothing else can ever connect.
     pub fn accept(self) -> Option<UnixStream> {
         Some(self.listener.accept().ok()?.0)
     }

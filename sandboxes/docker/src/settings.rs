@@ -1,4 +1,4 @@
-//! What a container is allowed.
+//! Builds a container's settings, which define all that it is allowed to do.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use bollard::models::{
 use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
 use toolcell_native::{Binds, Plan, python_arguments};
 
-use crate::engine::Engine;
+use crate::engine::EngineInfo;
 use crate::image::Image;
 use crate::overlay::Overlay;
 
@@ -19,7 +19,7 @@ pub fn of(
     plan: &Plan,
     binds: &Binds,
     overlay: Option<&Overlay>,
-    engine: &Engine,
+    engine: &EngineInfo,
     image: &Image,
     python: &str,
 ) -> ContainerCreateBody {
@@ -72,7 +72,7 @@ pub fn of(
 fn in_memory_folders(
     plan: &Plan,
     binds: &Binds,
-    engine: &Engine,
+    engine: &EngineInfo,
     image: &Image,
 ) -> HashMap<String, String> {
     let mut folders: HashMap<_, _> =
@@ -94,4 +94,91 @@ fn in_memory_folders(
     folders.retain(|path, _| !(plan.layer.is_some() && path == WORKSPACE_PATH));
     folders.retain(|path, _| !binds.binds.iter().any(|bind| bind.target == *path));
     folders
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, OnceLock};
+
+    use async_trait::async_trait;
+    use toolcell_core::workspace::Grant;
+    use toolcell_core::{Backend, BackendError, Limits, SandboxSpec, Workspace};
+    use toolcell_native::{Isolation, Launcher, LauncherFeatures, NativeBackend, Transport};
+
+    use super::*;
+
+    /// Keeps the plan that it is given, and launches nothing.
+    struct PlanRecorder(Arc<OnceLock<Plan>>);
+
+    #[async_trait]
+    impl Launcher for PlanRecorder {
+        fn name(&self) -> &str {
+            "recorder"
+        }
+
+        fn may_mount(&self) -> bool {
+            false
+        }
+
+        async fn features(&self) -> Result<LauncherFeatures, BackendError> {
+            Ok(LauncherFeatures {
+                has_cgroup: true,
+                ..LauncherFeatures::remote(Isolation::Container)
+            })
+        }
+
+        async fn launch(&self, plan: &Plan) -> Result<Transport, BackendError> {
+            self.0.get_or_init(|| plan.clone());
+            Err(BackendError::Refused("only the plan is wanted".into()))
+        }
+    }
+
+    /// Returns the plan for a run with the default limits and a private workspace.
+    async fn default_plan() -> Plan {
+        let plan = Arc::new(OnceLock::new());
+        let workspace = Arc::new(Workspace::new(Grant::default(), 0));
+        let backend = NativeBackend::new(PlanRecorder(plan.clone()), true);
+        assert!(backend.start(SandboxSpec::new(Limits::default(), workspace)).await.is_err());
+        plan.get().unwrap().clone()
+    }
+
+    fn settings(plan: &Plan) -> ContainerCreateBody {
+        let engine = EngineInfo { owner: Some("1000:1000".into()), is_podman: false };
+        let image = Image { name: "tools".into(), volumes: vec!["/data".into()] };
+        of(plan, &Binds::of(plan).unwrap(), None, &engine, &image, "python3")
+    }
+
+    #[tokio::test]
+    async fn a_container_gets_nothing_that_was_not_granted() {
+        let plan = default_plan().await;
+        let settings = settings(&plan);
+        assert_eq!(settings.user.as_deref(), Some(NOBODY));
+        let host = settings.host_config.unwrap();
+        assert_eq!(host.network_mode.as_deref(), Some("none"));
+        assert_eq!(host.cap_drop.unwrap(), ["ALL"]);
+        assert_eq!(host.security_opt.unwrap(), ["no-new-privileges"]);
+        assert_eq!(host.readonly_rootfs, Some(true));
+        assert_eq!(host.mounts.unwrap(), []);
+        assert_eq!(host.memory.unwrap() as u64, plan.limits.container_memory_bytes.unwrap());
+        assert_eq!(host.memory_swap, host.memory);
+        let folders = host.tmpfs.unwrap();
+        assert!(folders["/data"].starts_with("ro,"));
+        assert!(folders[WORKSPACE_PATH].starts_with("rw,"));
+    }
+
+    #[tokio::test]
+    async fn a_container_gets_the_network_and_the_folder_of_its_plan() {
+        let mut plan = default_plan().await;
+        plan.network = true;
+        plan.source = Some("/project".into());
+        plan.needs_owner = true;
+        let settings = settings(&plan);
+        assert_eq!(settings.user.as_deref(), Some("1000:1000"));
+        let host = settings.host_config.unwrap();
+        assert_eq!(host.network_mode, None);
+        let [mount] = &host.mounts.unwrap()[..] else { panic!("there must be one mount") };
+        assert_eq!(mount.source.as_deref(), Some("/project"));
+        assert_eq!(mount.target.as_deref(), Some(WORKSPACE_PATH));
+        assert!(!host.tmpfs.unwrap().contains_key(WORKSPACE_PATH));
+    }
 }

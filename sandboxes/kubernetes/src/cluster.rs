@@ -1,4 +1,4 @@
-//! The API server, as the user's kubeconfig or the host's own service account reaches it.
+//! Connects to the API server, through the user's kubeconfig or the host's own service account.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -15,18 +15,19 @@ use crate::{KubernetesOptions, manifest};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(15);
-/// A live host needs a moment to read why its pod ended.
+/// Younger pods are not reaped, since a live host needs a moment to read why its pod ended.
 const KEEP_ENDED_SECONDS: i64 = 30;
 
 pub struct Cluster {
-    /// Untyped, since the typed pod takes long to compile and few of its fields matter.
+    /// Pods are untyped here, since the typed pod takes long to compile and few of its fields
+    /// matter.
     pub pods: Api<DynamicObject>,
     pub streams: Api<Pod>,
-    /// Those that see to it that a pod is deleted.
-    pub chores: TaskTracker,
+    /// The tasks that delete pods. [`Self::finish`] waits for them.
+    pub cleanup_tasks: TaskTracker,
 }
 
-/// The server's own words, or else the root cause.
+/// Returns the server's own message for an error, or else the error's root cause.
 pub fn explain(error: kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message,
@@ -53,15 +54,16 @@ impl Cluster {
         let client =
             Client::try_from(config).map_err(BackendError::while_trying("use the kubeconfig"))?;
         let api = |kind| Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, &kind);
-        let (pods, policies) =
-            (api(ApiResource::erase::<Pod>(&())), api(ApiResource::erase::<NetworkPolicy>(&())));
+        let pods = api(ApiResource::erase::<Pod>(&()));
+        let policies = api(ApiResource::erase::<NetworkPolicy>(&()));
         let cluster = Self {
             pods,
             streams: Api::namespaced(client.clone(), &namespace),
-            chores: TaskTracker::new(),
+            cleanup_tasks: TaskTracker::new(),
         };
 
-        // It is a second line of defence, which an administrator may have made for us.
+        // The network policy is only a second line of defence, and an administrator may have made
+        // it for us, so a failure is not an error.
         if let Err(error) = policies.create(&PostParams::default(), &manifest::deny_all()).await {
             tracing::debug!("no network policy was made: {}", explain(error));
         }
@@ -73,17 +75,17 @@ impl Cluster {
         Ok(Arc::new(cluster))
     }
 
-    /// A pod ends with its host, but a host that was killed cannot delete it.
+    /// Deletes pods that have ended. A pod ends with its host, but a killed host cannot delete it.
     async fn reap(&self) -> kube::Result<()> {
         let ended = ListParams::default()
-            .labels(manifest::OURS)
+            .labels(manifest::LABEL_SELECTOR)
             .fields("status.phase!=Pending,status.phase!=Running");
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
         for pod in self.pods.list(&ended.limit(100)).await? {
-            let created = pod.metadata.creation_timestamp.map_or(0, |it| it.0.as_second());
+            let created = pod.metadata.creation_timestamp.map_or(0, |time| time.0.as_second());
             if let Some(name) = pod.metadata.name.filter(|_| now - created > KEEP_ENDED_SECONDS) {
                 let pods = self.pods.clone();
-                self.chores
+                self.cleanup_tasks
                     .spawn(async move { pods.delete(&name, &DeleteParams::default()).await });
             }
         }
@@ -91,7 +93,7 @@ impl Cluster {
     }
 
     pub async fn finish(&self) {
-        self.chores.close();
-        tokio::time::timeout(CLEAN_UP_TIMEOUT, self.chores.wait()).await.ok();
+        self.cleanup_tasks.close();
+        tokio::time::timeout(CLEAN_UP_TIMEOUT, self.cleanup_tasks.wait()).await.ok();
     }
 }

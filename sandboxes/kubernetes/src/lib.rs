@@ -1,7 +1,8 @@
 //! A launcher for [`toolcell_native::NativeBackend`] on Kubernetes.
 //!
-//! A pod serves one run or session. The restricted profile forbids new namespaces, without which
-//! one job could reach the next, so warm pods are those that were started in advance.
+//! A pod must never serve more than one run or session. The restricted Pod Security profile forbids
+//! new namespaces, and without them one job could reach the next. So the only warm pods are those
+//! that were started in advance.
 
 mod cluster;
 mod manifest;
@@ -16,28 +17,28 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 use toolcell_core::BackendError;
-use toolcell_native::{Isolation, Launcher, LauncherFeatures, Link, Plan};
+use toolcell_native::{Isolation, Launcher, LauncherFeatures, Plan, Transport};
 
 use crate::cluster::Cluster;
-use crate::manifest::Shape;
+use crate::manifest::PodResources;
 use crate::pod::Pod;
 
-/// Less than a pod waits for its first byte.
-const SHELF_LIFE: Duration = Duration::from_secs(240);
+/// How long a spare pod is kept. This is less than the pod waits for its first byte.
+const MAX_SPARE_AGE: Duration = Duration::from_secs(240);
 
 pub struct KubernetesOptions {
     pub image: String,
-    /// In the image.
+    /// The Python executable inside the image.
     pub python: String,
-    /// By default the context's own.
+    /// The namespace for the pods. The default is the context's namespace.
     pub namespace: Option<String>,
-    /// By default the kubeconfig's current one.
+    /// The kubeconfig context to use. The default is the current context.
     pub context: Option<String>,
     pub runtime_class: Option<String>,
     pub may_pull: bool,
     /// The longest that a run may take.
     pub timeout: Duration,
-    /// Pods to start in advance.
+    /// How many pods to start in advance.
     pub spares: usize,
 }
 
@@ -46,7 +47,7 @@ type Starting = AbortOnDropHandle<Result<Pod, BackendError>>;
 pub struct Kubernetes {
     options: Arc<KubernetesOptions>,
     cluster: OnceCell<Arc<Cluster>>,
-    spares: Mutex<VecDeque<(Shape, Instant, Starting)>>,
+    spares: Mutex<VecDeque<(PodResources, Instant, Starting)>>,
 }
 
 impl Kubernetes {
@@ -54,15 +55,22 @@ impl Kubernetes {
         Self { options: Arc::new(options), cluster: OnceCell::new(), spares: Mutex::default() }
     }
 
-    /// The oldest of that shape. A job with limits of its own leaves the others' spares alone.
-    fn take_spare(&self, cluster: &Arc<Cluster>, shape: Shape) -> Option<Starting> {
+    /// Takes the oldest spare with these resources, and starts new spares to fill the queue. A job
+    /// with different limits leaves the other spares alone.
+    fn take_spare(&self, cluster: &Arc<Cluster>, resources: PodResources) -> Option<Starting> {
         let mut spares = self.spares.lock();
-        spares.retain(|(_, since, _)| since.elapsed() < SHELF_LIFE);
-        let spare =
-            spares.iter().position(|(own, ..)| *own == shape).and_then(|at| spares.remove(at));
+        spares.retain(|(_, since, _)| since.elapsed() < MAX_SPARE_AGE);
+        let spare = spares
+            .iter()
+            .position(|(spare_resources, ..)| *spare_resources == resources)
+            .and_then(|at| spares.remove(at));
         while spares.len() < self.options.spares {
-            let start = Pod::start(cluster.clone(), manifest::pod(shape, &self.options));
-            spares.push_back((shape, Instant::now(), AbortOnDropHandle::new(tokio::spawn(start))));
+            let start = Pod::start(cluster.clone(), manifest::pod(resources, &self.options));
+            spares.push_back((
+                resources,
+                Instant::now(),
+                AbortOnDropHandle::new(tokio::spawn(start)),
+            ));
         }
         spare.map(|(.., starting)| starting)
     }
@@ -86,18 +94,18 @@ impl Launcher for Kubernetes {
         })
     }
 
-    async fn launch(&self, plan: &Plan) -> Result<Link, BackendError> {
+    async fn launch(&self, plan: &Plan) -> Result<Transport, BackendError> {
         let cluster = self.cluster.get_or_try_init(|| Cluster::connect(&self.options)).await?;
-        let shape = Shape::of(plan);
-        // Nothing has run in a spare, so one that failed or was evicted can be passed over.
-        if let Some(starting) = self.take_spare(cluster, shape)
+        let resources = PodResources::of(plan);
+        // Nothing has run in a spare, so one that failed or was evicted can safely be skipped.
+        if let Some(starting) = self.take_spare(cluster, resources)
             && let Ok(Ok(pod)) = starting.await
-            && pod.is_fit().await
-            && let Ok(link) = pod.attach().await
+            && pod.is_healthy().await
+            && let Ok(transport) = pod.attach().await
         {
-            return Ok(link);
+            return Ok(transport);
         }
-        Pod::start(cluster.clone(), manifest::pod(shape, &self.options)).await?.attach().await
+        Pod::start(cluster.clone(), manifest::pod(resources, &self.options)).await?.attach().await
     }
 
     async fn close(&self) {

@@ -1,4 +1,4 @@
-//! One pod, from its creation to its deletion.
+//! Manages one pod, from its creation to its deletion.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -15,16 +15,16 @@ use tokio::time::timeout;
 use tokio_util::io::InspectReader;
 use tokio_util::task::AbortOnDropHandle;
 use toolcell_core::{BackendError, StderrTail};
-use toolcell_native::{ExitReport, Link};
+use toolcell_native::{ExitReport, Transport};
 
 use crate::cluster::{Cluster, explain};
 
-/// For a place on a node, and the image.
+/// How long a pod may take to be scheduled, pull its image and start.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
 const BUFFER_BYTES: usize = 256 << 10;
 
-/// Dropping it deletes it.
+/// A pod in the cluster. Dropping this value deletes the pod.
 pub struct Pod {
     cluster: Arc<Cluster>,
     name: String,
@@ -42,33 +42,35 @@ fn has_ended(pod: &DynamicObject) -> bool {
 }
 
 fn is_stuck(pod: &DynamicObject) -> bool {
-    state(pod)["waiting"]["reason"]
-        .as_str()
-        .is_some_and(|it| ["Err", "Invalid", "BackOff"].iter().any(|word| it.contains(word)))
+    state(pod)["waiting"]["reason"].as_str().is_some_and(|reason| {
+        ["Err", "Invalid", "BackOff"].iter().any(|word| reason.contains(word))
+    })
 }
 
-/// What Kubernetes says of it.
-fn account(pod: &DynamicObject) -> String {
+/// Joins the reasons and messages in a pod's status.
+fn describe_status(pod: &DynamicObject) -> String {
     let status = &pod.data["status"];
     let unscheduled = status["conditions"]
         .as_array()
         .into_iter()
         .flatten()
-        .filter(|it| it["reason"] == "Unschedulable");
+        .filter(|condition| condition["reason"] == "Unschedulable");
     let parts =
         [status, &state(pod)["waiting"], &state(pod)["terminated"]].into_iter().chain(unscheduled);
-    Vec::from_iter(parts.flat_map(|it| [&it["reason"], &it["message"]]).filter_map(Value::as_str))
-        .join(": ")
+    Vec::from_iter(
+        parts.flat_map(|part| [&part["reason"], &part["message"]]).filter_map(Value::as_str),
+    )
+    .join(": ")
 }
 
 fn is_disrupted(pod: &DynamicObject) -> bool {
     let mut conditions = pod.data["status"]["conditions"].as_array().into_iter().flatten();
     pod.metadata.deletion_timestamp.is_some()
-        || conditions.any(|it| it["type"] == "DisruptionTarget")
+        || conditions.any(|condition| condition["type"] == "DisruptionTarget")
 }
 
 impl Pod {
-    /// Returns once it runs.
+    /// Creates a pod, and returns once its container is running.
     pub async fn start(
         cluster: Arc<Cluster>,
         manifest: DynamicObject,
@@ -77,19 +79,19 @@ impl Pod {
         let started = timeout(START_TIMEOUT, async {
             let pod = loop {
                 match Self::create(&cluster, &manifest).await {
-                    // Room comes free as other pods end.
+                    // The quota frees up as other pods end, so this is tried again.
                     Err(why) if why.contains("exceeded quota") => last = why,
                     created => break created?,
                 }
                 tokio::time::sleep(Duration::from_secs(1)).await;
             };
             let is_settled = |now: &DynamicObject| {
-                last = account(now);
+                last = describe_status(now);
                 state(now)["running"].is_object() || has_ended(now) || is_stuck(now)
             };
-            match pod.until(is_settled).await.map_err(explain)? {
+            match pod.wait_until(is_settled).await.map_err(explain)? {
                 Some(now) if state(&now)["running"].is_object() => Ok(pod),
-                other => Err(other.map_or("it was deleted".into(), |now| account(&now))),
+                other => Err(other.map_or("it was deleted".into(), |now| describe_status(&now))),
             }
         });
         let started = started
@@ -98,11 +100,14 @@ impl Pod {
         started.map_err(BackendError::while_trying("start a pod"))
     }
 
-    /// In a task that also deletes it, so that a caller who gives up leaves no pod.
+    /// Creates the pod in a task that also deletes it, so that a caller who gives up leaves no pod.
     async fn create(cluster: &Arc<Cluster>, manifest: &DynamicObject) -> Result<Self, String> {
-        let ((in_use, unused), (report, created)) = (oneshot::channel(), oneshot::channel());
-        let (pods, manifest, name) = (cluster.pods.clone(), manifest.clone(), manifest.name_any());
-        cluster.chores.spawn(async move {
+        let (in_use, unused) = oneshot::channel();
+        let (report, created) = oneshot::channel();
+        let pods = cluster.pods.clone();
+        let manifest = manifest.clone();
+        let name = manifest.name_any();
+        cluster.cleanup_tasks.spawn(async move {
             let outcome = pods.create(&PostParams::default(), &manifest).await.map(drop);
             let was_refused = matches!(outcome, Err(kube::Error::Api(_)));
             report.send(outcome.map_err(explain)).ok();
@@ -117,15 +122,13 @@ impl Pod {
         Ok(Self { cluster: cluster.clone(), name, _in_use: in_use })
     }
 
-    /// `None` once it is deleted.
-    async fn until(
+    /// Waits until `holds` is true of the pod. Returns `None` if the pod is deleted first.
+    async fn wait_until(
         &self,
         mut holds: impl FnMut(&DynamicObject) -> bool,
     ) -> kube::Result<Option<DynamicObject>> {
-        let (pods, only_this) = (
-            &self.cluster.pods,
-            WatchParams::default().fields(&format!("metadata.name={}", self.name)),
-        );
+        let pods = &self.cluster.pods;
+        let only_this = WatchParams::default().fields(&format!("metadata.name={}", self.name));
         loop {
             let version = match pods.get_opt(&self.name).await? {
                 Some(now) if !holds(&now) => now.resource_version().unwrap_or_default(),
@@ -142,8 +145,9 @@ impl Pod {
         }
     }
 
-    /// One that is being evicted runs for a moment longer.
-    pub async fn is_fit(&self) -> bool {
+    /// Whether the pod can still take a run. A pod that is being evicted keeps running for a
+    /// moment, so being running is not enough.
+    pub async fn is_healthy(&self) -> bool {
         self.cluster
             .pods
             .get(&self.name)
@@ -151,7 +155,7 @@ impl Pod {
             .is_ok_and(|now| !has_ended(&now) && !is_disrupted(&now))
     }
 
-    pub async fn attach(self) -> Result<Link, BackendError> {
+    pub async fn attach(self) -> Result<Transport, BackendError> {
         let streams = AttachParams::default()
             .stdin(true)
             .max_stdin_buf_size(BUFFER_BYTES)
@@ -164,34 +168,37 @@ impl Pod {
             unreachable!("all three were asked for")
         };
         writer.write_all(b"\n").await.map_err(BackendError::while_trying("attach to a pod"))?;
-        let (stderr_tail, hung_up) = (StderrTail::default(), Arc::new(AtomicBool::new(false)));
-        let (mut listener, flag) = (stderr_tail.clone(), hung_up.clone());
+        let stderr_tail = StderrTail::default();
+        let hung_up = Arc::new(AtomicBool::new(false));
+        let mut listener = stderr_tail.clone();
+        let flag = hung_up.clone();
         let listening = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::io::copy(&mut stderr, &mut listener).await
         }));
         let reader =
             InspectReader::new(reader, move |bytes| _ = flag.fetch_or(bytes.is_empty(), SeqCst));
-        let gone = async move {
-            // The kubelet takes a second to report, which is worth it only if the pod ended first.
+        let teardown = async move {
+            // The kubelet takes a second to report why a pod ended. That wait is only worthwhile if
+            // the pod closed the stream before the host did.
             let exit_report =
                 if hung_up.load(SeqCst) { self.exit_report().await } else { ExitReport::default() };
             drop((attached, listening));
             ExitReport { stderr_tail: stderr_tail.or(exit_report.stderr_tail), ..exit_report }
         };
-        Ok(Link {
+        Ok(Transport {
             reader: Box::pin(reader),
             writer: Box::pin(writer),
             rpc: Box::new(|| None),
-            gone: gone.boxed(),
+            teardown: teardown.boxed(),
         })
     }
 
     async fn exit_report(&self) -> ExitReport {
-        match timeout(STATUS_TIMEOUT, self.until(has_ended)).await {
+        match timeout(STATUS_TIMEOUT, self.wait_until(has_ended)).await {
             Ok(Ok(Some(pod))) if !is_disrupted(&pod) => {
                 let ran_out_of_memory = state(&pod)["terminated"]["reason"] == "OOMKilled";
                 ExitReport {
-                    stderr_tail: format!("its pod ended ({})", account(&pod)),
+                    stderr_tail: format!("its pod ended ({})", describe_status(&pod)),
                     ran_out_of_memory,
                     was_evicted: false,
                 }
@@ -203,5 +210,37 @@ impl Pod {
             },
             _ => ExitReport::default(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn with_status(status: Value) -> DynamicObject {
+        serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap()
+    }
+
+    fn with_state(state: Value) -> DynamicObject {
+        with_status(json!({"containerStatuses": [{"state": state}]}))
+    }
+
+    #[test]
+    fn a_pod_that_cannot_pull_its_image_is_stuck() {
+        let waiting = |reason| with_state(json!({"waiting": {"reason": reason, "message": "why"}}));
+        assert!(!is_stuck(&waiting("ContainerCreating")));
+        assert!(is_stuck(&waiting("ErrImagePull")));
+        assert!(is_stuck(&waiting("ImagePullBackOff")));
+        assert_eq!(describe_status(&waiting("ErrImagePull")), "ErrImagePull: why");
+    }
+
+    #[test]
+    fn an_eviction_is_told_from_an_exit() {
+        let exited = with_state(json!({"terminated": {"reason": "OOMKilled"}}));
+        assert!(has_ended(&exited) && !is_disrupted(&exited));
+        let evicted = with_status(json!({"conditions": [{"type": "DisruptionTarget"}]}));
+        assert!(!has_ended(&evicted) && is_disrupted(&evicted));
     }
 }

@@ -1,3 +1,5 @@
+//! The [`Backend`] that plans and starts sandboxes through any [`Launcher`].
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,9 +10,9 @@ use tokio::task::{JoinError, JoinHandle};
 use toolcell_core::{Backend, BackendError, Capabilities, Sandbox, SandboxSpec};
 
 use crate::connection::Connection;
-use crate::plan::{FolderUse, Found, Placement};
+use crate::plan::{FolderUse, LocalWorkspace, Placement};
 use crate::sandbox::NativeSandbox;
-use crate::workspace::proof::WrongWorkspace;
+use crate::workspace::mount_check::WrongWorkspace;
 use crate::{Launcher, LauncherFeatures, Plan};
 
 type Starting = JoinHandle<Result<Connection, BackendError>>;
@@ -23,13 +25,15 @@ struct Exposed(String);
 pub struct NativeBackend {
     launcher: Arc<dyn Launcher>,
     single_run: bool,
+    /// Set once an overlay has failed to mount, so that later runs do not try one.
     lacks_layers: AtomicBool,
     spares_wanted: usize,
     spares: Mutex<VecDeque<(Plan, Starting)>>,
 }
 
 impl NativeBackend {
-    /// With `single_run`, a run returns only once its sandbox is gone, as the process will exit.
+    /// Makes a backend. Pass `single_run` if the process exits after one run. The run then returns
+    /// only once its sandbox has been cleaned up.
     pub fn new(launcher: impl Launcher, single_run: bool) -> Self {
         Self {
             launcher: Arc::new(launcher),
@@ -40,20 +44,22 @@ impl NativeBackend {
         }
     }
 
-    /// Keeps sandboxes started in advance. Each serves one run, and only one with the same plan.
+    /// Keeps this many sandboxes started in advance. A spare serves one run, which must have the
+    /// same plan.
     pub fn with_spares(self, spares_wanted: usize) -> Self {
         Self { spares_wanted: if self.single_run { 0 } else { spares_wanted }, ..self }
     }
 
-    /// A task, so that a caller who gives up does not leave a container half made.
+    /// Opens a connection in a task, so that a caller who gives up leaves no half-made container.
     fn open(&self, plan: &Plan, spec: &SandboxSpec) -> Starting {
-        let (launcher, plan, workspace) =
-            (self.launcher.clone(), plan.clone(), spec.workspace.clone());
+        let launcher = self.launcher.clone();
+        let plan = plan.clone();
+        let workspace = spec.workspace.clone();
         tokio::spawn(async move { Connection::open(&*launcher, &plan, workspace).await })
     }
 
     fn take_spare(&self, plan: &Plan, spec: &SandboxSpec) -> Option<Starting> {
-        // Those hold one run's own files.
+        // A copy or a shared `/tmp` holds one run's own files, so no spare can serve that run.
         if plan.copy.is_some() || plan.scratch.is_some() {
             return None;
         }
@@ -69,10 +75,10 @@ impl NativeBackend {
     async fn start_as(
         &self,
         plan: Plan,
-        found: Found,
+        local: LocalWorkspace,
         spec: &SandboxSpec,
     ) -> Result<Box<dyn Sandbox>, BackendError> {
-        // Nothing has run in a spare, so one that failed can be passed over.
+        // Nothing has run in a spare, so a spare that failed can safely be skipped.
         let spare = match self.take_spare(&plan, spec) {
             Some(starting) => starting.await.map_err(panicked)?.ok(),
             None => None,
@@ -81,14 +87,14 @@ impl NativeBackend {
             Some(spare) => spare,
             None => self.open(&plan, spec).await.map_err(panicked)??,
         };
-        if let Some(watch) = &found.watch {
-            connection.stream.obey_watch(watch.clone());
+        if let Some(watch) = &local.watch {
+            connection.stream.end_on_local_exposure(watch.clone());
         }
         if let Some(exposure) = connection.stream.exposure() {
-            connection.gone.clone().await;
+            connection.teardown.clone().await;
             return Err(BackendError::while_trying("set up the sandbox")(Exposed(exposure)));
         }
-        Ok(Box::new(NativeSandbox::new(connection, plan, found, spec.clone(), self.single_run)))
+        Ok(Box::new(NativeSandbox::new(connection, plan, local, spec.clone(), self.single_run)))
     }
 }
 
@@ -112,10 +118,10 @@ impl Backend for NativeBackend {
     async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
         let mut features = self.launcher.features().await?;
         features.layers &= !self.lacks_layers.load(Relaxed);
-        let (plan, found) = plan(&spec, features.clone(), Placement::Best).await?;
+        let (plan, local) = plan(&spec, features.clone(), Placement::PreferMount).await?;
         let wants_layer = plan.folder_for == Some(FolderUse::Layer);
-        let is_mounted = found.watch.is_some();
-        let error = match self.start_as(plan, found, &spec).await {
+        let is_mounted = local.watch.is_some();
+        let error = match self.start_as(plan, local, &spec).await {
             Err(error) if is_mounted => error,
             started => return started,
         };
@@ -125,8 +131,8 @@ impl Backend for NativeBackend {
             return Err(error);
         }
         tracing::info!("the workspace is copied, since its mount failed: {error}");
-        let (plan, found) = self::plan(&spec, features, Placement::Copy).await?;
-        let copied = self.start_as(plan, found, &spec).await?;
+        let (plan, local) = self::plan(&spec, features, Placement::Copy).await?;
+        let copied = self.start_as(plan, local, &spec).await?;
         self.lacks_layers.fetch_or(wants_layer && !is_exposed, Relaxed);
         Ok(copied)
     }
@@ -140,7 +146,7 @@ async fn plan(
     spec: &SandboxSpec,
     features: LauncherFeatures,
     placement: Placement,
-) -> Result<(Plan, Found), BackendError> {
+) -> Result<(Plan, LocalWorkspace), BackendError> {
     let spec = spec.clone();
     tokio::task::spawn_blocking(move || Plan::new(&spec, &features, placement))
         .await

@@ -1,4 +1,4 @@
-//! A plan's mounts, for a container engine to make.
+//! Turns a plan into the bind mounts that a container engine must make.
 
 use std::fs::{DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
@@ -18,16 +18,17 @@ pub struct Bind {
     pub writable: bool,
 }
 
-/// Keep it for as long as the container lives.
+/// A container's bind mounts. Keep this value while the container lives, since it owns the files
+/// that the masks mount.
 pub struct Binds {
     pub binds: Vec<Bind>,
-    /// Holds a file and a folder that nobody may read, and the replacements of git's files.
-    stand_ins: Option<PrivateFolder>,
+    /// A folder with an unreadable file, an unreadable folder, and the replacements of git's files.
+    placeholders: Option<PrivateFolder>,
 }
 
 impl Binds {
     pub fn of(plan: &Plan) -> Result<Self, BackendError> {
-        let mut binds = Self { binds: Vec::new(), stand_ins: None };
+        let mut binds = Self { binds: Vec::new(), placeholders: None };
         if let Some(scratch) = &plan.scratch {
             binds.add(scratch.clone(), SCRATCH_PATH.into(), true);
         }
@@ -37,8 +38,8 @@ impl Binds {
         }
         for mask in plan.masks.iter().filter(|_| plan.copy.is_none()) {
             let source = match mask.kind {
-                MaskKind::HiddenFile => binds.stand_in("file")?,
-                MaskKind::HiddenFolder => binds.stand_in("folder")?,
+                MaskKind::HiddenFile => binds.placeholder("file")?,
+                MaskKind::HiddenFolder => binds.placeholder("folder")?,
                 MaskKind::Replaced => binds.replacement(mask)?,
                 MaskKind::ReadOnly | MaskKind::Pinned => format!("{folder}/{}", mask.path),
             };
@@ -56,7 +57,7 @@ impl Binds {
     }
 
     fn replacement(&mut self, mask: &Mask) -> Result<String, BackendError> {
-        let path = self.stand_in(&self.binds.len().to_string())?;
+        let path = self.placeholder(&self.binds.len().to_string())?;
         let write = || -> io::Result<()> {
             let mut file = File::create_new(&path)?;
             file.write_all(&mask.content)?;
@@ -67,7 +68,7 @@ impl Binds {
         Ok(path)
     }
 
-    fn stand_in(&mut self, name: &str) -> Result<String, BackendError> {
+    fn placeholder(&mut self, name: &str) -> Result<String, BackendError> {
         let make = || {
             let folder = private_folder()?;
             DirBuilder::new().mode(0o000).create(folder.path().join("folder"))?;
@@ -78,9 +79,9 @@ impl Binds {
                 .open(folder.path().join("file"))?;
             io::Result::Ok(folder)
         };
-        let folder = self.stand_ins.take().map_or_else(make, Ok);
+        let folder = self.placeholders.take().map_or_else(make, Ok);
         let folder =
-            self.stand_ins.insert(folder.map_err(BackendError::while_trying("make a folder"))?);
+            self.placeholders.insert(folder.map_err(BackendError::while_trying("make a folder"))?);
         Ok(folder.path().join(name).display().to_string())
     }
 }

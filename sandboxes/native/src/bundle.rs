@@ -1,10 +1,8 @@
-//! The Python that is sent to a sandbox.
+//! Bundles the Python source that the host sends to a sandbox.
 
 use std::sync::LazyLock;
 
-/// Holds the supervisor's bytecode and synced files. The name changes whenever the layout does.
-pub const CACHE_FOLDER: &str = "native-v1";
-/// Ends the line with which the boot script greets, before "ready" or "empty".
+/// The start of the boot script's greeting line. "ready" or "empty" follows it.
 pub const GREETING: &str = "toolcell stream 1 ";
 
 const BOOT: &str = include_str!("../../../guest-sdk/python/src/toolcell_native/boot.py");
@@ -16,7 +14,7 @@ macro_rules! sources {
     };
 }
 
-/// Each file after a line with its name and size, then an empty line.
+/// The bundled files. Each follows a line with its name and size, and an empty line ends them all.
 pub static BUNDLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let sources = sources![
         "hermes_tools.py",
@@ -65,10 +63,15 @@ pub static BUNDLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     bundle
 });
 
-/// `cache` is a folder where Python runs, and may start with `~`. Empty, nothing is kept.
+/// Returns the arguments that make Python run the boot script.
+///
+/// `cache` is a folder on Python's machine for the supervisor's bytecode and for synced files. It
+/// may start with `~`, and if it is empty nothing is cached. Change the name in
+/// [`toolcell_core::NATIVE_CACHE_FOLDER`] whenever the layout of that folder changes.
 pub fn python_arguments(cache: &str) -> Vec<String> {
     let digest = blake3::hash(&BUNDLE).to_hex();
-    // Isolated and without `features`, so that no installed code runs before the confinement.
+    // Python runs isolated and without `site`, so that no installed code runs before the
+    // confinement.
     let arguments = ["-I", "-S", "-B", "-u", "-X", "utf8", "-c", BOOT, &digest[..24], cache];
     arguments.map(String::from).into()
 }

@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::messages::Reader;
 
-/// The supervisor has the same.
+/// The size of a block of the key stream. It must match `_BLOCK_BYTES` in `cipher.py`.
 const BLOCK_BYTES: usize = 16 << 10;
 
 pub type Key = [u8; 32];

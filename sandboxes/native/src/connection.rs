@@ -1,4 +1,4 @@
-//! The dialogue that turns a started Python into a supervised sandbox.
+//! The handshake that turns a started Python process into a supervised sandbox.
 
 use std::collections::BTreeMap;
 use std::io::{self, IoSliceMut};
@@ -22,21 +22,23 @@ use crate::messages::{self, MAX_LISTING_BYTES, Reader, Writer};
 use crate::stream::Stream;
 use crate::workspace::listing::Listing;
 use crate::workspace::masks::{self, Access};
-use crate::workspace::proof::{self, WrongWorkspace};
+use crate::workspace::mount_check::{self, WrongWorkspace};
 use crate::workspace::remote;
-use crate::workspace::watch::Cover;
-use crate::{ExitReport, Isolation, Launcher, Link, Plan};
+use crate::workspace::watch::MaskCoverage;
+use crate::{ExitReport, Isolation, Launcher, Plan, Transport};
 
-/// A login may print a banner first.
-const MAX_NOISE_BYTES: u64 = 64 << 10;
-/// For each step. The first may include a hosted sandbox's cold start.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// How much output may come before the greeting, since a login may print a banner first.
+const MAX_BANNER_BYTES: u64 = 64 << 10;
+/// The time limit for each step of the setup. The first step may include a hosted sandbox's cold
+/// start.
+const STEP_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// What the supervisor can send during the setup.
 #[derive(Deserialize)]
-enum Said {
+enum SetupMessage {
     /// The files of a workspace that is used in place.
     Found(Listing),
-    /// The hashes of the contents that it does not have.
+    /// The hashes of the file contents that the sandbox still needs for its copy.
     Missing(Vec<String>),
     Ready(Ready),
     CannotConfine(String),
@@ -51,19 +53,20 @@ struct Ready {
     listing: Option<Listing>,
 }
 
-/// Dropping it ends the sandbox.
+/// A sandbox that has been set up. Dropping the connection ends the sandbox.
 pub struct Connection {
     pub stream: Arc<Stream>,
     pub direct_rpc: Option<UnixStream>,
     pub mechanisms: BTreeMap<Limit, Mechanism>,
-    /// The workspace as the sandbox first saw it, unless it is this machine's own.
+    /// The workspace as the sandbox first saw it. It is `None` unless the workspace is a copy or is
+    /// on the sandbox's own machine.
     pub listing: Option<Listing>,
-    /// See [`Plan::with_folder`].
+    /// The host folder that holds this sandbox's overlay or copy. See [`Plan::with_folder`].
     pub folder: Option<Arc<PrivateFolder>>,
-    /// See [`Plan::shares_layer`].
+    /// A handle of the mounted overlay. See [`Plan::shares_layer`].
     pub layer: Option<OwnedFd>,
-    /// Completes some time after the stream has ended.
-    pub gone: Shared<BoxFuture<'static, ExitReport>>,
+    /// Completes when the launcher has cleaned up, which is some time after the stream has ended.
+    pub teardown: Shared<BoxFuture<'static, ExitReport>>,
     _end_on_drop: DropGuard,
 }
 
@@ -75,15 +78,15 @@ impl Connection {
     ) -> Result<Self, BackendError> {
         let (plan, folder) =
             &plan.with_folder().map_err(BackendError::while_trying("make a folder"))?;
-        let Link { reader, writer, rpc, gone } = launcher.launch(plan).await?;
+        let Transport { reader, writer, rpc, teardown } = launcher.launch(plan).await?;
         let mut setup =
-            Setup { reader: BufReader::new(reader), writer, plan, workspace, cover: None };
+            Setup { reader: BufReader::new(reader), writer, plan, workspace, coverage: None };
         let ready = match setup.run().await {
             Ok(Ok(ready)) => ready,
             failed => {
                 setup.writer.shutdown().await.ok();
                 drop(setup);
-                let stderr_tail = gone.await.stderr_tail;
+                let stderr_tail = teardown.await.stderr_tail;
                 let action = format!("start the {} sandbox", launcher.name());
                 return Err(match failed {
                     Ok(Err(refusal)) => refusal,
@@ -96,15 +99,16 @@ impl Connection {
         };
         let rpc = rpc();
         let layer = rpc.as_ref().filter(|_| plan.shares_layer).and_then(receive_handle);
-        let direct_rpc = rpc.map(|it| it.set_nonblocking(true).and_then(|()| it.try_into()));
+        let direct_rpc =
+            rpc.map(|socket| socket.set_nonblocking(true).and_then(|()| socket.try_into()));
         launcher.found_python(&ready.python);
         let (stream, closed) = Stream::start(setup.reader, setup.writer);
-        if let Some(cover) = setup.cover {
-            stream.obey_reports(cover);
+        if let Some(coverage) = setup.coverage {
+            stream.end_on_remote_exposure(coverage);
         }
         let in_use = folder.clone();
-        let gone = gone.inspect(move |_| drop(in_use));
-        let gone = tokio::spawn(closed.then(|()| gone)).map(Result::unwrap_or_default);
+        let teardown = teardown.inspect(move |_| drop(in_use));
+        let teardown = tokio::spawn(closed.then(|()| teardown)).map(Result::unwrap_or_default);
         let mechanisms = (ready.limits.into_iter())
             .map(|(limit, (enforcement, how))| (limit, Mechanism::new(enforcement, how)));
         Ok(Self {
@@ -117,18 +121,20 @@ impl Connection {
             listing: ready.listing,
             folder: folder.clone(),
             layer,
-            gone: gone.boxed().shared(),
+            teardown: teardown.boxed().shared(),
         })
     }
 }
 
-/// It was sent before the supervisor said that it is ready, and so before any script ran.
+/// Receives the overlay's handle. The handle can be trusted, because it was sent before the
+/// supervisor reported that it was ready, and so before any script ran.
 fn receive_handle(socket: &std::os::unix::net::UnixStream) -> Option<OwnedFd> {
-    let (mut byte, mut space) = ([0], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut byte = [0];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
     recvmsg(socket, &mut [IoSliceMut::new(&mut byte)], &mut rights, RecvFlags::DONTWAIT).ok()?;
     let RecvAncillaryMessage::ScmRights(mut handles) = rights.drain().next()? else { return None };
-    // The copy is not inherited by the programs that the host starts.
+    // The duplicate is close-on-exec, so programs that the host starts do not inherit it.
     handles.next()?.try_clone().ok()
 }
 
@@ -138,50 +144,54 @@ struct Setup<'a> {
     plan: &'a Plan,
     workspace: Arc<Workspace>,
     /// The masks of a workspace that is used in place.
-    cover: Option<Cover>,
+    coverage: Option<MaskCoverage>,
 }
 
 fn wrong_workspace(problem: WrongWorkspace) -> BackendError {
     BackendError::while_trying("set up the sandbox")(problem)
 }
 
-async fn patiently<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    tokio::time::timeout(PATIENCE, step).await?
+async fn with_timeout<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    tokio::time::timeout(STEP_TIMEOUT, step).await?
 }
 
 impl Setup<'_> {
-    /// The outer error is the stream's, which the postmortem explains better.
+    /// Runs the handshake. The outer error is a failure of the stream, which the [`ExitReport`]
+    /// usually explains better. The inner error is already fit to show to the user.
     async fn run(&mut self) -> io::Result<Result<Ready, BackendError>> {
-        patiently(self.greet()).await?;
+        with_timeout(self.greet()).await?;
         if let Some(key) = self.plan.key {
             let plain =
                 std::mem::replace(&mut self.reader, BufReader::new(Box::pin(tokio::io::empty())));
             self.reader = BufReader::new(Box::pin(Decrypting::new(Box::pin(plain), key)));
         }
-        // A container's replacements are mounted by its launcher.
+        // Only a supervisor that mounts its own masks needs the content of replaced files. In a
+        // container, the launcher mounts them.
         let needs_contents = self.plan.isolation == Isolation::Kernel;
         let contents = if needs_contents { masks::contents(&self.plan.masks) } else { Vec::new() };
-        patiently(messages::send(&mut self.writer, self.plan, &contents)).await?;
+        with_timeout(messages::send(&mut self.writer, self.plan, &contents)).await?;
         let mut found = None;
-        // One question at most, then the outcome.
+        // The supervisor asks at most one question, and then reports the outcome.
         for _ in 0..2 {
-            let (stderr_tail, _) =
-                patiently(messages::receive(&mut self.reader, MAX_LISTING_BYTES, 0)).await?;
-            let answered = match stderr_tail {
-                Said::Found(listing) => self.send_masks(found.insert(listing)).await?,
-                Said::Missing(hashes) => self.send_contents(hashes).await?,
-                Said::Ready(ready) => {
+            let (message, _) =
+                with_timeout(messages::receive(&mut self.reader, MAX_LISTING_BYTES, 0)).await?;
+            let answered = match message {
+                SetupMessage::Found(listing) => self.send_masks(found.insert(listing)).await?,
+                SetupMessage::Missing(hashes) => self.send_contents(hashes).await?,
+                SetupMessage::Ready(ready) => {
                     if let Some((layer, marker)) =
                         self.plan.layer.as_ref().zip(self.plan.marker.as_ref())
-                        && let Err(problem) = proof::check_marker_is_gone(layer, marker)
+                        && let Err(problem) = mount_check::check_marker_is_gone(layer, marker)
                     {
                         return Ok(Err(wrong_workspace(problem)));
                     }
                     return Ok(Ok(Ready { listing: ready.listing.or(found), ..ready }));
                 }
-                Said::CannotConfine(cause) => Err(self.cannot_confine(&cause)),
-                Said::WrongWorkspace(cause) => Err(wrong_workspace(WrongWorkspace(cause))),
-                Said::Failed(cause) => Err(BackendError::while_trying("set up the sandbox")(cause)),
+                SetupMessage::CannotConfine(cause) => Err(self.cannot_confine(&cause)),
+                SetupMessage::WrongWorkspace(cause) => Err(wrong_workspace(WrongWorkspace(cause))),
+                SetupMessage::Failed(cause) => {
+                    Err(BackendError::while_trying("set up the sandbox")(cause))
+                }
             };
             if let Err(refusal) = answered {
                 return Ok(Err(refusal));
@@ -190,8 +200,9 @@ impl Setup<'_> {
         Err(io::Error::other("it does not follow the protocol"))
     }
 
+    /// Waits for the boot script's greeting, and sends the bundle unless the sandbox has it cached.
     async fn greet(&mut self) -> io::Result<()> {
-        let mut lines = (&mut self.reader).take(MAX_NOISE_BYTES).split(b'\n');
+        let mut lines = (&mut self.reader).take(MAX_BANNER_BYTES).split(b'\n');
         while let Some(line) = lines.next_segment().await? {
             match line.strip_prefix(GREETING.as_bytes()) {
                 Some(b"ready") => return Ok(()),
@@ -208,8 +219,8 @@ impl Setup<'_> {
         let grant = self.workspace.grant();
         let sending =
             remote::send_masks(&mut self.reader, &mut self.writer, listing, grant, access);
-        let cover = patiently(sending).await?;
-        Ok(cover.map(|cover| self.cover = Some(cover)))
+        let coverage = with_timeout(sending).await?;
+        Ok(coverage.map(|coverage| self.coverage = Some(coverage)))
     }
 
     async fn send_contents(&mut self, hashes: Vec<String>) -> io::Result<Result<(), BackendError>> {
@@ -225,10 +236,11 @@ impl Setup<'_> {
             let mut wanted = entries.iter().take_while(|_| !sender.is_closed());
             wanted.try_for_each(|entry| entry.read(&workspace, send))
         });
-        let (files, mut bytes) = (hashes.len(), 0);
+        let files = hashes.len();
+        let mut bytes = 0;
         while let Some((chunk, is_last)) = chunks.recv().await {
             bytes += chunk.len();
-            patiently(messages::send(&mut self.writer, &is_last, &chunk)).await?;
+            with_timeout(messages::send(&mut self.writer, &is_last, &chunk)).await?;
         }
         if let Err(refusal) = reading.await? {
             return Ok(Err(refusal));

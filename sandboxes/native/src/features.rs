@@ -2,19 +2,21 @@
 
 use serde::Serialize;
 
-/// What the place where sandboxes run can do.
+/// What a launcher supports on the machine where its sandboxes run.
 #[derive(Clone, Debug)]
 pub struct LauncherFeatures {
     pub isolation: Isolation,
-    /// It can mount folders of this machine. Otherwise a workspace is copied.
+    /// Whether the launcher can mount the host's folders. If not, the workspace is copied.
     pub mounts: bool,
-    /// It may be able to put an overlay on such a folder.
+    /// Whether an overlay on a mounted folder is worth trying. The mount may still fail.
     pub layers: bool,
-    /// Its private folders can be a file system of a fixed size. Otherwise they are the host's.
+    /// Whether the sandbox's private folders can be a file system of a fixed size. If not, they are
+    /// folders of the host.
     pub has_tmpfs: bool,
     /// The launcher puts the supervisor and the script in a cgroup with the plan's limits.
     pub has_cgroup: bool,
-    /// The launcher passes a socket, as descriptor 3 or by a mount, so that calls skip the supervisor.
+    /// The launcher passes a socket, as descriptor 3 or by a mount, so that tool calls skip the
+    /// supervisor.
     pub direct_rpc: bool,
     /// The container has a user of its own, a network that the supervisor must cut, and a stdout
     /// that is kept as a log.
@@ -22,7 +24,7 @@ pub struct LauncherFeatures {
 }
 
 impl LauncherFeatures {
-    /// One that shares nothing with this machine.
+    /// Returns the features of a launcher that shares nothing with the host's machine.
     pub fn remote(isolation: Isolation) -> Self {
         let has_tmpfs = isolation != Isolation::None;
         Self {
@@ -37,10 +39,11 @@ impl LauncherFeatures {
     }
 }
 
+/// What separates a sandbox from the machine that it runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Isolation {
-    /// The supervisor confines itself, or refuses.
+    /// The supervisor confines itself with namespaces, and refuses to run if it cannot.
     Kernel,
     /// The launcher makes the supervisor the first process of a container.
     Container,

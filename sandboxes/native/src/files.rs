@@ -1,4 +1,6 @@
-//! [`Files`] in a sandbox. A server there resolves paths and moves bytes; the rules apply here.
+//! Implements [`Files`] for a running sandbox.
+//!
+//! A file server in the sandbox resolves paths and moves bytes. The host applies the rules.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,8 +19,8 @@ use crate::messages::{self, MAX_LISTING_BYTES};
 use crate::stream::{Child, Role, Stream};
 use crate::workspace::listing::{Listing, Node};
 
-const PATIENCE: Duration = Duration::from_secs(300);
-/// The most that one request returns, unless a single file may be larger.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
+/// The most bytes that one request may return, unless the caller allows a larger single file.
 const MAX_BATCH_BYTES: u64 = 256 << 20;
 
 #[derive(Serialize)]
@@ -54,7 +56,7 @@ struct Resolved {
 }
 
 #[derive(Deserialize)]
-struct Read {
+struct ReadReply {
     path: String,
     size: Result<usize, Failure>,
 }
@@ -63,7 +65,7 @@ pub struct RemoteFiles {
     stream: Arc<Stream>,
     workspace: Arc<Workspace>,
     runtime: Handle,
-    /// Started on first use, and again if it was killed.
+    /// The file server. It is started on first use, and started again if it was killed.
     server: Mutex<Option<Child>>,
 }
 
@@ -86,23 +88,24 @@ impl RemoteFiles {
         Self { stream, workspace, runtime: Handle::current(), server: Mutex::default() }
     }
 
-    pub fn survey(&self) -> FileResult<Listing> {
-        self.ask(&Request::Survey, &[])
+    /// Lists the whole workspace as the sandbox sees it.
+    pub fn scan(&self) -> FileResult<Listing> {
+        self.request(&Request::Survey, &[])
     }
 
-    /// Returns `None` if nothing has changed since this was last called.
-    pub fn survey_if_changed(&self) -> FileResult<Option<Listing>> {
-        self.ask(&Request::SurveyIfChanged, &[])
+    /// Lists the whole workspace, or returns `None` if nothing has changed since the last call.
+    pub fn scan_if_changed(&self) -> FileResult<Option<Listing>> {
+        self.request(&Request::SurveyIfChanged, &[])
     }
 
-    /// A part of a file, so that a large one is never whole in memory.
+    /// Reads part of a file, so that a large file is never whole in memory.
     pub fn read_range(&self, path: &str, offset: u64, length: u64) -> FileResult<Vec<u8>> {
         let ((), bytes) =
             self.exchange(&Request::ReadRange { path, offset, length }, &[], length)?;
         Ok(bytes)
     }
 
-    fn ask<T: DeserializeOwned>(&self, request: &Request<'_>, body: &[u8]) -> FileResult<T> {
+    fn request<T: DeserializeOwned>(&self, request: &Request<'_>, body: &[u8]) -> FileResult<T> {
         Ok(self.exchange(request, body, 0)?.0)
     }
 
@@ -116,7 +119,7 @@ impl RemoteFiles {
             let mut slot = self.server.lock().await;
             let alive = slot.take().filter(|server| server.exited.is_empty());
             let mut server = alive.unwrap_or_else(|| self.stream.spawn(Role::Files, 1, 1));
-            let reply = tokio::time::timeout(PATIENCE, async {
+            let reply = tokio::time::timeout(REQUEST_TIMEOUT, async {
                 messages::send(&mut server.inputs[0], request, body).await?;
                 messages::receive(&mut server.outputs[0], MAX_LISTING_BYTES, max_reply_bytes).await
             });
@@ -131,7 +134,7 @@ impl RemoteFiles {
     }
 
     fn resolve_to_change(&self, path: &str, follow: bool) -> FileResult<Resolved> {
-        let resolved: Resolved = self.ask(&Request::Resolve { path, follow }, &[])?;
+        let resolved: Resolved = self.request(&Request::Resolve { path, follow }, &[])?;
         self.workspace.check_resolved(&resolved.path, true)?;
         Ok(resolved)
     }
@@ -149,13 +152,13 @@ impl RemoteFiles {
 
 impl Files for RemoteFiles {
     fn metadata(&self, path: &str) -> FileResult<Metadata> {
-        let resolved: Resolved = self.ask(&Request::Resolve { path, follow: true }, &[])?;
+        let resolved: Resolved = self.request(&Request::Resolve { path, follow: true }, &[])?;
         Ok(resolved.node.ok_or(Errno::ENOENT)?.metadata())
     }
 
     fn list(&self, path: &str) -> FileResult<Vec<DirEntry>> {
         let (resolved, entries): (String, Result<BTreeMap<String, Node>, Failure>) =
-            self.ask(&Request::List { path }, &[])?;
+            self.request(&Request::List { path }, &[])?;
         self.workspace.check_resolved(&resolved, false)?;
         let entries = entries.map_err(|failure| failure.into_error(0))?.into_iter();
         Ok(entries.map(|(name, node)| DirEntry { name, metadata: node.metadata() }).collect())
@@ -171,7 +174,7 @@ impl Files for RemoteFiles {
         }
         let request = Request::Read { paths, max_bytes };
         let replied = self.exchange(&request, &[], max_bytes.max(MAX_BATCH_BYTES));
-        let (reads, body): (Vec<Result<Read, Failure>>, _) = match replied {
+        let (reads, body): (Vec<Result<ReadReply, Failure>>, _) = match replied {
             Ok(reply) => reply,
             Err(error) => {
                 return paths
@@ -180,20 +183,25 @@ impl Files for RemoteFiles {
                     .collect();
             }
         };
-        let (mut reads, mut rest) = (reads.into_iter(), body.as_slice());
+        let mut reads = reads.into_iter();
+        let mut rest = body.as_slice();
         let mut next = || {
             let short = || io::Error::other("the sandbox's reply is incomplete");
-            let read = reads.next().ok_or_else(short)?.map_err(|it| it.into_error(max_bytes))?;
+            let read =
+                reads.next().ok_or_else(short)?.map_err(|failure| failure.into_error(max_bytes))?;
             let content = read.size.map(|size| rest.split_off(..size));
             self.workspace.check_resolved(&read.path, false)?;
-            Ok(content.map_err(|it| it.into_error(max_bytes))?.ok_or_else(short)?.to_vec())
+            Ok(content
+                .map_err(|failure| failure.into_error(max_bytes))?
+                .ok_or_else(short)?
+                .to_vec())
         };
         paths.iter().map(|_| next()).collect()
     }
 
     fn write(&self, path: &str, content: &[u8]) -> FileResult<(String, bool)> {
         let path = self.resolve_to_write(path)?;
-        let made_folder = self.ask(&Request::Write { path: &path }, content)?;
+        let made_folder = self.request(&Request::Write { path: &path }, content)?;
         Ok((path, made_folder))
     }
 
@@ -202,15 +210,16 @@ impl Files for RemoteFiles {
     }
 
     fn real_path(&self, path: &str) -> FileResult<String> {
-        Ok(self.ask::<Resolved>(&Request::Resolve { path, follow: true }, &[])?.path)
+        Ok(self.request::<Resolved>(&Request::Resolve { path, follow: true }, &[])?.path)
     }
 
     fn remove(&self, path: &str) -> FileResult<()> {
-        self.ask(&Request::Remove { path: &self.resolve_to_change(path, false)?.path }, &[])
+        self.request(&Request::Remove { path: &self.resolve_to_change(path, false)?.path }, &[])
     }
 
     fn rename(&self, from: &str, to: &str) -> FileResult<()> {
-        let (from, to) = (self.resolve_to_change(from, false)?, self.resolve_to_change(to, false)?);
-        self.ask(&Request::Rename { path: &from.path, to: &to.path }, &[])
+        let from = self.resolve_to_change(from, false)?;
+        let to = self.resolve_to_change(to, false)?;
+        self.request(&Request::Rename { path: &from.path, to: &to.path }, &[])
     }
 }

@@ -1,4 +1,7 @@
-//! No bytes from a sandbox may panic or hang the host. `tests/fuzz` and the test below check it.
+//! The fuzz target for everything that the host reads from a sandbox.
+//!
+//! No bytes from a sandbox may make the host panic or hang. `tests/fuzz` and the test below check
+//! that.
 
 use std::io::Cursor;
 use std::sync::Arc;
@@ -12,15 +15,15 @@ use crate::messages;
 use crate::rpc::Rpc;
 use crate::stream::{Role, Stream};
 
-struct Agreeable;
+struct AcceptAll;
 
-impl Bridge for Agreeable {
+impl Bridge for AcceptAll {
     fn serve(self: Arc<Self>, _: HostRequest) -> BoxFuture<'static, HostResponse> {
         Box::pin(async { HostResponse::Warn(Ok(())) })
     }
 }
 
-/// Reads the bytes as the stream, as a message and as calls.
+/// Parses the bytes in three ways: as the supervisor's stream, as one message and as tool calls.
 pub fn frames(bytes: &[u8]) {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
@@ -42,12 +45,12 @@ pub fn frames(bytes: &[u8]) {
         messages::receive::<Completion>(&mut &*bytes, 1 << 16, 0).await.ok();
 
         let calls = Calls::new(
-            Arc::new(Agreeable),
+            Arc::new(AcceptAll),
             Control::new(std::time::Duration::from_secs(60)),
             1 << 20,
         );
         let mut rpc = Rpc::new(Box::pin(Cursor::new(bytes.to_vec())), Box::pin(tokio::io::sink()));
-        // At the end of its input it waits for the script to exit.
+        // `serve` never returns at the end of its input, so it is polled only once.
         futures::FutureExt::now_or_never(tokio::task::unconstrained(rpc.serve(calls, || true)));
     });
 }

@@ -1,4 +1,4 @@
-//! Everything that a sandbox is set up with. Sandboxes with equal plans are interchangeable.
+//! Decides everything that a sandbox is set up with, including how it gets its workspace.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,73 +11,76 @@ use toolcell_core::workspace::read_git_file;
 use toolcell_core::{BackendError, Limit, PrivateFolder, SandboxSpec, private_folder};
 
 use crate::cipher::Key;
-use crate::workspace::copy::{Copy, MAX_COPY_BYTES};
+use crate::workspace::copy::{MAX_COPY_BYTES, WorkspaceCopy};
 use crate::workspace::layer::Layer;
 use crate::workspace::listing::{Listing, bytes_on_disk};
 use crate::workspace::masks::{Access, Mask, MaskKind};
-use crate::workspace::proof::{self, Witness};
-use crate::workspace::survey::Survey;
+use crate::workspace::mount_check::{self, ExpectedEntry};
+use crate::workspace::scan::FolderScan;
 use crate::workspace::watch::{FolderWatch, Watcher, is_shared_file_system};
 use crate::{Isolation, LauncherFeatures};
 
-/// What the supervisor and its file servers may take of a container's limits.
+/// How much is added to a container's limits for the supervisor and its file servers.
 const SUPERVISOR_BYTES: u64 = 24 << 20;
 const SUPERVISOR_PROCESSES: u64 = 2;
-const UNWATCHED: &str = "The workspace is on a network file system and too large to copy, so a \
-    credential file that another machine saved there during the run was not hidden.";
+const UNWATCHED_WARNING: &str = "The workspace is on a network file system and too large to copy, \
+    so a credential file that another machine saved there during the run was not hidden.";
 
+/// The setup of a sandbox, which is sent to its supervisor. Sandboxes with equal plans are
+/// interchangeable.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Plan {
     pub(crate) isolation: Isolation,
     pub network: bool,
     pub limits: PlannedLimits,
     env: BTreeMap<String, String>,
-    /// The folder to mount as the workspace. Without one it is a tmpfs.
+    /// The folder to mount as the workspace. Without one, the workspace is a tmpfs.
     pub source: Option<String>,
     pub(crate) source_inode: Option<u64>,
-    /// What the sandbox must find in `source`.
-    witnesses: Vec<Witness>,
-    /// A file in the upper layer, which the sandbox must remove.
+    /// The entries by which the sandbox checks that the right folder was mounted as `source`.
+    witnesses: Vec<ExpectedEntry>,
+    /// The name of a file in the upper layer, which the sandbox must remove through its mount.
     pub(crate) marker: Option<String>,
-    /// Holds the `upper` and `work` folders of an overlay on `source`.
+    /// The folder that holds the `upper` and `work` folders of an overlay on `source`.
     pub layer: Option<String>,
-    /// The supervisor sends a handle of that overlay over the socket for calls.
+    /// Whether the supervisor sends a handle of the overlay over the socket for tool calls.
     pub(crate) shares_layer: bool,
-    /// What a sandbox needs a folder of this machine for. Each gets its own.
+    /// Why the sandbox needs a private folder on the host, if it does. Each sandbox gets its own.
     #[serde(skip)]
     pub(crate) folder_for: Option<FolderUse>,
-    /// The same as `source`, for `/tmp`.
+    /// The folder to mount as `/tmp`. Without one, `/tmp` is a tmpfs.
     pub scratch: Option<String>,
     scratch_inode: Option<u64>,
     pub(crate) writable: bool,
-    /// `source` is on the sandbox's machine, which will ask for the masks.
+    /// Whether `source` is on the sandbox's own machine. The supervisor then asks for the masks.
     pub(crate) in_place: bool,
     pub(crate) masks: Vec<Mask>,
-    pub(crate) copy: Option<Copy>,
+    pub(crate) copy: Option<WorkspaceCopy>,
     /// A folder of the host that must not show through the system's folders.
     conceal: Option<String>,
     direct_rpc: bool,
     pub(crate) is_pod: bool,
-    /// Encrypts a pod's stdout. Each sandbox gets its own.
+    /// The key that encrypts a pod's stdout. Each sandbox gets its own.
     pub(crate) key: Option<Key>,
-    /// What is mounted cannot be used by any user but the one who runs toolcell.
+    /// Whether the sandbox must run as the user who runs toolcell, because no other user could use
+    /// the mounted folders.
     #[serde(skip)]
     pub needs_owner: bool,
 }
 
-/// The workspace on this machine, as a plan found it.
+/// What the host learned about its own workspace while it made a plan.
 #[derive(Default)]
-pub(crate) struct Found {
+pub(crate) struct LocalWorkspace {
     pub listing: Listing,
-    /// Present if it is mounted. It has every change since the listing.
+    /// The watch on a mounted workspace. It has seen every change since `listing` was made.
     pub watch: Option<Arc<FolderWatch>>,
     pub warning: Option<String>,
 }
 
-/// Whether a plan may mount the user's folder, or a mount has been tried and must not be again.
+/// Whether a plan may mount the user's folder, or must copy it because a mount has failed.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Placement {
-    Best,
+    PreferMount,
     Copy,
 }
 
@@ -93,19 +96,19 @@ pub struct PlannedLimits {
     memory_bytes: u64,
     pub disk_bytes: u64,
     processes: u64,
-    /// Where [`LauncherFeatures::has_cgroup`].
+    /// The limits of the whole container. Both are set only with [`LauncherFeatures::has_cgroup`].
     pub container_memory_bytes: Option<u64>,
     pub container_processes: Option<u64>,
 }
 
 impl Plan {
-    /// It blocks.
+    /// Makes the plan for `spec`. This blocks while it scans the workspace.
     pub(crate) fn new(
         spec: &SandboxSpec,
         features: &LauncherFeatures,
         placement: Placement,
-    ) -> Result<(Self, Found), BackendError> {
-        let (workspace, limits) = (&spec.workspace, &spec.limits);
+    ) -> Result<(Self, LocalWorkspace), BackendError> {
+        let SandboxSpec { workspace, limits, .. } = spec;
         let grant = workspace.grant();
         let mut plan = Self {
             isolation: features.isolation,
@@ -132,7 +135,7 @@ impl Plan {
             in_place: grant.remote_folder.is_some(),
             masks: Vec::new(),
             copy: None,
-            conceal: grant.folder.as_deref().map(text).transpose()?,
+            conceal: grant.folder.as_deref().map(utf8_path).transpose()?,
             direct_rpc: features.direct_rpc,
             is_pod: features.is_pod,
             key: None,
@@ -143,82 +146,85 @@ impl Plan {
                 "--unconfined cannot keep a remote workspace read-only; add --write".into(),
             ));
         }
-        let found = plan.place_files(spec, features, placement)?;
+        let local = plan.place_files(spec, features, placement)?;
         if features.has_cgroup {
-            // A tmpfs counts as memory, and the copy is not the script's doing.
+            // A tmpfs counts as memory, and the copied workspace must not use up the script's
+            // share.
             let allowance = SUPERVISOR_BYTES + plan.copied_bytes();
             plan.limits.container_memory_bytes = Some(plan.limits.memory_bytes + allowance);
             plan.limits.container_processes = Some(plan.limits.processes + SUPERVISOR_PROCESSES);
         }
-        Ok((plan, found))
+        Ok((plan, local))
     }
 
+    /// Chooses between a mount, an overlay and a copy, and makes the masks that go with the choice.
     fn place_files(
         &mut self,
         spec: &SandboxSpec,
         features: &LauncherFeatures,
         placement: Placement,
-    ) -> Result<Found, BackendError> {
-        let (workspace, grant) = (&spec.workspace, spec.workspace.grant());
-        let may_mount = features.mounts && placement == Placement::Best;
+    ) -> Result<LocalWorkspace, BackendError> {
+        let workspace = &spec.workspace;
+        let grant = workspace.grant();
+        let may_mount = features.mounts && placement == Placement::PreferMount;
         let watcher = grant.folder.as_deref().filter(|_| may_mount).map(Watcher::new);
         let mut watcher = watcher.and_then(|made| made.inspect_err(log_unwatched).ok());
-        let survey = grant.folder.as_deref().map(|root| {
-            Survey::announcing(root, &grant.rules, |folder| {
+        let scan = grant.folder.as_deref().map(|root| {
+            FolderScan::with_folder_hook(root, &grant.rules, |folder| {
                 if let Some(watcher) = &mut watcher {
                     watcher.watch_folder(folder);
                 }
             })
         });
-        let survey =
-            survey.transpose().map_err(BackendError::while_trying("list the workspace"))?;
-        // Only a tmpfs has a fixed size.
+        let scan = scan.transpose().map_err(BackendError::while_trying("list the workspace"))?;
+        // Only a tmpfs has a fixed size, which a disk limit that the user chose needs.
         let needs_tmpfs = features.has_tmpfs && spec.limits.is_chosen(Limit::Disk);
         let is_transaction = spec.is_transaction && self.writable;
-        // Commas and colons would split the mount's options.
+        // A comma, colon or backslash in the path would break the options of an engine's mount.
         let layers = features.layers
-            && survey
+            && scan
                 .as_ref()
-                .is_some_and(|it| it.suits_a_layer(features.isolation == Isolation::Kernel))
-            && !self.conceal.as_ref().is_some_and(|it| {
-                it.contains([',', ':', '\\']) && features.isolation != Isolation::Kernel
+                .is_some_and(|scan| scan.suits_a_layer(features.isolation == Isolation::Kernel))
+            && !self.conceal.as_ref().is_some_and(|path| {
+                path.contains([',', ':', '\\']) && features.isolation != Isolation::Kernel
             });
         let is_shared =
             watcher.is_some() && grant.folder.as_deref().is_some_and(is_shared_file_system);
-        let can_copy =
-            || survey.iter().all(|survey| bytes_on_disk(&survey.listing) <= MAX_COPY_BYTES);
-        // A mount cannot guard a name that does not exist yet, and the rules for a copy can.
+        let can_copy = || scan.iter().all(|scan| bytes_on_disk(&scan.listing) <= MAX_COPY_BYTES);
+        // A mount cannot protect a name that does not exist yet. A copy can, since the rules are
+        // applied when its changes come back.
         let must_copy = (self.writable && (needs_tmpfs || grant.rules.has_reserved_paths()))
             || (is_transaction && !layers)
-            || (survey.is_some() && watcher.is_none())
+            || (scan.is_some() && watcher.is_none())
             || (is_shared && can_copy())
-            || survey.as_ref().is_some_and(|it| !it.suits_a_mount(self.writable));
+            || scan.as_ref().is_some_and(|scan| !scan.suits_a_mount(self.writable));
         let mounts = features.mounts && !self.in_place && !must_copy;
 
         if (mounts && spec.share_files && !needs_tmpfs) || (features.mounts && !features.has_tmpfs)
         {
             let folders = workspace.host_folders();
             let [folder, scratch] = folders.map_err(BackendError::while_trying("make a folder"))?;
-            (self.scratch, self.needs_owner) = (Some(text(scratch)?), true);
+            self.scratch = Some(utf8_path(scratch)?);
+            self.needs_owner = true;
             self.scratch_inode = Some(inode(scratch)?);
             if grant.is_private() {
-                self.source = Some(text(folder)?);
+                self.source = Some(utf8_path(folder)?);
                 self.source_inode = Some(inode(folder)?);
             }
         }
-        let (Some(folder), Some(survey)) = (&grant.folder, survey) else {
-            return Ok(Found::default());
+        let (Some(folder), Some(scan)) = (&grant.folder, scan) else {
+            return Ok(LocalWorkspace::default());
         };
         let access = match self.writable {
             false => Access::ReadOnly,
             true if mounts && !is_transaction => Access::WritesInPlace,
-            true => Access::WritesApart,
+            true => Access::WritesStaged,
         };
-        self.masks = survey.masks(folder, &grant.rules, access, |named| match &mut watcher {
+        self.masks = scan.masks(folder, &grant.rules, access, |named| match &mut watcher {
             Some(watcher) => watcher.read_git_file(named),
             None => read_git_file(folder, named),
         })?;
-        let mut found = Found::default();
+        let mut local = LocalWorkspace::default();
         if let Some(watcher) = watcher.filter(|_| mounts) {
             let watch = watcher.finish(&self.masks, grant.rules.clone()).inspect_err(log_unwatched);
             let Ok(watch) = watch else {
@@ -226,45 +232,50 @@ impl Plan {
                 self.scratch_inode = None;
                 return self.place_files(spec, features, Placement::Copy);
             };
-            found.watch = Some(Arc::new(watch));
-            found.warning = is_shared.then(|| UNWATCHED.into());
-            self.witnesses = proof::witnesses(&survey.listing, &self.masks);
-            (self.source, self.source_inode) = (Some(text(folder)?), Some(survey.inode));
-            self.needs_owner |= self.writable || !survey.is_readable_by_all;
+            local.watch = Some(Arc::new(watch));
+            local.warning = is_shared.then(|| UNWATCHED_WARNING.into());
+            self.witnesses = mount_check::expected_entries(&scan.listing, &self.masks);
+            self.source = Some(utf8_path(folder)?);
+            self.source_inode = Some(scan.inode);
+            self.needs_owner |= self.writable || !scan.is_readable_by_all;
             if is_transaction {
-                (self.folder_for, self.shares_layer) = (Some(FolderUse::Layer), spec.share_files);
-                // The real folders are never renamed, and a writable mount would bypass the layer.
+                self.folder_for = Some(FolderUse::Layer);
+                self.shares_layer = spec.share_files;
+                // An overlay needs no pinned folders: the real folders are never renamed, and a
+                // writable mount would bypass the upper layer.
                 self.masks.retain(|mask| mask.kind != MaskKind::Pinned);
             }
         } else {
             self.folder_for = (features.mounts && !features.has_tmpfs).then_some(FolderUse::Copy);
-            // Elsewhere nothing could make a stand-in unreadable, so these are simply absent.
-            let has_stand_ins = features.isolation == Isolation::Kernel;
-            self.copy = Some(Copy::of(workspace, &survey.listing, &self.masks, has_stand_ins)?);
-            self.masks.retain(|mask| has_stand_ins || !mask.kind.hides());
+            // Only a supervisor that mounts its own masks can make a placeholder unreadable. In any
+            // other copy, hidden paths are left out.
+            let has_placeholders = features.isolation == Isolation::Kernel;
+            self.copy =
+                Some(WorkspaceCopy::of(workspace, &scan.listing, &self.masks, has_placeholders)?);
+            self.masks.retain(|mask| has_placeholders || !mask.kind.hides());
             for mask in self.masks.iter_mut().filter(|mask| mask.kind == MaskKind::Replaced) {
-                // The copy has the replacement itself.
+                // The copy already holds the replacement, so the file only has to be read-only.
                 mask.kind = MaskKind::ReadOnly;
                 mask.content.clear();
             }
         }
-        Ok(Found { listing: survey.listing, ..found })
+        Ok(LocalWorkspace { listing: scan.listing, ..local })
     }
 
     pub fn copied_bytes(&self) -> u64 {
-        self.copy.as_ref().map_or(0, Copy::bytes_on_disk)
+        self.copy.as_ref().map_or(0, WorkspaceCopy::bytes_on_disk)
     }
 
-    /// The plan of one sandbox, with the key and the folder that it needs.
+    /// Returns the plan for one particular sandbox, with its own key and private folder if needed.
     pub(crate) fn with_folder(&self) -> io::Result<(Self, Option<Arc<PrivateFolder>>)> {
         let mut plan = Self { key: self.is_pod.then(rand::random), ..self.clone() };
         let Some(purpose) = self.folder_for else { return Ok((plan, None)) };
         let folder = private_folder()?;
-        let path = Some(text(folder.path()).map_err(io::Error::other)?);
+        let path = Some(utf8_path(folder.path()).map_err(io::Error::other)?);
         match (purpose, &self.source) {
             (FolderUse::Layer, Some(source)) => {
                 Layer::prepare(folder.path(), source.as_ref())?;
-                plan.marker = path.as_deref().map(proof::place_marker).transpose()?;
+                plan.marker = path.as_deref().map(mount_check::place_marker).transpose()?;
                 plan.layer = path;
             }
             _ => {
@@ -275,7 +286,7 @@ impl Plan {
         Ok((plan, Some(folder.into())))
     }
 
-    /// Whether both folders are those of the host's `Workspace`.
+    /// Whether the workspace and `/tmp` are both the folders of the host's `Workspace`.
     pub(crate) fn shares_files(&self) -> bool {
         self.source.is_some() && self.scratch.is_some() && self.folder_for.is_none()
     }
@@ -289,7 +300,7 @@ fn inode(folder: &Path) -> Result<u64, BackendError> {
     Ok(folder.metadata().map_err(BackendError::while_trying("make a folder"))?.ino())
 }
 
-fn text(path: &Path) -> Result<String, BackendError> {
+fn utf8_path(path: &Path) -> Result<String, BackendError> {
     let refused = || BackendError::Refused(format!("the name of {} is not UTF-8", path.display()));
     path.to_str().map(String::from).ok_or_else(refused)
 }

@@ -44,8 +44,9 @@ impl Rpc {
         Self { requests, replies, unsent: BytesMut::new() }
     }
 
-    /// Returns only if the script breaks the protocol. That it has ended is learned elsewhere.
-    /// Each request is served only if `is_trusted` still holds once it has arrived.
+    /// Serves requests, and returns only if the script breaks the protocol. The caller learns
+    /// elsewhere that the script has ended. A request is served only if `is_trusted` still holds
+    /// once it has arrived.
     pub async fn serve(&mut self, mut calls: Calls, is_trusted: impl Fn() -> bool) -> io::Error {
         match self.serve_until_closed(&mut calls, is_trusted).await {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => error,
@@ -59,15 +60,17 @@ impl Rpc {
         is_trusted: impl Fn() -> bool,
     ) -> io::Result<()> {
         loop {
-            // A reply is taken only when the last has left, so a script that does not read its
-            // replies has them counted as its memory.
+            // The next reply is taken only when the last one has been written. A script that does
+            // not read its replies therefore has them counted as its memory.
             tokio::select! {
                 biased;
                 written = self.replies.write(&self.unsent), if !self.unsent.is_empty() => {
                     self.unsent.advance(written?);
                 }
                 reply = calls.next(None), if self.unsent.is_empty() => {
-                    reply.map_err(invalid)?.iter().for_each(|(id, json)| self.queue(*id, json));
+                    if let Some((id, json)) = reply.map_err(invalid)? {
+                        self.queue(id, &json);
+                    }
                 }
                 frame = self.requests.next() => {
                     let Some(frame) = frame.transpose()?.filter(|_| is_trusted()) else {
@@ -89,7 +92,9 @@ impl Rpc {
         let opening = format!(r#"{{"request_id":{id},"message":{{"Ok":"#);
         let parts = [&opening, json, "}}"];
         self.unsent.put_u32(parts.iter().map(|part| part.len() as u32).sum());
-        parts.iter().for_each(|part| self.unsent.put_slice(part.as_bytes()));
+        for part in parts {
+            self.unsent.put_slice(part.as_bytes());
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! One live sandbox, serving one run or session.
+//! A live sandbox, which serves one run or one session.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use nix::sys::signal::Signal;
 use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
 use tokio_util::task::AbortOnDropHandle;
 use toolcell_core::{
     BackendError, Calls, Control, Ending, Enforcement, Execution, Exit, Files, Limit, Mechanism,
@@ -16,14 +17,14 @@ use toolcell_core::{
 };
 use toolcell_protocol::{Completion, MAX_MESSAGE_BYTES, Program};
 
-use crate::changes::Tracker;
+use crate::changes::ChangeTracker;
 use crate::connection::Connection;
 use crate::files::RemoteFiles;
-use crate::plan::Found;
+use crate::plan::LocalWorkspace;
 use crate::rpc::Rpc;
 use crate::shell::NativeShell;
-use crate::stream::{ChannelReader, Child, Order, Role, Stream, exit_code};
-use crate::{Isolation, Plan, advice, messages};
+use crate::stream::{ChannelReader, Child, Instruction, Role, Stream, exit_code};
+use crate::{Isolation, Plan, hints, messages};
 
 /// How long the supervisor may take to answer once a script is over.
 const GRACE: Duration = Duration::from_secs(10);
@@ -37,8 +38,8 @@ pub struct NativeSandbox {
     shell: Arc<NativeShell>,
     files: Arc<RemoteFiles>,
     shared: Option<Arc<Workspace>>,
-    tracker: Arc<Tracker>,
-    /// Goes with each execution.
+    tracker: Arc<ChangeTracker>,
+    /// A warning about the workspace, which is added to the result of every execution.
     warning: Option<String>,
     waits_until_gone: bool,
 }
@@ -47,22 +48,25 @@ impl NativeSandbox {
     pub fn new(
         mut connection: Connection,
         plan: Plan,
-        found: Found,
+        local: LocalWorkspace,
         spec: SandboxSpec,
         waits_until_gone: bool,
     ) -> Self {
-        let (stream, workspace) = (connection.stream.clone(), spec.workspace.clone());
+        let stream = connection.stream.clone();
+        let workspace = spec.workspace.clone();
         let files = Arc::new(RemoteFiles::new(stream.clone(), workspace.clone()));
         let shared = match connection.layer.take() {
             Some(layer) => workspace.seen_through(layer).ok().map(Arc::new),
             None => plan.shares_files().then(|| workspace.clone()),
         };
-        if let Some((shared, watch)) = shared.as_ref().zip(found.watch) {
+        if let Some((shared, watch)) = shared.as_ref().zip(local.watch) {
             shared.set_watch(watch);
         }
-        let tracker = Tracker::new(&plan, workspace, files.clone(), found.listing, &mut connection);
-        tracker.amend(&mut connection.mechanisms);
-        let (shell, tracker) = (Arc::new(NativeShell::new(stream)), Arc::new(tracker));
+        let tracker =
+            ChangeTracker::new(&plan, workspace, files.clone(), local.listing, &mut connection);
+        tracker.correct_disk_mechanism(&mut connection.mechanisms);
+        let shell = Arc::new(NativeShell::new(stream));
+        let tracker = Arc::new(tracker);
         Self {
             connection,
             plan,
@@ -72,7 +76,7 @@ impl NativeSandbox {
             files,
             shared,
             tracker,
-            warning: found.warning,
+            warning: local.warning,
             waits_until_gone,
         }
     }
@@ -89,7 +93,7 @@ impl NativeSandbox {
     fn start_script(&mut self) -> (Child, Rpc) {
         let stream = &self.connection.stream;
         if let Some((requests, replies)) =
-            self.connection.direct_rpc.take().map(|it| it.into_split())
+            self.connection.direct_rpc.take().map(UnixStream::into_split)
         {
             return (
                 stream.spawn(Role::Script, 1, 1),
@@ -101,8 +105,8 @@ impl NativeSandbox {
         (child, rpc)
     }
 
-    /// Ends the execution in the sandbox, and accounts for it.
-    async fn conclude(
+    /// Ends the execution in the sandbox, collects its usage, and saves or reviews its changes.
+    async fn finish_execution(
         &mut self,
         ending: Ending,
         is_last: bool,
@@ -125,7 +129,7 @@ impl NativeSandbox {
             let cpu_time = Duration::try_from_secs_f64(settled.cpu_seconds).unwrap_or_default();
             exit.usage = Usage::new(cpu_time, settled.peak_memory_bytes);
         } else {
-            let exit_report = self.connection.gone.clone().await;
+            let exit_report = self.connection.teardown.clone().await;
             if exit_report.ran_out_of_memory {
                 control.stop(Stop::Limit(Limit::Memory));
             }
@@ -133,16 +137,20 @@ impl NativeSandbox {
             let cause = [stream.ended().await, exit_report.stderr_tail].join("; ");
             exit.ending = Ending::Lost(cause.trim_end_matches([';', ' ', '.']).into());
         }
-        let (tracker, stopper) = (self.tracker.clone(), control.clone());
-        let account = move || tracker.account(settled.map(|it| it.has_files), &stopper);
+        let tracker = self.tracker.clone();
+        let stopper = control.clone();
+        let collect_changes =
+            move || tracker.collect_changes(settled.map(|settled| settled.has_files), &stopper);
         let failed = |panic| {
             let why = format!("the script's changes to files could not be dealt with: {panic}");
             self.spec.workspace.note_failed_save(why);
             Vec::new()
         };
-        // The script may have copied a credential into any of its files.
+        // After an exposure no staged change is kept, since the script may have copied the
+        // credential into any of its files.
         if !(self.tracker.holds_changes() && self.tracker.exposure().is_some()) {
-            exit.warnings = tokio::task::spawn_blocking(account).await.unwrap_or_else(failed);
+            exit.warnings =
+                tokio::task::spawn_blocking(collect_changes).await.unwrap_or_else(failed);
         } else {
             exit.warnings.push("The script's unsaved changes to files were dropped.".into());
         }
@@ -159,7 +167,7 @@ impl NativeSandbox {
         if is_over || control.reason().is_some() {
             stream.end("its run is over".into());
             if self.waits_until_gone {
-                self.connection.gone.clone().await;
+                self.connection.teardown.clone().await;
             }
         }
         exit
@@ -174,7 +182,7 @@ impl Sandbox for NativeSandbox {
         let (mut child, mut rpc) = self.script.take().unwrap_or_else(|| self.start_script());
         let stream = self.connection.stream.clone();
         let (mut inputs, outputs) =
-            stream.open(1, 2, |inputs, outputs| Order::Connect { inputs, outputs });
+            stream.open(1, 2, |inputs, outputs| Instruction::Connect { inputs, outputs });
         let _feeding = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::io::copy(&mut stdin, &mut inputs[0]).await
         }));
@@ -199,21 +207,25 @@ impl Sandbox for NativeSandbox {
 
         let mut hint = None;
         if let Ending::Finished(Completion { exception: Some(exception), .. }) = &ending {
-            hint = advice::for_exception(exception, &self.plan);
-            // The file that filled the disk may be gone again.
-            let disk = self.connection.mechanisms.get(&Limit::Disk).map(|it| it.enforcement);
+            hint = hints::for_exception(exception, &self.plan);
+            // The exception is the only sure sign of a full disk, since the file that filled it may
+            // be gone again.
+            let disk =
+                self.connection.mechanisms.get(&Limit::Disk).map(|mechanism| mechanism.enforcement);
             if disk == Some(Enforcement::Enforced) && exception.message.starts_with("[Errno 28]") {
                 control.stop(Stop::Limit(Limit::Disk));
             }
         }
         let flush = async {
-            channels.into_iter().for_each(|channel| stream.order(&Order::Finish { channel }));
+            for channel in channels {
+                stream.send_instruction(&Instruction::Finish { channel });
+            }
             tokio::select! {
                 _ = &mut relays => {}
                 _ = control.stopped() => drop(tokio::time::timeout(GRACE, &mut relays).await),
             }
         };
-        let mut exit = self.conclude(ending, program.last, &control, flush).await;
+        let mut exit = self.finish_execution(ending, program.last, &control, flush).await;
         exit.hints.extend(hint);
         Ok(exit)
     }
@@ -230,7 +242,7 @@ impl Sandbox for NativeSandbox {
             Ending::Finished(Completion::default())
         };
         let ending = supervise(&self.connection.stream, &control, work).await;
-        Ok(self.conclude(ending, is_last, &control, async {}).await)
+        Ok(self.finish_execution(ending, is_last, &control, async {}).await)
     }
 
     fn files(&self) -> Option<Arc<dyn Files>> {
@@ -281,7 +293,7 @@ async fn supervise(
     }
 }
 
-/// Until the program completes, or its process ends without saying so.
+/// Sends the program, and waits until it completes or its process ends without reporting that.
 async fn run(stream: &Stream, child: &mut Child, program: &Program) -> Ending {
     let channel = child.outputs[0].channel;
     let mut completed = pin!(async {
@@ -294,8 +306,9 @@ async fn run(stream: &Stream, child: &mut Child, program: &Program) -> Ending {
             Err(_) => (&mut child.exited).await,
         },
         exited = &mut child.exited => {
-            // A process that it forked may hold the pipe open.
-            stream.order(&Order::Finish { channel });
+            // A process that the script forked may hold the pipe open, so the host ends the
+            // channel.
+            stream.send_instruction(&Instruction::Finish { channel });
             if let Ok((completion, _)) = completed.await {
                 return Ending::Exited(completion);
             }
@@ -326,7 +339,8 @@ async fn relay(
         control.note_work();
         output.write(which, &chunk);
         chunk.clear();
-        // Once it is stopped, only what was under way is left, and that must not be lost.
+        // Once the execution is stopped, only output in transit is left. That must not be lost, so
+        // the relay no longer waits for room.
         if !output.has_room() {
             tokio::select! {
                 () = output.ready() => {}

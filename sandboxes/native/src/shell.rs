@@ -1,4 +1,7 @@
-//! Each command gets a fresh shell. What carries over is kept here, with the sandbox.
+//! Runs shell commands in a sandbox.
+//!
+//! Each command gets a fresh shell. The host keeps the working directory and the exported
+//! variables, and passes them to the next command.
 
 use std::io;
 use std::pin::pin;
@@ -9,11 +12,12 @@ use serde::{Deserialize, Serialize};
 use toolcell_core::{Command, Process, Shell};
 
 use crate::messages;
-use crate::stream::{Child, Order, Role, Stream, exit_code};
+use crate::stream::{Child, Instruction, Role, Stream, exit_code};
 
 const MAX_STATE_BYTES: u64 = 1 << 20;
 
-/// Opaque here: it goes back to the same sandbox.
+/// The shell state that carries over between commands. The host does not validate it, because it
+/// only goes back to the sandbox that it came from.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct State {
     directory: Option<String>,
@@ -30,7 +34,7 @@ struct Job {
 #[derive(Deserialize)]
 struct Outcome {
     exit_code: u8,
-    /// What the command changed.
+    /// The parts of the state that the command changed. The others are `None`.
     changed: State,
 }
 
@@ -55,14 +59,18 @@ impl Shell for NativeShell {
 
     fn start(&self, command: Command) -> Process {
         let Child { id, exited, mut inputs, mut outputs } = self.stream.spawn(Role::Command, 2, 2);
-        let (mut jobs, stdin) = (inputs.remove(0), inputs.remove(0));
-        let (mut outcomes, output) = (outputs.remove(0), outputs.remove(0));
+        let mut jobs = inputs.remove(0);
+        let stdin = inputs.remove(0);
+        let mut outcomes = outputs.remove(0);
+        let output = outputs.remove(0);
         let job = Job {
             command: command.line,
             workdir: command.workdir,
             state: self.state.lock().clone(),
         };
-        let (stream, state, channel) = (self.stream.clone(), self.state.clone(), output.channel);
+        let stream = self.stream.clone();
+        let state = self.state.clone();
+        let channel = output.channel;
 
         let ended = async move {
             let mut outcome = pin!(async {
@@ -84,10 +92,12 @@ impl Shell for NativeShell {
                     Err(_) => Err(io::Error::other("the sandbox was lost")),
                 },
             };
-            stream.order(&Order::Finish { channel });
+            stream.send_instruction(&Instruction::Finish { channel });
             code
         };
         let stream = self.stream.clone();
-        Process::new(stdin, output, ended, move || stream.order(&Order::Kill { child: id }))
+        Process::new(stdin, output, ended, move || {
+            stream.send_instruction(&Instruction::Kill { child: id })
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! A child process as the link to a sandbox.
+//! Starts a child process whose stdin and stdout lead to a sandbox.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
@@ -9,18 +9,20 @@ use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 use toolcell_core::{BackendError, StderrTail};
-use toolcell_native::{ExitReport, Link};
+use toolcell_native::{ExitReport, Transport};
 
-/// How long it may take to clean up after its stdin closes, and again after SIGTERM.
+/// How long the child may take to clean up after its stdin closes, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// `remedy` is for a program that cannot be started. `kept` lives until the child is gone.
-pub fn link(
+/// Starts `command`. If that fails, `remedy` tells the user what to do. `kept` is dropped only when
+/// the child has ended.
+pub fn spawn(
     mut command: Command,
     remedy: &str,
     kept: impl Send + 'static,
-) -> Result<Link, BackendError> {
-    // A group of its own, so that Ctrl-C reaches only the host, which then ends the run in order.
+) -> Result<Transport, BackendError> {
+    // The child gets its own process group, so that Ctrl-C reaches only the host, which then ends
+    // the run cleanly.
     command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let program = command.as_std().get_program().display().to_string();
     let mut child = (command.spawn()).map_err(|error| {
@@ -35,23 +37,24 @@ pub fn link(
     let mut listener = stderr_tail.clone();
     let listening = tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut listener).await });
 
-    let gone = async move {
+    let teardown = async move {
         end(&mut child).await;
-        // A daemon that it started, such as ssh's ControlPersist, may hold stderr open.
+        // A daemon that the child started, such as ssh's ControlPersist, may hold stderr open.
         timeout(Duration::from_millis(200), listening).await.ok();
         drop(kept);
-        let ending = match child.try_wait().ok().flatten().map(|it| (it.code(), it.signal())) {
-            Some((Some(code @ 1..), _)) => format!("{program} exited with code {code}"),
-            Some((_, Some(signal))) => format!("{program} was ended by signal {signal}"),
-            _ => String::new(),
-        };
+        let ending =
+            match child.try_wait().ok().flatten().map(|status| (status.code(), status.signal())) {
+                Some((Some(code @ 1..), _)) => format!("{program} exited with code {code}"),
+                Some((_, Some(signal))) => format!("{program} was ended by signal {signal}"),
+                _ => String::new(),
+            };
         ExitReport { stderr_tail: stderr_tail.or(ending), ..ExitReport::default() }
     };
-    Ok(Link {
+    Ok(Transport {
         reader: Box::pin(reader),
         writer: Box::pin(writer),
         rpc: Box::new(|| None),
-        gone: Box::pin(gone),
+        teardown: Box::pin(teardown),
     })
 }
 
@@ -60,8 +63,10 @@ async fn end(child: &mut Child) {
         if timeout(GRACE, child.wait()).await.is_ok() {
             return;
         }
-        // It has not been reaped, so the number is still its own.
-        child.id().iter().for_each(|id| _ = killpg(Pid::from_raw(*id as i32), signal));
+        // The child has not been reaped, so its id cannot have been reused.
+        if let Some(id) = child.id() {
+            killpg(Pid::from_raw(id as i32), signal).ok();
+        }
     }
     timeout(GRACE, child.wait()).await.ok();
 }

@@ -1,4 +1,7 @@
 //! Launchers for [`toolcell_native::NativeBackend`] that reach Python through a child process.
+//!
+//! A launcher must never pass the host's credentials on to a script. Each therefore starts Python
+//! with an almost empty environment, and `ssh` is told to forward nothing.
 
 mod apptainer;
 mod child;

@@ -1,3 +1,5 @@
+//! Runs the Python of the host's own machine.
+
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -5,23 +7,22 @@ use std::sync::OnceLock;
 use async_trait::async_trait;
 use command_fds::{CommandFdExt, FdMapping};
 use tokio::process::Command;
-use toolcell_core::BackendError;
-use toolcell_native::{
-    CACHE_FOLDER, Isolation, Launcher, LauncherFeatures, Link, Plan, python_arguments,
-};
+use toolcell_core::{BackendError, NATIVE_CACHE_FOLDER};
+use toolcell_native::{Isolation, Launcher, LauncherFeatures, Plan, Transport, python_arguments};
 
 use crate::child;
 
 const REMEDY: &str = "install Python 3.9 or later, or name one with --python";
-/// Enough for a version manager's shim to find its Python.
+/// Python inherits only these variables, which a version manager's shim needs to find it.
 const INHERITED: [&str; 4] = ["PATH", "HOME", "TMPDIR", "PYENV_VERSION"];
-/// Where the supervisor expects the socket.
+/// The descriptor on which the supervisor expects the socket for tool calls.
 const RPC_FD: i32 = 3;
 
-/// This machine's Python, which confines itself.
+/// Launches this machine's Python, in which the supervisor confines itself.
 pub struct Local {
     python: PathBuf,
-    behind_shim: OnceLock<PathBuf>,
+    /// The executable that really ran. Later launches use it directly, in case `python` is a shim.
+    resolved_python: OnceLock<PathBuf>,
     cache: String,
     isolation: Isolation,
 }
@@ -35,17 +36,21 @@ impl Local {
         let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
         Self {
             python: if found.exists() { absolute(found) } else { found },
-            behind_shim: OnceLock::new(),
-            cache: absolute(cache.join(CACHE_FOLDER)).to_str().unwrap_or_default().to_owned(),
+            resolved_python: OnceLock::new(),
+            cache: absolute(cache.join(NATIVE_CACHE_FOLDER))
+                .to_str()
+                .unwrap_or_default()
+                .to_owned(),
             isolation,
         }
     }
 
-    /// What runs before the confinement does, and so must stay out of a script's reach.
+    /// Returns the paths of the code that runs before the confinement. A script must not be able to
+    /// change them.
     pub fn trusted_paths(&self) -> Vec<PathBuf> {
         let executables = [Some(self.python.clone()), self.python.canonicalize().ok()];
         let mut paths = Vec::new();
-        for folder in executables.iter().flatten().filter_map(|it| it.parent()) {
+        for folder in executables.iter().flatten().filter_map(|path| path.parent()) {
             let prefix = folder.parent().unwrap_or(folder);
             paths.extend(["lib", "lib64", "pyvenv.cfg"].map(|name| prefix.join(name)));
             paths.push(folder.to_owned());
@@ -79,19 +84,20 @@ impl Launcher for Local {
         })
     }
 
-    async fn launch(&self, _: &Plan) -> Result<Link, BackendError> {
+    async fn launch(&self, _: &Plan) -> Result<Transport, BackendError> {
         let (ours, theirs) =
             UnixStream::pair().map_err(BackendError::while_trying("make a socket"))?;
-        let mut command = Command::new(self.behind_shim.get().unwrap_or(&self.python));
+        let mut command = Command::new(self.resolved_python.get().unwrap_or(&self.python));
         let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-        // Not the current directory, where a file could tell a shim what to run.
+        // Python starts in `/`, since a file in the current directory could tell a shim what to
+        // run.
         command.args(python_arguments(&self.cache)).current_dir("/").env_clear().envs(inherited);
         let socket = FdMapping { parent_fd: theirs.into(), child_fd: RPC_FD };
         command.fd_mappings(vec![socket]).expect("one mapping cannot collide");
-        Ok(Link { rpc: Box::new(|| Some(ours)), ..child::link(command, REMEDY, ())? })
+        Ok(Transport { rpc: Box::new(|| Some(ours)), ..child::spawn(command, REMEDY, ())? })
     }
 
     fn found_python(&self, path: &str) {
-        self.behind_shim.get_or_init(|| path.into());
+        self.resolved_python.get_or_init(|| path.into());
     }
 }

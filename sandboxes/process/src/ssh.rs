@@ -1,3 +1,5 @@
+//! Runs Python on another machine over SSH.
+
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
@@ -6,14 +8,13 @@ use async_trait::async_trait;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
 use tokio::sync::Mutex;
-use toolcell_core::PrivateFolder;
-use toolcell_core::{BackendError, private_folder};
-use toolcell_native::{Launcher, LauncherFeatures, Link, Plan};
+use toolcell_core::{BackendError, PrivateFolder, private_folder};
+use toolcell_native::{Isolation, Launcher, LauncherFeatures, Plan, Transport};
 
 use crate::RemotePython;
 
-/// These win over the user's config: nothing of this machine is forwarded, nothing prompts, and
-/// a dead connection is noticed.
+/// These settings override the user's config, so that nothing of this machine is forwarded, nothing
+/// prompts, and a dead connection is noticed.
 const SETTINGS: [&str; 9] = [
     "BatchMode=yes",
     "ClearAllForwardings=yes",
@@ -25,19 +26,21 @@ const SETTINGS: [&str; 9] = [
     "ServerAliveInterval=10",
     "Tunnel=no",
 ];
-const LOGIN_PATIENCE: Duration = Duration::from_secs(60);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_BANNER_BYTES: u64 = 64 << 10;
 
-/// The system's client, so that the user's config, agent and known hosts apply.
+/// Launches Python through the system's `ssh`, so that the user's config, agent and known hosts
+/// apply.
 pub struct Ssh {
     host: String,
     config: Option<PathBuf>,
     python: RemotePython,
-    /// Present in a host that makes many runs.
+    /// The connection that all runs share. It is `None` in a host that makes only one run.
     shared: Option<Mutex<Option<Master>>>,
 }
 
-/// Holds a connection open until its stdin closes, which happens however this process ends.
+/// An `ssh` control master. It holds a connection open until its stdin closes, which happens
+/// however the host's process ends.
 struct Master {
     process: Child,
     _stdin: ChildStdin,
@@ -67,7 +70,8 @@ impl Ssh {
         command
     }
 
-    /// Without one a run connects by itself, and then reports what is wrong.
+    /// Opens the shared connection. If that fails, the run connects by itself and reports the
+    /// error.
     async fn connect_master(&self) -> Option<Master> {
         let folder = private_folder().ok()?;
         let mut command = self.shell(&["ControlMaster=yes", "ControlPersist=no"], Some(&folder));
@@ -80,7 +84,7 @@ impl Ssh {
             while lines.next_segment().await.ok()?? != b"connected" {}
             Some(())
         };
-        if tokio::time::timeout(LOGIN_PATIENCE, connected).await.ok().flatten().is_none() {
+        if tokio::time::timeout(LOGIN_TIMEOUT, connected).await.ok().flatten().is_none() {
             process.kill().await.ok();
             return None;
         }
@@ -90,10 +94,10 @@ impl Ssh {
     async fn session(&self) -> Command {
         let Some(shared) = &self.shared else { return self.shell(&[], None) };
         let mut master = shared.lock().await;
-        if !master.as_mut().is_some_and(|it| matches!(it.process.try_wait(), Ok(None))) {
+        if !master.as_mut().is_some_and(|master| matches!(master.process.try_wait(), Ok(None))) {
             *master = self.connect_master().await;
         }
-        self.shell(&["ControlMaster=no"], master.as_ref().map(|it| &it.folder))
+        self.shell(&["ControlMaster=no"], master.as_ref().map(|master| &master.folder))
     }
 }
 
@@ -108,14 +112,42 @@ impl Launcher for Ssh {
     }
 
     fn is_confined(&self) -> bool {
-        self.python.isolation != toolcell_native::Isolation::None
+        self.python.isolation != Isolation::None
     }
 
     async fn features(&self) -> Result<LauncherFeatures, BackendError> {
         Ok(LauncherFeatures::remote(self.python.isolation))
     }
 
-    async fn launch(&self, _: &Plan) -> Result<Link, BackendError> {
+    async fn launch(&self, _: &Plan) -> Result<Transport, BackendError> {
         self.python.start(self.session().await, "install the OpenSSH client").await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the arguments of the command for a single run, without starting it.
+    fn arguments(host: &str, config: Option<&str>) -> Vec<String> {
+        let python = RemotePython { python: "python3".into(), isolation: Isolation::Kernel };
+        let ssh = Ssh::new(host.into(), config.map(PathBuf::from), python, true);
+        let command = ssh.shell(&[], None);
+        command.as_std().get_args().map(|argument| argument.display().to_string()).collect()
+    }
+
+    #[test]
+    fn nothing_is_forwarded_whatever_the_config_says() {
+        let arguments = arguments("worker", Some("/my/config"));
+        assert_eq!(arguments[..2], ["-F", "/my/config"]);
+        for setting in ["ForwardAgent=no", "ForwardX11=no", "ClearAllForwardings=yes"] {
+            assert!(arguments.windows(2).any(|pair| pair == ["-o", setting]), "{setting}");
+        }
+    }
+
+    #[test]
+    fn a_host_that_starts_with_a_dash_is_not_an_option() {
+        let arguments = arguments("-v", None);
+        assert_eq!(arguments[arguments.len() - 3..], ["--", "-v", "sh"]);
     }
 }

@@ -31,48 +31,52 @@ use crate::plan::FolderUse;
 use crate::stream::Stream;
 use crate::workspace::layer::Layer;
 use crate::workspace::listing::{Difference, Listing, bytes_on_disk, differences};
-use crate::workspace::survey::Survey;
+use crate::workspace::scan::FolderScan;
 
 const MIN_SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
-/// Sampling may take a tenth of one core, however large the workspace.
+/// The pause after a sample is this many times as long as the sample took. Sampling therefore uses
+/// at most a tenth of one core, however large the workspace is.
 const PAUSE_PER_SAMPLE: u32 = 10;
 const MAX_PROBLEMS_LISTED: usize = 5;
 
-enum Place {
+/// Where the script's writes to the workspace go.
+enum WriteTarget {
     ReadOnly,
-    /// A folder of this machine.
+    /// They go directly to a folder of the host.
     Mounted(PathBuf),
-    /// A folder of the sandbox's machine.
+    /// They go directly to a folder of the sandbox's machine.
     Remote,
-    /// A copy of a folder of this machine, an overlay on one, or a private folder.
-    Inside,
+    /// They are staged in a copy, an overlay or a private folder, until the host syncs them back.
+    Staged,
 }
 
-pub struct Tracker {
-    place: Place,
+pub struct ChangeTracker {
+    write_target: WriteTarget,
     workspace: Arc<Workspace>,
     files: Arc<RemoteFiles>,
     stream: Arc<Stream>,
     refresher: Refresher,
-    /// The folders of this machine that the script can write to, and their size at the start.
-    sampled: (Vec<PathBuf>, u64),
+    /// The host's folders that the script can write to, which are measured for the disk limit.
+    sampled_folders: Vec<PathBuf>,
+    /// The total size of `sampled_folders` before the script ran.
+    bytes_at_start: u64,
     disk_bytes: u64,
     listings: Mutex<Listings>,
     _folder: Option<Arc<PrivateFolder>>,
 }
 
-/// The workspace when it was last accounted for.
+/// Both sides of the workspace, as they were when changes were last synced or reviewed.
 #[derive(Default)]
 struct Listings {
     on_host: Listing,
     in_sandbox: Listing,
     layer: Option<Layer>,
     failed_flush: Option<FailedFlush>,
-    /// What the flushes so far have to report when the run ends.
+    /// The warnings of the flushes so far, which are reported when the run ends.
     warnings: Vec<String>,
 }
 
-impl Tracker {
+impl ChangeTracker {
     pub fn new(
         plan: &Plan,
         workspace: Arc<Workspace>,
@@ -80,51 +84,54 @@ impl Tracker {
         on_host: Listing,
         connection: &mut Connection,
     ) -> Self {
-        let place = match &plan.source {
-            _ if !plan.writable => Place::ReadOnly,
-            Some(_) if plan.in_place => Place::Remote,
-            Some(_) if plan.folder_for.is_some() => Place::Inside,
-            Some(folder) => Place::Mounted(folder.into()),
-            None => Place::Inside,
+        let write_target = match &plan.source {
+            _ if !plan.writable => WriteTarget::ReadOnly,
+            Some(_) if plan.in_place => WriteTarget::Remote,
+            Some(_) if plan.folder_for.is_some() => WriteTarget::Staged,
+            Some(folder) => WriteTarget::Mounted(folder.into()),
+            None => WriteTarget::Staged,
         };
-        let mut sampled = (Vec::from_iter(plan.scratch.iter().map(PathBuf::from)), 0);
-        if let Place::Mounted(folder) = &place {
-            sampled.0.push(folder.clone());
-            sampled.1 = bytes_on_disk(&on_host);
+        let mut sampled_folders = Vec::from_iter(plan.scratch.iter().map(PathBuf::from));
+        let mut bytes_at_start = 0;
+        if let WriteTarget::Mounted(folder) = &write_target {
+            sampled_folders.push(folder.clone());
+            bytes_at_start = bytes_on_disk(&on_host);
         }
         let folder = connection.folder.clone().filter(|_| plan.writable);
         let is_layer = plan.folder_for == Some(FolderUse::Layer);
-        let layer = folder.as_ref().filter(|_| is_layer).map(|it| Layer::in_folder(it.path()));
+        let layer =
+            folder.as_ref().filter(|_| is_layer).map(|folder| Layer::in_folder(folder.path()));
         if let Some(folder) = &folder {
-            sampled.0.push(layer.as_ref().map_or(folder.path(), |layer| &layer.upper).to_owned());
-            sampled.1 = plan.copied_bytes();
+            sampled_folders
+                .push(layer.as_ref().map_or(folder.path(), |layer| &layer.upper).to_owned());
+            bytes_at_start = plan.copied_bytes();
         }
         let in_sandbox = if is_layer { Some(on_host.clone()) } else { connection.listing.take() };
         let in_sandbox = in_sandbox.unwrap_or_default();
         let listings = Listings { on_host, in_sandbox, layer, ..Listings::default() };
-        let (disk_bytes, listings) = (plan.limits.disk_bytes, Mutex::new(listings));
         let stream = connection.stream.clone();
         let refresher = Refresher::new(stream.clone(), plan);
         Self {
-            place,
+            write_target,
             workspace,
             files,
             stream,
             refresher,
-            sampled,
-            disk_bytes,
-            listings,
+            sampled_folders,
+            bytes_at_start,
+            disk_bytes: plan.limits.disk_bytes,
+            listings: Mutex::new(listings),
             _folder: folder,
         }
     }
 
-    /// The supervisor speaks only for its own tmpfs.
-    pub fn amend(&self, mechanisms: &mut BTreeMap<Limit, Mechanism>) {
-        let mechanism = match self.place {
-            Place::Remote => {
+    /// Corrects how the disk limit is said to be enforced. The supervisor knows only its own tmpfs.
+    pub fn correct_disk_mechanism(&self, mechanisms: &mut BTreeMap<Limit, Mechanism>) {
+        let mechanism = match self.write_target {
+            WriteTarget::Remote => {
                 Mechanism::new(Enforcement::NotEnforced, "a remote workspace has no quota")
             }
-            _ if self.sampled.0.is_empty() => return,
+            _ if self.sampled_folders.is_empty() => return,
             _ => Mechanism::new(Enforcement::Sampled, "the host measures the mounted folders"),
         };
         mechanisms.insert(Limit::Disk, mechanism);
@@ -132,9 +139,10 @@ impl Tracker {
 
     pub async fn watch_disk(self: Arc<Self>, control: Control) {
         let mut pause = MIN_SAMPLE_INTERVAL;
-        while !self.sampled.0.is_empty() {
+        while !self.sampled_folders.is_empty() {
             tokio::time::sleep(pause).await;
-            let (tracker, started) = (self.clone(), Instant::now());
+            let tracker = self.clone();
+            let started = Instant::now();
             if tokio::task::spawn_blocking(move || tracker.is_over_disk_limit())
                 .await
                 .unwrap_or(true)
@@ -146,23 +154,26 @@ impl Tracker {
     }
 
     fn is_over_disk_limit(&self) -> bool {
-        let (folders, at_start) = &self.sampled;
-        let size = |folder: &PathBuf| self.survey(folder).map(|listing| bytes_on_disk(&listing));
-        // One that cannot be measured has too many files, or is being hidden.
-        let total =
-            folders.iter().try_fold(0u64, |total, it| Some(total.saturating_add(size(it).ok()?)));
-        total.is_none_or(|total| total.saturating_sub(*at_start) > self.disk_bytes)
+        let size = |folder: &PathBuf| self.scan(folder).map(|listing| bytes_on_disk(&listing));
+        // A folder that cannot be measured counts as over the limit, since it has too many files or
+        // the script is hiding it.
+        let total = self
+            .sampled_folders
+            .iter()
+            .try_fold(0u64, |total, folder| Some(total.saturating_add(size(folder).ok()?)));
+        total.is_none_or(|total| total.saturating_sub(self.bytes_at_start) > self.disk_bytes)
     }
 
-    fn survey(&self, folder: &std::path::Path) -> FileResult<Listing> {
-        Ok(Survey::of(folder, &self.workspace.grant().rules)?.listing)
+    fn scan(&self, folder: &std::path::Path) -> FileResult<Listing> {
+        Ok(FolderScan::of(folder, &self.workspace.grant().rules)?.listing)
     }
 
-    /// Returns warnings. `has_files` is unknown if the sandbox was lost. It blocks.
-    pub fn account(&self, has_files: Option<bool>, control: &Control) -> Vec<String> {
-        let mut problems = self.try_account(has_files, control).unwrap_or_else(|error| {
-            if matches!(self.place, Place::Inside) {
-                self.fail(&error);
+    /// Syncs back or reviews an execution's changes, and returns warnings. `has_files` is `None` if
+    /// the sandbox was lost. This blocks.
+    pub fn collect_changes(&self, has_files: Option<bool>, control: &Control) -> Vec<String> {
+        let mut problems = self.try_collect_changes(has_files, control).unwrap_or_else(|error| {
+            if matches!(self.write_target, WriteTarget::Staged) {
+                self.note_failed_save(&error);
                 return Vec::new();
             }
             vec![format!("The script's changes to files could not be checked: {error}.")]
@@ -175,74 +186,80 @@ impl Tracker {
         problems
     }
 
-    /// Why nothing that the script wrote may be kept, if a credential has come into its view.
+    /// Returns why nothing that the script wrote may be kept, if a credential became readable to
+    /// it.
     pub fn exposure(&self) -> Option<String> {
         self.stream.exposure()
     }
 
-    /// Whether the script's changes reach the workspace only through a flush or [`Self::account`].
+    /// Whether the script's changes reach the workspace only through a flush or
+    /// [`Self::collect_changes`].
     pub fn holds_changes(&self) -> bool {
-        matches!(self.place, Place::Inside)
+        matches!(self.write_target, WriteTarget::Staged)
     }
 
-    /// Brings a copy or an overlay up to date with the workspace. It blocks.
+    /// Brings a copy or an overlay up to date with the real workspace. This blocks.
     pub fn refresh(&self) -> FileResult<()> {
         let grant = self.workspace.grant();
-        let is_apart = (self.holds_changes() || self.refresher.is_copy()) && !grant.is_dry_run;
-        let Some(folder) = grant.folder.as_ref().filter(|_| is_apart) else { return Ok(()) };
+        let is_separate = (self.holds_changes() || self.refresher.is_copy()) && !grant.is_dry_run;
+        let Some(folder) = grant.folder.as_ref().filter(|_| is_separate) else { return Ok(()) };
         let Listings { on_host, in_sandbox, layer, .. } = &mut *self.listings.lock();
-        let survey = Survey::of(folder, &grant.rules)?;
-        let sent = self.refresher.send(on_host, &survey, folder, &self.workspace)?;
-        let now = survey.listing;
+        let scan = FolderScan::of(folder, &grant.rules)?;
+        let sent = self.refresher.send(on_host, &scan, folder, &self.workspace)?;
+        let now = scan.listing;
         if sent.is_empty() {
             return Ok(());
         }
         let seen = match layer {
             Some(layer) => layer.merged(in_sandbox, &self.workspace.grant().rules)?,
-            None => self.files.survey()?,
+            None => self.files.scan()?,
         };
         for path in sent {
-            let in_both = now.get(&path).zip(seen.get(&path));
-            for (listing, node) in
-                [(&mut *on_host, in_both.map(|it| it.0)), (in_sandbox, in_both.map(|it| it.1))]
-            {
-                match node {
-                    Some(node) => listing.insert(path.clone(), node.clone()),
-                    None => listing.remove(&path),
-                };
+            if let (Some(host_node), Some(sandbox_node)) = (now.get(&path), seen.get(&path)) {
+                on_host.insert(path.clone(), host_node.clone());
+                in_sandbox.insert(path, sandbox_node.clone());
+            } else {
+                on_host.remove(&path);
+                in_sandbox.remove(&path);
             }
         }
         Ok(())
     }
 
-    fn try_account(&self, has_files: Option<bool>, control: &Control) -> FileResult<Vec<String>> {
-        let (workspace, grant) = (&*self.workspace, self.workspace.grant());
+    fn try_collect_changes(
+        &self,
+        has_files: Option<bool>,
+        control: &Control,
+    ) -> FileResult<Vec<String>> {
+        let workspace = &*self.workspace;
+        let grant = workspace.grant();
         let Listings { on_host, in_sandbox, layer, failed_flush, .. } = &mut *self.listings.lock();
         let last_seen = failed_flush.take().map(|failed| failed.in_sandbox);
         if let Some(layer) = layer {
             let now = layer.merged(last_seen.as_ref().unwrap_or(in_sandbox), &grant.rules)?;
             let before = std::mem::replace(in_sandbox, now);
             let changes = differences(&before, in_sandbox)?;
-            return Ok(self.bring_back(&changes, Some(layer), on_host, control));
+            return Ok(self.save_or_fail_run(&changes, Some(layer), on_host, control));
         }
         let is_dropped = grant.is_private() && !grant.keeps_private_files;
-        let (before, now, files): (_, _, &dyn Files) = match (&self.place, has_files) {
-            (Place::ReadOnly, _) => return Ok(Vec::new()),
-            (Place::Mounted(folder), _) => (&mut *on_host, self.survey(folder)?, workspace),
+        let (before, now, files): (_, _, &dyn Files) = match (&self.write_target, has_files) {
+            (WriteTarget::ReadOnly, _) => return Ok(Vec::new()),
+            (WriteTarget::Mounted(folder), _) => (&mut *on_host, self.scan(folder)?, workspace),
             (_, None) if is_dropped => return Ok(Vec::new()),
             (_, None) => return Err(std::io::Error::other("the sandbox was lost").into()),
             (_, Some(false)) => (&mut *in_sandbox, Listing::new(), &*self.files),
-            (_, Some(true)) => (&mut *in_sandbox, self.files.survey()?, &*self.files),
+            (_, Some(true)) => (&mut *in_sandbox, self.files.scan()?, &*self.files),
         };
         let before = std::mem::replace(before, now.clone());
         let changes = differences(&before, &now)?;
-        if matches!(self.place, Place::Inside) && !is_dropped {
-            return Ok(self.bring_back(&changes, None, on_host, control));
+        if matches!(self.write_target, WriteTarget::Staged) && !is_dropped {
+            return Ok(self.save_or_fail_run(&changes, None, on_host, control));
         }
         Ok(review::review(&changes, files, workspace))
     }
 
-    /// Makes the changes of an overlay's `layer`, or else of a copy, in the workspace. Returns warnings.
+    /// Applies the changes to the real workspace, and returns warnings. They are read from the
+    /// overlay's `layer`, or from the sandbox's copy if there is none.
     fn save(
         &self,
         changes: &[Difference<'_>],
@@ -261,8 +278,9 @@ impl Tracker {
         sync_back(changes, source, &self.workspace, on_host, on_conflict, || self.exposure())
     }
 
-    /// Returns warnings. If the changes cannot all be made, none is, and the run fails.
-    fn bring_back(
+    /// Saves the changes and returns warnings. If they cannot all be made, none is, and the run
+    /// fails.
+    fn save_or_fail_run(
         &self,
         changes: &[Difference<'_>],
         layer: Option<&Layer>,
@@ -276,18 +294,20 @@ impl Tracker {
         match &error {
             ApplyError::Path { cause: FileError::DiskLimit, .. } => {
                 control.stop(Stop::Limit(Limit::Disk));
-                self.fail(&error);
+                self.note_failed_save(&error);
             }
-            ApplyError::Path { cause: FileError::Refused(_), .. } => self.fail(&format!(
-                "{error}. One refused path costs all the changes, so leave it alone, or make it \
-                 under /tmp"
-            )),
-            _ => self.fail(&error),
+            ApplyError::Path { cause: FileError::Refused(_), .. } => {
+                self.note_failed_save(&format!(
+                    "{error}. One refused path costs all the changes, so leave it alone, or make \
+                     it under /tmp"
+                ));
+            }
+            _ => self.note_failed_save(&error),
         }
         Vec::new()
     }
 
-    fn fail(&self, cause: &dyn std::fmt::Display) {
+    fn note_failed_save(&self, cause: &dyn std::fmt::Display) {
         let why = format!("the script's changes to files were not kept: {cause}");
         self.workspace.note_failed_save(why);
     }

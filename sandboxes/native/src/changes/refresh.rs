@@ -1,4 +1,4 @@
-//! Between the calls of a session, passes on what others changed in the real workspace.
+//! Sends a session's sandbox what others changed in the real workspace between its calls.
 
 use std::io;
 use std::path::Path;
@@ -14,15 +14,15 @@ use crate::stream::{Child, Role, Stream};
 use crate::workspace::copy::Chunks;
 use crate::workspace::listing::{Kind, Listing, Node};
 use crate::workspace::masks::{Access, Mask};
-use crate::workspace::survey::Survey;
+use crate::workspace::scan::FolderScan;
 use crate::{Isolation, Plan, messages};
 
-/// Past this, a new sandbox is quicker.
+/// If more paths than this have changed, starting a new sandbox is quicker.
 const MAX_PATHS: usize = 20_000;
 const MAX_REPLY_BYTES: u64 = 16 << 10;
-const PATIENCE: Duration = Duration::from_secs(300);
+const STEP_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// A file's chunks follow. Without a node, the path is removed.
+/// One changed path. For a file, its chunks follow. If `node` is `None`, the path is removed.
 #[derive(Serialize)]
 struct Update<'a> {
     path: &'a str,
@@ -32,9 +32,10 @@ struct Update<'a> {
 pub struct Refresher {
     stream: Arc<Stream>,
     runtime: Handle,
-    /// Otherwise it is an overlay, whose read-only paths are the real ones.
+    /// Whether the sandbox has a copy. If not, it has an overlay, whose read-only paths are mounts
+    /// of the real ones and need no update.
     is_copy: bool,
-    /// A copy without mounts shows by its modes what is read-only.
+    /// Whether read-only paths are marked by their modes, as they are in a copy without mounts.
     uses_modes: bool,
 }
 
@@ -49,15 +50,16 @@ impl Refresher {
         self.is_copy
     }
 
-    /// Returns the paths that were sent or removed. It blocks.
+    /// Sends what differs between `known` and `scan`, and returns the paths that were sent or
+    /// removed. This blocks.
     pub fn send(
         &self,
         known: &Listing,
-        survey: &Survey,
+        scan: &FolderScan,
         root: &Path,
         workspace: &Workspace,
     ) -> FileResult<Vec<String>> {
-        let now = &survey.listing;
+        let now = &scan.listing;
         let rules = &workspace.grant().rules;
         let is_shown = |path: &str| match self.is_copy {
             true => rules.check_read(path).is_ok(),
@@ -78,7 +80,7 @@ impl Refresher {
         } else if updates.len() > MAX_PATHS {
             return Err(io::Error::other(format!("more than {MAX_PATHS} paths changed")).into());
         }
-        let masks = survey.masks(root, rules, Access::ReadOnly, |named| read_git_file(root, named));
+        let masks = scan.masks(root, rules, Access::ReadOnly, |named| read_git_file(root, named));
         let masks = masks.map_err(io::Error::other)?;
         let mut child = self.stream.spawn(Role::Refresh, 1, 1);
         let mut sent = Vec::new();
@@ -100,7 +102,7 @@ impl Refresher {
         }
     }
 
-    /// Returns false for a file that has gone since it was listed.
+    /// Sends one update. Returns false for a file that has gone since it was listed.
     fn send_one(
         &self,
         child: &mut Child,
@@ -137,7 +139,7 @@ impl Refresher {
     }
 
     fn wait_for<T>(&self, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-        self.runtime.block_on(async { tokio::time::timeout(PATIENCE, step).await? })
+        self.runtime.block_on(async { tokio::time::timeout(STEP_TIMEOUT, step).await? })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Counts the changes that a script made directly, and deals with those that no mount could stop.
+//! Counts the changes that a script made directly, and handles those that no mount could stop.
 
 use std::collections::HashSet;
 
@@ -9,14 +9,16 @@ use crate::workspace::listing::{Difference, Kind, Node};
 
 const SET_ID_BITS: u32 = 0o6000;
 
-/// Returns warnings.
+/// Records the changes and removes new links that lead out of the workspace. Returns a warning for
+/// each change that the user should check.
 pub fn review(changes: &[Difference<'_>], files: &dyn Files, workspace: &Workspace) -> Vec<String> {
     let grant = workspace.grant();
     let outlives_the_run = !grant.is_private();
     let removed = changes.iter().filter(|change| change.after.is_none());
     // An absolute link that the user made means the same wherever it is moved.
-    let moved: HashSet<_> =
-        removed.filter_map(|it| Some((it.before?.inode, it.before?.target.as_ref()?))).collect();
+    let moved: HashSet<_> = removed
+        .filter_map(|change| Some((change.before?.inode, change.before?.target.as_ref()?)))
+        .collect();
     let mut warnings = Vec::new();
     let mut reported: Option<String> = None;
 

@@ -1,4 +1,5 @@
-//! Makes the changes of an overlay or a copy in the real workspace, under its rules: all or none.
+//! Applies the changes of an overlay or a copy to the real workspace, under its rules. Either all
+//! of them are applied or none is.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -18,7 +19,7 @@ use crate::workspace::listing::{Difference, Kind, Listing, Node};
 const BATCH_FILES: usize = 64;
 /// A larger file travels alone, one chunk at a time.
 const MAX_BATCHED_BYTES: u64 = 512 << 10;
-/// What a further name of a file costs of the disk limit.
+/// How much each additional hard link to a file counts towards the disk limit.
 const NAME_BYTES: u64 = 4096;
 
 /// Where the sandbox's version of a file is read from.
@@ -37,8 +38,8 @@ impl Source<'_> {
         }
     }
 
-    /// The hashes of each file's chunks, by inode. No file is read past the size that was listed,
-    /// since that is what the disk limit has allowed.
+    /// Reads the files, and returns the hashes of their chunks by inode. No file is read past its
+    /// listed size, since the disk limit was checked against that size.
     fn read(&mut self, files: &[(&str, &Node)]) -> Result<HashMap<u64, Vec<String>>, ApplyError> {
         let mut chunks = HashMap::new();
         if let Self::Copy(sandbox, saved) = self {
@@ -48,7 +49,7 @@ impl Source<'_> {
                 let paths = Vec::from_iter(batch.iter().map(|(path, _)| *path));
                 let contents = sandbox.read_many(&paths, MAX_BATCHED_BYTES);
                 for ((path, node), content) in batch.iter().zip(contents) {
-                    // One that has failed or grown is tried again by itself, below.
+                    // A file that could not be read, or has grown, is tried again alone below.
                     if let Some(content) =
                         content.ok().filter(|bytes| bytes.len() as u64 <= node.size)
                     {
@@ -84,7 +85,7 @@ impl Source<'_> {
     }
 }
 
-/// Returns the chunk's hash, unless it is empty.
+/// Stores a chunk and returns its hash, or returns `None` for an empty chunk.
 fn save(saved: &mut SavedContents, chunk: &[u8]) -> io::Result<Option<String>> {
     if chunk.is_empty() {
         return Ok(None);
@@ -94,8 +95,10 @@ fn save(saved: &mut SavedContents, chunk: &[u8]) -> io::Result<Option<String>> {
     Ok(Some(hash))
 }
 
-/// `origin` is the real workspace as the sandbox got it, and is brought up to date. Returns warnings.
-/// `exposure` says why nothing may be kept, if a credential has come into the sandbox's view.
+/// Applies `differences` to the real workspace, and returns warnings.
+///
+/// `origin` is the real workspace as the sandbox received it, and is brought up to date. `exposure`
+/// returns why nothing may be kept, if a credential became readable in the sandbox.
 pub fn sync_back(
     differences: &[Difference<'_>],
     mut source: Source<'_>,
@@ -105,7 +108,8 @@ pub fn sync_back(
     exposure: impl FnOnce() -> Option<String>,
 ) -> Result<Vec<String>, ApplyError> {
     // A path that changed its kind is listed twice: as removed, and then as made.
-    let by_path = BTreeMap::from_iter(differences.iter().map(|it| (it.path, it)));
+    let by_path =
+        BTreeMap::from_iter(differences.iter().map(|difference| (difference.path, difference)));
     let mut warnings = Vec::new();
     let mut names_by_inode: HashMap<u64, usize> = HashMap::new();
     let mut files = Vec::new();
@@ -143,7 +147,7 @@ pub fn sync_back(
 
     let removed = differences.iter().filter(|difference| difference.after.is_none());
     let removed = Vec::from_iter(removed.filter_map(|difference| origin.get(difference.path)));
-    let translator = Translator {
+    let builder = ChangeBuilder {
         chunks: source.read(&files)?,
         names_by_inode,
         removed_modes: removed
@@ -153,13 +157,14 @@ pub fn sync_back(
             .collect(),
         removed_links: removed.iter().filter_map(|node| node.target.as_deref()).collect(),
     };
-    // A session's background process may still be writing. What it writes from now on has other hashes.
+    // A session's background process may still be writing. Whatever it writes after this check does
+    // not match the hashes that were just taken, and so cannot be applied.
     if let Some(why) = exposure() {
         return Err(ApplyError::at(first_path)(io::Error::other(why)));
     }
     let changes = by_path.values().map(|difference| {
         let path = difference.path;
-        translator.change(difference, origin.get(path)).map_err(ApplyError::at(path))
+        builder.change(difference, origin.get(path)).map_err(ApplyError::at(path))
     });
     let changes = changes.collect::<Result<_, _>>()?;
     let set = ChangeSet { changes, on_conflict, run_id: None };
@@ -200,16 +205,17 @@ fn note_narrowed_mode(workspace: &Workspace, difference: &Difference<'_>, given:
     workspace.note_narrowed_mode(Some(difference.path), wanted, *mode);
 }
 
-/// Turns what a sandbox has listed into what the host may make of it.
-struct Translator<'a> {
+/// Turns the differences that a sandbox listed into changes that are safe to make on the host.
+struct ChangeBuilder<'a> {
     chunks: HashMap<u64, Vec<String>>,
     names_by_inode: HashMap<u64, usize>,
-    /// What the user's own files and links had, which a moved one keeps.
+    /// The modes and link targets of the user's removed entries. An entry that was moved keeps
+    /// them.
     removed_modes: HashSet<u32>,
     removed_links: HashSet<&'a str>,
 }
 
-impl Translator<'_> {
+impl ChangeBuilder<'_> {
     fn change(&self, difference: &Difference<'_>, on_host: Option<&Node>) -> FileResult<Change> {
         let Difference { path, before, after } = *difference;
         let expected = match on_host {
@@ -245,7 +251,7 @@ impl Translator<'_> {
                     hard_link: (self.names_by_inode[&node.inode] > 1).then_some((0, node.inode, 0)),
                     ..FileState::default()
                 });
-                // Build tools compare these times.
+                // The modification time is kept because build tools compare it.
                 change.modified =
                     Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(node.modified));
             }
@@ -256,21 +262,25 @@ impl Translator<'_> {
     }
 
     fn mode(&self, before: Option<&Node>, node: &Node, on_host: Option<&Node>) -> u32 {
-        let own = on_host.filter(|own| own.kind == node.kind).map(|own| own.mode);
-        match own {
+        let host_mode =
+            on_host.filter(|existing| existing.kind == node.kind).map(|existing| existing.mode);
+        match host_mode {
             // A copy may have other modes than the workspace, so only a change of mode counts.
-            Some(own) if before.is_some_and(|before| before.mode == node.mode) => own,
+            Some(host_mode) if before.is_some_and(|before| before.mode == node.mode) => host_mode,
             _ if self.removed_modes.contains(&node.mode) => node.mode,
-            _ => allowed_mode(node.mode, own),
+            _ => allowed_mode(node.mode, host_mode),
         }
     }
 }
 
-/// A session's next call compares the workspace with what this one has left.
+/// Records the applied changes in `origin`, with which a session's next call compares the
+/// workspace.
 fn update_origin(origin: &mut Listing, set: &ChangeSet, applied: &Applied) {
-    let wanted = HashMap::<_, _>::from_iter(set.changes.iter().map(|it| (&it.path, &it.wanted)));
+    let wanted =
+        HashMap::<_, _>::from_iter(set.changes.iter().map(|change| (&change.path, &change.wanted)));
     for (path, metadata) in &applied.paths {
-        // The copy that a conflict leaves is new to the sandbox, like any other's file.
+        // The extra file that a conflict leaves is not recorded. The sandbox does not have it, so
+        // the next refresh must send it like any other new file.
         let Some(wanted) = wanted.get(path) else { continue };
         let Some(metadata) = metadata else {
             origin.remove(path);

@@ -9,9 +9,10 @@ use bytes::{Buf, BytesMut};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, ReadBuf};
 
-use super::{Order, Stream, WINDOW_BYTES};
+use super::{Instruction, Stream, WINDOW_BYTES};
 
-/// A window, the chunk that filled it, and what the pipe held when it was finished.
+/// An inbox has room for a full window, the chunk that filled it, and what the pipe held when the
+/// channel was finished.
 const MAX_INBOX_BYTES: usize = 3 * WINDOW_BYTES;
 
 #[derive(Default)]
@@ -27,13 +28,19 @@ impl Inbox {
             return Err(io::Error::other("it sent more than a channel's window"));
         }
         self.bytes.extend_from_slice(data);
-        self.reader.take().into_iter().for_each(Waker::wake);
+        self.wake_reader();
         Ok(())
     }
 
     pub fn end(&mut self) {
         self.has_ended = true;
-        self.reader.take().into_iter().for_each(Waker::wake);
+        self.wake_reader();
+    }
+
+    fn wake_reader(&mut self) {
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+        }
     }
 }
 
@@ -68,7 +75,7 @@ impl AsyncRead for ChannelReader {
         this.unacknowledged += size;
         if this.unacknowledged >= WINDOW_BYTES / 4 {
             let bytes = std::mem::take(&mut this.unacknowledged);
-            this.stream.order(&Order::Taken { channel: this.channel, bytes });
+            this.stream.send_instruction(&Instruction::Taken { channel: this.channel, bytes });
         }
         Poll::Ready(Ok(()))
     }
@@ -76,8 +83,8 @@ impl AsyncRead for ChannelReader {
 
 impl Drop for ChannelReader {
     fn drop(&mut self) {
-        if self.stream.state.lock().outlets.remove(&self.channel).is_some() {
-            self.stream.order(&Order::Finish { channel: self.channel });
+        if self.stream.state.lock().inboxes.remove(&self.channel).is_some() {
+            self.stream.send_instruction(&Instruction::Finish { channel: self.channel });
         }
     }
 }

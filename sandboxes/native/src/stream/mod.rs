@@ -1,8 +1,8 @@
-//! Many pipes over the one stream to the supervisor.
+//! Multiplexes many pipes over the one stream to the supervisor.
 //!
 //! A frame is a length, a channel and its bytes. An empty frame ends a channel, and channel 0
-//! carries orders and events as JSON. Nothing that arrives is trusted: each channel has a window,
-//! and a frame that breaks the protocol ends the stream.
+//! carries instructions and events as JSON. Nothing that arrives is trusted: each channel has a
+//! window, and a frame that breaks the protocol ends the stream.
 
 mod channel_reader;
 mod protocol;
@@ -24,17 +24,18 @@ use toolcell_core::{Control, Limit, Stop};
 pub use self::channel_reader::ChannelReader;
 use self::channel_reader::Inbox;
 use self::protocol::Event;
-pub use self::protocol::{Order, Role, Settled};
+pub use self::protocol::{Instruction, Role, Settled};
 use crate::messages::Writer;
-use crate::workspace::watch::{Cover, FolderWatch};
+use crate::workspace::watch::{FolderWatch, MaskCoverage};
 
-/// How far one side may run ahead on a channel. The supervisor has the same.
+/// How many unacknowledged bytes a channel may carry. It must match `WINDOW_BYTES` in
+/// `channels.py`.
 const WINDOW_BYTES: usize = 1 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
-/// Chunks that wait to be written, whatever the other side claims to have taken.
+/// The most chunks that may wait to be written, whatever the sandbox claims to have received.
 const MAX_BACKLOG: usize = 16;
-/// The supervisor ends the sandbox after half a minute without one.
-const HEARTBEAT: Duration = Duration::from_secs(5);
+/// The time between heartbeats. The supervisor ends the sandbox after half a minute without one.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Stream {
     outgoing: mpsc::UnboundedSender<(Vec<u8>, Option<OwnedSemaphorePermit>)>,
@@ -42,8 +43,9 @@ pub struct Stream {
     state: Mutex<State>,
     ended: CancellationToken,
     cause: OnceLock<String>,
-    /// For a workspace of this machine that is mounted.
+    /// The watch on the workspace, if that is a mounted folder of the host.
     watch: OnceLock<Arc<FolderWatch>>,
+    /// Says which credential became readable in the sandbox, once one has.
     exposure: OnceLock<String>,
 }
 
@@ -51,14 +53,14 @@ pub struct Stream {
 struct State {
     last_id: u32,
     /// The window of each channel to the sandbox.
-    inlets: HashMap<u32, Arc<Semaphore>>,
-    outlets: HashMap<u32, Arc<Mutex<Inbox>>>,
+    input_windows: HashMap<u32, Arc<Semaphore>>,
+    inboxes: HashMap<u32, Arc<Mutex<Inbox>>>,
     children: HashMap<u32, oneshot::Sender<i32>>,
     settled: Option<oneshot::Sender<Settled>>,
     control: Option<Control>,
     limit: Option<Limit>,
-    /// For a workspace that is used in place, which the supervisor watches.
-    cover: Option<Cover>,
+    /// Checks the supervisor's reports about a workspace that is used in place on its machine.
+    coverage: Option<MaskCoverage>,
 }
 
 impl State {
@@ -70,19 +72,20 @@ impl State {
 
 pub struct Child {
     pub id: u32,
-    /// The exit code, or minus the signal.
+    /// Receives the exit code, or the negated number of the signal that ended the process.
     pub exited: oneshot::Receiver<i32>,
     pub inputs: Vec<DuplexStream>,
     pub outputs: Vec<ChannelReader>,
 }
 
-/// As a shell reports it. A negative code is a signal.
+/// Converts an exit status to the code that a shell would report. A negative status is a signal.
 pub fn exit_code(code: i32) -> u8 {
     if code < 0 { 128u8.wrapping_sub(code as u8) } else { code as u8 }
 }
 
 impl Stream {
-    /// The future completes once the stream has ended and `writer` is closed.
+    /// Returns the stream and the future that drives it. The future completes once the stream has
+    /// ended and `writer` is closed.
     pub fn start(
         reader: impl AsyncRead + Send + Unpin + 'static,
         mut writer: Writer,
@@ -98,11 +101,11 @@ impl Stream {
             watch: OnceLock::new(),
             exposure: OnceLock::new(),
         });
-        let own = stream.clone();
+        let this = stream.clone();
         let run = async move {
             let write = async {
                 let mut writer = BufWriter::new(&mut writer);
-                while let Some((frame, _place)) = frames.recv().await {
+                while let Some((frame, _permit)) = frames.recv().await {
                     writer.write_all(&frame).await?;
                     if frames.is_empty() {
                         writer.flush().await?;
@@ -111,12 +114,12 @@ impl Stream {
                 Ok(())
             };
             let outcome = tokio::select! {
-                read = own.read(reader) => read,
+                read = this.read(reader) => read,
                 written = write => written,
-                () = own.beat() => Ok(()),
-                () = own.ended.cancelled() => Ok(()),
+                () = this.send_heartbeats() => Ok(()),
+                () = this.ended.cancelled() => Ok(()),
             };
-            own.end(
+            this.end(
                 outcome.map_or_else(|error| error.to_string(), |()| "the connection ended".into()),
             );
             tokio::time::timeout(Duration::from_secs(1), writer.shutdown()).await.ok();
@@ -128,14 +131,18 @@ impl Stream {
         self.cause.get_or_init(|| cause);
         let mut state = self.state.lock();
         self.ended.cancel();
-        state.inlets.drain().for_each(|(_, window)| window.close());
-        state.outlets.drain().for_each(|(_, inbox)| inbox.lock().end());
+        for (_, window) in state.input_windows.drain() {
+            window.close();
+        }
+        for (_, inbox) in state.inboxes.drain() {
+            inbox.lock().end();
+        }
         state.children.clear();
         state.settled = None;
     }
 
-    /// From now on, the stream ends as soon as a credential comes into the sandbox's view.
-    pub fn obey_watch(self: &Arc<Self>, watch: Arc<FolderWatch>) {
+    /// Makes the stream end as soon as `watch` finds a credential that the sandbox can read.
+    pub fn end_on_local_exposure(self: &Arc<Self>, watch: Arc<FolderWatch>) {
         self.watch.get_or_init(|| watch.clone());
         let stream = self.clone();
         tokio::spawn(self.ended.clone().run_until_cancelled_owned(async move {
@@ -146,12 +153,14 @@ impl Stream {
         }));
     }
 
-    pub fn obey_reports(&self, cover: Cover) {
-        self.state.lock().cover = Some(cover);
+    /// Makes the stream end as soon as the supervisor reports a credential that no mask covers.
+    pub fn end_on_remote_exposure(&self, coverage: MaskCoverage) {
+        self.state.lock().coverage = Some(coverage);
     }
 
-    /// Ends the stream if there is one. Call it after bytes from the sandbox have arrived, and
-    /// before they are used.
+    /// Checks whether a credential has become readable in the sandbox. If so, it ends the stream
+    /// and returns the reason. Call it after bytes from the sandbox have arrived, and before they
+    /// are used.
     pub fn exposure(&self) -> Option<String> {
         if let Some(exposure) = self.watch.get().and_then(|watch| watch.exposure()) {
             self.end(self.exposure.get_or_init(|| exposure).clone());
@@ -159,7 +168,7 @@ impl Stream {
         self.exposure.get().cloned()
     }
 
-    /// Call once no process of the script is left.
+    /// Stops watching the workspace. Call it once no process of the script is left.
     pub fn close_watch(&self, host_will_exit: bool) {
         if let Some(watch) = self.watch.get() {
             if host_will_exit {
@@ -182,23 +191,27 @@ impl Stream {
         self.cause.get().cloned().unwrap_or_default()
     }
 
-    pub fn order(&self, order: &Order) {
-        self.send(0, &serde_json::to_vec(order).expect("an order is plain data"), None);
+    pub fn send_instruction(&self, instruction: &Instruction) {
+        self.send(0, &serde_json::to_vec(instruction).expect("an order is plain data"), None);
     }
 
-    /// Starts an execution's allowance. A limit that the supervisor reports stops `control`.
+    /// Gives a new execution its CPU allowance. A limit that the supervisor reports stops
+    /// `control`.
     pub fn begin(&self, control: &Control) {
         let mut state = self.state.lock();
-        state.limit.iter().for_each(|limit| control.stop(Stop::Limit(*limit)));
+        if let Some(limit) = state.limit {
+            control.stop(Stop::Limit(limit));
+        }
         state.control = Some(control.clone());
-        self.order(&Order::Begin);
+        self.send_instruction(&Instruction::Begin);
     }
 
-    /// Has the limits checked once more, and with `kill` every process ended.
+    /// Asks the supervisor to check the limits once more and report the usage. With `kill`, it also
+    /// ends every process. Returns `None` if the stream ends first.
     pub async fn settle(&self, kill: bool) -> Option<Settled> {
         let (sender, settled) = oneshot::channel();
         self.state.lock().settled = Some(sender);
-        self.order(&Order::Settle { kill });
+        self.send_instruction(&Instruction::Settle { kill });
         self.ended.run_until_cancelled(settled).await?.ok()
     }
 
@@ -207,45 +220,48 @@ impl Stream {
         let id = {
             let mut state = self.state.lock();
             let id = state.new_id();
-            state.children.extend((!self.has_ended()).then_some((id, sender)));
+            if !self.has_ended() {
+                state.children.insert(id, sender);
+            }
             id
         };
-        let order = |inputs, outputs| Order::Spawn { child: id, role, inputs, outputs };
-        let (inputs, outputs) = self.open(inputs, outputs, order);
+        let instruction = |inputs, outputs| Instruction::Spawn { child: id, role, inputs, outputs };
+        let (inputs, outputs) = self.open(inputs, outputs, instruction);
         Child { id, exited, inputs, outputs }
     }
 
-    /// Makes channels to and from the sandbox, and sends the order that names them.
+    /// Opens channels to and from the sandbox, and sends the instruction that names them.
     pub fn open(
         self: &Arc<Self>,
         inputs: usize,
         outputs: usize,
-        order: impl FnOnce(Vec<u32>, Vec<u32>) -> Order,
+        instruction: impl FnOnce(Vec<u32>, Vec<u32>) -> Instruction,
     ) -> (Vec<DuplexStream>, Vec<ChannelReader>) {
         let mut state = self.state.lock();
-        let [inputs, outputs] =
-            [inputs, outputs].map(|count| Vec::from_iter((0..count).map(|_| state.new_id())));
-        self.order(&order(inputs.clone(), outputs.clone()));
-        let inlets = inputs.into_iter().map(|channel| {
-            let (window, (theirs, ours)) =
-                (Arc::new(Semaphore::new(WINDOW_BYTES)), tokio::io::duplex(CHUNK_BYTES));
-            state.inlets.insert(channel, window.clone());
+        let inputs = Vec::from_iter((0..inputs).map(|_| state.new_id()));
+        let outputs = Vec::from_iter((0..outputs).map(|_| state.new_id()));
+        self.send_instruction(&instruction(inputs.clone(), outputs.clone()));
+        let writers = inputs.into_iter().map(|channel| {
+            let window = Arc::new(Semaphore::new(WINDOW_BYTES));
+            let (theirs, ours) = tokio::io::duplex(CHUNK_BYTES);
+            state.input_windows.insert(channel, window.clone());
             let pump = self.clone().pump(channel, ours, window);
             tokio::spawn(self.ended.clone().run_until_cancelled_owned(pump));
             theirs
         });
-        let inlets = inlets.collect();
-        let outlets = outputs.into_iter().map(|channel| {
+        let writers = writers.collect();
+        let readers = outputs.into_iter().map(|channel| {
             let inbox = Arc::new(Mutex::new(Inbox::default()));
-            state.outlets.insert(channel, inbox.clone());
+            state.inboxes.insert(channel, inbox.clone());
             if self.has_ended() {
                 inbox.lock().end();
             }
             ChannelReader::new(self.clone(), channel, inbox)
         });
-        (inlets, outlets.collect())
+        (writers, readers.collect())
     }
 
+    /// Sends what is written to `source` over a channel, as fast as the channel's window allows.
     async fn pump(self: Arc<Self>, channel: u32, mut source: DuplexStream, window: Arc<Semaphore>) {
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
         while source.read_buf(&mut chunk).await.is_ok_and(|size| size > 0)
@@ -255,19 +271,19 @@ impl Stream {
             self.send(channel, &chunk, self.backlog.clone().acquire_owned().await.ok());
             chunk.clear();
         }
-        self.state.lock().inlets.remove(&channel);
+        self.state.lock().input_windows.remove(&channel);
         self.send(channel, &[], None);
     }
 
-    fn send(&self, channel: u32, data: &[u8], place: Option<OwnedSemaphorePermit>) {
+    fn send(&self, channel: u32, data: &[u8], permit: Option<OwnedSemaphorePermit>) {
         let frame = [&(data.len() as u32).to_be_bytes(), &channel.to_be_bytes(), data].concat();
-        self.outgoing.send((frame, place)).ok();
+        self.outgoing.send((frame, permit)).ok();
     }
 
-    async fn beat(&self) {
+    async fn send_heartbeats(&self) {
         loop {
-            tokio::time::sleep(HEARTBEAT).await;
-            self.order(&Order::Heartbeat);
+            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+            self.send_instruction(&Instruction::Heartbeat);
         }
     }
 
@@ -282,7 +298,7 @@ impl Stream {
             }
             let (channel, data) = frame.split_first_chunk().ok_or(io::ErrorKind::InvalidData)?;
             match u32::from_be_bytes(*channel) {
-                0 => self.note(serde_json::from_slice(data)?)?,
+                0 => self.handle_event(serde_json::from_slice(data)?)?,
                 channel => self.deliver(channel, data)?,
             }
             // A flood that is already buffered must not keep the timers from running.
@@ -292,19 +308,21 @@ impl Stream {
     }
 
     fn deliver(&self, channel: u32, data: &[u8]) -> io::Result<()> {
-        let outlets = &mut self.state.lock().outlets;
+        let inboxes = &mut self.state.lock().inboxes;
         if data.is_empty() {
-            outlets.remove(&channel).iter().for_each(|inbox| inbox.lock().end());
+            if let Some(inbox) = inboxes.remove(&channel) {
+                inbox.lock().end();
+            }
             return Ok(());
         }
-        // A channel that nobody reads any more may still have had frames under way.
-        outlets.get(&channel).map_or(Ok(()), |inbox| inbox.lock().push(data))
+        // Frames may still be in transit on a channel that nobody reads any more. They are dropped.
+        inboxes.get(&channel).map_or(Ok(()), |inbox| inbox.lock().push(data))
     }
 
-    fn note(&self, event: Event) -> io::Result<()> {
+    fn handle_event(&self, event: Event) -> io::Result<()> {
         let mut state = self.state.lock();
         match event {
-            Event::Taken(channel, bytes) => match state.inlets.get(&channel) {
+            Event::Taken(channel, bytes) => match state.input_windows.get(&channel) {
                 Some(window)
                     if bytes > WINDOW_BYTES - window.available_permits().min(WINDOW_BYTES) =>
                 {
@@ -314,21 +332,37 @@ impl Stream {
                 None => {}
             },
             Event::Closed(channel) => {
-                state.inlets.remove(&channel).iter().for_each(|it| it.close())
+                if let Some(window) = state.input_windows.remove(&channel) {
+                    window.close();
+                }
             }
-            Event::Exited(child, code) => _ = state.children.remove(&child).map(|it| it.send(code)),
-            Event::Settled(settled) => drop(state.settled.take().map(|it| it.send(settled))),
-            Event::Worked => state.control.iter().for_each(Control::note_work),
-            Event::Appeared(appearance) => {
+            Event::Exited(child, code) => {
+                if let Some(sender) = state.children.remove(&child) {
+                    sender.send(code).ok();
+                }
+            }
+            Event::Settled(settled) => {
+                if let Some(sender) = state.settled.take() {
+                    sender.send(settled).ok();
+                }
+            }
+            Event::Worked => {
+                if let Some(control) = &state.control {
+                    control.note_work();
+                }
+            }
+            Event::Appeared(change) => {
                 if let Some(exposure) =
-                    state.cover.as_mut().and_then(|cover| cover.judge(appearance))
+                    state.coverage.as_mut().and_then(|coverage| coverage.check_change(change))
                 {
                     return Err(io::Error::other(self.exposure.get_or_init(|| exposure).clone()));
                 }
             }
             Event::Limit(limit) => {
                 state.limit = Some(limit);
-                state.control.iter().for_each(|control| control.stop(Stop::Limit(limit)));
+                if let Some(control) = &state.control {
+                    control.stop(Stop::Limit(limit));
+                }
             }
         }
         Ok(())

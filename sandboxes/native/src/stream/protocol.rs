@@ -1,13 +1,14 @@
-//! What travels on channel 0.
+//! The control messages that travel on channel 0.
 
 use serde::{Deserialize, Serialize};
 use toolcell_core::Limit;
 
-use crate::workspace::watch::Appearance;
+use crate::workspace::watch::PathChange;
 
+/// A message from the host to the supervisor.
 #[derive(Serialize)]
 #[serde(tag = "order", rename_all = "snake_case")]
-pub enum Order {
+pub enum Instruction {
     Heartbeat,
     Begin,
     Spawn {
@@ -16,22 +17,24 @@ pub enum Order {
         inputs: Vec<u32>,
         outputs: Vec<u32>,
     },
-    /// New standard streams for the script.
+    /// Gives the script new standard streams.
     Connect {
         inputs: Vec<u32>,
         outputs: Vec<u32>,
     },
+    /// Acknowledges bytes that the host has read, which makes room in the channel's window.
     Taken {
         channel: u32,
         bytes: usize,
     },
-    /// Send what the pipe holds now, and end the channel.
+    /// Makes the supervisor send what the pipe holds now, and then end the channel.
     Finish {
         channel: u32,
     },
     Kill {
         child: u32,
     },
+    /// Asks for an [`Event::Settled`], after killing every process if `kill` is set.
     Settle {
         kill: bool,
     },
@@ -46,8 +49,10 @@ pub enum Role {
     Refresh,
 }
 
+/// A message from the supervisor to the host.
 #[derive(Deserialize)]
 pub enum Event {
+    /// Acknowledges this many bytes of a channel.
     Taken(u32, usize),
     /// Nobody reads the channel any more.
     Closed(u32),
@@ -56,13 +61,15 @@ pub enum Event {
     Settled(Settled),
     /// The sandbox's processes have lately been using the CPU.
     Worked,
-    Appeared(Appearance),
+    /// A path has changed in a workspace that is used in place.
+    Appeared(PathChange),
 }
 
+/// The supervisor's report at the end of an execution.
 #[derive(Deserialize)]
 pub struct Settled {
     pub cpu_seconds: f64,
     pub peak_memory_bytes: u64,
-    /// The workspace is not empty.
+    /// Whether the workspace holds anything.
     pub has_files: bool,
 }

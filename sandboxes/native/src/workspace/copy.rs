@@ -1,4 +1,4 @@
-//! What a sandbox needs to make its copy of a workspace.
+//! Lists and reads the files from which a sandbox makes its copy of a workspace.
 
 use std::collections::HashMap;
 
@@ -10,14 +10,14 @@ use toolcell_core::{BackendError, FileResult, Workspace};
 use super::listing::{Kind, Listing, Node};
 use super::masks::{Mask, MaskKind};
 
-/// A copy lives in the sandbox's memory.
+/// The size of a copy is limited because it lives in the sandbox's memory.
 pub const MAX_COPY_BYTES: u64 = 1 << 30;
 /// The most of a file that the host holds at a time.
 const CHUNK_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Copy {
-    /// Names this workspace's contents in the sandbox's cache.
+pub struct WorkspaceCopy {
+    /// The name under which the sandbox caches this workspace's contents.
     store: String,
     entries: Vec<Entry>,
 }
@@ -27,27 +27,28 @@ pub struct Entry {
     path: String,
     #[serde(flatten)]
     node: Node,
-    /// Of a file with content.
+    /// The hash of the content. Only files that are not empty have one.
     hash: Option<String>,
-    /// See [`MaskKind::Replaced`].
+    /// The content to send instead of the file's own. See [`MaskKind::Replaced`].
     #[serde(skip)]
     replacement: Option<Vec<u8>>,
 }
 
-impl Copy {
-    /// A hidden path is left out, or is empty with `has_stand_ins`, since a mask will cover it.
+impl WorkspaceCopy {
+    /// Lists and hashes what must be copied. A hidden path is left out. With `has_placeholders` it
+    /// is copied empty instead, so that a mask can be mounted on it.
     pub fn of(
         workspace: &Workspace,
         listing: &Listing,
         masks: &[Mask],
-        has_stand_ins: bool,
+        has_placeholders: bool,
     ) -> Result<Self, BackendError> {
         let masks: HashMap<_, _> = masks.iter().map(|mask| (mask.path.as_str(), mask)).collect();
         let grant = workspace.grant();
         let entry = |(path, node): (&String, &Node)| {
             let mask = masks.get(path.as_str());
             let node = match (mask.map(|mask| mask.kind), node.kind) {
-                (Some(kind), _) if kind.hides() && !has_stand_ins => return None,
+                (Some(kind), _) if kind.hides() && !has_placeholders => return None,
                 (Some(MaskKind::HiddenFile), _) => {
                     Node { kind: Kind::File, size: 0, ..node.clone() }
                 }
@@ -63,14 +64,17 @@ impl Copy {
         let mut copy = Self { store, entries: listing.iter().filter_map(entry).collect() };
         if copy.bytes_on_disk() > MAX_COPY_BYTES {
             return Err(BackendError::Refused(format!(
-                "the workspace has to be copied to this sandbox, but it has {} and the limit is {}; \
-                 leave some folders out with --hide, or work in place with --undo=false or --remote-workspace",
+                "the workspace has to be copied to this sandbox, but it has {} and the limit is \
+                 {}; leave some folders out with --hide, or work in place with --undo=false or \
+                 --remote-workspace",
                 ByteSize(copy.bytes_on_disk()),
                 ByteSize(MAX_COPY_BYTES),
             )));
         }
-        for entry in
-            copy.entries.iter_mut().filter(|it| it.node.kind == Kind::File && it.node.size > 0)
+        for entry in copy
+            .entries
+            .iter_mut()
+            .filter(|entry| entry.node.kind == Kind::File && entry.node.size > 0)
         {
             let hashed = entry.open(workspace).and_then(Chunks::hash_all);
             entry.hash = Some(hashed.map_err(BackendError::while_trying(entry.action()))?);
@@ -96,8 +100,9 @@ impl Entry {
         Chunks::open(workspace, &self.path, self.replacement.clone())
     }
 
-    /// Passes on each chunk, with whether it is the last. The sandbox keeps the file under its
-    /// hash, so the last is held back unless the file is still what was hashed. It blocks.
+    /// Calls `send` with each chunk and whether it is the last, and blocks until that is done. The
+    /// sandbox caches the file under its hash, so the last chunk is withheld if the file has
+    /// changed since it was hashed.
     pub fn read(
         &self,
         workspace: &Workspace,
@@ -147,7 +152,7 @@ impl Chunks {
         Ok(Self { source, size, hasher: blake3::Hasher::new() })
     }
 
-    /// Also returns whether the chunk is the last.
+    /// Returns the next chunk, and whether it is the last.
     pub fn read_next(&mut self) -> FileResult<(Vec<u8>, bool)> {
         let offset = self.hasher.count();
         let mut chunk = vec![0; (self.size - offset).min(CHUNK_BYTES as u64) as usize];

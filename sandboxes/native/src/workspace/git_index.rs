@@ -3,9 +3,10 @@
 //! The layout is that of `gitformat-index`, versions 2 to 4.
 
 const HEADER_BYTES: usize = 12;
-/// The times, device, inode, mode, owner and size that start an entry.
+/// The size of the times, device, inode, mode, owner and file size that start an entry.
 const STAT_BYTES: usize = 40;
-/// SHA-1 and SHA-256. The index does not say which it uses, but only one of them parses.
+/// The sizes of SHA-1 and SHA-256. An index does not say which it uses, but only one of them
+/// parses.
 const HASH_SIZES: [usize; 2] = [20, 32];
 const ASSUME_UNCHANGED: u16 = 0x8000;
 const HAS_MORE_FLAGS: u16 = 0x4000;
@@ -23,12 +24,12 @@ pub fn assume_unchanged(index: &[u8], is_hidden: impl Fn(&str) -> bool) -> Optio
     for offset in offsets {
         marked[offset] |= ASSUME_UNCHANGED.to_be_bytes()[0];
     }
-    // Git writes a checksum of zeros itself with `index.skipHash`.
+    // Git accepts a checksum of zeros, since it writes one itself with `index.skipHash`.
     marked[index.len() - hash_bytes..].fill(0);
     Some(marked)
 }
 
-/// Returns where the flags of each hidden entry are.
+/// Returns the offset of each hidden entry's flags, or `None` if the index does not parse.
 fn flags_of_hidden(
     index: &[u8],
     hash_bytes: usize,

@@ -1,4 +1,4 @@
-//! Finds the visible names of files that also have a hidden or protected one.
+//! Finds the visible hard links to files that also have a hidden or protected name.
 
 use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::MetadataExt;
@@ -10,24 +10,25 @@ use super::listing::{Kind, Listing};
 use super::masks::MaskKind;
 
 /// A path, with a key that is equal for all the names of one file.
-pub type Name = (String, (u64, u64));
+pub type LinkedPath = (String, (u64, u64));
 
-/// Lists the files with several links below these folders, which a survey does not enter.
-pub fn linked_inside<'a>(root: &Path, folders: impl Iterator<Item = &'a str>) -> Vec<Name> {
+/// Lists the files with several links below these hidden folders, which a scan does not enter.
+pub fn linked_inside<'a>(root: &Path, folders: impl Iterator<Item = &'a str>) -> Vec<LinkedPath> {
     let mut names = Vec::new();
     for folder in folders {
-        walk_files(root, folder, |path, found| {
-            if found.nlink() > 1 {
-                names.push((path.to_owned(), (found.dev(), found.ino())));
+        walk_files(root, folder, |path, metadata| {
+            if metadata.nlink() > 1 {
+                names.push((path.to_owned(), (metadata.dev(), metadata.ino())));
             }
         });
     }
     names
 }
 
-/// For a listing from another machine, which has no devices or counts of links. The change time
-/// tells apart files of two devices that share an inode number.
-pub fn linked_in_listing(listing: &Listing) -> Vec<Name> {
+/// Finds the files with several links in a listing from another machine, which has no device
+/// numbers or link counts. The change time tells apart files of two devices that share an inode
+/// number.
+pub fn linked_in_listing(listing: &Listing) -> Vec<LinkedPath> {
     let files = listing.iter().filter(|(_, node)| node.kind == Kind::File);
     let mut counts: HashMap<_, usize> = HashMap::new();
     for (_, node) in files.clone() {
@@ -37,10 +38,10 @@ pub fn linked_in_listing(listing: &Listing) -> Vec<Name> {
     names.filter(|(_, key)| counts[key] > 1).map(|(path, key)| (path.clone(), key)).collect()
 }
 
-/// Returns the mask that each name needs for the sake of the file's other names. `redacted` are
-/// the files that hold a credential of git's.
+/// Returns the mask that each name needs because of the file's other names. `redacted` holds git's
+/// files that contain a credential.
 pub fn masks_for_other_names<'a>(
-    names: &'a [Name],
+    names: &'a [LinkedPath],
     rules: &Rules,
     redacted: &BTreeMap<String, Vec<u8>>,
     writes_in_place: bool,

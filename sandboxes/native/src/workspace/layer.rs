@@ -1,4 +1,5 @@
-//! The upper layer of an overlay mount, which takes a sandbox's changes in place of the workspace.
+//! Reads the upper layer of an overlay mount, which receives a sandbox's changes instead of the
+//! real workspace.
 
 use std::fs;
 use std::io;
@@ -9,16 +10,16 @@ use toolcell_core::Workspace;
 use toolcell_core::workspace::{Grant, Rules};
 
 use super::listing::{Kind, Listing, inside};
-use super::survey::Survey;
+use super::scan::FolderScan;
 
-/// Marks a folder that was made in place of the workspace's own, and so hides what that holds.
+/// This attribute marks a folder that replaced one of the workspace, and so hides its contents.
 const OPAQUE: &str = "user.overlay.opaque";
 
 pub struct Layer {
     pub upper: PathBuf,
-    /// What it held when it was last read.
-    held: Listing,
-    /// Whether a flush did that reading, and so has dealt with all of it.
+    /// The listing of the upper layer when it was last read.
+    last_listing: Listing,
+    /// Whether the last read was for a flush, which has then handled everything in `last_listing`.
     was_read_for_flush: bool,
 }
 
@@ -31,56 +32,64 @@ impl Layer {
     }
 
     pub fn in_folder(folder: &Path) -> Self {
-        Self { upper: folder.join("upper"), held: Listing::new(), was_read_for_flush: false }
+        Self {
+            upper: folder.join("upper"),
+            last_listing: Listing::new(),
+            was_read_for_flush: false,
+        }
     }
 
-    /// The script may still be at work on them, so no link is trusted.
+    /// Opens the upper layer's files. The script may still be changing them, so they are read
+    /// through a [`Workspace`], which trusts no link.
     pub fn files(&self) -> Workspace {
         Workspace::new(Grant::new(Some(self.upper.clone()), false, Rules::none()), 0)
     }
 
-    /// What the sandbox sees now, given what it saw when this was last called.
+    /// Returns what the sandbox sees now. `seen` is what it saw at the last call.
     pub fn merged(&mut self, seen: &Listing, rules: &Rules) -> io::Result<Listing> {
         self.was_read_for_flush = false;
-        Ok(self.merge(Survey::of(&self.upper, rules)?.listing, seen))
+        Ok(self.merge(FolderScan::of(&self.upper, rules)?.listing, seen))
     }
 
-    /// Like [`Self::merged`], but `None` if nothing has changed since this method last returned.
+    /// Works like [`Self::merged`], but returns `None` if nothing has changed since the last call.
     pub fn merged_if_changed(
         &mut self,
         seen: &Listing,
         rules: &Rules,
     ) -> io::Result<Option<Listing>> {
-        let upper = Survey::of(&self.upper, rules)?.listing;
-        let is_same = std::mem::replace(&mut self.was_read_for_flush, true) && upper == self.held;
+        let upper = FolderScan::of(&self.upper, rules)?.listing;
+        let is_same =
+            std::mem::replace(&mut self.was_read_for_flush, true) && upper == self.last_listing;
         Ok((!is_same).then(|| self.merge(upper, seen)))
     }
 
     fn merge(&mut self, upper: Listing, seen: &Listing) -> Listing {
         let mut merged = seen.clone();
         let hide_inside = |merged: &mut Listing, folder: &str| {
-            inside(seen, folder).for_each(|(path, _)| drop(merged.remove(path)));
+            for (path, _) in inside(seen, folder) {
+                merged.remove(path);
+            }
         };
-        for gone in self.held.keys().filter(|path| !upper.contains_key(*path)) {
+        for gone in self.last_listing.keys().filter(|path| !upper.contains_key(*path)) {
             merged.remove(gone);
             hide_inside(&mut merged, gone);
         }
         for (path, node) in &upper {
-            let place = self.upper.join(path);
+            let full_path = self.upper.join(path);
             let shows_through = match node.kind {
-                Kind::Folder => !is_opaque(&place),
+                Kind::Folder => !is_opaque(&full_path),
                 kind => kind == Kind::Unreadable,
             };
             if !shows_through {
                 hide_inside(&mut merged, path);
             }
-            if node.kind == Kind::Special && is_whiteout(&place) {
+            if node.kind == Kind::Special && is_whiteout(&full_path) {
                 merged.remove(path);
             } else {
                 merged.insert(path.clone(), node.clone());
             }
         }
-        self.held = upper;
+        self.last_listing = upper;
         merged
     }
 }
@@ -90,7 +99,8 @@ fn is_opaque(folder: &Path) -> bool {
     rustix::fs::lgetxattr(folder, OPAQUE, &mut value).is_ok() && value == *b"y"
 }
 
-/// How the kernel records a removal.
+/// Whether `path` is a whiteout, the device file with which the kernel records a removal.
 fn is_whiteout(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|it| it.file_type().is_char_device() && it.rdev() == 0)
+    path.symlink_metadata()
+        .is_ok_and(|metadata| metadata.file_type().is_char_device() && metadata.rdev() == 0)
 }

@@ -1,4 +1,4 @@
-//! What a workspace holds, and how two listings of it differ.
+//! Describes what a workspace holds, and how two listings of it differ.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -10,7 +10,7 @@ use toolcell_core::{FileKind, Metadata};
 
 const PAGE_BYTES: u64 = 4096;
 
-/// By path from the workspace, so a folder comes before what it holds.
+/// A workspace's entries, sorted by relative path, so that a folder comes before its contents.
 pub type Listing = BTreeMap<String, Node>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub struct Node {
     pub size: u64,
     pub mode: u32,
     pub inode: u64,
-    /// Both in nanoseconds since the epoch.
+    /// The modification time and the change time are both in nanoseconds since the epoch.
     pub modified: u64,
     pub changed: u64,
     pub target: Option<String>,
@@ -46,9 +46,15 @@ impl From<&Metadata> for Node {
             FileKind::Link => Kind::Link,
             FileKind::Special => Kind::Special,
         };
-        let (modified, changed) = (time(found.modified), time(found.changed));
-        let (size, mode, inode) = (found.size, found.mode, found.identity.1);
-        Self { kind, size, mode, inode, modified, changed, target: None }
+        Self {
+            kind,
+            size: found.size,
+            mode: found.mode,
+            inode: found.identity.1,
+            modified: time(found.modified),
+            changed: time(found.changed),
+            target: None,
+        }
     }
 }
 
@@ -83,16 +89,19 @@ impl Node {
             Kind::Special | Kind::Unreadable => FileKind::Special,
         };
         let mut metadata = Metadata::new(kind, self.size, time(self.modified), (0, self.inode));
-        (metadata.mode, metadata.changed) = (self.mode & 0o777, time(self.changed));
+        metadata.mode = self.mode & 0o777;
+        metadata.changed = time(self.changed);
         metadata
     }
 
-    /// Tells whether it was edited, and is the same in a dry run's shadow.
+    /// Returns a value that changes when the file is edited. A dry run's shadow of the file has the
+    /// same value.
     pub fn fingerprint(&self) -> (u64, u64) {
         (self.size, if self.kind == Kind::Link { 0 } else { self.modified })
     }
 
-    /// At least a page, so that the disk limit also bounds the number of files.
+    /// Returns the size in whole pages. Every entry counts as at least one page, so that the disk
+    /// limit also bounds the number of files.
     pub fn bytes_on_disk(&self) -> u64 {
         self.size.max(1).div_ceil(PAGE_BYTES).saturating_mul(PAGE_BYTES)
     }
@@ -116,14 +125,16 @@ pub struct Difference<'a> {
     pub after: Option<&'a Node>,
 }
 
-/// In an order in which they can be made: removals from the inside out, then the rest.
+/// Returns the differences in an order in which they can be applied: first the removals, from the
+/// inside out, and then the rest.
 pub fn differences<'a>(before: &'a Listing, after: &'a Listing) -> io::Result<Vec<Difference<'a>>> {
     let is_plain = |path: &String| path.split('/').all(|name| !matches!(name, "" | "." | ".."));
     if !before.keys().chain(after.keys()).all(is_plain) {
         return Err(io::Error::other("the sandbox listed a path that leaves the workspace"));
     }
-    let is_unreadable = |path: &str| after.get(path).is_some_and(|it| it.kind == Kind::Unreadable);
-    // What can no longer be seen has not been removed.
+    let is_unreadable =
+        |path: &str| after.get(path).is_some_and(|node| node.kind == Kind::Unreadable);
+    // A path in a folder that has become unreadable does not count as removed.
     let is_unseen = |path: &str| {
         is_unreadable(path) || path.match_indices('/').any(|(end, _)| is_unreadable(&path[..end]))
     };
@@ -159,7 +170,7 @@ mod tests {
     fn a_folder_that_became_unreadable_loses_no_files() {
         let before = listing(&[("a", Kind::Folder), ("a/b", Kind::File)]);
         let after = listing(&[("a", Kind::Unreadable)]);
-        assert!(differences(&before, &after).unwrap().iter().all(|it| it.after.is_some()));
+        assert!(differences(&before, &after).unwrap().iter().all(|change| change.after.is_some()));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Turns the workspace's rules into mounts.
+//! Turns the workspace's rules into masks: mounts that hide, replace or protect a path.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,10 +7,10 @@ use toolcell_core::BackendError;
 use toolcell_core::workspace::{GitFile, Refusal, Rules, find_git_secrets, is_git_text};
 
 use super::git_index;
-use super::hard_links::{Name, masks_for_other_names};
+use super::hard_links::{LinkedPath, masks_for_other_names};
 use super::listing::{Kind, Listing};
 
-/// Each is a mount, and slows the start.
+/// The number of masks is limited because each is a mount, which slows the start.
 const MAX_MASKS: usize = 2000;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -21,9 +21,10 @@ pub struct Mask {
     /// The change time of a file that is hidden or replaced. A save by rename takes the mount off
     /// such a file, and may leave it with the same inode number.
     pub changed: u64,
-    /// The time that a replacement shows.
+    /// The modification time that a replacement shows.
     pub modified: u64,
-    /// Only its size is in the plan, since the contents follow as bytes.
+    /// The content of a replacement. Only its size is serialized, since the bytes follow the
+    /// message.
     #[serde(rename = "size", serialize_with = "serialize_size")]
     pub content: Vec<u8>,
 }
@@ -37,10 +38,11 @@ fn serialize_size<S: serde::Serializer>(content: &[u8], serializer: S) -> Result
 pub enum MaskKind {
     HiddenFile,
     HiddenFolder,
-    /// A read-only file of git's with other content: no credentials, or hidden files marked.
+    /// One of git's files, shown read-only with other content. Either its credentials are removed,
+    /// or it is an index in which the hidden files are marked as unchanged.
     Replaced,
     ReadOnly,
-    /// Writable, but as a mount point it cannot be renamed.
+    /// The path stays writable, but it cannot be renamed because it is a mount point.
     Pinned,
 }
 
@@ -60,7 +62,7 @@ pub fn folders_above(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('/').map(|(end, _)| &path[..end])
 }
 
-/// The replacements' contents, in the order of their masks.
+/// Joins the contents of the replacements, in the order of their masks.
 pub fn contents(masks: &[Mask]) -> Vec<u8> {
     Vec::from_iter(masks.iter().map(|mask| mask.content.as_slice())).concat()
 }
@@ -68,16 +70,18 @@ pub fn contents(masks: &[Mask]) -> Vec<u8> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
     ReadOnly,
-    /// The script's changes go to an overlay or a copy, and the host judges them afterwards.
-    WritesApart,
+    /// The script's changes go to an overlay or a copy, and the host checks them afterwards.
+    WritesStaged,
     WritesInPlace,
 }
 
-/// A folder's mask comes before those inside it. `linked` are the names of the files that have
-/// several, and `read` is as for [`find_git_secrets`].
+/// Returns the masks for a listing. A folder's mask comes before those inside it.
+///
+/// `linked` lists the files that have several hard links. `read` reads one of git's files, as for
+/// [`find_git_secrets`].
 pub fn masks(
     listing: &Listing,
-    linked: &[Name],
+    linked: &[LinkedPath],
     rules: &Rules,
     access: Access,
     mut read: impl FnMut(&str) -> Option<GitFile>,
@@ -128,7 +132,8 @@ pub fn masks(
     Ok(kinds.into_iter().map(mask).collect())
 }
 
-/// `required` are the masks of files whose names alone would need none.
+/// Chooses the kind of mask for each path that needs one. `required` holds the masks that files
+/// need because of their content or their hard links, whatever their names.
 fn kinds_by_name<'a>(
     listing: &'a Listing,
     required: &HashMap<&str, MaskKind>,
@@ -138,7 +143,7 @@ fn kinds_by_name<'a>(
     let mut kinds: BTreeMap<&str, MaskKind> = BTreeMap::new();
     for (path, node) in listing {
         let above = || folders_above(path).filter_map(|folder| kinds.get(folder));
-        // A mount would land on a link's target, which has its own verdict.
+        // A mount would land on a link's target, to which the rules are applied separately.
         if node.kind == Kind::Link || above().any(|kind| kind.hides()) {
             continue;
         }
@@ -163,7 +168,8 @@ fn kinds_by_name<'a>(
             },
         };
         kinds.insert(path, kind);
-        // If only its folder's name makes it special, renaming that would free it for the next run.
+        // A path may be protected only because of its folder's name. Renaming the folder would
+        // leave it unprotected in the next run, so the folders above it are pinned.
         let name = path.rsplit('/').next().unwrap_or_default();
         let depends_on_folder = || {
             rules.check_write(path).is_err() && rules.check_write(&format!("moved/{name}")).is_ok()
@@ -171,8 +177,9 @@ fn kinds_by_name<'a>(
         let is_in_read_only =
             folders_above(path).any(|folder| kinds.get(folder) == Some(&MaskKind::ReadOnly));
         if writable && !is_in_read_only && (kind == MaskKind::Replaced || depends_on_folder()) {
-            folders_above(path)
-                .for_each(|folder| _ = kinds.entry(folder).or_insert(MaskKind::Pinned));
+            for folder in folders_above(path) {
+                kinds.entry(folder).or_insert(MaskKind::Pinned);
+            }
         }
     }
     Ok(kinds)

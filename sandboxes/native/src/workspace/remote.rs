@@ -10,7 +10,7 @@ use toolcell_core::workspace::{GitFile, Grant};
 use super::hard_links::linked_in_listing;
 use super::listing::Listing;
 use super::masks::{self, Access, Mask};
-use super::watch::Cover;
+use super::watch::MaskCoverage;
 use crate::messages::{self, MAX_LISTING_BYTES, Reader, Writer};
 
 /// Each round follows git's includes one step further.
@@ -20,26 +20,29 @@ const MAX_GIT_BYTES: u64 = 256 << 20;
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Request<'a> {
-    /// Answered with the real path and the size of each file, and their contents as the body.
+    /// Asks for files. The reply has the real path and size of each, with the contents as its body.
     Read(&'a [String]),
     Masks(&'a [Mask]),
 }
 
-/// The outer error is the stream's.
+/// Reads git's files from the sandbox until the masks are known, and then sends the masks. The
+/// outer error is a failure of the stream, and the inner error refuses the workspace.
 pub async fn send_masks(
     reader: &mut tokio::io::BufReader<Reader>,
     writer: &mut Writer,
     listing: &Listing,
     grant: &Grant,
     access: Access,
-) -> io::Result<Result<Cover, BackendError>> {
+) -> io::Result<Result<MaskCoverage, BackendError>> {
     let linked = linked_in_listing(listing);
     let mut known: HashMap<String, Option<GitFile>> = HashMap::new();
     let mut bytes_left = MAX_GIT_BYTES;
     for _ in 0..MAX_ROUNDS {
         let mut wanted = Vec::new();
         let read = |named: &str| {
-            wanted.extend((!known.contains_key(named)).then(|| named.to_owned()));
+            if !known.contains_key(named) {
+                wanted.push(named.to_owned());
+            }
             known.get(named)?.clone()
         };
         let masks = match masks::masks(listing, &linked, &grant.rules, access, read) {
@@ -49,8 +52,8 @@ pub async fn send_masks(
         if wanted.is_empty() {
             messages::send(writer, &Request::Masks(&masks), &masks::contents(&masks)).await?;
             let named_by_git = known.into_values().flatten().map(|file| file.path).collect();
-            let cover = Cover::new(&masks, grant.rules.clone(), named_by_git);
-            return Ok(Ok(cover.with_hidden_files_of(listing)));
+            let coverage = MaskCoverage::new(&masks, grant.rules.clone(), named_by_git);
+            return Ok(Ok(coverage.with_hidden_files_of(listing)));
         }
         messages::send(writer, &Request::Read(&wanted), &[]).await?;
         let (files, body): (Vec<Option<(String, usize)>>, _) =

@@ -1,4 +1,4 @@
-//! The kernel's queue of changes to watched folders and files.
+//! Wraps inotify, the kernel's queue of changes to watched folders and files.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -33,7 +33,7 @@ pub fn is_shared_file_system(folder: &Path) -> bool {
 
 pub struct Inotify(Option<OwnedFd>);
 
-/// A name that has come into a watched folder, or without one a write to a watched file.
+/// A new name in a watched folder, or a write to a watched file if `name` is `None`.
 pub struct Event {
     pub watch: i32,
     pub name: Option<String>,
@@ -57,14 +57,15 @@ impl Inotify {
         Ok(inotify::add_watch(self.handle(), path, WatchFlags::MODIFY | WatchFlags::MASK_ADD)?)
     }
 
-    /// Drop the result before the queue, so that it is never the one that closes it.
-    pub fn arrivals(&self) -> io::Result<Arrivals> {
+    /// Returns a handle for awaiting events. Drop it before `self`, so that the slow last close of
+    /// the queue happens in the thread that `Inotify::drop` starts.
+    pub fn readiness(&self) -> io::Result<Readiness> {
         // This is tokio's safe way to wait on a descriptor, which need not be a pipe.
-        Ok(Arrivals(Receiver::from_owned_fd_unchecked(self.handle().try_clone()?)?))
+        Ok(Readiness(Receiver::from_owned_fd_unchecked(self.handle().try_clone()?)?))
     }
 
-    /// Closing the queue takes some ten milliseconds, and a process cannot exit before that is
-    /// done. This leaves it to a program that outlives the host by a moment.
+    /// Passes the queue to a program that outlives the host by a moment. Closing the queue takes
+    /// about ten milliseconds, and the host could not exit before that was done.
     pub fn outlive_host(&self) {
         let Ok(handle) = self.handle().try_clone() else { return };
         std::thread::spawn(move || {
@@ -98,9 +99,9 @@ impl Inotify {
     }
 }
 
-pub struct Arrivals(Receiver);
+pub struct Readiness(Receiver);
 
-impl Arrivals {
+impl Readiness {
     /// Waits until an event has been queued since the last call returned.
     pub async fn next(&self) -> io::Result<()> {
         self.0.readable().await?;
@@ -112,7 +113,7 @@ impl Arrivals {
 
 impl Drop for Inotify {
     fn drop(&mut self) {
-        // Closing waits some ten milliseconds for the kernel.
+        // Closing waits about ten milliseconds for the kernel, so another thread does it.
         let handle = self.0.take();
         std::thread::Builder::new().spawn(move || drop(handle)).ok();
     }

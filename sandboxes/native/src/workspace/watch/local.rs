@@ -1,4 +1,4 @@
-//! Watches a workspace of this machine.
+//! Watches a mounted workspace on the host's machine for new credential files.
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
@@ -10,17 +10,17 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use toolcell_core::workspace::{GitFile, Rules, Watch, find_git_secrets, read_git_file};
 
-use super::cover::{Cover, in_view};
+use super::coverage::{MaskCoverage, exposure_message};
 use super::inotify::{Event, Inotify};
 use crate::workspace::hard_links::linked_inside;
 use crate::workspace::listing::Node;
 use crate::workspace::masks::{Mask, MaskKind};
 
-/// Puts a watch on each folder and each file of git's, just before it is read.
+/// Adds a watch to each folder and each of git's files, just before the scan reads it.
 pub struct Watcher {
     inotify: Arc<Inotify>,
     root: PathBuf,
-    /// What each watch is on. A folder's path is empty or ends with a slash.
+    /// The path of each watch. A folder's path is empty or ends with a slash.
     paths: HashMap<i32, String>,
     named_by_git: HashSet<String>,
     failure: Option<io::Error>,
@@ -39,39 +39,43 @@ impl Watcher {
 
     pub fn watch_folder(&mut self, folder: &str) {
         let added = self.inotify.watch_folder(&self.root.join(folder.trim_end_matches('/')));
-        self.note(added, folder);
+        self.record_watch(added, folder);
     }
 
     pub fn read_git_file(&mut self, named: &str) -> Option<GitFile> {
-        let place = self.root.join(named);
-        let folder = place.parent().and_then(|folder| folder.canonicalize().ok());
-        let place = place.canonicalize().ok().or_else(|| Some(folder?.join(place.file_name()?)));
-        if let Some(place) = place
-            && let Some(path) = place.strip_prefix(&self.root).ok().and_then(Path::to_str)
+        let full_path = self.root.join(named);
+        let folder = full_path.parent().and_then(|folder| folder.canonicalize().ok());
+        let full_path =
+            full_path.canonicalize().ok().or_else(|| Some(folder?.join(full_path.file_name()?)));
+        if let Some(full_path) = full_path
+            && let Some(path) = full_path.strip_prefix(&self.root).ok().and_then(Path::to_str)
         {
-            if place.is_file() {
-                self.note(self.inotify.watch_file(&place), path);
+            if full_path.is_file() {
+                self.record_watch(self.inotify.watch_file(&full_path), path);
             }
             self.named_by_git.insert(path.to_owned());
         }
         read_git_file(&self.root, named)
     }
 
-    fn note(&mut self, added: io::Result<i32>, path: &str) {
+    fn record_watch(&mut self, added: io::Result<i32>, path: &str) {
         use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
         match added {
             Ok(watch) => drop(self.paths.insert(watch, path.to_owned())),
-            // What the host cannot read, the sandbox cannot either.
+            // The sandbox cannot read a path that the host cannot, so it needs no watch.
             Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => {}
             Err(error) => self.failure = Some(error),
         }
     }
 
-    /// Fails if anything could not be watched, as when the user's watches are used up.
+    /// Combines the watches with the masks. Fails if any path could not be watched, as happens when
+    /// the user's inotify watches are used up.
     pub fn finish(mut self, masks: &[Mask], rules: Arc<Rules>) -> io::Result<FolderWatch> {
-        self.failure.take().map_or(Ok(()), Err)?;
-        let cover = Cover::new(masks, rules, std::mem::take(&mut self.named_by_git));
-        let state = State::Watching(Box::new(Watching { watcher: self, cover }));
+        if let Some(failure) = self.failure.take() {
+            return Err(failure);
+        }
+        let coverage = MaskCoverage::new(masks, rules, std::mem::take(&mut self.named_by_git));
+        let state = State::Watching(Box::new(Watching { watcher: self, coverage }));
         Ok(FolderWatch { state: Mutex::new(state), closed: CancellationToken::new() })
     }
 }
@@ -89,7 +93,7 @@ enum State {
 
 struct Watching {
     watcher: Watcher,
-    cover: Cover,
+    coverage: MaskCoverage,
 }
 
 impl Watch for FolderWatch {
@@ -115,8 +119,8 @@ impl FolderWatch {
             State::Watching(watching) => watching.watcher.inotify.clone(),
             State::Exposed(_) | State::Closed => return Ok(()),
         };
-        let arrivals = inotify.arrivals()?;
-        while let Some(arrived) = self.closed.run_until_cancelled(arrivals.next()).await {
+        let readiness = inotify.readiness()?;
+        while let Some(arrived) = self.closed.run_until_cancelled(readiness.next()).await {
             arrived?;
             let watch = self.clone();
             if tokio::task::spawn_blocking(move || watch.exposure()).await?.is_some() {
@@ -126,14 +130,15 @@ impl FolderWatch {
         Ok(())
     }
 
-    /// For a host that exits right after the run, so that it need not wait for the kernel.
+    /// Lets a host that exits right after the run do so without waiting for the kernel.
     pub fn outlive_host(&self) {
         if let State::Watching(watching) = &*self.state.lock() {
             watching.watcher.inotify.outlive_host();
         }
     }
 
-    /// Call once no process of the script is left. An exposure before that still stands.
+    /// Stops watching. Call it once no process of the script is left. An exposure that happened
+    /// earlier is still reported.
     pub fn close(&self) {
         if self.exposure().is_none() {
             *self.state.lock() = State::Closed;
@@ -143,7 +148,7 @@ impl FolderWatch {
 }
 
 impl Watching {
-    /// The error is the exposure.
+    /// Handles all queued events. The error describes an exposure, or a failure to watch.
     fn catch_up(&mut self) -> Result<(), String> {
         let lost =
             |error| format!("the workspace could not be watched for credential files: {error}");
@@ -161,7 +166,7 @@ impl Watching {
         self.watcher.failure.take().map(lost).map_or(Ok(()), Err)
     }
 
-    /// Judges a new name, and all that it holds if it is a folder.
+    /// Checks a new name against the rules, and everything inside it if it is a folder.
     fn examine(
         &mut self,
         path: String,
@@ -170,24 +175,26 @@ impl Watching {
     ) -> Result<(), String> {
         let mut pending = vec![path];
         while let Some(path) = pending.pop() {
-            let place = self.watcher.root.join(&path);
-            let found = place.symlink_metadata().ok();
-            let node = found.as_ref().map(Node::of);
-            if self.cover.is_new_credential(&path, node.as_ref()) {
-                return Err(in_view(&path));
+            let full_path = self.watcher.root.join(&path);
+            let metadata = full_path.symlink_metadata().ok();
+            let node = metadata.as_ref().map(Node::of);
+            if self.coverage.is_new_credential(&path, node.as_ref()) {
+                return Err(exposure_message(&path));
             }
-            let Some(found) = found.filter(|_| !self.cover.covers(node.as_ref())) else { continue };
-            if found.is_dir() {
+            let Some(metadata) = metadata.filter(|_| !self.coverage.covers(node.as_ref())) else {
+                continue;
+            };
+            if metadata.is_dir() {
                 self.watcher.watch_folder(&format!("{path}/"));
-                let entries = fs::read_dir(place).into_iter().flatten().flatten();
+                let entries = fs::read_dir(full_path).into_iter().flatten().flatten();
                 pending
                     .extend(entries.map(|entry| format!("{path}/{}", entry.file_name().display())));
                 continue;
             }
-            if found.nlink() > 1 {
-                linked.push((path.clone(), (found.dev(), found.ino())));
+            if metadata.nlink() > 1 {
+                linked.push((path.clone(), (metadata.dev(), metadata.ino())));
             }
-            if self.cover.is_gits(&path) {
+            if self.coverage.is_git_file(&path) {
                 git_files.push(path);
             }
         }
@@ -199,33 +206,34 @@ impl Watching {
             return Ok(());
         }
         // An included file is found only through the config that names it.
-        let configs = self.cover.named_by_git.iter().filter(|path| path.contains("config"));
+        let configs = self.coverage.named_by_git.iter().filter(|path| path.contains("config"));
         paths.extend(configs.cloned());
         paths.sort();
         paths.dedup();
         let read = |named: &str| self.watcher.read_git_file(named);
-        let secrets = find_git_secrets(paths.iter().map(String::as_str), &self.cover.rules, read);
-        self.cover.named_by_git.extend(self.watcher.named_by_git.drain());
-        let uncovered = secrets.keys().find(|path| !self.cover.masked.contains_key(*path));
-        uncovered.map_or(Ok(()), |path| Err(in_view(path)))
+        let secrets =
+            find_git_secrets(paths.iter().map(String::as_str), &self.coverage.rules, read);
+        self.coverage.named_by_git.extend(self.watcher.named_by_git.drain());
+        let uncovered = secrets.keys().find(|path| !self.coverage.masked.contains_key(*path));
+        uncovered.map_or(Ok(()), |path| Err(exposure_message(path)))
     }
 
-    /// Judges new names of files that have several.
+    /// Fails if one of these new hard links leads to a masked file.
     fn check_links(&self, linked: &[(String, (u64, u64))]) -> Result<(), String> {
         if linked.is_empty() {
             return Ok(());
         }
         let root = &self.watcher.root;
         let mut hidden = HashSet::new();
-        for (path, kind) in &self.cover.masked {
+        for (path, kind) in &self.coverage.masked {
             if *kind == MaskKind::HiddenFolder {
                 let inside = linked_inside(root, [path.as_str()].into_iter());
                 hidden.extend(inside.into_iter().map(|(_, key)| key));
-            } else if let Ok(found) = root.join(path).symlink_metadata() {
-                hidden.insert((found.dev(), found.ino()));
+            } else if let Ok(metadata) = root.join(path).symlink_metadata() {
+                hidden.insert((metadata.dev(), metadata.ino()));
             }
         }
         let exposed = linked.iter().find(|(_, key)| hidden.contains(key));
-        exposed.map_or(Ok(()), |(path, _)| Err(in_view(path)))
+        exposed.map_or(Ok(()), |(path, _)| Err(exposure_message(path)))
     }
 }

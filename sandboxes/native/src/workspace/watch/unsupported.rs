@@ -27,7 +27,7 @@ impl Inotify {
         match *self {}
     }
 
-    pub fn arrivals(&self) -> io::Result<Arrivals> {
+    pub fn readiness(&self) -> io::Result<Readiness> {
         match *self {}
     }
 
@@ -38,9 +38,9 @@ impl Inotify {
     }
 }
 
-pub enum Arrivals {}
+pub enum Readiness {}
 
-impl Arrivals {
+impl Readiness {
     pub async fn next(&self) -> io::Result<()> {
         match *self {}
     }

@@ -1,4 +1,4 @@
-//! Hints for what a native sandbox refuses with only an error number.
+//! Gives hints for exceptions in which the sandbox's refusal shows only as an OS error.
 
 use toolcell_protocol::Exception;
 
@@ -8,16 +8,18 @@ const NO_NETWORK: [&str; 3] =
     ["Network is unreachable", "failure in name resolution", "Name or service not known"];
 
 pub fn for_exception(exception: &Exception, plan: &Plan) -> Option<String> {
-    let says = |phrase: &str| exception.message.contains(phrase);
+    let mentions = |phrase: &str| exception.message.contains(phrase);
     let hint = if !plan.network
-        && (NO_NETWORK.into_iter().any(says) || plan.is_pod && says("Address family not supported"))
+        && (NO_NETWORK.into_iter().any(mentions)
+            || plan.is_pod && mentions("Address family not supported"))
     {
         "The sandbox has no network. Use a tool, or have the user pass --network."
-    } else if says("Read-only file system") && !plan.writable {
+    } else if mentions("Read-only file system") && !plan.writable {
         "The workspace is read-only: write under /tmp, or have the user pass --write."
-    } else if says("Read-only file system") {
+    } else if mentions("Read-only file system") {
         "Only the workspace and /tmp are writable, and .git and protected paths are not."
-    } else if exception.kind == "PermissionError" && plan.masks.iter().any(|mask| says(&mask.path))
+    } else if exception.kind == "PermissionError"
+        && plan.masks.iter().any(|mask| mentions(&mask.path))
     {
         "Credential files are off limits (the user can change the list with --hide)."
     } else if exception.kind == "ModuleNotFoundError" {

@@ -1,4 +1,4 @@
-//! What a sandbox must find in a mounted workspace before any script runs.
+//! Lets a sandbox check that the right workspace was mounted, before any script runs.
 //!
 //! An engine may accept a mount's options and ignore them. The script would then work on an empty
 //! folder, and its files would be thrown away.
@@ -12,30 +12,33 @@ use serde::Serialize;
 use super::listing::{Kind, Listing};
 use super::masks::Mask;
 
-/// More than one, since the user may be changing any of them while the sandbox starts.
-const WITNESSES: usize = 3;
+/// Several entries are checked, since the user may change any one while the sandbox starts.
+const EXPECTED_ENTRIES: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
 #[error("its workspace is not the one that was asked for: {0}")]
 pub struct WrongWorkspace(pub String);
 
-/// An entry at the top of the workspace. No copy of it can have the same change time.
+/// An entry that the sandbox must find at the top of the workspace. No copy of the entry can have
+/// the same change time.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Witness {
+pub struct ExpectedEntry {
     name: String,
     changed: u64,
 }
 
 /// Picks the entries that have been left alone for longest.
-pub fn witnesses(listing: &Listing, masks: &[Mask]) -> Vec<Witness> {
+pub fn expected_entries(listing: &Listing, masks: &[Mask]) -> Vec<ExpectedEntry> {
     // An engine may make the mount points for masks, which changes the folders above them.
     let is_masked = |name: &str| masks.iter().any(|mask| mask.path.split('/').next() == Some(name));
     let top =
         listing.iter().filter(|(path, node)| !path.contains('/') && node.kind != Kind::Unreadable);
     let mut top = Vec::from_iter(top);
     top.sort_by_key(|(_, node)| node.changed);
-    let unmasked = top.into_iter().filter(|(name, _)| !is_masked(name)).take(WITNESSES);
-    unmasked.map(|(name, node)| Witness { name: name.clone(), changed: node.changed }).collect()
+    let unmasked = top.into_iter().filter(|(name, _)| !is_masked(name)).take(EXPECTED_ENTRIES);
+    unmasked
+        .map(|(name, node)| ExpectedEntry { name: name.clone(), changed: node.changed })
+        .collect()
 }
 
 fn upper(layer: &str) -> PathBuf {
@@ -46,7 +49,7 @@ fn upper(layer: &str) -> PathBuf {
 pub fn place_marker(layer: &str) -> io::Result<String> {
     let upper = upper(layer);
     let name = format!(".toolcell-marker-{:016x}", rand::random::<u64>());
-    // The layer has the mode of the workspace, which may not allow writing.
+    // The upper layer has the mode of the workspace, which may not allow writing.
     let mode = upper.metadata()?.permissions();
     fs::set_permissions(&upper, fs::Permissions::from_mode(0o700))?;
     fs::File::create_new(upper.join(&name))?;
