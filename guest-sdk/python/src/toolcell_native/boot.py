@@ -1,4 +1,7 @@
-"""Passed to `python -c`, with the bundle's digest and a cache folder. Loads the rest."""
+"""Loads the rest of the package, from the cache or from the host.
+
+This file is passed to `python -c`, with the bundle's digest and a cache folder as arguments.
+"""
 
 import marshal
 import os
@@ -35,7 +38,7 @@ def from_host() -> "dict[str, bytes]":
             marshal.dump(files, file)
         os.rename(draft, cached)
     except OSError:
-        pass  # The next start is slower, and no more.
+        pass  # Without a cache, the next start is only slower.
     return files
 
 
@@ -60,13 +63,13 @@ class Importer:
 if sys.version_info < (3, 9):  # noqa: UP036
     sys.exit(f"toolcell needs Python 3.9 or later, and this is {sys.version.split()[0]}")
 if sys.argv[3:] == ["wait"]:
-    # For the host to attach. It may have died since it made the pod.
+    # A pod waits for the host to attach, but not for ever, since the host may have died.
     if not __import__("select").select([0], [], [], 600)[0] or not stream.read(1):
         sys.exit()
 found = from_cache() if folder else None
 os.write(1, b"\ntoolcell stream 1 " + (b"ready\n" if found else b"empty\n"))
 bundle = found or from_host()
 sys.meta_path.insert(0, Importer())
-# So that tracebacks leave these frames out.
+# Tracebacks leave out the frames of a module with this name.
 __name__ = "toolcell_boot"
 __import__("toolcell_native.start").start.main(stream, folder, bundle["yaml.zip"])

@@ -1,4 +1,4 @@
-"""Control groups, of either version: a container's own, or new ones where we may make them."""
+"""Uses cgroups of version 1 or 2: a container's own, or new ones where we may make them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 _ROOT = "/sys/fs/cgroup"
 _V1_CONTROLLERS = ("memory", "pids", "cpuacct")
-# Each counter's file and the key in it, then how many of its units make one of ours.
+# Each row has a counter's name, its file, the key in that file, and the divisor for its unit.
 _COUNTERS = [
     ("cpu_seconds", "cpu.stat", b"usage_usec", 1e6),
     ("cpu_seconds", "cpuacct.usage", None, 1e9),
@@ -24,12 +24,15 @@ _COUNTERS = [
 
 
 class Groups:
-    """Holds its files open, since the confined supervisor has no path to them."""
+    """A sandbox's cgroups.
+
+    Their files are held open, since the confined supervisor has no path to them.
+    """
 
     def __init__(self) -> None:
         self.enforced: set[str] = set()
         self._created: list[str] = []
-        self._entrances: list[int] = []
+        self._member_fds: list[int] = []
         self._counters: dict[str, tuple[int, bytes | None, float]] = {}
 
     def watch(self, folder: str) -> None:
@@ -48,7 +51,7 @@ class Groups:
             return int(fields[0]) / scale
         return int(fields[fields.index(key) + 1]) / scale if key in fields else None
 
-    def add(self, parent: str, entrance: str, limits: dict[str, Any]) -> None:
+    def add(self, parent: str, members_file: str, limits: dict[str, Any]) -> None:
         folder = f"{parent}/toolcell-{os.urandom(8).hex()}"
         os.mkdir(folder)
         self._created.append(folder)
@@ -65,13 +68,13 @@ class Groups:
                 with open(f"{folder}/{file}", "wb", buffering=0) as setting:
                     setting.write(b"%d" % value)
                 enforced.add(limit)
-        self._entrances.append(os.open(f"{folder}/{entrance}", os.O_WRONLY))
+        self._member_fds.append(os.open(f"{folder}/{members_file}", os.O_WRONLY))
         self.enforced |= enforced
         self.watch(folder)
 
     def join(self) -> None:
-        for entrance in self._entrances:
-            os.write(entrance, b"0")
+        for fd in self._member_fds:
+            os.write(fd, b"0")
 
     def remove(self) -> None:
         for folder in self._created:
@@ -107,27 +110,30 @@ def create(limits: dict[str, Any]) -> Groups:
         delegated = [] if controllers else _read(f"{parent}/cgroup.subtree_control").split()
         if "memory" in delegated and os.access(f"{parent}/cgroup.procs", os.W_OK):
             places = [(parent, "cgroup.procs")]
-        for folder, entrance in places[:1]:
+        for folder, members_file in places[:1]:
             try:
-                groups.add(folder, entrance, limits)
+                groups.add(folder, members_file, limits)
             except OSError:
-                continue  # Not ours to use. The meter falls back to rlimits, and says so.
+                continue  # We may not use this group. The meter then uses rlimits, and says so.
     return groups
 
 
 def of_container(limits: dict[str, Any]) -> Groups:
-    """An engine may accept a limit and not apply it, so only what the kernel shows counts."""
+    """Reads a container's cgroups. A limit counts as enforced only if the kernel shows it.
+
+    An engine may accept a limit and not apply it.
+    """
     groups = Groups()
     if not limits["container_memory_bytes"]:
         return groups
     for folder in (_ROOT, *(f"{_ROOT}/{name}" for name in _V1_CONTROLLERS)):
         groups.watch(folder)
-        for limit, file, most in [
+        for limit, file, maximum in [
             ("memory", "memory.max", limits["container_memory_bytes"]),
             ("memory", "memory.limit_in_bytes", limits["container_memory_bytes"]),
             ("processes", "pids.max", limits["container_processes"]),
         ]:
             value = _read(f"{folder}/{file}")
-            if value.isdigit() and int(value) <= most:
+            if value.isdigit() and int(value) <= maximum:
                 groups.enforced.add(limit)
     return groups

@@ -15,7 +15,7 @@ _ANY_CHANGE = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200
 
 
 class ChangeWatch:
-    """Where inotify is missing or used up, the workspace always counts as changed."""
+    """Watches a workspace. If inotify is missing or used up, it always counts as changed."""
 
     def __init__(self, root: str) -> None:
         self._root = root
@@ -44,7 +44,10 @@ class ChangeWatch:
         return True
 
     def _discard_events(self) -> bool:
-        """Returns whether there were any. Any that do not fit in one read cost one more listing."""
+        """Discards the queued events, and returns whether there were any.
+
+        Events that do not fit in one read only cost one more listing later.
+        """
         try:
             return self._fd is not None and bool(os.read(self._fd, 1 << 20))
         except BlockingIOError:

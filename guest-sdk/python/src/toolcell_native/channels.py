@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-# The host has the same, and enforces it.
+# This must match WINDOW_BYTES in the host's stream/mod.rs, which enforces it.
 WINDOW_BYTES = 1 << 20
 _CHUNK_BYTES = 1 << 16
 
@@ -32,21 +32,24 @@ class _Pipe:
 
 
 class Channels:
-    def __init__(self, obey: Callable[[Any], None], before_output: Callable[[], None]) -> None:
+    def __init__(
+        self, handle_order: Callable[[Any], None], before_output: Callable[[], None]
+    ) -> None:
         """`before_output` is called between reading a child's bytes and sending them."""
-        self._obey = obey
+        self._handle_order = handle_order
         self._before_output = before_output
         self._from_host, self._to_host = _Pipe(0), _Pipe(1)
         self._inputs: dict[int, _Pipe] = {}
         self._outputs: dict[int, _Pipe] = {}
 
     def add_input(self, channel: int) -> int:
-        """Returns the child's end, as `add_output` does."""
+        """Makes a pipe for a channel from the host, and returns the child's end."""
         theirs, ours = os.pipe()
         self._inputs[channel] = _Pipe(ours)
         return theirs
 
     def add_output(self, channel: int) -> int:
+        """Makes a pipe for a channel to the host, and returns the child's end."""
         ours, theirs = os.pipe()
         self._outputs[channel] = _Pipe(ours)
         return theirs
@@ -66,7 +69,10 @@ class Channels:
             self._end_output(channel, pipe)
 
     def exchange(self, also: list[int], timeout: float) -> None:
-        """Waits for anything to move, or `also` to be readable. EOFError means the host is gone."""
+        """Waits until a pipe is ready or a descriptor in `also` is readable, then moves the bytes.
+
+        It raises EOFError if the host is gone.
+        """
         self._flush()
         poll = select.poll()
         for fd in (*also, 0):
@@ -80,9 +86,9 @@ class Channels:
             if pipe.has_ended or pipe.unacknowledged < WINDOW_BYTES:
                 poll.register(pipe.fd, select.POLLIN)
         ready = dict(poll.poll(timeout * 1000))
-        for channel in [it for it, pipe in self._outputs.items() if pipe.fd in ready]:
+        for channel in [number for number, pipe in self._outputs.items() if pipe.fd in ready]:
             self._read_output(channel, _CHUNK_BYTES)
-        for channel in [it for it, pipe in self._inputs.items() if pipe.fd in ready]:
+        for channel in [number for number, pipe in self._inputs.items() if pipe.fd in ready]:
             self._write_input(channel)
         if 0 in ready:
             self._read_host()
@@ -115,7 +121,7 @@ class Channels:
             channel, data = int.from_bytes(buffer[4:8], "big"), bytes(buffer[8:end])
             del buffer[:end]
             if channel == 0:
-                self._obey(wire.loads(data.decode()))
+                self._handle_order(wire.loads(data.decode()))
             elif pipe := self._inputs.get(channel):
                 pipe.pending += data
                 pipe.has_ended = not data

@@ -15,23 +15,23 @@ if TYPE_CHECKING:
     from toolcell_native.meter import Meter
 
 FAILED_TO_START = 125
-# These work for the host, and must do so even when the script has used everything up.
+# Children in these roles work for the host, so they must run even after a limit is reached.
 HOST_ROLES = ("files", "refresh")
 
 
 class World:
-    """What the children are given."""
+    """The folders, environment and handles that the supervisor's children are given."""
 
     def __init__(
         self, workspace: str, scratch: str, env: dict[str, str], rpc_fd: int | None, yaml_zip: bytes
     ) -> None:
         self.workspace, self.scratch, self.env = workspace, scratch, env
         self.rpc_fd, self.yaml_zip = rpc_fd, yaml_zip
-        # A copy of the workspace without its masks. Only the process that refreshes it gets this.
+        # A handle of the copied workspace without its masks. Only the refresh process gets it.
         self.writable_fd: int | None = None
 
     def real_path(self, path: str) -> str:
-        """Unconfined, the two folders are not where their names say."""
+        """Translates /workspace and /tmp, which are other folders in an unconfined sandbox."""
         for name, real in (("/workspace", self.workspace), ("/tmp", self.scratch)):
             if f"{path}/".startswith((f"{self.workspace}/", f"{self.scratch}/")):
                 break
@@ -58,11 +58,14 @@ def become(role: str, fds: list[int], world: World, meter: Meter) -> NoReturn:
 
 
 def _become_ordinary() -> None:
-    """It holds nothing of the supervisor's any more, and should be the first to go for memory."""
+    """Makes the process dumpable again, and the first to be killed when memory runs out.
+
+    It no longer holds any descriptor of the supervisor's.
+    """
     if linux := sys.modules.get("toolcell_native.linux"):
         linux.prctl(linux.PR_SET_DUMPABLE, 1)
     try:
         with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
             file.write(b"1000")
     except OSError:
-        return  # Read-only where the supervisor is outside the cgroup anyway.
+        return  # The file is read-only only where the supervisor is outside the cgroup anyway.

@@ -1,6 +1,6 @@
 """Encrypts what goes to the host, where the platform keeps stdout as a log.
 
-The key stream is SHAKE-256 of the key and a block's number. The host has the same.
+The key stream is SHAKE-256 of the key and a block's number. It must match the host's cipher.rs.
 """
 
 from __future__ import annotations

@@ -18,8 +18,8 @@ _STATE_FD = 9
 # Linux takes 128 KiB in one argument.
 _MAX_WORD_BYTES = 120_000
 _CANNOT_EXECUTE = 126
-# $1 restores the exported variables, and the rest are the pieces of the command. It is one line,
-# so that line numbers in the shell's messages are the command's own.
+# $1 restores the exported variables, and the other arguments are the pieces of the command. The
+# wrapper is one line, so that line numbers in the shell's messages are the command's own.
 _SAVE = 'pwd; printf "\\0"; unset PWD OLDPWD SHLVL _; export -p'
 _WRAPPER = (
     f'eval "$1"; shift; ({_SAVE}; printf "\\0") >&{_STATE_FD}; '
@@ -54,7 +54,7 @@ def serve(world: World, job_fd: int, stdin_fd: int, events_fd: int, output_fd: i
 
 
 def _changes(job: dict[str, Any], saved: bytes) -> dict[str, str]:
-    """Only those, so that a command does not undo what one beside it changed."""
+    """Returns only the state that changed, so that a command does not undo a concurrent one's."""
     # Latin-1 carries any bytes through JSON.
     parts = saved.decode("latin-1").split("\0")
     if len(parts) != 4:
@@ -79,7 +79,7 @@ def _become_shell(world: World, job: dict[str, Any], state_fd: int) -> NoReturn:
         os.set_inheritable(_STATE_FD, True)
         for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
             _signal.signal(ignored_by_python, _signal.SIG_DFL)
-        directory, exports = ((job["state"][it] or "").encode("latin-1") for it in _STATE)
+        directory, exports = ((job["state"][key] or "").encode("latin-1") for key in _STATE)
         # If that folder has been removed, the command starts in the workspace.
         if os.path.isdir(directory):
             os.chdir(directory)

@@ -32,7 +32,7 @@ def open_store(cache: str, name: str) -> int | None:
                 remove_tree(other.path)
         return os.open(f"{stores}/{name}", os.O_RDONLY)
     except OSError:
-        return None  # Every file travels, and no more.
+        return None  # Without a store, the host just sends every file.
 
 
 def fill(root: str, copy: dict[str, Any], store: int | None, stream: BinaryIO) -> dict[str, Any]:
@@ -64,7 +64,10 @@ def fill(root: str, copy: dict[str, Any], store: int | None, stream: BinaryIO) -
 
 
 def take_write_permission(root: str, setup: dict[str, Any]) -> dict[str, Any]:
-    """Where nothing can be mounted. It only tells the script early: the host refuses the change."""
+    """Marks masked paths by their modes, where nothing can be mounted. Returns the new listing.
+
+    The modes only give the script an early error. It is the host that refuses the change.
+    """
     masks = {mask["path"]: mask["kind"] for mask in setup["masks"]}
     frozen = tuple(f"{path}/" for path, kind in masks.items() if kind == "read_only")
     for path, node in reversed(listing.survey(root).items()):
@@ -126,4 +129,4 @@ def _prune(store: int, wanted: set[str]) -> None:
         try:
             os.unlink(name, dir_fd=store)
         except OSError:
-            continue  # Another run was first.
+            continue  # Another run has already removed the file.

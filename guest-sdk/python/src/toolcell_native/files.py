@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class _Failure(Exception):
-    """Its argument is the protocol's `FileFailure`."""
+    """A failed operation. Its argument is sent as the `Failure` of the host's files.rs."""
 
 
 class _Server:
@@ -28,7 +28,7 @@ class _Server:
         self.to_send: list[bytes] = []
 
     def _resolve(self, path: str, follow: bool = True) -> tuple[str, str]:
-        """Where a path really leads, and the script's name for that place."""
+        """Returns where a path really leads, and the script's name for that place."""
         path = os.path.join(self._world.workspace, self._world.real_path(path))
         folder, name = os.path.split(path)
         is_whole = follow or name in ("", ".", "..")
@@ -82,7 +82,7 @@ class _Server:
     def write(self, path: str) -> bool:
         real = self._resolve(path)[0]
         made_folder = _make_parents(real)
-        # Beside it and then renamed, so that a failure leaves the old content whole.
+        # A draft is written beside the file and renamed, so a failure leaves the old content whole.
         draft = f"{os.path.dirname(real)}/.toolcell-{os.urandom(8).hex()}"
         try:
             with open(draft, "xb") as file:
@@ -106,7 +106,7 @@ class _Server:
 
 
 def _open_regular(path: str) -> BinaryIO:
-    # It is opened without blocking, since it may be a pipe.
+    # The file is opened without blocking, since it may be a pipe.
     file = open(path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()
@@ -115,7 +115,10 @@ def _open_regular(path: str) -> BinaryIO:
 
 
 def _entries(folder: str) -> dict[str, Any]:
-    return {it.name: listing.describe(it.stat(follow_symlinks=False)) for it in os.scandir(folder)}
+    return {
+        entry.name: listing.describe(entry.stat(follow_symlinks=False))
+        for entry in os.scandir(folder)
+    }
 
 
 def _make_parents(path: str) -> bool:
@@ -130,7 +133,7 @@ def _attempt(operation: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
     except _Failure as failure:
         return {"Err": failure.args[0]}
     except OSError as error:
-        # By name, since the numbers differ between systems.
+        # Errors are sent by name, since their numbers differ between systems.
         known = {errno.ENOENT: "not_found", errno.ENOSPC: "disk_full"}
         return {"Err": known.get(error.errno or 0, {"other": error.strerror or str(error)})}
     except ValueError as error:

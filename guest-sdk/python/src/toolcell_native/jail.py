@@ -1,4 +1,4 @@
-"""A new root, in namespaces of its own, with only the system's programs and what was granted."""
+"""Builds a new root in new namespaces, with only the system's programs and what was granted."""
 
 from __future__ import annotations
 
@@ -22,25 +22,26 @@ _PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
 _SIOCSIFFLAGS, _INTERFACE_UP = 0x8914, 1
 _PAGE_BYTES = 4096
 
-# Not all of /usr: projects and their configs live in /usr/src and /usr/local/etc.
+# Only these parts of /usr are shown, since projects and their configs live in /usr/src and
+# /usr/local/etc.
 _PROGRAM_FOLDERS = ["bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share"]
 _SYSTEM = [f"{top}/{name}" for top in ("", "/usr", "/usr/local") for name in _PROGRAM_FOLDERS]
 _SYSTEM += ["/nix/store", "/gnu/store"]
 _SETTINGS = """alternatives ld.so.cache mime.types os-release protocols services fonts
     ssl/certs ssl/cert.pem ssl/openssl.cnf pki/ca-trust pki/tls/certs pki/tls/cert.pem
     ca-certificates""".split()
-# Not a whole prefix, which may be ~/.local or a project's own folder.
+# Only these parts of Python's prefix are shown, since the prefix may be ~/.local or a project.
 _PYTHON = "bin lib lib64 libexec include ssl pyvenv.cfg share/zoneinfo share/terminfo".split()
 _DEVICES = ["null", "zero", "full", "random", "urandom"]
 _DEVICE_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"}
 _DEVICE_LINKS.update(stdin="fd/0", stdout="fd/1", stderr="fd/2")
-# These describe the whole machine, and root may read them without any capability.
+# These files of /proc describe the whole machine, and root may read them without any capability.
 _PROC_HIDDEN = """cmdline kallsyms keys kpagecgroup kpagecount kpageflags slabinfo timer_list
     vmallocinfo""".split()
 
 
 def enter_user_namespace() -> None:
-    """The next child is the first process of the sandbox."""
+    """Enters new user and PID namespaces. The next child becomes the sandbox's first process."""
     if os.uname().machine not in _PIVOT_ROOT:
         raise OSError(f"confinement is not implemented for {os.uname().machine}")
     user, group = os.geteuid(), os.getegid()
@@ -95,7 +96,10 @@ def build(setup: dict[str, Any]) -> None:
 
 
 def seal(setup: dict[str, Any]) -> None:
-    """Masks come after the host's root is gone, so that no link can lead one there."""
+    """Mounts the masks, and makes the root read-only.
+
+    This runs after the host's root is unmounted, so that no link can lead a mask there.
+    """
     if setup["masks"]:
         os.mkdir("/.hidden_folder", 0)
         os.close(os.open("/.hidden_file", os.O_CREAT, 0))
@@ -122,7 +126,7 @@ def _place_replacement(path: str, content: bytes, modified: int) -> None:
 
 
 def writable_view() -> int:
-    """A handle of the workspace as it is mounted now, which `seal` will not affect."""
+    """Returns a handle of the workspace as it is mounted now, which `seal` will not affect."""
     flags = _OPEN_TREE_CLONE | os.O_CLOEXEC
     return linux.call("syscall", _OPEN_TREE, _AT_FDCWD, "/workspace", flags, doing="clone a mount")
 
@@ -158,7 +162,10 @@ def _mount_devices() -> None:
 
 
 def _mount_writable_folders(setup: dict[str, Any]) -> None:
-    """Those that are not the host's share one file system, whose size is the disk limit."""
+    """Mounts /workspace, /tmp and /dev/shm.
+
+    Those that are not folders of the host share one file system, whose size is the disk limit.
+    """
     pages = setup["limits"]["disk_bytes"] // _PAGE_BYTES + 1
     copied = setup["copy"]["entries"] if setup["copy"] else []
     copied_pages = sum(-(-entry["size"] // _PAGE_BYTES) for entry in copied)
@@ -180,15 +187,16 @@ def _mount_writable_folders(setup: dict[str, Any]) -> None:
 
 
 def _mount_overlay(setup: dict[str, Any]) -> None:
-    # Under names of our own, since a comma or colon would split the options.
+    # The folders are mounted under fixed names, since a comma or colon would split the options.
     _bind(f"/host{setup['source']}", "/disk/lower")
     _bind(f"/host{setup['layer']}", "/disk/layer")
     if os.stat("/disk/lower").st_ino != setup["source_inode"]:
         raise OSError("another folder was mounted in place of the workspace")
     folders = "lowerdir=/disk/lower,upperdir=/disk/layer/upper,workdir=/disk/layer/work"
-    # Without `volatile`, unmounting it would flush the host's whole file system.
+    # Without `volatile`, unmounting the overlay would flush the host's whole file system.
     _mount("overlay", "/workspace", f"{folders},userxattr,volatile")
-    # The overlay would keep showing files that the user has since replaced, as git does.
+    # Read-only paths bypass the overlay, which would keep showing the old version of a file that
+    # the user has replaced. Git replaces its files in that way.
     for path in (mask["path"] for mask in setup["masks"] if mask["kind"] == "read_only"):
         _bind(f"/disk/lower/{path}", f"/workspace/{path}", _READ_ONLY)
 

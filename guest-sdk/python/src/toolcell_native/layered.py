@@ -1,4 +1,4 @@
-"""What scripts need on a workspace whose changes go to an overlay."""
+"""Patches `os` so that renames and hard links work as usual in a workspace that is an overlay."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ def _move(source: str, target: str) -> None:
 
 
 def _move_folder(source: str, target: str) -> None:
-    """Moves all that it holds, or else moves back what has gone."""
+    """Moves a folder entry by entry. After a failure, it moves back what had been moved."""
     found = os.stat(source)
     replaced = os.lstat(target) if os.path.lexists(target) else None
     if replaced:
-        # This fails as a rename would, unless it is an empty folder.
+        # Like a rename, this fails unless the target is an empty folder.
         os.rmdir(target)
     os.mkdir(target)
     moved = []
@@ -55,14 +55,14 @@ def _is_folder(path: str) -> bool:
 
 
 def _absolute(path: Any, folder_fd: int | None = None) -> str:
-    """Resolves all but the last name."""
+    """Returns an absolute path in which all but the last name are resolved."""
     start = "" if folder_fd is None else f"/proc/self/fd/{folder_fd}"
     folder, name = os.path.split(os.path.join(start, os.fsdecode(path)).rstrip("/"))
     return os.path.join(os.path.realpath(folder), name)
 
 
 def _with_folders(rename: Callable[..., None]) -> Callable[..., None]:
-    """The kernel does not rename a folder of the lower layer, and leaves that to the program."""
+    """Wraps `rename` so that it also moves folders of the lower layer, which the kernel refuses."""
 
     def patched(
         src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None
@@ -86,9 +86,9 @@ def _with_folders(rename: Callable[..., None]) -> Callable[..., None]:
 
 
 def _keep_shutil_from_copying(failure: OSError) -> None:
-    """`shutil.move` answers any error by copying the folder, and then removing what it can.
+    """Makes `shutil.move` raise `failure`, instead of copying the folder and removing what it can.
 
-    It is patched only now, since importing `shutil` would slow every start.
+    `shutil` is patched only now, since importing it would slow every start.
     """
     vars(failure)["_folder_must_stay"] = True
     shutil = sys.modules.get("shutil")
@@ -115,9 +115,10 @@ def _link_as_same_file(
     dst_dir_fd: int | None = None,
     **options: Any,
 ) -> None:
-    """In a user namespace, a file of the lower layer and its new name get different inode numbers.
+    """Makes a hard link, and then makes the old name again so that both have one inode number.
 
-    `shutil.copy` would take them for two files, and empty both. So the old name is made again.
+    In a user namespace, a file of the lower layer and its new name get different inode numbers.
+    `shutil.copy` would take them for two files, and empty both.
     """
     _link(src, dst, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd, **options)
     old, new = os.lstat(src, dir_fd=src_dir_fd), os.lstat(dst, dir_fd=dst_dir_fd)
@@ -127,7 +128,10 @@ def _link_as_same_file(
 
 
 class _Unbound:
-    """`pathlib` once kept these as class attributes, where a function would become a method."""
+    """Wraps a function so that it does not become a method when it is a class attribute.
+
+    Older versions of `pathlib` keep the functions of `os` as class attributes.
+    """
 
     def __init__(self, function: Callable[..., None]) -> None:
         self._function = function

@@ -1,4 +1,4 @@
-"""System calls that `os` lacks."""
+"""Wraps the system calls that `os` lacks."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 
 def call(function: str, *arguments: int | str | bytes | None, doing: str = "") -> int:
     converted = [
-        ctypes.c_long(it) if isinstance(it, int) else os.fsencode(it) if it is not None else None
-        for it in arguments
+        ctypes.c_long(arg) if isinstance(arg, int) else None if arg is None else os.fsencode(arg)
+        for arg in arguments
     ]
     result: int = getattr(_libc, function)(*converted)
     if result == -1:
@@ -50,12 +50,15 @@ def drop_privileges() -> None:
             break
     call("capset", words(4, _CAPABILITY_VERSION, 0), bytes(24))
     prctl(_PR_SET_NO_NEW_PRIVS, 1)
-    # The script has our user id. This keeps it from our memory and descriptors.
+    # The script has our user id. This keeps it away from our memory and descriptors.
     prctl(PR_SET_DUMPABLE, 0)
 
 
 def scope_abstract_sockets() -> bool:
-    """Those of the host come with its network. Landlock can cut them off from Linux 6.12 on."""
+    """Cuts off the host's abstract sockets, and returns whether that worked.
+
+    A sandbox that shares the host's network can reach them. Landlock prevents it from Linux 6.12.
+    """
     try:
         ruleset = call("syscall", _LANDLOCK_CREATE_RULESET, words(8, 0, 0, 1), 24, 0)
     except OSError:

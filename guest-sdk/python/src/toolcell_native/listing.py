@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-# The host has the same.
+# This must match MAX_ENTRIES in the host's workspace/scan.rs.
 _MAX_ENTRIES = 500_000
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
@@ -29,7 +29,10 @@ def describe(found: os.stat_result) -> dict[str, Any]:
 def survey(
     root: str, before_listing: Callable[[str], None] | None = None
 ) -> dict[str, dict[str, Any]]:
-    """Everything below `root`. What cannot be described is "unreadable", and never left out."""
+    """Lists everything below `root`.
+
+    What cannot be described is marked "unreadable", and is never left out.
+    """
     found: dict[str, dict[str, Any]] = {}
     folders = [""]
     for folder in folders:

@@ -1,4 +1,4 @@
-"""A JSON header and a body of bytes, after their two lengths."""
+"""Sends and receives messages. Each is two lengths, then a JSON header, then a body of bytes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from toolcell_native.cipher import Cipher
 
-# For all that the supervisor writes to its stdout, once the host has sent a key.
+# Once the host has sent a key, this encrypts all that the supervisor writes to its stdout.
 cipher: Cipher | None = None
 
 
@@ -24,7 +24,8 @@ def write_all(fd: int, data: bytes) -> None:
 
 
 def encode(value: object) -> bytes:
-    # A file name that is not UTF-8 is shown, and cannot be used.
+    # A file name that is not UTF-8 is sent with replacement characters, so it can only be
+    # displayed.
     return wire.dumps(value).encode(errors="replace")
 
 
@@ -59,7 +60,7 @@ def receive(stream: BinaryIO) -> tuple[Any, bytes]:
 
 
 def receive_chunks(stream: BinaryIO) -> Iterator[bytes]:
-    """One file's content. Each header says whether its chunk is the last."""
+    """Yields the chunks of one file. Each header says whether its chunk is the last."""
     is_last = False
     while not is_last:
         is_last, chunk = receive(stream)

@@ -45,7 +45,7 @@ class Meter:
         )
 
     def methods(self) -> dict[str, tuple[str, str]]:
-        """How each limit is held, and by what."""
+        """Returns how strictly each limit is enforced, and by which mechanism."""
         unwatched = ("not_enforced", "needs Linux")
         methods = {
             "cpu": ("per_process", "RLIMIT_CPU"),
@@ -80,15 +80,16 @@ class Meter:
             _lower(resource.RLIMIT_DATA, self._limits["memory_bytes"])
             _thread.stack_size(_THREAD_STACK_BYTES)
         if self._has_process_rlimit and "processes" not in self._groups.enforced:
-            # One more, so that going over can be seen.
+            # The kernel allows one more than the limit, so that the supervisor can see it exceeded.
             _lower(resource.RLIMIT_NPROC, self._limits["processes"] + _OWN_PROCESSES + 1)
 
     def begin(self) -> None:
-        """Each execution has the whole allowance of CPU time."""
+        """Starts a new execution, which gets the whole allowance of CPU time."""
         self.exceeded([])
         self._cpu_at_begin = self._cpu_seconds
 
     def exceeded(self, exempt: list[int]) -> str | None:
+        """Measures all processes but the `exempt` ones, and returns a limit that was exceeded."""
         groups, limits = self._groups, self._limits
         is_all_counted = self._counts_cpu and len(groups.enforced) == 2
         running = [] if is_all_counted else processes.descendants(os.getpid())
@@ -96,7 +97,7 @@ class Meter:
         reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu = groups.read("cpu_seconds")
         if cpu is None:
-            cpu = reaped.ru_utime + reaped.ru_stime + sum(it.cpu_seconds for it in running)
+            cpu = reaped.ru_utime + reaped.ru_stime + sum(child.cpu_seconds for child in running)
         self._cpu_seconds = max(self._cpu_seconds, cpu)
 
         memory = sum(process.resident_bytes for process in running)
@@ -107,7 +108,8 @@ class Meter:
 
         if groups.read("memory_kills") or memory > limits["memory_bytes"]:
             return "memory"
-        if groups.read("forks_refused") or sum(it.threads for it in running) > limits["processes"]:
+        threads = sum(process.threads for process in running)
+        if groups.read("forks_refused") or threads > limits["processes"]:
             return "processes"
         if self._cpu_seconds - self._cpu_at_begin > limits["cpu_seconds"]:
             return "cpu"
@@ -118,15 +120,15 @@ class Meter:
         return {"cpu_seconds": cpu_seconds, "peak_memory_bytes": self._peak_bytes}
 
     def _disk_used(self) -> int:
-        return sum((it.f_blocks - it.f_bfree) * it.f_frsize for it in map(os.statvfs, self._disks))
+        return sum((fs.f_blocks - fs.f_bfree) * fs.f_frsize for fs in map(os.statvfs, self._disks))
 
     def _names_used(self) -> int:
-        return sum(it.f_files - it.f_ffree for it in map(os.statvfs, self._disks))
+        return sum(fs.f_files - fs.f_ffree for fs in map(os.statvfs, self._disks))
 
     def _is_disk_full(self) -> bool:
-        if any(not it.f_bfree or not it.f_ffree for it in map(os.statvfs, self._disks)):
+        if any(not fs.f_bfree or not fs.f_ffree for fs in map(os.statvfs, self._disks)):
             return True
-        # A pod's tmpfs has no limit on names.
+        # A pod's tmpfs has no limit on the number of files, so each is counted as a page here.
         names = self._names_used() - self._names_at_start - _FREE_NAMES
         added = max(self._disk_used() - self._disk_at_start, names * _BYTES_PER_NAME)
         return bool(added > self._limits["disk_bytes"])

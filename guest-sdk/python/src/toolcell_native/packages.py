@@ -1,4 +1,7 @@
-"""Makes installed packages importable. That could not be done at start-up, outside the sandbox."""
+"""Makes installed packages importable.
+
+Python starts without `site`, since installed code must not run before the confinement.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,10 @@ _SEE_PACKAGES = ("distutils", "importlib.metadata", "pkgutil", "ssl")
 
 
 class _PthFiles:
-    """They can take several times as long as Python's start, so they wait until they can matter."""
+    """Defers the .pth files until an import can depend on them.
+
+    Running them can take several times as long as Python's own start.
+    """
 
     def __init__(self) -> None:
         self.waiting: list[tuple[Any, ...]] = []
@@ -32,13 +38,13 @@ class _PthFiles:
         waiting, self.waiting = self.waiting, []
         for arguments in waiting:
             self.run(*arguments)
-        # They may have added finders, which the search that is under way would miss.
+        # The .pth files may have added finders, which the search that is under way would miss.
         found: ModuleSpec | None = vars(_frozen_importlib)["_find_spec"](name, path)
         return found
 
 
 class _BundledYaml:
-    """The last place that imports look, so an installed PyYAML wins."""
+    """Imports the bundled PyYAML. It is the last finder, so an installed PyYAML wins."""
 
     def __init__(self, archive: bytes) -> None:
         self._archive = archive

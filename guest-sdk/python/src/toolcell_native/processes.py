@@ -8,7 +8,7 @@ import os
 
 class Process:
     def __init__(self, pid: int, status: bytes) -> None:
-        # The name comes first, and may hold anything.
+        # The process's name comes first, and may contain spaces and parentheses.
         fields = status.rpartition(b")")[2].split()
         self.pid, self.parent, self.threads = pid, int(fields[1]), int(fields[17])
         self.is_running = fields[0] != b"Z" or self.threads > 1
@@ -16,7 +16,7 @@ class Process:
         self.resident_bytes = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
 
     def own_bytes(self) -> int:
-        """Slower than `resident_bytes`, but divides shared pages among their users."""
+        """Measures memory with shared pages divided among their users, which is slower than RSS."""
         fields = _read(f"/proc/{self.pid}/smaps_rollup").split()
         return (
             int(fields[fields.index(b"Pss:") + 1]) << 10
@@ -53,7 +53,10 @@ def kill(pid: int) -> None:
 
 
 def kill_descendants(root: int) -> None:
-    """`root` must adopt orphans. The rounds are bounded in case one cannot be signalled."""
+    """Kills every descendant of `root`, which must be a process that adopts orphans.
+
+    The number of rounds is bounded in case a process cannot be signalled.
+    """
     for _ in range(1000):
         running = [process for process in descendants(root) if process.is_running]
         if not running:
@@ -66,7 +69,7 @@ def adopt_orphans() -> None:
     try:
         from toolcell_native import linux
     except ImportError:
-        return  # Only an unconfined run gets here, and has just its process groups to kill by.
+        return  # Only an unconfined run gets here, and it can then kill only by process group.
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
 
 
@@ -77,6 +80,6 @@ def keep_only(kept: list[int]) -> None:
             try:
                 os.close(fd)
             except OSError:
-                continue  # That of the listing itself.
+                continue  # This was the descriptor of the listing itself, which is closed.
     for _ in range(3):
         os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)

@@ -30,7 +30,8 @@ def check(setup: dict[str, Any]) -> None:
 def _check_folders(setup: dict[str, Any]) -> None:
     if setup["scratch_inode"] not in (None, os.stat("/tmp").st_ino):
         raise WrongWorkspace("another folder was mounted in place of /tmp")
-    # An overlay has inode numbers of its own, so only the witnesses can vouch for its lower layer.
+    # An overlay has inode numbers of its own, so its lower layer can be recognised only by the
+    # "witnesses": entries whose change times the host has recorded.
     is_same = setup["layer"] or setup["source_inode"] in (None, os.stat("/workspace").st_ino)
     if not is_same or (setup["witnesses"] and not any(map(_is_found, setup["witnesses"]))):
         raise WrongWorkspace("another folder was mounted in place of the workspace")
@@ -66,7 +67,7 @@ def _check_is_read_only(path: str) -> None:
 
 
 def _remove_marker(path: str) -> None:
-    """The host put it in the upper layer, and will look there to see that it has gone."""
+    """Removes the host's marker file. The host then checks that it left the upper layer."""
     try:
         os.unlink(path)
     except PermissionError:

@@ -1,4 +1,4 @@
-"""Makes, between the calls of a session, the changes that others made to the real workspace."""
+"""Applies what others changed in the real workspace between the calls of a session."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 def serve(world: World, updates_fd: int, reply_fd: int, writable_fd: int | None = None) -> None:
-    """Replies with the first problem, or None. `writable_fd` is a copy without its masks."""
+    """Applies the host's updates, and replies with the first problem or None.
+
+    `writable_fd` is a handle of the copied workspace without its masks.
+    """
     os.chdir(world.workspace if writable_fd is None else writable_fd)
     updates = open(updates_fd, "rb")
     problem = None
@@ -27,12 +30,15 @@ def serve(world: World, updates_fd: int, reply_fd: int, writable_fd: int | None 
         except OSError as error:
             problem = problem or f"{update['path']}: {error.strerror}"
         for _ in chunks:
-            pass  # The next update comes after them.
+            pass  # Unread chunks are skipped, since the next update comes after them.
     messages.send(reply_fd, problem)
 
 
 def _update(path: str, node: dict[str, Any] | None, chunks: Iterator[bytes]) -> None:
-    """A copy without mounts shows by its modes what is read-only, so those are lifted meanwhile."""
+    """Applies one update, and makes its folder writable meanwhile.
+
+    That is needed because a copy without mounts marks read-only paths by their modes.
+    """
     folder = os.path.dirname(path) or "."
     if node is None and not os.path.isdir(folder):
         return
@@ -56,7 +62,7 @@ def _remove(path: str) -> None:
         else:
             os.unlink(path)
     except FileNotFoundError:
-        # An overlay may show it as gone already, but it cannot drop a folder that it has cached.
+        # An overlay may show the path as gone already, but it cannot drop a cached folder.
         if os.path.lexists(path):
             raise OSError(0, "the folder was removed") from None
 
@@ -74,7 +80,7 @@ def _make(path: str, node: dict[str, Any], chunks: Iterator[bytes]) -> None:
         try:
             _remove(path)
         except OSError:
-            # A mask is mounted on it, so it can only be written in place.
+            # A mask is mounted on the file, so it can only be written in place.
             os.chmod(path, 0o600)
         with open(path, "wb") as file:
             file.writelines(chunks)

@@ -1,7 +1,7 @@
-"""A workspace that is used in place, on a machine that the host cannot see.
+"""Serves a workspace that is used in place, on a machine that the host cannot see.
 
-The rules live on the host. It is told what the workspace holds, and answers with the masks. Later
-it hears of each new name before any output that the script could have made from it.
+The rules live on the host. The host is told what the workspace holds, and answers with the masks.
+Later it is told of each new name before any output that the script could have made from that file.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _MODIFY, _MOVED_TO, _CREATE, _OVERFLOW, _IGNORED = 0x2, 0x80, 0x100, 0x4000, 0x8000
 _ONLY_FOLDER, _NO_FOLLOW = 0x1000000, 0x2000000
 _EVENT_BYTES = 16
-# The host has the same, and shows a larger file as empty.
+# This must match the host's limit. The host shows a larger file as empty.
 _MAX_GIT_FILE_BYTES = 64 << 20
 # A report must fit in one frame, even if each byte is escaped.
 _MAX_TEXT_BYTES = 64 << 10
@@ -41,7 +41,7 @@ class Watch:
         self._git_files: set[str] = set()
 
     def add_folder(self, folder: str) -> None:
-        """Its path is empty, or ends with a slash."""
+        """Watches a folder, whose path is empty or ends with a slash."""
         self._add(folder, _CREATE | _MOVED_TO | _ONLY_FOLDER | _NO_FOLLOW)
 
     def add_git_file(self, path: str) -> None:
@@ -54,11 +54,11 @@ class Watch:
             self._paths[self._linux.call("inotify_add_watch", self.fd, place, events)] = path
         except OSError:
             if self._linux.last_errno() not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
-                # Not an OSError, which a survey would take for an unreadable folder.
+                # This is not an OSError, which `survey` would take for an unreadable folder.
                 raise RuntimeError(f"{place} cannot be watched for credential files") from None
 
     def appearances(self) -> Iterator[dict[str, Any]]:
-        """All that happened before the call."""
+        """Yields a report of each change that happened before the call."""
         for watch, flags, name in self._events():
             if flags & _OVERFLOW:
                 raise RuntimeError("the workspace changed too fast to be watched")
@@ -99,7 +99,7 @@ class Watch:
                 text = _read(f"{self.root}/{path}", start, _MAX_TEXT_BYTES)
                 appearance["text"] = text.decode(errors="replace")
         except OSError:
-            pass  # It has gone again, and the host judges its name alone.
+            pass  # The path has gone again, so the host checks only its name.
         return appearance
 
 
@@ -132,7 +132,10 @@ def _read_git_file(root: str, named: str, watch: Watch | None) -> tuple[str, byt
 
 
 def ask_for_masks(setup: dict[str, Any], stream: BinaryIO, cache: str) -> Watch | None:
-    """Fills in the masks. An unconfined script has none to get round, and so gets no watch."""
+    """Gets the masks from the host, adds them to `setup`, and returns the workspace's watch.
+
+    An unconfined script has no masks to get round, so it gets no watch.
+    """
     root = setup["source"] = os.path.realpath(os.path.expanduser(setup["source"]))
     if setup["writable"] and cache and f"{os.path.realpath(cache)}/".startswith(f"{root}/"):
         raise OSError(f"{root} holds toolcell's cache, so it cannot be a writable workspace")

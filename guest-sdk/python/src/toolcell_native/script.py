@@ -1,4 +1,4 @@
-"""The process in which programs run."""
+"""The child process in which the host's programs run."""
 
 from __future__ import annotations
 
@@ -20,17 +20,20 @@ if TYPE_CHECKING:
 
     from toolcell_native.children import World
 
-# Made in advance, for when not even a traceback fits.
+# This reply is made in advance, for when there is not even memory for a traceback.
 _OUT_OF_MEMORY = messages.pack(
     {"exit_code": 1, "exception": {"kind": "MemoryError", "message": "", "traceback": ""}}
 )
 
 
 def _fork_for_multiprocessing(code: CodeType) -> None:
-    """The other start methods import the script from its file, and it has none."""
+    """Makes `multiprocessing` fork, if the script uses it.
+
+    Its other start methods import the script from its file, and the script has no file.
+    """
     pending = [code]
     for inner in pending:
-        pending += [it for it in inner.co_consts if isinstance(it, type(code))]
+        pending += [value for value in inner.co_consts if isinstance(value, type(code))]
         if any(name.startswith(("multiprocessing", "ProcessPool")) for name in inner.co_names):
             import multiprocessing.context
 
@@ -44,7 +47,7 @@ def _take_standard_streams(supervisor: _socket.socket) -> None:
     for number, fd in enumerate(memoryview(rights).cast("i")):
         os.dup2(fd, number)
         os.close(fd)
-    # The old one may hold input of the last program, or have seen its end.
+    # The old `sys.stdin` may hold input of the last program, or have seen the end of that input.
     stdin = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)
     vars(sys).update(stdin=stdin, __stdin__=stdin)
 

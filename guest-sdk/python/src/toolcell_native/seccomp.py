@@ -7,7 +7,8 @@ import os
 
 from toolcell_native import linux
 
-# For x86-64 and AArch64.
+# Each pair of call numbers below is for x86-64 and AArch64. This table gives an architecture's
+# index in those pairs, and the id by which the kernel names it.
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 _DENIED = {
     "add_key": (248, 217),
@@ -33,7 +34,7 @@ _DENIED = {
     "unshare": (272, 97),
     "userfaultfd": (323, 282),
 }
-# Memory that no process has mapped, which only a cgroup counts.
+# These calls can hold memory that no process has mapped, which only a cgroup counts.
 _SHARED_MEMORY = {"memfd_create": (319, 279), "msgget": (68, 186), "shmget": (29, 194)}
 _CLONE, _CLONE3, _SOCKET = (56, 220), 435, (41, 198)
 _AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
@@ -78,7 +79,7 @@ def install(
             _step(_LOAD, _NUMBER),
             _when(_IF_AT_LEAST, _X32_CALLS, absent),
             *(_when(_IF_EQUAL, numbers[column], deny) for numbers in denied.values()),
-            # A filter cannot read its flags, and libc falls back to clone.
+            # A filter cannot read the flags of clone3. If that call is absent, libc uses clone.
             _when(_IF_EQUAL, _CLONE3, absent),
             _when(
                 _IF_EQUAL, _CLONE[column], argument, _when(_IF_ANY_BIT, _CLONE_NEWUSER, deny), allow
@@ -87,7 +88,7 @@ def install(
                 _IF_EQUAL,
                 _SOCKET[column],
                 argument,
-                *(_when(_IF_EQUAL, it, allow) for it in families),
+                *(_when(_IF_EQUAL, family, allow) for family in families),
                 no_family,
             ),
             allow,

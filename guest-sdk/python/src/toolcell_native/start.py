@@ -99,7 +99,7 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
         _send_handle(rpc, workspace)
 
     bounded = {scratch: not setup["scratch"], workspace: not setup["source"]}
-    # Docker gives it a file system of its own, which counts towards the same limit.
+    # Docker gives /dev/shm a file system of its own, which counts towards the same limit.
     bounded["/dev/shm"] = bool(limits["container_memory_bytes"]) and not setup["is_pod"]
     disks = [path for path in bounded if bounded[path]] if isolation != "none" else []
     meter = Meter(limits, groups, disks, isolation != "none", setup["is_pod"])
@@ -113,6 +113,7 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
 
 
 def _direct_rpc(isolation: str) -> int | None:
+    """Returns the socket for tool calls, or None if a container cannot connect to it."""
     if isolation != "container":
         return _DIRECT_RPC_FD
     client = _socket.socket(_socket.AF_UNIX)
@@ -175,7 +176,7 @@ def _fork_from_keeper(groups: cgroups.Groups, folder: str | None) -> None:
 
 
 def _seal(setup: dict[str, Any], groups: cgroups.Groups) -> int | None:
-    """Returns `World.writable_fd`."""
+    """Mounts the masks, checks the mounts and drops privileges. Returns `World.writable_fd`."""
     writable_fd = None
     try:
         from toolcell_native import jail, linux, seccomp
@@ -201,9 +202,11 @@ def _seal(setup: dict[str, Any], groups: cgroups.Groups) -> int | None:
 
 def _environment(setup: dict[str, Any], scratch: str) -> dict[str, str]:
     isolation = setup["isolation"]
-    # A container's variables are its image's.
+    # A container's variables come from its image, not from the host, so they are kept.
     variables = dict(os.environ) if isolation == "container" else {}
-    variables = {name: it for name, it in variables.items() if not name.startswith("KUBERNETES_")}
+    variables = {
+        name: value for name, value in variables.items() if not name.startswith("KUBERNETES_")
+    }
     path = _SYSTEM_PATH if isolation == "kernel" else os.environ.get("PATH", _SYSTEM_PATH)
     variables.update(PATH=f"{os.path.dirname(sys.executable)}:{path}", TMPDIR=scratch)
     variables.setdefault("LANG", "C.UTF-8")

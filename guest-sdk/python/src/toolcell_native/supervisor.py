@@ -29,8 +29,8 @@ class Supervisor:
     def __init__(self, world: children.World, meter: Meter, watch: Watch | None) -> None:
         self._world, self._meter = world, meter
         self._watch = watch
-        self._channels = Channels(self._obey, self._report_appearances)
-        # From process id to the host's number for it and its role.
+        self._channels = Channels(self._handle_order, self._report_appearances)
+        # This maps each child's process id to the host's number for that child, and its role.
         self._children: dict[int, tuple[int, str]] = {}
         self._to_script: _socket.socket | None = None
         self._limit: str | None = None
@@ -65,7 +65,10 @@ class Supervisor:
             self._kill_all()
 
     def _report_work(self, now: float) -> None:
-        """The host's clock stands still while a person is asked, unless the script works on."""
+        """Tells the host when the script is using the CPU.
+
+        The host pauses the time limit while it asks a person, unless the script keeps working.
+        """
         if now < self._work_checked + _WORK_SECONDS:
             return
         cpu_seconds = self._meter.usage()["cpu_seconds"]
@@ -77,7 +80,7 @@ class Supervisor:
         for appearance in self._watch.appearances() if self._watch else ():
             self._channels.report({"Appeared": appearance})
 
-    def _obey(self, order: dict[str, Any]) -> None:
+    def _handle_order(self, order: dict[str, Any]) -> None:
         self._last_heard = time.monotonic()
         getattr(self, f"_on_{order.pop('order')}")(**order)
 
@@ -126,14 +129,14 @@ class Supervisor:
                 message = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)]
                 self._to_script.sendmsg([b"."], message, _socket.MSG_DONTWAIT)
         except OSError:
-            pass  # It has ended, which the host hears of.
+            pass  # The script has ended, and its exit is reported to the host anyway.
         for fd in fds:
             os.close(fd)
 
     def _on_kill(self, child: int) -> None:
         for pid, (number, _) in self._children.items():
             if number == child:
-                # Stopped, it still adopts orphans but cannot leave before they are dead.
+                # A stopped child still adopts orphans, and cannot exit before they are dead.
                 os.kill(pid, _signal.SIGSTOP)
                 processes.kill_descendants(pid)
                 processes.kill(-pid)

@@ -1,7 +1,7 @@
-"""The host's service over a byte stream, in tarpc's frames.
+"""Calls the host's service over a byte stream, in tarpc's frames.
 
-A lone caller reads its own reply, which spares it two thread switches. Once calls overlap, a
-thread reads for everyone.
+A lone caller reads its own reply, which spares it two thread switches. Once calls overlap, one
+thread reads for all callers.
 """
 
 from __future__ import annotations
