@@ -1,4 +1,5 @@
-//! What must hold of each parser for any bytes. `tests/fuzz` and the tests below check it.
+//! The properties that each parser must have for any input. The fuzz targets in `tests/fuzz` and
+//! the test below check them.
 
 use std::sync::Arc;
 
@@ -9,7 +10,8 @@ use crate::util::Secrets;
 use crate::util::mask::StreamMask;
 use crate::util::output::Capture;
 
-/// A patch, and after a NUL the file that it is applied to.
+/// Checks that applying a patch invents no line. The input is a patch, a NUL, and the file that the
+/// patch is applied to.
 pub fn patch(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let (patch, original) = text.split_once('\0').unwrap_or((&text, ""));
@@ -24,6 +26,7 @@ pub fn patch(bytes: &[u8]) {
     }
 }
 
+/// Checks that a batch line gives either a job with a valid id or a short error message.
 pub fn job(line: &[u8]) {
     match parse_job(line) {
         Ok((id, Ok(_))) => assert!(id.is_string() || id.is_number()),
@@ -31,39 +34,50 @@ pub fn job(line: &[u8]) {
     }
 }
 
-/// The limit, the size of the pieces, and the output.
+/// Checks that captured output stays within its limit, has no escape left, and does not depend on
+/// how it was split into writes. The input is one byte for the limit, one byte for the size of the
+/// writes, and then the output.
 pub fn truncation(bytes: &[u8]) {
-    let [limit, piece, output @ ..] = bytes else { return };
-    let captured = |piece: usize| {
+    let [limit, chunk_size, output @ ..] = bytes else { return };
+    let captured = |chunk_size: usize| {
         let mut capture = Capture::new((*limit).into(), Arc::default());
-        output.chunks(piece).for_each(|it| capture.push(it));
+        for chunk in output.chunks(chunk_size) {
+            capture.push(chunk);
+        }
         capture.finish().kept
     };
-    let (whole, pieced) = (captured(usize::MAX), captured(1 + usize::from(*piece % 16)));
-    assert_eq!(whole.text, pieced.text);
+    let whole = captured(usize::MAX);
+    let chunked = captured(1 + usize::from(*chunk_size % 16));
+    assert_eq!(whole.text, chunked.text);
     assert!(whole.total_bytes - whole.omitted_bytes <= u64::from(*limit));
     assert!(!whole.text.contains('\x1b'));
 }
 
-/// The size of the pieces, then two secrets and the output, apart by NULs.
+/// Checks that masking leaves no secret, and does not depend on how the output was split into
+/// writes. The input is one byte for the size of the writes, and then two secrets and the output,
+/// separated by NULs.
 pub fn masking(bytes: &[u8]) {
-    let [piece, rest @ ..] = bytes else { return };
+    let [chunk_size, rest @ ..] = bytes else { return };
     let text = String::from_utf8_lossy(rest);
     let [one, other, output] = Vec::from_iter(text.splitn(3, '\0'))[..] else { return };
     let mut secrets = Secrets::default();
     secrets.add("A", one);
     secrets.add("B", other);
-    let (whole, secrets) = (secrets.mask(output).0, Arc::new(secrets));
+    let whole = secrets.mask(output).0;
+    let secrets = Arc::new(secrets);
     let mut mask = StreamMask::new(secrets.clone());
-    let mut pieced = Vec::from_iter(
-        output.as_bytes().chunks(1 + usize::from(*piece % 16)).flat_map(|it| mask.push(it, false)),
+    let mut chunked = Vec::from_iter(
+        output
+            .as_bytes()
+            .chunks(1 + usize::from(*chunk_size % 16))
+            .flat_map(|chunk| mask.push(chunk, false)),
     );
-    pieced.extend(mask.push(&[], true));
-    assert_eq!(whole.as_bytes(), pieced);
-    let between = whole.split("[secret:A]").flat_map(|it| it.split("[secret:B]"));
+    chunked.extend(mask.push(&[], true));
+    assert_eq!(whole.as_bytes(), chunked);
+    let between = whole.split("[secret:A]").flat_map(|part| part.split("[secret:B]"));
     let has_marks = output.contains("[secret:");
     assert!(
-        has_marks || between.into_iter().all(|it| secrets.found_in(it.as_bytes()).is_empty()),
+        has_marks || between.into_iter().all(|part| secrets.found_in(part.as_bytes()).is_empty()),
         "a secret is left"
     );
 }

@@ -1,4 +1,4 @@
-//! A program of the host as a tool. No shell ever sees an argument.
+//! Offers a program on the host as a tool. Its arguments never pass through a shell.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -27,11 +27,12 @@ static PLACEHOLDER: LazyLock<Regex> =
 pub struct CommandTool {
     #[serde(default)]
     description: String,
-    /// The program, then its arguments, in which `{name}` stands for the tool's argument.
+    /// The program and its arguments. In an argument, `{name}` stands for the tool's argument of
+    /// that name.
     command: Vec<String>,
     #[serde(default = "no_arguments", alias = "schema", alias = "parameters")]
     input_schema: Value,
-    /// A text with placeholders. By default the program gets all arguments as JSON.
+    /// A template for the program's input. Without one, the program gets all the arguments as JSON.
     stdin: Option<String>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
@@ -58,36 +59,44 @@ impl CommandTool {
         if self.command.first().is_none_or(|program| !self.placeholders(program).is_empty()) {
             return Err("its command must start with a fixed program".into());
         }
-        let (timeout, read_only) = (self.timeout.unwrap_or(DEFAULT_TIMEOUT), self.read_only);
-        let (description, schema, command) =
-            (self.description.clone(), self.input_schema.clone(), Arc::new(self));
+        let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let read_only = self.read_only;
+        let description = self.description.clone();
+        let schema = self.input_schema.clone();
+        let command = Arc::new(self);
         let tool = Tool::with_call(name, description, move |arguments, call| {
             command.clone().call(arguments, call)
         })
         .input_schema(schema);
-        Ok(if read_only { tool.read_only() } else { tool }.timeout(timeout))
+        let tool = if read_only { tool.read_only() } else { tool };
+        Ok(tool.timeout(timeout))
     }
 
-    /// What it runs on the host, and so what no script may change.
+    /// Returns the files that the command names. They run on the host, so no script may change
+    /// them.
     pub fn files(&self) -> Vec<PathBuf> {
         named_files(&self.command, self.cwd.as_deref())
     }
 
-    /// Braces around anything but a parameter's name are ordinary text, as in an awk program.
+    /// Returns the names of the parameters that a template uses. Braces around anything else are
+    /// ordinary text, as in an awk program.
     fn placeholders<'t>(&self, template: &'t str) -> Vec<&'t str> {
         let names = PLACEHOLDER.captures_iter(template).map(|found| found.extract::<1>().1[0]);
         names.filter(|name| self.input_schema["properties"].get(name).is_some()).collect()
     }
 
-    fn value<'a>(&'a self, name: &str, arguments: &'a Value) -> &'a Value {
-        let given = Some(&arguments[name]).filter(|it| !it.is_null());
+    fn argument_or_default<'a>(&'a self, name: &str, arguments: &'a Value) -> &'a Value {
+        let given = Some(&arguments[name]).filter(|value| !value.is_null());
         given.unwrap_or(&self.input_schema["properties"][name]["default"])
     }
 
-    /// Nothing if an argument is absent, and a word for each item of a list that stands alone.
+    /// Fills in a template's placeholders, which usually gives one word. There is no word if an
+    /// argument is absent. A template that is only the placeholder of a list gives one word for
+    /// each item.
     fn fill(&self, template: &str, arguments: &Value) -> Vec<String> {
         let names = self.placeholders(template);
-        let values = Vec::from_iter(names.iter().map(|name| self.value(name, arguments)));
+        let values =
+            Vec::from_iter(names.iter().map(|name| self.argument_or_default(name, arguments)));
         match values[..] {
             _ if values.iter().any(|value| value.is_null()) => Vec::new(),
             [Value::Array(items)] if template.len() == names[0].len() + 2 => {
@@ -95,7 +104,7 @@ impl CommandTool {
             }
             _ => {
                 let replace = |found: &regex::Captures<'_>| match names.contains(&&found[1]) {
-                    true => as_text(self.value(&found[1], arguments)),
+                    true => as_text(self.argument_or_default(&found[1], arguments)),
                     false => found[0].to_owned(),
                 };
                 vec![PLACEHOLDER.replace_all(template, replace).into_owned()]
@@ -103,10 +112,10 @@ impl CommandTool {
         }
     }
 
-    fn words(&self, arguments: &Value) -> Result<Vec<String>, ToolError> {
-        let mut all = Vec::new();
-        for (place, template) in self.command.iter().enumerate().skip(1) {
-            let takes_options = !self.command[..place].contains(&"--".into());
+    fn command_arguments(&self, arguments: &Value) -> Result<Vec<String>, ToolError> {
+        let mut words = Vec::new();
+        for (position, template) in self.command.iter().enumerate().skip(1) {
+            let takes_options = !self.command[..position].contains(&"--".into());
             for word in self.fill(template, arguments) {
                 let is_number = word.parse::<f64>().is_ok_and(f64::is_finite);
                 if takes_options
@@ -119,25 +128,25 @@ impl CommandTool {
                     );
                     return Err(ToolError::invalid_arguments(problem));
                 }
-                all.push(word);
+                words.push(word);
             }
         }
-        Ok(all)
+        Ok(words)
     }
 
     async fn call(self: Arc<Self>, arguments: Value, call: Call) -> Result<Json, ToolError> {
         let program = &self.command[0];
         let mut command = host_command(program, &self.env, self.cwd.as_deref());
         command
-            .args(self.words(&arguments)?)
+            .args(self.command_arguments(&arguments)?)
             .env("TOOLCELL_IDEMPOTENCY_KEY", &call.idempotency_key);
         let (mut process, mut stdin, stdout) = HostProcess::start(command)
             .map_err(|error| ToolError::new(format!("cannot run {program}: {error}")).not_made())?;
-        let input = self
-            .stdin
-            .as_ref()
-            .map_or_else(|| arguments.to_string(), |it| self.fill(it, &arguments).join("\n"));
-        // It need not read its input.
+        let input = self.stdin.as_ref().map_or_else(
+            || arguments.to_string(),
+            |template| self.fill(template, &arguments).join("\n"),
+        );
+        // A failed write is ignored, because the program need not read its input.
         let feed = async move { io::Result::Ok(stdin.write_all(input.as_bytes()).await.ok()) };
         let mut output = Vec::new();
         let read = async {

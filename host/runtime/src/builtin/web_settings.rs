@@ -8,12 +8,12 @@ use serde::Deserialize;
 #[derive(Default)]
 pub struct WebSettings {
     pub allowed_hosts: Vec<String>,
-    /// The headers to add, by host. Such a host is allowed.
+    /// The headers to add to requests, by host. A host that is listed here is also allowed.
     pub credentials: BTreeMap<String, BTreeMap<String, String>>,
     pub search: Option<SearchProvider>,
 }
 
-/// The address is the user's own choice, so the allow-list does not apply to it.
+/// The service behind `web_search`. The user chooses its address, so the allow-list does not apply.
 #[derive(Clone, Deserialize)]
 #[serde(tag = "provider", rename_all = "lowercase", deny_unknown_fields)]
 pub enum SearchProvider {

@@ -1,4 +1,5 @@
-//! Keeps the files of a private folder. They are a script's, so the workspace rules guard the target.
+//! Copies the files of a run's private folder to the artifacts folder. A script made them, so the
+//! workspace rules guard the target.
 
 use std::collections::HashSet;
 
@@ -8,23 +9,24 @@ use toolcell_core::workspace::{
 };
 use toolcell_core::{FileError, FileKind, Workspace};
 
-const MAX_FOLDER_BYTES: usize = 100;
+const MAX_FOLDER_NAME_BYTES: usize = 100;
 
-/// The subfolder for a job's id or a session's name. It leads nowhere else, is no hidden file's,
-/// and is another for each name.
+/// Returns the name of the subfolder for a job's id or a session's name. It cannot lead out of the
+/// artifacts folder, is never hidden, and differs for each `name`.
 pub fn folder_name(name: &str) -> String {
-    let plain = name.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_");
-    let plain = plain[..plain.floor_char_boundary(MAX_FOLDER_BYTES)].trim_start_matches('.');
-    if plain == name {
+    let safe = name.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_");
+    let safe = safe[..safe.floor_char_boundary(MAX_FOLDER_NAME_BYTES)].trim_start_matches('.');
+    if safe == name {
         return name.into();
     }
-    // Earlier releases have made folders with this form of the hash, which a resumed batch reuses.
+    // This form of the hash must not change, because a resumed batch reuses the existing folders.
     let hash = blake3::hash(name.as_bytes()).to_hex();
-    format!("{plain}~8{}-{}", &hash[..3], &hash[3..15])
+    format!("{safe}~8{}-{}", &hash[..3], &hash[3..15])
 }
 
-/// Copies the private folder into `target`, all or nothing, in place of whatever is there. Only a
-/// path that the rules refuse is left out, and the first such is the error. It blocks.
+/// Copies the private folder into `target` as one change set, replacing files that are already
+/// there. A path that the rules refuse is left out, and the first such refusal is returned as the
+/// error. Any other failure copies nothing. This blocks while it copies.
 pub fn keep(
     private: &Workspace,
     target: &Workspace,
@@ -42,8 +44,8 @@ pub fn keep(
     while let Some(folder) = folders.pop() {
         for entry in private.read_folder(&format!("./{folder}")).map_err(ApplyError::at(&folder))? {
             let path = format!("{folder}{}", entry.name);
-            let place = in_target(&path);
-            if let Err(refusal) = check(rules, &path, &place) {
+            let target_path = in_target(&path);
+            if let Err(refusal) = check_write(rules, &path, &target_path) {
                 refused.get_or_insert(ApplyError::at(&path)(refusal));
                 continue;
             }
@@ -56,7 +58,8 @@ pub fn keep(
             let state =
                 contents.add_up_to(&path, entry.metadata.size).map_err(ApplyError::at(&path))?;
             let mut wanted = state.without_owner();
-            let old = target.metadata_if_present(&place).map_err(ApplyError::at(&place))?;
+            let old =
+                target.metadata_if_present(&target_path).map_err(ApplyError::at(&target_path))?;
             let old_mode = old.filter(|old| old.kind == entry.metadata.kind).map(|old| old.mode);
             match &mut wanted {
                 PathState::Folder { mode, .. } => {
@@ -79,7 +82,7 @@ pub fn keep(
                 }
                 PathState::Nothing | PathState::Special => continue,
             }
-            changes.push(Change::new(place, Expected::Anything, wanted));
+            changes.push(Change::new(target_path, Expected::Anything, wanted));
         }
     }
     // The subfolder is made along with its first file, so a job that made none gets no folder.
@@ -88,11 +91,12 @@ pub fn keep(
     refused.map_or(Ok(()), Err)
 }
 
-/// `path` is as the script named it, and `place` is with the subfolder in front.
-fn check(rules: &Rules, path: &str, place: &str) -> Result<(), Refusal> {
+/// Checks both names of an artifact: `path` as the script named it, and `target_path` with the
+/// subfolder in front.
+fn check_write(rules: &Rules, path: &str, target_path: &str) -> Result<(), Refusal> {
     rules.check_write(path)?;
-    match rules.check_write(place) {
-        // A job may be called `a.key`, and its folder is no credential for that.
+    match rules.check_write(target_path) {
+        // A job may be called `a.key`, which does not make its folder a credential.
         Err(Refusal::Credential) => Ok(()),
         verdict => verdict,
     }

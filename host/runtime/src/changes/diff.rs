@@ -12,15 +12,15 @@ use super::renames::{self, Rename};
 use crate::journal::FileChange;
 use crate::util::Secrets;
 
-/// After this a file's diff is still right, but no longer the shortest.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// A file's diff that takes longer than this is still correct, but may not be the shortest.
+const DIFF_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Secrets are masked in all of it.
+/// The diff of a set of changes. Secrets are masked in both its text and its paths.
 #[derive(Debug, Default)]
 pub struct Diff {
     pub text: String,
     pub files: Vec<FileStat>,
-    /// It was stopped at its limit, and lacks the later files.
+    /// Whether the diff reached its size limit, and so lacks the later files.
     pub is_cut: bool,
 }
 
@@ -32,7 +32,7 @@ pub struct FileStat {
     pub renamed_from: Option<String>,
     pub lines_added: usize,
     pub lines_removed: usize,
-    /// Its content has changed and cannot be shown, since it is no text or is too large.
+    /// Whether the content has changed but cannot be shown, because it is not text or is too large.
     pub is_binary: bool,
 }
 
@@ -53,7 +53,8 @@ struct Writer<'a> {
 }
 
 impl Diff {
-    /// `changes` is sorted by path. The diff stops soon after `max_bytes`. It blocks.
+    /// Builds the diff of `changes`, which must be sorted by path. No further file is added once
+    /// the text exceeds `max_bytes`. This blocks while it reads the content.
     pub fn of(
         changes: &[FileChange],
         contents: &dyn Contents,
@@ -69,7 +70,7 @@ impl Diff {
                 break;
             }
             if let Some(after) = change.after.as_ref().filter(|_| !renamed.contains(&change.path)) {
-                writer.diff.text += &remarks(change, after, &changes[index..]);
+                writer.diff.text += &comment_lines(change, after, &changes[index..]);
                 writer.write_change(change, after, renames.get(&*change.path))?;
             }
         }
@@ -112,7 +113,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// `similarity` is given for a rename.
+    /// Writes one file's entry in the diff. `similarity` is given only for a rename.
     fn write_file(
         &mut self,
         old: Side<'_>,
@@ -127,7 +128,8 @@ impl Writer<'_> {
             lines_removed: 0,
             is_binary: false,
         };
-        let mut text = format!("diff --git {} {}\n", name("a/", old.path), name("b/", new.path));
+        let mut text =
+            format!("diff --git {} {}\n", git_name("a/", old.path), git_name("b/", new.path));
         text += &match (git_mode(old.state), git_mode(new.state)) {
             (None, Some(mode)) => format!("new file mode {mode:o}\n"),
             (Some(mode), None) => format!("deleted file mode {mode:o}\n"),
@@ -135,7 +137,8 @@ impl Writer<'_> {
             _ => String::new(),
         };
         if let Some(similarity) = similarity {
-            let (from, to) = (name("", old.path), name("", new.path));
+            let from = git_name("", old.path);
+            let to = git_name("", new.path);
             text +=
                 &format!("similarity index {similarity}%\nrename from {from}\nrename to {to}\n");
         }
@@ -146,13 +149,15 @@ impl Writer<'_> {
             .is_some_and(|(old, new)| old.chunks == new.chunks);
         if !has_same_content {
             text += &self.hunks(&old, &new, &mut stat)?;
-        } else if let (Some(from), Some(to), None) =
-            (old.state.file(), new.state.file(), similarity)
+        } else if similarity.is_none()
+            && let Some(from) = old.state.file()
+            && let Some(to) = new.state.file()
             && (from.mode ^ to.mode) & 0o100 == 0
         {
-            // Git knows only whether a file is executable, and refuses an entry that changes nothing.
-            let (path, from, to) = (name("", new.path), from.mode, to.mode);
-            text = format!("# the mode of {path} went from {from:o} to {to:o}\n");
+            // This becomes a comment, because git records only whether a file is executable and
+            // refuses an entry that changes nothing.
+            let path = git_name("", new.path);
+            text = format!("# the mode of {path} went from {:o} to {:o}\n", from.mode, to.mode);
         }
         self.diff.text += &text;
         self.diff.files.push(stat);
@@ -161,22 +166,23 @@ impl Writer<'_> {
 
     fn hunks(&self, old: &Side<'_>, new: &Side<'_>, stat: &mut FileStat) -> io::Result<String> {
         let heading = |prefix, side: &Side<'_>| match git_mode(side.state) {
-            Some(_) => name(prefix, side.path),
+            Some(_) => git_name(prefix, side.path),
             None => "/dev/null".to_owned(),
         };
-        let (old_name, new_name) = (heading("a/", old), heading("b/", new));
+        let old_name = heading("a/", old);
+        let new_name = heading("b/", new);
         let (Some(old_text), Some(new_text)) = (self.text_of(old.state)?, self.text_of(new.state)?)
         else {
             stat.is_binary = true;
             return Ok(format!("Binary files {old_name} and {new_name} differ\n"));
         };
         // Masking comes first, since the diff would split a secret of several lines.
-        let (old_masked, new_masked) =
-            (self.secrets.mask(&old_text).0, self.secrets.mask(&new_text).0);
+        let old_masked = self.secrets.mask(&old_text).0;
+        let new_masked = self.secrets.mask(&new_text).0;
         let old_lines = Vec::from_iter(old_masked.split_inclusive('\n'));
         let new_lines = Vec::from_iter(new_masked.split_inclusive('\n'));
         let lines = TextDiff::configure()
-            .timeout(PATIENCE)
+            .timeout(DIFF_TIMEOUT)
             .newline_terminated(true)
             .diff_slices(&old_lines, &new_lines);
         for change in lines.iter_all_changes() {
@@ -184,8 +190,9 @@ impl Writer<'_> {
             stat.lines_removed += usize::from(change.tag() == ChangeTag::Delete);
         }
         // The tab tells `patch` where a name with spaces ends.
-        let ended = |name: String| if name.contains(' ') { name + "\t" } else { name };
-        let hunks = lines.unified_diff().header(&ended(old_name), &ended(new_name)).to_string();
+        let terminated = |name: String| if name.contains(' ') { name + "\t" } else { name };
+        let hunks =
+            lines.unified_diff().header(&terminated(old_name), &terminated(new_name)).to_string();
         if new_masked != new_text && hunks.contains("[secret:") {
             // This breaks the patch on purpose, or `git apply` would write the mask into the file.
             return Ok(hunks.replacen("\n@@ -", "\n@@ -(masked, so it cannot be applied) -", 1));
@@ -194,32 +201,34 @@ impl Writer<'_> {
     }
 }
 
-/// Lines of comment on what a diff has no form for. `rest` starts with the change itself.
-fn remarks(change: &FileChange, after: &PathState, rest: &[FileChange]) -> String {
-    let path = name("", &change.path);
+/// Returns comment lines for what a diff cannot express, such as an empty folder. `rest` holds this
+/// change and those after it.
+fn comment_lines(change: &FileChange, after: &PathState, rest: &[FileChange]) -> String {
+    let path = git_name("", &change.path);
     let inside = format!("{}/", change.path);
     let next_inside = rest.get(rest.partition_point(|other| other.path < inside));
     let holds_more = next_inside.is_some_and(|other| other.path.starts_with(&inside));
-    let mut remarks = String::new();
+    let mut comment_lines = String::new();
     if change.is_mixed && !after.is_folder() {
-        remarks += &format!("# {} changed {path} at the same time\n", change.other_party());
+        comment_lines += &format!("# {} changed {path} at the same time\n", change.other_party());
     }
     match (&change.before, after) {
         (PathState::Folder { mode: old, .. }, PathState::Folder { mode, .. }) => {
-            remarks += &format!("# the mode of the folder {path} went from {old:o} to {mode:o}\n");
+            comment_lines +=
+                &format!("# the mode of the folder {path} went from {old:o} to {mode:o}\n");
         }
         (PathState::Folder { .. }, _) if !holds_more => {
-            remarks += &format!("# removed the folder {path}\n")
+            comment_lines += &format!("# removed the folder {path}\n")
         }
         (_, PathState::Folder { .. }) if !holds_more => {
-            remarks += &format!("# made the folder {path}\n")
+            comment_lines += &format!("# made the folder {path}\n")
         }
         (PathState::Special, _) => {
-            remarks += &format!("# removed the device, pipe or socket {path}\n")
+            comment_lines += &format!("# removed the device, pipe or socket {path}\n")
         }
         _ => {}
     }
-    remarks
+    comment_lines
 }
 
 fn git_mode(state: &PathState) -> Option<u32> {
@@ -230,8 +239,8 @@ fn git_mode(state: &PathState) -> Option<u32> {
     }
 }
 
-/// Quoted as git does, so that no name can pass for a line of the diff.
-fn name(prefix: &str, path: &str) -> String {
+/// Returns a prefixed path, quoted as git does, so that no name can pass for a line of the diff.
+fn git_name(prefix: &str, path: &str) -> String {
     let is_special = |c: char| c.is_ascii_control() || matches!(c, '"' | '\\');
     if !path.contains(is_special) {
         return format!("{prefix}{path}");

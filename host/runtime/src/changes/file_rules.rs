@@ -10,7 +10,8 @@ use crate::journal::FileChange;
 use crate::tools::ToolRule;
 use crate::tools::{CallScope, Effect, PreparedCall, Registered, Toolbox};
 
-/// A larger file is not read. A rule on content that denies or asks then holds for it.
+/// A file with more chunks than this is not read. It is taken to meet the condition on content of
+/// any rule that denies or asks.
 const MAX_JUDGED_CHUNKS: usize = 4;
 
 #[derive(Clone)]
@@ -29,7 +30,8 @@ impl FileRules {
         (restricts || rules.is_declared_to_ask()).then_some(rules)
     }
 
-    /// From the strongest down. A rule for `*` may be about another tool's arguments.
+    /// Returns the rules that can match `write_file`, strongest first. A rule for `*` is left out
+    /// if it tests the arguments of another tool.
     fn rules(&self) -> impl Iterator<Item = &CompiledRule> {
         let tool = &self.write_file.tool;
         self.policy.rules().filter(|rule| rule.covers(tool) && rule.check_can_match(tool).is_ok())
@@ -49,20 +51,22 @@ impl FileRules {
             })
     }
 
-    /// The denials that a path alone decides, which refuse a change at once.
+    /// Returns a check for the denials that depend only on a path, which can refuse a change at
+    /// once. Returns `None` if there are no such rules.
     pub(crate) fn denied_paths(&self) -> Option<DeniedPaths> {
         let denies = |rule: &&CompiledRule| rule.action() == Action::Deny && !rule.tests("content");
         self.rules().find(denies)?;
         let rules = self.clone();
         Some(DeniedPaths(Arc::new(move |path| {
-            let call = rules.call(path, None);
+            let call = rules.equivalent_call(path, None);
             // A rule that cannot match `write_file` does not match this call either.
             let covering = rules.policy.rules().filter(|rule| rule.covers(call.tool()));
             covering.filter(denies).any(|rule| rule.matches(&call))
         })))
     }
 
-    /// The strongest verdict on any of the changes, which are sorted by path. It blocks.
+    /// Returns the strongest verdict on any of the changes, which must be sorted by path. This
+    /// blocks while it reads their content.
     pub(crate) fn judge_changes(
         &self,
         changes: &[FileChange],
@@ -72,12 +76,12 @@ impl FileRules {
         let rules = Vec::from_iter(self.rules());
         let reads_content = rules.iter().any(|rule| rule.tests("content"));
         let mut strongest = Verdict::Allow;
-        for change in changes.iter().filter(|change| !is_way_to_other_change(change, changes)) {
+        for change in changes.iter().filter(|change| !is_parent_of_other_change(change, changes)) {
             let new_file =
                 change.after.as_ref().filter(|after| reads_content && after.file().is_some());
             let text = new_file.map(|file| text_of(file, contents));
             let is_unread = matches!(text, Some(None));
-            let call = self.call(&change.path, text.flatten());
+            let call = self.equivalent_call(&change.path, text.flatten());
             let matches = |rule: &&&CompiledRule| match is_unread && rule.action() != Action::Allow
             {
                 true => rule.matches_but_for(&call, "content"),
@@ -103,8 +107,8 @@ impl FileRules {
         strongest
     }
 
-    /// The call of `write_file` that would make the same change.
-    fn call(&self, path: &str, content: Option<String>) -> PreparedCall {
+    /// Returns the call of `write_file` that would make the same change.
+    fn equivalent_call(&self, path: &str, content: Option<String>) -> PreparedCall {
         PreparedCall {
             entry: self.write_file.clone(),
             // The slash keeps a file called `~` from being read as the home folder.
@@ -116,8 +120,9 @@ impl FileRules {
     }
 }
 
-/// Whether it is a folder that is made or removed with what it holds, which is judged in its stead.
-fn is_way_to_other_change(change: &FileChange, changes: &[FileChange]) -> bool {
+/// Whether a change makes or removes a folder that has other changes inside it. Those changes are
+/// judged instead of the folder.
+fn is_parent_of_other_change(change: &FileChange, changes: &[FileChange]) -> bool {
     let is_made_or_removed = match (&change.before, &change.after) {
         (PathState::Nothing, Some(after)) => after.is_folder(),
         (before, after) => before.is_folder() && *after == Some(PathState::Nothing),

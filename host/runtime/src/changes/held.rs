@@ -24,9 +24,10 @@ pub struct HeldChanges {
     pub shadow: Arc<Workspace>,
     pub real: Workspace,
     rules: FileRules,
-    /// What approved calls have put at each path: a file's chunks, or nothing.
+    /// What approved calls have put at each path: a file's chunk hashes, or `None` for a removal.
     approved: Mutex<HashSet<(String, Option<Vec<String>>)>>,
-    /// Something waits for approval, so there is no use in looking again before the run ends.
+    /// Set once a change has been held back. There is then no use in trying to commit again before
+    /// the run ends.
     is_waiting: AtomicBool,
     committing: Mutex<()>,
 }
@@ -49,8 +50,9 @@ impl HeldChanges {
         }
     }
 
-    /// Call before a tool that runs on the host, which may read what the script has written.
-    /// Returns false if changes are held back.
+    /// Commits the changes so far if the rules permit them, and returns false if they are held
+    /// back. Call this before a tool that runs on the host, which may read what the script has
+    /// written.
     pub async fn commit_if_permitted(self: &Arc<Self>) -> bool {
         if self.is_waiting.load(Relaxed) {
             return false;
@@ -71,7 +73,7 @@ impl HeldChanges {
         !self.is_waiting.load(Relaxed)
     }
 
-    /// Allows no more changes, and waits for any commit that has begun. It blocks.
+    /// Refuses new changes, and blocks until any commit that has begun has finished.
     pub fn close(&self) {
         self.proposal.close();
         self.is_waiting.store(true, Relaxed);
@@ -82,7 +84,7 @@ impl HeldChanges {
         self.rules.judge_changes(&proposed.changes, proposed, |change| self.is_approved(change))
     }
 
-    /// Makes the changes in the real workspace. It blocks.
+    /// Applies the changes to the real workspace. This blocks while it writes the files.
     pub fn commit(&self, proposed: &Proposed<'_>) -> Result<(), ApplyError> {
         let mut set = change_set(&proposed.changes, None);
         for change in &mut set.changes {
@@ -97,7 +99,8 @@ impl HeldChanges {
     fn is_approved(&self, FileChange { path, before, after, .. }: &FileChange) -> bool {
         let chunks = match after {
             Some(PathState::Nothing) => None,
-            // The file tools keep a file's mode, so a new one was not their doing.
+            // The file tools keep a file's mode, so a changed mode did not come from an approved
+            // call.
             Some(PathState::File(new)) if before.file().is_none_or(|old| old.mode == new.mode) => {
                 Some(new.chunks.clone())
             }
@@ -106,17 +109,23 @@ impl HeldChanges {
         self.approved.lock().contains(&(path.clone(), chunks))
     }
 
-    /// The files for a call that a person has approved, so that nobody is asked twice about it.
+    /// Wraps the files for a call that a person has approved. The call's changes then count as
+    /// approved, so that nobody is asked twice about them.
     pub fn files_for_approved_call(self: &Arc<Self>, files: Arc<dyn Files>) -> Arc<dyn Files> {
-        Arc::new(ApprovedFiles { files, held: self.clone(), is_covered: AtomicBool::new(true) })
+        Arc::new(ApprovedFiles {
+            files,
+            held: self.clone(),
+            all_reads_approved: AtomicBool::new(true),
+        })
     }
 }
 
 struct ApprovedFiles {
     files: Arc<dyn Files>,
     held: Arc<HeldChanges>,
-    /// False once the call has read a change that nobody has approved, which it may then pass on.
-    is_covered: AtomicBool,
+    /// False once the call has read content that nobody has approved. The call could copy that
+    /// content, so its later changes do not count as approved.
+    all_reads_approved: AtomicBool,
 }
 
 fn chunks_of(content: &[u8]) -> Vec<String> {
@@ -124,14 +133,16 @@ fn chunks_of(content: &[u8]) -> Vec<String> {
 }
 
 impl ApprovedFiles {
-    /// Returns `None` for a path outside the workspace.
-    fn in_workspace(&self, path: &str) -> Option<String> {
+    /// Returns a path relative to the workspace, or `None` if it is outside the workspace.
+    fn workspace_path(&self, path: &str) -> Option<String> {
         let real = self.files.real_path(path).ok()?;
         Some(real.strip_prefix(WORKSPACE_PATH)?.strip_prefix('/')?.to_owned())
     }
 
     fn approve(&self, path: &str, content: Option<&[u8]>) {
-        if let Some(path) = self.in_workspace(path).filter(|_| self.is_covered.load(Relaxed)) {
+        if let Some(path) =
+            self.workspace_path(path).filter(|_| self.all_reads_approved.load(Relaxed))
+        {
             self.held.approved.lock().insert((path, content.map(chunks_of)));
         }
     }
@@ -157,12 +168,12 @@ impl Files for ApprovedFiles {
     fn read(&self, path: &str, max_bytes: u64) -> FileResult<Vec<u8>> {
         let content = self.files.read(path, max_bytes)?;
         let chunks = chunks_of(&content);
-        let is_known = self.in_workspace(path).is_some_and(|path| {
+        let is_known = self.workspace_path(path).is_some_and(|path| {
             let real = self.held.real.state_of(&path);
             real.is_ok_and(|real| real.file().is_some_and(|file| file.chunks == chunks))
                 || self.held.approved.lock().contains(&(path, Some(chunks)))
         });
-        self.is_covered.fetch_and(is_known, Relaxed);
+        self.all_reads_approved.fetch_and(is_known, Relaxed);
         Ok(content)
     }
 
@@ -179,7 +190,8 @@ impl Files for ApprovedFiles {
     }
 
     fn rename(&self, from: &str, to: &str) -> FileResult<()> {
-        // A file that is too large to be read here is asked about with the diff.
+        // Moving a file that is too large to read here is not marked as approved, so the user is
+        // asked about it with the diff.
         let content = self.read(from, 4 * CHUNK_BYTES);
         self.files.rename(from, to)?;
         if let Ok(content) = content {

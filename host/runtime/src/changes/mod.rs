@@ -1,5 +1,6 @@
-//! A run's changes to files: recording them, holding them back, showing them and taking them back.
+//! A run's changes to files: recording them, holding them for approval, showing and undoing them.
 
+mod active_changes;
 mod artifacts;
 mod diff;
 mod file_rules;
@@ -9,7 +10,6 @@ mod proposal;
 mod renames;
 mod reversal;
 mod run_files;
-mod under_way;
 mod undo_log;
 
 use std::io;
@@ -29,7 +29,8 @@ pub use self::undo_log::UndoLog;
 use crate::journal::Journal;
 use crate::types::RunGrant;
 
-/// Opens a recorded run's folder for the host's own work, on paths that have passed the run's rules.
+/// Opens a recorded run's folder with no rules and no disk limit. The host uses it only for paths
+/// that have already passed the run's rules.
 pub fn open_folder(folder: &str, host_grant: &RunGrant) -> io::Result<Workspace> {
     let problem = |error| io::Error::other(format!("its workspace {folder}: {error}"));
     if Path::new(folder).canonicalize().map_err(problem)? != Path::new(folder) {
@@ -40,7 +41,7 @@ pub fn open_folder(folder: &str, host_grant: &RunGrant) -> io::Result<Workspace>
     Ok(Workspace::new(workspace_grant, u64::MAX))
 }
 
-/// The chunks of files that the journal has of one run.
+/// Reads the chunks of file content that the journal has stored for one run.
 pub struct StoredContents<'a> {
     pub journal: &'a dyn Journal,
     pub run_id: &'a str,

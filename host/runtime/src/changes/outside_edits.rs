@@ -1,8 +1,9 @@
-//! Tells what a run wrote in place from what somebody else wrote meanwhile, which undo must not drop.
+//! Tells a run's own in-place writes from edits that others made meanwhile, which undo must keep.
 //!
-//! The run notes each file's stamp as it leaves it. For the case of a crash it also keeps a pulse
-//! file. That file's time is when the run last changed anything, and it holds a record for each
-//! file: the inode, size and time, as three little-endian numbers of eight bytes.
+//! The run notes each file's stamp after it writes the file. In case it crashes, it also keeps a
+//! heartbeat file. That file's modification time is when the run last changed anything. It holds
+//! one record for each file: the inode, size and time, as three little-endian numbers of eight
+//! bytes.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -14,18 +15,20 @@ use std::time::{Duration, SystemTime};
 use toolcell_core::workspace::Stamp;
 use toolcell_core::{FileKind, Metadata};
 
-/// While a change is under way, the pulse is ahead by more than one can take.
+/// While a change is in progress, the heartbeat's time is set this far ahead, which is longer than
+/// one change can take.
 const LONGEST_CHANGE: Duration = Duration::from_secs(2);
 const RECORD_BYTES: usize = 24;
-/// The size in the record of a file that is being written, whose stamp is therefore not known.
+/// A record has this size while its file is being written, so that the file's stamp is not known.
 const BEING_WRITTEN: u64 = u64::MAX;
-/// The size in the record of a file that holds another's edit. No real file has it.
+/// A record has this size if somebody else has edited its file. No real file is this large.
 const EDITED_BY_OTHERS: u64 = u64::MAX - 1;
 
 pub struct EditWatch {
     heartbeat: File,
-    changes_under_way: usize,
-    /// By device and inode, so that a file is still known after a rename.
+    active_changes: usize,
+    /// The files that the run has written, by device and inode, so that each is still known after a
+    /// rename.
     files: HashMap<(u64, u64), WatchedFile>,
     /// The paths that the run has changed in place.
     paths: HashSet<String>,
@@ -41,7 +44,7 @@ struct WatchedFile {
 impl EditWatch {
     pub fn start(heartbeat_file: &Path) -> io::Result<Self> {
         let heartbeat = File::create(heartbeat_file)?;
-        Ok(Self { heartbeat, changes_under_way: 0, files: HashMap::new(), paths: HashSet::new() })
+        Ok(Self { heartbeat, active_changes: 0, files: HashMap::new(), paths: HashSet::new() })
     }
 
     pub fn paths(&self) -> &HashSet<String> {
@@ -49,16 +52,16 @@ impl EditWatch {
     }
 
     pub fn begin_change(&mut self) {
-        self.changes_under_way += 1;
-        self.beat();
+        self.active_changes += 1;
+        self.touch_heartbeat();
     }
 
     pub fn end_change(&mut self) {
-        self.changes_under_way -= 1;
-        self.beat();
+        self.active_changes -= 1;
+        self.touch_heartbeat();
     }
 
-    /// Whether what is at a path now holds somebody else's edit, made since the run first changed it.
+    /// Whether somebody else has edited the file at a path since the run first changed it.
     pub fn was_edited(&self, path: &str, now: Option<&Metadata>) -> bool {
         let Some(now) = now.filter(|now| now.kind == FileKind::File) else { return false };
         match self.files.get(&now.identity) {
@@ -68,7 +71,8 @@ impl EditWatch {
         }
     }
 
-    /// Call before the run changes a path. Returns whether it [`was_edited`](Self::was_edited).
+    /// Notes that the run is about to change a path. Returns whether the path
+    /// [`was_edited`](Self::was_edited).
     pub fn before_change(&mut self, path: &str, now: Option<&Metadata>) -> bool {
         let was_edited = self.was_edited(path, now);
         if !self.paths.contains(path) {
@@ -84,17 +88,17 @@ impl EditWatch {
         was_edited
     }
 
-    /// Notes how the run itself has left a file.
+    /// Notes a file's stamp after the run itself has written it.
     pub fn wrote(&mut self, file: &Metadata, is_being_written: bool) {
         let record_offset = (self.files.len() * RECORD_BYTES) as u64;
         let stamp = Stamp::from(file);
         let new = WatchedFile { stamp, was_edited: false, is_being_written: false, record_offset };
         let watched = self.files.entry(file.identity).or_insert(new);
-        // A file that is written again and again costs no record until it is closed.
-        let is_news = !(watched.is_being_written && is_being_written);
+        // Repeated writes to an open file do not update its record until the file is closed.
+        let needs_record = !(watched.is_being_written && is_being_written);
         watched.stamp = stamp;
         watched.is_being_written = is_being_written;
-        if is_news {
+        if needs_record {
             self.write_record(file.identity);
         }
     }
@@ -114,19 +118,21 @@ impl EditWatch {
             WatchedFile { stamp, .. } => stamp.size,
         };
         let record = [file.stamp.inode, size, file.stamp.modified].map(u64::to_le_bytes);
-        // Without the record, an undo after a crash takes the file for another's, and leaves it.
+        // A failed write is safe to ignore. Without the record, an undo after a crash assumes that
+        // somebody else edited the file, and leaves it alone.
         self.heartbeat.write_all_at(record.as_flattened(), file.record_offset).ok();
-        self.beat();
+        self.touch_heartbeat();
     }
 
-    fn beat(&self) {
-        let ahead = if self.changes_under_way > 0 { LONGEST_CHANGE } else { Duration::ZERO };
-        // The same holds if the pulse falls behind.
+    fn touch_heartbeat(&self) {
+        let ahead = if self.active_changes > 0 { LONGEST_CHANGE } else { Duration::ZERO };
+        // A failure is safe to ignore. If the heartbeat falls behind, an undo after a crash leaves
+        // the newer files alone.
         self.heartbeat.set_modified(SystemTime::now() + ahead).ok();
     }
 }
 
-/// What the pulse file of a crashed run says.
+/// The contents of a crashed run's heartbeat file.
 pub struct LastHeartbeat {
     time: SystemTime,
     stamps: HashMap<u64, Stamp>,
@@ -144,10 +150,10 @@ impl LastHeartbeat {
     }
 
     /// Whether a file or link is as the run left it.
-    pub fn is_as_left(&self, now: &Metadata) -> bool {
+    pub fn is_unchanged_since_run(&self, now: &Metadata) -> bool {
         let has_own_stamp = match self.stamps.get(&now.identity.1) {
             Some(stamp) => stamp.size == BEING_WRITTEN || *stamp == Stamp::from(now),
-            // A link has no record, and a new file has none in the moment in which it is made.
+            // A link never has a record, and a new file has none just after it is created.
             None => self.stamps.is_empty() || now.kind != FileKind::File || now.size == 0,
         };
         has_own_stamp && now.changed <= self.time

@@ -13,13 +13,14 @@ use toolcell_core::workspace::{
 };
 use toolcell_core::{FileResult, Metadata, Workspace};
 
+use super::active_changes::ActiveChanges;
 use super::diff::is_text;
-use super::under_way::UnderWay;
 use crate::journal::{Durability, Entry, EntryBatch, FileChange, Recorder};
 
+/// Tracks which paths a run has changed in its shadow, and what they held before.
 pub struct Proposal {
     run_id: String,
-    under_way: UnderWay,
+    active_changes: ActiveChanges,
     paths: Mutex<Paths>,
     /// The text that changed files had before, for the diff.
     old_texts: Mutex<SavedContents>,
@@ -27,15 +28,15 @@ pub struct Proposal {
 
 #[derive(Default)]
 struct Paths {
-    /// What the real workspace must have at each path for the change to apply.
+    /// The state that each path must have in the real workspace for its change to apply.
     bases: BTreeMap<String, PathState>,
-    /// Those that may differ from their base.
+    /// The paths that may differ from their base.
     touched: BTreeSet<String>,
 }
 
 /// The changes of a shadow at one moment.
 pub struct Proposed<'a> {
-    /// Sorted by path, and each with its `after`.
+    /// The changes, sorted by path. Each has its `after` set.
     pub changes: Vec<FileChange>,
     new_contents: FolderContents<'a>,
     old_texts: &'a Mutex<SavedContents>,
@@ -52,7 +53,7 @@ impl Proposal {
     pub fn new(run_id: &str) -> Arc<Self> {
         Arc::new(Self {
             run_id: run_id.to_owned(),
-            under_way: UnderWay::default(),
+            active_changes: ActiveChanges::default(),
             paths: Mutex::default(),
             old_texts: Mutex::default(),
         })
@@ -62,15 +63,16 @@ impl Proposal {
         !self.paths.lock().touched.is_empty()
     }
 
-    /// Lets what is under way finish, and allows no more changes. It blocks.
+    /// Refuses new changes, and blocks until those in progress have finished.
     pub fn close(&self) {
-        self.under_way.close();
+        self.active_changes.close();
     }
 
-    /// Takes the changes so far, unless one is under way. Pass them on to [`keep`](Self::keep) or
-    /// [`rebase`](Self::rebase). It blocks.
+    /// Takes the changes made so far, or none if a change is in progress. Pass them on to
+    /// [`keep`](Self::keep) or [`rebase`](Self::rebase). This blocks while it reads the files.
     pub fn take<'a>(&'a self, shadow: &'a Workspace) -> FileResult<Proposed<'a>> {
-        let touched = self.under_way.if_idle(|| std::mem::take(&mut self.paths.lock().touched));
+        let touched =
+            self.active_changes.if_idle(|| std::mem::take(&mut self.paths.lock().touched));
         let touched = touched.unwrap_or_default();
         let mut proposed = Proposed {
             changes: Vec::new(),
@@ -93,16 +95,16 @@ impl Proposal {
         Ok(proposed)
     }
 
-    /// The real workspace did not get these changes, so they are still proposed.
+    /// Marks changes as still proposed, because the real workspace did not receive them.
     pub fn keep(&self, proposed: &Proposed<'_>) {
         self.paths.lock().touched.extend(proposed.changes.iter().map(|change| change.path.clone()));
     }
 
-    /// The real workspace has got these changes, so later ones start from them.
+    /// Makes changes the base for later ones, because the real workspace has received them.
     pub fn rebase(&self, proposed: &Proposed<'_>) {
         for change in &proposed.changes {
             let after = change.after.clone().unwrap_or(PathState::Nothing);
-            // Without the text, a later diff only says that the file differs.
+            // A failure is ignored. Without the text, a later diff only says that the file differs.
             self.save_text(&after, &proposed.new_contents).ok();
             self.paths.lock().bases.insert(change.path.clone(), after);
         }
@@ -116,7 +118,7 @@ impl Proposal {
         }
     }
 
-    /// Notes that a path changes. `base` is called the first time, for what is there still.
+    /// Notes that a path is about to change. The first time, `base` is called for its old state.
     fn touch(&self, path: &str, base: impl FnOnce() -> io::Result<PathState>) -> io::Result<()> {
         if !self.paths.lock().bases.contains_key(path) {
             let base = base()?;
@@ -133,11 +135,11 @@ impl Observer for Proposal {
     }
 
     fn begin(&self) -> io::Result<()> {
-        self.under_way.begin()
+        self.active_changes.begin()
     }
 
     fn end(&self) {
-        self.under_way.end();
+        self.active_changes.end();
     }
 
     fn before(
@@ -152,7 +154,9 @@ impl Observer for Proposal {
                 last_chunk = bytes;
                 Ok(())
             })?;
-            if let ([hash], true) = (base.chunks(), is_text(&last_chunk)) {
+            if let [hash] = base.chunks()
+                && is_text(&last_chunk)
+            {
                 self.old_texts.lock().save(hash, &last_chunk)?;
             }
             Ok(base)
@@ -167,8 +171,9 @@ impl Observer for Proposal {
 }
 
 impl Proposed<'_> {
-    /// Stores the changes with all that it takes to apply them. Returns a warning if they are too
-    /// large for that, and can only be shown. It blocks.
+    /// Stores the changes in the journal, with the content that is needed to apply them. Returns a
+    /// warning if that content is too large, so that the changes can only be shown. This blocks
+    /// until the journal has committed.
     pub fn store(&self, recorder: &Recorder) -> io::Result<Option<String>> {
         let mut batch = EntryBatch::new(recorder);
         let old_chunks = self.changes.iter().flat_map(|change| change.before.chunks());
@@ -178,33 +183,35 @@ impl Proposed<'_> {
                 batch.add(Entry::Content { hash: (*hash).clone(), bytes })?;
             }
         }
-        let most = recorder.room_for_files();
+        let max_bytes = recorder.room_for_files();
         let mut total = 0;
         let new_chunks =
             self.changes.iter().flat_map(|change| &change.after).flat_map(PathState::chunks);
-        // The workspace itself has what was only moved.
+        // Content that was only moved need not be stored, because the workspace still has it.
         for hash in BTreeSet::from_iter(new_chunks.filter(|hash| !old_chunks.contains(hash))) {
             let changed = || io::Error::other("a file changed while it was being read");
             let bytes = self.new_contents.chunk(hash)?.ok_or_else(changed)?;
             total += bytes.len() as u64;
-            if total > most {
+            if total > max_bytes {
                 break;
             }
             batch.add(Entry::Content { hash: hash.clone(), bytes })?;
         }
         batch.add_together(self.changes.iter().cloned().map(Entry::Proposed));
         batch.save(Durability::Committed)?;
-        Ok((total > most).then(|| {
-            format!(
-                "These changes cannot be applied later, since the journal has room for only {} of \
+        if total <= max_bytes {
+            return Ok(None);
+        }
+        Ok(Some(format!(
+            "These changes cannot be applied later, since the journal has room for only {} of \
                  a run's files (see --journal-size).",
-                ByteSize(most)
-            )
-        }))
+            ByteSize(max_bytes)
+        )))
     }
 }
 
-/// The set that makes proposed changes, provided that no path has changed since they were proposed.
+/// Returns the change set that applies proposed changes. The set is refused if any of its paths has
+/// changed since they were proposed.
 pub fn change_set(proposed: &[FileChange], run_id: Option<String>) -> ChangeSet {
     let changes = proposed.iter().map(|FileChange { path, before, after, .. }| {
         let wanted = after.clone().unwrap_or_else(|| before.clone()).without_owner();

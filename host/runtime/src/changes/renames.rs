@@ -1,4 +1,4 @@
-//! Finds the removed and the new file that are one file, renamed and perhaps edited.
+//! Detects renames by pairing removed files with new files that have the same or similar content.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -10,16 +10,17 @@ use crate::journal::FileChange;
 
 /// As in git, a file that keeps half of its text is still the same file.
 const MIN_SIMILARITY: usize = 50;
-/// Comparing every pair takes long, so with more files on a side only equal ones are paired.
+/// Comparing every pair is slow. With more removed or new files than this, only identical files are
+/// paired.
 const MAX_COMPARED_FILES: usize = 300;
 
 pub struct Rename<'a> {
     pub from: &'a FileChange,
-    /// In percent.
+    /// How similar the two files are, in percent.
     pub similarity: usize,
 }
 
-/// By new path. `text_of` gives a file's text, if it has any.
+/// Returns the renames, by their new path. `text_of` returns a file's text, if it has any.
 pub fn find<'a>(
     changes: &'a [FileChange],
     text_of: impl Fn(&PathState) -> io::Result<Option<String>>,
@@ -38,7 +39,9 @@ pub fn find<'a>(
             continue;
         };
         match removed.get_mut(after.chunks()).and_then(Vec::pop) {
-            Some(from) => drop(renames.insert(&*change.path, Rename { from, similarity: 100 })),
+            Some(from) => {
+                renames.insert(&*change.path, Rename { from, similarity: 100 });
+            }
             None => unpaired.push((change, after)),
         }
     }
@@ -51,14 +54,14 @@ pub fn find<'a>(
     {
         return Ok(renames);
     }
-    let lines_of = |state| text_of(state).map(|text| Lines::of(&text.unwrap_or_default()));
+    let lines_of = |state| text_of(state).map(|text| LineSample::of(&text.unwrap_or_default()));
     let old_lines =
         removed.iter().map(|change| lines_of(&change.before)).collect::<io::Result<Vec<_>>>()?;
     let mut candidates = Vec::new();
     for (to, after) in unpaired {
         let new_lines = lines_of(after)?;
         for (from, old_lines) in removed.iter().zip(&old_lines) {
-            // Only equal files may be called wholly alike.
+            // A similarity of 100% is reserved for identical files.
             let similarity = old_lines.similarity(&new_lines).min(99);
             if similarity >= MIN_SIMILARITY {
                 candidates.push((similarity, *from, to));
@@ -76,13 +79,13 @@ pub fn find<'a>(
 }
 
 /// A sample of a text's lines, which bounds the memory and the time that a comparison takes.
-struct Lines {
-    /// How many bytes the lines with each hash have.
+struct LineSample {
+    /// The total length of the lines that have each hash.
     bytes_by_hash: HashMap<u64, usize>,
     bytes: usize,
 }
 
-impl Lines {
+impl LineSample {
     /// The lines with the lowest hashes are the sample, so similar texts have similar samples.
     const SAMPLE_SIZE: usize = 256;
 

@@ -1,4 +1,4 @@
-//! Taking a run's changes to files back, for an undo or before a replay.
+//! Reverts a run's changes to files, for an undo or before a replay.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -14,21 +14,23 @@ use super::outside_edits::LastHeartbeat;
 use super::{StoredContents, UndoLog};
 use crate::journal::{Durability, Entry, EntryBatch, FileChange, Recorder};
 
-/// Its methods block.
+/// The change set that reverts one run. Its methods block on the disk and the journal.
 pub struct Reversal<'a> {
     workspace: &'a Workspace,
     recorder: &'a Arc<Recorder>,
     pub set: ChangeSet,
-    /// How a crashed run left the paths for which it recorded no end.
+    /// The current state of each path for which a crashed run recorded no final state.
     unrecorded: Vec<(String, PathState)>,
     current: FolderContents<'a>,
 }
 
-/// What a resumed run had left, in case its replay does not get as far.
+/// The files as a run had left them before they were rewound for its replay. They are put back if
+/// the replay does not get as far as the run did.
 #[derive(Default)]
 pub struct Rewound {
+    /// The state in which the run had left each path.
     left: BTreeMap<String, PathState>,
-    /// What the rewinding has made of those paths.
+    /// The state to which the rewind restored each of those paths.
     restored: BTreeMap<String, PathState>,
     contents: SavedContents,
     /// The folders that the run had made, and that are still there.
@@ -64,11 +66,13 @@ impl<'a> Reversal<'a> {
         heartbeat: Option<&LastHeartbeat>,
     ) -> Result<Expected, ApplyError> {
         let path = &change.path;
-        if let (Some(after), false) = (&change.after, change.is_mixed) {
+        if let Some(after) = &change.after
+            && !change.is_mixed
+        {
             return Ok(Expected::State(after.clone()));
         }
         let now = self.workspace.metadata_if_present(path).map_err(ApplyError::at(path))?;
-        // A folder goes only if it is empty, so whoever else has made it loses nothing.
+        // A folder is removed only if it is empty, so anyone else who also made it loses nothing.
         let is_new_folder = change.before == PathState::Nothing
             && now.is_some_and(|now| now.kind == FileKind::Folder);
         if change.is_mixed && !is_new_folder {
@@ -76,15 +80,18 @@ impl<'a> Reversal<'a> {
             return Ok(Expected::Conflict(format!("{other} changed it while the run went on")));
         }
         let state = self.current.add(path).map_err(ApplyError::at(path))?;
-        // This is looked at after the reading, so that no edit can slip in between.
-        let is_as_left =
+        // The metadata is checked after the content is read, so that no edit can slip in between.
+        let is_unchanged_since_run =
             match self.workspace.metadata_if_present(path).map_err(ApplyError::at(path))? {
-                // Neither holds an edit that could be lost, and a folder's time says nothing.
+                // A missing path or a folder holds no edit that could be lost, and a folder's
+                // timestamp proves nothing.
                 None => true,
                 Some(now) if now.kind == FileKind::Folder => true,
-                Some(now) => heartbeat.is_some_and(|heartbeat| heartbeat.is_as_left(&now)),
+                Some(now) => {
+                    heartbeat.is_some_and(|heartbeat| heartbeat.is_unchanged_since_run(&now))
+                }
             };
-        if !is_as_left {
+        if !is_unchanged_since_run {
             return Ok(Expected::Conflict("it was changed after the run".into()));
         }
         self.unrecorded.push((path.clone(), state.clone()));
@@ -97,14 +104,16 @@ impl<'a> Reversal<'a> {
 
     /// Restores all the paths, or none.
     pub fn apply(&self) -> Result<Applied, ApplyError> {
-        // The run's diff must still show what it left, and a second try must know it too.
+        // The final states are recorded first, because the run's diff must still show them after
+        // the undo, and a second attempt needs them too.
         if !self.unrecorded.is_empty() {
-            self.record_how_it_was_left().map_err(ApplyError::Record)?;
+            self.record_final_states().map_err(ApplyError::Record)?;
         }
         self.workspace.apply(&self.set, &self.stored_contents())
     }
 
-    /// The same, but on a full disk it first removes the files that the run made, to make room.
+    /// Like [`apply`](Self::apply), but if the disk is full it removes the files that the run made,
+    /// and tries again.
     pub fn apply_making_room(&self) -> Result<Applied, ApplyError> {
         match self.apply() {
             Err(error) if error.is_full_disk() => {
@@ -124,7 +133,7 @@ impl<'a> Reversal<'a> {
         }
     }
 
-    fn record_how_it_was_left(&self) -> io::Result<()> {
+    fn record_final_states(&self) -> io::Result<()> {
         let log = UndoLog::new(self.recorder.clone(), &[]);
         let mut batch = EntryBatch::new(self.recorder);
         for (path, state) in &self.unrecorded {
@@ -155,7 +164,9 @@ impl<'a> Reversal<'a> {
             rewound.restored.insert(path.to_owned(), transition.after.clone());
             match transition.after {
                 _ if !left.is_folder() => {}
-                PathState::Nothing => drop(new_folders.insert(path.to_owned())),
+                PathState::Nothing => {
+                    new_folders.insert(path.to_owned());
+                }
                 PathState::Folder { .. } => {}
                 _ => has_folder_in_place_of_file = true,
             }

@@ -1,4 +1,4 @@
-//! What becomes of one run's changes to files, from its start to its result.
+//! Decides what happens to one run's changes to files, from the run's start to its result.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -16,18 +16,18 @@ use crate::journal::{Entry, FileChange, Recorder};
 use crate::types::RunGrant;
 use crate::util::Secrets;
 
-/// A person is shown so much of a diff in a question. `runs diff` has the rest.
+/// An approval question shows at most this much of a diff. `runs diff` shows the rest.
 const MAX_QUESTION_DIFF_BYTES: usize = 256 << 10;
 
-/// Its methods block, except those that only look.
+/// Tracks one run's changes to files. The methods that read or write files or the journal block.
 #[derive(Default)]
 pub struct RunFiles {
     recorder: Option<Arc<Recorder>>,
     secrets: Arc<Secrets>,
     rules: Option<FileRules>,
-    /// It sees the changes to the real workspace, or else to the artifacts folder.
+    /// Records the changes to the real workspace, or else those to the artifacts folder.
     undo_log: Option<Arc<UndoLog>>,
-    /// It sees the changes to a shadow.
+    /// Tracks the changes to a shadow of the workspace.
     proposal: Option<Arc<Proposal>>,
     has_stored_proposal: AtomicBool,
     rewound: Mutex<Option<Rewound>>,
@@ -47,9 +47,9 @@ pub struct FileSettings<'a> {
 #[derive(Default)]
 pub struct Conclusion {
     pub warnings: Vec<String>,
-    /// Why changes were not kept. It fails the run.
+    /// Why the changes were not kept. If this is set, the run fails.
     pub failure: Option<String>,
-    /// That of a dry run.
+    /// The diff of a dry run.
     pub preview: Option<Diff>,
     /// Changes that wait for approval.
     pub unapproved: Option<Unapproved>,
@@ -62,7 +62,8 @@ pub struct Unapproved {
 }
 
 impl RunFiles {
-    /// `earlier` is what the journal has of a resumed run, once it is `rewound`.
+    /// For a resumed run, `rewound` is the result of rewinding its files, and `earlier` holds the
+    /// changes that the journal still has after that.
     pub fn new(
         run_id: &str,
         settings: FileSettings<'_>,
@@ -73,9 +74,9 @@ impl RunFiles {
     ) -> Arc<Self> {
         let workspace_grant = &grant.workspace;
         let has_workspace = workspace_grant.writable && workspace_grant.folder.is_some();
-        let changes_for_good =
+        let makes_real_changes =
             (has_workspace || settings.has_artifacts) && !workspace_grant.is_dry_run;
-        let undo_log = recorder.clone().filter(|_| changes_for_good && settings.keeps_undo);
+        let undo_log = recorder.clone().filter(|_| makes_real_changes && settings.keeps_undo);
         Arc::new(Self {
             undo_log: undo_log.map(|recorder| UndoLog::new(recorder, earlier)),
             proposal: (has_workspace && workspace_grant.is_shadowed())
@@ -94,7 +95,8 @@ impl RunFiles {
         grant.guards_changed_paths() || (is_observed && grant.workspace.folder.is_some())
     }
 
-    /// Call just before the script starts.
+    /// Connects the write limit and the observer of changes to a workspace. Call this just before
+    /// the script starts.
     pub fn attach(&self, workspace: &Arc<Workspace>, grant: &RunGrant, control: &Control) {
         let workspace_grant = workspace.grant();
         if workspace_grant.folder.is_none() {
@@ -112,8 +114,9 @@ impl RunFiles {
             (None, Some(log)) => workspace.observe(log.clone()),
             (None, None) => {}
         }
-        if let (Some(proposal), Some(rules), true) =
-            (&self.proposal, &self.rules, workspace_grant.is_held)
+        if workspace_grant.is_held
+            && let Some(proposal) = &self.proposal
+            && let Some(rules) = &self.rules
         {
             let real = self.real_folder(workspace_grant);
             let held = HeldChanges::new(proposal.clone(), workspace.clone(), real, rules.clone());
@@ -121,11 +124,11 @@ impl RunFiles {
         }
     }
 
-    /// The granted folder itself, for changes that have passed the rules and the limits already.
+    /// Opens the granted folder itself, for changes that have already passed the rules and limits.
     fn real_folder(&self, workspace_grant: &Grant) -> Workspace {
-        let mut own = Grant::new(workspace_grant.folder.clone(), true, Rules::none());
-        own.lock_file.clone_from(&workspace_grant.lock_file);
-        let real = Workspace::new(own, u64::MAX);
+        let mut real_grant = Grant::new(workspace_grant.folder.clone(), true, Rules::none());
+        real_grant.lock_file.clone_from(&workspace_grant.lock_file);
+        let real = Workspace::new(real_grant, u64::MAX);
         if let Some(log) = &self.undo_log {
             real.observe(log.clone());
         }
@@ -136,7 +139,8 @@ impl RunFiles {
         self.held.get().cloned()
     }
 
-    /// Present if the user has set a limit on writes, which changed paths then count against.
+    /// Returns the write budget if the user has set a limit on writes. Changed paths count against
+    /// it.
     pub fn budget(&self) -> Option<Arc<WriteBudget>> {
         self.budget.get().cloned()
     }
@@ -153,12 +157,13 @@ impl RunFiles {
         self.undo_log.as_ref().is_some_and(|log| log.has_unsynced_content())
     }
 
-    /// Whether anything is to be done when the script has ended. For most runs nothing is.
+    /// Whether any work remains once the script has ended. For most runs none does.
     pub fn needs_conclusion(&self) -> bool {
         self.undo_log.is_some() || self.proposal.is_some()
     }
 
-    /// The first step after the script. It stops all changes, and deals with those in a shadow.
+    /// Stops all changes, and then commits, previews or holds those in a shadow. This is the first
+    /// step after the script has ended.
     pub fn settle(
         &self,
         workspace: &Workspace,
@@ -210,7 +215,7 @@ impl RunFiles {
             (_, None) => conclusion.preview = Some(diff(max_diff_bytes)?),
             (Verdict::Allow, Some(held)) => match held.commit(&proposed) {
                 Ok(()) => return Ok(()),
-                // They are stored all the same, so that `runs diff` can show what was lost.
+                // The changes are still stored, so that `runs diff` can show what was lost.
                 Err(error) => outcome = Err(not_kept(&error)),
             },
             (Verdict::Ask(reason), Some(_)) => {
@@ -232,7 +237,7 @@ impl RunFiles {
         outcome
     }
 
-    /// Makes the changes that [`settle`](Self::settle) found unapproved.
+    /// Commits the changes that [`settle`](Self::settle) held for approval, once they are approved.
     pub fn commit_approved(&self) -> Result<(), String> {
         let Some(held) = self.held.get() else { return Ok(()) };
         let proposed = held.proposal.take(&held.shadow).map_err(|error| error.to_string())?;
@@ -260,8 +265,9 @@ impl RunFiles {
             .map_err(|error| format!("not all of the script's artifacts were kept: {error}"))
     }
 
-    /// The last step. It records what the run has left in the folder of `workspace_grant`, and returns warnings. A replay that did not
-    /// get through leaves what it had found.
+    /// Records what the run has left in the folder of `workspace_grant`, and returns warnings. This
+    /// is the last step. If a replay has diverged, the files are first put back as they were before
+    /// the replay.
     pub fn record(&self, workspace_grant: &Grant, has_diverged: bool) -> Vec<String> {
         let (Some(log), Some(recorder)) = (&self.undo_log, &self.recorder) else {
             return Vec::new();
@@ -277,7 +283,7 @@ impl RunFiles {
                 ));
             }
         }
-        warnings.extend(log.conclude(&workspace));
+        warnings.extend(log.finish(&workspace));
         warnings
     }
 }

@@ -12,60 +12,64 @@ use toolcell_core::workspace::{
 };
 use toolcell_core::{FileResult, Metadata, Workspace};
 
+use super::active_changes::ActiveChanges;
 use super::diff::is_text;
 use super::outside_edits::EditWatch;
-use super::under_way::UnderWay;
 use crate::journal::{Durability, Entry, EntryBatch, FileChange, Recorder};
 
 const MAX_CONFLICTS_LISTED: usize = 3;
-/// Undo needs only the hashes of new files. So much of their text is kept for the run's diff.
+/// Undo needs only the hashes of new files. Up to this much of their text is kept anyway, for the
+/// run's diff.
 const MAX_NEW_TEXT_BYTES: u64 = 64 << 20;
-/// That text also takes no more than this part of what a run may keep, or of the free disk.
-const NEW_TEXT_SHARE: u64 = 8;
+/// The text of new files is also limited to the journal's room for a run's files, divided by this.
+/// That room depends on the journal's size limit and on the free disk.
+const NEW_TEXT_DIVISOR: u64 = 8;
 
-/// Its methods block while the journal does.
+/// The undo records of one run. Its methods block while they wait for the journal.
 pub struct UndoLog {
     recorder: Arc<Recorder>,
-    under_way: UnderWay,
-    /// It is held only briefly, so that a write to a file that is recorded already never waits.
-    recorded: Mutex<Recorded>,
-    /// It is held while the journal is awaited.
-    stored: Mutex<Stored>,
-    /// Present from the first change in place.
+    active_changes: ActiveChanges,
+    /// This lock is held only briefly, so that a write to an already recorded file never waits.
+    recorded: Mutex<RecordedPaths>,
+    /// This lock is held while waiting for the journal.
+    storage: Mutex<StorageUsage>,
+    /// Detects edits by others. It starts with the run's first change in place.
     watch: OnceLock<Mutex<EditWatch>>,
-    /// Why a change was refused, since the script sees only an error number.
+    /// The reason for the first refused change. It becomes a warning, because the script sees only
+    /// an error number.
     refusal: OnceLock<String>,
 }
 
 #[derive(Default)]
-struct Recorded {
+struct RecordedPaths {
     originals: BTreeMap<String, PathState>,
-    /// The paths that a whole set has changed, whose new state is therefore in the journal already.
+    /// The new state of each path that a change set has changed. The journal already has these.
     committed: HashMap<String, PathState>,
     edited_by_others: HashSet<String>,
 }
 
 #[derive(Default)]
-struct Stored {
+struct StorageUsage {
     old_bytes: u64,
     new_bytes: u64,
     max_new_bytes: Option<u64>,
-    /// A file with several names is as it first was under each, whichever was written first.
+    /// The original state of each file with hard links. It is recorded for each of the file's
+    /// names, even if the file has since been written through another name.
     hard_linked: HashMap<FileId, PathState>,
 }
 
 impl UndoLog {
-    /// `earlier` is what the journal has of the run so far.
+    /// Starts a log. `earlier` holds the changes that the journal already has for this run.
     pub fn new(recorder: Arc<Recorder>, earlier: &[FileChange]) -> Arc<Self> {
         let originals = earlier.iter().map(|change| (change.path.clone(), change.before.clone()));
         Arc::new(Self {
             recorder,
-            under_way: UnderWay::default(),
-            recorded: Mutex::new(Recorded {
+            active_changes: ActiveChanges::default(),
+            recorded: Mutex::new(RecordedPaths {
                 originals: originals.collect(),
-                ..Recorded::default()
+                ..RecordedPaths::default()
             }),
-            stored: Mutex::default(),
+            storage: Mutex::default(),
             watch: OnceLock::new(),
             refusal: OnceLock::new(),
         })
@@ -77,12 +81,12 @@ impl UndoLog {
 
     /// Whether the journal has the only copy of some content, and has not flushed it to the disk.
     pub fn has_unsynced_content(&self) -> bool {
-        self.watch.get().is_some() && self.stored.lock().old_bytes > 0
+        self.watch.get().is_some() && self.storage.lock().old_bytes > 0
     }
 
-    /// Lets what is under way finish, and allows no more changes in place.
+    /// Refuses new changes in place, and blocks until those in progress have finished.
     pub fn close(&self) {
-        self.under_way.close();
+        self.active_changes.close();
     }
 
     pub fn originals(&self) -> BTreeMap<String, PathState> {
@@ -96,16 +100,17 @@ impl UndoLog {
             || self.watch.get().is_some_and(|watch| watch.lock().was_edited(path, now.as_ref()))
     }
 
-    /// Records what the run has left. Returns warnings.
-    pub fn conclude(&self, workspace: &Workspace) -> Vec<String> {
+    /// Records the final state of each path that the run changed. Returns warnings for the run's
+    /// result.
+    pub fn finish(&self, workspace: &Workspace) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.refusal.get().cloned());
-        let changes = self.record_what_is_left(workspace).unwrap_or_else(|error| {
+        let changes = self.record_final_states(workspace).unwrap_or_else(|error| {
             warnings.push(format!("The run's changes to files were not all recorded: {error}."));
             Vec::new()
         });
         let conflicts =
             changes.iter().filter(|change| change.is_mixed || change.conflict.is_some());
-        // Two runs that both make a folder have no quarrel.
+        // It is no conflict if two runs both make the same folder.
         let conflicts =
             conflicts.filter(|change| !change.after.as_ref().is_some_and(PathState::is_folder));
         let conflicts = Vec::from_iter(conflicts);
@@ -122,7 +127,7 @@ impl UndoLog {
         warnings
     }
 
-    fn record_what_is_left(&self, workspace: &Workspace) -> io::Result<Vec<FileChange>> {
+    fn record_final_states(&self, workspace: &Workspace) -> io::Result<Vec<FileChange>> {
         if !self.has_changes() {
             return Ok(Vec::new());
         }
@@ -146,8 +151,8 @@ impl UndoLog {
                     batch.add(Entry::Unchanged { path })?;
                     continue;
                 }
-                self.keep_text(&mut self.stored.lock(), &after, || Ok(text), &mut batch)?;
-                // This comes after the reading, so that no edit can slip in between.
+                self.keep_text(&mut self.storage.lock(), &after, || Ok(text), &mut batch)?;
+                // This check comes after the content is read, so that no edit can slip in between.
                 if self.was_edited(workspace, &path) {
                     batch.add(Entry::EditedByOthers { path: path.clone() })?;
                 }
@@ -160,7 +165,7 @@ impl UndoLog {
         block_on(journal.changes(run_id)).map_err(io::Error::other)
     }
 
-    /// Records how a crashed run left a path, before that is taken back.
+    /// Records the state in which a crashed run left a path, before the path is restored.
     pub fn record_after(
         &self,
         path: &str,
@@ -169,39 +174,40 @@ impl UndoLog {
         batch: &mut EntryBatch<'_>,
     ) -> io::Result<()> {
         let read = || contents.chunk(&state.chunks()[0]);
-        self.keep_text(&mut self.stored.lock(), state, read, batch)?;
+        self.keep_text(&mut self.storage.lock(), state, read, batch)?;
         batch.add(Entry::After { path: path.to_owned(), state: state.clone() })
     }
 
-    /// Stores a new file's content if a diff can show it and there is room. `read` gives its chunk.
+    /// Stores a new file's content if a diff can show it and there is room. `read` returns the
+    /// file's only chunk.
     fn keep_text(
         &self,
-        stored: &mut Stored,
+        storage: &mut StorageUsage,
         state: &PathState,
         read: impl FnOnce() -> io::Result<Option<Vec<u8>>>,
         batch: &mut EntryBatch<'_>,
     ) -> io::Result<()> {
         let [hash] = state.chunks() else { return Ok(()) };
         let Some(bytes) = read()?.filter(|bytes| is_text(bytes)) else { return Ok(()) };
-        let most = *stored.max_new_bytes.get_or_insert_with(|| {
-            MAX_NEW_TEXT_BYTES.min(self.recorder.room_for_files() / NEW_TEXT_SHARE)
+        let max_bytes = *storage.max_new_bytes.get_or_insert_with(|| {
+            MAX_NEW_TEXT_BYTES.min(self.recorder.room_for_files() / NEW_TEXT_DIVISOR)
         });
-        if stored.new_bytes + bytes.len() as u64 > most {
+        if storage.new_bytes + bytes.len() as u64 > max_bytes {
             return Ok(());
         }
-        stored.new_bytes += bytes.len() as u64;
+        storage.new_bytes += bytes.len() as u64;
         batch.add(Entry::Content { hash: hash.clone(), bytes })
     }
 
-    fn spend_old_bytes(&self, stored: &mut Stored, bytes: u64) -> io::Result<()> {
-        let most = self.recorder.journal.max_undo_bytes();
-        if stored.old_bytes.saturating_add(bytes) > most {
-            let most = ByteSize(most);
+    fn spend_old_bytes(&self, storage: &mut StorageUsage, bytes: u64) -> io::Result<()> {
+        let max_bytes = self.recorder.journal.max_undo_bytes();
+        if storage.old_bytes.saturating_add(bytes) > max_bytes {
+            let max_bytes = ByteSize(max_bytes);
             return Err(io::Error::other(format!(
-                "a run may keep {most} of old files, half of --journal-size"
+                "a run may keep {max_bytes} of old files, half of --journal-size"
             )));
         }
-        stored.old_bytes += bytes;
+        storage.old_bytes += bytes;
         Ok(())
     }
 
@@ -210,8 +216,8 @@ impl UndoLog {
     }
 
     fn record_original(&self, path: &str, look: &dyn Fn() -> FileResult<Found>) -> io::Result<()> {
-        let stored = &mut *self.stored.lock();
-        // Another thread may have been first.
+        let storage = &mut *self.storage.lock();
+        // Another thread may have recorded the path while this one waited for the lock.
         if self.is_recorded(path) {
             return Ok(());
         }
@@ -221,10 +227,10 @@ impl UndoLog {
             Found::Other(_) => None,
         };
         let mut batch = EntryBatch::new(&self.recorder);
-        let state = match file.as_ref().and_then(|file| stored.hard_linked.get(&file_id(file))) {
+        let state = match file.as_ref().and_then(|file| storage.hard_linked.get(&file_id(file))) {
             Some(state) => state.clone(),
             None => {
-                self.spend_old_bytes(stored, file.map_or(0, |file| file.len()))?;
+                self.spend_old_bytes(storage, file.map_or(0, |file| file.len()))?;
                 found.into_state(|hash, bytes| {
                     batch.add(Entry::Content { hash: hash.into(), bytes })
                 })?
@@ -233,18 +239,18 @@ impl UndoLog {
         batch.add(Entry::Before { path: path.to_owned(), state: state.clone() })?;
         batch.save(Durability::Committed)?;
         if let Some(id) = state.file().and_then(|file| file.hard_link) {
-            stored.hard_linked.insert(id, state.clone());
+            storage.hard_linked.insert(id, state.clone());
         }
         self.recorded.lock().originals.insert(path.to_owned(), state);
         Ok(())
     }
 
     fn start_watch(&self) -> io::Result<&Mutex<EditWatch>> {
-        let _one_at_a_time = self.stored.lock();
+        let _one_at_a_time = self.storage.lock();
         if let Some(watch) = self.watch.get() {
             return Ok(watch);
         }
-        // This also shows that the journal works, and has made its folders.
+        // Saving an empty batch proves that the journal works, and that it has made its folders.
         EntryBatch::new(&self.recorder).save(Durability::Committed)?;
         let watch = EditWatch::start(&self.recorder.journal.heartbeat_file(&self.recorder.run_id))?;
         Ok(self.watch.get_or_init(|| Mutex::new(watch)))
@@ -267,14 +273,14 @@ impl Observer for UndoLog {
     }
 
     fn begin(&self) -> io::Result<()> {
-        self.under_way.begin()?;
+        self.active_changes.begin()?;
         match self.watch.get().map_or_else(|| self.start_watch(), Ok) {
             Ok(watch) => {
                 watch.lock().begin_change();
                 Ok(())
             }
             Err(error) => {
-                self.under_way.end();
+                self.active_changes.end();
                 Err(self.refuse("the workspace", error))
             }
         }
@@ -284,7 +290,7 @@ impl Observer for UndoLog {
         if let Some(watch) = self.watch.get() {
             watch.lock().end_change();
         }
-        self.under_way.end();
+        self.active_changes.end();
     }
 
     fn before(
@@ -318,11 +324,11 @@ impl Observer for UndoLog {
     }
 
     fn before_commit(&self, set: &[Transition<'_>], contents: &dyn Contents) -> io::Result<()> {
-        let stored = &mut *self.stored.lock();
+        let storage = &mut *self.storage.lock();
         let new =
             Vec::from_iter(set.iter().filter(|transition| !self.is_recorded(transition.path)));
         let old_bytes = new.iter().map(|transition| transition.bytes_before).sum();
-        self.spend_old_bytes(stored, old_bytes)?;
+        self.spend_old_bytes(storage, old_bytes)?;
 
         let mut batch = EntryBatch::new(&self.recorder);
         for Transition { path, before, .. } in &new {
@@ -334,9 +340,10 @@ impl Observer for UndoLog {
             }
         }
         for Transition { after, .. } in set {
-            self.keep_text(stored, after, || contents.chunk(&after.chunks()[0]), &mut batch)?;
+            self.keep_text(storage, after, || contents.chunk(&after.chunks()[0]), &mut batch)?;
         }
-        // Both states of every path go into one commit, so that a kill leaves none half known.
+        // Both states of every path go into one commit, so that a crash cannot leave a path with
+        // only one of them.
         let befores = new.iter().map(|transition| Entry::Before {
             path: transition.path.into(),
             state: transition.before.clone(),
@@ -365,11 +372,11 @@ impl Observer for UndoLog {
         }
         drop(recorded);
         if !was_made {
-            // The set may be tried again, and is then counted again.
+            // The bytes are given back, because the set is counted again if it is retried.
             let is_new = |transition: &&Transition<'_>| !self.is_recorded(transition.path);
             let old_bytes: u64 = set.iter().filter(is_new).map(|new| new.bytes_before).sum();
-            let stored = &mut *self.stored.lock();
-            stored.old_bytes = stored.old_bytes.saturating_sub(old_bytes);
+            let storage = &mut *self.storage.lock();
+            storage.old_bytes = storage.old_bytes.saturating_sub(old_bytes);
             drop(self.recorder.save(corrections, Durability::Committed));
         }
     }

@@ -3,8 +3,8 @@
 pub const BAD_USAGE: u8 = 2;
 pub const PENDING: u8 = 75;
 pub const TIMED_OUT: u8 = 124;
-/// toolcell or the backend did.
+/// The failure was in toolcell or the backend, and not in the script.
 pub const FAILED: u8 = 125;
 pub const INTERRUPTED: u8 = 130;
-/// A limit other than time.
+/// The script was killed for exceeding a limit other than time.
 pub const KILLED: u8 = 137;

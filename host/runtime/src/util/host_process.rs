@@ -12,22 +12,25 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio_util::task::AbortOnDropHandle;
 use toolcell_core::StderrTail;
 
-/// Without these most programs cannot even start. They hold no credential.
-const INHERITED: [&str; 2] = ["PATH", "HOME"];
+/// The variables that a program inherits from the host. Most programs cannot even start without
+/// them, and they hold no credential.
+const INHERITED_VARIABLES: [&str; 2] = ["PATH", "HOME"];
 
+/// Builds a command whose environment holds only `PATH`, `HOME` and `env`.
 pub fn host_command(program: &str, env: &BTreeMap<String, String>, cwd: Option<&Path>) -> Command {
-    // Given only a name, the standard library forks, which takes long in a host with many sandboxes.
+    // The program is looked up here. Given only a name, the standard library forks, which is slow
+    // in a host with many sandboxes.
     let path = env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
     let found = which::which_in(program, path, ".").ok().filter(|_| !program.contains('/'));
     let mut command = Command::new(found.unwrap_or(program.into()));
     command
         .env_clear()
-        .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        .envs(INHERITED_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     command.envs(env).current_dir(cwd.unwrap_or(".".as_ref()));
     command
 }
 
-/// The programs and scripts that a command line names.
+/// Returns the words of a command line that name existing files, such as programs and scripts.
 pub fn named_files<'a>(
     words: impl IntoIterator<Item = &'a String>,
     cwd: Option<&Path>,
@@ -36,11 +39,11 @@ pub fn named_files<'a>(
     paths.filter(|path| path.is_file()).collect()
 }
 
-/// Dropping it kills the program and what that started.
+/// A running program. Dropping this kills its process group, which includes what it started.
 pub struct HostProcess {
     child: Child,
     stderr_tail: StderrTail,
-    listening: AbortOnDropHandle<io::Result<u64>>,
+    stderr_reader: AbortOnDropHandle<io::Result<u64>>,
 }
 
 impl HostProcess {
@@ -57,21 +60,22 @@ impl HostProcess {
             unreachable!("all three are piped")
         };
         let stderr_tail = StderrTail::default();
-        let mut listener = stderr_tail.clone();
-        let listening =
-            tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut listener).await });
+        let mut tail_writer = stderr_tail.clone();
+        let stderr_reader =
+            tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut tail_writer).await });
         Ok((
-            Self { child, stderr_tail, listening: AbortOnDropHandle::new(listening) },
+            Self { child, stderr_tail, stderr_reader: AbortOnDropHandle::new(stderr_reader) },
             stdin,
             stdout,
         ))
     }
 
-    /// Also returns the end of its stderr. Call it once.
+    /// Waits for the program to exit, and returns its status and the end of its stderr. Call this
+    /// only once.
     pub async fn wait(&mut self) -> io::Result<(ExitStatus, StderrTail)> {
         let status = self.child.wait().await?;
-        // A daemon that it started may hold stderr open.
-        tokio::time::timeout(Duration::from_millis(200), &mut self.listening).await.ok();
+        // The wait is short, because a daemon that the program started may hold stderr open.
+        tokio::time::timeout(Duration::from_millis(200), &mut self.stderr_reader).await.ok();
         Ok((status, self.stderr_tail.clone()))
     }
 
@@ -82,7 +86,7 @@ impl HostProcess {
 
 impl Drop for HostProcess {
     fn drop(&mut self) {
-        // There is an id only until it is reaped, so the number is still its own.
+        // A child has an id only until it is reaped, so no other process can have reused the id.
         if let Some(id) = self.child.id() {
             killpg(Pid::from_raw(id as i32), Signal::SIGKILL).ok();
         }

@@ -3,7 +3,8 @@
 use reqwest::{ClientBuilder, redirect};
 use toolcell_core::root_cause;
 
-/// It follows no redirects, which would carry headers to another host.
+/// Returns a builder for a client that follows no redirects, because a redirect would carry the
+/// request's headers to another host.
 pub fn client_builder() -> ClientBuilder {
     // An embedder may have chosen a provider already.
     #[allow(deprecated, reason = "the default provider adds minutes to each build")]
@@ -12,7 +13,9 @@ pub fn client_builder() -> ClientBuilder {
     reqwest::Client::builder().user_agent(name).redirect(redirect::Policy::none())
 }
 
-/// An error with the reason at the bottom of its chain.
+/// Formats an error together with the root cause at the bottom of its chain.
 pub fn cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), |it| format!("{error}: {}", root_cause(it)))
+    error
+        .source()
+        .map_or_else(|| error.to_string(), |source| format!("{error}: {}", root_cause(source)))
 }

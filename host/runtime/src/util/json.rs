@@ -1,4 +1,4 @@
-//! Between JSON and text.
+//! Converts between JSON and text, and limits the depth and size of untrusted JSON.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -6,25 +6,31 @@ use toolcell_protocol::Json;
 
 use crate::util::clip;
 
-/// Parsed JSON can take 70 times the room of its text, and that memory is the host's.
+/// The number of values is limited because parsed JSON can take 70 times as much of the host's
+/// memory as its text.
 const MAX_VALUES: usize = 1_000_000;
-/// serde_json goes no deeper.
+/// This is the deepest nesting that serde_json parses.
 const MAX_DEPTH: usize = 127;
 
-/// For JSON from outside.
+/// Parses untrusted JSON. Fails if it is too deep, has too many values, or holds an integer that
+/// does not fit in 64 bits.
 pub fn parse_bounded(json: &str) -> Result<Value, String> {
-    scan(json, check_exact)?;
+    scan(json, check_integer_fits)?;
     serde_json::from_str(json).map_err(|error| error.to_string())
 }
 
-/// Holds JSON from outside to the limits on depth and values, before a library parses it.
+/// Checks untrusted JSON against the limits on depth and values, before a library parses it.
 pub fn check_bounds(json: &str) -> Result<(), String> {
     scan(json, |_| Ok(()))
 }
 
-/// Checks the limits without allocating, and shows each long number to `check_long_number`.
+/// Checks the limits without allocating, and passes each number of more than 18 characters to
+/// `check_long_number`.
 fn scan(json: &str, check_long_number: fn(&str) -> Result<(), String>) -> Result<(), String> {
-    let (mut values, mut digits, mut in_string, mut escaped) = (0, 0, false, false);
+    let mut values = 0;
+    let mut digits = 0;
+    let mut in_string = false;
+    let mut escaped = false;
     let mut number_start = 0;
     let mut depth = 0_usize;
     for (at, byte) in json.bytes().enumerate() {
@@ -57,8 +63,9 @@ fn scan(json: &str, check_long_number: fn(&str) -> Result<(), String>) -> Result
     Ok(())
 }
 
-/// The parser would round such an integer to a float without a word.
-fn check_exact(number: &str) -> Result<(), String> {
+/// Refuses an integer that does not fit in 64 bits, which the parser would silently round to a
+/// float.
+fn check_integer_fits(number: &str) -> Result<(), String> {
     let is_float = number.contains(['.', 'e', 'E']);
     if is_float || number.parse::<u64>().is_ok() || number.parse::<i64>().is_ok() {
         return Ok(());
@@ -66,18 +73,23 @@ fn check_exact(number: &str) -> Result<(), String> {
     Err(format!("{} does not fit in 64 bits; pass it as a string", clip(number, 60)))
 }
 
-/// Text as a result. Only an object or array is parsed: "1.10" and "007" may be no numbers.
+/// Turns a tool's text output into its JSON result. Only an object or an array is parsed, because
+/// text such as "1.10" or "007" may not be meant as a number.
 pub fn parsed_if_json(text: &str) -> Json {
-    let parsed = text.trim_start().starts_with(['{', '[']).then(|| serde_json::from_str(text).ok());
-    parsed.flatten().unwrap_or_else(|| serde_json::value::to_raw_value(text).expect("text is JSON"))
+    if text.trim_start().starts_with(['{', '['])
+        && let Ok(parsed) = serde_json::from_str(text)
+    {
+        return parsed;
+    }
+    serde_json::value::to_raw_value(text).expect("text is JSON")
 }
 
-/// A string without its quotes, and anything else as JSON.
+/// Returns a string without its quotes, and any other value as JSON.
 pub fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// The name of an enum's variant, as JSON has it.
+/// Returns the name that an enum's variant has in JSON.
 pub fn word(value: impl Serialize) -> String {
     as_text(&serde_json::to_value(value).unwrap_or_default())
 }

@@ -1,8 +1,9 @@
-//! Reading text, and showing it.
+//! Decodes bytes as text, and prepares text to be shown to a person.
 
 use std::borrow::Cow;
 
-/// UTF-8, or what a byte order mark says. Nothing is guessed, and no text has a NUL.
+/// Decodes bytes as UTF-8, or in the encoding that their byte order mark names. No encoding is
+/// guessed, and anything that contains a NUL is refused as not being text.
 pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
@@ -10,7 +11,7 @@ pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
     }
 }
 
-/// The start of a text, for quoting it in a message.
+/// Shortens a text so that a message can quote it. A text that was cut ends in "...".
 pub fn clip(text: &str, max_bytes: usize) -> Cow<'_, str> {
     if text.len() <= max_bytes {
         return text.into();
@@ -18,7 +19,7 @@ pub fn clip(text: &str, max_bytes: usize) -> Cow<'_, str> {
     format!("{}...", &text[..text.floor_char_boundary(max_bytes)]).into()
 }
 
-/// Writes out the characters that could act on a terminal, or hide or reorder what is shown.
+/// Escapes the characters that could control a terminal, or hide or reorder what is shown.
 pub fn plain_text(text: &str) -> String {
     let is_invisible = |c| {
         matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}')

@@ -1,4 +1,4 @@
-//! Times and sizes as people type them.
+//! Parses durations and sizes as people type them, such as "30s" and "64MiB".
 
 use std::time::Duration;
 
@@ -22,23 +22,28 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     parsed.map(|size| size.0).map_err(|_| "expected a size, such as 50000, 64MiB or 2GB".into())
 }
 
-fn amount<'de, D: Deserializer<'de>, T>(
-    from: D,
+fn deserialize_amount<'de, D: Deserializer<'de>, T>(
+    deserializer: D,
     parse: fn(&str) -> Result<T, String>,
 ) -> Result<Option<T>, D::Error> {
-    let given = Option::<Value>::deserialize(from)?;
+    let given = Option::<Value>::deserialize(deserializer)?;
     given.map(|value| parse(&as_text(&value)).map_err(serde::de::Error::custom)).transpose()
 }
 
-/// For `deserialize_with`: seconds, or a time such as "2m".
-pub fn optional_duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
-    amount(from, parse_duration)
+/// Deserializes a number of seconds, or a time such as "2m". Use it with `deserialize_with`.
+pub fn optional_duration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
+    deserialize_amount(deserializer, parse_duration)
 }
 
-pub fn optional_size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
-    amount(from, parse_size)
+pub fn optional_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    deserialize_amount(deserializer, parse_size)
 }
 
-pub fn as_seconds<S: Serializer>(time: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
-    time.map(|time| time.as_secs_f64()).serialize(to)
+pub fn as_seconds<S: Serializer>(
+    time: &Option<Duration>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    time.map(|time| time.as_secs_f64()).serialize(serializer)
 }

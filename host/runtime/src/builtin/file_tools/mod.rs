@@ -14,7 +14,7 @@ use toolcell_core::{FileError, Files};
 use crate::tools::paths::{cannot, expand_home};
 use crate::tools::{ArgumentKind, Tool, ToolError};
 
-/// As base64 or JSON, a file of this size still fits in a message.
+/// A file of this size still fits in a message once it is encoded as base64 or JSON.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_SIMILAR_FILES: usize = 5;
 
@@ -61,7 +61,7 @@ fn similar_files(files: &dyn Files, path: &str) -> Vec<String> {
     let name = name.to_lowercase();
     let mut scored: Vec<_> = (neighbours.iter())
         .map(|entry| (strsim::jaro_winkler(&name, &entry.name.to_lowercase()), &entry.name))
-        .filter(|(likeness, _)| *likeness > 0.85)
+        .filter(|(similarity, _)| *similarity > 0.85)
         .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
     scored.iter().take(MAX_SIMILAR_FILES).map(|(_, name)| format!("{folder}{name}")).collect()

@@ -1,3 +1,5 @@
+//! The `read_file` tool, which returns a file as text or as base64.
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use schemars::JsonSchema;
@@ -40,7 +42,7 @@ enum ReadAs {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Read {
+pub struct ReadResult {
     content: String,
     total_lines: usize,
     file_size: usize,
@@ -53,7 +55,7 @@ pub struct Read {
     next_offset: Option<usize>,
 }
 
-pub fn read_file(arguments: Arguments, context: &CallContext) -> Result<Read, ToolError> {
+pub fn read_file(arguments: Arguments, context: &CallContext) -> Result<ReadResult, ToolError> {
     let Arguments { path, offset, limit, encoding } = arguments;
     if encoding == ReadAs::Base64 && (offset != 1 || limit.is_some()) {
         return Err(ToolError::invalid_arguments(
@@ -69,7 +71,7 @@ pub fn read_file(arguments: Arguments, context: &CallContext) -> Result<Read, To
     let total_lines = lines().count();
     let next_offset =
         limit.map(|limit| offset.saturating_add(limit)).filter(|next| *next <= total_lines);
-    Ok(Read {
+    Ok(ReadResult {
         content: lines().skip(offset - 1).take(limit.unwrap_or(usize::MAX)).collect(),
         total_lines,
         file_size: bytes.len(),

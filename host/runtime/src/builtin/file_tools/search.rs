@@ -1,3 +1,5 @@
+//! The `search_files` tool, which searches the contents or the names of files.
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -7,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolcell_core::FileError;
 
-use super::walk::{Found, Walk};
+use super::walk::{FoundFile, Walk};
 use super::{cannot, expand_home, is_false};
 use crate::tools::{CallContext, ToolError};
 use crate::util::clip;
@@ -20,7 +22,7 @@ const MAX_SEARCHED_FILE_BYTES: u64 = 256 << 20;
 const BATCH_BYTES: u64 = 4 << 20;
 const BATCH_FILES: usize = 256;
 const MAX_LINE_BYTES: usize = 500;
-/// Of one page of results, however high the limit.
+/// A page of results ends at about this size, however high the call's `limit` is.
 const MAX_PAGE_BYTES: usize = 4 << 20;
 const MAX_SKIPPED_LISTED: usize = 100;
 const MAX_PATTERN_BYTES: usize = 64 << 10;
@@ -32,7 +34,7 @@ pub struct Arguments {
     #[serde(default)]
     target: Target,
     /// A folder or a file.
-    #[serde(default = "here")]
+    #[serde(default = "current_folder")]
     path: String,
     /// Only files like this, such as "*.yaml" or "src/**/*.py". A leading "!" excludes.
     file_glob: Option<String>,
@@ -55,7 +57,7 @@ pub struct Arguments {
     include_hidden: bool,
 }
 
-fn here() -> String {
+fn current_folder() -> String {
     ".".into()
 }
 
@@ -172,14 +174,22 @@ pub fn search_files(arguments: Arguments, context: &CallContext) -> Result<Resul
     let limit = arguments.limit.unwrap_or(usize::MAX);
     let page = Page { offset: *offset, limit, seen: 0, kept: 0, bytes: 0 };
     let mut search = Search { arguments: &arguments, page, results: Results::default() };
-    search.results.files =
-        (regex.is_none() || *output_mode == OutputMode::FilesOnly).then(Vec::new);
-    search.results.counts =
-        (regex.is_some() && *output_mode == OutputMode::Count).then(BTreeMap::new);
-    unreadable.iter().for_each(|(path, error)| search.skip(path, error));
+    if regex.is_none() || *output_mode == OutputMode::FilesOnly {
+        search.results.files = Some(Vec::new());
+    }
+    if regex.is_some() && *output_mode == OutputMode::Count {
+        search.results.counts = Some(BTreeMap::new());
+    }
+    for (path, error) in &unreadable {
+        search.skip(path, error);
+    }
     match &regex {
-        Some(regex) => search.contents(regex, &found, context)?,
-        None => found.iter().for_each(|file| search.add_file(&file.path, 1)),
+        Some(regex) => search.search_contents(regex, &found, context)?,
+        None => {
+            for file in &found {
+                search.add_file(&file.path, 1);
+            }
+        }
     }
     Ok(search.finish(context))
 }
@@ -193,29 +203,31 @@ fn compile(pattern: &str) -> Result<Regex, ToolError> {
 }
 
 impl Search<'_> {
-    fn contents(
+    fn search_contents(
         &mut self,
         regex: &Regex,
-        mut found: &[Found],
+        mut found: &[FoundFile],
         context: &CallContext,
     ) -> Result<(), ToolError> {
         while !found.is_empty() {
             context.check_wanted()?;
             let mut bytes = 0;
-            let fits = |file: &&Found| {
+            let fits = |file: &&FoundFile| {
                 bytes += file.metadata.size;
                 bytes <= BATCH_BYTES
             };
-            let batch;
-            (batch, found) =
-                found.split_at(found.iter().take(BATCH_FILES).take_while(fits).count().max(1));
+            let batch_size = found.iter().take(BATCH_FILES).take_while(fits).count().max(1);
+            let (batch, rest) = found.split_at(batch_size);
+            found = rest;
             let paths: Vec<_> = batch.iter().map(|file| file.path.as_str()).collect();
             for (path, read) in
                 paths.iter().zip(context.files()?.read_many(&paths, MAX_SEARCHED_FILE_BYTES))
             {
                 match read {
-                    // Bytes that are not UTF-8 are replaced, so the rest of their line is still found.
-                    Ok(bytes) => self.file(regex, path, &encoding_rs::UTF_8.decode(&bytes).0),
+                    // Invalid UTF-8 is replaced, so that the rest of its line can still match.
+                    Ok(bytes) => {
+                        self.search_text(regex, path, &encoding_rs::UTF_8.decode(&bytes).0)
+                    }
                     Err(error) if *path == self.arguments.path => {
                         return Err(cannot("search", path)(error));
                     }
@@ -226,13 +238,13 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn file(&mut self, regex: &Regex, path: &str, text: &str) {
+    fn search_text(&mut self, regex: &Regex, path: &str, text: &str) {
         if text.contains('\0') {
             return;
         }
         let lines = text.split_inclusive('\n').scan(0, |start, line| {
-            let begins = std::mem::replace(start, *start + line.len());
-            Some((begins, *start, line.trim_end_matches(['\r', '\n'])))
+            let line_start = std::mem::replace(start, *start + line.len());
+            Some((line_start, *start, line.trim_end_matches(['\r', '\n'])))
         });
         let hits =
             lines.zip(1..).filter_map(|(line, number)| Some((line, number, regex.find(line.2)?)));
@@ -240,15 +252,15 @@ impl Search<'_> {
             return self.add_file(path, hits.count());
         }
         let context = self.arguments.context;
-        for ((begins, ends, line), number, hit) in hits {
+        for ((line_start, line_end, line), number, hit) in hits {
             if !self.page.admits_next(path.len() + line.len().min(MAX_LINE_BYTES)) {
                 continue;
             }
             let shorten = |line| clip(line, MAX_LINE_BYTES).into_owned();
             let mut before: Vec<_> =
-                text[..begins].lines().rev().take(context).map(shorten).collect();
+                text[..line_start].lines().rev().take(context).map(shorten).collect();
             before.reverse();
-            let after: Vec<_> = text[ends..].lines().take(context).map(shorten).collect();
+            let after: Vec<_> = text[line_end..].lines().take(context).map(shorten).collect();
             self.page.bytes +=
                 before.iter().chain(&after).map(|line| line.len() + 24).sum::<usize>();
             let content = excerpt(line, hit.start());
@@ -265,11 +277,12 @@ impl Search<'_> {
 
     fn add_file(&mut self, path: &str, hits: usize) {
         if hits > 0 && self.page.admits_next(path.len()) {
-            self.results.files.iter_mut().for_each(|files| files.push(path.to_owned()));
-            self.results
-                .counts
-                .iter_mut()
-                .for_each(|counts| _ = counts.insert(path.to_owned(), hits));
+            if let Some(files) = &mut self.results.files {
+                files.push(path.to_owned());
+            }
+            if let Some(counts) = &mut self.results.counts {
+                counts.insert(path.to_owned(), hits);
+            }
         }
     }
 
@@ -279,7 +292,8 @@ impl Search<'_> {
         }
     }
 
-    /// A script that ignores `truncated` or `skipped` would report part of the answer as all of it.
+    /// Completes the results, and warns if they are partial. A script that ignores `truncated` or
+    /// `skipped` would otherwise report part of the answer as all of it.
     fn finish(self, context: &CallContext) -> Results {
         let Self { arguments: Arguments { pattern, path, .. }, page, mut results } = self;
         let end = page.offset.saturating_add(page.kept);
@@ -299,7 +313,7 @@ impl Search<'_> {
     }
 }
 
-/// The part of a long line that shows the match.
+/// Returns the part of a long line that shows the match.
 fn excerpt(line: &str, match_start: usize) -> &str {
     let latest_start = line.len().saturating_sub(MAX_LINE_BYTES);
     let start =
@@ -324,9 +338,10 @@ impl Glob {
         })
     }
 
-    fn admits(&self, file: &Found) -> bool {
+    fn admits(&self, file: &FoundFile) -> bool {
         let matches = if self.has_folders {
-            self.matcher.is_match(&file.path) || self.matcher.is_match(&file.path[file.below..])
+            self.matcher.is_match(&file.path)
+                || self.matcher.is_match(&file.path[file.relative_start..])
         } else {
             self.matcher.is_match(file.path.rsplit('/').next().unwrap_or_default())
         };

@@ -1,4 +1,4 @@
-//! Text as it is stored: its encoding and its line ends.
+//! Handles the encoding and the line ends with which a text file is stored.
 
 use encoding_rs::{UTF_16BE, UTF_16LE};
 use schemars::JsonSchema;
@@ -23,7 +23,7 @@ pub enum Encoding {
 }
 
 impl Encoding {
-    /// From the byte order mark. Nothing is guessed.
+    /// Returns the encoding that the byte order mark names, or UTF-8 if there is no mark.
     pub fn of(bytes: &[u8]) -> Self {
         match encoding_rs::Encoding::for_bom(bytes) {
             None => Self::Utf8,
@@ -48,7 +48,7 @@ impl Encoding {
     }
 }
 
-/// Without its byte order mark.
+/// Decodes a file's bytes as text, and leaves out the byte order mark.
 pub fn decode(path: &str, bytes: &[u8]) -> Result<String, ToolError> {
     crate::util::text::decode(bytes).map_err(|_| {
         ToolError::new(format!(

@@ -9,11 +9,11 @@ use crate::tools::{CallContext, ToolError};
 const IGNORE_FILES: [&str; 2] = [".gitignore", ".ignore"];
 const MAX_IGNORE_FILE_BYTES: u64 = 1 << 20;
 
-pub struct Found {
-    /// Starts as the searched path does.
+pub struct FoundFile {
+    /// The file's path, which starts with the path that was searched.
     pub path: String,
-    /// Where the part below the searched path begins.
-    pub below: usize,
+    /// The index in `path` where the part relative to the searched folder begins.
+    pub relative_start: usize,
     pub metadata: Metadata,
 }
 
@@ -21,10 +21,11 @@ pub struct Walk<'a> {
     context: &'a CallContext,
     files: &'a dyn Files,
     include_hidden: bool,
-    /// From the outermost folder inwards, each with the length of its folder's prefix.
+    /// The ignore files in force, from the outermost folder inwards. Each comes with the length of
+    /// its folder's path, which is stripped from a path before it is matched.
     ignores: Vec<(usize, Gitignore)>,
-    below: usize,
-    pub found: Vec<Found>,
+    relative_start: usize,
+    pub found: Vec<FoundFile>,
     pub unreadable: Vec<(String, FileError)>,
 }
 
@@ -42,12 +43,18 @@ impl<'a> Walk<'a> {
             "" | "." => String::new(),
             folder => format!("{folder}/"),
         };
-        let (ignores, found, unreadable) = Default::default();
-        let below = prefix.len();
-        let mut walk = Self { context, files, include_hidden, ignores, below, found, unreadable };
+        let mut walk = Self {
+            context,
+            files,
+            include_hidden,
+            ignores: Vec::new(),
+            relative_start: prefix.len(),
+            found: Vec::new(),
+            unreadable: Vec::new(),
+        };
         if metadata.kind != FileKind::Folder {
-            let below = root.rfind('/').map_or(0, |slash| slash + 1);
-            walk.found.push(Found { path: root.to_owned(), below, metadata });
+            let relative_start = root.rfind('/').map_or(0, |slash| slash + 1);
+            walk.found.push(FoundFile { path: root.to_owned(), relative_start, metadata });
             return Ok(walk);
         }
         let entries = files.list(&format!("{prefix}.")).map_err(cannot("search", root))?;
@@ -83,14 +90,15 @@ impl<'a> Walk<'a> {
         if self.include_hidden {
             return name == ".git";
         }
-        let verdicts = self
+        if name.starts_with('.') {
+            return true;
+        }
+        let mut verdicts = self
             .ignores
             .iter()
             .rev()
             .map(|(start, ignore)| ignore.matched(&path[*start..], is_folder));
-        name.starts_with('.') || { verdicts }
-            .find(|it| !it.is_none())
-            .is_some_and(|it| it.is_ignore())
+        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
     }
 
     fn visit(&mut self, prefix: &str, entries: Vec<DirEntry>) -> Result<(), ToolError> {
@@ -104,7 +112,8 @@ impl<'a> Walk<'a> {
                 continue;
             }
             if metadata.kind == FileKind::Link {
-                // A link to a file is searched. One to a folder could lead round in a circle.
+                // A link to a file is searched. A link to a folder is not, as it could form a
+                // cycle.
                 match self.files.metadata(&path) {
                     Ok(target) if target.kind == FileKind::File => metadata = target,
                     Err(error) if !error.is_not_found() => {
@@ -114,7 +123,11 @@ impl<'a> Walk<'a> {
                 }
             }
             match metadata.kind {
-                FileKind::File => self.found.push(Found { path, below: self.below, metadata }),
+                FileKind::File => self.found.push(FoundFile {
+                    path,
+                    relative_start: self.relative_start,
+                    metadata,
+                }),
                 FileKind::Folder => match self.files.list(&path) {
                     Ok(entries) => self.visit(&format!("{path}/"), entries)?,
                     Err(error) => self.unreadable.push((path, error)),

@@ -1,3 +1,5 @@
+//! The `write_file` tool, and the syntax check that it shares with `patch`.
+
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -23,7 +25,7 @@ pub struct Arguments {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Written {
+pub struct WriteResult {
     bytes_written: usize,
     dirs_created: bool,
     resolved_path: String,
@@ -40,12 +42,13 @@ pub enum Lint {
     Skipped { message: &'static str },
 }
 
-pub fn write_file(arguments: Arguments, context: &CallContext) -> Result<Written, ToolError> {
+pub fn write_file(arguments: Arguments, context: &CallContext) -> Result<WriteResult, ToolError> {
     let Arguments { path, mut content, encoding, guard } = arguments;
-    let (files, place) = (context.files()?, expand_home(&path));
-    files.check_write(&place).map_err(cannot("write", &path))?;
-    // A file that is missing or too large to read has no form to keep.
-    let old = files.read(&place, MAX_FILE_BYTES).unwrap_or_default();
+    let files = context.files()?;
+    let expanded_path = expand_home(&path);
+    files.check_write(&expanded_path).map_err(cannot("write", &path))?;
+    // A file that is missing or too large to read has no encoding or line ends to keep.
+    let old = files.read(&expanded_path, MAX_FILE_BYTES).unwrap_or_default();
 
     let lint = (guard && encoding != Some(Encoding::Base64)).then(|| lint(&path, &content));
     if let Some(lint) = &lint {
@@ -67,8 +70,8 @@ pub fn write_file(arguments: Arguments, context: &CallContext) -> Result<Written
     let bytes = encoding.unwrap_or(Encoding::of(&old)).encode(&content)?;
     check_size(&path, &bytes)?;
     let (resolved_path, dirs_created) =
-        files.write(&place, &bytes).map_err(cannot("write", &path))?;
-    Ok(Written { bytes_written: bytes.len(), dirs_created, resolved_path, lint })
+        files.write(&expanded_path, &bytes).map_err(cannot("write", &path))?;
+    Ok(WriteResult { bytes_written: bytes.len(), dirs_created, resolved_path, lint })
 }
 
 /// Whether most lines start with consecutive numbers and a bar.
@@ -80,7 +83,7 @@ fn has_line_numbers(content: &str) -> bool {
     steps > 0 && (steps + 1) * 2 > numbers.len()
 }
 
-/// Syntax only.
+/// Checks the syntax of a JSON, YAML or TOML file, and nothing more. Other files are skipped.
 pub fn lint(path: &str, content: &str) -> Lint {
     let content = content.strip_prefix('\u{feff}').unwrap_or(content);
     let problem = match path.to_lowercase().rsplit_once('.').map(|(_, extension)| extension) {

@@ -40,7 +40,7 @@ enum Action {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
-pub enum Answer {
+pub enum ProcessResult {
     One(Status),
     All { processes: Vec<Status> },
 }
@@ -74,12 +74,15 @@ fn status(job: &Job, action: Action) -> Result<Status, ToolError> {
     })
 }
 
-pub async fn process(arguments: Arguments, context: CallContext) -> Result<Answer, ToolError> {
+pub async fn process(
+    arguments: Arguments,
+    context: CallContext,
+) -> Result<ProcessResult, ToolError> {
     let Arguments { action, session_id, data, timeout } = arguments;
     let jobs = context.terminal()?.jobs();
     if action == Action::List {
         let processes = jobs.iter().map(|job| status(job, action)).collect::<Result<_, _>>()?;
-        return Ok(Answer::All { processes });
+        return Ok(ProcessResult::All { processes });
     }
     let id = session_id.ok_or_else(|| ToolError::invalid_arguments("session_id is missing"))?;
     let unknown = || ToolError::not_found(format!("there is no process {}", clip(&id, 100)));
@@ -96,5 +99,5 @@ pub async fn process(arguments: Arguments, context: CallContext) -> Result<Answe
         Action::Close => job.close_stdin().await,
         Action::List | Action::Poll | Action::Log => {}
     }
-    Ok(Answer::One(status(job, action)?))
+    Ok(ProcessResult::One(status(job, action)?))
 }

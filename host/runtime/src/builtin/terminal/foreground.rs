@@ -1,3 +1,5 @@
+//! The `terminal` tool, which runs a shell command in the sandbox or starts it in the background.
+
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -34,7 +36,7 @@ pub struct Arguments {
 }
 
 #[derive(Default, Serialize, JsonSchema)]
-pub struct Ran {
+pub struct CommandResult {
     output: String,
     exit_code: Option<u8>,
     truncated: bool,
@@ -46,16 +48,21 @@ pub struct Ran {
     session_id: Option<String>,
 }
 
-/// A call that is cancelled takes its command with it.
+/// Kills the command if its call is cancelled.
 struct KillOnDrop(Option<Arc<dyn Fn() + Send + Sync>>);
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {
-        self.0.iter().for_each(|kill| kill());
+        if let Some(kill) = &self.0 {
+            kill();
+        }
     }
 }
 
-pub async fn terminal(arguments: Arguments, context: CallContext) -> Result<Ran, ToolError> {
+pub async fn terminal(
+    arguments: Arguments,
+    context: CallContext,
+) -> Result<CommandResult, ToolError> {
     let Arguments { command: line, timeout, workdir, background } = arguments;
     if line.len() + workdir.as_ref().map_or(0, String::len) > MAX_COMMAND_BYTES
         || line.contains('\0')
@@ -65,10 +72,12 @@ pub async fn terminal(arguments: Arguments, context: CallContext) -> Result<Ran,
     let terminal = context.terminal()?;
     let quoted = clip(&line, 100_000).into_owned();
     let mut command = Command::default();
-    (command.line, command.workdir, command.is_background) = (line, workdir, background);
+    command.line = line;
+    command.workdir = workdir;
+    command.is_background = background;
     if background {
         let session_id = terminal.start_in_background(command)?;
-        return Ok(Ran { session_id: Some(session_id), ..Ran::default() });
+        return Ok(CommandResult { session_id: Some(session_id), ..CommandResult::default() });
     }
 
     let Process { stdin, output, mut exit_code, kill, .. } = terminal.shell.start(command);
@@ -85,7 +94,8 @@ pub async fn terminal(arguments: Arguments, context: CallContext) -> Result<Ran,
     let (ended, ()) = tokio::join!(ended, read_text(output, |more| text.push(more)));
     guard.0 = None;
 
-    let (ended, kept) = (ended?, text.finish());
+    let ended = ended?;
+    let kept = text.finish();
     if ended.is_none() {
         context.warn(
             "terminal timeout",
@@ -98,7 +108,7 @@ pub async fn terminal(arguments: Arguments, context: CallContext) -> Result<Ran,
             Some(&format!("A command's output was cut to 4 MiB: {quoted}")),
         );
     }
-    Ok(Ran {
+    Ok(CommandResult {
         output: kept.text,
         exit_code: ended.or(Some(TIMED_OUT)),
         truncated: kept.omitted_bytes > 0,

@@ -1,4 +1,4 @@
-//! The `terminal` and `process` tools, on whichever [`Shell`] the sandbox offers.
+//! The `terminal` and `process` tools, which use whichever `Shell` the sandbox offers.
 
 mod background;
 mod foreground;

@@ -1,4 +1,5 @@
-//! HTTP under the allow-list, with the host's credentials added on the way out and removed on the way in.
+//! Sends HTTP requests to allowed hosts only. The configured credentials are added to each request,
+//! and masked in each response.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
@@ -20,7 +21,7 @@ const MAX_REDIRECTS: usize = 10;
 const MAX_CLIENTS: usize = 32;
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub fn failed(error: reqwest::Error) -> ToolError {
+pub fn request_error(error: reqwest::Error) -> ToolError {
     ToolError::new(cause(&error.without_url()))
 }
 
@@ -30,7 +31,7 @@ fn denied(reason: String) -> ToolError {
 
 pub async fn read_body(mut response: reqwest::Response) -> Result<Vec<u8>, ToolError> {
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(failed)? {
+    while let Some(chunk) = response.chunk().await.map_err(request_error)? {
         if body.len() + chunk.len() > MAX_BODY_BYTES {
             return Err(ToolError::of_kind(
                 CallErrorKind::TooLarge,
@@ -61,10 +62,13 @@ impl Response {
         self.headers.get("content-type")?.parse().ok()
     }
 
-    /// In the charset that the server names, or else UTF-8. True if some bytes did not fit it.
+    /// Decodes the body in the charset that the server names, or else as UTF-8. The flag is true if
+    /// some bytes were invalid in that charset.
     pub fn text(&self) -> (String, bool) {
-        let named = self.media_type().and_then(|it| {
-            encoding_rs::Encoding::for_label(it.get_param(mime::CHARSET)?.as_ref().as_bytes())
+        let named = self.media_type().and_then(|media_type| {
+            encoding_rs::Encoding::for_label(
+                media_type.get_param(mime::CHARSET)?.as_ref().as_bytes(),
+            )
         });
         let (text, _, had_errors) = named.unwrap_or(encoding_rs::UTF_8).decode(&self.body);
         (text.into_owned(), had_errors)
@@ -75,8 +79,9 @@ pub struct Client {
     allowed: AllowList,
     credentials: Vec<(Pattern, HeaderMap)>,
     secrets: Secrets,
-    /// By host and the addresses that it was checked for, to which alone each connects.
-    pinned: Mutex<HashMap<(String, Vec<SocketAddr>), reqwest::Client>>,
+    /// One client for each host and the addresses that passed the check. A client connects only to
+    /// those addresses.
+    pinned_clients: Mutex<HashMap<(String, Vec<SocketAddr>), reqwest::Client>>,
 }
 
 impl Client {
@@ -84,57 +89,63 @@ impl Client {
         allowed: AllowList,
         by_host: &BTreeMap<String, BTreeMap<String, String>>,
     ) -> Result<Self, String> {
-        let (mut credentials, mut secrets) = (Vec::new(), Secrets::default());
+        let mut credentials = Vec::new();
+        let mut secrets = Secrets::default();
         for (host, given) in by_host {
             let mut headers = HeaderMap::new();
             for (name, value) in given {
                 let parsed =
                     HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
-                headers
-                    .extend([parsed
-                        .ok_or_else(|| format!("the header {name} for {host} is not valid"))?]);
+                let (header_name, header_value) =
+                    parsed.ok_or_else(|| format!("the header {name} for {host} is not valid"))?;
+                headers.insert(header_name, header_value);
                 secrets.add_setting(name, value);
             }
             credentials.push((Pattern::parse(host)?, headers));
         }
-        Ok(Self { allowed, credentials, secrets, pinned: Mutex::default() })
+        Ok(Self { allowed, credentials, secrets, pinned_clients: Mutex::default() })
     }
 
     async fn client_for(&self, url: &Url) -> Result<reqwest::Client, ToolError> {
         self.allowed.check_url(url).map_err(denied)?;
-        let (host, looked_up) = (url.host_str().unwrap_or_default().to_owned(), url.clone());
+        let host = url.host_str().unwrap_or_default().to_owned();
+        let url_to_resolve = url.clone();
         let addresses =
-            tokio::task::spawn_blocking(move || looked_up.socket_addrs(|| None)).await?;
+            tokio::task::spawn_blocking(move || url_to_resolve.socket_addrs(|| None)).await?;
         let mut addresses =
             addresses.map_err(|error| ToolError::new(format!("cannot resolve {host}: {error}")))?;
         addresses
             .iter()
-            .try_for_each(|it| self.allowed.check_address(it.ip(), it.port()))
+            .try_for_each(|address| self.allowed.check_address(address.ip(), address.port()))
             .map_err(denied)?;
         addresses.sort();
 
         let key = (host, addresses);
-        if let Some(client) = self.pinned.lock().get(&key) {
+        if let Some(client) = self.pinned_clients.lock().get(&key) {
             return Ok(client.clone());
         }
-        // A proxy would resolve the name again, unchecked.
-        let client =
-            client_builder().no_proxy().resolve_to_addrs(&key.0, &key.1).build().map_err(failed)?;
-        let mut pinned = self.pinned.lock();
-        if pinned.len() >= MAX_CLIENTS {
-            pinned.clear();
+        // No proxy is used, because a proxy would resolve the name again without the check.
+        let client = client_builder()
+            .no_proxy()
+            .resolve_to_addrs(&key.0, &key.1)
+            .build()
+            .map_err(request_error)?;
+        let mut pinned_clients = self.pinned_clients.lock();
+        if pinned_clients.len() >= MAX_CLIENTS {
+            pinned_clients.clear();
         }
-        Ok(pinned.entry(key).or_insert(client).clone())
+        Ok(pinned_clients.entry(key).or_insert(client).clone())
     }
 
-    /// Follows redirects, each of which must pass the allow-list and the run's rules.
+    /// Sends a request and follows redirects. Each must pass the allow-list and the run's rules.
     pub async fn send(
         &self,
         mut request: Request,
         context: &CallContext,
     ) -> Result<Response, ToolError> {
         let mut response = self.send_once(&request).await?;
-        // A server has had the request by now, so no later failure shows that it did nothing.
+        // A server has received the request by now, so a later failure does not prove that the
+        // request had no effect.
         let in_doubt = |error: ToolError| error.with_outcome(WriteOutcome::Unknown);
         for redirects in 0.. {
             let status = response.status();
@@ -145,7 +156,7 @@ impl Client {
                     "there were more than {MAX_REDIRECTS} redirects"
                 )));
             }
-            request.redirect(status, &self.show(location))?;
+            request.redirect(status, &self.masked_header(location))?;
             context.check_redirect(request.method.as_str(), request.url.as_str())?;
             response = self.send_once(&request).await.map_err(in_doubt)?;
         }
@@ -169,21 +180,24 @@ impl Client {
         }
         outgoing.body(body.clone()).send().await.map_err(|error| {
             let was_never_sent = error.is_connect() || error.is_builder();
-            if was_never_sent { failed(error).not_made() } else { failed(error) }
+            if was_never_sent { request_error(error).not_made() } else { request_error(error) }
         })
     }
 
-    /// A server may repeat the credential that it was sent.
-    fn show(&self, value: &HeaderValue) -> String {
+    /// Returns a header's value with secrets masked, because a server may echo a credential.
+    fn masked_header(&self, value: &HeaderValue) -> String {
         self.secrets.mask(&String::from_utf8_lossy(value.as_bytes())).0
     }
 
     async fn receive(&self, response: reqwest::Response) -> Result<Response, ToolError> {
-        let (url, status, all) =
-            (response.url().to_string(), response.status(), response.headers());
-        let joined =
-            |name| Vec::from_iter(all.get_all(name).iter().map(|it| self.show(it))).join(", ");
-        let headers = all.keys().map(|name| (name.to_string(), joined(name))).collect();
+        let url = response.url().to_string();
+        let status = response.status();
+        let received = response.headers();
+        let joined = |name| {
+            Vec::from_iter(received.get_all(name).iter().map(|value| self.masked_header(value)))
+                .join(", ")
+        };
+        let headers = received.keys().map(|name| (name.to_string(), joined(name))).collect();
         Ok(Response {
             url,
             status,
@@ -209,7 +223,8 @@ impl Request {
             _ => false,
         };
         if becomes_get {
-            (self.method, self.body) = (Method::GET, Vec::new());
+            self.method = Method::GET;
+            self.body = Vec::new();
             self.headers.remove(header::CONTENT_TYPE);
         }
         self.url = next;

@@ -1,3 +1,5 @@
+//! The `web_extract` tool, which fetches pages and returns them as Markdown.
+
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -12,7 +14,7 @@ use crate::tools::{ArgumentKind, CallContext, Tool, ToolError};
 
 const DESCRIPTION: &str = "Fetch pages of allowed hosts as Markdown.\n\
     The results are in the order of `urls`. A page that fails has `error` set, and the rest go on.";
-const AT_ONCE: usize = 5;
+const MAX_CONCURRENT_FETCHES: usize = 5;
 
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
@@ -46,11 +48,11 @@ pub fn tool(client: Arc<Client>) -> Tool {
     let extract = move |Arguments { urls, char_limit }, context: CallContext| {
         let client = client.clone();
         async move {
-            let pages =
-                futures::stream::iter(urls).map(|url| page(&client, &context, url, char_limit));
-            let results: Vec<_> = pages.buffered(AT_ONCE).collect().await;
+            let pages = futures::stream::iter(urls)
+                .map(|url| fetch_page(&client, &context, url, char_limit));
+            let results: Vec<_> = pages.buffered(MAX_CONCURRENT_FETCHES).collect().await;
             if let Some((url, error)) =
-                results.iter().find_map(|it| Some((&it.url, it.error.as_ref()?)))
+                results.iter().find_map(|page| Some((&page.url, page.error.as_ref()?)))
             {
                 context.warn(
                     "web_extract",
@@ -65,7 +67,12 @@ pub fn tool(client: Arc<Client>) -> Tool {
         .with_kinds(&[("urls", ArgumentKind::Url)])
 }
 
-async fn page(client: &Client, context: &CallContext, url: String, char_limit: usize) -> Page {
+async fn fetch_page(
+    client: &Client,
+    context: &CallContext,
+    url: String,
+    char_limit: usize,
+) -> Page {
     let fetch = async {
         let request = Request {
             method: Method::GET,
@@ -76,8 +83,8 @@ async fn page(client: &Client, context: &CallContext, url: String, char_limit: u
         let response = client.send(request, context).await?;
         tokio::task::spawn_blocking(move || convert(&response)).await?
     };
-    let late = |_| Err(ToolError::new(format!("no answer within {TIMEOUT:?}")));
-    match tokio::time::timeout(TIMEOUT, fetch).await.unwrap_or_else(late) {
+    let timed_out = |_| Err(ToolError::new(format!("no answer within {TIMEOUT:?}")));
+    match tokio::time::timeout(TIMEOUT, fetch).await.unwrap_or_else(timed_out) {
         Ok((title, text)) => {
             let shortened = shorten(&text, char_limit);
             Page {
@@ -92,18 +99,18 @@ async fn page(client: &Client, context: &CallContext, url: String, char_limit: u
     }
 }
 
-/// The title and the content.
+/// Returns a page's title and content. HTML becomes Markdown, and other text stays as it is.
 fn convert(response: &Response) -> Result<(String, String), ToolError> {
     if !response.status.is_success() {
         return Err(ToolError::new(format!("the server answered {}", response.status)));
     }
-    let ((text, had_errors), kind) = (response.text(), response.media_type());
-    match kind {
+    let (text, had_errors) = response.text();
+    match response.media_type() {
         Some(kind) if kind.subtype() == mime::HTML || kind.subtype() == "xhtml" => {
             markdown::from_html(&text, &response.url)
         }
         kind if had_errors || text.contains('\0') => {
-            let kind = kind.map_or("of no stated type".into(), |it| it.to_string());
+            let kind = kind.map_or("of no stated type".into(), |kind| kind.to_string());
             Err(ToolError::new(format!(
                 "it is {kind}, and not text; http_request returns its bytes"
             )))

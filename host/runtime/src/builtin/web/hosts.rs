@@ -1,4 +1,4 @@
-//! Which names and addresses may be reached. These are pure decisions.
+//! Decides which host names and addresses the web tools may reach. Nothing here does any I/O.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::LazyLock;
@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use ipnet::IpNet;
 use url::{Host, Url};
 
-/// From IANA's special-purpose registries. Of IPv6, only 2000::/3 is public to begin with.
+/// The address ranges that are not public, from IANA's special-purpose registries. All of IPv6
+/// outside 2000::/3 is among them.
 static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     let ranges = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 168.63.129.16/32 169.254.0.0/16 \
         172.16.0.0/12 192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 \
@@ -16,22 +17,23 @@ static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 });
 
 #[derive(Clone, Debug, PartialEq)]
-enum Names {
+enum Hosts {
     Any,
     Exactly(String),
-    /// With its leading dot.
-    Below(String),
+    /// Every name that ends in this suffix, which includes its leading dot.
+    SubdomainsOf(String),
     Addresses(IpNet),
 }
 
 #[derive(Clone, Debug)]
 pub struct Pattern {
-    names: Names,
+    hosts: Hosts,
     port: Option<u16>,
 }
 
-/// The IPv4 address that an IPv6 one stands for, if any.
-fn plain(address: IpAddr) -> IpAddr {
+/// Returns the IPv4 address that an IPv4-mapped or NAT64 address stands for. Other addresses are
+/// unchanged.
+fn canonical_address(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
             Ipv4Addr::from(v6.to_bits() as u32).into()
@@ -41,7 +43,7 @@ fn plain(address: IpAddr) -> IpAddr {
 }
 
 fn is_public(address: IpAddr) -> bool {
-    !NOT_PUBLIC.iter().any(|range| range.contains(&plain(address)))
+    !NOT_PUBLIC.iter().any(|range| range.contains(&canonical_address(address)))
 }
 
 fn address_of(url: &Url) -> Option<IpAddr> {
@@ -53,65 +55,71 @@ fn address_of(url: &Url) -> Option<IpAddr> {
 }
 
 pub fn is_loopback(url: &Url) -> bool {
-    url.host_str() == Some("localhost") || address_of(url).is_some_and(|it| it.is_loopback())
+    url.host_str() == Some("localhost")
+        || address_of(url).is_some_and(|address| address.is_loopback())
 }
 
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self, String> {
         let bad = || {
             format!(
-                "{text:?} is no host; write example.com, *.example.com, *, 10.0.0.0/8 or any of those but the last with :PORT"
+                "{text:?} is no host; write example.com, *.example.com, *, 10.0.0.0/8 or any of \
+                 those but the last with :PORT"
             )
         };
         let text = text.trim();
         if let Some(range) =
             text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
         {
-            return Ok(Self { names: Names::Addresses(range), port: None });
+            return Ok(Self { hosts: Hosts::Addresses(range), port: None });
         }
         let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
             Some((host, port)) => (host, Some(port.parse().map_err(|_| bad())?)),
             None => (text, None),
         };
-        let below = host.strip_prefix("*.");
-        let names = match Host::parse(below.unwrap_or(host).trim_end_matches('.')) {
-            _ if host == "*" => Names::Any,
+        let parent_domain = host.strip_prefix("*.");
+        let hosts = match Host::parse(parent_domain.unwrap_or(host).trim_end_matches('.')) {
+            _ if host == "*" => Hosts::Any,
             Ok(Host::Domain(name)) if name.contains('*') => return Err(bad()),
-            Ok(Host::Domain(name)) if below.is_some() => Names::Below(format!(".{name}")),
-            Ok(Host::Domain(name)) => Names::Exactly(name),
-            Ok(Host::Ipv4(address)) => Names::Addresses(IpAddr::from(address).into()),
-            Ok(Host::Ipv6(address)) => Names::Addresses(IpAddr::from(address).into()),
+            Ok(Host::Domain(name)) if parent_domain.is_some() => {
+                Hosts::SubdomainsOf(format!(".{name}"))
+            }
+            Ok(Host::Domain(name)) => Hosts::Exactly(name),
+            Ok(Host::Ipv4(address)) => Hosts::Addresses(IpAddr::from(address).into()),
+            Ok(Host::Ipv6(address)) => Hosts::Addresses(IpAddr::from(address).into()),
             Err(_) => return Err(bad()),
         };
-        Ok(Self { names, port })
+        Ok(Self { hosts, port })
     }
 
     fn covers(&self, address: IpAddr, port: Option<u16>) -> bool {
-        let covered = match &self.names {
-            Names::Addresses(range) => range.contains(&plain(address)),
-            Names::Exactly(name) => name == "localhost" && address.is_loopback(),
+        let covered = match &self.hosts {
+            Hosts::Addresses(range) => range.contains(&canonical_address(address)),
+            Hosts::Exactly(name) => name == "localhost" && address.is_loopback(),
             _ => false,
         };
         covered && (self.port.is_none() || self.port == port)
     }
 
     pub fn matches(&self, url: &Url) -> bool {
-        let (name, port) =
-            (url.domain().unwrap_or_default().trim_end_matches('.'), url.port_or_known_default());
-        let is_named = match &self.names {
-            Names::Any => true,
-            Names::Exactly(own) => own == name,
-            Names::Below(suffix) => name.ends_with(suffix),
-            Names::Addresses(_) => {
+        let name = url.domain().unwrap_or_default().trim_end_matches('.');
+        let port = url.port_or_known_default();
+        let is_named = match &self.hosts {
+            Hosts::Any => true,
+            Hosts::Exactly(own) => own == name,
+            Hosts::SubdomainsOf(suffix) => name.ends_with(suffix),
+            Hosts::Addresses(_) => {
                 address_of(url).is_some_and(|address| self.covers(address, port))
             }
         };
         is_named && (self.port.is_none() || self.port == port)
     }
 
-    /// For a credential, which must not go to whatever else listens on its host.
+    /// Whether a credential for this pattern may be sent to `url`. `*` matches nothing here, and a
+    /// pattern without a port matches only the default port, so that the credential does not go to
+    /// whatever else listens on the host.
     pub fn matches_strictly(&self, url: &Url) -> bool {
-        self.names != Names::Any
+        self.hosts != Hosts::Any
             && self.matches(url)
             && (self.port.is_some() || url.port().is_none())
     }
@@ -144,13 +152,15 @@ impl AllowList {
         Ok(())
     }
 
-    /// A name is no grant of a private address, since whoever holds the name chooses the address.
+    /// Refuses a private address unless a pattern covers the address itself. Allowing a name is not
+    /// enough, because the name's owner chooses its address.
     pub fn check_address(&self, address: IpAddr, port: u16) -> Result<(), String> {
         if is_public(address) || self.0.iter().any(|pattern| pattern.covers(address, Some(port))) {
             return Ok(());
         }
         Err(format!(
-            "{address} is not a public address (the user can allow it, or its range, with --allow-host)"
+            "{address} is not a public address (the user can allow it, or its range, with \
+             --allow-host)"
         ))
     }
 }
@@ -166,9 +176,9 @@ mod tests {
             let url = Url::parse(&format!("http://{host}/")).unwrap();
             list.check_address(address_of(&url).unwrap(), 80).is_ok()
         };
-        let special = "127.1 2130706433 0x7f.0.0.1 0 10.1.2.3 169.254.169.254 100.100.100.200 172.31.0.1 \
-            192.168.1.1 255.255.255.255 [::1] [::] [::ffff:10.0.0.1] [64:ff9b::a00:1] [2002:a00:1::] \
-            [fd00:ec2::254] [fe80::1] [ff02::1]";
+        let special = "127.1 2130706433 0x7f.0.0.1 0 10.1.2.3 169.254.169.254 100.100.100.200 \
+            172.31.0.1 192.168.1.1 255.255.255.255 [::1] [::] [::ffff:10.0.0.1] [64:ff9b::a00:1] \
+            [2002:a00:1::] [fd00:ec2::254] [fe80::1] [ff02::1]";
         for host in special.split_whitespace() {
             assert!(!is_allowed(host), "{host}");
         }
@@ -194,8 +204,9 @@ mod tests {
         {
             assert!(is_allowed(url), "{url}");
         }
-        let refused = "https://example.com.evil.test https://notexample.com https://xdocs.rs https://bücher.de \
-            https://example.com@evil.test https://u:p@example.com ftp://example.com";
+        let refused = "https://example.com.evil.test https://notexample.com https://xdocs.rs \
+            https://bücher.de https://example.com@evil.test https://u:p@example.com \
+            ftp://example.com";
         for url in refused.split_whitespace() {
             assert!(!is_allowed(url), "{url}");
         }

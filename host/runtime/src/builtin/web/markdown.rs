@@ -1,4 +1,4 @@
-//! A page of hostile HTML as Markdown.
+//! Converts a page of untrusted HTML to Markdown.
 
 use std::cell::Cell;
 
@@ -10,12 +10,13 @@ use url::Url;
 use crate::tools::ToolError;
 
 const NOT_CONTENT: &str = "head, script, style, noscript, template, svg, iframe, nav, [hidden]";
-/// The parser's work grows with the square of the depth, and the converter recurses.
+/// The depth is limited because the parser's work grows with its square, and because the converter
+/// recurses.
 const MAX_DEPTH: usize = 256;
 const MAX_HTML_BYTES: usize = 4 << 20;
 const STACK_BYTES: usize = 16 << 20;
 
-/// Returns the title too.
+/// Returns the page's title, and its content as Markdown.
 pub fn from_html(html: &str, address: &str) -> Result<(String, String), ToolError> {
     if html.len() > MAX_HTML_BYTES {
         return Err(ToolError::new("the page has more than 4 MiB; http_request returns its HTML"));
@@ -55,11 +56,11 @@ impl Tracer for OpenElements {
     }
 }
 
-/// A piece at a time, to refuse a page that is too deep before it has cost much.
+/// Parses the HTML in pieces, so that a page that is too deep is refused before it has cost much.
 fn parse(html: &str) -> Result<Document, ToolError> {
     let too_deep = || ToolError::new(format!("the page is nested more than {MAX_DEPTH} deep"));
-    let (mut parser, mut rest) =
-        (html5ever::parse_document(Document::default(), Default::default()), html);
+    let mut parser = html5ever::parse_document(Document::default(), Default::default());
+    let mut rest = html;
     while !rest.is_empty() {
         let (piece, after) = rest.split_at(rest.floor_char_boundary(4 << 10));
         parser.process(piece.into());

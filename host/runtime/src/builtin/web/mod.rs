@@ -14,7 +14,8 @@ use self::hosts::AllowList;
 use crate::builtin::WebSettings;
 use crate::tools::Tool;
 
-/// Only those that the settings give something to do.
+/// Returns the web tools that the settings enable. `web_search` needs a provider, and the other two
+/// need an allowed host.
 pub fn web_tools(settings: WebSettings) -> Result<Vec<Tool>, String> {
     let mut tools = Vec::from_iter(settings.search.map(search::tool).transpose()?);
     let patterns = Vec::from_iter(settings.allowed_hosts.iter().chain(settings.credentials.keys()));

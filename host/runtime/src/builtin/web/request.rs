@@ -1,3 +1,5 @@
+//! The `http_request` tool, which sends one request to an allowed host.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -17,14 +19,15 @@ use crate::util::as_text;
 
 const DESCRIPTION: &str = "Make an HTTP request to an allowed host. The host adds any credential.\n\
     A status such as 404 is no error: check `status`. `json` is the parsed body, if it is JSON.";
-/// These could send a request, with its credential, somewhere else than the URL says.
-const RESERVED: [&str; 6] =
+/// A script may not set these headers. They could send a request, with its credential, to somewhere
+/// other than its URL.
+const RESERVED_HEADERS: [&str; 6] =
     ["host", "connection", "content-length", "transfer-encoding", "upgrade", "x-forwarded-host"];
 
 #[derive(Deserialize, JsonSchema)]
 struct Arguments {
     url: String,
-    #[serde(default = "get")]
+    #[serde(default = "default_method")]
     method: String,
     /// Added to the URL's query. A list repeats its key.
     #[expect(dead_code, reason = "`normalise` has added them to the URL")]
@@ -36,12 +39,12 @@ struct Arguments {
     json: Option<Value>,
 }
 
-fn get() -> String {
+fn default_method() -> String {
     "GET".into()
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Answer {
+struct HttpResult {
     status: u16,
     /// After redirects.
     url: String,
@@ -70,7 +73,7 @@ pub fn tool(client: Arc<Client>) -> Tool {
     ])
 }
 
-/// Makes `method` and `url` those of the request that will be sent.
+/// Rewrites `method` and `url` to what will be sent, so that rules judge the real request.
 fn normalise(arguments: &mut Value) -> Result<(), ToolError> {
     if let Some(Value::String(method)) = arguments.get_mut("method") {
         method.make_ascii_uppercase();
@@ -101,10 +104,11 @@ impl Arguments {
         let mut headers = HeaderMap::new();
         for (name, value) in self.headers.iter().flatten() {
             let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-            let (name, value) = (parsed.filter(|(name, _)| !RESERVED.contains(&name.as_str())))
-                .ok_or_else(|| {
-                    ToolError::invalid_arguments(format!("the header {name:?} cannot be sent"))
-                })?;
+            let (name, value) = (parsed
+                .filter(|(name, _)| !RESERVED_HEADERS.contains(&name.as_str())))
+            .ok_or_else(|| {
+                ToolError::invalid_arguments(format!("the header {name:?} cannot be sent"))
+            })?;
             headers.try_insert(name, value)?;
         }
         let body = match (self.body, self.json) {
@@ -127,7 +131,7 @@ async fn send(
     client: Arc<Client>,
     arguments: Arguments,
     context: CallContext,
-) -> Result<Answer, ToolError> {
+) -> Result<HttpResult, ToolError> {
     let call = context.call();
     let mut request = arguments.into_request().map_err(ToolError::not_made)?;
     if !request.method.is_safe() {
@@ -137,9 +141,9 @@ async fn send(
     let (text, is_base64) = response.text();
     let is_json = response
         .media_type()
-        .is_some_and(|it| it.subtype() == mime::JSON || it.suffix() == Some(mime::JSON));
-    Ok(Answer {
-        json: is_json.then(|| serde_json::from_str(&text).ok()).flatten(),
+        .is_some_and(|kind| kind.subtype() == mime::JSON || kind.suffix() == Some(mime::JSON));
+    Ok(HttpResult {
+        json: if is_json { serde_json::from_str(&text).ok() } else { None },
         body: if is_base64 { BASE64_STANDARD.encode(&response.body) } else { text },
         status: response.status.as_u16(),
         url: response.url,

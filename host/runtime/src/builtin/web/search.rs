@@ -1,3 +1,5 @@
+//! The `web_search` tool, which queries SearXNG or Brave.
+
 use std::sync::{Arc, OnceLock};
 
 use schemars::JsonSchema;
@@ -5,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use super::client::{TIMEOUT, failed, read_body};
+use super::client::{TIMEOUT, read_body, request_error};
 use crate::builtin::SearchProvider;
 use crate::tools::{Tool, ToolError};
 use crate::util::http::client_builder;
 
-const BRAVE: &str = "https://api.search.brave.com/res/v1/web/search";
+const BRAVE_URL: &str = "https://api.search.brave.com/res/v1/web/search";
 const BRAVE_PAGE_SIZE: usize = 20;
 const MAX_PAGES: usize = 10;
 
@@ -42,7 +44,7 @@ struct Hits {
 struct Search {
     provider: SearchProvider,
     address: Url,
-    /// Made on first use, since that loads the system's certificates.
+    /// The client is built on first use, because building it loads the system's certificates.
     client: OnceLock<reqwest::Client>,
 }
 
@@ -51,12 +53,12 @@ pub fn tool(provider: SearchProvider) -> Result<Tool, String> {
         SearchProvider::Searxng { url } => {
             format!("{}/search", url.trim_end_matches('/').trim_end_matches("/search"))
         }
-        SearchProvider::Brave { url, .. } => url.as_deref().unwrap_or(BRAVE).to_owned(),
+        SearchProvider::Brave { url, .. } => url.as_deref().unwrap_or(BRAVE_URL).to_owned(),
     };
     let address = Url::parse(&address)
         .map_err(|error| format!("the search provider's url is bad: {error}"))?;
     let search = Arc::new(Search { provider, address, client: OnceLock::new() });
-    Ok(Tool::new("web_search", "Search the web.", move |it| search.clone().call(it))
+    Ok(Tool::new("web_search", "Search the web.", move |arguments| search.clone().call(arguments))
         .read_only()
         .timeout(TIMEOUT))
 }
@@ -88,7 +90,7 @@ impl Search {
             None => client_builder()
                 .build()
                 .map(|built| self.client.get_or_init(|| built))
-                .map_err(failed)?,
+                .map_err(request_error)?,
         };
         let request = client
             .get(self.address.clone())
@@ -106,7 +108,7 @@ impl Search {
                 "check the key and its quota",
             ),
         };
-        let response = request.send().await.map_err(failed)?;
+        let response = request.send().await.map_err(request_error)?;
         if !response.status().is_success() {
             return Err(ToolError::new(format!(
                 "the search provider answered {}; {advice}",
@@ -116,7 +118,7 @@ impl Search {
         let reply: Value = serde_json::from_slice(&read_body(response).await?).map_err(|_| {
             ToolError::new(format!("the search provider's answer is not JSON; {advice}"))
         })?;
-        let (hits, summary, may_have_more) = match self.provider {
+        let (hits, description_key, may_have_more) = match self.provider {
             SearchProvider::Searxng { .. } => (&reply["results"], "content", true),
             SearchProvider::Brave { .. } => (
                 &reply["web"]["results"],
@@ -124,7 +126,7 @@ impl Search {
                 reply["query"]["more_results_available"] == true,
             ),
         };
-        // Otherwise an outage would read as "nothing found".
+        // Failed engines are reported, so that an outage does not read as "nothing found".
         if page == 0 && hits[0].is_null() && !reply["unresponsive_engines"][0].is_null() {
             return Err(ToolError::new(format!(
                 "no results, and these engines failed: {}",
@@ -132,9 +134,8 @@ impl Search {
             )));
         }
         let hit = |found: &Value| {
-            let [title, url, description] = ["title", "url", summary]
-                .map(|key| found[key].as_str().unwrap_or_default().to_owned());
-            Hit { title, url, description }
+            let field = |key: &str| found[key].as_str().unwrap_or_default().to_owned();
+            Hit { title: field("title"), url: field("url"), description: field(description_key) }
         };
         Ok((hits.as_array().into_iter().flatten().map(hit).collect(), may_have_more))
     }

@@ -10,7 +10,8 @@ use serde_json::Value;
 
 use crate::util::clip;
 
-/// A shorter value of a secret-like variable is too likely to be an ordinary word or number.
+/// A variable with a secret-like name is masked only if its value is at least this long. A shorter
+/// value is too likely to be an ordinary word or number.
 const MIN_GUESSED_CHARS: usize = 8;
 const SECRET_WORDS: [&str; 11] = [
     "KEY",
@@ -63,7 +64,8 @@ impl Secrets {
         self.finder = OnceLock::new();
     }
 
-    /// Adds a configured header or variable, if it looks like a credential. Of "Bearer x", x is one.
+    /// Adds a configured header or variable if it looks like a credential. In a value such as
+    /// "Bearer x", only the part after the scheme is the secret.
     pub fn add_setting(&mut self, name: &str, value: &str) {
         if looks_secret(name, value) || name.eq_ignore_ascii_case("cookie") {
             let schemes = ["bearer", "basic", "token"];
@@ -80,13 +82,16 @@ impl Secrets {
         (String::from_utf8_lossy(&masked).into_owned(), count)
     }
 
-    /// These, and some more by name and value.
+    /// Returns a copy of these secrets with more added, each given as a name and a value.
     pub(crate) fn with(&self, more: &[(String, String)]) -> Self {
-        let (values, sources) = (self.values.clone(), self.sources.clone());
-        let mut all = Self { values, sources, finder: OnceLock::new() };
+        let mut all = Self {
+            values: self.values.clone(),
+            sources: self.sources.clone(),
+            finder: OnceLock::new(),
+        };
         for (name, value) in more {
             all.add(name, value);
-            // Journals of format 1 have a secret as it was spelled in a call's JSON.
+            // A journal of format 1 stores a secret as it was escaped in a call's JSON.
             if let Ok(unescaped) = serde_json::from_str::<String>(&format!("\"{value}\"")) {
                 all.add(name, &unescaped);
             }
@@ -94,23 +99,25 @@ impl Secrets {
         all
     }
 
-    /// The name and value of each that occurs, in whatever spelling.
+    /// Returns the name and value of each secret that occurs in `bytes`, in any spelling.
     pub fn found_in(&self, bytes: &[u8]) -> BTreeSet<(&str, &str)> {
-        let hits = (!self.values.is_empty()).then(|| self.finder().find_overlapping_iter(bytes));
+        if self.values.is_empty() {
+            return BTreeSet::new();
+        }
         let named = |hit: Match| {
             let (name, value) = &*self.sources[hit.pattern()];
             (name.as_str(), value.as_str())
         };
-        hits.into_iter().flatten().map(named).collect()
+        self.finder().find_overlapping_iter(bytes).map(named).collect()
     }
 
     pub(crate) fn mask_value(&self, value: Value) -> Value {
         match value {
             Value::String(text) => self.mask(&text).0.into(),
-            Value::Array(items) => items.into_iter().map(|it| self.mask_value(it)).collect(),
+            Value::Array(items) => items.into_iter().map(|item| self.mask_value(item)).collect(),
             Value::Object(fields) => fields
                 .into_iter()
-                .map(|(key, it)| (self.mask(&key).0, self.mask_value(it)))
+                .map(|(key, field)| (self.mask(&key).0, self.mask_value(field)))
                 .collect(),
             other => match self.mask(&other.to_string()) {
                 (_, 0) => other,
@@ -119,10 +126,15 @@ impl Secrets {
         }
     }
 
-    /// It becomes text, and is cut, if it has more than `max_bytes`.
+    /// Parses and masks JSON. If it is invalid or longer than `max_bytes`, it is returned as a
+    /// masked string instead, cut to that length.
     pub(crate) fn mask_json(&self, json: &str, max_bytes: usize) -> Value {
-        let parsed = (json.len() <= max_bytes).then(|| serde_json::from_str(json).ok()).flatten();
-        parsed.map_or_else(|| clip(&self.mask(json).0, max_bytes).into(), |it| self.mask_value(it))
+        if json.len() <= max_bytes
+            && let Ok(value) = serde_json::from_str(json)
+        {
+            return self.mask_value(value);
+        }
+        clip(&self.mask(json).0, max_bytes).into()
     }
 
     fn finder(&self) -> &AhoCorasick {
@@ -138,8 +150,9 @@ impl Secrets {
         (masked, count)
     }
 
-    /// Copies `bytes[from..to]`, masking secrets that start before `to`. Overlapping secrets make
-    /// one mask. Returns their number and where the copy ended, which is past `to` inside a secret.
+    /// Copies `bytes[from..to]` to `out`, masking the secrets that start before `to`. Overlapping
+    /// secrets share one mask. Returns the number of masks and the position where the copy ended,
+    /// which is past `to` if `to` falls inside a secret.
     fn mask_up_to(
         &self,
         bytes: &[u8],
@@ -158,7 +171,7 @@ impl Secrets {
                     out.extend(
                         ["[secret:", &self.sources[hit.pattern()].0, "]"]
                             .iter()
-                            .flat_map(|it| it.bytes()),
+                            .flat_map(|part| part.bytes()),
                     );
                     count += 1;
                 }
@@ -169,7 +182,7 @@ impl Secrets {
         (count, from.max(to))
     }
 
-    /// Where the longest tail of `bytes` begins that more bytes could turn into a secret.
+    /// Returns the start of the longest suffix of `bytes` that more bytes could turn into a secret.
     fn undecided_from(&self, bytes: &[u8]) -> usize {
         let starts = self.values.iter().filter_map(|value| {
             let earliest = (bytes.len() + 1).saturating_sub(value.len());
@@ -179,18 +192,19 @@ impl Secrets {
     }
 }
 
-/// Masks a stream, also where a secret is split between writes.
+/// Masks a stream, even where a secret is split between writes.
 pub struct StreamMask {
     secrets: Arc<Secrets>,
+    /// The bytes that are held back because they may be the start of a secret.
     undecided: Vec<u8>,
     /// How much of `undecided` belongs to a secret that was already masked.
-    covered: usize,
+    already_masked: usize,
     pub count: u64,
 }
 
 impl StreamMask {
     pub fn new(secrets: Arc<Secrets>) -> Self {
-        Self { secrets, undecided: Vec::new(), covered: 0, count: 0 }
+        Self { secrets, undecided: Vec::new(), already_masked: 0, count: 0 }
     }
 
     pub fn push(&mut self, bytes: &[u8], is_last: bool) -> Vec<u8> {
@@ -198,9 +212,9 @@ impl StreamMask {
         let pending = &self.undecided;
         let cut = if is_last { pending.len() } else { self.secrets.undecided_from(pending) };
         let mut masked = Vec::with_capacity(cut);
-        let (count, end) = self.secrets.mask_up_to(pending, self.covered, cut, &mut masked);
+        let (count, end) = self.secrets.mask_up_to(pending, self.already_masked, cut, &mut masked);
         self.count += count;
-        self.covered = end - cut;
+        self.already_masked = end - cut;
         self.undecided.drain(..cut);
         masked
     }
@@ -227,7 +241,7 @@ mod tests {
             writes in prop::collection::vec("[abx]{0,6}", 0..12),
         ) {
             let mut secrets = Secrets::default();
-            values.iter().for_each(|value| secrets.add("N", value));
+            for value in &values { secrets.add("N", value); }
             let whole = secrets.mask(&writes.concat());
             prop_assert!(values.iter().all(|value| !whole.0.contains(value)));
 

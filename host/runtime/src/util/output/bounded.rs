@@ -9,9 +9,10 @@ pub struct Bounded {
     total_bytes: u64,
 }
 
+/// What remains of a text after it was cut to a limit.
 #[derive(Clone, Debug, Default)]
-pub struct Kept {
-    /// With a marker where something was left out.
+pub struct BoundedText {
+    /// The head and the tail, with a marker between them if anything was left out.
     pub text: String,
     pub total_bytes: u64,
     pub omitted_bytes: u64,
@@ -37,7 +38,7 @@ impl Bounded {
         self.tail.extend(newest);
     }
 
-    pub fn finish(&mut self) -> Kept {
+    pub fn finish(&mut self) -> BoundedText {
         let is_continuation = |byte: &u8| byte & 0xC0 == 0x80;
         let tail: Vec<u8> = self.tail.drain(..).skip_while(is_continuation).collect();
         let mut text = std::mem::take(&mut self.head);
@@ -50,7 +51,7 @@ impl Bounded {
             );
         }
         text += &String::from_utf8_lossy(&tail);
-        Kept { text, total_bytes: self.total_bytes, omitted_bytes }
+        BoundedText { text, total_bytes: self.total_bytes, omitted_bytes }
     }
 }
 
@@ -75,7 +76,7 @@ mod tests {
         ) {
             let whole = writes.concat();
             let mut bounded = Bounded::new(max_bytes);
-            writes.iter().for_each(|write| bounded.push(write));
+            for write in &writes { bounded.push(write); }
             let kept = bounded.finish();
             if whole.len() <= max_bytes {
                 prop_assert_eq!(kept.text, whole);
@@ -83,7 +84,8 @@ mod tests {
                 let parts: Vec<_> = kept.text.split("\n\n").collect();
                 let (head, tail) = (parts[0], parts[2]);
                 prop_assert!(whole.starts_with(head) && whole.ends_with(tail));
-                prop_assert!((max_bytes.saturating_sub(3)..=max_bytes).contains(&(head.len() + tail.len())));
+                let kept_bytes = head.len() + tail.len();
+                prop_assert!((max_bytes.saturating_sub(3)..=max_bytes).contains(&kept_bytes));
                 prop_assert_eq!(kept.omitted_bytes as usize, whole.len() - head.len() - tail.len());
             }
         }

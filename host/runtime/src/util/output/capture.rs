@@ -5,15 +5,17 @@ use std::sync::{Arc, LazyLock};
 use encoding_rs::{Decoder, UTF_8};
 use regex::Regex;
 
-use super::bounded::{Bounded, Kept};
+use super::bounded::{Bounded, BoundedText};
 use crate::util::Secrets;
 use crate::util::mask::StreamMask;
 
-/// An escape that is still unfinished after this much was no escape, and its text is kept.
+/// An escape sequence that is still unfinished after this many bytes is taken for ordinary text,
+/// and is kept.
 const MAX_ESCAPE_BYTES: usize = 1024;
 
-// A terminal parser would drop every control character, and all that follows a stray opener.
-// A stray one goes alone: with the escape after it removed, it could begin another.
+// Escape sequences are matched by pattern, because a terminal parser would drop every control
+// character and all that follows a stray opener. A stray ESC is removed too: once the sequence
+// after it is gone, it could begin another one.
 static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-B]|[78=>McDE])?")
         .expect("the pattern is valid")
@@ -23,22 +25,24 @@ static UNFINISHED_ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 
-/// Decodes, strips terminal escapes, masks and bounds, in that order: a secret must be whole when
-/// it is looked for.
+/// Decodes a stream, strips its terminal escapes, masks its secrets and cuts it to a limit. The
+/// order matters, because a secret is found only while it is in one piece.
 pub struct Capture {
     decoder: Decoder,
     unfinished_escape: String,
     mask: StreamMask,
     bounded: Bounded,
-    /// The same text, under a much larger bound.
+    /// A second copy of the text under a much larger limit, for a later script to read.
     pub(super) whole: Option<Bounded>,
     had_invalid_bytes: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Captured {
-    pub kept: Kept,
-    pub whole: Option<Kept>,
+    /// The text that fits in a run's result.
+    pub kept: BoundedText,
+    /// The same text under a much larger limit, if a second copy was asked for.
+    pub whole: Option<BoundedText>,
     pub secrets_masked: u64,
     pub had_invalid_bytes: bool,
 }
@@ -72,7 +76,10 @@ impl Capture {
         }
         let masked = self.mask.push(text.as_bytes(), is_last);
         let masked = String::from_utf8_lossy(&masked);
-        self.whole.iter_mut().chain([&mut self.bounded]).for_each(|it| it.push(&masked));
+        if let Some(whole) = &mut self.whole {
+            whole.push(&masked);
+        }
+        self.bounded.push(&masked);
     }
 
     pub fn finish(mut self) -> Captured {
@@ -85,6 +92,7 @@ impl Capture {
         }
     }
 
+    /// Captures a text that is already complete, in one step.
     pub fn whole(text: &str, max_bytes: usize, secrets: &Arc<Secrets>) -> Captured {
         let mut capture = Self::new(max_bytes, secrets.clone());
         capture.push(text.as_bytes());

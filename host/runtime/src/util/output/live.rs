@@ -1,4 +1,4 @@
-//! Passes output on as it comes: masked, and otherwise untouched.
+//! Streams a script's output as it arrives. Secrets are masked, and nothing else is changed.
 
 use std::io;
 use std::pin::Pin;
@@ -12,10 +12,10 @@ use toolcell_core::OutputStream;
 use crate::util::Secrets;
 use crate::util::mask::StreamMask;
 
-/// How far a script may run ahead of a slow reader.
+/// A script has to wait once it is this far ahead of a slow reader.
 const MAX_BACKLOG_BYTES: usize = 256 << 10;
 
-/// For stdout and stderr.
+/// The destinations of stdout and stderr, in that order.
 pub type Writers = [Pin<Box<dyn AsyncWrite + Send>>; 2];
 
 pub struct LiveOutput {
@@ -68,7 +68,7 @@ impl LiveOutput {
         self.changed.notify_waiters();
     }
 
-    /// Runs until it is closed and all has been written.
+    /// Copies the output to `writers`. Returns once the output is closed and all of it is written.
     pub async fn pump(&self, mut writers: Writers) -> io::Result<()> {
         loop {
             let take = || {

@@ -1,4 +1,4 @@
-//! What becomes of a script's stdout and stderr.
+//! Collects a script's stdout and stderr for its result, and streams them if that was asked for.
 
 mod bounded;
 mod capture;
@@ -10,17 +10,18 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use toolcell_core::{Output, OutputStream};
 
-pub use self::bounded::{Bounded, Kept, with_commas};
+pub use self::bounded::{Bounded, BoundedText, with_commas};
 pub use self::capture::{Capture, Captured};
 pub use self::live::{LiveOutput, Writers};
 use crate::util::Secrets;
 
 pub const MAX_STDERR_BYTES: usize = 10_000;
-/// The most of a run's stdout that is kept for a later script, beside what its result has room for.
+/// This much of a run's stdout is kept for a later script to read, separately from the part that
+/// fits in the run's result.
 const MAX_WHOLE_BYTES: usize = 4 << 20;
 
 pub struct Collector {
-    /// For stdout and stderr, until the run is over.
+    /// The captures of stdout and stderr, in that order. This is `None` once the run is over.
     captures: Mutex<Option<[Capture; 2]>>,
     live: Option<Arc<LiveOutput>>,
 }
@@ -28,18 +29,23 @@ pub struct Collector {
 impl Collector {
     pub fn new(
         max_stdout_bytes: usize,
-        keeps_overflow: bool,
+        keeps_whole_stdout: bool,
         secrets: &Arc<Secrets>,
         live: Option<Arc<LiveOutput>>,
     ) -> Self {
-        let mut captures =
-            [max_stdout_bytes, MAX_STDERR_BYTES].map(|max| Capture::new(max, secrets.clone()));
-        captures[0].whole = keeps_overflow.then(|| Bounded::new(MAX_WHOLE_BYTES));
-        Self { captures: Mutex::new(Some(captures)), live }
+        let mut stdout = Capture::new(max_stdout_bytes, secrets.clone());
+        if keeps_whole_stdout {
+            stdout.whole = Some(Bounded::new(MAX_WHOLE_BYTES));
+        }
+        let stderr = Capture::new(MAX_STDERR_BYTES, secrets.clone());
+        Self { captures: Mutex::new(Some([stdout, stderr])), live }
     }
 
+    /// Stops collecting, and returns stdout and stderr in that order.
     pub fn finish(&self) -> [Captured; 2] {
-        self.live.iter().for_each(|live| live.close());
+        if let Some(live) = &self.live {
+            live.close();
+        }
         self.captures
             .lock()
             .take()
@@ -63,7 +69,9 @@ impl Output for Collector {
     fn write(&self, stream: OutputStream, bytes: &[u8]) {
         if let Some(captures) = &mut *self.captures.lock() {
             captures[stream as usize].push(bytes);
-            self.live.iter().for_each(|live| live.write(stream, bytes));
+            if let Some(live) = &self.live {
+                live.write(stream, bytes);
+            }
         }
     }
 }

@@ -22,7 +22,7 @@ impl<'a> Document<'a> {
 
     /// The edits must be in order and must not overlap.
     pub fn apply(&self, edits: &[Edit]) -> String {
-        // Where each newline that lost its carriage return now stands.
+        // These are the positions in `text` of the newlines that lost their carriage return.
         let shortened: Vec<usize> = self
             .original
             .match_indices("\r\n")
@@ -35,8 +35,8 @@ impl<'a> Document<'a> {
         let mut edited = String::with_capacity(self.original.len());
         let mut copied = 0;
         for Edit { range, new } in edits {
-            // Only what differs is replaced, so that unchanged lines keep their own ends.
-            let (same_start, same_end) = common_edges(&self.text[range.clone()], new);
+            // Only the part that differs is replaced, so unchanged lines keep their line ends.
+            let (same_start, same_end) = common_prefix_and_suffix(&self.text[range.clone()], new);
             edited += &self.original[copied..locate(range.start + same_start)];
             let new = &new[same_start..new.len() - same_end];
             edited += &if uses_crlf { new.replace('\n', "\r\n") } else { new.to_owned() };
@@ -46,8 +46,9 @@ impl<'a> Document<'a> {
     }
 }
 
-/// How many bytes two texts share at their start, and then at their end.
-pub fn common_edges(one: &str, other: &str) -> (usize, usize) {
+/// Returns the lengths in bytes of the common prefix of two texts, and of the common suffix of what
+/// follows it.
+pub fn common_prefix_and_suffix(one: &str, other: &str) -> (usize, usize) {
     fn shared(pairs: impl Iterator<Item = (char, char)>) -> usize {
         pairs.take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
     }

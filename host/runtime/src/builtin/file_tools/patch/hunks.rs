@@ -5,29 +5,31 @@ use std::time::Instant;
 use super::DIFF_TIMEOUT;
 use super::document::{Document, Edit};
 use super::index::Index;
-use super::lines::{self, Leniency};
+use super::lines::{self, MatchLevel};
 use super::v4a::Hunk;
 
-/// Returns the new text, and the most leniency that any hunk needed.
-pub fn apply(original: &str, hunks: &[Hunk<'_>]) -> Result<(String, Leniency), String> {
-    // With a newline lent to the last line, it needs no special case.
+/// Returns the new text, and the loosest match level that any hunk needed.
+pub fn apply(original: &str, hunks: &[Hunk<'_>]) -> Result<(String, MatchLevel), String> {
+    // A missing final newline is added here and removed at the end, so that the last line needs no
+    // special case.
     let lacks_newline = !original.is_empty() && !original.ends_with('\n');
     let newline =
         if crate::builtin::file_tools::text::mostly_uses_crlf(original) { "\r\n" } else { "\n" };
     let completed = format!("{original}{}", if lacks_newline { newline } else { "" });
     let document = Document::new(&completed);
-    let (index, deadline) = (Index::new(&document.text)?, Instant::now() + DIFF_TIMEOUT);
+    let index = Index::new(&document.text)?;
+    let deadline = Instant::now() + DIFF_TIMEOUT;
     let Index { lines, starts, .. } = &index;
 
     let mut edits: Vec<Edit> = Vec::new();
-    let mut loosest = Leniency::Exact;
+    let mut loosest = MatchLevel::Exact;
     let mut after_previous = 0;
     for (number, hunk) in (1..).zip(hunks).filter(|(_, hunk)| hunk.has_lines()) {
         let located = locate(&index, hunk, after_previous);
-        index.check()?;
-        let (first, leniency) = located.map_err(|problem| format!("hunk {number} {problem}"))?;
+        index.check_budget()?;
+        let (first, level) = located.map_err(|problem| format!("hunk {number} {problem}"))?;
         after_previous = first + hunk.old.len();
-        loosest = loosest.max(leniency);
+        loosest = loosest.max(level);
         let new = lines::rewrite(&lines[first..after_previous], &hunk.old, &hunk.new, deadline);
         let new = new.into_iter().map(|line| line + "\n").collect();
         edits.push(Edit { range: starts[first]..starts[after_previous], new });
@@ -43,13 +45,13 @@ pub fn apply(original: &str, hunks: &[Hunk<'_>]) -> Result<(String, Leniency), S
     Ok((text, loosest))
 }
 
-/// The line of its last anchor, if each is found after the one before.
-fn anchored(index: &Index<'_>, anchors: &[&str], after_previous: usize) -> Option<usize> {
+/// Returns the line of a hunk's last anchor, if each anchor is found after the one before it.
+fn find_anchors(index: &Index<'_>, anchors: &[&str], after_previous: usize) -> Option<usize> {
     let mut found = None;
     for anchor in anchors {
         let from = found.map_or(0, |line| line + 1);
         let ahead = from.max(after_previous);
-        let whole = |from| index.find(&[anchor], Leniency::Indentation, from);
+        let whole = |from| index.find(&[anchor], MatchLevel::Indentation, from);
         let line = (whole(ahead).next().or_else(|| whole(from).next_back()))
             .or_else(|| index.containing(anchor, ahead).next())
             .or_else(|| index.containing(anchor, from).next_back());
@@ -62,22 +64,24 @@ fn locate(
     index: &Index<'_>,
     hunk: &Hunk<'_>,
     after_previous: usize,
-) -> Result<(usize, Leniency), String> {
-    let (anchored, end) = (anchored(index, &hunk.anchors, after_previous), index.lines.len());
+) -> Result<(usize, MatchLevel), String> {
+    let anchor_line = find_anchors(index, &hunk.anchors, after_previous);
+    let end = index.lines.len();
     if hunk.old.is_empty() {
-        return match anchored {
-            Some(line) if !hunk.at_end => Ok((line + 1, Leniency::Exact)),
+        return match anchor_line {
+            Some(line) if !hunk.at_end => Ok((line + 1, MatchLevel::Exact)),
             None if !hunk.anchors.is_empty() => {
                 Err("has an @@ line that is not in the file".into())
             }
-            _ => Ok((end, Leniency::Exact)),
+            _ => Ok((end, MatchLevel::Exact)),
         };
     }
     let earliest = if hunk.at_end { end.saturating_sub(hunk.old.len()) } else { 0 };
-    for leniency in Leniency::ALL {
-        let places = |from: usize| index.find(&hunk.old, leniency, from.max(earliest));
-        // An @@ line that is a mere description leaves the context to identify the place.
-        let found = match anchored {
+    for level in MatchLevel::ALL {
+        let places = |from: usize| index.find(&hunk.old, level, from.max(earliest));
+        // An @@ line that is not in the file may be only a description. The hunk's own lines must
+        // then identify the place.
+        let found = match anchor_line {
             Some(line) => Vec::from_iter(places(line).next()),
             None => match Vec::from_iter(places(after_previous).take(2)) {
                 later if later.is_empty() => places(0).take(2).collect(),
@@ -86,7 +90,7 @@ fn locate(
         };
         match found[..] {
             [] => {}
-            [first] => return Ok((first, leniency)),
+            [first] => return Ok((first, level)),
             _ => {
                 return Err(format!(
                     "matches {} places; add context lines or an @@ line",
@@ -95,7 +99,7 @@ fn locate(
             }
         }
     }
-    Err(format!("was not found{}", lines::near_miss(&index.lines, &hunk.old)))
+    Err(format!("was not found{}", lines::closest_line_hint(&index.lines, &hunk.old)))
 }
 
 #[cfg(test)]
@@ -143,8 +147,8 @@ mod tests {
     #[test]
     fn many_hunks_apply_and_endless_repeats_are_refused() {
         let block = |at, value| format!("[s{at}]\nkind = a\nsize = {value}\n");
-        let [old, new] =
-            [1, 2].map(|value| String::from_iter((0..20_000).map(|at| block(at, value))));
+        let old = String::from_iter((0..20_000).map(|at| block(at, 1)));
+        let new = String::from_iter((0..20_000).map(|at| block(at, 2)));
         let hunks = (0..20_000).map(|at| format!("@@ [s{at}]\n kind = a\n-size = 1\n+size = 2\n"));
         assert_eq!(patched(&old, &String::from_iter(hunks)).unwrap(), new);
 

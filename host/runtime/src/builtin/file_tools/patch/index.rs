@@ -3,27 +3,29 @@
 use std::cell::{Cell, OnceCell};
 use std::hash::{BuildHasher, RandomState};
 
-use super::lines::{self, Leniency};
+use super::lines::{self, MatchLevel};
 
-/// Each line costs the host some tens of bytes, however short it is.
+/// The number of lines is limited because each costs the host some tens of bytes, however short it
+/// is.
 const MAX_LINES: usize = 1_000_000;
-/// A few seconds of comparing. Only lines that repeat without end come near it.
+/// The budget for all searches of one text, which is a few seconds of comparing. Only a text with a
+/// huge number of repeated lines comes near it.
 const MAX_STEPS: usize = 1 << 31;
-const STEPS_FOR_A_LOOK: usize = 32;
+const STEPS_PER_CANDIDATE: usize = 32;
 
 pub struct Index<'a> {
     pub lines: Vec<&'a str>,
-    /// The byte at which each line starts. One more marks the end.
+    /// The byte offset at which each line starts. One extra entry marks the end of the text.
     pub starts: Vec<usize>,
-    /// Keyed at random, so a script cannot make two lines collide.
+    /// The hasher has a random key, so a script cannot make two lines collide.
     hasher: RandomState,
-    by_leniency: [OnceCell<Hashed>; Leniency::ALL.len()],
+    hashes_by_level: [OnceCell<LineHashes>; MatchLevel::ALL.len()],
     steps: Cell<usize>,
 }
 
-struct Hashed {
+struct LineHashes {
     in_order: Vec<u64>,
-    /// With each line's number.
+    /// Each hash with the index of its line, sorted for binary search.
     sorted: Vec<(u64, usize)>,
 }
 
@@ -45,54 +47,62 @@ impl<'a> Index<'a> {
             lines: lines::split(text),
             starts: [0].into_iter().chain(ends).collect(),
             hasher: RandomState::new(),
-            by_leniency: Default::default(),
+            hashes_by_level: Default::default(),
             steps: Cell::new(0),
         })
     }
 
-    fn hashes(&self, lines: &[&str], leniency: Leniency) -> Vec<u64> {
-        lines.iter().map(|line| self.hasher.hash_one(leniency.normalise(line))).collect()
+    fn hashes(&self, lines: &[&str], level: MatchLevel) -> Vec<u64> {
+        lines.iter().map(|line| self.hasher.hash_one(level.normalise(line))).collect()
     }
 
-    /// In order, the lines from `from` on at which `wanted` starts. Then call [`Self::check`].
+    /// Returns, in order, the lines at or after `from` where `wanted` starts. Call
+    /// [`Self::check_budget`] afterwards, because the search finds nothing more once the budget is
+    /// spent.
     pub fn find(
         &self,
         wanted: &[&str],
-        leniency: Leniency,
+        level: MatchLevel,
         from: usize,
     ) -> impl DoubleEndedIterator<Item = usize> + use<'_, 'a> {
-        let Hashed { in_order, sorted } = self.by_leniency[leniency as usize].get_or_init(|| {
-            let in_order = self.hashes(&self.lines, leniency);
-            let mut sorted = Vec::from_iter(in_order.iter().copied().zip(0..));
-            sorted.sort_unstable();
-            Hashed { in_order, sorted }
-        });
-        let wanted = self.hashes(wanted, leniency);
-        let places = |(offset, hash): (usize, &u64)| {
-            let [start, end] = [from + offset, usize::MAX]
-                .map(|line| sorted.partition_point(|it| *it < (*hash, line)));
+        let LineHashes { in_order, sorted } =
+            self.hashes_by_level[level as usize].get_or_init(|| {
+                let in_order = self.hashes(&self.lines, level);
+                let mut sorted = Vec::from_iter(in_order.iter().copied().zip(0..));
+                sorted.sort_unstable();
+                LineHashes { in_order, sorted }
+            });
+        let wanted = self.hashes(wanted, level);
+        let candidates = |(offset, hash): (usize, &u64)| {
+            let start = sorted.partition_point(|entry| *entry < (*hash, from + offset));
+            let end = sorted.partition_point(|entry| *entry < (*hash, usize::MAX));
             (offset, &sorted[start..end])
         };
-        let rarest = wanted.iter().enumerate().map(places).min_by_key(|(_, places)| places.len());
-        let (offset, places) = rarest.unwrap_or_default();
-        (places.iter().map(move |(_, line)| line - offset)).filter(move |first| {
+        let rarest = wanted
+            .iter()
+            .enumerate()
+            .map(candidates)
+            .min_by_key(|(_, candidates)| candidates.len());
+        let (offset, candidates) = rarest.unwrap_or_default();
+        (candidates.iter().map(move |(_, line)| line - offset)).filter(move |first| {
             self.spend(wanted.len()) && in_order[*first..].starts_with(&wanted)
         })
     }
 
-    /// Like [`Self::find`], for part of one line.
+    /// Returns the lines at or after `from` that contain `part`. It spends from the same budget as
+    /// [`Self::find`].
     pub fn containing(&self, part: &str, from: usize) -> impl DoubleEndedIterator<Item = usize> {
         (from..self.lines.len())
             .filter(move |at| self.spend(self.lines[*at].len()) && self.lines[*at].contains(part))
     }
 
     fn spend(&self, steps: usize) -> bool {
-        self.steps.update(|spent| spent.saturating_add(steps + STEPS_FOR_A_LOOK));
+        self.steps.update(|spent| spent.saturating_add(steps + STEPS_PER_CANDIDATE));
         self.steps.get() <= MAX_STEPS
     }
 
     /// Fails if a search gave up, and so may have missed something.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check_budget(&self) -> Result<(), String> {
         match self.steps.get() {
             ..=MAX_STEPS => Ok(()),
             _ => {

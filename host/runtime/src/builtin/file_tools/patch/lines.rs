@@ -8,9 +8,10 @@ use std::time::Instant;
 
 use similar::{DiffOp, TextDiff};
 
-/// From strictest to loosest. Each allows what those before it do.
+/// How loosely lines are compared, from strictest to loosest. Each level also ignores what the
+/// levels before it ignore.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Leniency {
+pub enum MatchLevel {
     Exact,
     TrailingSpace,
     Indentation,
@@ -18,12 +19,12 @@ pub enum Leniency {
     Punctuation,
 }
 
-impl Leniency {
+impl MatchLevel {
     pub const ALL: [Self; 5] =
         [Self::Exact, Self::TrailingSpace, Self::Indentation, Self::Spacing, Self::Punctuation];
 
-    /// What was ignored, for telling the caller.
-    pub fn disclosure(self) -> Option<&'static str> {
+    /// Describes what this level ignores, so that the tool can report an inexact match.
+    pub fn ignored_difference(self) -> Option<&'static str> {
         match self {
             Self::Exact => None,
             Self::TrailingSpace => Some("trailing whitespace"),
@@ -40,15 +41,15 @@ impl Leniency {
             Self::TrailingSpace => line.trim_end().into(),
             Self::Indentation => line.trim().into(),
             Self::Spacing => collapse(line).into(),
-            Self::Punctuation => {
-                collapse(&line.chars().map(plain).collect::<String>()).replace('…', "...").into()
-            }
+            Self::Punctuation => collapse(&line.chars().map(ascii_punctuation).collect::<String>())
+                .replace('…', "...")
+                .into(),
         }
     }
 }
 
-/// The keyboard's version of a typographic character.
-pub fn plain(character: char) -> char {
+/// Returns the ASCII form of a typographic quote, dash or space. Other characters are unchanged.
+pub fn ascii_punctuation(character: char) -> char {
     match character {
         '‘' | '’' | '‚' => '\'',
         '“' | '”' | '„' => '"',
@@ -58,11 +59,12 @@ pub fn plain(character: char) -> char {
     }
 }
 
-/// Makes the change from `old` to `new` on `found`, which is `old` as the file has it. Lines that
-/// do not change stay as they are, and new ones take on the file's indentation. After `deadline`
-/// it no longer looks for every unchanged line.
+/// Applies the change from `old` to `new` to `found`, which is the file's version of `old`. Lines
+/// that do not change stay as they are, and new lines take on the file's indentation. After
+/// `deadline`, the diff may treat some unchanged lines as changed.
 pub fn rewrite(found: &[&str], old: &[&str], new: &[&str], deadline: Instant) -> Vec<String> {
-    let (mut lines, guides) = (Vec::new(), Guides::of(old));
+    let mut lines = Vec::new();
+    let examples = IndentExamples::of(old);
     for step in TextDiff::configure().deadline(deadline).diff_slices(old, new).ops() {
         if let DiffOp::Equal { .. } = step {
             lines.extend(found[step.old_range()].iter().map(|line| (*line).to_owned()));
@@ -71,8 +73,8 @@ pub fn rewrite(found: &[&str], old: &[&str], new: &[&str], deadline: Instant) ->
         let replaced = step.old_range();
         for (count, line) in new[step.new_range()].iter().enumerate() {
             let counterpart = (replaced.start + count).min(replaced.end.saturating_sub(1));
-            lines.push(match guides.nearest(line, counterpart) {
-                Some(guide) => reindent(line, indent(old[guide]), indent(found[guide])),
+            lines.push(match examples.nearest(line, counterpart) {
+                Some(example) => reindent(line, indent(old[example]), indent(found[example])),
                 None => (*line).to_owned(),
             });
         }
@@ -84,48 +86,53 @@ fn indent(line: &str) -> &str {
     &line[..line.len() - line.trim_start_matches([' ', '\t']).len()]
 }
 
-/// The numbers of the old lines that are not blank. The nearest at a new line's depth shows how the
-/// file writes that depth.
+/// The indexes of the old lines that are not blank. The nearest one with the same indentation as a
+/// new line shows how the file writes that indentation.
 #[derive(Default)]
-struct Guides<'a> {
+struct IndentExamples<'a> {
     all: Vec<usize>,
     by_indent: HashMap<&'a str, Vec<usize>>,
 }
 
-impl<'a> Guides<'a> {
+impl<'a> IndentExamples<'a> {
     fn of(old: &[&'a str]) -> Self {
-        let mut guides = Self::default();
+        let mut examples = Self::default();
         for (at, line) in old.iter().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
-            guides.all.push(at);
-            guides.by_indent.entry(indent(line)).or_default().push(at);
+            examples.all.push(at);
+            examples.by_indent.entry(indent(line)).or_default().push(at);
         }
-        guides
+        examples
     }
 
-    fn nearest(&self, line: &str, place: usize) -> Option<usize> {
-        let guides = self.by_indent.get(indent(line)).unwrap_or(&self.all);
-        let (before, after) = guides.split_at(guides.partition_point(|at| *at < place));
+    fn nearest(&self, line: &str, position: usize) -> Option<usize> {
+        let examples = self.by_indent.get(indent(line)).unwrap_or(&self.all);
+        let (before, after) = examples.split_at(examples.partition_point(|at| *at < position));
         let nearest =
-            before.last().into_iter().chain(after.first()).min_by_key(|at| at.abs_diff(place));
+            before.last().into_iter().chain(after.first()).min_by_key(|at| at.abs_diff(position));
         nearest.copied().filter(|_| !line.trim().is_empty())
     }
 }
 
-/// The patch has `written` where the file has `real`.
-fn reindent(line: &str, written: &str, real: &str) -> String {
-    let own = indent(line);
-    let indent = match own.strip_prefix(written) {
-        Some(deeper) if real.ends_with('\t') => format!("{real}{}", deeper.replace("    ", "\t")),
-        Some(deeper) => format!("{real}{deeper}"),
+/// Gives a line the file's indentation, given that the patch has `patch_indent` where the file has
+/// `file_indent`.
+fn reindent(line: &str, patch_indent: &str, file_indent: &str) -> String {
+    let line_indent = indent(line);
+    let indent = match line_indent.strip_prefix(patch_indent) {
+        Some(deeper) if file_indent.ends_with('\t') => {
+            format!("{file_indent}{}", deeper.replace("    ", "\t"))
+        }
+        Some(deeper) => format!("{file_indent}{deeper}"),
         None => {
-            real[..real.len().saturating_sub(written.len().saturating_sub(own.len()))].to_owned()
+            let dedent = patch_indent.len().saturating_sub(line_indent.len());
+            file_indent[..file_indent.len().saturating_sub(dedent)].to_owned()
         }
     };
-    format!("{indent}{}", &line[own.len()..])
+    format!("{indent}{}", &line[line_indent.len()..])
 }
 
-/// The line most like one of `wanted` that the file lacks, for a message.
-pub fn near_miss(lines: &[&str], wanted: &[&str]) -> String {
+/// Finds the first line of `wanted` that the file lacks, and returns the end of an error message
+/// that quotes the file's most similar line. Returns an empty string if there is none.
+pub fn closest_line_hint(lines: &[&str], wanted: &[&str]) -> String {
     const COMPARED_BYTES: usize = 200;
     const COMPARED_LINES: usize = 50_000;
     fn start(line: &str) -> &str {
@@ -137,7 +144,7 @@ pub fn near_miss(lines: &[&str], wanted: &[&str]) -> String {
     };
     (lines.iter().zip(1..).take(COMPARED_LINES))
         .map(|(line, number)| (strsim::sorensen_dice(start(missing), start(line)), number, line))
-        .filter(|(likeness, ..)| *likeness > 0.4)
+        .filter(|(similarity, ..)| *similarity > 0.4)
         .max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(&a.1)))
         .map(|(_, number, line)| format!(". The closest is line {number}: {}", start(line)))
         .unwrap_or_default()

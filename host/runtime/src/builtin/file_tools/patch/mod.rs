@@ -1,3 +1,5 @@
+//! The `patch` tool, which replaces text in one file or applies a V4A patch to several.
+
 mod document;
 pub(crate) mod hunks;
 mod index;
@@ -26,7 +28,7 @@ pub const DESCRIPTION: &str = "Replace text in a file, or apply a V4A patch to s
 const MAX_EDITED_BYTES: usize = 64 << 20;
 const MAX_DIFF_BYTES: usize = 1 << 20;
 const MAX_FILES: usize = 1000;
-/// After this a diff is still right, but no longer the shortest.
+/// A diff that takes longer than this is still correct, but may not be the shortest.
 const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize, JsonSchema)]
@@ -55,7 +57,7 @@ enum Mode {
 }
 
 #[derive(Default, Serialize, JsonSchema)]
-pub struct Patched {
+pub struct PatchResult {
     success: bool,
     diff: String,
     files_modified: Vec<String>,
@@ -72,13 +74,13 @@ pub struct Patched {
     lint: Option<Lint>,
 }
 
-pub fn patch(arguments: Arguments, context: &CallContext) -> Result<Patched, ToolError> {
+pub fn patch(arguments: Arguments, context: &CallContext) -> Result<PatchResult, ToolError> {
     let mut plan = Plan::new(context.files()?);
-    let mut patched = Patched { success: true, ..Patched::default() };
+    let mut patched = PatchResult { success: true, ..PatchResult::default() };
     let mut inexact = Vec::new();
     let not_changed =
         |path: &str, problem| ToolError::new(format!("{path} was not changed: {problem}"));
-    let mut disclose = |path: &str, ignored: Option<&str>| {
+    let mut note_inexact = |path: &str, ignored: Option<&str>| {
         inexact
             .extend(ignored.map(|ignored| format!("{path} matched only when ignoring {ignored}")));
     };
@@ -95,7 +97,7 @@ pub fn patch(arguments: Arguments, context: &CallContext) -> Result<Patched, Too
             let replaced = replace::replace(&change.text()?, &old, &new, replace_all)
                 .map_err(|problem| not_changed(&path, problem))?;
             change.set_text(&replaced.text)?;
-            disclose(&path, replaced.ignored);
+            note_inexact(&path, replaced.ignored);
             patched.replacements = Some(replaced.count);
             patched.lint = Some(lint(&path, &replaced.text));
         }
@@ -114,10 +116,10 @@ pub fn patch(arguments: Arguments, context: &CallContext) -> Result<Patched, Too
                     Operation::Update { path, move_to, hunks } => {
                         if !hunks.is_empty() {
                             let change = plan.open(&expand_home(path))?;
-                            let (text, leniency) = hunks::apply(&change.text()?, &hunks)
+                            let (text, level) = hunks::apply(&change.text()?, &hunks)
                                 .map_err(|problem| not_changed(path, problem))?;
                             change.set_text(&text)?;
-                            disclose(path, leniency.disclosure());
+                            note_inexact(path, level.ignored_difference());
                         }
                         if let Some(to) = move_to {
                             plan.rename(&expand_home(path), &expand_home(to))?;

@@ -10,20 +10,21 @@ use crate::builtin::file_tools::text::{self, Encoding};
 use crate::builtin::file_tools::{cannot, check_size, read_existing};
 use crate::tools::ToolError;
 
-/// The files of one patch are all in memory at once.
+/// The total size is limited because all the files of one patch are in memory at once.
 const MAX_PLANNED_BYTES: usize = 128 << 20;
 
 pub struct Plan<'a> {
     files: &'a dyn Files,
     pub changes: Vec<FileChange>,
-    /// Of each path that was named. Nothing changes until the commit, so one look is enough.
+    /// The device and inode of each path that the patch has named. Nothing changes until the
+    /// commit, so each is read only once.
     identities: HashMap<String, Option<(u64, u64)>>,
 }
 
 pub struct FileChange {
-    /// Where the file was, unless it is new.
+    /// The file's path before the patch, or `None` if the file is new.
     pub from: Option<String>,
-    /// Where it will be, unless it is deleted.
+    /// The file's path after the patch, or `None` if the file is deleted.
     pub to: Option<String>,
     before: Vec<u8>,
     after: Vec<u8>,
@@ -34,11 +35,13 @@ impl<'a> Plan<'a> {
         Self { files, changes: Vec::new(), identities: HashMap::new() }
     }
 
-    /// The change to an existing file, on top of what the patch has planned for it so far.
+    /// Returns the planned change to an existing file, with the patch's edits to it so far.
     pub fn open(&mut self, path: &str) -> Result<&mut FileChange, ToolError> {
-        let path = tidy(path);
+        let path = normalise_path(path);
         let names = self.names_of(&path);
-        let is_here = |place: &Option<String>| place.as_ref().is_some_and(|it| names.contains(it));
+        let is_here = |candidate: &Option<String>| {
+            candidate.as_ref().is_some_and(|name| names.contains(name))
+        };
         if let Some(at) = self.changes.iter().position(|change| is_here(&change.to)) {
             return Ok(&mut self.changes[at]);
         }
@@ -58,24 +61,23 @@ impl<'a> Plan<'a> {
     }
 
     pub fn create(&mut self, path: &str, content: &str) -> Result<(), ToolError> {
-        let to = Some(self.vacancy(path)?);
+        let to = Some(self.check_free_path(path)?);
         self.push(FileChange { from: None, to, before: Vec::new(), after: content.into() })?;
         Ok(())
     }
 
     pub fn rename(&mut self, from: &str, to: &str) -> Result<(), ToolError> {
         self.open(from)?;
-        if tidy(from) != tidy(to) {
-            let to = self.vacancy(to)?;
+        if normalise_path(from) != normalise_path(to) {
+            let to = self.check_free_path(to)?;
             self.open(from)?.to = Some(to);
         }
         Ok(())
     }
 
     fn push(&mut self, change: FileChange) -> Result<&mut FileChange, ToolError> {
-        if self.changes.iter().map(|it| it.before.len() + it.after.len()).sum::<usize>()
-            > MAX_PLANNED_BYTES
-        {
+        let sizes = self.changes.iter().map(|planned| planned.before.len() + planned.after.len());
+        if sizes.sum::<usize>() > MAX_PLANNED_BYTES {
             return Err(ToolError::new(
                 "the files are too large to patch together; split the patch",
             ));
@@ -83,18 +85,20 @@ impl<'a> Plan<'a> {
         Ok(self.changes.push_mut(change))
     }
 
-    /// Two edits through different names of one file would otherwise undo each other.
+    /// Returns `path` and every other name by which the patch has reached the same file. Two edits
+    /// through different names of one file would otherwise undo each other.
     fn names_of(&mut self, path: &str) -> Vec<String> {
-        let look = || self.files.metadata(path).ok().map(|found| found.identity);
-        let own = *self.identities.entry(path.to_owned()).or_insert_with(look);
+        let read_identity = || self.files.metadata(path).ok().map(|found| found.identity);
+        let own = *self.identities.entry(path.to_owned()).or_insert_with(read_identity);
         let is_same = |(name, other): &(&String, &Option<_>)| {
             *name == path || own.is_some() && own == **other
         };
         self.identities.iter().filter(is_same).map(|(name, _)| name.clone()).collect()
     }
 
-    fn vacancy(&mut self, path: &str) -> Result<String, ToolError> {
-        let path = tidy(path);
+    /// Checks that the patch may create a file at `path`, and returns the normalised path.
+    fn check_free_path(&mut self, path: &str) -> Result<String, ToolError> {
+        let path = normalise_path(path);
         self.names_of(&path);
         self.files.check_write(&path).map_err(cannot("create", &path))?;
         let is_planned = self.changes.iter().any(|change| change.to.as_ref() == Some(&path));
@@ -107,16 +111,16 @@ impl<'a> Plan<'a> {
         Ok(path)
     }
 
-    /// If one change fails, those before it are taken back.
+    /// Applies all the changes. If one fails, those before it are reverted.
     pub fn commit(&self) -> Result<(), ToolError> {
         self.changes.iter().try_for_each(|change| check_size(change.path(), &change.after))?;
         for (done, change) in self.changes.iter().enumerate() {
-            let Err(error) = change.make(self.files) else { continue };
+            let Err(error) = change.apply(self.files) else { continue };
             let mut error = cannot("change", change.path())(error);
             let stuck = self.changes[..done]
                 .iter()
                 .rev()
-                .filter(|it| it.reversed().make(self.files).is_err());
+                .filter(|earlier| earlier.reversed().apply(self.files).is_err());
             let stuck: Vec<_> = stuck.map(FileChange::path).collect();
             if !stuck.is_empty() {
                 error.error.message += &format!("; these stay changed: {}", stuck.join(", "));
@@ -127,7 +131,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn tidy(path: &str) -> String {
+fn normalise_path(path: &str) -> String {
     let names: Vec<_> = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
     format!("{}{}", if path.starts_with('/') { "/" } else { "" }, names.join("/"))
 }
@@ -147,7 +151,8 @@ impl FileChange {
     }
 
     pub fn delete(&mut self) {
-        (self.to, self.after) = (None, Vec::new());
+        self.to = None;
+        self.after = Vec::new();
     }
 
     fn reversed(&self) -> Self {
@@ -159,7 +164,7 @@ impl FileChange {
         }
     }
 
-    fn make(&self, files: &dyn Files) -> FileResult<()> {
+    fn apply(&self, files: &dyn Files) -> FileResult<()> {
         match (&self.from, &self.to) {
             (None, None) => Ok(()),
             (Some(from), None) => files.remove(from),
@@ -182,7 +187,8 @@ impl FileChange {
                 format!("{side}/{}", path.trim_start_matches('/'))
             })
         };
-        let (old, new) = (label("a", &self.from), label("b", &self.to));
+        let old = label("a", &self.from);
+        let new = label("b", &self.to);
         let decode = |bytes| text::decode("", bytes).map(|text| text::with_lf(&text));
         match (decode(&self.before), decode(&self.after)) {
             (Ok(before), Ok(after)) if before != after => {

@@ -1,11 +1,11 @@
-//! Replaces one string with another.
+//! The replace mode of `patch`, which finds one string in a file and replaces it with another.
 
 use std::ops::Range;
 use std::time::Instant;
 
-use super::document::{Document, Edit, common_edges};
+use super::document::{Document, Edit, common_prefix_and_suffix};
 use super::index::{Index, check_lines};
-use super::lines::{self, Leniency};
+use super::lines::{self, MatchLevel};
 use super::{DIFF_TIMEOUT, MAX_EDITED_BYTES};
 use crate::builtin::file_tools::text::with_lf;
 
@@ -13,12 +13,13 @@ use crate::builtin::file_tools::text::with_lf;
 pub struct Replaced {
     pub text: String,
     pub count: usize,
-    /// What was ignored to find a match.
+    /// The kind of difference that had to be ignored to find a match, if any.
     pub ignored: Option<&'static str>,
 }
 
 pub fn replace(original: &str, old: &str, new: &str, all: bool) -> Result<Replaced, String> {
-    let (old, new) = (with_lf(old), with_lf(new));
+    let old = with_lf(old);
+    let new = with_lf(new);
     if old.is_empty() {
         return Err("old_string is empty; use write_file for a whole file".into());
     }
@@ -27,7 +28,7 @@ pub fn replace(original: &str, old: &str, new: &str, all: bool) -> Result<Replac
     }
     let document = Document::new(original);
     let text = document.text.as_str();
-    let (ranges, how) = locate(text, &old, &new)?;
+    let (ranges, strategy) = locate(text, &old, &new)?;
     if ranges.len() > 1 && !all {
         let line_of =
             |range: &Range<usize>| (text[..range.start].matches('\n').count() + 1).to_string();
@@ -39,10 +40,11 @@ pub fn replace(original: &str, old: &str, new: &str, all: bool) -> Result<Replac
         ));
     }
     let mut edits: Vec<Edit> = Vec::new();
-    let (mut bytes, deadline) = (0, Instant::now() + DIFF_TIMEOUT);
+    let mut bytes = 0;
+    let deadline = Instant::now() + DIFF_TIMEOUT;
     for range in ranges {
         if edits.last().is_none_or(|previous| previous.range.end <= range.start) {
-            let new = how.replacement(&text[range.clone()], &old, &new, deadline);
+            let new = strategy.replacement(&text[range.clone()], &old, &new, deadline);
             bytes += new.len() + size_of::<Edit>();
             if bytes > MAX_EDITED_BYTES {
                 return Err(format!(
@@ -52,13 +54,18 @@ pub fn replace(original: &str, old: &str, new: &str, all: bool) -> Result<Replac
             edits.push(Edit { range, new });
         }
     }
-    Ok(Replaced { text: document.apply(&edits), count: edits.len(), ignored: how.disclosure() })
+    Ok(Replaced {
+        text: document.apply(&edits),
+        count: edits.len(),
+        ignored: strategy.ignored_difference(),
+    })
 }
 
+/// A way to match `old_string` against the file.
 #[derive(Clone, Copy)]
-enum How {
+enum Strategy {
     Exact,
-    Lines(Leniency),
+    Lines(MatchLevel),
     Unescaped,
     PlainPunctuation,
 }
@@ -67,33 +74,39 @@ fn occurrences(text: &str, part: &str) -> Vec<Range<usize>> {
     text.match_indices(part).map(|(at, _)| at..at + part.len()).collect()
 }
 
-fn locate(text: &str, old: &str, new: &str) -> Result<(Vec<Range<usize>>, How), String> {
+fn locate(text: &str, old: &str, new: &str) -> Result<(Vec<Range<usize>>, Strategy), String> {
     let exact = occurrences(text, old);
     if !exact.is_empty() {
-        return Ok((exact, How::Exact));
+        return Ok((exact, Strategy::Exact));
     }
     let index = check_lines("old_string", old)
         .and(check_lines("new_string", new))
         .and_then(|()| Index::new(text));
     let index = index.map_err(|why| format!("old_string has no exact match, and {why}"))?;
-    let guesses =
-        Leniency::ALL.map(How::Lines).into_iter().chain([How::Unescaped, How::PlainPunctuation]);
-    for how in guesses.filter(|_| !old.trim().is_empty()) {
-        let ranges = how.find(text, &index, old);
-        index.check()?;
+    let fallbacks = MatchLevel::ALL
+        .map(Strategy::Lines)
+        .into_iter()
+        .chain([Strategy::Unescaped, Strategy::PlainPunctuation]);
+    for strategy in fallbacks.filter(|_| !old.trim().is_empty()) {
+        let ranges = strategy.find(text, &index, old);
+        index.check_budget()?;
         if !ranges.is_empty() {
-            return Ok((ranges, how));
+            return Ok((ranges, strategy));
         }
     }
-    Err(format!("old_string was not found{}", lines::near_miss(&index.lines, &lines::split(old))))
+    Err(format!(
+        "old_string was not found{}",
+        lines::closest_line_hint(&index.lines, &lines::split(old))
+    ))
 }
 
-impl How {
+impl Strategy {
     fn find(self, text: &str, index: &Index<'_>, old: &str) -> Vec<Range<usize>> {
         let mut found = match self {
             Self::Exact => return occurrences(text, old),
-            Self::Lines(leniency) => {
-                let (Index { lines, starts, .. }, wanted) = (index, lines::split(old));
+            Self::Lines(level) => {
+                let Index { lines, starts, .. } = index;
+                let wanted = lines::split(old);
                 let range = |first: usize| {
                     let last = first + wanted.len() - 1;
                     let end = if old.ends_with('\n') {
@@ -103,11 +116,12 @@ impl How {
                     };
                     starts[first]..end
                 };
-                return index.find(&wanted, leniency, 0).map(range).collect();
+                return index.find(&wanted, level, 0).map(range).collect();
             }
             Self::Unescaped => occurrences(text, &unescape(old)),
             Self::PlainPunctuation => {
-                let simplify = |text: &str| text.chars().map(lines::plain).collect::<String>();
+                let simplify =
+                    |text: &str| text.chars().map(lines::ascii_punctuation).collect::<String>();
                 let simple = simplify(text);
                 // The two texts have the same number of characters, but not of bytes.
                 let mut boundaries = simple
@@ -123,7 +137,7 @@ impl How {
                 found.map(|range| translate(range.start)..translate(range.end)).collect()
             }
         };
-        // A guess must not start or end in the middle of a word or number.
+        // An inexact match must not start or end in the middle of a word or number.
         let splits_word = |at: usize| {
             let is_word = |c: Option<char>| c.is_some_and(|c| c.is_alphanumeric() || c == '_');
             is_word(text[..at].chars().next_back()) && is_word(text[at..].chars().next())
@@ -141,14 +155,14 @@ impl How {
                 let mut text =
                     lines::rewrite(&found_lines, &lines::split(old), &lines::split(new), deadline)
                         .join("\n");
-                // A file without a final newline stays so.
+                // A file that had no final newline does not gain one.
                 if new.ends_with('\n') && (found.ends_with('\n') || !old.ends_with('\n')) {
                     text.push('\n');
                 }
                 text
             }
             Self::PlainPunctuation => {
-                let (start, end) = common_edges(old, new);
+                let (start, end) = common_prefix_and_suffix(old, new);
                 let characters: Vec<char> = found.chars().collect();
                 let kept_end = characters.len() - old[old.len() - end..].chars().count();
                 let before = String::from_iter(&characters[..old[..start].chars().count()]);
@@ -161,12 +175,12 @@ impl How {
         }
     }
 
-    fn disclosure(self) -> Option<&'static str> {
+    fn ignored_difference(self) -> Option<&'static str> {
         match self {
             Self::Exact => None,
-            Self::Lines(leniency) => leniency.disclosure(),
+            Self::Lines(level) => level.ignored_difference(),
             Self::Unescaped => Some("backslash escapes"),
-            Self::PlainPunctuation => Leniency::Punctuation.disclosure(),
+            Self::PlainPunctuation => MatchLevel::Punctuation.ignored_difference(),
         }
     }
 }

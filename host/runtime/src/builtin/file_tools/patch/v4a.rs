@@ -12,7 +12,7 @@ pub enum Operation<'a> {
     Delete {
         path: &'a str,
     },
-    /// A plain move has no hunks.
+    /// An edit, a move, or both. A plain move has no hunks.
     Update {
         path: &'a str,
         move_to: Option<&'a str>,
@@ -22,7 +22,7 @@ pub enum Operation<'a> {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Hunk<'a> {
-    /// Lines, such as a function's first, that the change comes after.
+    /// The `@@` lines. Each quotes a line that comes before the change, such as a function's first.
     pub anchors: Vec<&'a str>,
     pub old: Vec<&'a str>,
     pub new: Vec<&'a str>,

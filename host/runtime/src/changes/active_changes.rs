@@ -1,11 +1,11 @@
-//! Counts the changes that are under way, so that a run's files are read only once they are still.
+//! Counts the changes in progress, so that a run's files are read only while none is changing.
 
 use std::io;
 
 use parking_lot::{Condvar, Mutex};
 
 #[derive(Default)]
-pub struct UnderWay {
+pub struct ActiveChanges {
     state: Mutex<State>,
     became_idle: Condvar,
 }
@@ -16,7 +16,7 @@ struct State {
     is_closed: bool,
 }
 
-impl UnderWay {
+impl ActiveChanges {
     pub fn begin(&self) -> io::Result<()> {
         let mut state = self.state.lock();
         if state.is_closed {
@@ -34,13 +34,13 @@ impl UnderWay {
         }
     }
 
-    /// Does quick work during which no change begins, unless one is under way.
+    /// Runs `work` if no change is in progress. No change can begin meanwhile, so it must be quick.
     pub fn if_idle<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
         let state = self.state.lock();
         (state.count == 0).then(work)
     }
 
-    /// Lets the changes that are under way finish, and allows no more. It blocks.
+    /// Refuses new changes, and blocks until those in progress have finished.
     pub fn close(&self) {
         let mut state = self.state.lock();
         state.is_closed = true;
