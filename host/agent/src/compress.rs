@@ -3,23 +3,24 @@
 use serde::{Deserialize, Serialize};
 use toolcell_runtime::clip;
 
-use crate::model::{Chain, ModelError, Request};
-use crate::{Message, Usage, tokens};
+use crate::model::{FallbackChain, ModelError, Remedy, Request, tokens};
+use crate::{Message, Usage};
 
 const INSTRUCTIONS: &str = include_str!("../prompts/summary.md");
-/// The first request, which says what all the rest is for.
-const HEAD: usize = 1;
+/// The first message is never summarised, because that request says what all the rest is for.
+const HEAD_MESSAGES: usize = 1;
 const SHORT_OUTPUT_BYTES: usize = 200;
 const MAX_QUOTED_BYTES: usize = 6000;
 
-/// It is stored, so a change needs a migration. Numbers are those of messages, from 0.
+/// One compression of a conversation. It refers to messages by their number, counted from 0. Views
+/// are stored in the archive, so a change to this type needs a migration.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct View {
-    /// The compression that this one builds on.
+    /// The number of the compression that this one builds on.
     pub parent: Option<usize>,
-    /// Long tool output before this one is left out.
+    /// Long tool output is left out of the messages before this number.
     pub cleared_before: usize,
-    /// `summary` stands for the messages between the head and this one.
+    /// `summary` replaces the messages after the first one and before this number.
     pub summarised_before: usize,
     pub summary: String,
     pub tokens_before: usize,
@@ -27,7 +28,8 @@ pub struct View {
 }
 
 impl View {
-    pub(crate) fn of(&self, all: &[Message]) -> Vec<Message> {
+    /// Returns the messages that the model is shown in place of `all`.
+    pub(crate) fn apply_to(&self, all: &[Message]) -> Vec<Message> {
         let shown = |(number, message): (usize, &Message)| match message {
             Message::Tool { call_id, tool, text }
                 if number < self.cleared_before && text.len() > SHORT_OUTPUT_BYTES =>
@@ -38,8 +40,8 @@ impl View {
             other => other.clone(),
         };
         let mut view = Vec::new();
-        if self.summarised_before > HEAD {
-            view.extend_from_slice(&all[..HEAD]);
+        if self.summarised_before > HEAD_MESSAGES {
+            view.extend_from_slice(&all[..HEAD_MESSAGES]);
             view.push(Message::User {
                 text: format!(
                     "[A summary of the messages that followed, not a request]\n{}",
@@ -47,31 +49,35 @@ impl View {
                 ),
             });
             // The request that is being worked on stays word for word.
-            let latest = all.iter().rposition(|it| matches!(it, Message::User { .. }));
+            let latest = all.iter().rposition(|message| matches!(message, Message::User { .. }));
             view.extend(
                 latest
-                    .filter(|it| (HEAD..self.summarised_before).contains(it))
-                    .map(|it| all[it].clone()),
+                    .filter(|number| (HEAD_MESSAGES..self.summarised_before).contains(number))
+                    .map(|number| all[number].clone()),
             );
         }
         view.extend(all.iter().enumerate().skip(self.summarised_before).map(shown));
         view
     }
 
-    /// A shorter one, if there is any. `room` is the tokens that messages may take.
+    /// Returns a view with fewer tokens than this one, or `None` if nothing can be saved. `room` is
+    /// the number of tokens that the messages may take.
     pub(crate) async fn compressed(
         &self,
         all: &[Message],
         room: usize,
-        chain: &mut Chain<'_>,
+        chain: &mut FallbackChain<'_>,
         usage: &mut Usage,
     ) -> Result<Option<Self>, ModelError> {
         let size = |view: &Self| {
-            view.of(all).iter().map(|it| tokens::of_message(it, tokens::of_text)).sum()
+            view.apply_to(all)
+                .iter()
+                .map(|message| tokens::of_message(message, tokens::of_text))
+                .sum()
         };
         let tail = tail_start(all, room / 4).max(self.cleared_before);
         let mut view = Self { cleared_before: tail, tokens_before: size(self), ..self.clone() };
-        let middle = all.get(self.summarised_before.max(HEAD)..tail).unwrap_or_default();
+        let middle = all.get(self.summarised_before.max(HEAD_MESSAGES)..tail).unwrap_or_default();
         if size(&view) > room / 2 && !middle.is_empty() {
             view.summary = summarise(middle, view.summary, room, chain, usage).await?;
             view.summarised_before = tail;
@@ -81,9 +87,12 @@ impl View {
     }
 }
 
-/// It has at least the latest turn, and never starts between a call and its result.
+/// Returns the number of the first message of the tail, which is kept word for word. The tail fits
+/// in `budget` tokens, except that it always has the latest turn. It never starts between a call
+/// and its result.
 fn tail_start(all: &[Message], budget: usize) -> usize {
-    let (mut start, mut spent) = (None, 0);
+    let mut start = None;
+    let mut spent = 0;
     for (number, message) in all.iter().enumerate().rev() {
         spent += tokens::of_message(message, tokens::of_text);
         if spent > budget && start.is_some() {
@@ -95,16 +104,21 @@ fn tail_start(all: &[Message], budget: usize) -> usize {
     start.unwrap_or_default()
 }
 
-/// In as many requests as it takes to fit, each of which builds on the summary so far.
+/// Has the model add `middle` to `summary`. If the messages do not fit in one request, it makes
+/// several, each of which builds on the summary so far.
 async fn summarise(
     middle: &[Message],
     mut summary: String,
     room: usize,
-    chain: &mut Chain<'_>,
+    chain: &mut FallbackChain<'_>,
     usage: &mut Usage,
 ) -> Result<String, ModelError> {
-    let quote = |it: &Message| {
-        format!("\n\n{}: {}", it.role(), clip(&it.transcript(), MAX_QUOTED_BYTES.min(room)))
+    let quote = |message: &Message| {
+        format!(
+            "\n\n{}: {}",
+            message.role(),
+            clip(&message.transcript(), MAX_QUOTED_BYTES.min(room))
+        )
     };
     let mut quotes = Vec::from_iter(middle.iter().map(quote)).into_iter().peekable();
     while quotes.peek().is_some() {
@@ -125,34 +139,38 @@ async fn summarise(
         let written = reply.message.transcript();
         if written.trim().is_empty() {
             return Err(ModelError {
-                remedy: crate::model::Remedy::None,
+                remedy: Remedy::None,
                 message: "the model's summary was empty".into(),
             });
         }
-        summary = structured(&written);
+        summary = under_fixed_headings(&written);
     }
     Ok(summary)
 }
 
-/// Under the fixed headings, whatever the model made of them. Text before any counts as progress.
-fn structured(written: &str) -> String {
+/// Sorts a summary under the headings that the instructions ask for, however the model has
+/// formatted them. Text before the first heading counts as progress.
+fn under_fixed_headings(written: &str) -> String {
     let mut sections = Vec::from_iter(
         INSTRUCTIONS.lines().filter_map(|line| Some((line.strip_prefix("## ")?, String::new()))),
     );
-    let named = |sections: &[(&str, String)], line: &str| {
+    let section_of = |sections: &[(&str, String)], line: &str| {
         sections.iter().position(|(name, _)| {
             name.eq_ignore_ascii_case(line.trim_matches(['#', '*', ':', ' ']))
         })
     };
-    let mut current = named(&sections, "Progress").unwrap_or_default();
+    let mut current = section_of(&sections, "Progress").unwrap_or_default();
     for line in written.lines() {
-        match named(&sections, line) {
+        match section_of(&sections, line) {
             Some(section) => current = section,
             None => sections[current].1 += &format!("{line}\n"),
         }
     }
     let section = |(name, text): &(&str, String)| {
-        format!("## {name}\n{}\n", Some(text.trim()).filter(|it| !it.is_empty()).unwrap_or("None."))
+        format!(
+            "## {name}\n{}\n",
+            Some(text.trim()).filter(|text| !text.is_empty()).unwrap_or("None.")
+        )
     };
     sections.iter().map(section).collect()
 }

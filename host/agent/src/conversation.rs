@@ -1,68 +1,77 @@
 //! The loop: ask the model, make its calls, and store each step.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Instant;
 
-use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::calls::{CallResult, Caller};
 use crate::history::History;
-use crate::model::{Chain, Remedy, Reply, Request};
+use crate::model::{FallbackChain, Remedy, Reply, Request, tokens};
 use crate::offered_tools::OfferedTools;
-use crate::{Agent, Ending, Message, Outcome, ToolCall, View, tokens};
+use crate::{Agent, AgentError, Ending, Event, Message, Outcome, ToolCall, View};
 
 const MAX_PROMPT_BYTES: usize = 4 << 20;
+/// The loop stops when the same call has failed with the same text in this many turns.
 const MAX_SAME_FAILURES: u32 = 3;
-
-/// What happens on the way to an answer. All text in it may come from a script or a tool.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Event<'a> {
-    /// A piece of what the model says.
-    Text(&'a str),
-    #[non_exhaustive]
-    Call { tool: &'a str, arguments: &'a Value },
-    #[non_exhaustive]
-    Result { tool: &'a str, text: &'a str, has_failed: bool },
-    /// Such as a retry, after which the model's message starts again.
-    Notice(&'a str),
-}
 
 /// Questions and answers that build on each other. Each step is stored as it happens.
 pub struct Conversation {
     agent: Arc<Agent>,
-    stored: History,
+    history: History,
     offered_tools: OfferedTools,
+    /// Problems that were found at the start. The first question reports them as events.
     notices: Vec<String>,
+    /// The names of the sandbox sessions that the conversation has used, which `close` ends.
     sessions: BTreeSet<String>,
 }
 
-/// Why an answer ended as it did.
-type Stop = (Ending, String);
+/// Why the loop stopped without a whole answer.
+struct EarlyEnd {
+    ending: Ending,
+    reason: String,
+}
 
-fn failed(why: String) -> Stop {
-    (Ending::Failed, why)
+impl EarlyEnd {
+    fn new(ending: Ending, reason: impl Display) -> Self {
+        Self { ending, reason: reason.to_string() }
+    }
+
+    fn failed(reason: impl Display) -> Self {
+        Self::new(Ending::Failed, reason)
+    }
+
+    fn interrupted() -> Self {
+        Self::new(Ending::Interrupted, "it was interrupted")
+    }
 }
 
 impl Agent {
-    /// A new one, or the stored one of this id.
-    pub async fn conversation(self: &Arc<Self>, id: Option<&str>) -> Result<Conversation, String> {
+    /// Starts a new conversation, or loads the stored one that `id` names.
+    ///
+    /// The error is [`AgentError::Storage`] if the archive or a memory file cannot be used, and
+    /// [`AgentError::Invalid`] if `id` names no single conversation or a memory file is too large
+    /// or not text.
+    pub async fn conversation(
+        self: &Arc<Self>,
+        id: Option<&str>,
+    ) -> Result<Conversation, AgentError> {
         let granted = self.executor.settings.grant.tools.for_model().complete().await;
         let mut notices = self.executor.problems();
         let offered_tools = OfferedTools::new(self, &granted).await;
-        let stored = match id {
+        let history = match id {
             Some(id) => History::load(self.clone(), id.to_owned()).await?,
             None => {
-                let (stored, problems) = History::start(self.clone(), granted).await?;
+                let (history, problems) = History::start(self.clone(), granted).await?;
                 notices.extend(problems);
-                stored
+                history
             }
         };
         Ok(Conversation {
             agent: self.clone(),
-            stored,
+            history,
             offered_tools,
             notices,
             sessions: BTreeSet::new(),
@@ -72,7 +81,7 @@ impl Agent {
 
 impl Conversation {
     pub fn id(&self) -> &str {
-        &self.stored.id
+        &self.history.id
     }
 
     /// Works on `prompt` until the model answers, or something stops it.
@@ -80,158 +89,169 @@ impl Conversation {
         self.ask_with(prompt, |_| {}, std::future::pending()).await
     }
 
-    /// Like [`ask`](Self::ask). When `interrupt` completes, it stops the model and any script.
+    /// Works like [`ask`](Self::ask), and reports progress to `on_event`. When `interrupt`
+    /// completes, the model and any running script are stopped.
     pub async fn ask_with(
         &mut self,
         prompt: &str,
         on_event: impl Fn(Event<'_>) + Sync,
         interrupt: impl Future<Output = ()>,
     ) -> Outcome {
-        let (started, stop) = (Instant::now(), CancellationToken::new());
+        let started = Instant::now();
+        let stop = CancellationToken::new();
         let mut outcome = Outcome { conversation_id: self.id().into(), ..Outcome::default() };
-        self.notices.drain(..).for_each(|notice| on_event(Event::Notice(&notice)));
+        for notice in self.notices.drain(..) {
+            on_event(Event::Notice(&notice));
+        }
         let watch = async {
             interrupt.await;
             stop.cancel();
             std::future::pending().await
         };
-        let worked = tokio::select! {
-            worked = self.work(prompt, &on_event, &stop, &mut outcome) => worked,
+        let ended = tokio::select! {
+            ended = self.run_turns(prompt, &on_event, &stop, &mut outcome) => ended,
             never = watch => never,
         };
-        if let Err((ending, why)) = worked {
-            (outcome.ending, outcome.error) = (ending, Some(why));
+        if let Err(EarlyEnd { ending, reason }) = ended {
+            outcome.ending = ending;
+            outcome.error = Some(reason);
         }
         outcome.duration_seconds = started.elapsed().as_micros() as f64 / 1e6;
         outcome
     }
 
-    /// Ends its sandboxes, which otherwise wait for their idle time.
+    /// Ends the conversation's sandbox sessions, which would otherwise stay until their idle time
+    /// is over.
     pub async fn close(self) {
         for session in &self.sessions {
             self.agent.executor.sessions.end(session).await;
         }
     }
 
-    async fn work(
+    async fn run_turns(
         &mut self,
         prompt: &str,
         on_event: &(dyn Fn(Event<'_>) + Sync),
         stop: &CancellationToken,
         outcome: &mut Outcome,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), EarlyEnd> {
         let agent = self.agent.clone();
         let secrets = &agent.executor.settings.secrets;
         if prompt.trim().is_empty() || prompt.len() > MAX_PROMPT_BYTES {
-            return Err(failed(format!("a prompt must have 1 to {MAX_PROMPT_BYTES} bytes")));
+            return Err(EarlyEnd::failed(format!(
+                "a prompt must have 1 to {MAX_PROMPT_BYTES} bytes"
+            )));
         }
-        self.stored.finish_writing().await.map_err(failed)?;
-        let lost =
+        self.history.finish_writing().await.map_err(EarlyEnd::failed)?;
+        let lost_result =
             "error: the host stopped during this call, so it may or may not have taken effect";
         let unanswered = self
-            .stored
+            .history
             .messages
             .last()
             .map(Message::calls)
             .unwrap_or_default()
             .iter()
-            .map(|call| call.answered(lost));
+            .map(|call| call.answered(lost_result));
         let messages = unanswered.chain([Message::User { text: secrets.mask(prompt).0 }]).collect();
         self.append(messages).await?;
 
-        let (mut chain, mut failures) =
-            (Chain { models: &agent.models, secrets, on_event }, HashMap::new());
-        let interrupted = || (Ending::Interrupted, "it was interrupted".to_owned());
+        let mut chain = FallbackChain { models: &agent.models, secrets, on_event };
+        let mut failures = HashMap::new();
         while outcome.turns < agent.settings.max_turns {
             let replied = stop.run_until_cancelled(self.next_reply(&mut chain, outcome)).await;
-            let Reply { mut message, usage, is_cut_off } = replied.ok_or_else(interrupted)??;
-            (outcome.turns, outcome.model) = (outcome.turns + 1, chain.models[0].name().into());
+            let Reply { mut message, usage, is_cut_off } =
+                replied.ok_or_else(EarlyEnd::interrupted)??;
+            outcome.turns += 1;
+            outcome.model = chain.models[0].name().into();
             outcome.usage += usage;
             self.make_ids_unique(&mut message);
-            let (calls, text) = (message.calls().to_vec(), message.transcript());
+            let calls = message.calls().to_vec();
+            let text = message.transcript();
             if text.trim().is_empty() {
-                return Err(failed("the model's reply was empty".into()));
+                return Err(EarlyEnd::failed("the model's reply was empty"));
             }
-            // Before the calls, so that a crash cannot hide that they were made.
+            // The reply is stored before its calls are made, so that a crash cannot hide them.
             self.append(vec![message]).await?;
             if calls.is_empty() {
                 outcome.answer = text;
                 return if is_cut_off {
-                    Err((Ending::CutOff, "the model's answer was cut off".into()))
+                    Err(EarlyEnd::new(Ending::CutOff, "the model's answer was cut off"))
                 } else {
                     Ok(())
                 };
             }
 
-            calls.iter().for_each(|ToolCall { tool, arguments, .. }| {
-                on_event(Event::Call { tool, arguments })
-            });
+            for ToolCall { tool, arguments, .. } in &calls {
+                on_event(Event::Call { tool, arguments });
+            }
             let effects_before = outcome.side_effects.len();
-            let made = match is_cut_off {
-                true => calls
-                    .iter()
-                    .map(|_| {
-                        CallResult::failure(
-                            "not run, since your reply was cut off; write less at once",
-                        )
-                    })
-                    .collect(),
-                false => {
-                    Caller {
-                        executor: &agent.executor,
-                        offered_tools: &self.offered_tools,
-                        stop,
-                        outcome,
-                        sessions: &mut self.sessions,
-                    }
-                    .make(&calls)
-                    .await
-                }
+            let results = if is_cut_off {
+                let why = "not run, since your reply was cut off; write less at once";
+                calls.iter().map(|_| CallResult::failure(why)).collect()
+            } else {
+                let mut caller = Caller {
+                    executor: &agent.executor,
+                    offered_tools: &self.offered_tools,
+                    stop,
+                    outcome,
+                    sessions: &mut self.sessions,
+                };
+                caller.make(&calls).await
             };
-            self.append(
-                calls.iter().zip(&made).map(|(call, made)| call.answered(&made.text)).collect(),
-            )
-            .await?;
-            for (ToolCall { tool, .. }, CallResult { text, has_failed }) in calls.iter().zip(&made)
+            let answers =
+                calls.iter().zip(&results).map(|(call, result)| call.answered(&result.text));
+            self.append(answers.collect()).await?;
+            for (ToolCall { tool, .. }, CallResult { text, has_failed }) in
+                calls.iter().zip(&results)
             {
                 on_event(Event::Result { tool, text, has_failed: *has_failed });
             }
             if stop.is_cancelled() {
-                return Err(interrupted());
+                return Err(EarlyEnd::interrupted());
             } else if let Some(question) = &outcome.approval {
-                return Err((Ending::PendingApproval, question.describe()));
+                return Err(EarlyEnd::new(Ending::PendingApproval, question.describe()));
             }
             // After a change that worked, the same call is worth another try.
-            if outcome.side_effects.len() > effects_before && made.iter().any(|it| !it.has_failed) {
+            if outcome.side_effects.len() > effects_before
+                && results.iter().any(|result| !result.has_failed)
+            {
                 failures.clear();
             }
-            count_failures(&mut failures, &calls, made)?;
+            count_failures(&mut failures, &calls, results)?;
         }
-        Err((Ending::TurnLimit, format!("there was no answer within {} turns", outcome.turns)))
+        Err(EarlyEnd::new(
+            Ending::TurnLimit,
+            format!("there was no answer within {} turns", outcome.turns),
+        ))
     }
 
+    /// Asks the model for its next reply, after compressing the history if it fills more than three
+    /// quarters of the window.
     async fn next_reply(
         &mut self,
-        chain: &mut Chain<'_>,
+        chain: &mut FallbackChain<'_>,
         outcome: &mut Outcome,
-    ) -> Result<Reply, Stop> {
-        let (on_event, mut window, mut was_refused) =
-            (chain.on_event, self.agent.settings.context_tokens, false);
+    ) -> Result<Reply, EarlyEnd> {
+        let on_event = chain.on_event;
+        let mut window = self.agent.settings.context_tokens;
+        let mut was_refused = false;
         loop {
-            let mut messages = self.view().of(&self.stored.messages);
+            let mut messages = self.view().apply_to(&self.history.messages);
             let size = |count| tokens::of_request(&self.request(&messages), count);
             // A token has at least a byte, so most conversations never load the tokenizer.
             if size(str::len) > window / 4 * 3 && size(tokens::of_text) > window / 4 * 3 {
                 self.compress(window, chain, outcome).await?;
-                messages = self.view().of(&self.stored.messages);
+                messages = self.view().apply_to(&self.history.messages);
             }
             let request = self.request(&messages);
             match chain.reply(&request, &|text| on_event(Event::Text(text))).await {
-                // The model's window is smaller than we were told.
+                // The model's window is smaller than the settings say, so compress and try again.
                 Err(error) if error.remedy == Remedy::ShorterRequest && !was_refused => {
-                    (window, was_refused) = (tokens::of_request(&request, tokens::of_text), true);
+                    window = tokens::of_request(&request, tokens::of_text);
+                    was_refused = true;
                 }
-                replied => return replied.map_err(|error| failed(error.message)),
+                replied => return replied.map_err(|error| EarlyEnd::failed(error.message)),
             }
         }
     }
@@ -239,68 +259,74 @@ impl Conversation {
     async fn compress(
         &mut self,
         window: usize,
-        chain: &mut Chain<'_>,
+        chain: &mut FallbackChain<'_>,
         outcome: &mut Outcome,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), EarlyEnd> {
         let room = window.saturating_sub(tokens::of_prefix(
-            &self.stored.system,
+            &self.history.system,
             &self.offered_tools.definitions,
             tokens::of_text,
         ));
         let compressed = self
             .view()
-            .compressed(&self.stored.messages, room.max(window / 4), chain, &mut outcome.usage)
+            .compressed(&self.history.messages, room.max(window / 4), chain, &mut outcome.usage)
             .await;
-        if let Some(mut view) = compressed.map_err(|error| failed(error.message))? {
-            view.parent = self.stored.compressions.len().checked_sub(1);
+        if let Some(mut view) = compressed.map_err(|error| EarlyEnd::failed(error.message))? {
+            view.parent = self.history.compressions.len().checked_sub(1);
             let notice = format!(
                 "compressed the history from {} to {} tokens",
                 view.tokens_before, view.tokens_after
             );
-            self.stored.add_compression(view).await.map_err(failed)?;
+            self.history.add_compression(view).await.map_err(EarlyEnd::failed)?;
             (chain.on_event)(Event::Notice(&notice));
         }
         Ok(())
     }
 
     fn view(&self) -> View {
-        self.stored.compressions.last().cloned().unwrap_or_default()
+        self.history.compressions.last().cloned().unwrap_or_default()
     }
 
     fn request<'a>(&'a self, messages: &'a [Message]) -> Request<'a> {
-        Request { system: &self.stored.system, tools: &self.offered_tools.definitions, messages }
+        Request { system: &self.history.system, tools: &self.offered_tools.definitions, messages }
     }
 
-    async fn append(&mut self, messages: Vec<Message>) -> Result<(), Stop> {
-        self.stored.append(messages).await.map_err(failed)
+    async fn append(&mut self, messages: Vec<Message>) -> Result<(), EarlyEnd> {
+        self.history.append(messages).await.map_err(EarlyEnd::failed)
     }
 
-    /// Local servers reuse ids, which a fallback provider would refuse.
+    /// Replaces call ids that are malformed or already taken. Local servers reuse ids, and a
+    /// fallback provider would refuse a history with such ids.
     fn make_ids_unique(&self, message: &mut Message) {
         let Message::Assistant { calls, .. } = message else { return };
         let earlier =
-            self.stored.messages.iter().flat_map(Message::calls).map(|call| call.id.as_str());
-        let (earlier, mut own) = (HashSet::<_>::from_iter(earlier), HashSet::new());
+            self.history.messages.iter().flat_map(Message::calls).map(|call| call.id.as_str());
+        let earlier = HashSet::<_>::from_iter(earlier);
+        let mut own = HashSet::new();
         for (index, call) in calls.iter_mut().enumerate() {
             let is_usable = (1..=40).contains(&call.id.len())
                 && call.id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
             if !is_usable || earlier.contains(call.id.as_str()) || !own.insert(call.id.clone()) {
-                call.id = format!("toolcell_{}_{index}", self.stored.messages.len());
+                call.id = format!("toolcell_{}_{index}", self.history.messages.len());
             }
         }
     }
 }
 
-/// The breaker. It counts turns, so a model always sees a failure before it is held against it.
+/// Ends the loop if a call keeps failing in the same way. A failure counts once for each turn, so
+/// the model has always seen it before it counts again.
 fn count_failures(
     failures: &mut HashMap<(String, String), u32>,
     calls: &[ToolCall],
-    made: Vec<CallResult>,
-) -> Result<(), Stop> {
-    let failing = calls.iter().zip(made).filter(|(_, made)| made.has_failed);
-    for (call, text) in BTreeSet::from_iter(
-        failing.map(|(call, made)| (format!("{} {}", call.tool, call.arguments), made.text)),
-    ) {
+    results: Vec<CallResult>,
+) -> Result<(), EarlyEnd> {
+    let failed_calls: BTreeSet<_> = calls
+        .iter()
+        .zip(results)
+        .filter(|(_, result)| result.has_failed)
+        .map(|(call, result)| (format!("{} {}", call.tool, call.arguments), result.text))
+        .collect();
+    for (call, text) in failed_calls {
         let why = format!(
             "the same call failed {MAX_SAME_FAILURES} times: {}",
             toolcell_runtime::clip(text.trim(), 1000)
@@ -308,7 +334,7 @@ fn count_failures(
         let count = failures.entry((call, text)).or_default();
         *count += 1;
         if *count == MAX_SAME_FAILURES {
-            return Err((Ending::RepeatedFailure, why));
+            return Err(EarlyEnd::new(Ending::RepeatedFailure, why));
         }
     }
     Ok(())

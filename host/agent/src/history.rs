@@ -5,19 +5,19 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::{JoinError, JoinHandle, spawn_blocking};
 use toolcell_runtime::Catalog;
-use toolcell_store::archive::Stored;
+use toolcell_store::archive::StoredConversation;
 
-use crate::{Agent, Message, View, prompt};
+use crate::{Agent, AgentError, Message, View, prompt};
 
-/// It reads as what the archive has: an addition shows only once it is stored.
+/// A conversation as the archive has it. An addition shows here only once it is stored.
 pub struct History {
     agent: Arc<Agent>,
-    stored: Stored<Message, View>,
+    stored: StoredConversation<Message, View>,
     /// A write goes on even if the future that began it is dropped, so it is kept here to be
     /// finished later.
-    writing: Option<JoinHandle<Result<Addition, String>>>,
+    writing: Option<JoinHandle<Result<Addition, AgentError>>>,
 }
 
 enum Addition {
@@ -26,12 +26,15 @@ enum Addition {
 }
 
 impl History {
-    /// A new one, which is stored with its first message. Also returns what is wrong with the files
-    /// that its system prompt is made from.
-    pub async fn start(agent: Arc<Agent>, granted: Catalog) -> Result<(Self, Vec<String>), String> {
+    /// Starts a new history, which reaches the archive with its first message. Also returns what is
+    /// wrong with the files that its system prompt is made from.
+    pub async fn start(
+        agent: Arc<Agent>,
+        granted: Catalog,
+    ) -> Result<(Self, Vec<String>), AgentError> {
         let start = move || {
             let mut notices = Vec::new();
-            let stored = Stored {
+            let stored = StoredConversation {
                 id: uuid::Uuid::now_v7().to_string(),
                 system: prompt::layers(&agent, &granted, &mut notices)?,
                 messages: Vec::new(),
@@ -39,18 +42,18 @@ impl History {
             };
             Ok((Self { agent, stored, writing: None }, notices))
         };
-        spawn_blocking(start).await.map_err(|error| error.to_string())?
+        spawn_blocking(start).await.map_err(thread_failure)?
     }
 
-    pub async fn load(agent: Arc<Agent>, id: String) -> Result<Self, String> {
+    pub async fn load(agent: Arc<Agent>, id: String) -> Result<Self, AgentError> {
         let load = move || {
             let stored = agent.home.archive.conversation(&id)?;
             Ok(Self { agent, stored, writing: None })
         };
-        spawn_blocking(load).await.map_err(|error| error.to_string())?
+        spawn_blocking(load).await.map_err(thread_failure)?
     }
 
-    pub async fn append(&mut self, messages: Vec<Message>) -> Result<(), String> {
+    pub async fn append(&mut self, messages: Vec<Message>) -> Result<(), AgentError> {
         self.finish_writing().await?;
         let home = self.agent.home.clone();
         let id = self.id.clone();
@@ -64,7 +67,7 @@ impl History {
         self.finish_writing().await
     }
 
-    pub async fn add_compression(&mut self, view: View) -> Result<(), String> {
+    pub async fn add_compression(&mut self, view: View) -> Result<(), AgentError> {
         self.finish_writing().await?;
         let home = self.agent.home.clone();
         let id = self.id.clone();
@@ -77,11 +80,11 @@ impl History {
     }
 
     /// Waits for the write that is under way, if there is one.
-    pub async fn finish_writing(&mut self) -> Result<(), String> {
+    pub async fn finish_writing(&mut self) -> Result<(), AgentError> {
         let Some(writing) = &mut self.writing else { return Ok(()) };
         let written = writing.await;
         self.writing = None;
-        match written.map_err(|error| error.to_string())?? {
+        match written.map_err(thread_failure)?? {
             Addition::Messages(messages) => self.stored.messages.extend(messages),
             Addition::Compression(view) => self.stored.compressions.push(view),
         }
@@ -90,14 +93,19 @@ impl History {
 }
 
 impl Deref for History {
-    type Target = Stored<Message, View>;
+    type Target = StoredConversation<Message, View>;
 
     fn deref(&self) -> &Self::Target {
         &self.stored
     }
 }
 
-/// A search must not find earlier searches, so they have no text.
+fn thread_failure(error: JoinError) -> AgentError {
+    AgentError::Storage(error.to_string())
+}
+
+/// Returns the text under which a message is indexed. A search must not find earlier searches, so
+/// those and their results have none.
 fn searchable_text(message: &Message) -> String {
     let is_search = matches!(message, Message::Tool { tool, .. } if tool == "session_search")
         || message.calls().iter().any(|call| call.tool == "session_search");

@@ -1,4 +1,5 @@
-//! The one form of a message, whatever the provider. It is stored, so a change needs a migration.
+//! The one form of a message, whatever the provider. Messages are stored in the archive, so a
+//! change to these types needs a migration.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,9 +14,10 @@ pub enum Message {
         text: String,
         calls: Vec<ToolCall>,
         model: String,
-        /// That model needs them back with the results of its calls. No other can use them.
+        /// The reasoning that came with the reply. `model` needs it back with the results of its
+        /// calls, and no other model can use it.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        thoughts: Vec<Thought>,
+        thoughts: Vec<Reasoning>,
     },
     Tool {
         call_id: String,
@@ -28,19 +30,21 @@ pub enum Message {
 pub struct ToolCall {
     pub id: String,
     pub tool: String,
-    /// Text, if the model's JSON was malformed.
+    /// The arguments are normally an object. If the model's JSON was malformed, this is a string
+    /// with what it wrote.
     pub arguments: Value,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Thought {
+pub enum Reasoning {
     Text(String),
     Signature(String),
     Opaque(Value),
 }
 
 impl ToolCall {
+    /// Returns the message that gives `text` as this call's result.
     pub fn answered(&self, text: impl Into<String>) -> Message {
         Message::Tool { call_id: self.id.clone(), tool: self.tool.clone(), text: text.into() }
     }
@@ -59,7 +63,7 @@ impl Message {
         if let Self::Assistant { calls, .. } = self { calls } else { &[] }
     }
 
-    /// As a person would read it, with a script as its code.
+    /// Returns the message as a person would read it, with each script shown as its code.
     pub fn transcript(&self) -> String {
         let (Self::User { text } | Self::Assistant { text, .. } | Self::Tool { text, .. }) = self;
         let call = |call: &ToolCall| match call.arguments["code"].as_str() {

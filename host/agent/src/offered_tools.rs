@@ -10,6 +10,7 @@ use crate::{Agent, Mode, ToolCall};
 
 const MAX_NAME_CHARS: usize = 64;
 
+/// What an offered name stands for.
 #[derive(Clone)]
 enum Target {
     Script,
@@ -18,9 +19,10 @@ enum Target {
     AnyTool,
 }
 
+/// What must be done for one of the model's calls.
 pub enum Action {
     Script(serde_json::Map<String, Value>),
-    /// A tool's own name, and the arguments.
+    /// Call the tool that has this name in the runtime, with these arguments.
     Direct(String, Value),
     Search(String),
     Refuse(String),
@@ -33,9 +35,11 @@ pub struct OfferedTools {
 }
 
 impl OfferedTools {
-    /// `granted` has the tools that steer the agent.
+    /// Chooses the tools for the agent's mode. Unlike the catalog that scripts see, `granted`
+    /// includes the tools that steer the agent.
     pub async fn new(agent: &Agent, granted: &Catalog) -> Self {
-        let (mut offered_tools, mode) = (Self::default(), agent.settings.mode);
+        let mut offered_tools = Self::default();
+        let mode = agent.settings.mode;
         if mode != Mode::Direct {
             offered_tools.add(
                 "execute_code",
@@ -45,16 +49,24 @@ impl OfferedTools {
             );
         }
         let for_scripts = agent.executor.settings.grant.tools.now();
-        let is_the_agents = |tool: &ToolInfo| {
+        let is_always_listed = |tool: &ToolInfo| {
             tool.name == "skill_view" || for_scripts.describe(&tool.name).is_err()
         };
         let (mut listed, mut rest): (Vec<_>, Vec<_>) =
-            granted.search("", usize::MAX).into_iter().partition(is_the_agents);
-        // Only a script has a use for it.
+            granted.search("", usize::MAX).into_iter().partition(is_always_listed);
+        // Only a script has a use for `read_output`.
         rest.retain(|tool| tool.name != "read_output");
         if mode != Mode::Code && listed.len() + rest.len() > agent.settings.max_listed_tools {
-            let search = json!({"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]});
-            let call = json!({"type": "object", "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}}, "required": ["name"]});
+            let search = json!({
+                "type": "object",
+                "properties": {"query": {"type": "string"}},
+                "required": ["query"],
+            });
+            let call = json!({
+                "type": "object",
+                "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}},
+                "required": ["name"],
+            });
             offered_tools.add(
                 "search_tools",
                 format!("Find some of the {} tools by keywords.", rest.len()),
@@ -87,6 +99,7 @@ impl OfferedTools {
         offered_tools
     }
 
+    /// Offers a tool. If its name is too long or is taken, the offered name ends in a hash.
     fn add(&mut self, own_name: &str, description: String, schema: Value, target: Target) {
         let mut name = own_name
             .replace('.', "__")
@@ -112,9 +125,61 @@ impl OfferedTools {
                 Action::Direct(text("name"), fields.get("arguments").cloned().unwrap_or(json!({})))
             }
             None => {
-                let names = Vec::from_iter(self.definitions.iter().take(20).map(|it| &*it.name));
+                let names = Vec::from_iter(
+                    self.definitions.iter().take(20).map(|definition| &*definition.name),
+                );
                 Action::Refuse(format!("there is no such tool; call one of {}", names.join(", ")))
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn offer(own_names: &[&str]) -> OfferedTools {
+        let mut tools = OfferedTools::default();
+        for name in own_names {
+            tools.add(name, String::new(), json!({}), Target::Tool((*name).into()));
+        }
+        tools
+    }
+
+    fn offered_names(tools: &OfferedTools) -> Vec<&str> {
+        tools.definitions.iter().map(|definition| &*definition.name).collect()
+    }
+
+    fn call(tool: &str, arguments: Value) -> ToolCall {
+        ToolCall { id: "1".into(), tool: tool.into(), arguments }
+    }
+
+    #[test]
+    fn a_name_has_only_characters_that_every_provider_accepts() {
+        let tools = offer(&["read_file", "github.list-issues", "café menu"]);
+        assert_eq!(offered_names(&tools), ["read_file", "github__list-issues", "caf__menu"]);
+    }
+
+    #[test]
+    fn long_and_clashing_names_still_lead_to_their_own_tools() {
+        let long = "x".repeat(MAX_NAME_CHARS);
+        let own_names = ["a.b", "a__b", &long, &format!("{long}1"), &format!("{long}2")];
+        let tools = offer(&own_names);
+        for (offered, own) in offered_names(&tools).into_iter().zip(own_names) {
+            assert!(offered.len() <= MAX_NAME_CHARS, "{offered}");
+            let action = tools.action(&call(offered, json!({})));
+            assert!(matches!(action, Action::Direct(name, _) if name == own), "{own}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_name_or_malformed_arguments_are_refused() {
+        let tools = offer(&["a.b"]);
+        let refusal = |call| match tools.action(&call) {
+            Action::Refuse(why) => why,
+            _ => panic!("the call was accepted"),
+        };
+        assert_eq!(refusal(call("a.b", json!({}))), "there is no such tool; call one of a__b");
+        assert_eq!(refusal(call("a__b", json!("{"))), "the arguments are not a valid JSON object");
     }
 }

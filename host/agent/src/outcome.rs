@@ -1,4 +1,4 @@
-//! What one answer came to.
+//! The result of one question to the agent, and the tokens that it used.
 
 use std::fmt;
 use std::ops::AddAssign;
@@ -9,13 +9,14 @@ use toolcell_runtime::Question;
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Usage {
-    /// All that were sent, cached or not.
+    /// All tokens that were sent to the model, whether or not they were cached.
     pub input_tokens: u64,
-    /// Of those, the ones that were read from the provider's cache, and written to it.
+    /// The input tokens that the provider read from its cache.
     pub cache_read_tokens: u64,
+    /// The input tokens that the provider wrote to its cache.
     pub cache_write_tokens: u64,
     pub output_tokens: u64,
-    /// Some were counted here, since the provider reported none.
+    /// Whether some tokens were counted locally, because the provider reported no usage.
     pub is_estimate: bool,
 }
 
@@ -46,7 +47,7 @@ pub enum Ending {
     Failed,
 }
 
-/// Its `Display` is one line of figures.
+/// The result of one question. Its `Display` is one line of figures.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Outcome {
@@ -62,10 +63,10 @@ pub struct Outcome {
     /// The model that replied last.
     pub model: String,
     pub usage: Usage,
-    /// Replies of the model.
+    /// The number of replies that the model gave.
     pub turns: u32,
     pub scripts: u32,
-    /// Those that reached a tool, from a script or directly.
+    /// The number of calls that reached a tool, from a script or directly.
     pub tool_calls: u64,
     pub duration_seconds: f64,
     /// A line for each write and changed file, with the run that made it.
@@ -79,7 +80,8 @@ impl fmt::Display for Outcome {
             |count: u64, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         write!(
             formatter,
-            "{}{input_tokens} tokens in ({cache_read_tokens} cached), {output_tokens} out, {}, {}, {}, {:.1} s",
+            "{}{input_tokens} tokens in ({cache_read_tokens} cached), {output_tokens} out, \
+             {}, {}, {}, {:.1} s",
             if is_estimate { "about " } else { "" },
             counted(self.turns.into(), "turn"),
             counted(self.scripts.into(), "script"),

@@ -4,26 +4,31 @@ use toolcell_core::{Files, Workspace};
 use toolcell_runtime::journal::now;
 use toolcell_runtime::{Catalog, clip};
 
-use crate::{Agent, decode, timestamp};
+use crate::text::{decode, timestamp};
+use crate::{Agent, AgentError};
 
 const STABLE: &str = include_str!("../prompts/stable.md");
 const PROJECT_FILES: [&str; 4] = ["HERMES.md", "AGENTS.md", "CLAUDE.md", ".cursorrules"];
 const MAX_PROJECT_FILE_BYTES: u64 = 4 << 20;
 const MAX_PROJECT_BYTES: usize = 32_000;
 
-/// The stable, project and volatile layers. What is wrong with a file is added to `notices`.
+/// Returns the system prompt's stable, project and volatile layers, with secrets masked. What is
+/// wrong with a skill or a project file is added to `notices`.
 pub fn layers(
     agent: &Agent,
     granted: &Catalog,
     notices: &mut Vec<String>,
-) -> Result<Vec<String>, String> {
+) -> Result<Vec<String>, AgentError> {
     let mut volatile = vec![format!("The conversation began on {}.", &timestamp(now())[..10])];
     volatile.extend(agent.home.memories()?);
     if granted.describe("skill_view").is_ok() {
         volatile.extend(agent.home.skill_index(notices)?);
     }
-    let layers =
-        [Some(STABLE.trim().to_owned()), project(agent, notices), Some(volatile.join("\n\n"))];
+    let layers = [
+        Some(STABLE.trim().to_owned()),
+        project_layer(agent, notices),
+        Some(volatile.join("\n\n")),
+    ];
     Ok(layers
         .into_iter()
         .flatten()
@@ -31,11 +36,13 @@ pub fn layers(
         .collect())
 }
 
-/// Under the workspace's rules, so that a link cannot put a credential file into the prompt.
-fn project(agent: &Agent, notices: &mut Vec<String>) -> Option<String> {
+/// Returns the instructions in the first usable project file. The file is read under the
+/// workspace's rules, so that a link cannot put a credential file into the prompt.
+fn project_layer(agent: &Agent, notices: &mut Vec<String>) -> Option<String> {
     let mut grant = agent.executor.settings.grant.workspace.clone();
     grant.folder.as_ref()?;
-    (grant.writable, grant.is_dry_run) = (false, false);
+    grant.writable = false;
+    grant.is_dry_run = false;
     let workspace = Workspace::new(grant, 0);
     PROJECT_FILES.iter().find_map(|name| {
         let read = match workspace.read(name, MAX_PROJECT_FILE_BYTES) {

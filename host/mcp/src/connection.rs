@@ -17,16 +17,17 @@ use toolcell_runtime::{HostProcess, cause, client_builder, host_command};
 
 use crate::McpServer;
 
-/// Room for the largest result that a script can take, after escaping.
+/// The limit leaves room for the largest result that a script can take, after JSON escaping.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
-const DEFAULT_STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 
 const DEPTH_VARIABLE: &str = "TOOLCELL_MOUNT_DEPTH";
 const MAX_DEPTH: u8 = 2;
 
-/// A toolcell whose config mounts toolcell would start copies of itself without end.
+/// Returns how deeply a toolcell that this one starts is nested. Without a limit, a toolcell whose
+/// config mounts toolcell would start copies of itself without end.
 fn next_depth() -> Result<u8, String> {
-    let depth = std::env::var(DEPTH_VARIABLE).ok().and_then(|it| it.parse().ok()).unwrap_or(0);
+    let depth =
+        std::env::var(DEPTH_VARIABLE).ok().and_then(|depth| depth.parse().ok()).unwrap_or(0);
     if depth < MAX_DEPTH { Ok(depth + 1) } else { Err("toolcell is mounted in itself".into()) }
 }
 
@@ -50,12 +51,6 @@ pub struct Connection {
     _subscription: AbortOnDropHandle<()>,
 }
 
-impl McpServer {
-    pub(crate) fn patience(&self) -> Duration {
-        self.startup_timeout.unwrap_or(DEFAULT_STARTUP_TIMEOUT)
-    }
-}
-
 impl Connection {
     pub async fn open(server: &McpServer, list_changed: &Arc<Notify>) -> Result<Self, String> {
         let either = ClientLifecycleMode::Auto {
@@ -71,9 +66,10 @@ impl Connection {
                 opened => opened,
             }
         };
-        let late =
-            |_| Err(format!("no answer within its startup_timeout of {:?}", server.patience()));
-        tokio::time::timeout(server.patience(), attempts).await.unwrap_or_else(late)
+        let late = |_| {
+            Err(format!("no answer within its startup_timeout of {:?}", server.startup_timeout()))
+        };
+        tokio::time::timeout(server.startup_timeout(), attempts).await.unwrap_or_else(late)
     }
 
     async fn attempt(
@@ -92,7 +88,7 @@ impl Connection {
                     .map_err(|error| format!("cannot run {program}: {error}"))?;
                 let transport = AsyncRwTransport::new_client(stdout, stdin)
                     .with_max_line_length(MAX_MESSAGE_BYTES);
-                match Self::greet(transport, list_changed, mode).await {
+                match Self::handshake(transport, list_changed, mode).await {
                     Ok(connection) => Ok(Self { process: Mutex::new(Some(process)), ..connection }),
                     Err(error) => {
                         tokio::time::timeout(Duration::from_secs(1), process.wait()).await.ok();
@@ -101,20 +97,18 @@ impl Connection {
                 }
             }
             (None, Some(url)) => {
-                let headers = reqwest::header::HeaderMap::try_from(&HashMap::from_iter(
-                    server.headers.clone(),
-                )
-                    as &HashMap<_, _>);
+                let headers: HashMap<_, _> = server.headers.clone().into_iter().collect();
+                let headers = reqwest::header::HeaderMap::try_from(&headers);
                 let client = client_builder()
                     .default_headers(headers.map_err(|_| "one of its headers is not valid")?);
                 let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                     .max_concurrent_requests(128)
                     .max_json_response_size(MAX_MESSAGE_BYTES)
                     .max_sse_event_size(MAX_MESSAGE_BYTES)
-                    // It would send the request again, which may be a write.
+                    // rmcp would send the request again in the new session, and it may be a write.
                     .reinit_on_expired_session(false);
                 let client = client.build().map_err(|error| cause(&error))?;
-                Self::greet(
+                Self::handshake(
                     StreamableHttpClientTransport::with_client(client, settings),
                     list_changed,
                     mode,
@@ -125,7 +119,7 @@ impl Connection {
         }
     }
 
-    async fn greet<E: std::error::Error + Send + Sync + 'static, A>(
+    async fn handshake<E: std::error::Error + Send + Sync + 'static, A>(
         transport: impl IntoTransport<RoleClient, E, A>,
         list_changed: &Arc<Notify>,
         mode: ClientLifecycleMode,
@@ -133,13 +127,15 @@ impl Connection {
         let client = Client { list_changed: list_changed.clone() };
         let service =
             client.serve_with_lifecycle(transport, mode).await.map_err(|error| cause(&error))?;
-        // The newer generation tells of changes only on request.
-        let (peer, list_changed) = (service.peer().clone(), list_changed.clone());
+        // A server of the newer protocol generation reports changes to its tools only to a client
+        // that subscribes.
+        let peer = service.peer().clone();
+        let list_changed = list_changed.clone();
         let subscription = tokio::spawn(async move {
-            let is_newer = peer
+            let needs_subscription = peer
                 .peer_info()
-                .is_some_and(|it| it.protocol_version >= ProtocolVersion::V_2026_07_28);
-            if is_newer
+                .is_some_and(|info| info.protocol_version >= ProtocolVersion::V_2026_07_28);
+            if needs_subscription
                 && let Ok(mut changes) =
                     peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await
             {
@@ -155,7 +151,7 @@ impl Connection {
         })
     }
 
-    /// The end of the server's stderr.
+    /// Returns the end of the server's stderr, or `otherwise` if there is none.
     pub fn stderr_tail(&self, otherwise: String) -> String {
         self.process
             .lock()

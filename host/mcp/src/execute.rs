@@ -23,19 +23,21 @@ use crate::elicitation;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 const INPUT_KEY: &str = "approval";
 /// How long after its question has expired a client can still collect a run's result.
-const GRACE: Duration = Duration::from_secs(60);
+const RESULT_GRACE_PERIOD: Duration = Duration::from_secs(60);
 
 type Context = RequestContext<RoleServer>;
 
-/// Shared by all clients, since the newer protocol has no connection to keep a run on.
+/// The runs that MCP clients have started. All clients share them, since the newer protocol has no
+/// connection to keep a run on.
 pub struct Executions {
     pub dispatcher: Arc<Dispatcher>,
     may_approve: fn(&Context) -> bool,
-    /// By the state that the client sends back with its user's answer.
-    parked: Mutex<HashMap<String, (Running, oneshot::Sender<Answer>)>>,
+    /// The runs that wait for an answer, keyed by the request state that the client sends back with
+    /// its user's answer.
+    parked: Mutex<HashMap<String, (ActiveRun, oneshot::Sender<Answer>)>>,
 }
 
-struct Running {
+struct ActiveRun {
     ticket: Ticket,
     questions: mpsc::UnboundedReceiver<(ElicitRequestParams, oneshot::Sender<Answer>)>,
 }
@@ -62,7 +64,7 @@ impl Executions {
         context: Context,
     ) -> CallToolResponse {
         let running = match request.request_state {
-            Some(_) => self.pick_up(request, &context),
+            Some(_) => self.continue_parked(request, &context),
             None => self.start(request, &context),
         };
         match running {
@@ -75,42 +77,56 @@ impl Executions {
         &self,
         request: CallToolRequestParams,
         context: &Context,
-    ) -> Result<Running, RunError> {
+    ) -> Result<ActiveRun, RunError> {
         let (asker, questions) = mpsc::unbounded_channel();
         let ask = move |question| {
             let (reply, answer) = oneshot::channel();
-            elicitation::form(&question).and_then(|form| asker.send((form, reply)).ok());
+            if let Some(form) = elicitation::form(&question) {
+                asker.send((form, reply)).ok();
+            }
             async { answer.await.unwrap_or(Answer::Later) }
         };
         let can_ask = (self.may_approve)(context) && elicitation::shows_forms(context);
         let approver = can_ask.then(|| Approver::new("the MCP client's user", ask));
         let arguments = request.arguments.unwrap_or_default().into();
         let script = self.dispatcher.executor.script_from_model(arguments)?.approver(approver);
-        Ok(Running { ticket: self.dispatcher.reserve()?.submit(script)?, questions })
+        Ok(ActiveRun { ticket: self.dispatcher.reserve()?.submit(script)?, questions })
     }
 
-    /// The script is never started a second time.
-    fn pick_up(
+    /// Gives the user's answer to a parked run. If the run is gone, this fails, so that a script is
+    /// never started a second time.
+    fn continue_parked(
         &self,
         request: CallToolRequestParams,
         context: &Context,
-    ) -> Result<Running, RunError> {
-        let gone = "this question is no longer open, and the script was not run again; `toolcell runs list` shows how it ended";
+    ) -> Result<ActiveRun, RunError> {
+        let gone = "this question is no longer open, and the script was not run again; \
+                    `toolcell runs list` shows how it ended";
         let parked = self.parked.lock().remove(&request.request_state.unwrap_or_default());
         let (running, reply) = parked.ok_or_else(|| RunError::Invalid(gone.into()))?;
         let given = request
             .input_responses
-            .and_then(|mut it| it.remove(INPUT_KEY))
+            .and_then(|mut responses| responses.remove(INPUT_KEY))
             .filter(|_| (self.may_approve)(context));
-        reply.send(elicitation::answer(given.and_then(|it| serde_json::from_value(it).ok()))).ok();
+        reply
+            .send(elicitation::answer(
+                given.and_then(|response| serde_json::from_value(response).ok()),
+            ))
+            .ok();
         Ok(running)
     }
 
-    async fn follow(self: &Arc<Self>, mut running: Running, context: Context) -> CallToolResponse {
-        let asks_by_result =
-            context.protocol_version().is_some_and(|it| it >= ProtocolVersion::V_2026_07_28);
-        let (token, mut asking, mut ticks) =
-            (context.meta.get_progress_token(), FuturesUnordered::new(), 0);
+    async fn follow(
+        self: &Arc<Self>,
+        mut running: ActiveRun,
+        context: Context,
+    ) -> CallToolResponse {
+        let asks_by_result = context
+            .protocol_version()
+            .is_some_and(|version| version >= ProtocolVersion::V_2026_07_28);
+        let token = context.meta.get_progress_token();
+        let mut asking = FuturesUnordered::new();
+        let mut ticks = 0;
         loop {
             tokio::select! {
                 result = running.ticket.result() => return respond(result),
@@ -130,10 +146,12 @@ impl Executions {
                 }
                 Some(()) = asking.next() => {}
                 () = tokio::time::sleep(PROGRESS_INTERVAL), if token.is_some() => {
-                    // It must grow, and a script may work for long without a call.
+                    // Progress must grow with each notification, and a script may work for long
+                    // without a call, so it is measured in seconds.
                     ticks += 1;
-                    let progress = token.clone().map(|it| ProgressNotificationParam::new(it, (PROGRESS_INTERVAL * ticks).as_secs_f64()));
-                    if let Some(progress) = progress {
+                    if let Some(token) = token.clone() {
+                        let seconds = (PROGRESS_INTERVAL * ticks).as_secs_f64();
+                        let progress = ProgressNotificationParam::new(token, seconds);
                         let message = format!("{} tool calls so far", running.ticket.calls_made());
                         context.peer.notify_progress(progress.with_message(message)).await.ok();
                     }
@@ -144,23 +162,31 @@ impl Executions {
         respond(running.ticket.result().await)
     }
 
+    /// Keeps a run for the client's next request, and returns its question as this request's
+    /// result.
     fn park(
         self: &Arc<Self>,
-        running: Running,
+        running: ActiveRun,
         form: ElicitRequestParams,
         reply: oneshot::Sender<Answer>,
     ) -> CallToolResponse {
         let state = format!("{:032x}", rand::random::<u128>());
         self.parked.lock().insert(state.clone(), (running, reply));
-        let (executions, key) = (self.clone(), state.clone());
+        let executions = self.clone();
+        let key = state.clone();
         tokio::spawn(async move {
             tokio::time::sleep(
-                executions.dispatcher.executor.settings.approval_timeout.saturating_add(GRACE),
+                executions
+                    .dispatcher
+                    .executor
+                    .settings
+                    .approval_timeout
+                    .saturating_add(RESULT_GRACE_PERIOD),
             )
             .await;
             let abandoned =
                 executions.parked.lock().remove(&key).map(|(running, _)| running.ticket);
-            // It may have been approved another way, and dropping its ticket would cancel it.
+            // The run may have been approved another way, and dropping its ticket would cancel it.
             if let Some(mut ticket) = abandoned {
                 ticket.result().await.ok();
             }

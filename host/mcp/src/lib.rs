@@ -1,4 +1,9 @@
-//! MCP both ways: servers mounted as groups of tools, and `execute_code` served to a client.
+//! MCP in both directions. A [`Mount`] makes another program's MCP server a group of tools, and a
+//! [`Server`] offers `execute_code` to an MCP client.
+//!
+//! The one thing that this crate must never allow is that a lost connection or a repeated request
+//! makes a write happen twice. `Mount::call` sends a call again only if it may be repeated, and
+//! `Executions::continue_parked` never starts a script.
 
 mod connection;
 mod elicitation;

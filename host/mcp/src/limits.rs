@@ -9,7 +9,7 @@ use toolcell_runtime::check_bounds;
 /// A longer id is not parsed, since it could itself be the JSON that is too large.
 const MAX_ID_BYTES: usize = 1024;
 
-/// The outside of a message. serde_json skips the rest without recursing or allocating.
+/// The top-level fields of a message. serde_json skips the rest without recursing or allocating.
 #[derive(Default, Deserialize)]
 struct Envelope<'a> {
     #[serde(borrow)]

@@ -1,10 +1,11 @@
-//! What a script gets for a server's result.
+//! Converts a server's result to the value that a script gets.
 
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::value::to_raw_value;
 use toolcell_runtime::{Json, ToolError, parsed_if_json};
 
-/// The structured content if there is any. Otherwise one block is its value, and several are a list.
+/// Returns the structured content in place of the text blocks, if there is any. One value is
+/// returned as it is, and several are returned as a list.
 pub fn for_script(result: CallToolResult) -> Result<Json, ToolError> {
     if result.is_error == Some(true) {
         let texts = Vec::from_iter(
@@ -17,7 +18,8 @@ pub fn for_script(result: CallToolResult) -> Result<Json, ToolError> {
         });
         return Err(error.detail("data", result.structured_content));
     }
-    // Text beside structured content repeats it, but an image would be lost.
+    // Text beside structured content only repeats it and is dropped. Other blocks, such as images,
+    // are kept, since they would otherwise be lost.
     let structured = result.structured_content.as_ref().map(to_raw_value);
     let blocks = result.content.iter().filter_map(|block| match block {
         ContentBlock::Text(text) => {

@@ -1,4 +1,4 @@
-//! `execute_code`, `search_tools` and `describe_tool` for an MCP client.
+//! Serves `execute_code`, `search_tools` and `describe_tool` to an MCP client.
 
 use std::sync::{Arc, OnceLock};
 
@@ -20,28 +20,29 @@ use crate::stdio::StdioTransport;
 const MAX_HITS: usize = 50;
 const MAX_SUMMARY_CHARS: usize = 200;
 
-/// One for each client.
+/// The handler of one client's requests. Each client has its own.
 pub struct Server {
     executions: Arc<Executions>,
-    announcer: OnceLock<AbortOnDropHandle<()>>,
+    list_change_task: OnceLock<AbortOnDropHandle<()>>,
 }
 
 #[derive(Deserialize)]
-struct Search {
+struct SearchArguments {
     #[serde(default)]
     query: String,
     limit: Option<usize>,
 }
 
 #[derive(Deserialize)]
-struct Describe {
+struct DescribeArguments {
     name: String,
 }
 
-/// Until the client leaves.
+/// Serves one client on stdin and stdout, until that client leaves.
 pub async fn serve_stdio(dispatcher: Arc<Dispatcher>) -> Result<(), String> {
     let transport = StdioTransport::new();
-    // The client started us, and its model cannot answer an elicitation.
+    // The client may approve calls, because it started this process and its model cannot answer an
+    // elicitation.
     match Server::new(Executions::new(dispatcher, |_| true)).serve(transport).await {
         Ok(service) => service.waiting().await.map(drop).map_err(|error| error.to_string()),
         Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => Ok(()),
@@ -55,26 +56,31 @@ fn parse<T: for<'a> Deserialize<'a>>(arguments: JsonObject) -> Result<T, String>
 
 impl Server {
     pub fn new(executions: Arc<Executions>) -> Self {
-        Self { executions, announcer: OnceLock::new() }
+        Self { executions, list_change_task: OnceLock::new() }
     }
 
     fn tools(&self) -> &Toolbox {
         &self.executions.dispatcher.executor.settings.grant.tools
     }
 
-    async fn search(&self, Search { query, limit }: Search) -> String {
+    async fn search(&self, SearchArguments { query, limit }: SearchArguments) -> String {
         let hits = self.tools().complete().await.search(&query, limit.unwrap_or(10).min(MAX_HITS));
         let mut lines = Vec::from_iter(hits.iter().map(|tool| {
             let summary =
                 tool.description.lines().next().unwrap_or_default().chars().take(MAX_SUMMARY_CHARS);
             format!("{}\n    {}", tool.signature, String::from_iter(summary))
         }));
-        lines.extend(hits.is_empty().then(|| "No tool matches. Try other words.".into()));
+        if hits.is_empty() {
+            lines.push("No tool matches. Try other words.".into());
+        }
         lines.extend(self.tools().problems());
         lines.join("\n")
     }
 
-    async fn describe(&self, Describe { name }: Describe) -> Result<String, String> {
+    async fn describe(
+        &self,
+        DescribeArguments { name }: DescribeArguments,
+    ) -> Result<String, String> {
         let tool =
             self.tools().with(&name).await.map_err(|error| error.message)?.describe(&name)?;
         let import = tool.signature.split(['.', '(']).next().unwrap_or_default();
@@ -97,8 +103,16 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let search = json!({"type": "object", "properties": {"query": {"type": "string"}, "limit": {"type": "integer"}}, "required": ["query"]});
-        let describe = json!({"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]});
+        let search = json!({
+            "type": "object",
+            "properties": {"query": {"type": "string"}, "limit": {"type": "integer"}},
+            "required": ["query"],
+        });
+        let describe = json!({
+            "type": "object",
+            "properties": {"name": {"type": "string"}},
+            "required": ["name"],
+        });
         let harmless = || ToolAnnotations::new().read_only(true);
         Ok(ListToolsResult::with_all_items(vec![
             Tool::new(
@@ -140,17 +154,16 @@ impl ServerHandler for Server {
                 ));
             }
         };
-        let shown = |text: String| {
+        let masked = |text: String| {
             vec![ContentBlock::text(
                 self.executions.dispatcher.executor.settings.secrets.mask(&text).0,
             )]
         };
-        Ok(answer
-            .map_or_else(
-                |it| CallToolResult::error(shown(it)),
-                |it| CallToolResult::success(shown(it)),
-            )
-            .into())
+        let result = match answer {
+            Ok(text) => CallToolResult::success(masked(text)),
+            Err(why) => CallToolResult::error(masked(why)),
+        };
+        Ok(result.into())
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
@@ -160,7 +173,7 @@ impl ServerHandler for Server {
                 && context.peer.notify_tool_list_changed().await.is_ok()
             {}
         };
-        self.announcer.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(announce)));
+        self.list_change_task.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(announce)));
     }
 
     fn accepted_subscription_filter(

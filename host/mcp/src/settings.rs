@@ -1,3 +1,5 @@
+//! The settings of a mounted MCP server, and the secrets in them.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
@@ -5,6 +7,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use toolcell_runtime::{Secrets, optional_duration};
+
+const DEFAULT_STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How to reach an MCP server. It starts when a script first needs it, and again if it dies.
 #[derive(Clone, Default, Deserialize)]
@@ -24,12 +28,14 @@ pub struct McpServer {
     pub(crate) call_timeout: Option<Duration>,
     pub(crate) read_only: Vec<String>,
     pub(crate) trust: bool,
+    /// Why the server's settings cannot be used, if they cannot.
     #[serde(skip)]
     pub(crate) problem: Option<String>,
 }
 
 impl McpServer {
-    /// A program that speaks MCP on stdio. Of the host's environment it gets `PATH` and `HOME`.
+    /// Uses a program that speaks MCP on stdio. Of the host's environment, the program gets `PATH`
+    /// and `HOME`.
     pub fn command(
         program: impl Into<String>,
         args: impl IntoIterator<Item = impl Into<String>>,
@@ -41,7 +47,7 @@ impl McpServer {
         }
     }
 
-    /// A server that speaks streamable HTTP.
+    /// Uses a server that speaks streamable HTTP.
     pub fn url(url: impl Into<String>) -> Self {
         Self { url: Some(url.into()), ..Self::default() }
     }
@@ -56,26 +62,34 @@ impl McpServer {
         self
     }
 
-    /// Declares that one of its tools changes nothing; `*` stands for all. The rest are writes.
+    /// Declares that one of the server's tools changes nothing; `*` stands for all of them. Every
+    /// other tool counts as a write.
     pub fn read_only(mut self, tool: impl Into<String>) -> Self {
         self.read_only.push(tool.into());
         self
     }
 
-    /// Believes the server's own hints about its tools.
+    /// Sets whether to believe the server's own hints that a tool is read-only or idempotent.
     pub fn trust(self, trust: bool) -> Self {
         Self { trust, ..self }
     }
 
+    pub(crate) fn startup_timeout(&self) -> Duration {
+        self.startup_timeout.unwrap_or(DEFAULT_STARTUP_TIMEOUT)
+    }
+
+    /// Adds whatever looks like a credential in the variables, headers, arguments and URLs.
     pub(crate) fn add_secrets(&self, secrets: &mut Secrets) {
-        self.env
-            .iter()
-            .chain(&self.headers)
-            .for_each(|(name, value)| secrets.add_setting(name, value));
-        // As in `--api-key VALUE` and `--token=VALUE`.
+        for (name, value) in self.env.iter().chain(&self.headers) {
+            secrets.add_setting(name, value);
+        }
+        // An option's value follows a space or an equals sign, as in `--api-key VALUE` and
+        // `--token=VALUE`.
         let pairs =
             self.args.iter().zip(self.args.iter().skip(1)).map(|(name, value)| (&**name, &**value));
-        for (name, value) in pairs.chain(self.args.iter().filter_map(|it| it.split_once('='))) {
+        for (name, value) in
+            pairs.chain(self.args.iter().filter_map(|argument| argument.split_once('=')))
+        {
             if name.starts_with('-') && !name.contains('=') {
                 secrets.add_setting(name.trim_start_matches('-'), value);
             }
@@ -85,15 +99,20 @@ impl McpServer {
             .iter()
             .chain(self.env.values())
             .chain(&self.url)
-            .filter_map(|it| reqwest::Url::parse(it).ok())
+            .filter_map(|text| reqwest::Url::parse(text).ok())
         {
-            url.password().iter().for_each(|password| secrets.add_setting("password", password));
-            url.query_pairs().for_each(|(name, value)| secrets.add_setting(&name, &value));
+            if let Some(password) = url.password() {
+                secrets.add_setting("password", password);
+            }
+            for (name, value) in url.query_pairs() {
+                secrets.add_setting(&name, &value);
+            }
         }
     }
 }
 
-/// One whose settings cannot be used. Scripts that need it are told why.
+/// Returns a stand-in for a server whose settings cannot be used. A script that needs the server is
+/// told the `problem`.
 pub fn broken_server(problem: String) -> McpServer {
     McpServer { problem: Some(problem), ..McpServer::default() }
 }
@@ -101,5 +120,54 @@ pub fn broken_server(problem: String) -> McpServer {
 impl fmt::Debug for McpServer {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("McpServer").field("command", &self.command).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn masked(server: McpServer, text: &str) -> String {
+        let mut secrets = Secrets::default();
+        server.add_secrets(&mut secrets);
+        secrets.mask(text).0
+    }
+
+    #[test]
+    fn variables_and_headers_are_secret_if_their_names_say_so() {
+        let server = McpServer::default()
+            .env("API_TOKEN", "plum-7731")
+            .env("REGION", "eu-central")
+            .header("Authorization", "Bearer pear-8842")
+            .header("Accept", "text/plain");
+        assert_eq!(
+            masked(server, "plum-7731 eu-central Bearer pear-8842 text/plain"),
+            "[secret:API_TOKEN] eu-central Bearer [secret:Authorization] text/plain"
+        );
+    }
+
+    #[test]
+    fn an_option_has_its_secret_after_a_space_or_an_equals_sign() {
+        let args =
+            ["--api-key", "plum-7731", "--token=pear-8842", "notes.txt", "--log", "everything"];
+        assert_eq!(
+            masked(McpServer::command("server", args), "plum-7731 pear-8842 notes.txt everything"),
+            "[secret:api-key] [secret:token] notes.txt everything"
+        );
+    }
+
+    #[test]
+    fn a_url_has_secrets_in_its_password_and_its_query() {
+        let url = "https://reader:plum-7731@example.test/mcp?key=pear-8842&team=platform";
+        for server in [
+            McpServer::url(url),
+            McpServer::command("server", [url]),
+            McpServer::default().env("DATABASE_URL", url),
+        ] {
+            assert_eq!(
+                masked(server, "reader plum-7731 pear-8842 platform"),
+                "reader [secret:password] [secret:key] platform"
+            );
+        }
     }
 }

@@ -15,7 +15,7 @@ use tokio_util::io::StreamReader;
 
 use crate::check_message;
 
-/// Room for the largest script, after escaping.
+/// The limit leaves room for the largest script, after JSON escaping.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
 type Line = Cursor<Vec<u8>>;
@@ -36,7 +36,8 @@ struct LineChecker {
 }
 
 impl LineChecker {
-    /// A line that is too long is passed on in pieces, for rmcp to discard and answer.
+    /// Returns the next line to pass on. A line that is too long is passed on in pieces, and rmcp
+    /// discards it and answers with an error.
     async fn next_line(mut self) -> io::Result<Option<(Line, Self)>> {
         loop {
             let mut line = Vec::new();

@@ -1,4 +1,5 @@
-//! Which jobs of a batch have been seen or finished. It is a temporary file, so memory stays flat.
+//! Tracks which jobs of a batch have been seen or finished. The index is a temporary file, so
+//! memory does not grow with the batch.
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Result};
@@ -9,17 +10,21 @@ const SCHEMA: &str = "PRAGMA journal_mode = OFF; PRAGMA cache_size = -1000; BEGI
         id TEXT PRIMARY KEY, line INTEGER,
         is_finished INTEGER NOT NULL DEFAULT 0, is_dry_run INTEGER NOT NULL DEFAULT 0
     ) WITHOUT ROWID;
-    CREATE TABLE runs (key TEXT PRIMARY KEY, run_id TEXT, has_effects INTEGER NOT NULL) WITHOUT ROWID";
+    CREATE TABLE runs (
+        key TEXT PRIMARY KEY, run_id TEXT, has_effects INTEGER NOT NULL
+    ) WITHOUT ROWID";
 
 pub struct BatchIndex(Mutex<Connection>);
 
+/// What the index knew of a job's id when the job was entered.
+#[derive(Debug, PartialEq, Eq)]
 pub enum Entered {
     New,
     /// The job has a result from an earlier start of the batch.
     Finished {
         is_dry_run: bool,
     },
-    /// With the line that had the id first.
+    /// An earlier line of the input, whose number this is, has the same id.
     Duplicate(i64),
 }
 
@@ -39,6 +44,7 @@ impl BatchIndex {
         connection.prepare_cached("REPLACE INTO runs VALUES (?, NULL, 0)")?.execute([key]).map(drop)
     }
 
+    /// Notes that the job `id` is on this line of the input.
     pub fn enter(&self, id: &str, line: i64) -> Result<Entered> {
         let sql = "INSERT INTO jobs (id, line) VALUES (?1, ?2)
                    ON CONFLICT DO UPDATE SET line = coalesce(line, ?2)
@@ -59,7 +65,7 @@ impl BatchIndex {
         self.0.lock().prepare_cached(sql)?.execute((key, run_id, has_effects)).map(drop)
     }
 
-    /// Removes a job's latest run from the roster, and returns its id and whether it had effects.
+    /// Removes a job's latest run from the index, and returns its id and whether it had effects.
     pub fn take_run(&self, key: &str) -> Result<Option<(String, bool)>> {
         self.0
             .lock()
@@ -73,5 +79,50 @@ impl BatchIndex {
     /// Counts the runs that had effects, whose jobs have no result and have not been taken up.
     pub fn count_runs_with_effects(&self) -> Result<i64> {
         self.0.lock().query_row("SELECT count(*) FROM runs WHERE has_effects", (), |row| row.get(0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_id_names_the_line_that_had_it_first() {
+        let index = BatchIndex::new().unwrap();
+        assert_eq!(index.enter("a", 1), Ok(Entered::New));
+        assert_eq!(index.enter("b", 2), Ok(Entered::New));
+        assert_eq!(index.enter("a", 3), Ok(Entered::Duplicate(1)));
+        assert_eq!(index.enter("a", 4), Ok(Entered::Duplicate(1)));
+    }
+
+    #[test]
+    fn a_finished_job_is_recognised_and_can_still_have_duplicates() {
+        let index = BatchIndex::new().unwrap();
+        index.finish("real", "key-1", false).unwrap();
+        index.finish("dry", "key-2", true).unwrap();
+        assert_eq!(index.enter("real", 1), Ok(Entered::Finished { is_dry_run: false }));
+        assert_eq!(index.enter("dry", 2), Ok(Entered::Finished { is_dry_run: true }));
+        assert_eq!(index.enter("real", 3), Ok(Entered::Duplicate(1)));
+    }
+
+    #[test]
+    fn the_latest_run_of_a_job_is_taken_once() {
+        let index = BatchIndex::new().unwrap();
+        index.add_run("key", "first", false).unwrap();
+        index.add_run("key", "second", true).unwrap();
+        index.add_run("other", "harmless", false).unwrap();
+        assert_eq!(index.count_runs_with_effects(), Ok(1));
+        assert_eq!(index.take_run("key"), Ok(Some(("second".into(), true))));
+        assert_eq!(index.take_run("key"), Ok(None));
+        assert_eq!(index.count_runs_with_effects(), Ok(0));
+    }
+
+    #[test]
+    fn the_runs_of_a_finished_job_are_ignored() {
+        let index = BatchIndex::new().unwrap();
+        index.finish("job", "key", false).unwrap();
+        index.add_run("key", "run", true).unwrap();
+        assert_eq!(index.count_runs_with_effects(), Ok(0));
+        assert_eq!(index.take_run("key"), Ok(None));
     }
 }

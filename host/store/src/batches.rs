@@ -10,7 +10,8 @@ use toolcell_runtime::journal::{Pending, Time, now};
 use crate::database::{Database, Result};
 use crate::{BatchIndex, Store};
 
-/// It sorts after every character of a run's id, so it ends the range of ids with some prefix.
+/// This text sorts after every character of a run's id, so it ends the range of ids that have a
+/// given prefix.
 const AFTER_ANY_ID: &str = "~";
 
 impl Store {
@@ -28,7 +29,7 @@ impl Store {
             .ask(move |database| database.write(false, || database.run(sql, [prefix]).map(drop)))
     }
 
-    /// Adds the batch's runs to the roster, each under the key that `key_of` finds in its id.
+    /// Adds the batch's runs to `batch_index`, each under the key that `key_of` finds in its id.
     /// Returns whether the journal has the batch's row, without which runs may be missing.
     pub fn recall_batch(
         &self,
@@ -80,7 +81,8 @@ impl Database {
     /// Forgets the batches that were last started before `limit` and have no run left.
     pub fn forget_abandoned_batches(&self, limit: Time) -> Result<()> {
         let sql = "DELETE FROM batches WHERE started_at < ?1
-                   AND NOT EXISTS (SELECT 1 FROM runs WHERE run_id BETWEEN prefix AND prefix || ?2)";
+                   AND NOT EXISTS (SELECT 1 FROM runs
+                                   WHERE run_id BETWEEN prefix AND prefix || ?2)";
         self.run(sql, (limit, AFTER_ANY_ID)).map(drop)
     }
 }

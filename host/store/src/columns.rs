@@ -1,4 +1,4 @@
-//! Rust values as the text of a column.
+//! Wrappers that store Rust values as the text of a column.
 
 use rusqlite::ToSql;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
@@ -6,10 +6,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+/// Stores a value as JSON.
 pub struct Json<T>(pub T);
 
-/// The name of an enum's variant.
-pub struct Word<T>(pub T);
+/// Stores an enum's variant as its serde name, without JSON's quotes.
+pub struct VariantName<T>(pub T);
 
 fn unwritable(error: serde_json::Error) -> rusqlite::Error {
     rusqlite::Error::ToSqlConversionFailure(error.into())
@@ -27,14 +28,14 @@ impl<T: DeserializeOwned> FromSql for Json<T> {
     }
 }
 
-impl<T: Serialize> ToSql for Word<T> {
+impl<T: Serialize> ToSql for VariantName<T> {
     fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
         let word = serde_json::to_value(&self.0).and_then(serde_json::from_value::<String>);
         word.map_err(unwritable)?.into_sql(column)
     }
 }
 
-impl<T: DeserializeOwned> FromSql for Word<T> {
+impl<T: DeserializeOwned> FromSql for VariantName<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         serde_json::from_value(Value::from(value.as_str()?)).map(Self).map_err(FromSqlError::other)
     }

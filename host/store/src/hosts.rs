@@ -1,4 +1,5 @@
-//! Which process is at work on a run. Each holds a lock, which the kernel frees however it ends.
+//! Tracks which process is at work on a run. Each process locks a file of its own, and the kernel
+//! frees that lock however the process ends.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -8,11 +9,13 @@ use std::time::Duration;
 
 use crate::database::{Database, Error, Result, make_folder};
 
-const HOSTS: &str = "hosts";
+const HOSTS_FOLDER: &str = "hosts";
 const HEARTBEAT_FOLDER: &str = "pulses";
-/// A younger file may be about to be locked.
-const SETTLED: Duration = Duration::from_secs(60);
+/// A lock file that is younger than this is never removed, since its process may be about to lock
+/// it.
+const MIN_STALE_AGE: Duration = Duration::from_secs(60);
 
+/// This process's lock file. A run's `host` column has the name of such a file.
 pub struct Host {
     pub name: String,
     folder: PathBuf,
@@ -25,7 +28,8 @@ pub fn heartbeat_file(folder: &Path, run_id: &str) -> PathBuf {
 
 impl Host {
     pub fn new(state: &Path) -> io::Result<Self> {
-        let (name, folder) = (format!("{:016x}", rand::random::<u64>()), state.join(HOSTS));
+        let name = format!("{:016x}", rand::random::<u64>());
+        let folder = state.join(HOSTS_FOLDER);
         make_folder(&folder)?;
         make_folder(&state.join(HEARTBEAT_FOLDER))?;
         let lock =
@@ -34,7 +38,8 @@ impl Host {
         Ok(Self { name, folder, _lock: lock })
     }
 
-    /// In doubt it is, since two hosts must never work on one run.
+    /// Returns whether the host of this name still holds its lock. In doubt the host counts as
+    /// alive, since two hosts must never work on one run.
     pub fn is_alive(&self, name: Option<&str>) -> bool {
         name.is_some_and(|name| {
             name == self.name
@@ -45,11 +50,14 @@ impl Host {
         })
     }
 
-    pub fn forget_the_dead(&self) {
+    pub fn remove_stale_lock_files(&self) {
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
-            let age =
-                entry.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
-            if age > Some(SETTLED) && !self.is_alive(entry.file_name().to_str()) {
+            let age = entry
+                .metadata()
+                .and_then(|metadata| metadata.modified())
+                .ok()
+                .and_then(|modified| modified.elapsed().ok());
+            if age > Some(MIN_STALE_AGE) && !self.is_alive(entry.file_name().to_str()) {
                 fs::remove_file(entry.path()).ok();
             }
         }
@@ -63,6 +71,7 @@ impl Drop for Host {
 }
 
 impl Database {
+    /// Makes this process the run's host. The request is refused while any live host has the run.
     pub fn claim(&self, run: i64) -> Result<()> {
         self.write(false, || {
             let holder = self.first("SELECT host FROM runs WHERE id = ?", [run], |row| {

@@ -1,4 +1,9 @@
-//! toolcell's state, in SQLite: the journal of runs, and the agent's archive.
+//! toolcell's state, in SQLite: the journal of runs ([`Store`]), the agent's [`archive`], and the
+//! temporary index of a batch's jobs ([`BatchIndex`]).
+//!
+//! The one thing that this crate must never allow is a gap in a run's record, because resuming the
+//! run could then repeat a write. Entries are stored in order, and once a run's entries have failed
+//! to be stored, `JournalThread::store` stores none of its later ones.
 
 pub mod archive;
 mod batch_index;
@@ -24,7 +29,8 @@ pub use crate::batch_index::{BatchIndex, Entered};
 pub use crate::retention::Retention;
 use crate::worker::Worker;
 
-/// The journal. It works in the order asked. Dropping it waits for what is still to be written.
+/// The journal in SQLite. Requests take effect in the order in which they were made. Dropping the
+/// store waits for what is still to be written.
 pub struct Store {
     folder: PathBuf,
     retention: Retention,
@@ -32,9 +38,10 @@ pub struct Store {
 }
 
 impl Store {
-    /// It is opened at first use.
+    /// Creates the folder. The database in it is opened at first use.
     pub fn new(folder: PathBuf, retention: Retention) -> Self {
-        // Now, so that a sandbox whose workspace holds it can mask it. Its first use says what is wrong.
+        // The folder must exist now, so that a sandbox whose workspace contains it can mask it. If
+        // this fails, the store's first use reports the cause.
         database::make_folder(&folder).ok();
         Self { worker: Worker::new(folder.clone(), retention), folder, retention }
     }
@@ -44,23 +51,24 @@ impl Store {
         self.worker.flush()
     }
 
-    /// The id of the newest run in a workspace, which is given as a canonical path.
+    /// Returns the id of the newest run in a workspace, which is given as a canonical path.
     pub fn last_in(&self, workspace: String) -> Pending<String> {
         self.worker.ask(move |database| database.last_in(&workspace))
     }
 
-    /// Those that hold for every run, with who gave them.
+    /// Lists the approvals that hold for every run, each with who gave it.
     pub fn approvals(&self) -> Pending<Vec<(Question, String)>> {
         self.worker.ask(|database| database.approvals())
     }
 
-    /// Returns whether there was one.
+    /// Withdraws an approval that holds for every run. Returns whether there was one with this
+    /// digest.
     pub fn revoke(&self, digest: &str) -> Pending<bool> {
         let digest = digest.to_owned();
         self.worker.ask(move |database| database.revoke(&digest))
     }
 
-    fn about<T: Send + 'static>(
+    fn ask_about_run<T: Send + 'static>(
         &self,
         run_id: &str,
         work: impl FnOnce(&database::Database, i64) -> database::Result<T> + Send + 'static,
@@ -89,38 +97,40 @@ impl Journal for Store {
     }
 
     fn load(&self, run_id: &str) -> Pending<Record> {
-        self.about(run_id, |database, run| database.load(run))
+        self.ask_about_run(run_id, |database, run| database.load(run))
     }
 
     fn changes(&self, run_id: &str) -> Pending<Vec<FileChange>> {
-        self.about(run_id, |database, run| database.changes(run))
+        self.ask_about_run(run_id, |database, run| database.changes(run))
     }
 
     fn proposed(&self, run_id: &str) -> Pending<Vec<FileChange>> {
-        self.about(run_id, |database, run| database.proposed(run))
+        self.ask_about_run(run_id, |database, run| database.proposed(run))
     }
 
     fn replay(&self, run_id: &str) -> Pending<(Vec<u8>, Vec<Vec<u8>>)> {
-        self.about(run_id, |database, run| database.replay(run))
+        self.ask_about_run(run_id, |database, run| database.replay(run))
     }
 
     fn content(&self, run_id: &str, hash: &str) -> Result<Option<Vec<u8>>, JournalError> {
-        let (run_id, hash) = (run_id.to_owned(), hash.to_owned());
+        let run_id = run_id.to_owned();
+        let hash = hash.to_owned();
         self.worker.ask_and_wait(move |database| database.content(database.row_of(&run_id)?, &hash))
     }
 
     fn claim(&self, run_id: &str) -> Pending<()> {
-        self.about(run_id, |database, run| database.claim(run))
+        self.ask_about_run(run_id, |database, run| database.claim(run))
     }
 
     fn answer(&self, run_id: &str, digest: &str, answer: Answer, by: &str) -> Pending<bool> {
-        let (digest, by) = (digest.to_owned(), by.to_owned());
-        self.about(run_id, move |database, run| database.answer(run, &digest, answer, &by))
+        let digest = digest.to_owned();
+        let by = by.to_owned();
+        self.ask_about_run(run_id, move |database, run| database.answer(run, &digest, answer, &by))
     }
 
     fn answer_to(&self, run_id: &str, digest: &str) -> Pending<Option<(Answer, String)>> {
         let digest = digest.to_owned();
-        self.about(run_id, move |database, run| database.answer_to(run, &digest))
+        self.ask_about_run(run_id, move |database, run| database.answer_to(run, &digest))
     }
 
     fn heartbeat_file(&self, run_id: &str) -> PathBuf {

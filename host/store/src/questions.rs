@@ -2,16 +2,18 @@
 
 use toolcell_runtime::{Answer, Question};
 
-use crate::columns::{Json, Word};
+use crate::columns::{Json, VariantName};
 use crate::database::{Database, Result};
 
 impl Database {
     pub fn answer(&self, run: i64, digest: &str, answer: Answer, by: &str) -> Result<bool> {
         self.write(true, || {
-            let sql = "UPDATE questions SET answer = ?, answered_by = ? WHERE run = ? AND digest = ? AND answer IS NULL";
-            let was_open = self.run(sql, (Word(answer), by, run, digest))? > 0;
+            let sql = "UPDATE questions SET answer = ?, answered_by = ?
+                       WHERE run = ? AND digest = ? AND answer IS NULL";
+            let was_open = self.run(sql, (VariantName(answer), by, run, digest))? > 0;
             if was_open && answer == Answer::Always {
-                let sql = "INSERT OR REPLACE INTO approvals SELECT digest, answered_by, question FROM questions
+                let sql = "INSERT OR REPLACE INTO approvals
+                           SELECT digest, answered_by, question FROM questions
                            WHERE run = ? AND digest = ?";
                 self.run(sql, (run, digest))?;
             }
@@ -20,10 +22,12 @@ impl Database {
     }
 
     pub fn answer_to(&self, run: i64, digest: &str) -> Result<Option<(Answer, String)>> {
-        let sql = "SELECT answer, answered_by, 0 FROM questions WHERE run = ?1 AND digest = ?2 AND answer NOT NULL
-                   UNION ALL SELECT 'always', approved_by || ', for every run', 1 FROM approvals WHERE digest = ?2
+        let sql = "SELECT answer, answered_by, 0 FROM questions
+                   WHERE run = ?1 AND digest = ?2 AND answer NOT NULL
+                   UNION ALL SELECT 'always', approved_by || ', for every run', 1 FROM approvals
+                   WHERE digest = ?2
                    ORDER BY 3";
-        self.first(sql, (run, digest), |row| Ok((row.get::<_, Word<_>>(0)?.0, row.get(1)?)))
+        self.first(sql, (run, digest), |row| Ok((row.get::<_, VariantName<_>>(0)?.0, row.get(1)?)))
     }
 
     pub fn approvals(&self) -> Result<Vec<(Question, String)>> {

@@ -3,15 +3,16 @@
 use rusqlite::Row;
 use toolcell_runtime::journal::{CallRecord, FileChange, Record, Summary};
 
-use crate::columns::{Json, Word};
+use crate::columns::{Json, VariantName};
 use crate::database::{Database, Error, Result};
 
-const SHORTEST_ID: usize = 4;
+const MIN_ID_CHARS: usize = 4;
 const SUMMARIES: &str =
     "SELECT run_id, started_at, ended_at, status, host, backend, is_dry_run, undone, title,
     (SELECT count(*) FROM calls WHERE run = id AND number > 0),
     (SELECT count(*) FROM (
-        SELECT path FROM files WHERE run = id UNION SELECT path FROM proposed_files WHERE run = id)),
+        SELECT path FROM files WHERE run = id
+        UNION SELECT path FROM proposed_files WHERE run = id)),
     EXISTS (SELECT 1 FROM questions WHERE run = id AND answer IS NULL),
     EXISTS (SELECT 1 FROM proposed_files WHERE run = id),
     is_dry_run AND EXISTS (SELECT 1 FROM files WHERE run = id)
@@ -27,14 +28,17 @@ impl Database {
             .ok_or_else(no_such_run)
     }
 
+    /// Returns the id of the run whose id is, starts with or ends with `id`. `last` is the newest.
     pub fn find(&self, id: &str) -> Result<String> {
         let run_id = |row: &Row<'_>| row.get(0);
         let mut found = match id {
             "last" => self.all("SELECT run_id FROM runs ORDER BY id DESC LIMIT 1", (), run_id)?,
             _ => self.all("SELECT run_id FROM runs WHERE run_id = ?", [id], run_id)?,
         };
-        if found.is_empty() && id.len() >= SHORTEST_ID {
-            let sql = "SELECT run_id FROM runs WHERE ?1 IN (substr(run_id, 1, length(?1)), substr(run_id, -length(?1))) LIMIT 2";
+        if found.is_empty() && id.len() >= MIN_ID_CHARS {
+            let sql = "SELECT run_id FROM runs
+                       WHERE ?1 IN (substr(run_id, 1, length(?1)), substr(run_id, -length(?1)))
+                       LIMIT 2";
             found = self.all(sql, [id], run_id)?;
         }
         if found.len() > 1 {
@@ -48,11 +52,11 @@ impl Database {
             run_id: row.get(0)?,
             started_at: row.get(1)?,
             ended_at: row.get(2)?,
-            status: row.get::<_, Option<Word<_>>>(3)?.map(|it| it.0),
+            status: row.get::<_, Option<VariantName<_>>>(3)?.map(|status| status.0),
             is_claimed: self.host.is_alive(row.get::<_, Option<String>>(4)?.as_deref()),
             backend: row.get(5)?,
             is_dry_run: row.get(6)?,
-            undone: row.get::<_, Word<_>>(7)?.0,
+            undone: row.get::<_, VariantName<_>>(7)?.0,
             title: row.get(8)?,
             calls: row.get::<_, u32>(9)?.into(),
             files: row.get::<_, u32>(10)?.into(),
@@ -69,13 +73,18 @@ impl Database {
 
     pub fn load(&self, run: i64) -> Result<Record> {
         self.read(|| {
-            let summary = self.first(&format!("{SUMMARIES} WHERE id = ?"), [run], |row| self.summary(row))?;
-            let sql = "SELECT script, start, result, held_result, why_final FROM scripts JOIN runs ON id = run WHERE run = ?";
+            let summary =
+                self.first(&format!("{SUMMARIES} WHERE id = ?"), [run], |row| self.summary(row))?;
+            let sql = "SELECT script, start, result, held_result, why_final
+                       FROM scripts JOIN runs ON id = run WHERE run = ?";
             let texts = self.first(sql, [run], |row| row.try_into())?;
-            let (summary, (script, Json(start), result, held_result, why_final)) = summary.zip(texts).ok_or_else(no_such_run)?;
-            let sql = "SELECT question, answer, answered_by FROM questions WHERE run = ? ORDER BY rowid";
+            let summary = summary.ok_or_else(no_such_run)?;
+            let (script, Json(start), result, held_result, why_final) =
+                texts.ok_or_else(no_such_run)?;
+            let sql = "SELECT question, answer, answered_by FROM questions
+                       WHERE run = ? ORDER BY rowid";
             let questions = self.all(sql, [run], |row| {
-                let answer = row.get::<_, Option<Word<_>>>(1)?.map(|it| it.0);
+                let answer = row.get::<_, Option<VariantName<_>>>(1)?.map(|answer| answer.0);
                 Ok((row.get::<_, Json<_>>(0)?.0, answer.zip(row.get(2)?)))
             })?;
             Ok(Record {
@@ -85,23 +94,32 @@ impl Database {
                 result: Option::map(result, |Json(result)| result),
                 held_result: Option::map(held_result, |Json(result)| result),
                 why_final,
-                calls: self.all("SELECT * FROM calls WHERE run = ? ORDER BY abs(number)", [run], call)?,
+                calls: self.all(
+                    "SELECT * FROM calls WHERE run = ? ORDER BY abs(number)",
+                    [run],
+                    call,
+                )?,
                 questions,
-                secrets: self.all("SELECT name, value FROM secrets WHERE run = ?", [run], |row| row.try_into())?,
+                secrets: self.all(
+                    "SELECT name, value FROM secrets WHERE run = ?",
+                    [run],
+                    |row| row.try_into(),
+                )?,
             })
         })
     }
 
-    /// Sorted by path.
+    /// Returns the changes that reached the workspace, sorted by path.
     pub fn changes(&self, run: i64) -> Result<Vec<FileChange>> {
         let sql = "SELECT path, before, after, conflict, is_mixed, is_restored FROM files
                    WHERE run = ? ORDER BY path";
         self.all(sql, [run], file_change)
     }
 
-    /// Sorted by path.
+    /// Returns the changes that were made only in a shadow of the workspace, sorted by path.
     pub fn proposed(&self, run: i64) -> Result<Vec<FileChange>> {
-        let sql = "SELECT path, before, after, NULL, 0, 0 FROM proposed_files WHERE run = ? ORDER BY path";
+        let sql = "SELECT path, before, after, NULL, 0, 0 FROM proposed_files
+                   WHERE run = ? ORDER BY path";
         self.all(sql, [run], file_change)
     }
 
@@ -133,15 +151,15 @@ fn file_change(row: &Row<'_>) -> rusqlite::Result<FileChange> {
 }
 
 fn call(row: &Row<'_>) -> rusqlite::Result<CallRecord> {
-    let result = row.get::<_, Option<Json<_>>>("result")?.map(|it| Ok(it.0));
-    let error = row.get::<_, Option<Json<_>>>("error")?.map(|it| Err(it.0));
+    let result = row.get::<_, Option<Json<_>>>("result")?.map(|result| Ok(result.0));
+    let error = row.get::<_, Option<Json<_>>>("error")?.map(|error| Err(error.0));
     Ok(CallRecord {
         number: row.get("number")?,
         tool: row.get("tool")?,
         arguments: row.get::<_, Json<_>>("arguments")?.0,
-        scope: row.get::<_, Word<_>>("reach")?.0,
+        scope: row.get::<_, VariantName<_>>("reach")?.0,
         may_repeat: row.get("may_repeat")?,
-        state: row.get::<_, Word<_>>("state")?.0,
+        state: row.get::<_, VariantName<_>>("state")?.0,
         outcome: result.or(error),
         started_at: row.get("started_at")?,
         ended_at: row.get("ended_at")?,

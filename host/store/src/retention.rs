@@ -15,7 +15,8 @@ const HAS_OPEN_QUESTION: &str = "id IN (SELECT run FROM questions WHERE answer I
 /// The record of a run that was cut off is all that says which of its writes were made.
 const IS_UNFINISHED: &str = "has_effects AND undone = 'no'
     AND coalesce(status, 'interrupted') IN ('interrupted', 'pending_approval')";
-/// These are the runs that the user is likeliest to undo or apply next, and the one that is starting.
+/// These are the runs that the user is likeliest to undo or apply next, and the one that is
+/// starting.
 const IS_LATEST: &str = "id IN (
     SELECT max(id) FROM runs
     UNION SELECT coalesce(max(id), 0) FROM runs WHERE has_effects AND ended_at NOT NULL
@@ -26,7 +27,8 @@ const IS_LATEST: &str = "id IN (
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     pub max_age: Duration,
-    /// Past it the oldest runs go, first those that changed nothing. The latest and the unfinished stay.
+    /// When the journal is larger than this, the oldest runs are deleted, starting with those that
+    /// changed nothing. The latest runs and the unfinished ones are kept.
     pub max_bytes: u64,
 }
 
@@ -37,8 +39,10 @@ impl Default for Retention {
 }
 
 impl Database {
-    /// Call within a transaction. Unless it `is_due`, it does little where there is little to do.
-    pub fn forget(&self, retention: Retention, is_due: bool) -> Result<()> {
+    /// Deletes the runs that are too old, and more if the journal is too large. If `is_sweep_due`,
+    /// it also deletes the surplus of runs without effects and the stale lock files, which takes
+    /// longer. It must be called within a transaction.
+    pub fn forget(&self, retention: Retention, is_sweep_due: bool) -> Result<()> {
         let limit =
             now().saturating_sub(retention.max_age.as_micros().try_into().unwrap_or(i64::MAX));
         let sql = format!(
@@ -50,10 +54,10 @@ impl Database {
             self.forget_while(which, [limit], || Ok(true))?;
             self.forget_abandoned_batches(limit)?;
         }
-        if is_due {
+        if is_sweep_due {
             let which = "NOT has_effects ORDER BY id DESC LIMIT -1 OFFSET ?";
             self.forget_while(which, [RUNS_WITHOUT_EFFECTS], || Ok(true))?;
-            self.host.forget_the_dead();
+            self.host.remove_stale_lock_files();
         }
         let is_too_large = || Ok(self.bytes_used()? > retention.max_bytes);
         if is_too_large()? {
@@ -66,20 +70,23 @@ impl Database {
         Ok(())
     }
 
-    /// `which` is the condition on the runs, followed by the order in which they go.
+    /// Deletes runs for as long as `should_continue` says so, except those with an open question or
+    /// a live host. `which` is the SQL condition on the runs, followed by the order in which they
+    /// go.
     fn forget_while(
         &self,
         which: &str,
         parameters: impl Params,
-        goes_on: impl Fn() -> Result<bool>,
+        should_continue: impl Fn() -> Result<bool>,
     ) -> Result<()> {
         let sql = format!(
-            "SELECT id, run_id, host, has_effects FROM runs WHERE NOT {HAS_OPEN_QUESTION} AND {which}"
+            "SELECT id, run_id, host, has_effects FROM runs
+             WHERE NOT {HAS_OPEN_QUESTION} AND {which}"
         );
         let runs: Vec<(i64, String, Option<String>, bool)> =
             self.all(&sql, parameters, |row| row.try_into())?;
         for (run, run_id, host, has_effects) in runs {
-            if !goes_on()? {
+            if !should_continue()? {
                 break;
             }
             if !self.host.is_alive(host.as_deref()) {

@@ -1,4 +1,4 @@
-//! Opening a file, bringing its format up to date, and transactions.
+//! Opens an SQLite file, brings its format up to date, and runs transactions on it.
 
 use std::cell::Cell;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -10,11 +10,13 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior};
 
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
-/// A checkpoint syncs, which takes longer than a short run. A shorter log is left for the next process.
-const LONG_LOG_BYTES: u64 = 1 << 20;
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+/// Closing the database checkpoints its write-ahead log only if the log has this size. A checkpoint
+/// syncs, which takes longer than a short run, so a smaller log is left for the next process.
+const CHECKPOINT_LOG_BYTES: u64 = 1 << 20;
 
 pub enum Error {
+    /// The database works, but the request cannot be met. The text is the whole message.
     Refused(String),
     Sql(rusqlite::Error),
     Io(io::Error),
@@ -36,15 +38,16 @@ impl From<io::Error> for Error {
 
 impl Error {
     pub fn is_locked(&self) -> bool {
-        matches!(self, Self::Sql(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy))
+        let Self::Sql(error) = self else { return false };
+        error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy)
     }
 
-    /// `what` names the file for the user.
+    /// Returns the message for the user, in which `what` names the database, such as "the journal".
     pub fn explain(&self, what: &str, file: &Path) -> String {
         let cause = match self {
             Self::Refused(why) => return why.clone(),
             _ if self.is_locked() => {
-                format!("another program has kept it locked for {LOCK_PATIENCE:?}")
+                format!("another program has kept it locked for {LOCK_TIMEOUT:?}")
             }
             Self::Sql(error) => error.to_string(),
             Self::Io(error) => error.to_string(),
@@ -64,14 +67,16 @@ pub fn make_folder(folder: &Path) -> io::Result<()> {
 }
 
 impl Sqlite {
-    /// The format's version is the number of `migrations` applied. A released one never changes.
+    /// Opens the file, and applies the `migrations` that it lacks. The format's version is the
+    /// number of migrations applied, so a released migration must never change.
     pub fn open(file: PathBuf, migrations: &[&str]) -> Result<Self> {
         let connection = Connection::open(&file)?;
-        connection.busy_timeout(LOCK_PATIENCE)?;
+        connection.busy_timeout(LOCK_TIMEOUT)?;
         connection.set_prepared_statement_cache_capacity(64);
         // The limit gives back the space of a log that one large run has blown up.
         connection.execute_batch(
-            "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608",
+            "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
+             PRAGMA journal_size_limit = 8388608",
         )?;
         let database = Self { connection, file, syncs: Cell::new(false) };
         if database.version(migrations.len())? < migrations.len() {
@@ -92,10 +97,12 @@ impl Sqlite {
     }
 
     fn migrate(&self, migrations: &[&str]) -> Result<()> {
-        // SQLite does not wait for its turn to switch to WAL.
-        let turn = File::open(self.file.with_file_name("."))?;
-        turn.lock()?;
-        // By path: closing a descriptor of the file would drop this process's locks on it.
+        // SQLite does not wait for other processes when it switches to WAL, so they take turns by
+        // locking the folder.
+        let folder_lock = File::open(self.file.with_file_name("."))?;
+        folder_lock.lock()?;
+        // The mode is set by path, because closing a descriptor of the file would drop this
+        // process's locks on it.
         fs::set_permissions(&self.file, Permissions::from_mode(0o600))?;
         self.connection.pragma_update_and_check(None, "journal_mode", "WAL", |_| Ok(()))?;
         self.write(false, || {
@@ -106,7 +113,8 @@ impl Sqlite {
         })
     }
 
-    /// All or nothing. With `syncs` it survives a power cut.
+    /// Runs `work` in a transaction, which is rolled back if it fails. With `syncs`, the commit
+    /// survives a power cut.
     pub fn write<T>(&self, syncs: bool, work: impl FnOnce() -> Result<T>) -> Result<T> {
         if self.syncs.get() != syncs {
             self.connection.pragma_update(
@@ -116,15 +124,15 @@ impl Sqlite {
             )?;
             self.syncs.set(syncs);
         }
-        self.within(TransactionBehavior::Immediate, work)
+        self.in_transaction(TransactionBehavior::Immediate, work)
     }
 
-    /// Sees one moment, whatever other processes write.
+    /// Runs `work` on one snapshot of the database, whatever other processes write meanwhile.
     pub fn read<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.within(TransactionBehavior::Deferred, work)
+        self.in_transaction(TransactionBehavior::Deferred, work)
     }
 
-    fn within<T>(
+    fn in_transaction<T>(
         &self,
         behavior: TransactionBehavior,
         work: impl FnOnce() -> Result<T>,
@@ -135,7 +143,7 @@ impl Sqlite {
         Ok(outcome)
     }
 
-    /// Returns the number of rows that changed.
+    /// Runs a statement, and returns the number of rows that it changed.
     pub fn run(&self, sql: &str, parameters: impl Params) -> Result<usize> {
         Ok(self.connection.prepare_cached(sql)?.execute(parameters)?)
     }
@@ -144,21 +152,21 @@ impl Sqlite {
         &self,
         sql: &str,
         parameters: impl Params,
-        of: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
+        read_row: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Option<T>> {
-        Ok(self.connection.prepare_cached(sql)?.query_row(parameters, of).optional()?)
+        Ok(self.connection.prepare_cached(sql)?.query_row(parameters, read_row).optional()?)
     }
 
     pub fn all<T>(
         &self,
         sql: &str,
         parameters: impl Params,
-        of: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+        read_row: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
         Ok(self
             .connection
             .prepare_cached(sql)?
-            .query_map(parameters, of)?
+            .query_map(parameters, read_row)?
             .collect::<rusqlite::Result<_>>()?)
     }
 
@@ -176,7 +184,7 @@ impl Sqlite {
 impl Drop for Sqlite {
     fn drop(&mut self) {
         let log = fs::metadata(self.file.with_extension("db-wal"));
-        let is_short = log.is_ok_and(|log| log.len() < LONG_LOG_BYTES);
+        let is_short = log.is_ok_and(|log| log.len() < CHECKPOINT_LOG_BYTES);
         self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, is_short).ok();
     }
 }

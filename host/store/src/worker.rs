@@ -1,4 +1,5 @@
-//! The journal's thread. It gathers what is not urgent, so that a short run costs one commit at most.
+//! The journal's thread. It gathers appends that are not urgent, so that a short run costs one
+//! commit at most.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
@@ -14,8 +15,10 @@ use toolcell_runtime::journal::{Batch, Durability, Entry, JournalError, Pending}
 use crate::Retention;
 use crate::database::{self, Database};
 
-const GATHERING: Duration = Duration::from_millis(25);
-/// Past this, even what is not urgent waits for its turn.
+/// How long the thread waits for more jobs before it commits those that are not urgent.
+const COMMIT_DELAY: Duration = Duration::from_millis(25);
+/// When more than this is queued, even an append that is not urgent makes its caller wait, so the
+/// queue cannot grow without bound.
 const MAX_QUEUED_BYTES: usize = 16 << 20;
 
 type Outcome<T> = Result<T, JournalError>;
@@ -43,18 +46,19 @@ pub struct Worker {
     folder: PathBuf,
     retention: Retention,
     shared: Arc<(Mutex<Queue>, Condvar)>,
-    thread: OnceLock<Thread>,
+    thread: OnceLock<ThreadHandle>,
 }
 
-struct Thread {
+struct ThreadHandle {
     handle: std::io::Result<JoinHandle<()>>,
-    /// A forked child has the handle, and not the thread.
+    /// The id of the process that started the thread. A forked child inherits the handle, but not
+    /// the thread.
     process: u32,
-    /// The thread owns the desk, so that a forked child never closes its parent's database.
-    desk: Weak<Mutex<JournalThread>>,
+    /// Only the thread owns its state, so that a forked child never closes its parent's database.
+    state: Weak<Mutex<JournalThread>>,
 }
 
-impl Thread {
+impl ThreadHandle {
     fn is_ours(&self) -> bool {
         self.process == std::process::id()
     }
@@ -62,8 +66,8 @@ impl Thread {
 
 fn outcome<T: Send + 'static>(receiver: oneshot::Receiver<Outcome<T>>) -> Pending<T> {
     receiver
-        .map(|it| {
-            it.unwrap_or_else(|_| {
+        .map(|received| {
+            received.unwrap_or_else(|_| {
                 Err(JournalError::Failed("the journal's thread has ended".into()))
             })
         })
@@ -74,9 +78,9 @@ fn query<T: Send + 'static>(
     work: impl FnOnce(&Database) -> database::Result<T> + Send + 'static,
 ) -> (Job, oneshot::Receiver<Outcome<T>>) {
     let (done, receiver) = oneshot::channel();
-    let job = move |desk: &mut JournalThread| {
-        let answer = desk.database().and_then(work);
-        done.send(answer.map_err(|error| error.for_journal(&desk.folder))).ok();
+    let job = move |state: &mut JournalThread| {
+        let answer = state.database().and_then(work);
+        done.send(answer.map_err(|error| error.for_journal(&state.folder))).ok();
     };
     (Job::Other(Box::new(job)), receiver)
 }
@@ -89,14 +93,9 @@ impl Worker {
     pub fn append(&self, batch: Batch, durability: Durability) -> Pending<()> {
         let (done, receiver) = oneshot::channel();
         let bytes = batch.entries.iter().map(Entry::bytes).sum();
-        match self.push(
-            Job::Append(Append { batch, durability, done }),
-            bytes,
-            durability > Durability::Soon,
-        ) {
-            true => outcome(receiver),
-            false => std::future::ready(Ok(())).boxed(),
-        }
+        let job = Job::Append(Append { batch, durability, done });
+        let must_wait = self.push(job, bytes, durability > Durability::Soon);
+        if must_wait { outcome(receiver) } else { std::future::ready(Ok(())).boxed() }
     }
 
     pub fn append_and_wait(&self, batch: Batch, durability: Durability) -> Outcome<()> {
@@ -128,9 +127,13 @@ impl Worker {
         job: Job,
         receiver: oneshot::Receiver<Outcome<T>>,
     ) -> Outcome<T> {
-        let desk = self.thread.get().filter(|it| it.is_ours()).and_then(|it| it.desk.upgrade());
-        match desk.as_ref().and_then(|desk| desk.try_lock()) {
-            Some(mut desk) => desk.work_off_queue(Some(job)),
+        let state = self
+            .thread
+            .get()
+            .filter(|thread| thread.is_ours())
+            .and_then(|thread| thread.state.upgrade());
+        match state.as_ref().and_then(|state| state.try_lock()) {
+            Some(mut state) => state.drain_queue(Some(job)),
             None => _ = self.push(job, 0, true),
         }
         block_on(outcome(receiver))
@@ -145,19 +148,23 @@ impl Worker {
         outcome(receiver)
     }
 
-    fn start(&self) -> Thread {
-        let (folder, retention, shared) =
-            (self.folder.clone(), self.retention, self.shared.clone());
-        let desk = JournalThread { folder, retention, shared, database: None, is_failing: false };
-        let desk = Arc::new(Mutex::new(desk));
-        Thread {
+    fn start(&self) -> ThreadHandle {
+        let state = JournalThread {
+            folder: self.folder.clone(),
+            retention: self.retention,
+            shared: self.shared.clone(),
+            database: None,
+            is_failing: false,
+        };
+        let state = Arc::new(Mutex::new(state));
+        ThreadHandle {
             process: std::process::id(),
-            desk: Arc::downgrade(&desk),
-            handle: std::thread::Builder::new().name("journal".into()).spawn(move || work(&desk)),
+            state: Arc::downgrade(&state),
+            handle: std::thread::Builder::new().name("journal".into()).spawn(move || work(&state)),
         }
     }
 
-    /// Returns whether the job should be waited for.
+    /// Queues a job, and returns whether the caller should wait for it.
     fn push(&self, job: Job, bytes: usize, is_urgent: bool) -> bool {
         let thread = self.thread.get_or_init(|| self.start());
         let (queue, wake) = &*self.shared;
@@ -179,7 +186,9 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         match self.thread.take() {
-            Some(Thread { handle: Ok(thread), process, .. }) if process == std::process::id() => {
+            Some(ThreadHandle { handle: Ok(thread), process, .. })
+                if process == std::process::id() =>
+            {
                 self.shared.0.lock().is_closed = true;
                 self.shared.1.notify_one();
                 thread.join().ok();
@@ -189,24 +198,26 @@ impl Drop for Worker {
     }
 }
 
-fn work(desk: &Mutex<JournalThread>) {
-    let shared = desk.lock().shared.clone();
-    // This happens while the first sandbox starts. If it fails, the first job tries again and says why.
-    desk.lock().database().ok();
+fn work(state: &Mutex<JournalThread>) {
+    let shared = state.lock().shared.clone();
+    // Opening the database now overlaps with the start of the first sandbox. If it fails, the first
+    // job tries again and reports the cause.
+    state.lock().database().ok();
     while wait_for_jobs(&shared) {
-        desk.lock().work_off_queue(None);
+        state.lock().drain_queue(None);
     }
 }
 
-/// Returns false once the queue is closed and empty.
+/// Waits until queued jobs are due. Returns false once the queue is closed and empty.
 fn wait_for_jobs((queue, wake): &(Mutex<Queue>, Condvar)) -> bool {
     let mut queue = queue.lock();
-    wake.wait_while(&mut queue, |it| it.jobs.is_empty() && !it.is_closed);
-    let gathered = Instant::now() + GATHERING;
-    wake.wait_while_until(&mut queue, |it| !it.is_urgent && !it.is_closed, gathered);
+    wake.wait_while(&mut queue, |queue| queue.jobs.is_empty() && !queue.is_closed);
+    let gathered = Instant::now() + COMMIT_DELAY;
+    wake.wait_while_until(&mut queue, |queue| !queue.is_urgent && !queue.is_closed, gathered);
     !(queue.is_closed && queue.jobs.is_empty())
 }
 
+/// The state with which jobs are done. Whichever thread holds its lock does the queued jobs.
 struct JournalThread {
     folder: PathBuf,
     retention: Retention,
@@ -221,11 +232,13 @@ impl JournalThread {
         Ok(self.database.insert(opened))
     }
 
-    /// Jobs leave the queue only here, under the desk's lock, so they take effect in their order.
-    fn work_off_queue(&mut self, last: Option<Job>) {
+    /// Does the queued jobs, and then `last`. Jobs leave the queue only here, under the lock on
+    /// `self`, so they take effect in their order.
+    fn drain_queue(&mut self, last: Option<Job>) {
         let jobs = {
             let queue = &mut *self.shared.0.lock();
-            (queue.bytes, queue.is_urgent) = (0, false);
+            queue.bytes = 0;
+            queue.is_urgent = false;
             std::mem::take(&mut queue.jobs)
         };
         let mut appends = Vec::new();
@@ -246,19 +259,24 @@ impl JournalThread {
             append.batch.failure.get().is_none() && !append.batch.entries.is_empty()
         };
         let wanted = Vec::from_iter(appends.iter().filter(is_wanted));
-        let (syncs, retention) =
-            (wanted.iter().any(|it| it.durability == Durability::Synced), self.retention);
-        let batches = Vec::from_iter(wanted.iter().map(|it| &it.batch));
+        let syncs = wanted.iter().any(|append| append.durability == Durability::Synced);
+        let retention = self.retention;
+        let batches = Vec::from_iter(wanted.iter().map(|append| &append.batch));
         if !batches.is_empty() {
             match self.database().and_then(|database| database.store(&batches, syncs, retention)) {
                 Ok(()) => self.is_failing = false,
-                // One run's trouble must not stop the others.
+                // One run's failure must not stop the others, so each batch is tried alone.
                 Err(error) if batches.len() > 1 && !error.is_locked() => {
-                    return appends.into_iter().for_each(|append| self.store(vec![append]));
+                    for append in appends {
+                        self.store(vec![append]);
+                    }
+                    return;
                 }
                 Err(error) => {
                     let error = error.for_journal(&self.folder);
-                    batches.iter().for_each(|batch| _ = batch.failure.set(error.clone()));
+                    for batch in &batches {
+                        batch.failure.set(error.clone()).ok();
+                    }
                     if !std::mem::replace(&mut self.is_failing, true) {
                         tracing::warn!("runs are not being recorded, and cannot write: {error}");
                     }
@@ -271,7 +289,8 @@ impl JournalThread {
     }
 }
 
-/// If the thread panics, whoever waits hears of it.
+/// Dropping the queued jobs closes their channels, so if the thread panics, their callers get an
+/// error instead of waiting forever.
 impl Drop for JournalThread {
     fn drop(&mut self) {
         *self.shared.0.lock() = Queue { is_closed: true, ..Queue::default() };

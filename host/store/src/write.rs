@@ -7,7 +7,7 @@ use toolcell_runtime::journal::{
 use toolcell_runtime::{RunResult, Secrets, Status};
 
 use crate::Retention;
-use crate::columns::{Json, Word};
+use crate::columns::{Json, VariantName};
 use crate::database::{Database, Result};
 
 const MAX_TITLE_CHARS: usize = 80;
@@ -16,24 +16,26 @@ const RUNS_BETWEEN_SWEEPS: i64 = 64;
 impl Database {
     pub fn store(&self, batches: &[&Batch], syncs: bool, retention: Retention) -> Result<()> {
         self.write(syncs, || {
-            let (mut has_new_run, mut is_sweep_due) = (false, false);
+            let mut has_new_run = false;
+            let mut is_sweep_due = false;
             for Batch { run_id, entries, secrets, .. } in batches {
                 let run = match &entries[0] {
                     Entry::Started { at, script, start } => {
-                        let run = self.start(run_id, *at, script, start, secrets)?;
+                        let run = self.insert_run(run_id, *at, script, start, secrets)?;
                         // A run that is final from its start can act where the journal cannot see.
                         if entries.iter().any(|entry| matches!(entry, Entry::Final(_))) {
                             self.note_effects(run)?;
                         }
-                        (has_new_run, is_sweep_due) =
-                            (true, is_sweep_due || run % RUNS_BETWEEN_SWEEPS == 0);
+                        has_new_run = true;
+                        is_sweep_due |= run % RUNS_BETWEEN_SWEEPS == 0;
                         run
                     }
                     _ => self.row_of(run_id)?,
                 };
                 for entry in entries {
                     self.apply(run, entry)?;
-                    for (name, value) in texts(entry).iter().flat_map(|text| secrets.found_in(text))
+                    for (name, value) in
+                        unmasked_texts(entry).iter().flat_map(|text| secrets.found_in(text))
                     {
                         self.run(
                             "INSERT OR IGNORE INTO secrets VALUES (?, ?, ?)",
@@ -46,7 +48,7 @@ impl Database {
         })
     }
 
-    fn start(
+    fn insert_run(
         &self,
         run_id: &str,
         at: Time,
@@ -84,15 +86,16 @@ impl Database {
     fn apply(&self, run: i64, entry: &Entry) -> Result<usize> {
         match entry {
             Entry::Started { .. } => Ok(0),
-            Entry::Call(call) => self.call(run, call),
+            Entry::Call(call) => self.store_call(run, call),
             Entry::ReplayLog(bytes) | Entry::Input(bytes) => {
-                let sql = "INSERT INTO replay SELECT NULL, id, ?, ? FROM runs WHERE id = ? AND why_final IS NULL";
+                let sql = "INSERT INTO replay SELECT NULL, id, ?, ? FROM runs
+                           WHERE id = ? AND why_final IS NULL";
                 self.run(sql, (matches!(entry, Entry::Input(_)), bytes, run))
             }
             Entry::Content { hash, bytes } => {
                 self.run("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", (run, hash, bytes))
             }
-            Entry::Before { path, state } => self.before(run, path, state),
+            Entry::Before { path, state } => self.store_state_before(run, path, state),
             Entry::After { path, state } => self.run(
                 "UPDATE files SET after = ? WHERE run = ? AND path = ?",
                 (Json(state), run, path),
@@ -131,9 +134,9 @@ impl Database {
                 self.run("DELETE FROM replay WHERE run = ?", [run])
             }
             Entry::Reopened { keeps_calls } => self.reopen(run, *keeps_calls),
-            Entry::Ended { at, result } => self.end(run, *at, result),
+            Entry::Ended { at, result } => self.store_end(run, *at, result),
             Entry::Undone(undone) => {
-                self.run("UPDATE runs SET undone = ? WHERE id = ?", (Word(undone), run))
+                self.run("UPDATE runs SET undone = ? WHERE id = ?", (VariantName(undone), run))
             }
             Entry::Released => self.run(
                 "UPDATE runs SET host = NULL WHERE id = ? AND host = ?",
@@ -149,7 +152,7 @@ impl Database {
         )
     }
 
-    fn call(&self, run: i64, call: &CallRecord) -> Result<usize> {
+    fn store_call(&self, run: i64, call: &CallRecord) -> Result<usize> {
         if call.scope == CallScope::Write && call.state == CallState::Started {
             self.note_effects(run)?;
         }
@@ -158,16 +161,16 @@ impl Database {
             run,
             call.number,
             call.tool,
-            Word(call.scope),
+            VariantName(call.scope),
             call.may_repeat,
-            Word(call.state),
+            VariantName(call.state),
             call.started_at,
             call.ended_at,
             call.approved_by,
             call.digest,
             call.arguments.get(),
-            outcome.and_then(|it| it.ok()).map(|result| result.get()),
-            outcome.and_then(|it| it.err()).map(Json),
+            outcome.and_then(|outcome| outcome.ok()).map(|result| result.get()),
+            outcome.and_then(|outcome| outcome.err()).map(Json),
         ];
         self.run(
             "INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -175,39 +178,46 @@ impl Database {
         )
     }
 
-    /// Also finds another run that has changed the path since this one began, or is at it now.
-    fn before(&self, run: i64, path: &str, state: &PathState) -> Result<usize> {
+    /// Stores a path's state before the run changes it. Also notes a conflict with any other run
+    /// that has changed the path since this run began, or is changing it now.
+    fn store_state_before(&self, run: i64, path: &str, state: &PathState) -> Result<usize> {
         // A dry run gets here too, when it is applied.
         self.run("UPDATE runs SET has_effects = 1 WHERE id = ? AND NOT has_effects", [run])?;
-        // Each half can search the index by time. With one OR, every earlier run would be read.
+        // Each half of the union can search the index by time. With one OR instead, every earlier
+        // run would be read.
         let sql = "WITH own AS (SELECT workspace, started_at FROM runs WHERE id = ?1),
                    other AS (
                        SELECT id, run_id, host, ended_at, undone FROM own CROSS JOIN runs
                        WHERE has_effects AND runs.workspace = own.workspace AND ended_at IS NULL
                        UNION ALL
                        SELECT id, run_id, host, ended_at, undone FROM own CROSS JOIN runs
-                       WHERE has_effects AND runs.workspace = own.workspace AND ended_at > own.started_at)
+                       WHERE has_effects AND runs.workspace = own.workspace
+                           AND ended_at > own.started_at)
                    SELECT id, run_id, host, ended_at NOT NULL, files.after IS NULL
                    FROM other CROSS JOIN files
                    WHERE id != ?1 AND undone = 'no' AND files.run = id AND files.path = ?2";
         let others: Vec<(i64, String, Option<String>, bool, bool)> =
             self.all(sql, (run, path), |row| row.try_into())?;
-        let (mut conflict, mut is_mixed) = (None, false);
-        for (other, run_id, host, has_ended, is_at_it) in others {
+        let mut conflict = None;
+        let mut is_mixed = false;
+        for (other, run_id, host, has_ended, is_changing_it) in others {
             if !has_ended && !self.host.is_alive(host.as_deref()) {
                 continue;
             }
-            if is_at_it {
-                let sql = "UPDATE files SET conflict = (SELECT run_id FROM runs WHERE id = ?), is_mixed = 1
+            if is_changing_it {
+                let sql = "UPDATE files
+                           SET conflict = (SELECT run_id FROM runs WHERE id = ?), is_mixed = 1
                            WHERE run = ? AND path = ?";
                 self.run(sql, (run, other, path))?;
             }
             if !is_mixed {
-                (conflict, is_mixed) = (Some(run_id), is_at_it);
+                conflict = Some(run_id);
+                is_mixed = is_changing_it;
             }
         }
         self.run(
-            "INSERT OR IGNORE INTO files (run, path, before, conflict, is_mixed) VALUES (?, ?, ?, ?, ?)",
+            "INSERT OR IGNORE INTO files (run, path, before, conflict, is_mixed)
+             VALUES (?, ?, ?, ?, ?)",
             (run, path, Json(state), conflict, is_mixed),
         )
     }
@@ -230,7 +240,7 @@ impl Database {
         self.run("DELETE FROM proposed_files WHERE run = ?", [run])
     }
 
-    fn end(&self, run: i64, at: Time, result: &RunResult) -> Result<usize> {
+    fn store_end(&self, run: i64, at: Time, result: &RunResult) -> Result<usize> {
         if result.status != Status::PendingApproval {
             let sql = "DELETE FROM questions WHERE run = ?1 AND answer IS NULL
                        AND (SELECT why_final FROM runs WHERE id = ?1) NOT NULL";
@@ -239,20 +249,20 @@ impl Database {
         self.run("UPDATE scripts SET result = ? WHERE run = ?", (Json(result), run))?;
         self.run(
             "UPDATE runs SET ended_at = ?, status = ? WHERE id = ?",
-            (at, Word(result.status), run),
+            (at, VariantName(result.status), run),
         )
     }
 }
 
-/// The parts that can be shown, and are not masked yet.
-fn texts(entry: &Entry) -> Vec<&[u8]> {
+/// Returns the parts of an entry that can be shown to a user and are not masked yet.
+fn unmasked_texts(entry: &Entry) -> Vec<&[u8]> {
     match entry {
         Entry::Started { script, start, .. } => {
             start.args.iter().chain([script]).map(String::as_bytes).collect()
         }
         Entry::Call(call) => {
             let outcome = call.outcome.as_ref().map(|outcome| {
-                outcome.as_ref().map_or_else(|error| &*error.message, |it| it.get())
+                outcome.as_ref().map_or_else(|error| &*error.message, |result| result.get())
             });
             [&*call.tool, call.arguments.get()]
                 .into_iter()
@@ -261,16 +271,21 @@ fn texts(entry: &Entry) -> Vec<&[u8]> {
                 .collect()
         }
         Entry::Content { bytes, .. } => vec![bytes],
-        Entry::Before { path, state } | Entry::After { path, state } => names(path, [state]),
+        Entry::Before { path, state } | Entry::After { path, state } => {
+            path_and_link_targets(path, [state])
+        }
         Entry::Proposed(FileChange { path, before, after, .. }) => {
-            names(path, after.iter().chain([before]))
+            path_and_link_targets(path, after.iter().chain([before]))
         }
         _ => Vec::new(),
     }
 }
 
-/// A path, and the targets of those of its states that are links.
-fn names<'a>(path: &'a str, states: impl IntoIterator<Item = &'a PathState>) -> Vec<&'a [u8]> {
+/// Returns a path, and the target of each of its states that is a link.
+fn path_and_link_targets<'a>(
+    path: &'a str,
+    states: impl IntoIterator<Item = &'a PathState>,
+) -> Vec<&'a [u8]> {
     let targets = states.into_iter().filter_map(|state| match state {
         PathState::Link { target, .. } => Some(target.as_bytes()),
         _ => None,

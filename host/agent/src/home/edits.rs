@@ -7,13 +7,16 @@ use similar::TextDiff;
 use toolcell_store::archive::{Proposal, ProposalState};
 
 use super::{Home, memory};
+use crate::AgentError;
 
-/// It is stored, so a change needs a migration. `None` is what is not there before, or after.
+/// A change to one file. `old` is `None` if the edit adds the file or line, and `new` is `None` if
+/// it removes it. Edits are stored in the archive, so a change to this type needs a migration.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Edit {
-    /// Within the home folder.
+    /// The file's path, relative to the home folder.
     pub path: String,
-    /// `old` and `new` are one line of the file instead of all of it, so such edits do not clash.
+    /// Whether `old` and `new` are one line of the file instead of all of it. Edits to different
+    /// lines of one file do not clash.
     pub is_line: bool,
     pub old: Option<String>,
     pub new: Option<String>,
@@ -24,16 +27,19 @@ impl Edit {
         Self { old: self.new, new: self.old, ..self }
     }
 
-    fn applied_to(&self, now: Option<String>) -> Result<Option<String>, String> {
-        let changed = || format!("{} has changed since; nothing was written", self.path);
+    fn applied_to(&self, current: Option<String>) -> Result<Option<String>, AgentError> {
+        let changed = || {
+            let path = &self.path;
+            AgentError::Invalid(format!("{path} has changed since; nothing was written"))
+        };
         if !self.is_line {
-            // The second, after a crash between writing the file and recording that.
-            return (now == self.old || now == self.new)
-                .then(|| self.new.clone())
-                .ok_or_else(changed);
+            // The file has the new content already if the host crashed after writing it and before
+            // recording that.
+            let is_expected = current == self.old || current == self.new;
+            return if is_expected { Ok(self.new.clone()) } else { Err(changed()) };
         }
-        let now = now.unwrap_or_default();
-        let mut lines = Vec::from_iter(now.lines());
+        let current = current.unwrap_or_default();
+        let mut lines = Vec::from_iter(current.lines());
         let place = match &self.old {
             Some(old) => lines
                 .iter()
@@ -49,10 +55,11 @@ impl Edit {
     pub fn diff(&self) -> String {
         let side = |text: &Option<String>| {
             text.as_ref()
-                .map(|it| if self.is_line { format!("{it}\n") } else { it.clone() })
+                .map(|text| if self.is_line { format!("{text}\n") } else { text.clone() })
                 .unwrap_or_default()
         };
-        let (old, new) = (side(&self.old), side(&self.new));
+        let old = side(&self.old);
+        let new = side(&self.new);
         TextDiff::from_lines(&old, &new)
             .unified_diff()
             .header(&format!("a/{}", self.path), &format!("b/{}", self.path))
@@ -61,64 +68,73 @@ impl Edit {
 }
 
 impl Home {
-    pub(super) fn stage(&self, mut edits: Vec<Edit>) -> Result<u32, String> {
+    pub(super) fn stage(&self, mut edits: Vec<Edit>) -> Result<u32, AgentError> {
         edits.retain(|edit| edit.old != edit.new);
         if edits.is_empty() {
-            return Err("that would change nothing".into());
+            return Err(AgentError::invalid("that would change nothing"));
         }
-        self.outcome_of(&edits, true)?;
-        self.archive.propose(&edits)
+        self.contents_after(&edits, true)?;
+        Ok(self.archive.propose(&edits)?)
     }
 
-    pub fn proposals(&self) -> Result<Vec<Proposal<Vec<Edit>>>, String> {
-        self.archive.proposals()
+    pub fn proposals(&self) -> Result<Vec<Proposal<Vec<Edit>>>, AgentError> {
+        Ok(self.archive.proposals()?)
     }
 
-    pub fn approve(&self, id: u32) -> Result<(), String> {
+    pub fn approve(&self, id: u32) -> Result<(), AgentError> {
         self.archive.move_proposal(
             id,
-            [ProposalState::Staged, ProposalState::Applied],
+            ProposalState::Staged,
+            ProposalState::Applied,
             |edits: Vec<Edit>| self.apply(&edits, true),
         )
     }
 
-    pub fn reject(&self, id: u32) -> Result<(), String> {
+    pub fn reject(&self, id: u32) -> Result<(), AgentError> {
         self.archive.move_proposal(
             id,
-            [ProposalState::Staged, ProposalState::Rejected],
+            ProposalState::Staged,
+            ProposalState::Rejected,
             |_: Vec<Edit>| Ok(()),
         )
     }
 
-    pub fn roll_back(&self, id: u32) -> Result<(), String> {
+    pub fn roll_back(&self, id: u32) -> Result<(), AgentError> {
         let undo = |edits: Vec<Edit>| {
             self.apply(&Vec::from_iter(edits.into_iter().map(Edit::inverse)), false)
         };
-        self.archive.move_proposal(id, [ProposalState::Applied, ProposalState::RolledBack], undo)
+        self.archive.move_proposal(id, ProposalState::Applied, ProposalState::RolledBack, undo)
     }
 
-    /// Each file as it would be.
-    fn outcome_of(&self, edits: &[Edit], is_bounded: bool) -> Result<Vec<Option<String>>, String> {
-        let outcome = |edit: &Edit| {
-            let now = self.read(&edit.path)?;
+    /// Returns the content that each edit would leave in its file, and writes nothing. With
+    /// `limits_memory`, an edit that grows a memory file past its limit is an error.
+    fn contents_after(
+        &self,
+        edits: &[Edit],
+        limits_memory: bool,
+    ) -> Result<Vec<Option<String>>, AgentError> {
+        let content_after = |edit: &Edit| {
+            let current = self.read(&edit.path)?;
             let size = |text: &Option<String>| text.as_deref().unwrap_or_default().chars().count();
-            let (before, after) = (size(&now), edit.applied_to(now)?);
-            if is_bounded && edit.is_line && size(&after) > before.max(memory::MAX_CHARS) {
-                return Err(format!(
+            let size_before = size(&current);
+            let after = edit.applied_to(current)?;
+            if limits_memory && edit.is_line && size(&after) > size_before.max(memory::MAX_CHARS) {
+                return Err(AgentError::Invalid(format!(
                     "{} would pass {} characters; shorten or remove an entry first",
                     edit.path,
                     memory::MAX_CHARS
-                ));
+                )));
             }
             Ok(after)
         };
-        edits.iter().map(outcome).collect()
+        edits.iter().map(content_after).collect()
     }
 
-    fn apply(&self, edits: &[Edit], is_bounded: bool) -> Result<(), String> {
-        for (edit, content) in edits.iter().zip(self.outcome_of(edits, is_bounded)?) {
-            self.replace(&edit.path, content)
-                .map_err(|error| format!("cannot write {}: {error}", edit.path))?;
+    fn apply(&self, edits: &[Edit], limits_memory: bool) -> Result<(), AgentError> {
+        for (edit, content) in edits.iter().zip(self.contents_after(edits, limits_memory)?) {
+            self.replace(&edit.path, content).map_err(|error| {
+                AgentError::Storage(format!("cannot write {}: {error}", edit.path))
+            })?;
         }
         Ok(())
     }
@@ -126,13 +142,20 @@ impl Home {
     fn replace(&self, path: &str, content: Option<String>) -> std::io::Result<()> {
         let path = self.folder.join(path);
         let Some(content) = content else {
-            path.exists().then(|| std::fs::remove_file(&path)).transpose()?;
+            if path.exists() {
+                std::fs::remove_file(&path)?;
+            }
             let folders = path.ancestors().skip(1).take_while(|folder| *folder != self.folder);
-            // As far up as they are empty.
-            folders.map(std::fs::remove_dir).find(Result::is_err);
+            // The folders above the file are removed too, as far up as they are empty.
+            for folder in folders {
+                if std::fs::remove_dir(folder).is_err() {
+                    break;
+                }
+            }
             return Ok(());
         };
-        // A file that is a link, as to a folder of dotfiles, stays one.
+        // A link, such as one into a folder of dotfiles, must stay a link, so its target is
+        // replaced.
         let path = path.canonicalize().unwrap_or(path);
         let folder = path.parent().unwrap_or(&self.folder);
         std::fs::create_dir_all(folder)?;

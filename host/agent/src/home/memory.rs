@@ -1,15 +1,17 @@
 //! Notes that every conversation starts with. The user may edit the files by hand.
 
 use super::Home;
+use crate::AgentError;
 
-/// Every request carries them.
+/// The most characters that the agent may put in a memory file. The limit is low because every
+/// request to the model carries these files.
 pub const MAX_CHARS: usize = 4000;
 pub const NOTES: &str = "MEMORY.md";
 pub const USER: &str = "USER.md";
 
 impl Home {
-    /// For the system prompt.
-    pub(crate) fn memories(&self) -> Result<Vec<String>, String> {
+    /// Returns a section of the system prompt for each memory file that is not empty.
+    pub(crate) fn memories(&self) -> Result<Vec<String>, AgentError> {
         let mut sections = Vec::new();
         for (file, heading) in [(NOTES, "Your notes"), (USER, "About the user")] {
             let text = self.read(file)?.filter(|text| !text.trim().is_empty());
@@ -18,13 +20,15 @@ impl Home {
         Ok(sections)
     }
 
-    /// The one line of a file that has `part` in it.
-    pub(super) fn entry_with(&self, file: &str, part: &str) -> Result<String, String> {
+    /// Returns the line of `file` that contains `part`. Exactly one line must contain it.
+    pub(super) fn entry_with(&self, file: &str, part: &str) -> Result<String, AgentError> {
         let text = self.read(file)?.unwrap_or_default();
         match Vec::from_iter(text.lines().filter(|line| line.contains(part.trim())))[..] {
             [line] => Ok(line.into()),
-            [] => Err(format!("no entry of {file} has that text")),
-            _ => Err(format!("several entries of {file} have that text; quote more")),
+            [] => Err(AgentError::Invalid(format!("no entry of {file} has that text"))),
+            _ => Err(AgentError::Invalid(format!(
+                "several entries of {file} have that text; quote more"
+            ))),
         }
     }
 }

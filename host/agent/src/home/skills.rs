@@ -2,17 +2,16 @@
 
 use std::time::Duration;
 
-use saphyr_parser::{Event, Parser};
 use serde::Serialize;
 use toolcell_runtime::clip;
 use toolcell_runtime::journal::{Time, now};
 use toolcell_store::archive::SkillState;
 
-use super::Home;
+use super::{Home, front_matter};
+use crate::AgentError;
 
 pub const FOLDER: &str = "skills";
-pub const BODY: &str = "SKILL.md";
-const MAX_DESCRIPTION_BYTES: usize = 1024;
+pub const SKILL_FILE: &str = "SKILL.md";
 const MAX_FILES_LISTED: usize = 100;
 
 #[derive(Serialize)]
@@ -25,62 +24,41 @@ pub struct Skill {
     pub used_at: Time,
 }
 
-/// From the YAML between the `---` lines at the top.
-fn description(body: &str) -> Result<String, String> {
-    let front =
-        body.trim_start().strip_prefix("---").and_then(|rest| Some(rest.split_once("\n---")?.0));
-    let (mut depth, mut nodes) = (0, Vec::new());
-    for event in Parser::new_from_str(front.ok_or("it has no front matter between --- lines")?) {
-        match event.map_err(|error| format!("its front matter is not YAML: {error}"))?.0 {
-            Event::Scalar(text, ..) if depth == 1 => nodes.push(text.into_owned()),
-            Event::MappingStart(..) | Event::SequenceStart(..) => {
-                nodes.extend((depth == 1).then(String::new));
-                depth += 1;
-            }
-            Event::MappingEnd | Event::SequenceEnd => depth -= 1,
-            _ => {}
-        }
-    }
-    let found = nodes
-        .chunks_exact(2)
-        .find(|pair| pair[0] == "description")
-        .ok_or("its front matter has no description")?;
-    Ok(clip(&Vec::from_iter(found[1].split_whitespace()).join(" "), MAX_DESCRIPTION_BYTES).into())
-}
-
 impl Home {
     fn skill_names(&self) -> Vec<String> {
         let entries = std::fs::read_dir(self.folder.join(FOLDER)).into_iter().flatten().flatten();
-        let skills = entries.filter(|entry| entry.path().join(BODY).exists());
+        let skills = entries.filter(|entry| entry.path().join(SKILL_FILE).exists());
         let mut names =
             Vec::from_iter(skills.filter_map(|entry| entry.file_name().into_string().ok()));
         names.sort();
         names
     }
 
-    /// By its name, or by that name as Python imports it.
-    pub fn skill_named(&self, name: &str) -> Result<String, String> {
+    /// Returns the name of the skill that is called `name`, or that Python imports as `name`, with
+    /// underscores for hyphens.
+    pub fn skill_named(&self, name: &str) -> Result<String, AgentError> {
         let names = self.skill_names();
         let found = names
             .iter()
-            .find(|it| *it == name)
-            .or(names.iter().find(|it| it.replace('-', "_") == name));
+            .find(|known| *known == name)
+            .or(names.iter().find(|known| known.replace('-', "_") == name));
         found.cloned().ok_or_else(|| {
-            format!(
+            AgentError::Invalid(format!(
                 "there is no skill named {:?}; there are: {}",
                 clip(name, 100),
                 clip(&names.join(", "), 1000)
-            )
+            ))
         })
     }
 
-    /// One that cannot be read is left out, and added to `notices`.
-    pub fn skills(&self, notices: &mut Vec<String>) -> Result<Vec<Skill>, String> {
+    /// Lists the skills by name. A skill that cannot be read is left out, and the reason is added
+    /// to `notices`.
+    pub fn skills(&self, notices: &mut Vec<String>) -> Result<Vec<Skill>, AgentError> {
         let mut skills = Vec::new();
         for name in self.skill_names() {
             match self
-                .read(&format!("{FOLDER}/{name}/{BODY}"))
-                .and_then(|body| description(&body.unwrap_or_default()))
+                .read(&format!("{FOLDER}/{name}/{SKILL_FILE}"))
+                .and_then(|body| front_matter::description(&body.unwrap_or_default()))
             {
                 Ok(description) => {
                     let used = self.archive.skill_use(&name)?;
@@ -98,8 +76,12 @@ impl Home {
         Ok(skills)
     }
 
-    /// For the system prompt. A stale skill costs only its name, and an archived one nothing.
-    pub(crate) fn skill_index(&self, notices: &mut Vec<String>) -> Result<Option<String>, String> {
+    /// Returns the list of skills for the system prompt. To save tokens, it has only the name of a
+    /// stale skill, and leaves out an archived one.
+    pub(crate) fn skill_index(
+        &self,
+        notices: &mut Vec<String>,
+    ) -> Result<Option<String>, AgentError> {
         let line = |skill: Skill| match skill.state {
             SkillState::Archived => String::new(),
             SkillState::Stale => format!("\n- {}", skill.name),
@@ -111,7 +93,7 @@ impl Home {
         }))
     }
 
-    /// Its files beside the body, without hidden ones or links.
+    /// Lists a skill's files other than `SKILL.md`, without hidden files or links.
     pub(super) fn skill_files(&self, name: &str) -> Vec<String> {
         let folder = self.folder.join(FOLDER).join(name);
         let walk = ignore::WalkBuilder::new(&folder)
@@ -124,19 +106,22 @@ impl Home {
         let paths = files.filter_map(|entry| {
             Some(entry.path().strip_prefix(&folder).ok()?.to_str()?.to_owned())
         });
-        paths.filter(|path| path != BODY).take(MAX_FILES_LISTED).collect()
+        paths.filter(|path| path != SKILL_FILE).take(MAX_FILES_LISTED).collect()
     }
 
-    /// The skills whose state it changes, in their new state. One that was used more lasts longer:
-    /// each doubling of its uses adds `stale_after`. It is archived after three times as long.
+    /// Marks idle skills as stale or archived, and returns those skills in their new state. A skill
+    /// is stale after `stale_after`, and each doubling of its uses adds as much again. It is
+    /// archived after three times as long. Pinned skills never change.
     pub fn curate(
         &self,
         stale_after: Duration,
         is_dry_run: bool,
         notices: &mut Vec<String>,
-    ) -> Result<Vec<Skill>, String> {
+    ) -> Result<Vec<Skill>, AgentError> {
         let mut changed = Vec::new();
-        for skill in self.skills(notices)?.into_iter().filter(|it| it.state != SkillState::Pinned) {
+        for skill in
+            self.skills(notices)?.into_iter().filter(|skill| skill.state != SkillState::Pinned)
+        {
             let idle = (now() - skill.used_at) as f64 / 1e6;
             let state =
                 match idle / stale_after.as_secs_f64() / f64::from(1 + skill.uses.max(1).ilog2()) {
@@ -145,9 +130,9 @@ impl Home {
                     _ => SkillState::Active,
                 };
             if state > skill.state {
-                (!is_dry_run)
-                    .then(|| self.archive.set_skill_state(&skill.name, state))
-                    .transpose()?;
+                if !is_dry_run {
+                    self.archive.set_skill_state(&skill.name, state)?;
+                }
                 changed.push(Skill { state, ..skill });
             }
         }

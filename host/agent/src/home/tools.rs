@@ -7,14 +7,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolcell_runtime::{Effects, Tool, ToolError, clip};
 
-use super::skills::{BODY, FOLDER};
+use super::skills::{FOLDER, SKILL_FILE};
 use super::{Edit, Home, MAX_FILE_BYTES, memory};
-use crate::{Message, timestamp};
+use crate::text::timestamp;
+use crate::{AgentError, Message};
 
 const MAX_HIT_BYTES: usize = 2000;
 
 #[derive(Deserialize, JsonSchema)]
-struct Remember {
+struct MemoryArguments {
     /// One line. Leave it out to remove the old entry.
     entry: Option<String>,
     /// Text of the entry to replace or remove.
@@ -24,7 +25,7 @@ struct Remember {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Save {
+struct SkillSaveArguments {
     /// In lower case, with hyphens.
     name: String,
     /// When to use it.
@@ -36,26 +37,26 @@ struct Save {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Look {
+struct SkillViewArguments {
     name: String,
     file: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Seen {
+struct SkillContent {
     content: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     files: Vec<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Search {
+struct SearchArguments {
     query: String,
     limit: Option<u32>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Hit {
+pub struct SearchHit {
     pub conversation: String,
     pub number: u32,
     pub at: String,
@@ -64,10 +65,11 @@ pub struct Hit {
     pub text: String,
 }
 
-fn staged(id: u32) -> String {
+fn staged_message(id: u32) -> String {
     format!("Staged as proposal {id}. It takes effect if the user approves it.")
 }
 
+/// Returns a short text whole, and of a long one the part around the first word of `query` in it.
 fn excerpt(text: &str, query: &str) -> String {
     let lower = text.to_ascii_lowercase();
     let found =
@@ -88,7 +90,7 @@ impl Home {
         self: &Arc<Self>,
         name: &str,
         description: &str,
-        work: fn(&Self, A) -> Result<R, String>,
+        work: fn(&Self, A) -> Result<R, AgentError>,
     ) -> Tool
     where
         A: serde::de::DeserializeOwned + JsonSchema + 'static,
@@ -96,8 +98,8 @@ impl Home {
     {
         let home = self.clone();
         Tool::blocking(name, description, move |arguments| {
-            // An edit is checked before any of it is written.
-            work(&home, arguments).map_err(|why| ToolError::new(why).not_made())
+            // An edit is checked before any of it is written, so a failed call has changed nothing.
+            work(&home, arguments).map_err(|error| ToolError::new(error.to_string()).not_made())
         })
     }
 
@@ -105,24 +107,25 @@ impl Home {
         self.tool(
             "skill_view",
             "Read a skill, or a file of it. Its scripts/m.py imports as host_skills.skill_name.m.",
-            Self::look,
+            Self::view_skill,
         )
         .read_only()
     }
 
     pub fn steering_tools(self: &Arc<Self>) -> [Tool; 3] {
-        let search =
-            |home: &Self, Search { query, limit }| home.search(&query, limit.unwrap_or(5).min(20));
+        let search = |home: &Self, SearchArguments { query, limit }| {
+            home.search(&query, limit.unwrap_or(5).min(20))
+        };
         [
             self.tool(
                 "memory",
                 "Propose a lasting fact for later conversations, or change one.",
-                Self::remember,
+                Self::propose_memory,
             ),
             self.tool(
                 "skill_save",
                 "Propose a skill: a method, and code that has worked, for later tasks.",
-                Self::save,
+                Self::propose_skill,
             ),
             self.tool(
                 "session_search",
@@ -134,20 +137,25 @@ impl Home {
         .map(|tool| tool.effects(Effects::default().steers_agent(true)))
     }
 
-    pub fn search(&self, query: &str, limit: u32) -> Result<Vec<Hit>, String> {
-        let hits = self.archive.search::<Message>(query, limit)?.into_iter().map(|found| Hit {
-            text: excerpt(&found.message.transcript(), query),
-            role: found.message.role(),
-            at: timestamp(found.at),
-            number: found.number,
-            conversation: found.conversation,
-        });
+    pub fn search(&self, query: &str, limit: u32) -> Result<Vec<SearchHit>, AgentError> {
+        let hits =
+            self.archive.search::<Message>(query, limit)?.into_iter().map(|found| SearchHit {
+                text: excerpt(&found.message.transcript(), query),
+                role: found.message.role(),
+                at: timestamp(found.at),
+                number: found.number,
+                conversation: found.conversation,
+            });
         Ok(hits.collect())
     }
 
-    fn remember(&self, Remember { entry, old, about_user }: Remember) -> Result<String, String> {
+    fn propose_memory(
+        &self,
+        MemoryArguments { entry, old, about_user }: MemoryArguments,
+    ) -> Result<String, AgentError> {
         let path = if about_user { memory::USER } else { memory::NOTES };
-        let [entry, old] = [entry, old].map(|text| text.filter(|text| !text.trim().is_empty()));
+        let entry = entry.filter(|text| !text.trim().is_empty());
+        let old = old.filter(|text| !text.trim().is_empty());
         let old = old.map(|part| self.entry_with(path, &part)).transpose()?;
         let new = entry.map(|text| {
             format!(
@@ -155,13 +163,13 @@ impl Home {
                 Vec::from_iter(text.trim_start_matches("- ").split_whitespace()).join(" ")
             )
         });
-        self.stage(vec![Edit { path: path.into(), is_line: true, old, new }]).map(staged)
+        self.stage(vec![Edit { path: path.into(), is_line: true, old, new }]).map(staged_message)
     }
 
-    fn save(
+    fn propose_skill(
         &self,
-        Save { name, description, instructions, scripts }: Save,
-    ) -> Result<String, String> {
+        SkillSaveArguments { name, description, instructions, scripts }: SkillSaveArguments,
+    ) -> Result<String, AgentError> {
         let is_name = |name: &str, joiner| {
             name.len() <= 64
                 && name.starts_with(|c: char| c.is_ascii_lowercase())
@@ -169,12 +177,14 @@ impl Home {
         };
         let name = self.skill_named(&name).unwrap_or(name.replace('_', "-"));
         if !is_name(&name, '-') && self.skill_named(&name).is_err() {
-            return Err("a skill's name is up to 64 lower-case letters, digits and hyphens".into());
+            return Err(AgentError::invalid(
+                "a skill's name is up to 64 lower-case letters, digits and hyphens",
+            ));
         }
-        // JSON's quoting is YAML's too.
+        // A JSON string is also a valid YAML string, so JSON's quoting is safe here.
         let description = serde_json::Value::from(description);
         let mut files = vec![(
-            BODY.to_owned(),
+            SKILL_FILE.to_owned(),
             format!(
                 "---\nname: {name}\ndescription: {description}\n---\n\n{}\n",
                 instructions.trim()
@@ -183,14 +193,14 @@ impl Home {
         for (module, source) in scripts {
             let module = module.trim_start_matches("scripts/").trim_end_matches(".py");
             if !is_name(module, '_') {
-                return Err(
-                    "a module's name is up to 64 lower-case letters, digits and underscores".into(),
-                );
+                return Err(AgentError::invalid(
+                    "a module's name is up to 64 lower-case letters, digits and underscores",
+                ));
             }
             files.push((format!("scripts/{module}.py"), source));
         }
         if files.iter().map(|(_, text)| text.len() as u64).sum::<u64>() > MAX_FILE_BYTES {
-            return Err("a skill may have 1 MiB".into());
+            return Err(AgentError::invalid("a skill may have 1 MiB"));
         }
         let edit = |(file, text): (String, String)| {
             let path = format!("{FOLDER}/{name}/{file}");
@@ -201,21 +211,26 @@ impl Home {
                 new: Some(text.replace("\r\n", "\n")),
             })
         };
-        self.stage(files.into_iter().map(edit).collect::<Result<_, String>>()?).map(staged)
+        self.stage(files.into_iter().map(edit).collect::<Result<_, AgentError>>()?)
+            .map(staged_message)
     }
 
-    fn look(&self, Look { name, file }: Look) -> Result<Seen, String> {
+    fn view_skill(
+        &self,
+        SkillViewArguments { name, file }: SkillViewArguments,
+    ) -> Result<SkillContent, AgentError> {
         let name = self.skill_named(&name)?;
-        let (mut files, file) =
-            (self.skill_files(&name), file.filter(|it| !it.is_empty()).unwrap_or(BODY.into()));
-        if file == BODY {
+        let mut files = self.skill_files(&name);
+        let file = file.filter(|file| !file.is_empty()).unwrap_or(SKILL_FILE.into());
+        if file == SKILL_FILE {
             self.archive.count_use(&name)?;
         } else if files.contains(&file) {
             files.clear();
         } else {
-            return Err(format!("{name} has no such file; it has: {}", files.join(", ")));
+            let files = files.join(", ");
+            return Err(AgentError::Invalid(format!("{name} has no such file; it has: {files}")));
         }
-        Ok(Seen {
+        Ok(SkillContent {
             content: self.read(&format!("{FOLDER}/{name}/{file}"))?.unwrap_or_default(),
             files,
         })

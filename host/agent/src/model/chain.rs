@@ -1,78 +1,110 @@
-//! Retries, and falling back from one provider to the next.
+//! Retries a model's failed requests, and falls back from one provider to the next.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use toolcell_runtime::Secrets;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use toolcell_runtime::{Secrets, clip};
 
 use super::{Model, ModelError, Remedy, Reply, Request};
 use crate::Event;
 
-const MAX_RETRIES: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(120);
-/// Where another provider is at hand, waiting is worth less.
-const MAX_RETRIES_WITH_FALLBACK: u32 = 1;
-const LONGEST_PAUSE_WITH_FALLBACK: Duration = Duration::from_secs(10);
+/// Jitter lengthens a pause by up to as much again, so the first one is at most half a second.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
-/// For one answer. It stays with the fallback that worked, whose cache is then warm.
-pub struct Chain<'a> {
+/// How long one model is tried before it is given up.
+struct RetryLimits {
+    max_retries: usize,
+    /// A provider that asks for a longer pause than this is not tried again.
+    max_retry_after: Duration,
+}
+
+const WITHOUT_FALLBACK: RetryLimits =
+    RetryLimits { max_retries: 4, max_retry_after: Duration::from_secs(120) };
+/// When another provider can answer, it is quicker to ask that one than to wait.
+const WITH_FALLBACK: RetryLimits =
+    RetryLimits { max_retries: 1, max_retry_after: Duration::from_secs(10) };
+
+impl RetryLimits {
+    /// Yields one pause for each retry that is allowed. Each is about twice the one before.
+    fn pauses(&self) -> ExponentialBackoff {
+        ExponentialBuilder::new()
+            .with_min_delay(FIRST_PAUSE)
+            .with_max_times(self.max_retries)
+            .with_jitter()
+            .build()
+    }
+}
+
+/// The models that may still be asked during one answer. Once a fallback has taken over, the later
+/// turns stay with it, because its prompt cache is then warm.
+pub struct FallbackChain<'a> {
+    /// The model in use comes first, and its fallbacks follow.
     pub models: &'a [Arc<dyn Model>],
     pub secrets: &'a Secrets,
     pub on_event: &'a (dyn Fn(Event<'_>) + Sync),
 }
 
-impl Chain<'_> {
+impl FallbackChain<'_> {
+    /// Returns the first reply that any model gives, or the last error with its secrets masked.
     pub async fn reply(
         &mut self,
         request: &Request<'_>,
         on_text: &(dyn Fn(&str) + Sync),
     ) -> Result<Reply, ModelError> {
-        let mut retries = 0;
+        let mut pauses = self.limits().pauses();
         loop {
             let (model, fallbacks) = self.models.split_first().expect("an agent has a model");
             let ModelError { remedy, message } = match model.reply(request, on_text).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
-            let message = format!(
-                "{}: {}",
-                model.name(),
-                toolcell_runtime::clip(&self.secrets.mask(&message).0, 1000)
-            );
-            let (most, longest) = match fallbacks {
-                [] => (MAX_RETRIES, LONGEST_PAUSE),
-                _ => (MAX_RETRIES_WITH_FALLBACK, LONGEST_PAUSE_WITH_FALLBACK),
-            };
+            let message =
+                format!("{}: {}", model.name(), clip(&self.secrets.mask(&message).0, 1000));
+            if let Remedy::Retry(retry_after) = remedy
+                && retry_after.is_none_or(|wait| wait <= self.limits().max_retry_after)
+                && let Some(own_pause) = pauses.next()
+            {
+                let pause = retry_after.unwrap_or(own_pause);
+                self.notify(&format!("{message}; trying again in {:.1} s", pause.as_secs_f64()));
+                tokio::time::sleep(pause).await;
+                continue;
+            }
             match (remedy, fallbacks.first()) {
-                (Remedy::Retry(asked), _)
-                    if retries < most && asked.is_none_or(|it| it <= longest) =>
-                {
-                    let pause = asked.unwrap_or(
-                        FIRST_PAUSE.mul_f64(rand::random_range(0.75..1.0)) * 2u32.pow(retries),
-                    );
-                    (self.on_event)(Event::Notice(&format!(
-                        "{message}; trying again in {:.1} s",
-                        pause.as_secs_f64()
-                    )));
-                    tokio::time::sleep(pause).await;
-                    retries += 1;
-                }
                 (Remedy::Retry(_) | Remedy::AnotherProvider, Some(next)) => {
-                    (self.on_event)(Event::Notice(&format!(
-                        "{message}; going on with {}",
-                        next.name()
-                    )));
-                    (self.models, retries) = (fallbacks, 0);
+                    self.notify(&format!("{message}; going on with {}", next.name()));
+                    self.models = fallbacks;
+                    pauses = self.limits().pauses();
                 }
                 (Remedy::Retry(Some(wait)), None) => {
-                    return Err(ModelError {
-                        remedy,
-                        message: format!("{message}; it asks to wait {} s", wait.as_secs()),
-                    });
+                    let message = format!("{message}; it asks to wait {} s", wait.as_secs());
+                    return Err(ModelError { remedy, message });
                 }
                 _ => return Err(ModelError { remedy, message }),
             }
         }
+    }
+
+    fn limits(&self) -> RetryLimits {
+        if self.models.len() > 1 { WITH_FALLBACK } else { WITHOUT_FALLBACK }
+    }
+
+    fn notify(&self, notice: &str) {
+        (self.on_event)(Event::Notice(notice));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_double_from_at_most_half_a_second() {
+        let pauses = Vec::from_iter(WITHOUT_FALLBACK.pauses());
+        assert_eq!(pauses.len(), 4);
+        for (pause, longest) in pauses.iter().zip([500, 1000, 2000, 4000]) {
+            assert!((longest / 2..=longest).contains(&pause.as_millis()), "{pauses:?}");
+        }
+        assert_eq!(WITH_FALLBACK.pauses().count(), 1);
     }
 }

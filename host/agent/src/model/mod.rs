@@ -2,6 +2,7 @@
 
 mod chain;
 mod provider;
+pub mod tokens;
 mod wire;
 
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
-pub(crate) use self::chain::Chain;
+pub(crate) use self::chain::FallbackChain;
 pub use self::provider::{Protocol, Provider, connect, key_of};
 use crate::{Message, Usage};
 
@@ -21,14 +22,14 @@ pub struct ToolDefinition {
 }
 
 pub struct Request<'a> {
-    /// From the most stable layer to the least.
+    /// The layers of the system prompt, from the most stable to the least.
     pub system: &'a [String],
     pub tools: &'a [ToolDefinition],
     pub messages: &'a [Message],
 }
 
 pub struct Reply {
-    /// The assistant's.
+    /// The message is always a [`Message::Assistant`].
     pub message: Message,
     pub usage: Usage,
     pub is_cut_off: bool,
@@ -37,7 +38,7 @@ pub struct Reply {
 /// What may help after a failure.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Remedy {
-    /// After this long, if the provider says.
+    /// The same request may work later. The duration is the pause that the provider asks for.
     Retry(Option<Duration>),
     AnotherProvider,
     ShorterRequest,
@@ -46,14 +47,15 @@ pub enum Remedy {
 
 pub struct ModelError {
     pub remedy: Remedy,
-    /// It is not masked yet.
+    /// A [`Model`] does not mask this message, so it may contain secrets.
     pub message: String,
 }
 
 #[async_trait]
 pub trait Model: Send + Sync {
     fn name(&self) -> &str;
-    /// `on_text` hears the reply as it comes.
+    /// Sends the request once. `on_text` is called with each piece of the reply's text as it
+    /// arrives.
     async fn reply(
         &self,
         request: &Request<'_>,

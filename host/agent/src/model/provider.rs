@@ -14,11 +14,12 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::{Model, ModelError, Remedy, Reply, Request, wire};
+use crate::AgentError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A local model may take minutes over a long prompt before it says anything.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
-/// Far more than any model writes at once.
+/// This limit is far more than any model writes at once, so it only stops an endless stream.
 const MAX_REPLY_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,30 +40,29 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// Anthropic's Messages API.
+    /// Uses Anthropic's Messages API.
     pub fn anthropic(model: impl Into<String>) -> Self {
         let base_url = "https://api.anthropic.com/v1/".into();
         Self { protocol: Protocol::Anthropic, base_url, ..Self::openai(model) }
     }
 
-    /// OpenAI's Chat Completions API, which Ollama, llama.cpp and vLLM also serve.
+    /// Uses OpenAI's Chat Completions API, which Ollama, llama.cpp and vLLM also serve.
     pub fn openai(model: impl Into<String>) -> Self {
-        let (api_key, fields) = Default::default();
         Self {
             protocol: Protocol::OpenAi,
             model: model.into(),
             base_url: "https://api.openai.com/v1/".into(),
-            api_key,
-            fields,
+            api_key: String::new(),
+            fields: Map::new(),
         }
     }
 
-    /// Such as `http://localhost:11434/v1`.
+    /// Sets the address of the API, such as `http://localhost:11434/v1`.
     pub fn base_url(self, url: impl Into<String>) -> Self {
         Self { base_url: url.into(), ..self }
     }
 
-    /// It is masked wherever it turns up, and is never given to a sandbox.
+    /// Sets the API key. The key is masked wherever it turns up, and is never given to a sandbox.
     pub fn api_key(self, key: impl Into<String>) -> Self {
         Self { api_key: key.into().trim().into(), ..self }
     }
@@ -74,16 +74,20 @@ impl Provider {
     }
 }
 
-// These two are functions, so that they are no part of the public type.
+/// Returns the provider's API key. Like [`connect`], this is a function instead of a method, so
+/// that `toolcell` can export [`Provider`] without it.
 pub fn key_of(provider: &Provider) -> &str {
     &provider.api_key
 }
 
-pub fn connect(provider: Provider) -> Result<Arc<dyn Model>, String> {
+/// Makes a client for the provider, without sending anything yet. A bad base URL or key is
+/// [`AgentError::Invalid`].
+pub fn connect(provider: Provider) -> Result<Arc<dyn Model>, AgentError> {
     let url = Url::parse(provider.base_url.trim())
         .ok()
-        .filter(|it| ["http", "https"].contains(&it.scheme()));
-    let mut url = url.ok_or("the base URL must start with http:// or https://")?;
+        .filter(|url| ["http", "https"].contains(&url.scheme()));
+    let mut url =
+        url.ok_or_else(|| AgentError::invalid("the base URL must start with http:// or https://"))?;
     let path = url
         .path()
         .trim_end_matches('/')
@@ -94,10 +98,10 @@ pub fn connect(provider: Provider) -> Result<Arc<dyn Model>, String> {
         path.is_empty() || (provider.protocol == Protocol::Anthropic && !path.ends_with("/v1"));
     url.set_path(&format!("{path}{}/", if lacks_version { "/v1" } else { "" }));
     if !provider.api_key.chars().all(|c| c.is_ascii_graphic()) {
-        return Err(format!(
+        return Err(AgentError::Invalid(format!(
             "the key for {} has a space or a character that no key has",
             provider.model
-        ));
+        )));
     }
     let mut http = toolcell_runtime::client_builder()
         .connect_timeout(CONNECT_TIMEOUT)
@@ -105,9 +109,13 @@ pub fn connect(provider: Provider) -> Result<Arc<dyn Model>, String> {
     if ["localhost", "127.0.0.1", "[::1]"].contains(&url.host_str().unwrap_or_default()) {
         http = http.no_proxy();
     }
-    let http = http.build().map_err(|error| toolcell_runtime::cause(&error))?;
-    let client = Client::builder().with_reqwest(http).build().map_err(|error| error.to_string())?;
-    Ok(Arc::new(Connected { provider: provider.base_url(url), client }))
+    let http =
+        http.build().map_err(|error| AgentError::Invalid(toolcell_runtime::cause(&error)))?;
+    let client = Client::builder()
+        .with_reqwest(http)
+        .build()
+        .map_err(|error| AgentError::Invalid(error.to_string()))?;
+    Ok(Arc::new(HttpModel { provider: provider.base_url(url), client }))
 }
 
 impl fmt::Debug for Provider {
@@ -116,13 +124,13 @@ impl fmt::Debug for Provider {
     }
 }
 
-struct Connected {
+struct HttpModel {
     provider: Provider,
     client: Client,
 }
 
 #[async_trait]
-impl Model for Connected {
+impl Model for HttpModel {
     fn name(&self) -> &str {
         &self.provider.model
     }
@@ -139,7 +147,7 @@ impl Model for Connected {
         };
         let target = ServiceTarget {
             endpoint: Endpoint::from_owned(base_url.as_str()),
-            // A local server wants none, and an empty header upsets some.
+            // A local server needs no key, but some refuse an empty header.
             auth: AuthData::from_single(if api_key.is_empty() { "none" } else { api_key }),
             model: ModelIden::new(adapter, model.as_str()),
         };
@@ -154,7 +162,8 @@ impl Model for Connected {
             wire::request(request, *protocol, model),
             Some(&options),
         );
-        let (mut events, mut bytes) = (sent.await.map_err(wire::error)?.stream, 0);
+        let mut events = sent.await.map_err(wire::error)?.stream;
+        let mut bytes = 0;
         while let Some(event) = events.next().await {
             match event.map_err(wire::error)? {
                 ChatStreamEvent::Chunk(chunk) => {
@@ -175,5 +184,25 @@ impl Model for Connected {
             remedy: Remedy::Retry(None),
             message: "its reply broke off, or was no event stream".into(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_setting_is_invalid() {
+        let provider = Provider::openai("small");
+        assert_eq!(
+            connect(provider.clone().base_url("example.test/v1")).err(),
+            Some(AgentError::invalid("the base URL must start with http:// or https://"))
+        );
+        assert_eq!(
+            connect(provider.api_key("two words")).err(),
+            Some(AgentError::invalid(
+                "the key for small has a space or a character that no key has"
+            ))
+        );
     }
 }

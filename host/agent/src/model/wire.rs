@@ -1,4 +1,4 @@
-//! Between our messages and errors and those of the `genai` crate.
+//! Converts our requests to the `genai` crate's types, and its replies and errors to ours.
 
 use std::time::{Duration, SystemTime};
 
@@ -8,12 +8,12 @@ use genai::chat::{
 };
 use serde_json::{Value, json};
 
-use super::{ModelError, Protocol, Remedy, Reply, Request};
-use crate::message::Thought;
-use crate::{Message, ToolCall, Usage, tokens};
+use super::{ModelError, Protocol, Remedy, Reply, Request, tokens};
+use crate::message::Reasoning;
+use crate::{Message, ToolCall, Usage};
 
 /// How Anthropic, OpenAI, vLLM and llama.cpp say that a request does not fit.
-const TOO_LONG: [&str; 5] =
+const TOO_LONG_PHRASES: [&str; 5] =
     ["prompt is too long", "context_length", "context length", "context size", "context window"];
 
 pub fn request(request: &Request<'_>, protocol: Protocol, own_model: &str) -> ChatRequest {
@@ -32,9 +32,10 @@ pub fn request(request: &Request<'_>, protocol: Protocol, own_model: &str) -> Ch
             .map(|(role, parts)| ChatMessage::new(role, MessageContent::from_parts(parts))),
     );
     let system = match protocol {
-        // It caches any stable prefix by itself.
+        // OpenAI caches any stable prefix without being asked.
         Protocol::OpenAi => vec![ChatMessage::system(request.system.join("\n\n"))],
-        // With the last message that makes at most four breakpoints, which is its limit.
+        // Each system layer and the last message get a cache breakpoint. That makes at most four,
+        // which is Anthropic's limit.
         Protocol::Anthropic => {
             let cached = |message: ChatMessage| message.with_options(CacheControl::Ephemeral);
             let last = messages.pop().map(cached);
@@ -42,10 +43,10 @@ pub fn request(request: &Request<'_>, protocol: Protocol, own_model: &str) -> Ch
             request.system.iter().map(|layer| cached(ChatMessage::system(layer.as_str()))).collect()
         }
     };
-    let tool = |it: &super::ToolDefinition| {
-        chat::Tool::new(it.name.as_str())
-            .with_description(&it.description)
-            .with_schema(it.schema.clone())
+    let tool = |tool: &super::ToolDefinition| {
+        chat::Tool::new(tool.name.as_str())
+            .with_description(&tool.description)
+            .with_schema(tool.schema.clone())
     };
     let tools = (!request.tools.is_empty()).then(|| request.tools.iter().map(tool).collect());
     ChatRequest { tools, ..ChatRequest::new([system, messages].concat()) }
@@ -60,9 +61,9 @@ fn parts(message: &Message, own_model: &str) -> (ChatRole, Vec<ContentPart>) {
         Message::Assistant { text, calls, model, thoughts } => {
             let thoughts = thoughts.iter().filter(|_| model == own_model).map(|thought| {
                 match thought.clone() {
-                    Thought::Text(text) => ContentPart::ReasoningContent(text),
-                    Thought::Signature(signature) => ContentPart::ThoughtSignature(signature),
-                    Thought::Opaque(block) => ContentPart::from_custom(block, None),
+                    Reasoning::Text(text) => ContentPart::ReasoningContent(text),
+                    Reasoning::Signature(signature) => ContentPart::ThoughtSignature(signature),
+                    Reasoning::Opaque(block) => ContentPart::from_custom(block, None),
                 }
             });
             let calls = calls.iter().map(|ToolCall { id, tool, arguments }| {
@@ -85,7 +86,9 @@ fn parts(message: &Message, own_model: &str) -> (ChatRole, Vec<ContentPart>) {
 }
 
 pub fn reply(end: StreamEnd, request: &Request<'_>, model: &str) -> Reply {
-    let (mut text, mut calls, mut thoughts) = (String::new(), Vec::new(), Vec::new());
+    let mut text = String::new();
+    let mut calls = Vec::new();
+    let mut thoughts = Vec::new();
     for part in end.captured_content.map(MessageContent::into_parts).unwrap_or_default() {
         match part {
             ContentPart::Text(more) => text += &more,
@@ -94,11 +97,11 @@ pub fn reply(end: StreamEnd, request: &Request<'_>, model: &str) -> Reply {
                 let arguments = if is_empty { json!({}) } else { call.fn_arguments };
                 calls.push(ToolCall { id: call.call_id, tool: call.fn_name, arguments });
             }
-            ContentPart::ReasoningContent(text) => thoughts.push(Thought::Text(text)),
+            ContentPart::ReasoningContent(text) => thoughts.push(Reasoning::Text(text)),
             ContentPart::ThoughtSignature(signature) => {
-                thoughts.push(Thought::Signature(signature))
+                thoughts.push(Reasoning::Signature(signature))
             }
-            ContentPart::Custom(block) => thoughts.push(Thought::Opaque(block.data)),
+            ContentPart::Custom(block) => thoughts.push(Reasoning::Opaque(block.data)),
             _ => {}
         }
     }
@@ -129,7 +132,7 @@ pub fn reply(end: StreamEnd, request: &Request<'_>, model: &str) -> Reply {
     Reply { message, usage, is_cut_off }
 }
 
-/// The provider's own words, where it has any.
+/// Finds the provider's own message in the body of an error, if it has one.
 fn explanation(body: &Value) -> Option<&str> {
     [&body["error"]["message"], &body["message"], &body["error"], body]
         .into_iter()
@@ -137,7 +140,7 @@ fn explanation(body: &Value) -> Option<&str> {
 }
 
 pub fn error(error: genai::Error) -> ModelError {
-    let is_too_long = |text: &str| TOO_LONG.iter().any(|phrase| text.contains(phrase));
+    let is_too_long = |text: &str| TOO_LONG_PHRASES.iter().any(|phrase| text.contains(phrase));
     match error {
         genai::Error::WebStream { error, .. } => match error.downcast::<genai::Error>() {
             Ok(inner) => self::error(*inner),
@@ -150,7 +153,9 @@ pub fn error(error: genai::Error) -> ModelError {
             let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
             let remedy = match status.as_u16() {
                 _ if body.contains("insufficient_quota") => Remedy::AnotherProvider,
-                408 | 409 | 429 | 500.. => Remedy::Retry(header("retry-after").and_then(pause)),
+                408 | 409 | 429 | 500.. => {
+                    Remedy::Retry(header("retry-after").and_then(parse_retry_after))
+                }
                 401..=404 => Remedy::AnotherProvider,
                 code if code == 413 || is_too_long(&body) => Remedy::ShorterRequest,
                 _ => Remedy::None,
@@ -180,9 +185,10 @@ pub fn error(error: genai::Error) -> ModelError {
     }
 }
 
-/// `Retry-After` is seconds or a date.
-fn pause(header: &str) -> Option<Duration> {
-    let seconds = header.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+/// Parses a `Retry-After` header, which is a number of seconds or a date.
+fn parse_retry_after(header: &str) -> Option<Duration> {
+    let seconds =
+        header.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.or_else(|| {
         Some(
             httpdate::parse_http_date(header)

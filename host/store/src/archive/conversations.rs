@@ -13,33 +13,34 @@ use crate::sqlite::{self, Error, Sqlite};
 
 const MAX_TITLE_CHARS: usize = 80;
 const MAX_QUERY_WORDS: usize = 32;
-const SHORTEST_ID: usize = 4;
+const MIN_ID_CHARS: usize = 4;
 
 #[derive(Serialize)]
-pub struct Stored<M, V> {
+pub struct StoredConversation<M, V> {
     pub id: String,
     pub system: Vec<String>,
     pub messages: Vec<M>,
-    /// Oldest first.
+    /// The compressions are in order, oldest first.
     pub compressions: Vec<V>,
 }
 
-pub struct Listed {
+pub struct ConversationSummary {
     pub id: String,
     pub updated_at: Time,
     pub messages: u32,
     pub title: String,
 }
 
-pub struct Found<M> {
+pub struct FoundMessage<M> {
     pub conversation: String,
     pub number: u32,
     pub at: Time,
     pub message: M,
 }
 
-/// These scripts put no spaces between words, so each character is indexed, and a word is a phrase.
-fn spaced(text: &str) -> String {
+/// Puts spaces around each character of the writing systems that have none between words. Each such
+/// character is then indexed by itself, and a word is searched for as a phrase.
+fn with_word_breaks(text: &str) -> String {
     static UNSPACED: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}ー]")
             .expect("the pattern is valid")
@@ -49,9 +50,10 @@ fn spaced(text: &str) -> String {
 
 fn find(database: &Sqlite, id: &str) -> sqlite::Result<String> {
     let sql = "SELECT id FROM conversations
-               WHERE ?1 = 'last' OR length(?1) >= ?2 AND ?1 IN (substr(id, 1, length(?1)), substr(id, -length(?1)))
+               WHERE ?1 = 'last'
+                  OR length(?1) >= ?2 AND ?1 IN (substr(id, 1, length(?1)), substr(id, -length(?1)))
                ORDER BY updated_at DESC LIMIT 2";
-    match &database.all(sql, (id, SHORTEST_ID as u32), |row| row.get::<_, String>(0))?[..] {
+    match &database.all(sql, (id, MIN_ID_CHARS as u32), |row| row.get::<_, String>(0))?[..] {
         [] => Err(Error::Refused(
             "there is no such conversation; `toolcell conversations list` shows them".into(),
         )),
@@ -61,8 +63,9 @@ fn find(database: &Sqlite, id: &str) -> sqlite::Result<String> {
 }
 
 impl Archive {
-    /// Adds messages after the `known` ones, all or none. Each comes with the text to find it by.
-    /// The first messages also store the conversation itself, with its `system` prompt.
+    /// Adds all of the `new` messages after the `known` ones, or none. Each comes with the text
+    /// under which it is indexed. The first messages also store the conversation itself, with its
+    /// `system` prompt. The request is refused if another process has added messages meanwhile.
     pub fn append<M: Serialize>(
         &self,
         id: &str,
@@ -76,14 +79,20 @@ impl Archive {
         let title = String::from_iter(title.chars().take(MAX_TITLE_CHARS));
         self.with(|database| {
             database.write(false, || {
-                let sql = "INSERT INTO conversations VALUES (?1, ?2, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET updated_at = ?2";
+                let sql = "INSERT INTO conversations VALUES (?1, ?2, ?2, ?3, ?4)
+                           ON CONFLICT DO UPDATE SET updated_at = ?2";
                 database.run(sql, (id, at, title, Json(system)))?;
                 for (number, (message, text)) in (known as u32..).zip(new) {
-                    let sql = "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+                    let sql =
+                        "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
                     if database.run(sql, (id, number, at, Json(message)))? == 0 {
-                        return Err(Error::Refused("the conversation has gone on elsewhere; resume it again".into()));
+                        let why = "the conversation has gone on elsewhere; resume it again";
+                        return Err(Error::Refused(why.into()));
                     }
-                    database.run("INSERT INTO words (rowid, text) VALUES (?, ?)", (database.last_row(), spaced(text)))?;
+                    database.run(
+                        "INSERT INTO words (rowid, text) VALUES (?, ?)",
+                        (database.last_row(), with_word_breaks(text)),
+                    )?;
                 }
                 Ok(())
             })
@@ -98,18 +107,18 @@ impl Archive {
         })
     }
 
-    /// By its id, the id's start or end, or `last`.
+    /// Loads a conversation. `id` is its id, the start or end of its id, or `last`.
     pub fn conversation<M: DeserializeOwned, V: DeserializeOwned>(
         &self,
         id: &str,
-    ) -> Result<Stored<M, V>> {
+    ) -> Result<StoredConversation<M, V>> {
         fn value<T: DeserializeOwned>(row: &rusqlite::Row<'_>) -> rusqlite::Result<T> {
             Ok(row.get::<_, Json<T>>(0)?.0)
         }
         self.with(|database| {
             database.read(|| {
                 let id = find(database, id.trim())?;
-                Ok(Stored {
+                Ok(StoredConversation {
                     system: database
                         .first("SELECT system FROM conversations WHERE id = ?", [&id], value)?
                         .unwrap_or_default(),
@@ -129,30 +138,38 @@ impl Archive {
         })
     }
 
-    /// Newest first.
-    pub fn conversations(&self, limit: u32) -> Result<Vec<Listed>> {
-        let sql = "SELECT id, updated_at, (SELECT count(*) FROM messages WHERE conversation = c.id), title
+    /// Lists conversations, starting with the one that was updated last.
+    pub fn conversations(&self, limit: u32) -> Result<Vec<ConversationSummary>> {
+        let sql = "SELECT id, updated_at,
+                       (SELECT count(*) FROM messages WHERE conversation = c.id), title
                    FROM conversations c ORDER BY updated_at DESC LIMIT ?";
         self.with(|database| {
             database.all(sql, [limit], |row| {
                 let (id, updated_at, messages, title) = row.try_into()?;
-                Ok(Listed { id, updated_at, messages, title })
+                Ok(ConversationSummary { id, updated_at, messages, title })
             })
         })
     }
 
-    /// Messages with any of the words, best first. The query has no operators.
-    pub fn search<M: DeserializeOwned>(&self, query: &str, limit: u32) -> Result<Vec<Found<M>>> {
+    /// Finds the messages that have any of the query's words, best first. The query has no
+    /// operators.
+    pub fn search<M: DeserializeOwned>(
+        &self,
+        query: &str,
+        limit: u32,
+    ) -> Result<Vec<FoundMessage<M>>> {
         let words = query
             .split(|c: char| c.is_whitespace() || c.is_control() || "\"，。、？！".contains(c));
-        let phrases =
-            Vec::from_iter(words.take(MAX_QUERY_WORDS).map(|word| format!("\"{}\"", spaced(word))));
-        let sql = "SELECT conversation, number, at, message FROM words JOIN messages ON messages.id = words.rowid
+        let phrases = Vec::from_iter(
+            words.take(MAX_QUERY_WORDS).map(|word| format!("\"{}\"", with_word_breaks(word))),
+        );
+        let sql = "SELECT conversation, number, at, message
+                   FROM words JOIN messages ON messages.id = words.rowid
                    WHERE words MATCH ? ORDER BY rank, at DESC LIMIT ?";
         self.with(|database| {
             database.all(sql, (phrases.join(" OR "), limit), |row| {
                 let (conversation, number, at, Json(message)) = row.try_into()?;
-                Ok(Found { conversation, number, at, message })
+                Ok(FoundMessage { conversation, number, at, message })
             })
         })
     }

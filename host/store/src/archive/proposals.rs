@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use toolcell_runtime::journal::{Time, now};
 
-use super::{Archive, Result};
-use crate::columns::{Json, Word};
+use super::{Archive, ArchiveError, Result};
+use crate::columns::{Json, VariantName};
 use crate::sqlite::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,7 +25,8 @@ pub struct Proposal<E> {
 }
 
 impl Archive {
-    /// Returns its id, or that of the same edits if they are staged already.
+    /// Stages a proposal and returns its id. If the same edits are staged already, it returns the
+    /// id of that proposal instead.
     pub fn propose(&self, edits: &impl Serialize) -> Result<u32> {
         self.with(|database| {
             database.write(false, || {
@@ -42,33 +43,41 @@ impl Archive {
         })
     }
 
-    /// Oldest first.
+    /// Lists all proposals, oldest first.
     pub fn proposals<E: DeserializeOwned>(&self) -> Result<Vec<Proposal<E>>> {
         self.with(|database| {
             database.all("SELECT id, at, state, edits FROM proposals ORDER BY id", (), |row| {
-                let (id, at, Word(state), Json(edits)) = row.try_into()?;
+                let (id, at, VariantName(state), Json(edits)) = row.try_into()?;
                 Ok(Proposal { id, at, state, edits })
             })
         })
     }
 
-    /// Moves one on if `act` works. No other process can move any meanwhile.
-    pub fn move_proposal<E: DeserializeOwned>(
+    /// Moves a proposal from one state to another, if `act` succeeds with its edits. No other
+    /// process can move a proposal while `act` runs. An error of `act` is returned as it is.
+    pub fn move_proposal<E: DeserializeOwned, ActError: From<ArchiveError>>(
         &self,
         id: u32,
-        [from, to]: [ProposalState; 2],
-        act: impl FnOnce(E) -> Result<()>,
-    ) -> Result<()> {
-        self.with(|database| {
+        from: ProposalState,
+        to: ProposalState,
+        act: impl FnOnce(E) -> Result<(), ActError>,
+    ) -> Result<(), ActError> {
+        let sql = "UPDATE proposals SET state = ? WHERE id = ? AND state = ? RETURNING edits";
+        let mut act_error = None;
+        let moved = self.with(|database| {
             database.write(true, || {
-                let sql =
-                    "UPDATE proposals SET state = ? WHERE id = ? AND state = ? RETURNING edits";
-                let edits = database
-                    .first(sql, (Word(to), id, Word(from)), |row| row.get::<_, Json<E>>(0))?;
-                let missing =
-                    || format!("there is no {} proposal {id}", format!("{from:?}").to_lowercase());
-                edits.ok_or_else(missing).and_then(|Json(edits)| act(edits)).map_err(Error::Refused)
+                let parameters = (VariantName(to), id, VariantName(from));
+                let Some(Json(edits)) = database.first(sql, parameters, |row| row.get(0))? else {
+                    let state = format!("{from:?}").to_lowercase();
+                    return Err(Error::Refused(format!("there is no {state} proposal {id}")));
+                };
+                act(edits).map_err(|error| {
+                    act_error = Some(error);
+                    // This error only rolls the transaction back. The caller gets `act_error`.
+                    Error::Refused(String::new())
+                })
             })
-        })
+        });
+        moved.map_err(|error| act_error.unwrap_or_else(|| error.into()))
     }
 }

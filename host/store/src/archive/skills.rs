@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use toolcell_runtime::journal::{Time, now};
 
 use super::{Archive, Result};
-use crate::columns::Word;
+use crate::columns::VariantName;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -17,13 +17,13 @@ pub enum SkillState {
 
 pub struct SkillUse {
     pub uses: u32,
-    /// Or when it was first seen, or made active by hand.
+    /// When the skill was last used or made active by hand, or else when it was first seen.
     pub used_at: Time,
     pub state: SkillState,
 }
 
 impl Archive {
-    /// A skill that is new to it starts as active.
+    /// Returns a skill's record. A skill that the archive has not seen before is added as active.
     pub fn skill_use(&self, name: &str) -> Result<SkillUse> {
         self.with(|database| {
             let known = database.first(
@@ -37,22 +37,23 @@ impl Archive {
                     (name, now()),
                 )?;
             }
-            let (uses, used_at, Word(state)) =
-                known.unwrap_or((0, now(), Word(SkillState::Active)));
+            let (uses, used_at, VariantName(state)) =
+                known.unwrap_or((0, now(), VariantName(SkillState::Active)));
             Ok(SkillUse { uses, used_at, state })
         })
     }
 
     pub fn count_use(&self, name: &str) -> Result<()> {
         let sql = "INSERT INTO skills VALUES (?1, 1, ?2, 'active') ON CONFLICT DO UPDATE
-                   SET uses = uses + 1, used_at = ?2, state = iif(state = 'pinned', state, 'active')";
+                   SET uses = uses + 1, used_at = ?2,
+                       state = iif(state = 'pinned', state, 'active')";
         self.with(|database| database.run(sql, (name, now())).map(drop))
     }
 
-    /// Making it active starts its idle time anew.
+    /// Sets a skill's state. Making it active also restarts its idle time.
     pub fn set_skill_state(&self, name: &str, state: SkillState) -> Result<()> {
         let sql = "INSERT INTO skills VALUES (?1, 0, ?2, ?3) ON CONFLICT DO UPDATE
                    SET state = ?3, used_at = iif(?3 = 'active', ?2, used_at)";
-        self.with(|database| database.run(sql, (name, now(), Word(state))).map(drop))
+        self.with(|database| database.run(sql, (name, now(), VariantName(state))).map(drop))
     }
 }

@@ -1,11 +1,12 @@
 //! Counting tokens with OpenAI's `o200k_base`, which only approximates other vendors' models.
 
+use super::{Request, ToolDefinition};
 use crate::Message;
-use crate::model::{Request, ToolDefinition};
 
-/// The marks around each message and call.
-const FRAMING: usize = 4;
-/// The tokenizer's time grows faster than the length of one word, which a tool's result can choose.
+/// The tokens that a provider adds around each message, call and tool definition.
+const FRAMING_TOKENS: usize = 4;
+/// Text is counted in pieces of this size. The tokenizer's time grows faster than the length of a
+/// word, and a tool's result can have a word of any length.
 const PIECE_BYTES: usize = 8 << 10;
 
 pub fn of_text(mut text: &str) -> usize {
@@ -18,23 +19,26 @@ pub fn of_text(mut text: &str) -> usize {
     count
 }
 
-/// By `count`, which may be [`of_text`] or an upper bound such as `str::len`.
+/// Measures a message with `count`, which may be [`of_text`] or an upper bound such as `str::len`.
 pub fn of_message(message: &Message, count: fn(&str) -> usize) -> usize {
     let (Message::User { text } | Message::Assistant { text, .. } | Message::Tool { text, .. }) =
         message;
     let calls = message
         .calls()
         .iter()
-        .map(|call| FRAMING + count(&call.tool) + count(&call.arguments.to_string()));
-    FRAMING + count(text) + calls.sum::<usize>()
+        .map(|call| FRAMING_TOKENS + count(&call.tool) + count(&call.arguments.to_string()));
+    FRAMING_TOKENS + count(text) + calls.sum::<usize>()
 }
 
-/// All of a request but its messages.
+/// Measures what comes before a request's messages: the system prompt and the tool definitions.
 pub fn of_prefix(system: &[String], tools: &[ToolDefinition], count: fn(&str) -> usize) -> usize {
-    let tools = tools.iter().map(|it| {
-        FRAMING + count(&it.name) + count(&it.description) + count(&it.schema.to_string())
+    let tools = tools.iter().map(|tool| {
+        FRAMING_TOKENS
+            + count(&tool.name)
+            + count(&tool.description)
+            + count(&tool.schema.to_string())
     });
-    FRAMING + system.iter().map(|layer| count(layer)).chain(tools).sum::<usize>()
+    FRAMING_TOKENS + system.iter().map(|layer| count(layer)).chain(tools).sum::<usize>()
 }
 
 pub fn of_request(request: &Request<'_>, count: fn(&str) -> usize) -> usize {
