@@ -1,55 +1,14 @@
 //! Reads a skill's description from the YAML between the `---` lines at the top of its `SKILL.md`.
 //!
-//! Skills are often written for other programs, so the parser is set to tolerate odd YAML.
+//! Skills are often written for other programs, and their other keys may hold any YAML. So this
+//! reads the parser's events, where a deserializer would refuse odd tags, keys and numbers.
 
-use std::fmt;
-use std::marker::PhantomData;
-
-use serde::de::{self, DeserializeOwned, IgnoredAny, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy};
+use saphyr_parser::{Event, Parser};
 use toolcell_runtime::clip;
 
 use crate::AgentError;
 
 const MAX_DESCRIPTION_BYTES: usize = 1024;
-/// These directives make every tag an unknown one, which the parser ignores. It would otherwise
-/// refuse a value such as `!!timestamp 2026-01-31`, even under a key that nobody reads.
-const IGNORE_TAGS: &str = "%TAG ! tag:toolcell:\n%TAG !! tag:toolcell:\n---\n";
-
-/// A derived `Deserialize` would refuse front matter in which some other key is a list or a map.
-struct FrontMatter<T> {
-    description: T,
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for FrontMatter<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(FrontMatterVisitor(PhantomData))
-    }
-}
-
-struct FrontMatterVisitor<T>(PhantomData<T>);
-
-impl<'de, T: Deserialize<'de>> Visitor<'de> for FrontMatterVisitor<T> {
-    type Value = FrontMatter<T>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a map")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut description = None;
-        while let Some(key) = map.next_key::<serde_json::Value>()? {
-            if key == "description" {
-                description = Some(map.next_value()?);
-            } else {
-                map.next_value::<IgnoredAny>()?;
-            }
-        }
-        let description = description.ok_or_else(|| de::Error::missing_field("description"))?;
-        Ok(FrontMatter { description })
-    }
-}
 
 /// Returns the description as one line. It is empty if the YAML has a list or a map in its place.
 pub fn description(skill_file: &str) -> Result<String, AgentError> {
@@ -58,32 +17,28 @@ pub fn description(skill_file: &str) -> Result<String, AgentError> {
         .strip_prefix("---")
         .and_then(|rest| rest.split_once("\n---"))
         .ok_or_else(|| AgentError::invalid("it has no front matter between --- lines"))?;
-    if let Ok(FrontMatter { description }) = parse::<FrontMatter<String>>(yaml) {
-        let line = Vec::from_iter(description.split_whitespace()).join(" ");
-        return Ok(clip(&line, MAX_DESCRIPTION_BYTES).into());
+    // These are the keys and values of the top map in turn, with an empty text for each that is no scalar.
+    let mut nodes = Vec::new();
+    let mut depth = 0;
+    for event in Parser::new_from_str(yaml) {
+        let not_yaml =
+            |error| AgentError::Invalid(format!("its front matter is not YAML: {error}"));
+        match event.map_err(not_yaml)?.0 {
+            Event::Scalar(text, ..) if depth == 1 => nodes.push(text.into_owned()),
+            Event::Alias(_) if depth == 1 => nodes.push(String::new()),
+            Event::MappingStart(..) | Event::SequenceStart(..) => {
+                if depth == 1 {
+                    nodes.push(String::new());
+                }
+                depth += 1;
+            }
+            Event::MappingEnd | Event::SequenceEnd => depth -= 1,
+            _ => {}
+        }
     }
-    if parse::<FrontMatter<IgnoredAny>>(yaml).is_ok() {
-        return Ok(String::new());
-    }
-    Err(match parse::<IgnoredAny>(yaml) {
-        Ok(_) => AgentError::invalid("its front matter has no description"),
-        Err(error) => AgentError::Invalid(format!("its front matter is not YAML: {error}")),
-    })
-}
-
-fn parse<T: DeserializeOwned>(yaml: &str) -> Result<T, String> {
-    let options = serde_saphyr::options! {
-        duplicate_keys: DuplicateKeyPolicy::FirstWins,
-        merge_keys: MergeKeyPolicy::AsOrdinary,
-        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-        null_as_string: true,
-        with_snippet: false,
-    };
-    serde_saphyr::from_str_with_options(yaml, options.clone()).or_else(|error| {
-        // The first error is the one to report, because the directives shift the line numbers.
-        serde_saphyr::from_str_with_options(&format!("{IGNORE_TAGS}{yaml}"), options)
-            .map_err(|_| error.to_string())
-    })
+    let pair = (nodes.chunks_exact(2).find(|pair| pair[0] == "description"))
+        .ok_or_else(|| AgentError::invalid("its front matter has no description"))?;
+    Ok(clip(&Vec::from_iter(pair[1].split_whitespace()).join(" "), MAX_DESCRIPTION_BYTES).into())
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Turns what is known about a finished run into its result, with its error, warnings and hints.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use toolcell_core::workspace::Refusal;
 use toolcell_core::{Ending, Exit, Limit, Mechanism, Stop};
@@ -371,7 +372,7 @@ fn apply_pending(question: Question, result: &mut RunResult) {
 
 /// Treats an error, warning or hint as the script's output is treated, since it can quote the
 /// script. Returns `None` for an empty text.
-fn mask_and_cut(text: &str, max_bytes: usize, secrets: &Secrets) -> Option<String> {
+fn mask_and_cut(text: &str, max_bytes: usize, secrets: &Arc<Secrets>) -> Option<String> {
     (!text.is_empty()).then(|| Capture::whole(text, max_bytes, secrets).kept.text)
 }
 

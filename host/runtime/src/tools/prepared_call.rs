@@ -14,7 +14,7 @@ use crate::tools::{Effect, Registered, Tool, ToolError, paths, urls};
 /// Every whole number up to this is exact as a float.
 const MAX_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
 
-/// The values of an [`ArgumentKind::HttpMethod`]. The first three only read.
+/// The values of an [`ArgumentKind::HttpMethod`].
 pub const HTTP_METHODS: [&str; 7] = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"];
 
 /// What an argument of a built-in tool stands for, which decides when two values mean the same.

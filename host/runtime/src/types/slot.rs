@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// One run's claim on the dispatcher's slots. The run holds a slot only while its script runs, so
 /// that waiting for a session, a person or a slow reader keeps no other run from starting.
-pub(crate) struct Slot {
+pub struct Slot {
     slots: Arc<Semaphore>,
     runtime: Handle,
     state: Mutex<State>,
@@ -31,7 +31,7 @@ enum State {
 }
 
 /// A run that has lent its slot to others while it waits for an approval.
-pub(crate) struct Parked<'a>(&'a Slot);
+pub struct Parked<'a>(&'a Slot);
 
 async fn next_free(slots: Arc<Semaphore>) -> OwnedSemaphorePermit {
     slots.acquire_owned().await.expect("the dispatcher never closes its semaphore")

@@ -33,7 +33,8 @@ fn scan(json: &str, check_long_number: fn(&str) -> Result<(), String>) -> Result
     let mut escaped = false;
     let mut number_start = 0;
     let mut depth = 0_usize;
-    for (at, byte) in json.bytes().enumerate() {
+    // The added space ends a number that is the last thing in the text.
+    for (at, byte) in json.bytes().chain([b' ']).enumerate() {
         if in_string {
             in_string = escaped || byte != b'"';
             escaped = !escaped && byte == b'\\';

@@ -58,7 +58,7 @@ struct HttpResult {
 pub fn tool(client: Arc<Client>) -> Tool {
     let effect = |arguments: &Value| {
         let method = arguments["method"].as_str().unwrap_or("GET");
-        if HTTP_METHODS[..3].contains(&method) { Effect::Read } else { Effect::Write }
+        if matches!(method, "GET" | "HEAD" | "OPTIONS") { Effect::Read } else { Effect::Write }
     };
     Tool::built_in_async("http_request", DESCRIPTION, move |arguments, context| {
         send(client.clone(), arguments, context)
