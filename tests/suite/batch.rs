@@ -1,5 +1,7 @@
 //! `toolcell batch`.
 
+mod library;
+
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::process::{Child, Stdio};

@@ -1,4 +1,8 @@
-use crate::support::{Desk, assert_has, finish};
+//! Flags, variables and the config file, for the command and the library.
+
+use toolcell::{BackendChoice, Config};
+
+use crate::support::{Desk, assert_has, cache, cell, finish};
 
 const SHOW: [&str; 2] = ["tools", "--description"];
 
@@ -112,4 +116,92 @@ fn a_secret_that_json_escapes_is_masked_when_its_run_is_shown() {
     let run = desk.run(&["runs", "show", "last", "--json"]);
     assert_eq!(run.json()["calls"][0]["arguments"]["to"][1], "'[secret:PIN]'");
     assert!(!run.stdout.contains("7731"), "{}", run.stdout);
+}
+
+#[test]
+fn restrictions_add_up_from_every_source_and_side() {
+    let desk = Desk::bank();
+    desk.write("own.toml", format!("deny = ['pay']\n{}", desk.read("home/config.toml")));
+    let code = "import host_tools
+for tool in ('pay', 'refund', 'mail', 'search_files'):
+    try: host_tools.call(tool, {'pattern': 'a'} if tool == 'search_files' else {})
+    except host_tools.ToolError as error: print(error.kind)";
+    let words = ["--deny=mail", "run", "--config=own.toml", "--deny=search_files", "-c", code];
+    let ran = finish(desk.toolcell(&words).env("TOOLCELL_DENY", "refund"));
+    assert_eq!(ran.stdout, "denied\n".repeat(4), "{}", ran.stderr);
+}
+
+#[test]
+fn a_bad_value_is_named_as_it_was_given() {
+    let desk = Desk::new();
+    let in_variable = finish(desk.toolcell(&SHOW).env("TOOLCELL_CPU_TIME", "soon"));
+    assert_has(&in_variable.stderr, "TOOLCELL_CPU_TIME: expected a time");
+    let in_flag = desk.run(&["run", "-c", "1", "--json", "--cpu-time=soon"]);
+    assert_has(in_flag.json()["error"].as_str().unwrap(), "--cpu-time: expected a time");
+    assert_eq!((in_variable.code, in_flag.code), (2, 2));
+}
+
+#[test]
+fn a_runtime_class_is_refused_unless_a_chosen_backend_applies_it() {
+    let desk = Desk::new();
+    desk.write("home/config.toml", "runtime_class = 'gvisor'");
+    for (flags, exit_code) in [
+        ("--backend=wasi", 2),
+        ("--backend=docker", 2),
+        ("--terminal=local", 2),
+        ("--backend=kubernetes", 0),
+        ("--backend=docker --terminal=kubernetes", 0),
+        ("--backend=docker --runtime-class=", 0),
+    ] {
+        // Listing the tools builds the cell, and starts no sandbox.
+        let ran = desk.run(&Vec::from_iter(flags.split(' ').chain(["tools"])));
+        assert_eq!(ran.code, exit_code, "{flags}: {}", ran.stderr);
+        assert_eq!(ran.stderr.contains("runtime_class is \"gvisor\""), exit_code == 2);
+    }
+}
+
+#[test]
+fn the_library_refuses_protection_that_its_backend_would_not_give() {
+    for (backend, cause) in [
+        (BackendChoice::docker("image").runtime_class("gvisor"), "docker backend would not apply"),
+        (BackendChoice::apptainer("python:3").never_pull(true), "would download python:3"),
+    ] {
+        assert_has(&cell().backend(backend).build().unwrap_err().to_string(), cause);
+    }
+}
+
+#[tokio::test]
+async fn the_library_loads_the_file_that_the_command_does() {
+    let desk = Desk::new();
+    desk.write("files/a.txt", "from the workspace");
+    let tool = "[tool.shout]\ncommand = ['tr', 'a-z', 'A-Z']\ninput_schema = { type = 'object' }";
+    desk.write("own.toml", format!("workspace = 'files'\ntimeout = 11\ndeny = ['patch']\n{tool}"));
+    let overrides = serde_json::from_str(r#"{"timeout": "7s", "deny": "write_file"}"#).unwrap();
+    let config = Config::load_from(desk.path("own.toml")).unwrap().merge(overrides);
+    let builder = config.builder().unwrap().home(desk.path("home")).cache(cache());
+    let cell = builder.single_run(true).build().unwrap();
+
+    assert_has(&cell.description().await, "7s");
+    let code = "from host_tools import *; print(call('shout', a=open('a.txt').read()))";
+    assert_eq!(cell.run(code).await.unwrap().output, "{'A': 'FROM THE WORKSPACE'}\n");
+    for call in ["patch('a.txt', 'a', 'b')", "write_file('a.txt', '')"] {
+        let result = cell.run(format!("from host_tools import *; {call}")).await.unwrap();
+        assert_has(&result.error.unwrap(), "is denied");
+    }
+    let missing = Config::load_from(desk.path("absent.toml")).unwrap_err();
+    assert_has(&missing.to_string(), "absent.toml");
+}
+
+#[test]
+fn mcp_json_may_have_comments_and_never_loses_a_backslash() {
+    let desk = Desk::new();
+    for (command, exit_code, told) in
+        [(r"C:\\Users", 0, r"C:\Users"), (r"C:\Users", 2, "line 2 column")]
+    {
+        let server = format!(r#"{{"a": {{"command": "{command}",}}}}"#);
+        desk.write("mcp.json", format!("// Mine.\n{{\"servers\": {server}}}"));
+        let ran = desk.run(&["tools", "--mcp-config=mcp.json"]);
+        assert_has(&ran.stderr, told);
+        assert_eq!(ran.code, exit_code);
+    }
 }

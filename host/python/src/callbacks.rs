@@ -8,7 +8,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use toolcell::{Answer, Call, Effects, Question, Tool, ToolError};
 
-use crate::{thread_state, to_json};
+use crate::convert::to_json;
+use crate::thread_state;
 
 #[derive(Deserialize)]
 pub struct Declared {

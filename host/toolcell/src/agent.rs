@@ -15,7 +15,6 @@
 use std::sync::Arc;
 
 use toolcell_agent::Settings;
-use toolcell_agent::home::Home;
 pub use toolcell_agent::model::Provider;
 use toolcell_agent::model::{connect, key_of};
 pub use toolcell_agent::{Conversation, Ending, Event, Mode, Outcome, Usage};
@@ -35,22 +34,18 @@ pub struct AgentBuilder {
     pub(crate) settings: Settings,
 }
 
-pub(crate) fn home_in(folder: std::path::PathBuf) -> Arc<Home> {
-    Arc::new(Home::new(folder.clone(), &folder.join(folders::STATE)))
-}
-
 impl Agent {
     pub fn builder(provider: Provider) -> AgentBuilder {
         AgentBuilder { providers: vec![provider], settings: Settings::default() }
     }
 
     pub async fn start(&self) -> Result<Conversation, Error> {
-        self.inner.conversation(None).await.map_err(Error::Invalid)
+        self.inner.conversation(None).await.map_err(Error::from)
     }
 
     /// A stored conversation, by its id, the id's end, or `last`.
     pub async fn resume(&self, id: &str) -> Result<Conversation, Error> {
-        self.inner.conversation(Some(id)).await.map_err(Error::Invalid)
+        self.inner.conversation(Some(id)).await.map_err(Error::from)
     }
 
     /// To look at, undo or resume its runs, and to close it.
@@ -86,7 +81,7 @@ impl AgentBuilder {
 
     /// `cell` says what the model and its scripts are granted.
     pub fn build(self, mut cell: CellBuilder) -> Result<Agent, Error> {
-        let home = home_in(cell.side_effects.home_folder()?);
+        let home = folders::agent_home(cell.side_effects.home_folder()?);
         cell.built_in.extend(home.steering_tools().into_iter().chain([home.skill_view()]));
         for key in self.providers.iter().map(key_of).filter(|key| !key.is_empty()) {
             if let Some((name, _)) = cell.env.iter().find(|(_, value)| value.trim() == key) {
@@ -99,8 +94,8 @@ impl AgentBuilder {
                 cell = cell.mask("api_key", key);
             }
         }
-        let models = self.providers.into_iter().map(connect).collect::<Result<_, _>>();
-        let (models, cell) = (models.map_err(Error::Invalid)?, cell.build()?);
+        let models = self.providers.into_iter().map(connect).collect::<Result<_, _>>()?;
+        let cell = cell.build()?;
         let inner = toolcell_agent::Agent {
             executor: cell.executor.clone(),
             models,

@@ -1,11 +1,14 @@
+//! The cell, which is what a program runs scripts with.
+
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::Value;
 use toolcell_runtime::Executor;
 
-use crate::{CellBuilder, Error, Limit, Mechanism, RunResult, Script, ToolInfo};
+use crate::{Error, Limit, Mechanism, RunResult, Script, ToolInfo};
 
 /// Runs scripts, each in a fresh sandbox or its session's. Clones share everything, and runs may
 /// overlap. It needs a Tokio runtime with timers and I/O.
@@ -13,14 +16,15 @@ use crate::{CellBuilder, Error, Limit, Mechanism, RunResult, Script, ToolInfo};
 pub struct Cell {
     pub(crate) executor: Arc<Executor>,
     pub(crate) store: Option<Arc<toolcell_store::Store>>,
+    /// The home folder that holds the journal, unless the journal is off.
+    pub(crate) journal_home: Option<PathBuf>,
+    /// How many jobs of a batch run at once, if the settings or the backend decide that.
+    pub(crate) batch_concurrency: Option<usize>,
 }
 
 impl Cell {
-    pub fn builder() -> CellBuilder {
-        CellBuilder::default()
-    }
-
-    /// `execute_code`. Dropping the future kills the script.
+    /// Runs a script, which is what `execute_code` does. A script that fails or reaches a limit is an
+    /// `Ok` result. Dropping the future kills the script.
     pub async fn run(&self, script: impl Into<Script>) -> Result<RunResult, Error> {
         Ok(self.executor.execute(script.into()).await?)
     }

@@ -24,3 +24,10 @@ pub fn cache() -> Option<PathBuf> {
 pub fn config_file() -> Option<PathBuf> {
     home().map(|home| home.join(CONFIG))
 }
+
+/// Opens what the agent keeps in a home folder: its memory, skills and conversations.
+#[cfg(feature = "agent")]
+pub fn agent_home(folder: PathBuf) -> std::sync::Arc<toolcell_agent::home::Home> {
+    let state = folder.join(STATE);
+    std::sync::Arc::new(toolcell_agent::home::Home::new(folder, &state))
+}

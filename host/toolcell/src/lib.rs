@@ -10,26 +10,59 @@
 //! println!("{}", result.for_model());
 //! # Ok(()) }
 //! ```
+//!
+//! [`Config`] makes a cell from the command's config file and variables instead, and
+//! [`Cell::batch`] runs many scripts side by side.
+//!
+//! # Features
+//!
+//! All are on by default. Without any, there are the `wasi` backend, your tools, the file tools,
+//! rules and approvals, the journal, configs and batches.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `native` | the backends `local`, `ssh`, `apptainer` and `command` |
+//! | `docker` | the `docker` backend |
+//! | `kubernetes` | the `kubernetes` backend |
+//! | `web` | the tools `web_extract`, `web_search` and `http_request` |
+//! | `mcp` | mounting MCP servers, and `toolcell mcp` |
+//! | `agent` | the `agent` module, and the agent's commands |
+//! | `cli` | the `toolcell` command |
+//! | `server` | `toolcell serve` |
+//! | `bench` | `toolcell bench` |
 
+// Some of the crate's own items serve only a part that a feature adds. A full build finds the rest.
+#![cfg_attr(not(feature = "default"), allow(dead_code, unused_imports))]
+
+#[cfg(feature = "agent")]
 pub mod agent;
+mod backends;
+mod batch;
+#[cfg(feature = "bench")]
+mod bench;
 mod builder;
 mod cell;
-mod choice;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod config;
 mod error;
 mod folders;
-mod grant;
-mod packages;
-mod patterns;
 mod runs;
+mod source;
+mod with;
 
+pub use backends::BackendChoice;
+pub use batch::{Batch, BatchProgress, Job, JobResult};
+#[doc(hidden)]
+pub use batch::{JobPool, PoolSettings};
 pub use builder::CellBuilder;
 pub use cell::Cell;
-pub use choice::BackendChoice;
+pub use config::Config;
 pub use error::Error;
 
 pub use toolcell_core::{Backend, Enforcement, Limit, Limits, Mechanism};
+#[cfg(feature = "mcp")]
 pub use toolcell_mcp::McpServer;
 pub use toolcell_runtime::{
     Answer, ApplyReport, Call, Effect, Effects, Finding, Language, Preview, Question, Receipt,
@@ -43,8 +76,8 @@ pub mod backend {
     pub use toolcell_core::workspace::Refusal;
     pub use toolcell_core::{
         Backend, BackendError, Bridge, Capabilities, Command, Control, DirEntry, Ending, Execution,
-        Exit, FileError, FileKind, Files, Input, Metadata, Output, OutputStream, Process, Sandbox,
-        SandboxSpec, Shell, Stop, Usage,
+        Exit, FileError, FileKind, FileResult, Files, Input, Metadata, Output, OutputStream,
+        Process, Sandbox, SandboxSpec, Shell, Stop, Usage,
     };
     pub use toolcell_protocol::{CallError, CallErrorKind, Completion, Exception, Program};
 }

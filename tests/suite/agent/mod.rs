@@ -1,6 +1,7 @@
 //! `toolcell agent`, against servers on loopback.
 
 mod conversations;
+mod direct;
 mod home;
 mod llama;
 mod protocols;

@@ -59,16 +59,32 @@ fn no_command_option_or_value_is_gone() {
     let desk = Desk::new();
     for release in releases() {
         let pages = release.join("snapshots/help");
-        // The snapshot of a command leaves out the options that all commands share.
         let mut shared = options_in(&fs::read_to_string(pages.join("toolcell.txt")).unwrap());
         assert!(shared.contains("--backend kubernetes") && shared.contains("--dry-run"));
-        shared.retain(|name| name != "--version" && name != "-V");
+        shared.retain(|name| !["--version", "-V", "--help", "-h"].contains(&name.as_str()));
+        let every_option = desk.run(&["options"]).stdout;
+        assert_none_is_gone("toolcell options", &shared, &options_in(&every_option));
+        for flag in ["--version", "-V", "--help", "-h"] {
+            assert_eq!(desk.run(&[flag]).code, 0, "{flag}");
+        }
+
+        // A help page shows only the options that bear on its command, so that each command still
+        // takes all the others is checked by passing them. `--help` ends it before anything runs.
+        let with_value = |name: &String| match name.split_once(' ') {
+            Some((flag, value)) => Some(format!("{flag}={value}")),
+            None if shared.iter().any(|other| other.starts_with(&format!("{name} "))) => None,
+            None => Some(format!("{name}=1")),
+        };
+        let all_flags = Vec::from_iter(shared.iter().filter_map(with_value));
         for page in pages.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
             let command = page.file_stem().unwrap().to_str().unwrap();
-            let ran = desk.run(&Vec::from_iter(command.split('.').skip(1).chain(["--help"])));
+            let words = command.split('.').skip(1).chain(all_flags.iter().map(String::as_str));
+            let ran = desk.run(&Vec::from_iter(words.chain(["--help"])));
             assert_eq!(ran.code, 0, "{command}: {}", ran.stderr);
-            let released = &options_in(&fs::read_to_string(&page).unwrap()) | &shared;
-            assert_none_is_gone(command, &released, &options_in(&ran.stdout));
+            if command != "toolcell" {
+                let released = options_in(&fs::read_to_string(&page).unwrap());
+                assert_none_is_gone(command, &released, &options_in(&ran.stdout));
+            }
         }
     }
 }

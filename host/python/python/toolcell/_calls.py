@@ -44,9 +44,13 @@ def _background_loop(process: int) -> AbstractEventLoop:
 
 
 class _Run:
+    """Where the functions of one run are called, or those of all runs of one batch."""
+
     def __init__(self, loop: AbstractEventLoop | None) -> None:
-        self.loop, self.context = loop, contextvars.copy_context()
-        self.waiting: set[Future[Any]] = set()
+        self.loop = loop
+        self.context = contextvars.copy_context()
+        # The async calls that are under way, each with the id of the run that made it.
+        self.waiting: dict[Future[Any], str] = {}
 
 
 class Calls:
@@ -57,7 +61,10 @@ class Calls:
 
     @contextlib.contextmanager
     def serving(self, run_id: str, loop: AbstractEventLoop | None) -> Iterator[None]:
-        """Async functions run on `loop`, and are cancelled when the run is over."""
+        """Lets a run call the functions. For a batch, `run_id` is the start of its runs' ids.
+
+        Async functions run on `loop`, and are cancelled when the run is over.
+        """
         run = _Run(loop)
         if self._runs.setdefault(run_id, run) is not run:
             raise ValueError("that run is still under way")
@@ -68,6 +75,22 @@ class Calls:
                 del self._runs[run_id]
             for future in list(run.waiting):
                 future.cancel()
+
+    def cancel_waiting(self, run_id_prefix: str, run_id: str) -> None:
+        """Cancels the async calls of one run of a batch, once that run is over."""
+        for future, caller in list(self._runs[run_id_prefix].waiting.items()):
+            if caller == run_id:
+                future.cancel()
+
+    def _find(self, run_id: str) -> _Run | None:
+        batch_prefix = run_id.partition("-")[0] + "-"
+        return self._runs.get(run_id) or self._runs.get(batch_prefix)
+
+    def _run(self, run_id: str) -> _Run:
+        run = self._find(run_id)
+        if run is None:
+            raise RuntimeError("its run is over")
+        return run
 
     def dispatch(self, run_id: str, key: str, name: str, arguments: str) -> tuple[str, str]:
         """Returns "result" and its JSON, or else how far the call got and why it failed."""
@@ -89,12 +112,12 @@ class Calls:
             return answer_name(self._call(run_id, approve, json.loads(question)))
         except BaseException:
             # An async callback is cancelled when its run is over, which is no failure.
-            if run_id in self._runs:
+            if self._find(run_id):
                 _log.warning("the approve callback failed, so the run is pending", exc_info=True)
             return "later"
 
     def _call(self, run_id: str, function: Callable[..., Any], *arguments: object) -> Any:
-        context = self._runs[run_id].context.copy()
+        context = self._run(run_id).context.copy()
         result = context.run(function, *arguments)
         return context.run(self._wait, run_id, result) if isinstance(result, Awaitable) else result
 
@@ -105,11 +128,11 @@ class Calls:
             return await awaitable
 
         with self._lock:
-            run = self._runs[run_id]
+            run = self._run(run_id)
             loop = run.loop or _background_loop(os.getpid())
             future = asyncio.run_coroutine_threadsafe(wait(), loop)
-            run.waiting.add(future)
+            run.waiting[future] = run_id
         try:
             return future.result()
         finally:
-            run.waiting.discard(future)
+            del run.waiting[future]

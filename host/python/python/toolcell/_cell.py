@@ -4,10 +4,11 @@ import functools
 import json
 import os
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from toolcell import _native
+from toolcell._batch import Job, Progress, run_batch
 from toolcell._calls import Calls, answer_name
 from toolcell._result import Result
 from toolcell._tool import Tool
@@ -26,6 +27,8 @@ class Cell:
     `approve`, sync or async, gets each call that needs approval as a dict with its `tool` and
     `arguments`. It returns True, "run" or "always" to approve, False to deny, or None to leave the
     run pending. `home` is where the journal is kept.
+
+    It reads no config file and no variable. `Cell.from_config` does.
     """
 
     def __init__(
@@ -37,12 +40,46 @@ class Cell:
         home: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
+        self._open(None, tools, only_tools, approve, home, options)
+
+    @classmethod
+    def from_config(
+        cls,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        tools: Iterable[Callable[..., Any] | Tool] = (),
+        only_tools: Sequence[str] | None = None,
+        approve: Callable[[dict[str, Any]], object] | None = None,
+        home: str | os.PathLike[str] | None = None,
+        profile: str | None = None,
+        **options: Any,
+    ) -> Cell:
+        """A cell with the settings that the `toolcell` command would use.
+
+        It reads the `TOOLCELL_*` variables, and the config file at `path` or else the usual one of
+        the home or profile. `options` win over both, as flags do. A file that cannot be read, or a
+        bad setting, raises ValueError.
+        """
+        cell = cls.__new__(cls)
+        cell._open((path, profile), tools, only_tools, approve, home, options)
+        return cell
+
+    def _open(
+        self,
+        source: tuple[str | os.PathLike[str] | None, str | None] | None,
+        tools: Iterable[Callable[..., Any] | Tool],
+        only_tools: Sequence[str] | None,
+        approve: Callable[[dict[str, Any]], object] | None,
+        home: str | os.PathLike[str] | None,
+        options: Mapping[str, Any],
+    ) -> None:
         signatures = [_signature(tool) for tool in tools]
         self._calls = Calls(signatures)
         declarations = json.dumps([signature.declaration for signature in signatures])
         settings = _encode(**options, tools=only_tools)
         ask = functools.partial(self._calls.ask, approve) if approve else None
-        self._native = _native.Cell(settings, home, declarations, self._calls.dispatch, ask)
+        dispatch = self._calls.dispatch
+        self._native = _native.Cell(settings, source, home, declarations, dispatch, ask)
         # A run without effects is recorded a moment after it ends, and Python may exit by then.
         weakref.finalize(self, self._native.flush)
 
@@ -86,6 +123,33 @@ class Cell:
             code=code, session=session, reset=reset, input=input, args=args, **limits
         )
         return await self._afinish(run)
+
+    def batch(
+        self,
+        jobs: Iterable[Job],
+        *,
+        progress: Callable[[Progress], object] | None = None,
+        concurrency: int | None = None,
+        out: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+    ) -> Generator[Result, None, None]:
+        """Run many scripts, each in a fresh sandbox, and yield their results as they end.
+
+        A job is its code, or a dict like a line of `toolcell batch`. Each result has its job's
+        `id`, which by default is its position from 0. A bad job gets an error result, and the rest
+        run. Jobs are taken from `jobs` only as there is room for them, so it may be endless.
+        Closing the generator, or Ctrl-C, interrupts the jobs that are running.
+
+        `progress` is called with a `Progress` before each result is yielded. With `out`, results
+        are also written to that file, and `resume` then skips the jobs that have one there and
+        repeats no write of those that were cut off.
+        """
+        if isinstance(jobs, str | bytes | Mapping):
+            raise TypeError("jobs must be a list or another iterable of jobs, and not one job")
+        if concurrency is not None and concurrency < 1:
+            raise ValueError("a batch's concurrency must be at least 1")
+        open_batch = functools.partial(self._native.batch, concurrency, out, resume)
+        return run_batch(open_batch, self._calls, jobs, progress)
 
     def answer(self, question: Mapping[str, Any], answer: bool | str) -> None:
         """Answer a pending result's `approval`, as `approve` would. Then `resume` the run."""

@@ -5,8 +5,12 @@ from typing import Any, Literal
 
 
 class Result:
-    """The outcome of a run. `str(result)` is what a model is shown."""
+    """The outcome of a run. `str(result)` is what a model is shown.
 
+    The result of a batch's job also has that job's `id`.
+    """
+
+    id: str | int | None = None
     status: Literal["success", "error", "timeout", "interrupted", "pending_approval"]
     output: str
     stderr: str

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use toolcell_agent::home::SKILLS_FOLDER;
 use toolcell_core::workspace::Grant;
 use toolcell_core::workspace::{PACKAGES_PATH, SCRATCH_PATH};
 use toolcell_runtime::{
     Confinement, CutOutputs, Executor, FileRules, Paired, Placement, Policy, Registry,
-    RegistryError, RunGrant, Sessions, Settings, ToolSource, Toolbox, file_tools, looks_secret, occasional_tools,
-    terminal_tools, web_tools,
+    RegistryError, RunGrant, Sessions, Settings, Toolbox, file_tools, looks_secret,
+    occasional_tools, terminal_tools, web_tools,
 };
 
-use super::CellBuilder;
-use crate::choice::BackendContext;
-use crate::grant;
-use crate::{Backend, BackendChoice, Cell, Error, folders, packages, patterns};
+use super::{CellBuilder, grant, packages, patterns};
+use crate::backends::BackendContext;
+use crate::{Backend, BackendChoice, Cell, Error, folders};
 
 const LOCK_FILE: &str = "workspaces.lock";
+/// A backend prepares for this many jobs at once if their number is not known yet.
+const USUAL_JOBS: usize = 8;
 const DEFAULT_MAX_SESSIONS: usize = 16;
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
@@ -33,8 +33,8 @@ impl CellBuilder {
     fn build_backend(&mut self) -> Result<(Arc<dyn Backend>, Confinement), Error> {
         let cache = (self.cache.take().or_else(folders::cache))
             .ok_or_else(|| Error::invalid("this user has no cache folder; set TOOLCELL_CACHE"))?;
-        let own =
-            [toolcell_wasi::CACHE_FOLDER, toolcell_native::CACHE_FOLDER].map(|it| cache.join(it));
+        let own = [toolcell_wasi::CACHE_FOLDER, toolcell_core::NATIVE_CACHE_FOLDER]
+            .map(|it| cache.join(it));
         self.rules.reserved.extend(own.into_iter().chain([cache.clone()]));
         for home in [folders::home(), self.side_effects.home.clone()].into_iter().flatten() {
             self.rules.reserved.extend([home.join(folders::STATE), home]);
@@ -45,7 +45,7 @@ impl CellBuilder {
         let mut context = BackendContext {
             cache,
             single_run,
-            batch_jobs: self.batch_jobs,
+            batch_jobs: self.is_for_batch.then(|| self.batch_concurrency.unwrap_or(USUAL_JOBS)),
             timeout: self.limits.timeout,
             progress,
             trusted: Vec::new(),
@@ -69,7 +69,8 @@ impl CellBuilder {
     }
 
     fn build_grant(&self) -> Result<Grant, Error> {
-        let is_remote = self.terminal.as_ref().unwrap_or(&self.backend).is_remote();
+        let terminal = self.terminal.as_ref().unwrap_or(&self.backend);
+        let is_remote = terminal.kind().is_some_and(|kind| kind.is_remote);
         let problem = match (&self.workspace, &self.remote_workspace, &self.artifacts) {
             (None, None, artifacts) => return self.rules.private(artifacts.is_some()),
             (Some(folder), None, None) => {
@@ -107,9 +108,12 @@ impl CellBuilder {
         policy: Arc<Policy>,
     ) -> Result<Toolbox, Error> {
         let own = std::mem::take(&mut self.tools);
-        let home = self.side_effects.home_folder().ok().filter(|_| self.offers_skills);
-        if let Some(home) = home.filter(|home| home.join(SKILLS_FOLDER).is_dir()) {
-            self.built_in.push(crate::agent::home_in(home).skill_view());
+        #[cfg(feature = "agent")]
+        if let Ok(home) = self.side_effects.home_folder()
+            && self.offers_skills
+            && home.join(toolcell_agent::home::SKILLS_FOLDER).is_dir()
+        {
+            self.built_in.push(folders::agent_home(home).skill_view());
         }
         let shell = backend.capabilities().has_shell.then(terminal_tools).into_iter().flatten();
         let web = web_tools(std::mem::take(&mut self.web)).map_err(Error::invalid)?;
@@ -134,14 +138,20 @@ impl CellBuilder {
                 Err(error) => return Err(Error::invalid(error)),
             }
         }
-        let sources = self.mounts.drain(..).map(|mount| Arc::new(mount) as Arc<dyn ToolSource>);
-        let all = Toolbox::new(registry, sources.collect()).map_err(Error::invalid)?;
+        let sources = std::mem::take(&mut self.sources);
+        let all = Toolbox::new(registry, sources).map_err(Error::invalid)?;
         self.granted
             .as_ref()
             .map_or(Ok(all.clone()), |names| all.only(names).map_err(Error::invalid))
     }
 
     pub fn build(mut self) -> Result<Cell, Error> {
+        let kind = self.backend.kind();
+        self.batch_concurrency = self.batch_concurrency.or(kind.and_then(|kind| kind.default_jobs));
+        if self.workspace.is_none() && self.remote_workspace.is_none() {
+            let rules = &mut self.rules;
+            rules.excused_patterns.append(&mut rules.patterns_for_any_workspace);
+        }
         let (backend, confinement) = self.build_backend()?;
         // Before the grant, so that a workspace that holds the journal masks it.
         let store = self.side_effects.open_store()?;
@@ -154,14 +164,14 @@ impl CellBuilder {
             .map(|home| home.join(folders::STATE).join(LOCK_FILE));
         workspace.lock_file.clone_from(&lock_file);
         workspace.is_dry_run = self.side_effects.is_dry_run;
-        if self.backend.is_wasi() && !self.packages.is_empty() {
+        // A native backend has the packages of its own Python.
+        if kind.is_some_and(|kind| !kind.has_shell) && !self.packages.is_empty() {
             workspace.packages = Some(Arc::new(packages::gather(&self.packages)?));
             let path = self.env.entry("PYTHONPATH".into()).or_default();
             *path = format!("{path}:{PACKAGES_PATH}").trim_start_matches(':').into();
         }
         // With one run there is no later script to read it, and a batch's jobs are strangers.
-        let overflow =
-            (!self.single_run && self.batch_jobs.is_none()).then(Arc::<CutOutputs>::default);
+        let overflow = (!self.single_run && !self.is_for_batch).then(Arc::<CutOutputs>::default);
         let hosts =
             [self.web.allowed_hosts.clone(), self.web.credentials.keys().cloned().collect()]
                 .concat();
@@ -201,6 +211,7 @@ impl CellBuilder {
             network: self.network,
             confinement,
         };
+        let journal_home = store.as_ref().and_then(|_| self.side_effects.home_folder().ok());
         let settings = Settings {
             file_rules: FileRules::new(&policy, &grant.tools),
             grants: Arc::new(grant::summary(&*backend, &grant, &self.rules, &self.env, &hosts)),
@@ -214,10 +225,15 @@ impl CellBuilder {
             approval_timeout: self.side_effects.approval_timeout,
             journal: store.clone().map(|store| store as _),
             keeps_undo: self.side_effects.keeps_undo,
-            options: Arc::new(self.side_effects.options),
+            options: Arc::new(self.side_effects.invocation),
         };
         let idle = self.session_timeout.unwrap_or(DEFAULT_SESSION_TIMEOUT);
         let sessions = Sessions::new(self.max_sessions.unwrap_or(DEFAULT_MAX_SESSIONS), idle);
-        Ok(Cell { executor: Arc::new(Executor { backend, settings, sessions }), store })
+        Ok(Cell {
+            executor: Arc::new(Executor { backend, settings, sessions }),
+            store,
+            journal_home,
+            batch_concurrency: self.batch_concurrency,
+        })
     }
 }

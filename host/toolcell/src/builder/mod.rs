@@ -1,4 +1,9 @@
+//! The builder of a cell. `build.rs` turns its settings into what the runtime needs.
+
 mod build;
+pub(crate) mod grant;
+mod packages;
+mod patterns;
 mod side_effects;
 
 use std::collections::BTreeMap;
@@ -7,12 +12,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use toolcell_core::Progress;
-use toolcell_mcp::Mount;
-use toolcell_runtime::{Secrets, WebSettings};
+use toolcell_runtime::{Secrets, ToolSource, WebSettings};
 
+use self::grant::FolderRules;
 use self::side_effects::SideEffectSettings;
-use crate::grant::FolderRules;
-use crate::{BackendChoice, Effects, Language, Limits, McpServer, Tool};
+use crate::{BackendChoice, Cell, Effects, Language, Limits, Tool};
 
 /// Says what scripts are granted.
 ///
@@ -36,7 +40,7 @@ pub struct CellBuilder {
     writable: bool,
     artifacts: Option<PathBuf>,
     packages: Vec<PathBuf>,
-    mounts: Vec<Mount>,
+    sources: Vec<Arc<dyn ToolSource>>,
     effects: BTreeMap<String, Effects>,
     pub(crate) web: WebSettings,
     max_sessions: Option<usize>,
@@ -47,10 +51,19 @@ pub struct CellBuilder {
     network: bool,
     pub(crate) cache: Option<PathBuf>,
     single_run: bool,
-    /// How many run at once, if it is for a batch.
-    pub(crate) batch_jobs: Option<usize>,
+    /// How many jobs of a batch run at once, if the settings say so.
+    pub(crate) batch_concurrency: Option<usize>,
+    /// Whether the cell will run one batch and nothing else.
+    pub(crate) is_for_batch: bool,
     progress: Option<Progress>,
     pub(crate) side_effects: SideEffectSettings,
+}
+
+impl Cell {
+    /// Starts from the defaults, and reads no config. [`Config`](crate::Config) does that.
+    pub fn builder() -> CellBuilder {
+        CellBuilder::default()
+    }
 }
 
 impl CellBuilder {
@@ -75,10 +88,11 @@ impl CellBuilder {
     }
 
     /// Makes a server's tools the group `name`. Its credentials stay on the host, and are masked.
-    pub fn mount(mut self, name: impl Into<String>, server: McpServer) -> Self {
-        let mount = Mount::new(name.into(), server, &mut self.secrets);
+    #[cfg(feature = "mcp")]
+    pub fn mount(mut self, name: impl Into<String>, server: toolcell_mcp::McpServer) -> Self {
+        let mount = toolcell_mcp::Mount::new(name.into(), server, &mut self.secrets);
         self.rules.trusted.extend(mount.files());
-        self.mounts.push(mount);
+        self.sources.push(Arc::new(mount));
         self
     }
 

@@ -22,7 +22,7 @@ pub struct SideEffectSettings {
     pub approver: Option<Approver>,
     pub approval_timeout: Duration,
     /// How the command line made the cell, so that `runs resume` can make it again.
-    pub options: Value,
+    pub invocation: Value,
 }
 
 impl Default for SideEffectSettings {
@@ -36,7 +36,7 @@ impl Default for SideEffectSettings {
             rules: Vec::new(),
             approver: None,
             approval_timeout: DEFAULT_APPROVAL_TIMEOUT,
-            options: Value::Null,
+            invocation: Value::Null,
         }
     }
 }

@@ -5,17 +5,21 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use crate::{Enforcement, Limit, Mechanism};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde::Serialize;
 
-use crate::cli::backends::BackendName;
-use crate::cli::failure::Failure;
-use crate::cli::options::Options;
+use crate::Config;
+use crate::Error;
+use crate::backends::{BACKENDS, BackendKind, Probe};
 use crate::cli::printing::{print, print_json};
+use crate::cli::progress;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  toolcell doctor
+  toolcell doctor --backend ssh --ssh-host build-box")]
 pub struct Arguments {
     /// Print the findings as JSON
     #[arg(long)]
@@ -23,7 +27,7 @@ pub struct Arguments {
 }
 
 #[derive(Default, Serialize)]
-struct Finding {
+struct Diagnosis {
     backend: String,
     works: bool,
     /// Why it does not work, and how to fix that.
@@ -34,47 +38,56 @@ struct Finding {
 }
 
 /// Fails only if a backend that the settings choose does not work.
-pub async fn examine(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
-    let names = BackendName::value_variants();
-    let findings = futures::future::join_all(names.iter().map(|name| find(*name, options))).await;
+pub async fn examine(arguments: Arguments, config: &Config) -> Result<u8, Error> {
+    let diagnoses =
+        futures::future::join_all(BACKENDS.iter().map(|kind| diagnose(kind, config))).await;
     if arguments.json {
-        print_json(&findings)?;
+        print_json(&diagnoses)?;
     } else {
-        print(&findings.iter().map(Finding::text).collect::<Vec<_>>().join("\n"))?;
+        print(&diagnoses.iter().map(Diagnosis::text).collect::<Vec<_>>().join("\n"))?;
     }
-    let chosen = [options.backends.for_script(), options.backends.for_terminal()];
-    Ok(names.iter().zip(&findings).any(|(name, it)| chosen.contains(name) && !it.works).into())
+    let chosen = config.chosen_backends();
+    let mut tried = BACKENDS.iter().zip(&diagnoses);
+    Ok(tried.any(|(kind, diagnosis)| chosen.contains(&kind) && !diagnosis.works).into())
 }
 
-async fn find(name: BackendName, options: &Options) -> Finding {
-    let backend = name.as_text();
-    match probe(name, options).await {
+async fn diagnose(kind: &'static BackendKind, config: &Config) -> Diagnosis {
+    let backend = kind.name.to_owned();
+    match probe(kind, config).await {
         Ok(limits) => {
-            Finding { backend, works: true, problem: None, advice: advice(&limits), limits }
+            Diagnosis { backend, works: true, problem: None, advice: advice(&limits), limits }
         }
-        Err(failure) => Finding { backend, problem: Some(failure.message), ..Finding::default() },
+        Err(failure) => {
+            Diagnosis { backend, problem: Some(failure.to_string()), ..Diagnosis::default() }
+        }
     }
 }
 
 async fn probe(
-    name: BackendName,
-    options: &Options,
-) -> Result<BTreeMap<Limit, Mechanism>, Failure> {
-    if name == BackendName::Apptainer && options.backends.image.is_none() {
-        return Err(Failure::usage("not tried, since that would download an image; pass --image"));
+    kind: &'static BackendKind,
+    config: &Config,
+) -> Result<BTreeMap<Limit, Mechanism>, Error> {
+    match kind.probe {
+        Probe::IfImageIsGiven if config.options.image.is_none() => {
+            return Err(Error::invalid(
+                "not tried, since that would download an image; pass --image",
+            ));
+        }
+        Probe::IfChosen(consequence) if !config.chosen_backends().contains(&kind) => {
+            return Err(Error::invalid(format!(
+                "not tried, since that would {consequence}; pass --backend {}",
+                kind.name
+            )));
+        }
+        _ => {}
     }
-    if name == BackendName::Kubernetes
-        && ![options.backends.for_script(), options.backends.for_terminal()].contains(&name)
-    {
-        return Err(Failure::usage(
-            "not tried, since that would start a pod in your cluster; pass --backend kubernetes",
-        ));
-    }
-    let choice = options.backends.choose(name)?.never_pull(name == BackendName::Docker);
-    let cell = options.builder_on(choice)?.single_run(true).journal(false).build()?;
+    let choice = config.choose(kind)?.never_pull(kind.probe == Probe::WithoutPulling);
+    let progress = progress::reporter(config.options.log_format.is_some());
+    let cell =
+        config.builder_on(choice)?.on_progress(progress).single_run(true).journal(false).build()?;
     let probed = tokio::time::timeout(PATIENCE, cell.probe()).await;
     cell.close().await;
-    Ok(probed.map_err(|_| Failure::internal(format!("no answer within {PATIENCE:?}")))??)
+    probed.map_err(|_| Error::failed(format!("no answer within {PATIENCE:?}")))?
 }
 
 fn advice(limits: &BTreeMap<Limit, Mechanism>) -> Vec<&'static str> {
@@ -88,7 +101,7 @@ fn advice(limits: &BTreeMap<Limit, Mechanism>) -> Vec<&'static str> {
     advice.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
 }
 
-impl Finding {
+impl Diagnosis {
     fn text(&self) -> String {
         let mut text =
             format!("{}: {}\n", self.backend, if self.works { "works" } else { "not available" });

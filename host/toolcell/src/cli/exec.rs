@@ -3,10 +3,11 @@
 use crate::Script;
 use clap::Args;
 
-use crate::cli::backends::BackendName;
-use crate::cli::failure::Failure;
-use crate::cli::options::Options;
-use crate::cli::prompt::Console;
+use crate::Config;
+use crate::Error;
+use crate::backends::BackendKind;
+use crate::cli::cell_builder;
+use crate::cli::console::Console;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -21,23 +22,26 @@ pub struct Arguments {
     words: Vec<String>,
 }
 
-pub async fn exec(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
-    let backend = options.backends.for_terminal();
-    if backend == BackendName::Wasi {
-        return Err(Failure::usage(
-            "wasi has no shell; pass --backend with local, docker, ssh, apptainer, kubernetes or command",
-        ));
+pub async fn exec(arguments: Arguments, config: &Config) -> Result<u8, Error> {
+    let backend = config.terminal_backend();
+    if !backend.has_shell {
+        return Err(Error::invalid(format!(
+            "{} has no shell; pass --backend with one of {}",
+            backend.name,
+            BackendKind::names(|kind| kind.has_shell).join(", ")
+        )));
     }
-    let mut options = options.clone();
-    for flag in ["backend", "terminal"] {
-        options.invocation.flags.insert(flag.into(), vec![backend.as_text()]);
+    // The command takes over the process of a script, so that script runs where the shell is.
+    let mut config = config.clone();
+    config.options.backend = Some(backend);
+    if let Some(invocation) = &mut config.invocation {
+        for flag in ["backend", "terminal"] {
+            invocation.flags.insert(flag.into(), vec![backend.name.into()]);
+        }
     }
-    let cell = options.builder_on(options.backends.choose(backend)?)?.single_run(true).build()?;
-    let (script, console) = (
-        Script::new(include_str!("exec.py"))
-            .language(crate::Language::Python)
-            .args(arguments.words),
-        Console::find(),
-    );
-    crate::cli::run::to_the_end(&cell, console.feed(script), &console, arguments.json).await
+    let cell = cell_builder(&config)?.single_run(true).build()?;
+    let script = Script::new(include_str!("exec.py")).language(crate::Language::Python);
+    let console = Console::find();
+    let script = console.feed(script.args(arguments.words));
+    crate::cli::run::to_the_end(&cell, script, &console, arguments.json).await
 }

@@ -1,50 +1,52 @@
-//! The `toolcell` command. It is in the library only so that the Python package can include it.
+//! The `toolcell` command, which only parses, calls the library and prints. It is in the library so
+//! that the Python package can include it, and nothing else in the library imports it.
 
+#[cfg(feature = "agent")]
 mod agent;
-mod backends;
 mod batch;
+#[cfg(feature = "bench")]
 mod bench;
-mod config;
+mod console;
 mod doctor;
 mod exec;
-mod failure;
-mod invocation;
-mod options;
+mod flags;
+mod logging;
 mod printing;
 mod progress;
-mod prompt;
 mod run;
 mod runs;
+#[cfg(feature = "mcp")]
 mod serve;
-mod side_effects;
 mod signals;
-mod source;
-mod tables;
 mod tools;
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
+use std::time::Duration;
 
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use toolcell_runtime::ResultInternals;
+use toolcell_runtime::exit_codes::{BAD_USAGE, FAILED};
 
-use crate::cli::failure::Failure;
-use crate::cli::invocation::Invocation;
-use crate::cli::options::{LogFormat, Options};
+use self::printing::{print, print_json, tell};
+pub use self::progress::reporter as progress_reporter;
+use crate::config::Flags;
+use crate::{CellBuilder, Config, Error, RunResult};
+
+/// How long worker threads get, when the command ends, to kill the processes that their tasks started.
+const WORKER_SHUTDOWN: Duration = Duration::from_millis(200);
 
 /// Runs the scripts that AI agents write in a sandbox, with the host's tools over RPC.
 #[derive(Parser)]
 #[command(name = "toolcell", version, args_override_self = true, max_term_width = 100)]
-#[command(after_help = "Examples:
-  toolcell run audit.py --workspace services
-  toolcell run fix.py --workspace . --dry-run
-  toolcell batch jobs.jsonl --out results.jsonl
-  toolcell mcp --mcp-config ~/.cursor/mcp.json
-  toolcell doctor")]
+#[command(
+    about = "Runs the scripts that AI agents write in a sandbox, with your tools over RPC",
+    help_template = "{about}\n\n{usage-heading} toolcell COMMAND [OPTIONS]\n\n{subcommands}{after-help}",
+    after_help = "Example: toolcell run audit.py --workspace services
+`toolcell COMMAND --help` shows a command's options; --version, the version."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    #[command(flatten)]
-    options: Options,
 }
 
 #[derive(Subcommand)]
@@ -58,29 +60,30 @@ enum Command {
     /// Look at recorded runs, and approve, resume or undo them
     Runs(runs::Arguments),
     /// Serve execute_code to an MCP client, on stdio
+    #[cfg(feature = "mcp")]
     #[command(
         after_help = "Example:\n  toolcell mcp --mcp-config ~/.cursor/mcp.json --workspace ."
     )]
     Mcp,
     /// Serve the HTTP API, and MCP at /mcp
+    #[cfg(feature = "server")]
     #[command(
         after_help = "Example:\n  TOOLCELL_TOKEN=... toolcell serve --listen 127.0.0.1:8722 --timeout 30s"
     )]
     Serve,
-    /// Have a model answer a question, or chat, with scripts and tools
-    Agent(agent::Arguments),
-    /// Look at and search the agent's conversations
-    Conversations(Kept<agent::conversations::Action>),
-    /// Approve, reject or roll back the agent's edits to its memory and skills
-    Proposals(Kept<agent::proposals::Action>),
-    /// List and curate the agent's skills
-    Skills(Kept<agent::skills::Action>),
+    #[cfg(feature = "agent")]
+    #[command(flatten)]
+    Agent(agent::Command),
     /// Show which backends work here, and which limits they enforce
     Doctor(doctor::Arguments),
     /// List the tools that scripts can call
     Tools(tools::Arguments),
+    /// List every option, each also a variable and a config key
+    #[command(after_help = "Example:\n  toolcell options | grep -i ssh")]
+    Options,
     /// Measure toolcell on this machine
-    #[command(subcommand)]
+    #[cfg(feature = "bench")]
+    #[command(subcommand, after_help = "Example:\n  toolcell bench speed --backend wasi")]
     Bench(bench::Benchmark),
     /// Print a shell's completion script
     #[command(
@@ -90,126 +93,164 @@ enum Command {
 }
 
 impl Command {
-    /// Whether it changes something, and cannot keep the promise of `--dry-run`.
+    /// Whether the command changes something, and cannot keep the promise of `--dry-run`.
     fn has_no_preview(&self) -> bool {
-        use self::agent::{proposals, skills};
         match self {
             Self::Runs(arguments) => arguments.has_no_preview(),
-            Self::Proposals(Kept { action, .. }) => {
-                !matches!(action, proposals::Action::List | proposals::Action::Show { .. })
-            }
-            Self::Skills(Kept { action, .. }) => {
-                !matches!(action, skills::Action::List | skills::Action::Curate { .. })
-            }
+            #[cfg(feature = "agent")]
+            Self::Agent(command) => command.has_no_preview(),
             _ => false,
         }
     }
-}
 
-/// A command about what the agent keeps.
-#[derive(clap::Args)]
-struct Kept<A: Subcommand> {
-    #[command(subcommand)]
-    action: A,
-    #[command(flatten)]
-    printer: printing::Printer,
-}
-
-/// A builder from options in the config's form.
-pub fn builder_from(
-    options: serde_json::Map<String, serde_json::Value>,
-) -> Result<crate::CellBuilder, String> {
-    let builder = config::from_table(options, "".as_ref())?.builder();
-    let mut builder = builder.map_err(|failure| failure.message)?;
-    builder.side_effects.options = serde_json::Value::Null;
-    Ok(builder)
-}
-
-/// Returns the exit code.
-pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let mut command = Cli::command();
-    let matches = command.try_get_matches_from_mut(arguments).unwrap_or_else(|error| error.exit());
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let wants_result = match &cli.command {
-        Command::Run(run::Arguments { json, .. }) | Command::Exec(exec::Arguments { json, .. }) => {
-            *json
+    /// Whether the caller reads a run's result as JSON, and so must get one even for a failure.
+    fn wants_result(&self) -> bool {
+        match self {
+            Self::Run(arguments) => arguments.json,
+            Self::Exec(arguments) => arguments.json,
+            Self::Runs(arguments) => arguments.wants_result(),
+            _ => false,
         }
-        Command::Runs(arguments) => arguments.wants_result(),
-        _ => false,
-    };
-    let invocation = Invocation::of(&command, &matches);
-    execute(cli, &matches, invocation).unwrap_or_else(|failure| failure.report(wants_result))
+    }
+
+    /// Whether the command has many runs at once. The others start sooner without worker threads.
+    fn needs_workers(&self) -> bool {
+        match self {
+            Self::Batch(_) => true,
+            #[cfg(feature = "mcp")]
+            Self::Mcp => true,
+            #[cfg(feature = "server")]
+            Self::Serve => true,
+            #[cfg(feature = "agent")]
+            Self::Agent(agent::Command::Agent(_)) => true,
+            #[cfg(feature = "bench")]
+            Self::Bench(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Returns the exit code.
+    async fn execute(self, config: &Config) -> Result<u8, Error> {
+        match self {
+            Self::Run(arguments) => run::run(arguments, config).await,
+            Self::Exec(arguments) => exec::exec(arguments, config).await,
+            Self::Batch(arguments) => batch::run(arguments, config).await,
+            Self::Runs(arguments) => runs::act(arguments, config).await,
+            #[cfg(feature = "mcp")]
+            Self::Mcp => serve::mcp(config).await,
+            #[cfg(feature = "server")]
+            Self::Serve => serve::http(config).await,
+            #[cfg(feature = "agent")]
+            Self::Agent(command) => command.execute(config).await,
+            Self::Doctor(arguments) => doctor::examine(arguments, config).await,
+            Self::Tools(arguments) => tools::list(arguments, config).await,
+            #[cfg(feature = "bench")]
+            Self::Bench(benchmark) => bench::run(benchmark, config).await,
+            Self::Options => Ok(print(&flags::every_option()).map(|()| 0)?),
+            Self::Completions { shell } => {
+                let mut command = flags::add_options(Cli::command(), &|_| true);
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut command, "toolcell", &mut script);
+                Ok(print(&String::from_utf8_lossy(&script)).map(|()| 0)?)
+            }
+        }
+    }
 }
 
-fn execute(cli: Cli, matches: &ArgMatches, invocation: Invocation) -> Result<u8, Failure> {
-    let mut options = config::beneath(cli.options, matches)?;
-    options.invocation = invocation;
-    if options.asks_for_preview() && cli.command.has_no_preview() {
-        return Err(Failure::usage(
+/// Runs the command line, and returns its exit code.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let arguments = Vec::from_iter(arguments);
+    // Giving every command all the options would add to the start-up time of each run.
+    let may_be_called = |name: &str| arguments.iter().any(|word| word == name);
+    let matches = flags::add_options(Cli::command(), &may_be_called).get_matches_from(&arguments);
+    let Cli { command } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let wants_result = command.wants_result();
+    start(command, flags::given(&matches)).unwrap_or_else(|error| report(&error, wants_result))
+}
+
+fn start(command: Command, flags: Flags) -> Result<u8, Error> {
+    let config = match command {
+        // A user whose config has a mistake is sent to this command, so it must not read the config.
+        Command::Options => Config::default(),
+        _ => Config::of_command(flags)?,
+    };
+    if asks_for_preview(&config) && command.has_no_preview() {
+        return Err(Error::invalid(
             "this command has no dry run, so nothing was done; leave out --dry-run",
         ));
     }
-    start_logging(&options);
-    let mut runtime = match cli.command {
-        Command::Agent(_)
-        | Command::Batch(_)
-        | Command::Bench(_)
-        | Command::Mcp
-        | Command::Serve => tokio::runtime::Builder::new_multi_thread(),
-        _ => tokio::runtime::Builder::new_current_thread(),
+    logging::start(&config.options);
+    let needs_workers = command.needs_workers();
+    let mut runtime = match needs_workers {
+        true => tokio::runtime::Builder::new_multi_thread(),
+        false => tokio::runtime::Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build()?;
-    let home = || options.home().map(crate::agent::home_in);
-    let outcome = runtime.block_on(async {
-        match cli.command {
-            Command::Run(arguments) => run::run(arguments, &options).await,
-            Command::Exec(arguments) => exec::exec(arguments, &options).await,
-            Command::Batch(arguments) => batch::run(arguments, &options).await,
-            Command::Runs(arguments) => runs::act(arguments, &options).await,
-            Command::Mcp => serve::mcp(&options).await,
-            Command::Serve => serve::http(&options).await,
-            Command::Agent(arguments) => agent::run(arguments, &options).await,
-            Command::Conversations(Kept { action, printer }) => {
-                agent::conversations::act(action, &*home()?, printer)
-            }
-            Command::Proposals(Kept { action, printer }) => {
-                agent::proposals::act(action, &*home()?, printer)
-            }
-            Command::Skills(Kept { action, printer }) => agent::skills::act(
-                action,
-                &*home()?,
-                options.side_effects.dry_run == Some(true),
-                printer,
-            ),
-            Command::Doctor(arguments) => doctor::examine(arguments, &options).await,
-            Command::Tools(arguments) => tools::list(arguments, &options).await,
-            Command::Bench(benchmark) => bench::run(benchmark, &options).await,
-            Command::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "toolcell", &mut script);
-                Ok(printing::print(&String::from_utf8_lossy(&script)).map(|()| 0)?)
-            }
-        }
-    });
-    // A thread may still be waiting on stdin. Workers need a moment to kill what their tasks started.
-    let has_workers =
-        runtime.handle().runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread;
-    runtime.shutdown_timeout(std::time::Duration::from_millis(if has_workers { 200 } else { 0 }));
+    let outcome = runtime.block_on(command.execute(&config));
+    // The runtime is not simply dropped, because one of its threads may still be waiting on stdin.
+    runtime.shutdown_timeout(if needs_workers { WORKER_SHUTDOWN } else { Duration::ZERO });
     outcome
 }
 
-fn start_logging(options: &Options) {
-    use tracing_subscriber::filter::{LevelFilter, Targets};
-    use tracing_subscriber::prelude::*;
+/// Tells the user why the command has failed, and returns its exit code.
+fn report(error: &Error, as_result: bool) -> u8 {
+    let is_bad_usage = matches!(error, Error::Invalid(_) | Error::Folder { .. });
+    let exit_code = if is_bad_usage { BAD_USAGE } else { FAILED };
+    tell(&error.to_string());
+    if as_result {
+        print_json(&RunResult::not_run(error.to_string(), exit_code)).ok();
+    }
+    exit_code
+}
 
-    // Choosing a format is asking for the log.
-    let usual = if options.log_format.is_some() { LevelFilter::INFO } else { LevelFilter::WARN };
-    // Only our own events: those of libraries could hold a script's data, unmasked.
-    let filter = Targets::new().with_target("toolcell", options.log_level.unwrap_or(usual));
-    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-    let layer = match options.log_format {
-        Some(LogFormat::Json) => layer.json().boxed(),
-        _ => layer.with_ansi(std::io::stderr().is_terminal()).boxed(),
-    };
-    tracing_subscriber::registry().with(layer).with(filter).init();
+/// Whether an option came with this command, as a flag or a variable, and not from the config file.
+fn was_given(config: &Config, flag: &str) -> bool {
+    config.invocation.as_ref().is_some_and(|invocation| invocation.flags.contains_key(flag))
+}
+
+/// Whether the command itself is to be a dry run. In the config file, `dry_run` is about scripts alone.
+fn asks_for_preview(config: &Config) -> bool {
+    config.options.dry_run == Some(true) && was_given(config, "dry-run")
+}
+
+/// Returns the builder of a command's cell, which shows the user slow preparation.
+fn cell_builder(config: &Config) -> Result<CellBuilder, Error> {
+    Ok(config.builder()?.on_progress(progress::reporter(config.options.log_format.is_some())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn whole_command() -> clap::Command {
+        flags::add_options(Cli::command(), &|_| true)
+    }
+
+    fn given(line: &str) -> Flags {
+        flags::given(&whole_command().try_get_matches_from(line.split(' ')).unwrap())
+    }
+
+    #[test]
+    fn no_command_has_an_argument_that_clashes_with_an_option() {
+        whole_command().debug_assert();
+    }
+
+    #[test]
+    fn options_are_gathered_from_both_sides_of_a_command() {
+        let flags =
+            given("toolcell --deny a,b --timeout 1 runs --deny c undo last --timeout 2 --write");
+        assert_eq!(flags["deny"], ["a", "b", "c"]);
+        assert_eq!(flags["timeout"], ["2"]);
+        assert_eq!(flags["write"], ["true"]);
+    }
+
+    #[test]
+    fn every_command_has_an_example() {
+        let mut unchecked = vec![Cli::command()];
+        while let Some(command) = unchecked.pop() {
+            let after_help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(after_help.contains("Example"), "{} has none", command.get_name());
+            unchecked.extend(command.get_subcommands().cloned());
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use serde::Serialize;
 use toolcell_runtime::plain_text;
 
-use super::failure::Failure;
+use crate::Error;
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Printer {
@@ -16,11 +16,7 @@ pub struct Printer {
 
 impl Printer {
     /// Returns the exit code.
-    pub fn print(
-        self,
-        value: &impl Serialize,
-        text: impl FnOnce() -> String,
-    ) -> Result<u8, Failure> {
+    pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<u8, Error> {
         if self.json { print_json(value) } else { print(&plain_text(&text())) }?;
         Ok(0)
     }

@@ -3,18 +3,20 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
+use crate::cli::cell_builder;
 use crate::{Cell, Script};
 use clap::Args;
 use toolcell_runtime::ResultInternals;
 use toolcell_runtime::ScriptInternals;
 use toolcell_runtime::plain_text;
 
-use crate::cli::failure::Failure;
-use crate::cli::options::{Options, With};
+use crate::Config;
+use crate::Error;
+use crate::cli::console::Console;
 use crate::cli::printing::{print_diff, print_json, tell};
-use crate::cli::prompt::Console;
 use crate::cli::signals::asked_to_stop;
-use crate::cli::source::{read_text, with_file};
+use crate::source::{read_text, with_file};
+use crate::with::With;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -36,10 +38,10 @@ pub struct Arguments {
     args: Vec<String>,
 }
 
-pub async fn run(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
-    let cell = options.builder()?.single_run(true).build()?;
+pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
+    let cell = cell_builder(config)?.single_run(true).build()?;
     let console = Console::find();
-    let script = load(&arguments, options, &console)?.args(arguments.args);
+    let script = load(&arguments, config, &console)?.args(arguments.args);
     to_the_end(&cell, script, &console, arguments.json).await
 }
 
@@ -49,7 +51,7 @@ pub async fn to_the_end(
     script: Script,
     console: &Console,
     as_json: bool,
-) -> Result<u8, Failure> {
+) -> Result<u8, Error> {
     let mut script = script.interrupt_on(asked_to_stop()?).approver(console.approver());
     if !as_json {
         script = console.show(script);
@@ -71,25 +73,23 @@ pub async fn to_the_end(
     Ok(result.exit_code)
 }
 
-fn load(arguments: &Arguments, options: &Options, console: &Console) -> Result<Script, Failure> {
+fn load(arguments: &Arguments, config: &Config, console: &Console) -> Result<Script, Error> {
     let script = match (&arguments.code, &arguments.file) {
         (Some(code), _) => Script::new(code),
         (None, None) if io::stdin().is_terminal() => {
-            return Err(Failure::usage("give a script: a FILE, -c CODE, or - for stdin"));
+            return Err(Error::invalid("give a script: a FILE, -c CODE, or - for stdin"));
         }
         (None, Some(path)) if path != Path::new("-") => with_file(
-            Script::new("").with(options.lang, Script::language),
+            Script::new("").with(config.options.lang, Script::language),
             path,
-            options.workspace.as_deref(),
+            config.options.workspace.as_deref(),
         )
-        .map_err(Failure::usage)?,
+        .map_err(Error::invalid)?,
         _ => {
             let problem =
-                |error| Failure::usage(format!("cannot run the script on stdin: {error}"));
+                |error| Error::invalid(format!("cannot run the script on stdin: {error}"));
             return Ok(Script::new(read_text(io::stdin()).map_err(problem)?));
         }
     };
     Ok(console.feed(script))
 }
-
-impl With for Script {}

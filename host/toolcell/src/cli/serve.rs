@@ -3,16 +3,15 @@
 use std::io::Write;
 use std::time::Duration;
 
-use clap::Args;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use toolcell_runtime::{Dispatcher, parse_duration};
-use toolcell_server::ServerOptions;
+use toolcell_runtime::Dispatcher;
 
-use super::failure::Failure;
-use super::options::Options;
 use super::signals::asked_to_stop;
 use crate::Cell;
+use crate::Config;
+use crate::Error;
+use crate::cli::cell_builder;
 
 const TOKENS: [(&str, &str); 2] =
     [("TOOLCELL_TOKEN", "the token"), ("TOOLCELL_APPROVAL_TOKEN", "the approval token")];
@@ -20,43 +19,12 @@ const DEFAULT_ADDRESS: &str = "127.0.0.1:8722";
 const DEFAULT_QUEUE: u16 = 64;
 const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
 
-#[derive(Args, Clone, Debug, Default)]
-pub struct ServeOptions {
-    /// For serve: the address, with port 0 for any [default: 127.0.0.1:8722]
-    #[arg(long, env = "TOOLCELL_LISTEN", value_name = "HOST:PORT", help_heading = "Serving")]
-    listen: Option<String>,
-    /// For serve: a name that clients reach it by, beside its addresses and localhost
-    #[arg(
-        long,
-        env = "TOOLCELL_HOST_NAME",
-        value_name = "NAME",
-        value_delimiter = ',',
-        help_heading = "Serving"
-    )]
-    host_name: Vec<String>,
-    /// For serve: how long runs may go on after SIGTERM [default: 25s]
-    #[arg(long, env = "TOOLCELL_DRAIN_TIMEOUT", value_name = "TIME", value_parser = parse_duration, help_heading = "Serving")]
-    drain_timeout: Option<Duration>,
-    /// Runs at once [default: 4 for each core, in a batch as memory allows]
-    #[arg(long, env = "TOOLCELL_JOBS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..), help_heading = "Serving")]
-    pub jobs: Option<u16>,
-    /// Runs that may wait; more are refused [default: 64]
-    #[arg(long, env = "TOOLCELL_QUEUE", value_name = "N", help_heading = "Serving")]
-    queue: Option<u16>,
-    /// Live sessions [default: 16]
-    #[arg(long, env = "TOOLCELL_MAX_SESSIONS", value_name = "N", help_heading = "Serving")]
-    pub max_sessions: Option<usize>,
-    /// A session ends after this long without a call [default: 30m]
-    #[arg(long, env = "TOOLCELL_SESSION_TIMEOUT", value_name = "TIME", value_parser = parse_duration, help_heading = "Serving")]
-    pub session_timeout: Option<Duration>,
-}
-
-impl ServeOptions {
-    /// Runs at once, and queued. Scripts mostly wait for tools, so there are more than cores.
-    fn room(&self) -> [usize; 2] {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        [self.jobs.map_or(4 * cores, usize::from), self.queue.unwrap_or(DEFAULT_QUEUE).into()]
-    }
+/// Returns how many runs a server has at once, and how many more may wait. Scripts mostly wait for
+/// tools, so more run than there are cores.
+fn room(config: &Config) -> [usize; 2] {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let at_once = config.options.jobs.map_or(4 * cores, |jobs| jobs.get().into());
+    [at_once, config.options.queue.unwrap_or(DEFAULT_QUEUE).into()]
 }
 
 /// So that the first request waits neither for a compile nor for a server.
@@ -70,20 +38,21 @@ fn warm_up(cell: &Cell) {
     });
 }
 
-pub async fn mcp(options: &Options) -> Result<u8, Failure> {
-    let cell = options.builder()?.build()?;
+pub async fn mcp(config: &Config) -> Result<u8, Error> {
+    let cell = cell_builder(config)?.build()?;
     warm_up(&cell);
-    let dispatcher = Dispatcher::new(cell.executor.clone(), options.serving.room(), |_| {});
+    let dispatcher = Dispatcher::new(cell.executor.clone(), room(config), |_| {});
     let served = tokio::select! {
         served = toolcell_mcp::serve_stdio(dispatcher.clone()) => served,
         () = asked_to_stop()? => Ok(()),
     };
     dispatcher.interrupt_all().await;
     cell.close().await;
-    served.map(|()| 0).map_err(Failure::internal)
+    served.map(|()| 0).map_err(Error::failed)
 }
 
-pub async fn http(options: &Options) -> Result<u8, Failure> {
+#[cfg(feature = "server")]
+pub async fn http(config: &Config) -> Result<u8, Error> {
     let mut generated = String::new();
     let [token, approval_token] = TOKENS.map(|(variable, name)| {
         let given =
@@ -95,17 +64,19 @@ pub async fn http(options: &Options) -> Result<u8, Failure> {
         })
     });
     if token == approval_token {
-        return Err(Failure::usage("TOOLCELL_APPROVAL_TOKEN must differ from TOOLCELL_TOKEN"));
+        return Err(Error::invalid("TOOLCELL_APPROVAL_TOKEN must differ from TOOLCELL_TOKEN"));
     }
-    let cell =
-        options.builder()?.mask(TOKENS[0].0, &token).mask(TOKENS[1].0, &approval_token).build()?;
-    let address = options.serving.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
+    let cell = cell_builder(config)?
+        .mask(TOKENS[0].0, &token)
+        .mask(TOKENS[1].0, &approval_token)
+        .build()?;
+    let address = config.options.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
     let listener = (TcpListener::bind(address).await)
-        .map_err(|error| Failure::usage(format!("cannot listen on {address}: {error}")))?;
+        .map_err(|error| Error::invalid(format!("cannot listen on {address}: {error}")))?;
 
     let stages = [(); 2].map(|()| CancellationToken::new());
     let ([drain, abort], first_signal) = (stages.clone(), asked_to_stop()?);
-    let patience = options.serving.drain_timeout.unwrap_or(DEFAULT_DRAIN);
+    let patience = config.options.drain_timeout.unwrap_or(DEFAULT_DRAIN);
     tokio::spawn(async move {
         first_signal.await;
         drain.cancel();
@@ -123,8 +94,14 @@ pub async fn http(options: &Options) -> Result<u8, Failure> {
     warm_up(&cell);
 
     let ([runs_at_once, runs_queued], host_names) =
-        (options.serving.room(), options.serving.host_name.clone());
-    let settings = ServerOptions { token, approval_token, host_names, runs_at_once, runs_queued };
+        (room(config), config.options.host_name.clone());
+    let settings = toolcell_server::ServerOptions {
+        token,
+        approval_token,
+        host_names,
+        runs_at_once,
+        runs_queued,
+    };
     toolcell_server::serve(listener, cell.executor.clone(), settings, stages).await?;
     cell.close().await;
     Ok(0)

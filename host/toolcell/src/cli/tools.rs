@@ -1,11 +1,12 @@
 //! `toolcell tools`.
 
 use crate::Effect;
+use crate::cli::cell_builder;
 use clap::{Args, ValueEnum};
 use toolcell_runtime::declarations::{python, typescript};
 
-use crate::cli::failure::Failure;
-use crate::cli::options::Options;
+use crate::Config;
+use crate::Error;
 use crate::cli::printing::{print, print_json};
 
 #[derive(Args)]
@@ -33,8 +34,8 @@ enum Format {
     Json,
 }
 
-pub async fn list(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
-    let cell = options.builder()?.single_run(true).journal(false).build()?;
+pub async fn list(arguments: Arguments, config: &Config) -> Result<u8, Error> {
+    let cell = cell_builder(config)?.single_run(true).journal(false).build()?;
     let query = arguments.query.join(" ");
     let tools = cell.tools(&query).await;
     cell.executor.problems().iter().for_each(|problem| eprintln!("toolcell: {problem}"));
@@ -45,7 +46,7 @@ pub async fn list(arguments: Arguments, options: &Options) -> Result<u8, Failure
         if !query.is_empty() {
             granted = granted
                 .only(&Vec::from_iter(tools.into_iter().map(|it| it.name)))
-                .map_err(Failure::internal)?;
+                .map_err(Error::failed)?;
         }
         print(&if format == Format::Ts {
             typescript::module(&granted.now())

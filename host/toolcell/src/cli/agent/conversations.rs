@@ -3,21 +3,24 @@
 use clap::Subcommand;
 use serde_json::json;
 use toolcell_agent::home::Home;
-use toolcell_agent::{Message, View, timestamp};
+use toolcell_agent::{AgentError, Message, View, timestamp};
 
-use crate::cli::failure::Failure;
+use crate::Error;
 use crate::cli::printing::Printer;
 
 #[derive(Subcommand)]
 pub enum Action {
     /// List them, newest first
+    #[command(after_help = "Example:\n  toolcell conversations list -n 5")]
     List {
         #[arg(long, short = 'n', value_name = "N", default_value_t = 50)]
         limit: u32,
     },
     /// Show one whole, and how it was compressed
+    #[command(after_help = "Example:\n  toolcell conversations show last")]
     Show { id: String },
     /// Find messages by keywords, as the agent's session_search does
+    #[command(after_help = "Example:\n  toolcell conversations search timeout billing")]
     Search {
         #[arg(required = true)]
         words: Vec<String>,
@@ -29,10 +32,10 @@ fn indented(text: &str) -> String {
     toolcell_runtime::text::indented(text, "  ")
 }
 
-pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Failure> {
+pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Error> {
     match action {
         Action::List { limit } => {
-            let all = home.archive.conversations(limit).map_err(Failure::internal)?;
+            let all = home.archive.conversations(limit).map_err(AgentError::from)?;
             let each = all.iter().map(|it| json!({"id": it.id, "updated_at": timestamp(it.updated_at), "messages": it.messages, "title": it.title}));
             let lines = all.iter().map(|it| {
                 format!(
@@ -46,7 +49,8 @@ pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Failure>
             printer.print(&Vec::from_iter(each), || lines.collect())
         }
         Action::Show { id } => {
-            let stored = home.archive.conversation::<Message, View>(&id).map_err(Failure::usage)?;
+            let stored =
+                home.archive.conversation::<Message, View>(&id).map_err(AgentError::from)?;
             let messages = stored.messages.iter().enumerate().map(|(number, it)| {
                 format!("{number} {}:\n{}", it.role(), indented(&it.transcript()))
             });
@@ -57,7 +61,7 @@ pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Failure>
             printer.print(&stored, || messages.chain(compressions).collect())
         }
         Action::Search { words } => {
-            let hits = home.search(&words.join(" "), 20).map_err(Failure::internal)?;
+            let hits = home.search(&words.join(" "), 20)?;
             let lines = hits.iter().map(|it| {
                 format!(
                     "{} message {}, {}, {}:\n{}",

@@ -1,188 +1,67 @@
-//! `toolcell agent`, and the commands for what it keeps.
+//! `toolcell agent`, and the commands for what the agent keeps.
 
-pub mod conversations;
-pub mod options;
-pub mod proposals;
-pub mod skills;
+mod chat;
+mod conversations;
+mod proposals;
+mod skills;
 
-use std::io::{self, IsTerminal, Write};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use clap::{Args, Subcommand};
 
-use clap::Args;
-use tokio::io::{AsyncBufReadExt, BufReader};
-use toolcell_runtime::exit_codes::{FAILED, INTERRUPTED, PENDING};
-use toolcell_runtime::{clip, plain_text};
+use crate::cli::printing::Printer;
+use crate::{Config, Error, folders};
 
-use super::failure::Failure;
-use super::options::Options;
-use super::printing::{print, print_json, tell};
-use super::prompt::Console;
-use super::signals::asked_to_stop;
-use super::source::read_text;
-use crate::agent::{Agent, Conversation, Ending, Event, Outcome};
+#[derive(Subcommand)]
+pub enum Command {
+    /// Have a model answer a question, or chat, with scripts and tools
+    Agent(chat::Arguments),
+    /// Look at and search the agent's conversations
+    #[command(after_help = "Example:\n  toolcell conversations search timeout")]
+    Conversations(HomeCommand<conversations::Action>),
+    /// Review the agent's edits to its memory and skills
+    #[command(after_help = "Example:\n  toolcell proposals approve 3")]
+    Proposals(HomeCommand<proposals::Action>),
+    /// List and curate the agent's skills
+    #[command(after_help = "Example:\n  toolcell skills list")]
+    Skills(HomeCommand<skills::Action>),
+}
 
-const MAX_PROGRESS_BYTES: usize = 160;
-const MAX_EFFECTS_LISTED: usize = 20;
-
+// This is a command about what the agent keeps in its home. Clap would show a doc comment as help.
 #[derive(Args)]
-#[command(after_help = "Examples:
-  toolcell agent 'which services have no timeout?' --workspace .
-  toolcell agent --model qwen3 --base-url http://localhost:11434/v1
-  toolcell agent --resume last 'and which have no retries?'")]
-pub struct Arguments {
-    /// The question, or - to read it from stdin. Without one it is a chat, a line at a time
-    prompt: Option<String>,
-    /// Go on with a stored conversation: its id, the id's end, or `last`
-    #[arg(long, value_name = "ID")]
-    resume: Option<String>,
-    /// Print each answer as one JSON object
-    #[arg(long)]
-    json: bool,
+pub struct HomeCommand<A: Subcommand> {
+    #[command(subcommand)]
+    action: A,
+    #[command(flatten)]
+    printer: Printer,
 }
 
-struct Chat {
-    agent: Agent,
-    conversation: Conversation,
-    console: Console,
-    as_json: bool,
-}
-
-pub async fn run(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
-    let (console, mut cell) = (Console::find(), options.builder()?);
-    cell.side_effects.approver = console.approver();
-    let agent = options.agent.builder(&options.tables)?.build(cell)?;
-    let conversation = match &arguments.resume {
-        Some(id) => agent.resume(id).await?,
-        None => agent.start().await?,
-    };
-    let mut chat = Chat { agent, conversation, console, as_json: arguments.json };
-    let ended = match arguments.prompt.as_deref() {
-        Some("-") => {
-            chat.answer(
-                &read_text(io::stdin())
-                    .map_err(|it| Failure::usage(format!("cannot read the prompt: {it}")))?,
-            )
-            .await
-        }
-        Some(prompt) => chat.answer(prompt).await,
-        None => chat.read_prompts().await,
-    };
-    chat.agent.cell().close().await;
-    ended
-}
-
-impl Chat {
-    /// Returns the exit code of the last answer.
-    async fn read_prompts(&mut self) -> Result<u8, Failure> {
-        let (is_typed, mut lines, mut exit_code) =
-            (io::stdin().is_terminal(), BufReader::new(tokio::io::stdin()).lines(), 0);
-        if is_typed {
-            tell(
-                "Ctrl-C stops an answer, /new starts another conversation, and /exit or Ctrl-D leaves",
-            );
-        }
-        loop {
-            write!(io::stderr(), "{}", if is_typed { "> " } else { "" })?;
-            let line = tokio::select! {
-                line = lines.next_line() => line.map_err(|it| Failure::usage(format!("cannot read the prompt: {it}")))?,
-                () = asked_to_stop()? => return Ok(INTERRUPTED),
-            };
-            match line.as_deref().map(|it| it.trim_start_matches('\u{feff}').trim()) {
-                None | Some("/exit" | "/quit") => return Ok(exit_code),
-                Some("") => {}
-                Some("/new") => {
-                    std::mem::replace(&mut self.conversation, self.agent.start().await?)
-                        .close()
-                        .await
-                }
-                Some(prompt) => exit_code = self.answer(prompt).await?,
+impl Command {
+    /// Whether the command changes something, and cannot keep the promise of `--dry-run`.
+    pub fn has_no_preview(&self) -> bool {
+        match self {
+            Self::Proposals(HomeCommand { action, .. }) => {
+                !matches!(action, proposals::Action::List | proposals::Action::Show { .. })
             }
-            if exit_code == INTERRUPTED && !is_typed {
-                return Ok(exit_code);
+            Self::Skills(HomeCommand { action, .. }) => {
+                !matches!(action, skills::Action::List | skills::Action::Curate { .. })
+            }
+            Self::Agent(_) | Self::Conversations(_) => false,
+        }
+    }
+
+    /// Returns the exit code.
+    pub async fn execute(self, config: &Config) -> Result<u8, Error> {
+        let home = || config.home().map(folders::agent_home);
+        match self {
+            Self::Agent(arguments) => chat::run(arguments, config).await,
+            Self::Conversations(HomeCommand { action, printer }) => {
+                conversations::act(action, &*home()?, printer)
+            }
+            Self::Proposals(HomeCommand { action, printer }) => {
+                proposals::act(action, &*home()?, printer)
+            }
+            Self::Skills(HomeCommand { action, printer }) => {
+                skills::act(action, &*home()?, config.options.dry_run == Some(true), printer)
             }
         }
-    }
-
-    async fn answer(&mut self, prompt: &str) -> Result<u8, Failure> {
-        if prompt.trim().is_empty() {
-            return Err(Failure::usage("the prompt is empty"));
-        }
-        let home = self.agent.inner.home.clone();
-        let known = home.proposals().map_err(Failure::internal)?.len();
-        let (is_mid_line, as_json) = (AtomicBool::new(false), self.as_json);
-        let end_line = || is_mid_line.swap(false, Relaxed).then(|| print("\n"));
-        let show = |event: Event<'_>| {
-            let note = match event {
-                Event::Notice(notice) => format!("toolcell: {notice}"),
-                _ if as_json => return,
-                Event::Text(text) if !text.is_empty() => {
-                    is_mid_line.store(!text.ends_with('\n'), Relaxed);
-                    return drop(print(&plain_text(&text.replace('\r', ""))));
-                }
-                Event::Call { tool, arguments, .. } => {
-                    let shown = arguments["code"]
-                        .as_str()
-                        .map_or_else(|| arguments.to_string(), str::to_owned);
-                    format!(
-                        "  {tool}: {}",
-                        clip(&shown.trim().replace('\n', "; "), MAX_PROGRESS_BYTES)
-                    )
-                }
-                Event::Result { tool, text, has_failed: true, .. } => {
-                    let cause =
-                        text.lines().rfind(|line| !line.starts_with("hint: ")).unwrap_or_default();
-                    format!("  {tool} failed: {}", clip(cause, MAX_PROGRESS_BYTES))
-                }
-                _ => return,
-            };
-            end_line();
-            writeln!(io::stderr(), "{}", plain_text(&note)).ok();
-        };
-        let outcome = self.conversation.ask_with(prompt, show, asked_to_stop()?).await;
-        end_line();
-        if as_json {
-            print_json(&outcome)?;
-        }
-        let may_ask = outcome.ending != Ending::Interrupted;
-        tokio::select! {
-            reviewed = proposals::review(&home, known, may_ask.then_some(&self.console)) => reviewed?,
-            () = asked_to_stop()? => {}
-        }
-        Ok(report(&outcome))
-    }
-}
-
-/// Returns the exit code.
-fn report(outcome: &Outcome) -> u8 {
-    outcome.error.iter().for_each(|error| tell(error));
-    let effects = &outcome.side_effects;
-    if !effects.is_empty() {
-        let more = effects
-            .len()
-            .checked_sub(MAX_EFFECTS_LISTED)
-            .filter(|it| *it > 0)
-            .map(|it| format!("and {it} more, which runs show lists"));
-        let lines = effects
-            .iter()
-            .take(MAX_EFFECTS_LISTED)
-            .chain(&more)
-            .map(|line| format!("\n  {}", line.replace('\n', "\\n")));
-        tell(&format!("side effects that have happened:{}", String::from_iter(lines)));
-    } else if outcome.ending == Ending::Interrupted {
-        tell("no side effects have happened");
-    }
-    if let Some(question) = &outcome.approval {
-        tell(&format!(
-            "after `toolcell runs approve {}`, go on with --resume {}",
-            question.run_id, outcome.conversation_id
-        ));
-    }
-    writeln!(io::stderr(), "[{outcome}]").ok();
-    match outcome.ending {
-        Ending::Answered => 0,
-        Ending::PendingApproval => PENDING,
-        Ending::Failed => FAILED,
-        Ending::Interrupted => INTERRUPTED,
-        _ => 1,
     }
 }

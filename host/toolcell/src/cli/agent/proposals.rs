@@ -7,21 +7,26 @@ use toolcell_agent::timestamp;
 use toolcell_runtime::word;
 use toolcell_store::archive::{Proposal, ProposalState};
 
-use crate::cli::failure::Failure;
+use crate::Error;
+use crate::cli::console::Console;
 use crate::cli::printing::{Printer, tell};
-use crate::cli::prompt::Console;
 
 #[derive(Subcommand)]
 pub enum Action {
     /// List them, oldest first
+    #[command(after_help = "Example:\n  toolcell proposals list")]
     List,
     /// Show one as a diff
+    #[command(after_help = "Example:\n  toolcell proposals show 3")]
     Show { id: u32 },
     /// Apply one that is staged
+    #[command(after_help = "Example:\n  toolcell proposals approve 3")]
     Approve { id: u32 },
     /// Drop one that is staged
+    #[command(after_help = "Example:\n  toolcell proposals reject 3")]
     Reject { id: u32 },
     /// Take back one that was applied
+    #[command(after_help = "Example:\n  toolcell proposals rollback 3")]
     Rollback { id: u32 },
 }
 
@@ -37,10 +42,10 @@ fn described(it: &Proposal<Vec<Edit>>) -> Value {
     json!({"id": it.id, "at": timestamp(it.at), "state": it.state, "paths": paths(it), "diff": diff(it)})
 }
 
-pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Failure> {
+pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Error> {
     let (id, moved) = match action {
         Action::List => {
-            let all = home.proposals().map_err(Failure::internal)?;
+            let all = home.proposals()?;
             let line = |it: &Proposal<_>| {
                 format!(
                     "{:>4}  {}  {:11}  {}\n",
@@ -59,17 +64,17 @@ pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Failure>
         Action::Reject { id } => (id, home.reject(id)),
         Action::Rollback { id } => (id, home.roll_back(id)),
     };
-    moved.map_err(Failure::usage)?;
-    let found = home.proposals().map_err(Failure::internal)?.into_iter().find(|it| it.id == id);
-    let found = found.ok_or_else(|| Failure::usage(format!("there is no proposal {id}")))?;
+    moved?;
+    let found = home.proposals()?.into_iter().find(|it| it.id == id);
+    let found = found.ok_or_else(|| Error::invalid(format!("there is no proposal {id}")))?;
     printer.print(&described(&found), || {
         format!("Proposal {id}: {}\n{}", word(found.state), diff(&found))
     })
 }
 
 /// Shows those that were staged after the first `known`, and asks about each if somebody is there.
-pub async fn review(home: &Home, known: usize, console: Option<&Console>) -> Result<(), Failure> {
-    let all = home.proposals().map_err(Failure::internal)?;
+pub async fn review(home: &Home, known: usize, console: Option<&Console>) -> Result<(), Error> {
+    let all = home.proposals()?;
     for proposal in all.iter().skip(known).filter(|it| it.state == ProposalState::Staged) {
         let id = proposal.id;
         tell(&format!("the agent proposes:\n{}", diff(proposal).trim_end()));
@@ -77,9 +82,14 @@ pub async fn review(home: &Home, known: usize, console: Option<&Console>) -> Res
         let moved = match answer.flatten() {
             Some(true) => home.approve(id),
             Some(false) => home.reject(id),
-            None => Err(format!("it is staged until `toolcell proposals approve {id}`")),
+            None => {
+                tell(&format!("it is staged until `toolcell proposals approve {id}`"));
+                continue;
+            }
         };
-        moved.unwrap_or_else(|why| tell(&why));
+        if let Err(error) = moved {
+            tell(&error.to_string());
+        }
     }
     Ok(())
 }

@@ -9,29 +9,34 @@ use toolcell_runtime::parse_duration;
 use toolcell_runtime::word;
 use toolcell_store::archive::SkillState;
 
-use crate::cli::failure::Failure;
+use crate::Error;
 use crate::cli::printing::{Printer, tell};
 
 #[derive(Subcommand)]
 pub enum Action {
     /// List them, with their state and uses
+    #[command(after_help = "Example:\n  toolcell skills list")]
     List,
     /// Mark unused ones stale, and later archived; with --dry-run, only list them
+    #[command(after_help = "Example:\n  toolcell skills curate --stale-after 60d --dry-run")]
     Curate {
         /// For a skill used at most once. Each doubling of its uses adds as much again
         #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "30d")]
         stale_after: Duration,
     },
     /// Keep one in the index whether or not it is used
+    #[command(after_help = "Example:\n  toolcell skills pin audit-configs")]
     Pin { name: String },
     /// Leave one out of the index; its files stay
+    #[command(after_help = "Example:\n  toolcell skills archive audit-configs")]
     Archive { name: String },
     /// Make a pinned, stale or archived one active
     #[command(visible_alias = "unpin")]
+    #[command(after_help = "Example:\n  toolcell skills restore audit-configs")]
     Restore { name: String },
 }
 
-pub fn act(action: Action, home: &Home, is_dry_run: bool, printer: Printer) -> Result<u8, Failure> {
+pub fn act(action: Action, home: &Home, is_dry_run: bool, printer: Printer) -> Result<u8, Error> {
     let mut notices = Vec::new();
     let mut set = |name: &str, state| {
         let name = home.skill_named(name)?;
@@ -44,8 +49,7 @@ pub fn act(action: Action, home: &Home, is_dry_run: bool, printer: Printer) -> R
         Action::Restore { name } => set(&name, SkillState::Active),
         Action::List => home.skills(&mut notices),
         Action::Curate { stale_after } => home.curate(stale_after, is_dry_run, &mut notices),
-    }
-    .map_err(Failure::usage)?;
+    }?;
     notices.iter().for_each(|notice| tell(notice));
     let line = |it: &Skill| {
         format!(

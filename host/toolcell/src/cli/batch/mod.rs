@@ -1,37 +1,24 @@
 //! `toolcell batch`.
 
-mod checkpoint;
-mod job;
-mod lines;
-mod results;
-mod tally;
+mod progress_bar;
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
 use futures::FutureExt;
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 use toolcell_runtime::exit_codes::INTERRUPTED;
-use toolcell_store::BatchIndex;
 
-use self::checkpoint::{Checkpoint, Earlier};
-use self::job::Runner;
-use self::lines::Line;
-use self::results::Results;
-use self::tally::Tally;
-use super::backends::BackendName;
-use super::failure::Failure;
-use super::options::Options;
+use self::progress_bar::BatchDisplay;
 use super::signals::asked_to_stop;
+use crate::batch::lines::{self, Line};
+use crate::batch::{JobPool, PoolSettings};
+use crate::{Cell, Config, Error, JobResult};
 
-/// After Ctrl-C. A job that ends by itself leaves no write in doubt.
+/// How long running jobs may go on after Ctrl-C. One that ends by itself leaves no write in doubt.
 const GRACE: Duration = Duration::from_secs(2);
-const REMOTE_JOBS: usize = 8;
 
 #[derive(Args)]
 #[command(
@@ -54,110 +41,102 @@ pub struct Arguments {
     resume: bool,
 }
 
-/// Scripts also wait for tools, so there are more than cores, as far as memory allows the worst case.
-fn jobs_that_fit(options: &Options) -> usize {
-    if [BackendName::Ssh, BackendName::Command, BackendName::Kubernetes]
-        .contains(&options.backends.for_script())
-    {
-        return REMOTE_JOBS;
-    }
-    let system = System::new_with_specifics(
-        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
-    );
-    // What a container has cached can be given back.
-    let in_container =
-        |system: &System| system.cgroup_limits().map(|it| it.total_memory.saturating_sub(it.rss));
-    let free =
-        system.map_or(0, |it| in_container(&it).unwrap_or(u64::MAX).min(it.available_memory()));
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    ((free / options.limits().memory_bytes.max(1)) as usize).clamp(1, 4 * cores)
-}
-
-pub async fn run(
-    Arguments { file, out, resume }: Arguments,
-    options: &Options,
-) -> Result<u8, Failure> {
-    let jobs = options.serving.jobs.map_or_else(|| jobs_that_fit(options), usize::from);
+pub async fn run(Arguments { file, out, resume }: Arguments, config: &Config) -> Result<u8, Error> {
     let source = lines::open(&file)?;
-    let (batch_index, mut tally) =
-        (Arc::new(BatchIndex::new().map_err(Failure::internal)?), Tally::new(jobs));
-    let earlier = match &out {
-        _ if resume => Earlier::Resume,
-        Some(out) if out.exists() => Earlier::MustBeHarmless,
-        _ => Earlier::StartOver,
-    };
-    let mut results = Results::open(out.as_deref(), resume, &batch_index, &mut tally)?;
-    let mut checkpoint = Checkpoint::new(out.as_deref(), options)?;
-
-    let mut builder = options.builder()?;
-    builder.batch_jobs = Some(jobs);
+    let mut builder = super::cell_builder(config)?;
+    builder.is_for_batch = true;
     // No job may add to the jobs, or forge a result.
-    builder.rules.trusted.extend(out.iter().chain([&file]).filter(|it| it.is_file()).cloned());
-    builder.rules.trusted.extend(checkpoint.path.clone());
+    let results_file = out.as_deref().filter(|out| out.is_file() || !out.exists());
+    builder.rules.trusted.extend(results_file.into_iter().flat_map(JobPool::own_files));
+    builder.rules.trusted.extend(file.is_file().then(|| file.clone()));
     let cell = builder.build()?;
-    checkpoint.begin(earlier, &cell, &batch_index).await?;
-    let folder = file.parent().unwrap_or(Path::new("")).into();
-    let runner =
-        Arc::new(Runner { cell, batch_index, checkpoint, folder, stop: CancellationToken::new() });
 
-    let worked = work(&runner, source, jobs, &mut results, &mut tally).await;
-    runner.cell.close().await;
-    let is_whole = worked.and_then(|is_whole| results.sync().map(|()| is_whole));
-    tally.finish(matches!(is_whole, Ok(true)), out.is_some());
-    if !is_whole? {
+    let has_out = out.is_some();
+    let script_folder = file.parent().unwrap_or(Path::new("")).into();
+    let settings = PoolSettings { concurrency: None, results_file: out, resume, script_folder };
+    let mut pool = JobPool::open(&cell, settings).await?;
+    let mut display = BatchDisplay::new(pool.concurrency());
+
+    let outcome = match feed(&cell, &mut pool, source, !has_out, &mut display).await {
+        Ok(true) => pool.finish().await.map(|()| true),
+        unfinished => pool.leave_unfinished().await.and(unfinished),
+    };
+    cell.close().await;
+    display.finish(pool.progress(), matches!(outcome, Ok(true)), has_out);
+    if !outcome? {
         return Ok(INTERRUPTED);
     }
-    runner.checkpoint.end(&runner.cell, &runner.batch_index).await?;
-    Ok(tally.has_failures().into())
+    Ok(display.has_failures(pool.progress()).into())
 }
 
-/// Returns whether it got to the end.
-async fn work(
-    runner: &Arc<Runner>,
+/// Submits the jobs as the pool has room, until it has none left to run. Returns false if the user
+/// has interrupted the batch.
+async fn feed(
+    cell: &Cell,
+    pool: &mut JobPool,
     source: lines::Source,
-    jobs: usize,
-    results: &mut Results,
-    tally: &mut Tally,
-) -> Result<bool, Failure> {
+    prints_results: bool,
+    display: &mut BatchDisplay,
+) -> Result<bool, Error> {
     let mut signal = pin!(asked_to_stop()?.fuse());
     tokio::select! {
-        probed = runner.cell.probe() => probed?,
+        probed = cell.probe() => probed?,
         () = &mut signal => return Ok(false),
     };
-    tally.start(|| source.count_lines());
-    let mut lines = source.read(runner.batch_index.clone(), runner.makes_only_dry_runs());
-    let (mut running, mut outcome, mut has_more) = (JoinSet::new(), Ok(true), true);
+    display.start(pool.progress(), || source.count_lines());
+    let mut lines = source.read();
+    let mut is_interrupted = false;
+    let mut has_more = true;
     loop {
-        let takes_more = has_more && matches!(outcome, Ok(true));
-        if !takes_more && running.is_empty() {
-            return outcome;
+        let takes_more = has_more && !is_interrupted && !pool.has_failed();
+        let is_running = pool.progress().running > 0;
+        if !takes_more && !is_running {
+            return Ok(!is_interrupted);
         }
+        let wants_line = takes_more && pool.has_room();
         tokio::select! {
             biased;
             () = &mut signal => {
-                outcome = outcome.and(Ok(false));
-                let (stop, again) = (runner.stop.clone(), asked_to_stop()?);
-                tokio::spawn(tokio::time::timeout(GRACE, again).map(move |_| stop.cancel()));
+                is_interrupted = true;
+                let stop = pool.stop_token();
+                let second_signal = tokio::time::timeout(GRACE, asked_to_stop()?);
+                tokio::spawn(second_signal.map(move |_| stop.cancel()));
             }
-            Some(ended) = running.join_next() => {
-                let (id, is_dry_run, ended): (serde_json::Value, bool, _) = ended.map_err(Failure::internal)?;
-                let kept = Result::and_then(ended, |result: Option<_>| result.iter().try_for_each(|result| {
-                    results.add(&id, is_dry_run, result).map(|()| tally.count(result.status))
-                }));
-                // The other jobs go on to their end, which the journal keeps.
-                outcome = outcome.and_then(|is_whole| kept.map(|()| is_whole));
-            }
-            line = lines.recv(), if takes_more && running.len() < jobs => match line {
-                Some(Ok(Line::Job(job))) => {
-                    job.problem().iter().for_each(|why| tally.tell(why));
-                    let runner = runner.clone();
-                    running.spawn(async move { (job.id.clone(), job.is_dry_run, runner.run(*job).await) });
+            ended = pool.next(), if is_running => {
+                let Some(ended) = ended else { continue };
+                if prints_results && let Err(error) = print_result(&ended) {
+                    pool.fail(Error::failed(format!("cannot write a result: {error}")));
                 }
-                Some(Ok(Line::Finished)) => {}
-                Some(Ok(Line::Refused { number, why })) => tally.refuse(number, why),
-                Some(Err(failure)) => outcome = Err(failure),
+                display.count_result(pool.progress());
+            }
+            line = lines.recv(), if wants_line => match line {
+                Some(Ok(line)) => submit(pool, line, display),
+                Some(Err(failure)) => pool.fail(failure),
                 None => has_more = false,
             }
         }
     }
+}
+
+fn submit(pool: &mut JobPool, Line { number, job }: Line, display: &mut BatchDisplay) {
+    let job = match job {
+        Ok(job) => job,
+        Err(why) => return display.refuse(number, why),
+    };
+    let (id, problem) = (job.id().clone(), job.problem());
+    let running_before = pool.progress().running;
+    if let Err(first) = pool.try_submit(job) {
+        return display.refuse(number, format!("duplicate id {id}, which line {first} has"));
+    }
+    // A job that has its result from an earlier start was reported then.
+    if let Some(problem) = problem.filter(|_| pool.progress().running > running_before) {
+        display.tell(&problem);
+    }
+}
+
+/// A reader that has left ends the batch, since the results would be lost.
+fn print_result(result: &JobResult) -> io::Result<()> {
+    let mut line = serde_json::to_vec(result)?;
+    line.push(b'\n');
+    io::stdout().write_all(&line)
 }

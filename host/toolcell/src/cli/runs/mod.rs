@@ -1,6 +1,6 @@
 //! `toolcell runs`.
 
-mod sequels;
+mod recover;
 mod text;
 
 use std::sync::Arc;
@@ -11,9 +11,9 @@ use toolcell_runtime::journal::{Journal, RunView};
 use toolcell_runtime::{Secrets, history};
 use toolcell_store::{Retention, Store};
 
-use super::failure::Failure;
-use super::options::Options;
 use super::printing::{Printer, print_diff};
+use crate::Config;
+use crate::Error;
 use crate::{Answer, Finding, folders};
 
 /// Of each argument and result, without `--json`.
@@ -21,7 +21,8 @@ const MAX_VALUE_BYTES: usize = 200;
 
 #[derive(Args)]
 #[command(
-    after_help = "RUN is an id, its start or end, or `last`. With --workspace it must be a run in that folder.
+    after_help = "RUN is a run's id, its first or last characters, or `last`. With --workspace it must be a run in
+that folder.
 
 Examples:
   toolcell runs diff last --stat
@@ -39,29 +40,44 @@ pub struct Arguments {
 #[derive(Subcommand)]
 enum Action {
     /// List the runs in the journal, newest first
+    #[command(after_help = "Example:\n  toolcell runs list -n 5")]
     List {
+        /// How many runs to list
         #[arg(long, short = 'n', value_name = "N", default_value_t = 50)]
         limit: usize,
     },
     /// Show a run's script, calls and result
-    Show { run: String },
+    #[command(after_help = "Example:\n  toolcell runs show last --json")]
+    Show {
+        /// The run's id, its first or last characters, or `last`
+        run: String,
+    },
     /// Show what a run changed in its workspace
+    #[command(after_help = "Example:\n  toolcell runs diff last --stat")]
     Diff {
+        /// The run's id, its first or last characters, or `last`
         run: String,
         /// Show only how many lines of each file changed
         #[arg(long)]
         stat: bool,
     },
     /// Make the changes to files that a dry run showed, without running its script again
-    Apply { run: String },
+    #[command(after_help = "Example:\n  toolcell runs apply last")]
+    Apply {
+        /// The run's id, its first or last characters, or `last`
+        run: String,
+    },
     /// Restore a run's files, and compensate its other writes; with --dry-run, only show how
+    #[command(after_help = "Example:\n  toolcell runs undo last --dry-run")]
     Undo {
+        /// The run's id, its first or last characters, or `last`
         run: String,
         /// Leave files that were edited since as they are, instead of refusing
         #[arg(long)]
         keep_edits: bool,
     },
     /// Approve the call that a run waits for, and go on with the run
+    #[command(after_help = "Example:\n  toolcell runs approve last --for run")]
     Approve {
         #[command(flatten)]
         question: Asked,
@@ -70,17 +86,25 @@ enum Action {
         scope: Scope,
     },
     /// Refuse the call that a run waits for
+    #[command(after_help = "Example:\n  toolcell runs deny last")]
     Deny(Asked),
     /// Go on with a run that crashed or was stopped, repeating no finished write
+    #[command(after_help = "Example:\n  toolcell runs resume last --not-done 3")]
     Resume(Resumption),
     /// List the approvals that hold for every run
+    #[command(after_help = "Example:\n  toolcell runs approvals --json")]
     Approvals,
-    /// Withdraw one of those
-    Revoke { digest: String },
+    /// Withdraw an approval that holds for every run
+    #[command(after_help = "Example:\n  toolcell runs revoke 9c41e07b2a6d48f3b15e0c7d8a2f6e94")]
+    Revoke {
+        /// The approval's digest, as `runs approvals` lists it
+        digest: String,
+    },
 }
 
 #[derive(Args)]
 struct Asked {
+    /// The run's id, its first or last characters, or `last`
     run: String,
     /// Only if this is still the open question
     #[arg(long)]
@@ -92,6 +116,7 @@ struct Asked {
 
 #[derive(Args)]
 struct Resumption {
+    /// The run's id, its first or last characters, or `last`
     run: String,
     /// A write whose outcome was unknown took effect, with this result in JSON [default: null]
     #[arg(long, value_name = "CALL[=RESULT]", value_parser = parse_done)]
@@ -146,9 +171,8 @@ impl Action {
 }
 
 /// A workspace that is named with the command narrows which run is meant.
-async fn find_in_workspace(store: &Store, run: &str, options: &Options) -> Result<String, Failure> {
-    let named =
-        options.workspace.as_ref().filter(|_| options.invocation.flags.contains_key("workspace"));
+async fn find_in_workspace(store: &Store, run: &str, config: &Config) -> Result<String, Error> {
+    let named = config.options.workspace.as_ref().filter(|_| super::was_given(config, "workspace"));
     let Some(named) = named else { return Ok(run.to_owned()) };
     let folder = named.canonicalize().unwrap_or_else(|_| named.clone()).display().to_string();
     if run.trim().eq_ignore_ascii_case("last") {
@@ -157,7 +181,7 @@ async fn find_in_workspace(store: &Store, run: &str, options: &Options) -> Resul
     let record = store.load(&store.find(run).await?).await?;
     match record.start.workspace {
         Some(own) if own == folder => Ok(record.summary.run_id),
-        own => Err(Failure::usage(format!(
+        own => Err(Error::invalid(format!(
             "that run had {}, and not {folder}",
             own.map_or("no workspace".into(), |own| format!("the workspace {own}"))
         ))),
@@ -166,17 +190,17 @@ async fn find_in_workspace(store: &Store, run: &str, options: &Options) -> Resul
 
 struct Runs<'a> {
     journal: Arc<dyn Journal>,
-    options: &'a Options,
+    config: &'a Config,
     printer: Printer,
 }
 
-pub async fn act(arguments: Arguments, options: &Options) -> Result<u8, Failure> {
-    let store = Arc::new(Store::new(options.home()?.join(folders::STATE), Retention::default()));
+pub async fn act(arguments: Arguments, config: &Config) -> Result<u8, Error> {
+    let store = Arc::new(Store::new(config.home()?.join(folders::STATE), Retention::default()));
     let Arguments { mut action, printer } = arguments;
     if let Some(run) = action.run_mut() {
-        *run = find_in_workspace(&store, run, options).await?;
+        *run = find_in_workspace(&store, run, config).await?;
     }
-    let runs = Runs { journal: store.clone(), options, printer };
+    let runs = Runs { journal: store.clone(), config, printer };
     // The journal knows the secrets that occur in each run.
     let secrets = Secrets::default();
     match action {
@@ -220,7 +244,7 @@ pub async fn act(arguments: Arguments, options: &Options) -> Result<u8, Failure>
         }
         Action::Revoke { digest } => match store.revoke(digest.trim()).await? {
             true => printer.print(&json!({"revoked": digest}), String::new),
-            false => Err(Failure::usage(
+            false => Err(Error::invalid(
                 "no approval has that digest; `toolcell runs approvals` lists them",
             )),
         },

@@ -1,0 +1,139 @@
+//! The cell, with a method for each thing that the package's `Cell` does.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use serde_json::Map;
+use tokio_util::sync::CancellationToken;
+use toolcell::{Config, Finding};
+use toolcell_runtime::RunError;
+
+use crate::batch::Batch;
+use crate::callbacks::{Declared, approval, tool};
+use crate::convert::{from_json, invalid, raised, to_json};
+use crate::run::{Origin, Run};
+use crate::waiting::wait;
+
+fn bad_arguments(why: impl std::fmt::Display) -> RunError {
+    RunError::Invalid(format!("the arguments are not valid JSON: {why}"))
+}
+
+#[pyclass(frozen)]
+pub struct Cell(toolcell::Cell);
+
+#[pymethods]
+impl Cell {
+    /// With a `source`, which is a config file and a profile that may each be the usual one, the
+    /// options are laid over that config and the variables.
+    #[new]
+    fn new(
+        options: &str,
+        source: Option<(Option<PathBuf>, Option<String>)>,
+        mut home: Option<PathBuf>,
+        tools: &str,
+        dispatch: Py<PyAny>,
+        ask: Option<Py<PyAny>>,
+    ) -> PyResult<Self> {
+        let mut config = Config::try_from(from_json::<Map<_, _>>(options)?).map_err(raised)?;
+        if let Some((file, profile)) = source {
+            let loaded =
+                Config::load_with(file.as_deref(), profile.as_deref(), home.take().as_deref());
+            config = loaded.map_err(raised)?.merge(config);
+        }
+        let builder = config.builder().map_err(raised)?;
+        let mut builder = builder.on_progress(toolcell::cli::progress_reporter(false));
+        let dispatch = Arc::new(dispatch);
+        for declared in from_json::<Vec<Declared>>(tools)? {
+            builder = builder.tool(tool(declared, dispatch.clone()));
+        }
+        if let Some(home) = home {
+            builder = builder.home(home);
+        }
+        if let Some(ask) = ask.map(Arc::new) {
+            builder = builder.on_approval(move |question| approval(ask.clone(), question));
+        }
+        builder.build().map(Self).map_err(raised)
+    }
+
+    /// The arguments may be a model's, so a mistake in them becomes the run's result.
+    fn prepare(&self, arguments: &str) -> Run {
+        let script = serde_json::from_str(arguments)
+            .map_err(bad_arguments)
+            .and_then(|arguments| self.0.executor().script_from_model(arguments));
+        match script {
+            Ok(script) => Run::new(&self.0, script, Origin::Arguments),
+            Err(mistake) => Run::refused(&mistake),
+        }
+    }
+
+    /// Returns a run whose result says why its arguments could not be written as JSON.
+    fn refuse(&self, why: &str) -> Run {
+        Run::refused(&bad_arguments(why))
+    }
+
+    fn batch(
+        &self,
+        py: Python<'_>,
+        concurrency: Option<usize>,
+        results_file: Option<PathBuf>,
+        resume: bool,
+    ) -> PyResult<Batch> {
+        Batch::open(py, &self.0, concurrency, results_file, resume)
+    }
+
+    fn resumption(
+        &self,
+        py: Python<'_>,
+        run: &str,
+        done: &str,
+        not_done: Vec<u64>,
+    ) -> PyResult<Run> {
+        let done = from_json::<Vec<_>>(done)?
+            .into_iter()
+            .map(|(call, result)| (call, Finding::Done(result)));
+        let findings = done.chain(not_done.into_iter().map(|call| (call, Finding::NotDone)));
+        let script = wait(py, None, self.0.resumption(run, findings))?.map_err(raised)?;
+        Ok(Run::new(&self.0, script, Origin::Journal))
+    }
+
+    fn answer(&self, py: Python<'_>, question: &str, answer: String) -> PyResult<()> {
+        let answer = serde_json::from_value(answer.into()).map_err(invalid)?;
+        wait(py, None, self.0.answer(&from_json(question)?, answer))?.map_err(raised)
+    }
+
+    fn show(&self, py: Python<'_>, run: &str) -> PyResult<String> {
+        to_json(wait(py, None, self.0.show(run))?.map_err(raised)?)
+    }
+
+    fn diff(&self, py: Python<'_>, run: &str) -> PyResult<String> {
+        wait(py, None, self.0.diff(run))?.map_err(raised)
+    }
+
+    fn undo(&self, py: Python<'_>, run: &str, keep_edits: bool) -> PyResult<String> {
+        to_json(wait(py, None, self.0.undo(run, keep_edits))?.map_err(raised)?)
+    }
+
+    fn preview_undo(&self, py: Python<'_>, run: &str, keep_edits: bool) -> PyResult<String> {
+        to_json(wait(py, None, self.0.preview_undo(run, keep_edits))?.map_err(raised)?)
+    }
+
+    fn apply(&self, py: Python<'_>, run: &str) -> PyResult<String> {
+        // Nothing listens to the token. With one, Ctrl-C waits until the changes are recorded.
+        let uninterrupted = CancellationToken::new();
+        to_json(wait(py, Some(&uninterrupted), self.0.apply(run))?.map_err(raised)?)
+    }
+
+    /// It needs no runtime, so that it works at exit and after a fork.
+    fn flush(&self, py: Python<'_>) {
+        py.detach(|| futures::executor::block_on(self.0.flush()));
+    }
+
+    fn definition(&self, py: Python<'_>) -> PyResult<String> {
+        to_json((wait(py, None, self.0.description())?, self.0.input_schema()))
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        wait(py, None, self.0.close())
+    }
+}

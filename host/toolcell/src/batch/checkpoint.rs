@@ -1,0 +1,188 @@
+//! The file beside the results that ties an unfinished batch to its runs in the journal.
+//!
+//! A run's id is the batch's, then a random part, then a hash of the job's id.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use toolcell_runtime::journal::{Time, now};
+use toolcell_store::BatchIndex;
+
+use crate::Cell;
+use crate::Error;
+
+/// Format 2 has the fields of format 1, and says that the journal was given a row for the batch.
+const VERSION: u32 = 2;
+const KEY_CHARS: usize = "0000-000000000000".len();
+const WAY_OUT: &str =
+    "the jobs that were cut off may have made writes; delete this file to run them again";
+
+/// It is stored, so a change needs a migration.
+#[derive(Serialize, Deserialize)]
+pub struct Checkpoint {
+    version: u32,
+    batch: u32,
+    started_at: Time,
+    /// The one with the journal, unless that is off.
+    home: Option<PathBuf>,
+    /// Results that go to a stream have no such file.
+    #[serde(skip)]
+    path: Option<PathBuf>,
+}
+
+/// What a start of a batch does about the jobs that an earlier start left without a result.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Earlier {
+    /// The user passed `--resume`.
+    Resume,
+    /// The file of results is there but empty, so the user may have forgotten `--resume`.
+    MustBeHarmless,
+    /// The user has removed the file of results, or there never was one. Only writes that the journal
+    /// knows of stop the batch then.
+    StartOver,
+}
+
+/// The end of the ids of a job's runs.
+pub fn key_of(job: &str) -> String {
+    let hash = blake3::hash(job.as_bytes()).to_hex();
+    format!("8{}-{}", &hash[..3], &hash[3..15])
+}
+
+fn key_in(run_id: &str) -> &str {
+    &run_id[run_id.len().saturating_sub(KEY_CHARS)..]
+}
+
+impl Checkpoint {
+    /// Describes a new batch. Nothing is stored until [`begin`](Self::begin).
+    pub fn new(results_file: Option<&Path>, cell: &Cell) -> Self {
+        Self {
+            version: VERSION,
+            batch: rand::random(),
+            started_at: now(),
+            home: cell.journal_home.clone(),
+            path: results_file.filter(|path| path.is_file()).map(Self::path_beside),
+        }
+    }
+
+    pub fn path_beside(results_file: &Path) -> PathBuf {
+        results_file.with_added_extension("resume")
+    }
+
+    /// Takes over from an earlier start of the batch, and stores the checkpoint. When it resumes,
+    /// it tells the roster of each job's latest run.
+    pub async fn begin(
+        &mut self,
+        earlier: Earlier,
+        cell: &Cell,
+        batch_index: &Arc<BatchIndex>,
+    ) -> Result<(), Error> {
+        let Some(path) = self.path.clone() else { return Ok(()) };
+        let refusal = |why: &dyn Display| Error::invalid(format!("{}: {why}", path.display()));
+        if let Some(stored) = Self::read(&path).map_err(|error| refusal(&error))? {
+            let runs = match earlier {
+                Earlier::Resume => batch_index.clone(),
+                _ => Arc::new(BatchIndex::new().map_err(Error::failed)?),
+            };
+            let gap = self.recall(&stored, cell, &runs).await?;
+            if let Some(gap) = gap.filter(|_| earlier != Earlier::StartOver) {
+                return Err(refusal(&gap));
+            }
+            if earlier == Earlier::Resume {
+                (self.batch, self.started_at) = (stored.batch, stored.started_at);
+            } else if runs.count_runs_with_effects().map_err(Error::failed)? > 0 {
+                return Err(refusal(&format!("pass --resume, since {WAY_OUT}")));
+            }
+        }
+        // Scripts can still read while the journal cannot be written, so the batch goes on.
+        if let Some(store) = &cell.store
+            && let Err(error) = store.begin_batch(self.prefix()).await
+        {
+            tracing::warn!("this batch may not be resumable, since {error}");
+        }
+        self.save(&path).map_err(|error| refusal(&error))
+    }
+
+    fn read(path: &Path) -> io::Result<Option<Self>> {
+        match std::fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            bytes => Ok(Some(serde_json::from_slice(&bytes?)?)),
+        }
+    }
+
+    /// Adds the runs of the stored batch to the roster. Returns why some may be missing, if so.
+    async fn recall(
+        &self,
+        stored: &Self,
+        cell: &Cell,
+        batch_index: &Arc<BatchIndex>,
+    ) -> Result<Option<String>, Error> {
+        if !(1..=VERSION).contains(&stored.version) {
+            let format = stored.version;
+            return Ok(Some(format!(
+                "it has format {format}, and this toolcell reads up to {VERSION}"
+            )));
+        }
+        let Some(home) = &stored.home else {
+            return Ok(Some(format!("the batch had no journal, so {WAY_OUT}")));
+        };
+        let Some(store) = cell.store.as_ref().filter(|_| stored.home == self.home) else {
+            return Ok(Some(format!("the batch needs the journal in {}", home.display())));
+        };
+        let has_row = store.recall_batch(stored.prefix(), batch_index.clone(), key_in).await?;
+        // A batch of format 1 never had a row, so only its age tells whether its runs are kept.
+        let is_whole =
+            has_row || (stored.version == 1 && !store.may_have_forgotten(stored.started_at));
+        Ok((!is_whole).then(|| {
+            format!(
+                "the journal in {} was replaced, or has forgotten the batch after --keep-runs, so {WAY_OUT}",
+                home.display()
+            )
+        }))
+    }
+
+    fn save(&self, path: &Path) -> io::Result<()> {
+        let path = std::path::absolute(path)?;
+        let folder = path.parent().unwrap_or(&path);
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(&serde_json::to_vec(self)?)?;
+        draft.as_file().sync_all()?;
+        draft.persist(&path)?;
+        // If a power cut lost the new name, a resume would take every job for one that never began.
+        std::fs::File::open(folder)?.sync_all()
+    }
+
+    /// Removes the checkpoint, unless jobs that made writes still have no result. That happens
+    /// when the batch was resumed with a list of jobs that lacks them.
+    pub async fn end(&self, cell: &Cell, batch_index: &BatchIndex) -> Result<(), Error> {
+        let Some(path) = &self.path else { return Ok(()) };
+        let missing = batch_index.count_runs_with_effects().map_err(Error::failed)?;
+        if missing > 0 {
+            let path = path.display();
+            tracing::warn!(
+                "{path} is kept, since this list lacks {missing} of the jobs that were cut off"
+            );
+        } else if let (Ok(()), Some(store)) = (std::fs::remove_file(path), &cell.store) {
+            // A row that stays is harmless, and retention removes it in time.
+            store.end_batch(self.prefix()).await.ok();
+        }
+        Ok(())
+    }
+
+    /// The start of the ids of the batch's runs.
+    pub fn prefix(&self) -> String {
+        format!("{:08x}-", self.batch)
+    }
+
+    pub fn new_run_id(&self, job: &str) -> String {
+        format!(
+            "{}{:04x}-8{:03x}-{}",
+            self.prefix(),
+            rand::random::<u16>(),
+            rand::random::<u16>() >> 4,
+            key_of(job)
+        )
+    }
+}

@@ -1,0 +1,115 @@
+//! What goes into a batch, and what comes out.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+use toolcell_runtime::exit_codes::BAD_USAGE;
+use toolcell_runtime::{JobRequest, ResultInternals, as_text, parse_job};
+
+use crate::{RunResult, Script, Status};
+
+/// One script of a [`Batch`](crate::Batch).
+pub struct Job {
+    pub(super) id: Value,
+    /// The job's line, if it was read from a file.
+    pub(super) line: Option<i64>,
+    /// A request that cannot be run becomes the job's result, and stops no other job.
+    pub(super) request: Result<JobRequest, String>,
+}
+
+impl Job {
+    /// `id` is text or a whole number, which no other job of the batch has.
+    ///
+    /// A job may be started again, as when its pod was evicted. So a script with a session, or with a
+    /// stream for its input or output, gets an error as its result.
+    pub fn new(id: impl Into<Value>, script: impl Into<Script>) -> Self {
+        let id = id.into();
+        let request = match &id {
+            Value::String(text) if !text.is_empty() => JobRequest::of(script.into()),
+            Value::Number(number) if !number.is_f64() => JobRequest::of(script.into()),
+            _ => Err("a job's id must be a whole number, or text that is not empty".into()),
+        };
+        Self { id, line: None, request }
+    }
+
+    /// Reads a job in the form of a line of a batch file. It fails only if there is no usable id.
+    #[doc(hidden)]
+    pub fn from_json(json: &[u8]) -> Result<Self, String> {
+        let (id, request) = parse_job(json)?;
+        Ok(Self { id, line: None, request })
+    }
+
+    pub fn id(&self) -> &Value {
+        &self.id
+    }
+
+    /// Returns the id as text, so that `7` and `"7"` are one job, as they are one folder of artifacts.
+    pub(super) fn name(&self) -> String {
+        as_text(&self.id)
+    }
+
+    /// Returns why the job cannot be run, if it cannot.
+    pub(crate) fn problem(&self) -> Option<String> {
+        self.request.as_ref().err().map(|problem| at_line(self.line, problem))
+    }
+}
+
+/// Puts a job's line, if it has one, in front of a message about that job.
+pub(super) fn at_line(line: Option<i64>, problem: &str) -> String {
+    match line {
+        Some(line) => format!("line {line}: {problem}"),
+        None => problem.to_owned(),
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Job").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+/// The outcome of one job. Its JSON is a line of a results file.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct JobResult {
+    pub id: Value,
+    /// Whether the job was a dry run. One whose script never started has no preview to show that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+    #[serde(flatten)]
+    pub result: RunResult,
+}
+
+impl JobResult {
+    pub(super) fn refused(id: Value, why: String) -> Self {
+        Self { id, dry_run: false, result: RunResult::not_run(why, BAD_USAGE) }
+    }
+}
+
+/// How far a batch has come.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct BatchProgress {
+    /// The jobs that have a result, which the next four fields divide by their status.
+    pub finished: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub timed_out: u64,
+    pub pending_approval: u64,
+    /// The finished jobs whose result was already in the file when the batch was resumed.
+    pub earlier: u64,
+    pub running: u64,
+}
+
+impl BatchProgress {
+    pub(super) fn count(&mut self, status: Status) {
+        self.finished += 1;
+        match status {
+            Status::Success => self.succeeded += 1,
+            Status::Timeout => self.timed_out += 1,
+            Status::PendingApproval => self.pending_approval += 1,
+            _ => self.failed += 1,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The file of results. A job is finished once its whole line is there.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use toolcell_runtime::as_text;
+use toolcell_store::BatchIndex;
+
+use super::checkpoint::key_of;
+use super::{BatchProgress, JobResult};
+use crate::{Error, Status};
+
+pub struct ResultsFile {
+    file: File,
+    /// Once a write has failed no other is tried, since what followed a torn line would be lost with it.
+    failure: Option<String>,
+}
+
+/// What a resumed batch reads of a line that an earlier start wrote.
+#[derive(Deserialize)]
+struct Earlier {
+    id: Value,
+    status: Status,
+    #[serde(default)]
+    dry_run: bool,
+    preview: Option<IgnoredAny>,
+}
+
+impl ResultsFile {
+    pub fn open(
+        path: &Path,
+        resume: bool,
+        batch_index: &BatchIndex,
+        progress: &mut BatchProgress,
+    ) -> Result<Self, Error> {
+        let mut open = || {
+            let file = File::options().read(true).append(true).create(true).open(path)?;
+            if file.metadata()?.is_file() {
+                file.try_lock().map_err(|_| io::Error::other("another batch is writing to it"))?;
+                if resume {
+                    take_in(&file, batch_index, progress)?;
+                } else if file.metadata()?.len() > 0 {
+                    return Err(io::Error::other(
+                        "it is not empty; pass --resume to add what is missing, or remove it to run every job again",
+                    ));
+                }
+            } else if resume {
+                return Err(io::Error::other("--resume needs a regular file, to see what is done"));
+            }
+            Ok(Self { file, failure: None })
+        };
+        open().map_err(|error: io::Error| {
+            Error::invalid(format!("cannot write results to {}: {error}", path.display()))
+        })
+    }
+
+    pub fn add(&mut self, result: &JobResult) -> Result<(), Error> {
+        let mut line = serde_json::to_vec(result).map_err(Error::failed)?;
+        line.push(b'\n');
+        if self.failure.is_none() {
+            let written = self.file.write_all(&line);
+            self.failure = written.err().map(|error| format!("cannot write a result: {error}"));
+        }
+        self.failure.as_ref().map(Error::failed).map_or(Ok(()), Err)
+    }
+
+    pub fn sync(&self) -> Result<(), Error> {
+        if self.file.metadata().is_ok_and(|metadata| metadata.is_file()) {
+            self.file.sync_all()?;
+        }
+        Ok(())
+    }
+}
+
+/// Notes each job that has a result in the file, and drops a last line that was cut off.
+fn take_in(
+    mut file: &File,
+    batch_index: &BatchIndex,
+    progress: &mut BatchProgress,
+) -> io::Result<()> {
+    let (mut reader, mut line, mut whole_bytes) = (BufReader::new(file), Vec::new(), 0);
+    for number in 1.. {
+        line.clear();
+        if reader.read_until(b'\n', &mut line)? == 0 {
+            break;
+        }
+        let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        match serde_json::from_slice(text) {
+            Ok(Earlier { id, status, dry_run, preview }) => {
+                let name = as_text(&id);
+                batch_index
+                    .finish(&name, &key_of(&name), dry_run || preview.is_some())
+                    .map_err(io::Error::other)?;
+                progress.count(status);
+                progress.earlier += 1;
+            }
+            _ if text.is_empty() => {}
+            // The host died while it wrote this one.
+            Err(error) if error.is_eof() && !line.ends_with(b"\n") => {
+                return file.set_len(whole_bytes);
+            }
+            Err(error) => {
+                return Err(io::Error::other(format!("line {number} is not a result ({error})")));
+            }
+        }
+        whole_bytes += line.len() as u64;
+        if !line.ends_with(b"\n") {
+            return file.write_all(b"\n");
+        }
+    }
+    Ok(())
+}

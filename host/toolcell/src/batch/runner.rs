@@ -1,0 +1,162 @@
+//! Running one job so that it takes effect once, whatever became of an earlier attempt.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use toolcell_core::BackendError;
+use toolcell_runtime::ResultInternals;
+use toolcell_runtime::ScriptInternals;
+use toolcell_runtime::exit_codes::{BAD_USAGE, FAILED};
+use toolcell_runtime::journal::{JournalError, Record};
+use toolcell_runtime::{JobRequest, RunError};
+use toolcell_store::BatchIndex;
+
+use super::checkpoint::{Checkpoint, key_of};
+use super::job::{Job, at_line};
+use crate::Error;
+use crate::source::with_file;
+use crate::{Cell, RunResult, Script, Status};
+
+const MAX_EVICTIONS: usize = 2;
+
+pub struct Runner {
+    pub cell: Cell,
+    pub batch_index: Arc<BatchIndex>,
+    pub checkpoint: Checkpoint,
+    /// Where a job's `file` starts from.
+    pub folder: PathBuf,
+    pub stop: CancellationToken,
+}
+
+/// What the journal has of a job's earlier attempt.
+enum Attempt {
+    /// There was none, or it changed nothing, so the job can start afresh.
+    Harmless,
+    Recorded(Box<Record>),
+    /// The run had effects, and has no record from which the job could go on.
+    Unrepeatable {
+        run_id: String,
+        why: &'static str,
+    },
+}
+
+fn not_run_again(run_id: &str, why: &str) -> RunResult {
+    let mut result =
+        RunResult::not_run(format!("The job was cut off, and is not run again. {why}"), FAILED);
+    result.run_id = run_id.to_owned();
+    result
+}
+
+impl Runner {
+    pub fn makes_only_dry_runs(&self) -> bool {
+        self.cell.executor.settings.grant.workspace.is_dry_run
+    }
+
+    /// It has no result if it was interrupted. An error ends the batch.
+    pub async fn run(&self, job: Job, is_dry_run: bool) -> Result<Option<RunResult>, Error> {
+        let id = job.name();
+        let result = match self.recall(&id).await? {
+            Attempt::Recorded(record) if is_dry_run => {
+                return Err(Error::invalid(format!(
+                    "job {} was cut off in a real run, {}, so it cannot go on as a dry run",
+                    job.id, record.summary.run_id
+                )));
+            }
+            Attempt::Recorded(record) => self.resume_run(&id, *record).await?,
+            Attempt::Unrepeatable { run_id, why } => not_run_again(&run_id, why),
+            Attempt::Harmless => match self.script(job) {
+                Ok(script) => self.attempt(&id, script).await?,
+                Err(why) => RunResult::not_run(why, BAD_USAGE),
+            },
+        };
+        Ok(Some(result).filter(|it| it.status != Status::Interrupted || !self.stop.is_cancelled()))
+    }
+
+    /// Returns the job's script, which is read now if the job names a file.
+    fn script(&self, job: Job) -> Result<Script, String> {
+        let script = job.request.and_then(|JobRequest { script, file, .. }| {
+            let Some(file) = file else { return Ok(script) };
+            let workspace = self.cell.executor.settings.grant.workspace.folder.as_deref();
+            with_file(script, &self.folder.join(file), workspace)
+        });
+        script.map_err(|why| at_line(job.line, &why))
+    }
+
+    async fn recall(&self, id: &str) -> Result<Attempt, Error> {
+        let run = self.batch_index.take_run(&key_of(id)).map_err(Error::failed)?;
+        let Some(((run_id, has_effects), store)) = run.zip(self.cell.store.as_ref()) else {
+            return Ok(Attempt::Harmless);
+        };
+        match self.cell.executor.journal()?.load(&run_id).await {
+            Ok(record) if record.start.is_dry_run && has_effects => {
+                Ok(Attempt::Unrepeatable { run_id, why: "Its dry run has been applied." })
+            }
+            // The outcome of a dry run must never stand in for that of a real one.
+            Ok(record) if record.start.is_dry_run || record.left_no_trace() => {
+                Ok(Attempt::Harmless)
+            }
+            Ok(record) => Ok(Attempt::Recorded(Box::new(record))),
+            Err(JournalError::Refused(_)) => {
+                if store
+                    .was_forgotten_without_effects(self.checkpoint.prefix(), run_id.clone())
+                    .await?
+                {
+                    return Ok(Attempt::Harmless);
+                }
+                let why = "It may have made writes, and the journal has forgotten its run after \
+                           --keep-runs or --journal-size.";
+                Ok(Attempt::Unrepeatable { run_id, why })
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn resume_run(&self, id: &str, mut record: Record) -> Result<RunResult, Error> {
+        if let Some(result) =
+            record.result.take_if(|it| it.status != Status::Interrupted && it.had_a_sandbox())
+        {
+            return Ok(result);
+        }
+        let (executor, run_id) = (&self.cell.executor, &record.summary.run_id);
+        // Other flags than last time are the user's slip, and must not cost the job.
+        if record.check_resumable().is_ok() {
+            executor.check_resumable(&record)?;
+        }
+        match executor.resumption(run_id, Vec::new()).await {
+            Ok(script) => self.execute(id, script).await,
+            Err(RunError::Unsafe(why)) => {
+                let mut result =
+                    not_run_again(run_id, &format!("See `toolcell runs show {run_id}`: {why}"));
+                result.backend = record.summary.backend;
+                Ok(result)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn attempt(&self, id: &str, script: Script) -> Result<RunResult, Error> {
+        for _ in 0..MAX_EVICTIONS {
+            let result = self.execute(id, script.again(self.checkpoint.new_run_id(id))).await?;
+            if !result.may_run_again() {
+                return Ok(result);
+            }
+        }
+        self.execute(id, script.again(self.checkpoint.new_run_id(id))).await
+    }
+
+    async fn execute(&self, id: &str, script: Script) -> Result<RunResult, Error> {
+        let script = script.job(id.to_owned()).interrupt_on(self.stop.clone().cancelled_owned());
+        match self.cell.executor.execute(script).await {
+            Ok(result) => Ok(result),
+            Err(error @ RunError::Journal(_)) => Err(error.into()),
+            Err(error) => {
+                // A backend that is down must not turn all the jobs that are left into failures.
+                if matches!(error, RunError::Backend(BackendError::Failed { .. })) {
+                    self.cell.probe().await?;
+                }
+                Ok(error.to_result())
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! One strategy on one task, through the agent's loop.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::json;
+use toolcell_agent::{Agent, Ending, Mode, Outcome, Settings};
+
+use super::scripted::Scripted;
+use super::task::Fixture;
+use crate::Config;
+use crate::Error;
+use crate::folders::agent_home;
+
+/// It ends a user's task whose moves never do.
+const MAX_SCRIPTED_TURNS: u32 = 20_000;
+const MAX_LIVE_TURNS: u32 = 200;
+/// With more, a search costs fewer tokens than their list.
+const EXPERT_LISTED_TOOLS: usize = 10;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Strategy {
+    Sequential,
+    Parallel,
+    Expert,
+    Code,
+}
+
+pub struct Trial {
+    pub outcome: Outcome,
+    /// Why it does not count as a success.
+    pub failure: Option<String>,
+    pub largest_request: Option<u64>,
+}
+
+impl Strategy {
+    pub const DIRECT: [Self; 3] = [Self::Sequential, Self::Parallel, Self::Expert];
+    pub const ALL: [Self; 4] = [Self::Sequential, Self::Parallel, Self::Expert, Self::Code];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Sequential => "one call a turn",
+            Self::Parallel => "parallel calls",
+            Self::Expert => "expert calls",
+            Self::Code => "code",
+        }
+    }
+
+    /// What a real model is told, after the task.
+    fn instruction(self) -> &'static str {
+        match self {
+            Self::Sequential => "\nMake only one tool call in each reply.",
+            Self::Parallel => "\nMake all the tool calls that you can at once.",
+            Self::Expert => {
+                "\nChoose the tool calls that cost the fewest tokens, such as one good search."
+            }
+            Self::Code => "",
+        }
+    }
+
+    fn apply(self, settings: &mut Settings) {
+        settings.mode = if self == Self::Code { Mode::Code } else { Mode::Direct };
+        // Searching for tools is the expert's trick.
+        settings.max_listed_tools =
+            if self == Self::Expert { EXPERT_LISTED_TOOLS } else { usize::MAX };
+    }
+
+    pub async fn scripted(self, fixture: &Fixture) -> Result<Trial, Error> {
+        let model = Arc::new(Scripted::new(fixture.driver.clone(), self));
+        // Compression would lose what the later moves need.
+        let mut settings = Settings {
+            max_turns: MAX_SCRIPTED_TURNS,
+            context_tokens: usize::MAX,
+            ..Settings::default()
+        };
+        self.apply(&mut settings);
+        let executor = fixture.cell().build()?.executor;
+        let agent = Agent {
+            executor,
+            models: vec![model.clone()],
+            home: agent_home(fixture.home()),
+            settings,
+        };
+        let trial = attempt(Arc::new(agent), fixture, &fixture.brief.prompt).await?;
+        Ok(Trial { largest_request: Some(model.largest_request().await), ..trial })
+    }
+
+    pub async fn live(self, fixture: &Fixture, config: &Config) -> Result<Trial, Error> {
+        let max_turns = config.options.max_turns.map_or(MAX_LIVE_TURNS, u32::from);
+        let mut builder = config.agent_builder()?.max_turns(max_turns);
+        self.apply(&mut builder.settings);
+        // Figures must be those of one model.
+        builder.providers.truncate(1);
+        attempt(
+            builder.build(fixture.cell())?.inner,
+            fixture,
+            &(fixture.brief.prompt.clone() + self.instruction()),
+        )
+        .await
+    }
+}
+
+async fn attempt(agent: Arc<Agent>, fixture: &Fixture, prompt: &str) -> Result<Trial, Error> {
+    let mut conversation = agent.conversation(None).await?;
+    let outcome = conversation.ask(prompt).await;
+    conversation.close().await;
+    let failure = match outcome.ending {
+        Ending::Answered => {
+            match fixture.driver.ask("check", json!({"answer": outcome.answer})).await {
+                Ok(true) => None,
+                Ok(false) => Some(format!(
+                    "the answer is wrong: {}",
+                    toolcell_runtime::clip(&outcome.answer, 200)
+                )),
+                Err(why) => Some(why),
+            }
+        }
+        _ => outcome.error.clone(),
+    };
+    fixture.driver.close().await;
+    Ok(Trial { outcome, failure, largest_request: None })
+}

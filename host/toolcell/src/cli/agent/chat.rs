@@ -1,0 +1,185 @@
+//! `toolcell agent`: one question, or a chat.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use clap::Args;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use toolcell_runtime::exit_codes::{FAILED, INTERRUPTED, PENDING};
+use toolcell_runtime::{clip, plain_text};
+
+use super::proposals;
+use crate::Config;
+use crate::Error;
+use crate::agent::{Agent, Conversation, Ending, Event, Outcome};
+use crate::cli::cell_builder;
+use crate::cli::console::Console;
+use crate::cli::printing::{print, print_json, tell};
+use crate::cli::signals::asked_to_stop;
+use crate::source::read_text;
+
+const MAX_PROGRESS_BYTES: usize = 160;
+const MAX_EFFECTS_LISTED: usize = 20;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  toolcell agent 'which services have no timeout?' --workspace .
+  toolcell agent --model qwen3 --base-url http://localhost:11434/v1
+  toolcell agent --resume last 'and which have no retries?'")]
+pub struct Arguments {
+    /// The question, or - to read it from stdin. Without one it is a chat, a line at a time
+    prompt: Option<String>,
+    /// Go on with a stored conversation: its id, the id's end, or `last`
+    #[arg(long, value_name = "ID")]
+    resume: Option<String>,
+    /// Print each answer as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+struct Chat {
+    agent: Agent,
+    conversation: Conversation,
+    console: Console,
+    as_json: bool,
+}
+
+pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
+    let (console, mut cell) = (Console::find(), cell_builder(config)?);
+    cell.side_effects.approver = console.approver();
+    let agent = config.agent_builder()?.build(cell)?;
+    let conversation = match &arguments.resume {
+        Some(id) => agent.resume(id).await?,
+        None => agent.start().await?,
+    };
+    let mut chat = Chat { agent, conversation, console, as_json: arguments.json };
+    let ended = match arguments.prompt.as_deref() {
+        Some("-") => {
+            chat.answer(
+                &read_text(io::stdin())
+                    .map_err(|it| Error::invalid(format!("cannot read the prompt: {it}")))?,
+            )
+            .await
+        }
+        Some(prompt) => chat.answer(prompt).await,
+        None => chat.read_prompts().await,
+    };
+    chat.agent.cell().close().await;
+    ended
+}
+
+impl Chat {
+    /// Returns the exit code of the last answer.
+    async fn read_prompts(&mut self) -> Result<u8, Error> {
+        let (is_typed, mut lines, mut exit_code) =
+            (io::stdin().is_terminal(), BufReader::new(tokio::io::stdin()).lines(), 0);
+        if is_typed {
+            tell(
+                "Ctrl-C stops an answer, /new starts another conversation, and /exit or Ctrl-D leaves",
+            );
+        }
+        loop {
+            write!(io::stderr(), "{}", if is_typed { "> " } else { "" })?;
+            let line = tokio::select! {
+                line = lines.next_line() => line.map_err(|it| Error::invalid(format!("cannot read the prompt: {it}")))?,
+                () = asked_to_stop()? => return Ok(INTERRUPTED),
+            };
+            match line.as_deref().map(|it| it.trim_start_matches('\u{feff}').trim()) {
+                None | Some("/exit" | "/quit") => return Ok(exit_code),
+                Some("") => {}
+                Some("/new") => {
+                    std::mem::replace(&mut self.conversation, self.agent.start().await?)
+                        .close()
+                        .await
+                }
+                Some(prompt) => exit_code = self.answer(prompt).await?,
+            }
+            if exit_code == INTERRUPTED && !is_typed {
+                return Ok(exit_code);
+            }
+        }
+    }
+
+    async fn answer(&mut self, prompt: &str) -> Result<u8, Error> {
+        if prompt.trim().is_empty() {
+            return Err(Error::invalid("the prompt is empty"));
+        }
+        let home = self.agent.inner.home.clone();
+        let known = home.proposals()?.len();
+        let (is_mid_line, as_json) = (AtomicBool::new(false), self.as_json);
+        let end_line = || is_mid_line.swap(false, Relaxed).then(|| print("\n"));
+        let show = |event: Event<'_>| {
+            let note = match event {
+                Event::Notice(notice) => format!("toolcell: {notice}"),
+                _ if as_json => return,
+                Event::Text(text) if !text.is_empty() => {
+                    is_mid_line.store(!text.ends_with('\n'), Relaxed);
+                    return drop(print(&plain_text(&text.replace('\r', ""))));
+                }
+                Event::Call { tool, arguments, .. } => {
+                    let shown = arguments["code"]
+                        .as_str()
+                        .map_or_else(|| arguments.to_string(), str::to_owned);
+                    format!(
+                        "  {tool}: {}",
+                        clip(&shown.trim().replace('\n', "; "), MAX_PROGRESS_BYTES)
+                    )
+                }
+                Event::Result { tool, text, has_failed: true, .. } => {
+                    let cause =
+                        text.lines().rfind(|line| !line.starts_with("hint: ")).unwrap_or_default();
+                    format!("  {tool} failed: {}", clip(cause, MAX_PROGRESS_BYTES))
+                }
+                _ => return,
+            };
+            end_line();
+            writeln!(io::stderr(), "{}", plain_text(&note)).ok();
+        };
+        let outcome = self.conversation.ask_with(prompt, show, asked_to_stop()?).await;
+        end_line();
+        if as_json {
+            print_json(&outcome)?;
+        }
+        let may_ask = outcome.ending != Ending::Interrupted;
+        tokio::select! {
+            reviewed = proposals::review(&home, known, may_ask.then_some(&self.console)) => reviewed?,
+            () = asked_to_stop()? => {}
+        }
+        Ok(report(&outcome))
+    }
+}
+
+/// Returns the exit code.
+fn report(outcome: &Outcome) -> u8 {
+    outcome.error.iter().for_each(|error| tell(error));
+    let effects = &outcome.side_effects;
+    if !effects.is_empty() {
+        let more = effects
+            .len()
+            .checked_sub(MAX_EFFECTS_LISTED)
+            .filter(|it| *it > 0)
+            .map(|it| format!("and {it} more, which runs show lists"));
+        let lines = effects
+            .iter()
+            .take(MAX_EFFECTS_LISTED)
+            .chain(&more)
+            .map(|line| format!("\n  {}", line.replace('\n', "\\n")));
+        tell(&format!("side effects that have happened:{}", String::from_iter(lines)));
+    } else if outcome.ending == Ending::Interrupted {
+        tell("no side effects have happened");
+    }
+    if let Some(question) = &outcome.approval {
+        tell(&format!(
+            "after `toolcell runs approve {}`, go on with --resume {}",
+            question.run_id, outcome.conversation_id
+        ));
+    }
+    writeln!(io::stderr(), "[{outcome}]").ok();
+    match outcome.ending {
+        Ending::Answered => 0,
+        Ending::PendingApproval => PENDING,
+        Ending::Failed => FAILED,
+        Ending::Interrupted => INTERRUPTED,
+        _ => 1,
+    }
+}

@@ -1,0 +1,138 @@
+//! Turns the options of `config/` into flags, and decides which of them each command's help shows.
+//!
+//! Every command accepts every option, on either side of its name, so that one shell alias or one
+//! set of flags serves them all. Its help shows only those that have an effect on it.
+
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint};
+
+use crate::config::{Flags, Group, OPTIONS, OptionInfo};
+
+/// Whether the help of a command shows an option. `path` is the command's words, as in "runs undo".
+fn is_shown(path: &str, option: &OptionInfo) -> bool {
+    use Group::{Concurrency, Files, Grants, Limits, Logging, Model, NativeBackends, Setup};
+    let in_groups = |groups: &[Group]| groups.contains(&option.group);
+    let among = |names: &str| names.split(' ').any(|name| name == option.name);
+    let for_scripts = option.shapes_runs() || option.group == Logging;
+    let for_sessions = among("max_sessions session_timeout");
+    match path {
+        "run" => for_scripts,
+        "batch" => for_scripts || among("jobs"),
+        "mcp" => for_scripts || in_groups(&[Concurrency]),
+        "serve" => !in_groups(&[Model]),
+        "agent" => for_scripts || for_sessions || in_groups(&[Model]),
+        "exec" => {
+            let is_for_tools = among("max_tool_calls");
+            (in_groups(&[NativeBackends, Files, Limits, Setup, Logging]) && !is_for_tools)
+                || among("backend env secret network dry_run journal undo")
+        }
+        "doctor" => in_groups(&[NativeBackends, Setup]) || among("backend terminal"),
+        "tools" => {
+            in_groups(&[Setup])
+                || (in_groups(&[Grants]) && !among("env secret network"))
+                || among("backend terminal lang")
+        }
+        "bench speed" => among("backend image ssh_host ssh_config python"),
+        "bench tokens" => in_groups(&[Model, Setup]) && !among("mode"),
+        "runs list" | "runs approvals" | "runs revoke" => among("profile"),
+        "runs show" | "runs diff" | "runs deny" => among("profile workspace"),
+        "runs apply" | "runs undo" => in_groups(&[Setup]) || among("workspace dry_run"),
+        "runs approve" | "runs resume" => {
+            in_groups(&[Limits, Setup]) || among("workspace secret ask deny allow")
+        }
+        "skills curate" => among("profile dry_run"),
+        _ => path.contains(' ') && among("profile"),
+    }
+}
+
+fn heading(group: Group) -> &'static str {
+    match group {
+        Group::Sandbox => "Sandbox",
+        Group::NativeBackends => "Native backends",
+        Group::Files => "Files",
+        Group::Limits => "Limits",
+        Group::Grants => "Grants",
+        Group::SideEffects => "Side effects",
+        Group::Journal => "Journal",
+        Group::Concurrency => "Concurrency",
+        Group::Http => "HTTP",
+        Group::Model => "Model",
+        Group::Setup | Group::Logging => "Setup",
+    }
+}
+
+/// The prefix keeps an option apart from a command's own argument of the same name.
+fn id_of(option: &OptionInfo) -> String {
+    format!("option {}", option.name)
+}
+
+/// Makes an option's flag. Clap only collects its words, and `config/` parses them.
+fn flag(option: &OptionInfo) -> Arg {
+    let flag = Arg::new(id_of(option))
+        .long(option.flag())
+        .value_name(option.value_name)
+        .help(option.help)
+        .help_heading(heading(option.group))
+        .action(if option.is_list { ArgAction::Append } else { ArgAction::Set })
+        .value_parser(clap::builder::ValueParser::os_string());
+    let choices = (option.choices)();
+    match option.value_name {
+        // A switch takes a value only after `=`, with which `--write=false` can override a config.
+        _ if option.is_switch => {
+            flag.num_args(0..=1).require_equals(true).default_missing_value("true")
+        }
+        _ if !choices.is_empty() => flag.value_parser(PossibleValuesParser::new(choices)),
+        "DIR" if option.is_path => flag.value_hint(ValueHint::DirPath),
+        _ if option.is_path => flag.value_hint(ValueHint::FilePath),
+        _ => flag,
+    }
+}
+
+/// Adds the options to a command, and to each subcommand whose name `is_wanted` accepts.
+pub fn add_options(command: Command, is_wanted: &dyn Fn(&str) -> bool) -> Command {
+    add_options_at("", command, is_wanted)
+}
+
+fn add_options_at(path: &str, command: Command, is_wanted: &dyn Fn(&str) -> bool) -> Command {
+    let flags = OPTIONS.iter().map(|option| flag(option).hide(!is_shown(path, option)));
+    command.args(flags).mut_subcommands(|subcommand| {
+        let name = subcommand.get_name();
+        if !is_wanted(name) && !subcommand.get_all_aliases().any(is_wanted) {
+            return subcommand;
+        }
+        let path = format!("{path} {name}");
+        add_options_at(path.trim_start(), subcommand, is_wanted)
+    })
+}
+
+/// Gathers the options from before and after each word of the command. A list has the values from
+/// all those places, and any other option the last.
+pub fn given(matches: &ArgMatches) -> Flags {
+    let mut flags = Flags::new();
+    let levels = std::iter::successors(Some(matches), |level| Some(level.subcommand()?.1));
+    for level in levels {
+        for id in level.ids() {
+            let Some(option) = id.as_str().strip_prefix("option ").and_then(OptionInfo::named)
+            else {
+                continue;
+            };
+            let words = flags.entry(option.flag()).or_default();
+            if !option.is_list {
+                words.clear();
+            }
+            let typed = level.get_raw(id.as_str()).into_iter().flatten();
+            words.extend(typed.flat_map(|word| option.split(word)));
+        }
+    }
+    flags
+}
+
+/// Returns the page that `toolcell options` prints.
+pub fn every_option() -> String {
+    let page = Command::new("toolcell").disable_help_flag(true).max_term_width(100);
+    let introduction = "Each option is also a variable and a config key: --cpu-time is \
+        TOOLCELL_CPU_TIME and cpu_time. Flags win over variables, and those over the config file.";
+    let mut page = page.about(introduction).help_template("{about}\n\n{all-args}");
+    page = page.args(OPTIONS.iter().map(flag));
+    page.render_help().to_string()
+}

@@ -1,0 +1,96 @@
+//! The config file, and any other table that has its keys.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use super::tables::{self, Tables};
+use super::{Config, Flags, OptionInfo, bounded, invocation};
+use crate::Error;
+use crate::source::{read_settings, resolve};
+
+const FORMAT_VERSION: i64 = 1;
+const MAX_SEPARATORS: usize = 4 * bounded::MAX_VALUES;
+
+pub fn read(path: &Path) -> Result<Config, Error> {
+    let text = read_settings(path).map_err(|error| error.to_string());
+    let config = text.and_then(|text| parse(&text, path.parent().unwrap_or(Path::new(""))));
+    let mut config =
+        config.map_err(|problem| Error::Invalid(format!("{}: {problem}", path.display())))?;
+    config.file_patterns = [&config.options.hide[..], &config.options.protect[..]].concat();
+    Ok(config)
+}
+
+/// Returns empty settings if there is no such file. One that is there and unreadable is an error,
+/// since it may hold restrictions.
+pub fn read_if_present(path: &Path) -> Result<Config, Error> {
+    match path.metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Config::default()),
+        _ => read(path),
+    }
+}
+
+fn parse(text: &str, folder: &Path) -> Result<Config, String> {
+    // The parser holds the whole file as a tree before it hands over the first value.
+    if text.matches([',', '=', '[', '{', '.', '\n']).count() > MAX_SEPARATORS {
+        return Err(format!("it has more than {MAX_SEPARATORS} lines and values"));
+    }
+    let table =
+        toml::Deserializer::parse(text).and_then(|file| bounded::read_fields(file, |_| true));
+    // The parser's own display quotes the line, and so perhaps a credential.
+    let table = table.map_err(|error: toml::de::Error| {
+        let before = &text[..error.span().map_or(0, |span| span.start)];
+        format!("line {}: {}", before.matches('\n').count() + 1, error.message())
+    })?;
+    from_table(table, folder)
+}
+
+/// Reads the keys and tables of a config, whose relative paths start from `folder`.
+pub fn from_table(mut table: Map<String, Value>, folder: &Path) -> Result<Config, String> {
+    if let Some(version) = table.remove("version")
+        && version.as_i64() != Some(FORMAT_VERSION)
+    {
+        return Err(format!(
+            "it has version {version}, and this toolcell reads version {FORMAT_VERSION}"
+        ));
+    }
+    let all = tables::NAMES.iter().filter_map(|name| table.remove_entry(*name)).collect();
+    let mut given = Flags::new();
+    for (key, value) in &table {
+        let option = (OptionInfo::named(key).filter(|option| option.may_be_in_file))
+            .ok_or_else(|| format!("there is no setting {key:?}; `toolcell options` lists them"))?;
+        let texts = texts(option, value, folder).map_err(|problem| format!("{key} {problem}"))?;
+        let words: Vec<OsString> =
+            texts.iter().flat_map(|text| option.split(text.as_ref())).collect();
+        given.entry(option.flag()).or_default().extend(words);
+    }
+    Ok(Config {
+        options: invocation::parse(&given, |option| option.name.into())?,
+        tables: vec![Tables { all, folder: folder.to_owned() }],
+        ..Config::default()
+    })
+}
+
+/// Returns each value of a key as text, which is the form that flags and variables have too.
+fn texts(option: &OptionInfo, value: &Value, folder: &Path) -> Result<Vec<String>, &'static str> {
+    let text = |value: &Value| match value {
+        Value::String(path) if option.is_path => Ok(resolve(path, folder)),
+        Value::String(text) => Ok(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+        _ => Err("must be a string, a number, a boolean or a list of those"),
+    };
+    match (option.name, value) {
+        ("command", Value::Array(items)) => {
+            let words = items.iter().map(text).collect::<Result<Vec<_>, _>>()?;
+            let line = shlex::try_join(words.iter().map(String::as_str));
+            Ok(vec![line.map_err(|_| "must have no NUL")?])
+        }
+        ("env", Value::Object(variables)) => {
+            variables.iter().map(|(name, value)| Ok(format!("{name}={}", text(value)?))).collect()
+        }
+        (_, Value::Array(items)) => items.iter().map(text).collect(),
+        (_, single) => Ok(vec![text(single)?]),
+    }
+}

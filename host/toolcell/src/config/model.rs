@@ -1,0 +1,99 @@
+//! Makes an agent's builder from the options that choose its model.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::Config;
+use super::values::{AgentMode, Api};
+use crate::Error;
+use crate::agent::{Agent, AgentBuilder, Mode, Provider};
+use crate::with::With;
+
+/// One model and where it is. The options describe the first, and each `[[fallback]]` table another.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Endpoint {
+    model: Option<String>,
+    provider: Option<Api>,
+    base_url: Option<String>,
+    api_key_env: Option<String>,
+    /// More fields for each request's body.
+    request: Map<String, Value>,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+impl Endpoint {
+    fn provider(self, is_fallback: bool) -> Result<Provider, String> {
+        let is_claude = match &self.model {
+            Some(model) => model.starts_with("claude"),
+            None => self.base_url.is_none() && variable("ANTHROPIC_API_KEY").is_some(),
+        };
+        let (prefix, provider) =
+            match self.provider.unwrap_or(if is_claude { Api::Anthropic } else { Api::Openai }) {
+                Api::Anthropic => (
+                    "ANTHROPIC",
+                    Provider::anthropic(self.model.unwrap_or("claude-sonnet-4-5".into())),
+                ),
+                Api::Openai => ("OPENAI", Provider::openai(self.model.unwrap_or("gpt-5.2".into()))),
+            };
+        // A fallback somewhere else must not be sent the first provider's key unasked.
+        let is_elsewhere = is_fallback && self.base_url.is_some();
+        let base_url = self.base_url.or_else(|| variable(&format!("{prefix}_BASE_URL")));
+        let key = match self.api_key_env {
+            // Not quoted: it may be the key itself, given by mistake.
+            Some(name) => {
+                Some(variable(&name).ok_or("the variable that api_key_env names is not set")?)
+            }
+            None => variable(&format!("{prefix}_API_KEY")).filter(|_| !is_elsewhere),
+        };
+        if key.is_none() && base_url.is_none() {
+            return Err(format!(
+                "{prefix}_API_KEY is not set; set it or another provider's key, or pass --base-url for a local model"
+            ));
+        }
+        let provider = provider.with(key, Provider::api_key).with(base_url, Provider::base_url);
+        Ok(provider.with(self.request, |provider, (name, value)| provider.field(name, value)))
+    }
+}
+
+impl Config {
+    /// Returns the builder of an agent with the model that these settings choose, and its fallbacks.
+    /// Pass [`builder`](Self::builder) to its `build`.
+    ///
+    /// Fails with [`Error::Invalid`] if the model's key is not in the environment.
+    pub fn agent_builder(&self) -> Result<AgentBuilder, Error> {
+        let options = &self.options;
+        let mut first = Endpoint {
+            model: options.model.clone(),
+            provider: options.provider,
+            base_url: options.base_url.clone(),
+            api_key_env: options.api_key_env.clone(),
+            request: Map::new(),
+        };
+        let mut fallbacks = Vec::new();
+        for tables in &self.tables {
+            first.request.extend(tables.entries("request").map_err(Error::Invalid)?);
+            fallbacks.extend(tables.list("fallback").map_err(Error::Invalid)?);
+        }
+        let mut builder = Agent::builder(first.provider(false).map_err(Error::Invalid)?);
+        for (index, entry) in fallbacks.into_iter().enumerate() {
+            let provider = Endpoint::deserialize(entry)
+                .map_err(|error| error.to_string())
+                .and_then(|endpoint| endpoint.provider(true))
+                .map_err(|why| Error::Invalid(format!("[[fallback]] {}: {why}", index + 1)))?;
+            builder = builder.fallback(provider);
+        }
+        let mode = options.mode.map(|mode| match mode {
+            AgentMode::Code => Mode::Code,
+            AgentMode::Direct => Mode::Direct,
+            AgentMode::Both => Mode::Both,
+        });
+        Ok(builder
+            .with(mode, AgentBuilder::mode)
+            .with(options.max_turns.map(u32::from), AgentBuilder::max_turns)
+            .with(options.context_tokens.map(|tokens| tokens.0), AgentBuilder::context_tokens))
+    }
+}

@@ -1,0 +1,204 @@
+//! Every option, with a row for each.
+//!
+//! A row makes a field of [`Options`], a config key, a `TOOLCELL_*` variable, a keyword of Python's
+//! `Cell`, and a flag with its help. The only other place that a new option needs is the line that
+//! acts on it, which for an option of runs is in `to_builder.rs`.
+
+use std::ffi::OsString;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use toolcell_runtime::Language;
+use tracing::level_filters::LevelFilter;
+
+use super::option_info::{Group, OptionInfo};
+use super::values::{AgentMode, Api, ContextTokens, Field, LogFormat, ProfileName};
+use crate::backends::BackendKind;
+
+/// Declares [`Options`] and [`OPTIONS`] from rows of the form `name "VALUE": Type [modifiers],`.
+/// The doc comment is the help, `VALUE` names the value in it, and the modifiers are methods of
+/// [`OptionInfo`].
+macro_rules! options {
+    ($($group:ident { $(
+        #[doc = $help:literal] $name:ident $value_name:literal: $type:ty $([$($modifier:ident),*])?,
+    )* })*) => {
+        /// The value of each option, or nothing for one that was not given.
+        #[derive(Clone, Default)]
+        pub struct Options {
+            $($(#[doc = $help] pub $name: $type,)*)*
+        }
+
+        pub static OPTIONS: &[OptionInfo] = &[$($(
+            OptionInfo::new::<$type>(stringify!($name), $value_name, $help, Group::$group)
+                $($(.$modifier())*)?,
+        )*)*];
+
+        impl Options {
+            /// Parses the words that were given for an option.
+            pub(super) fn set(&mut self, option: &OptionInfo, words: &[OsString]) -> Result<(), String> {
+                match option.name {
+                    $($(stringify!($name) => self.$name = Field::parse(words)?,)*)*
+                    _ => unreachable!("every option has a field"),
+                }
+                Ok(())
+            }
+
+            /// Takes over each option that `stronger` sets.
+            pub(super) fn merge(&mut self, stronger: Self) {
+                let mut adds_up = OPTIONS.iter().map(|option| option.adds_up);
+                $($(self.$name.merge(stronger.$name, adds_up.next() == Some(true));)*)*
+            }
+        }
+    };
+}
+
+options! {
+    Sandbox {
+        /// Where scripts run [default: wasi]
+        backend "NAME": Option<&'static BackendKind>,
+        /// Where `terminal` and the file tools work [default: the script's backend]
+        terminal "NAME": Option<&'static BackendKind>,
+        /// python, javascript, typescript or wasm [default: by extension, else python]
+        lang "NAME": Option<Language>,
+        /// For wasi: a pure-Python wheel, or a folder of packages, that scripts can import
+        package "WHEEL_OR_DIR": Vec<PathBuf>,
+    }
+    NativeBackends {
+        /// The Python or virtualenv of a native backend [default: python3]
+        python "PATH": Option<String>,
+        /// For docker, apptainer and kubernetes [default: python:3.14-slim]
+        image "IMAGE": Option<String>,
+        /// For ssh: [USER@]HOST, or a name from your SSH config
+        ssh_host "HOST": Option<String>,
+        /// For ssh: a file to use instead of ~/.ssh/config
+        ssh_config "FILE": Option<PathBuf>,
+        /// For kubernetes: where pods go [default: the context's own]
+        namespace "NAME": Option<String>,
+        /// For kubernetes: a context of your kubeconfig [default: the current one]
+        kube_context "NAME": Option<String>,
+        /// For kubernetes: the pods' runtimeClassName, such as gvisor
+        runtime_class "NAME": Option<String>,
+        /// For command: a command line whose stdin and stdout lead to sh
+        command "WORDS": Option<String>,
+        /// For local, ssh and command: give the script all of that account's access
+        unconfined "BOOL": Option<bool>,
+    }
+    Files {
+        /// A folder to be the script's current directory [default: an empty private one]
+        workspace "DIR": Option<PathBuf>,
+        /// For ssh and command: work in place in this folder there, instead of on a copy
+        remote_workspace "DIR": Option<String>,
+        /// Let the script change the workspace
+        write "BOOL": Option<bool>,
+        /// Keep the files of the private folder here
+        artifacts "DIR": Option<PathBuf>,
+        /// Treat more paths as credential files (.gitignore syntax; "!" exempts one)
+        hide "PATTERN": Vec<String> [restricts],
+        /// Keep paths read-only despite --write (.gitignore syntax)
+        protect "PATTERN": Vec<String> [restricts],
+        /// Let the script change .git, whose hooks later run on the host
+        allow_git_writes "BOOL": Option<bool>,
+    }
+    Limits {
+        /// Wall time [default: 300s]
+        timeout "TIME": Option<Duration>,
+        /// CPU time [default: 60s]
+        cpu_time "TIME": Option<Duration>,
+        /// Memory [default: 512MiB]
+        memory "SIZE": Option<ByteSize>,
+        /// Disk space that the script may add [default: 1GiB]
+        disk "SIZE": Option<ByteSize>,
+        /// Processes and threads [default: 256]
+        max_processes "N": Option<u64>,
+        /// Tool calls [default: 10000]
+        max_tool_calls "N": Option<u64>,
+        /// Tool calls that have side effects and, if you set it, changed files [default: 1000]
+        max_writes "N": Option<u64>,
+        /// Stdout kept in the result; streamed output is not cut [default: 50000]
+        max_output "SIZE": Option<ByteSize>,
+    }
+    Grants {
+        /// The tools to grant, with commas; '' grants none [default: all]
+        tools "NAMES": Option<Vec<String>> [with_commas],
+        /// Mount the MCP servers of a client's JSON config
+        mcp_config "FILE": Vec<PathBuf>,
+        /// A host that the web tools may reach: example.com, *.example.com, * or 10.0.0.0/8
+        allow_host "HOST": Vec<String> [with_commas],
+        /// Set a variable in the sandbox, or pass the host's on
+        env "NAME[=VALUE]": Vec<String>,
+        /// Like --env, and mask the value in what is shown or logged
+        secret "NAME": Vec<String> [restricts],
+        /// Let the script open sockets (on wasi, only its terminal)
+        network "BOOL": Option<bool>,
+    }
+    SideEffects {
+        /// Show the diff and list other writes, and keep nothing
+        dry_run "BOOL": Option<bool>,
+        /// Tools or groups whose calls need approval
+        ask "NAMES": Vec<String> [with_commas, restricts],
+        /// Tools or groups whose calls are refused
+        deny "NAMES": Vec<String> [with_commas, restricts],
+        /// Tools or groups whose calls need no approval, unless a rule asks for it
+        allow "NAMES": Vec<String> [with_commas],
+        /// How long a question stays open before the run ends as pending [default: 10m]
+        approval_timeout "TIME": Option<Duration>,
+    }
+    Journal {
+        /// With =false, store nothing of a run: no resume, dry run or undo
+        journal "BOOL": Option<bool>,
+        /// With =false, keep no copies of the files that a run changes
+        undo "BOOL": Option<bool>,
+        /// How long the journal keeps a run [default: 30d]
+        keep_runs "TIME": Option<Duration>,
+        /// Past this the journal forgets its oldest runs [default: 2GiB]
+        journal_size "SIZE": Option<ByteSize>,
+    }
+    Concurrency {
+        /// Runs at once [default: 4 for each core, in a batch as memory allows]
+        jobs "N": Option<NonZeroU16>,
+        /// Runs that may wait; more are refused [default: 64]
+        queue "N": Option<u16>,
+        /// Live sessions [default: 16]
+        max_sessions "N": Option<usize>,
+        /// A session ends after this long without a call [default: 30m]
+        session_timeout "TIME": Option<Duration>,
+    }
+    Http {
+        /// The address to serve on, with port 0 for any [default: 127.0.0.1:8722]
+        listen "HOST:PORT": Option<String>,
+        /// A name that clients reach the server by, beside its addresses and localhost
+        host_name "NAME": Vec<String> [with_commas],
+        /// How long runs may go on after SIGTERM [default: 25s]
+        drain_timeout "TIME": Option<Duration>,
+    }
+    Model {
+        /// The model's name [default: claude-sonnet-4-5 with ANTHROPIC_API_KEY, else gpt-5.2]
+        model "NAME": Option<String>,
+        /// The API to speak [default: anthropic for claude models, else openai]
+        provider "NAME": Option<Api>,
+        /// Such as http://localhost:11434/v1 [default: the provider's own]
+        base_url "URL": Option<String>,
+        /// The variable with the key [default: ANTHROPIC_API_KEY or OPENAI_API_KEY]
+        api_key_env "NAME": Option<String>,
+        /// How the model reaches tools [default: code]
+        mode "NAME": Option<AgentMode>,
+        /// Replies of the model for one answer [default: 30]
+        max_turns "N": Option<NonZeroU32>,
+        /// The model's window; the history is compressed to fit [default: 128000]
+        context_tokens "N": Option<ContextTokens>,
+    }
+    Setup {
+        /// Settings in TOML [default: config.toml in toolcell's home folder]
+        config "FILE": Option<PathBuf> [finds_the_file],
+        /// Use a separate home: its own config, journal, conversations, memory and skills
+        profile "NAME": Option<ProfileName> [finds_the_file],
+    }
+    Logging {
+        /// Log each run and tool call to stderr
+        log_format "FORMAT": Option<LogFormat>,
+        /// off, error, warn, info or debug [default: warn, or info with --log-format]
+        log_level "LEVEL": Option<LevelFilter>,
+    }
+}

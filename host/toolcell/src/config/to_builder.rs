@@ -1,0 +1,146 @@
+//! Makes a cell's builder from the settings. Each option of a run has its line here.
+
+use bytesize::ByteSize;
+
+use super::Config;
+use crate::backends::{BACKENDS, BackendKind, Target};
+use crate::with::With;
+use crate::{BackendChoice, Cell, CellBuilder, Error, Limits, Rule};
+
+pub const DEFAULT_IMAGE: &str = "python:3.14-slim";
+
+impl Config {
+    /// Returns a builder with these settings, to which tools and further settings can be added.
+    ///
+    /// Fails with [`Error::Invalid`] for a bad table, a variable that is not set, or a backend that
+    /// lacks an option that it needs.
+    pub fn builder(&self) -> Result<CellBuilder, Error> {
+        let builder = self.builder_on(self.choose(self.script_backend())?)?;
+        if self.terminal_backend() == self.script_backend() {
+            return Ok(builder);
+        }
+        Ok(builder.terminal(self.choose(self.terminal_backend())?))
+    }
+
+    /// Returns a builder on `backend`, with every setting except those that choose a backend.
+    pub(crate) fn builder_on(&self, backend: BackendChoice) -> Result<CellBuilder, Error> {
+        let options = &self.options;
+        let rules = (names(&options.ask).map(Rule::ask))
+            .chain(names(&options.deny).map(Rule::deny))
+            .chain(names(&options.allow).map(Rule::allow));
+        let mut builder = (self.apply_tables(Cell::builder())?)
+            .backend(backend)
+            .with(options.lang, CellBuilder::language)
+            .with(&options.package, CellBuilder::package)
+            .with(&options.workspace, CellBuilder::workspace)
+            .with(&options.remote_workspace, CellBuilder::remote_workspace)
+            .with(options.write, CellBuilder::writable)
+            .with(&options.artifacts, CellBuilder::artifacts)
+            .with(&options.hide, CellBuilder::hide)
+            .with(&options.protect, CellBuilder::protect)
+            .with(options.allow_git_writes, CellBuilder::allow_git_writes)
+            .limits(self.limits())
+            .with(options.tools.as_deref().map(names), CellBuilder::only_tools)
+            .with(&options.allow_host, CellBuilder::allow_host)
+            .with(variables("--env", &options.env)?, |cell, (name, value)| cell.env(name, value))
+            .with(variables("--secret", &options.secret)?, |cell, (name, value)| {
+                cell.secret(name, value)
+            })
+            .with(options.network, CellBuilder::network)
+            .with(options.dry_run, CellBuilder::dry_run)
+            .with(rules, CellBuilder::rule)
+            .with(options.approval_timeout, CellBuilder::approval_timeout)
+            .with(options.journal, CellBuilder::journal)
+            .with(options.undo, CellBuilder::undo)
+            .with(options.keep_runs, CellBuilder::keep_runs)
+            .with(bytes(options.journal_size), CellBuilder::journal_size)
+            .with(options.max_sessions, CellBuilder::max_sessions)
+            .with(options.session_timeout, CellBuilder::session_timeout)
+            .with(&options.config, CellBuilder::reserve)
+            .with(self.home().ok(), CellBuilder::home);
+        builder.batch_concurrency = options.jobs.map(|jobs| jobs.get().into());
+        builder.offers_skills = true;
+        builder.rules.patterns_for_any_workspace.clone_from(&self.file_patterns);
+        if let Some(invocation) = self.invocation.clone() {
+            builder.side_effects.invocation = invocation.without_secrets();
+        }
+        Ok(builder)
+    }
+
+    fn limits(&self) -> Limits {
+        let options = &self.options;
+        Limits::default()
+            .with(options.timeout, Limits::timeout)
+            .with(options.cpu_time, Limits::cpu_time)
+            .with(bytes(options.memory), Limits::memory_bytes)
+            .with(bytes(options.disk), Limits::disk_bytes)
+            .with(options.max_processes, Limits::max_processes)
+            .with(options.max_tool_calls, Limits::max_tool_calls)
+            .with(options.max_writes, Limits::max_writes)
+            .with(options.max_output.map(|size| size.0 as usize), Limits::max_output_bytes)
+    }
+
+    pub(crate) fn script_backend(&self) -> &'static BackendKind {
+        self.options.backend.unwrap_or(&BACKENDS[0])
+    }
+
+    pub(crate) fn terminal_backend(&self) -> &'static BackendKind {
+        self.options.terminal.unwrap_or(self.script_backend())
+    }
+
+    pub(crate) fn chosen_backends(&self) -> [&'static BackendKind; 2] {
+        [self.script_backend(), self.terminal_backend()]
+    }
+
+    /// Returns a backend of this kind, with the options that are for backends.
+    pub(crate) fn choose(&self, kind: &'static BackendKind) -> Result<BackendChoice, Error> {
+        let options = &self.options;
+        let needed = |value: &Option<String>, flag: &str| {
+            let missing = || Error::invalid(format!("the {} backend needs {flag}", kind.name));
+            value.clone().filter(|value| !value.is_empty()).ok_or_else(missing)
+        };
+        let target = match kind.target {
+            Target::Nothing => Vec::new(),
+            Target::Image => vec![options.image.as_deref().unwrap_or(DEFAULT_IMAGE).into()],
+            Target::SshHost => vec![needed(&options.ssh_host, "--ssh-host HOST")?],
+            Target::CommandLine => shlex::split(&needed(&options.command, "--command WORDS")?)
+                .ok_or_else(|| Error::invalid("--command has an unclosed quote"))?,
+        };
+        // One runtime class serves the script's backend and the terminal's. If neither would apply
+        // it, both get it all the same, so that the cell refuses to be built.
+        let chosen = self.chosen_backends();
+        let nobody_applies_it = !chosen.iter().any(|chosen| chosen.has_runtime_class);
+        let gets_runtime_class =
+            kind.has_runtime_class || (nobody_applies_it && chosen.contains(&kind));
+        let runtime_class =
+            options.runtime_class.iter().filter(|name| gets_runtime_class && !name.is_empty());
+        Ok(BackendChoice::of(kind, target)
+            .with(options.unconfined, BackendChoice::unconfined)
+            .with(&options.python, BackendChoice::python)
+            .with(&options.ssh_config, BackendChoice::ssh_config)
+            .with(&options.namespace, BackendChoice::namespace)
+            .with(&options.kube_context, BackendChoice::kube_context)
+            .with(runtime_class, BackendChoice::runtime_class))
+    }
+}
+
+fn bytes(size: Option<ByteSize>) -> Option<u64> {
+    size.map(|size| size.0)
+}
+
+/// Returns the names of a list that was typed with commas, without spaces or empty ones.
+fn names(list: &[String]) -> impl Iterator<Item = &str> {
+    list.iter().map(|name| name.trim()).filter(|name| !name.is_empty())
+}
+
+/// Reads each `NAME=VALUE`. For a bare `NAME`, the value is that of the host's own variable.
+fn variables(flag: &str, settings: &[String]) -> Result<Vec<(String, String)>, Error> {
+    let read = |setting: &String| match setting.split_once('=') {
+        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+        None => match std::env::var(setting) {
+            Ok(value) => Ok((setting.clone(), value)),
+            Err(error) => Err(Error::invalid(format!("{flag} {setting}: {error}"))),
+        },
+    };
+    settings.iter().map(read).collect()
+}
