@@ -211,7 +211,9 @@ impl LiveSandbox {
         let mut recorded_calls = HashMap::new();
         if let Some(state) = resume_state {
             setup.earlier_answers = state.approvals();
-            let is_replay = recording.replay_log.phase() == ReplayPhase::Playing;
+            // Direct calls are fixed in advance, so they are replayed without a replay log.
+            let is_replay =
+                script.is_direct || recording.replay_log.phase() == ReplayPhase::Playing;
             recorded_calls = state.take_calls(is_replay);
         }
         setup.log.follow(recording.replay_log.clone(), recorded_calls);

@@ -254,9 +254,11 @@ impl Report {
         }
         if writes_started > writes_finished {
             let Listing { first, count } = writes.unknown();
+            let in_doubt = writes_started - writes_finished;
+            let calls = if in_doubt == 1 { "call" } else { "calls" };
             lines.push(format!(
-                "{} calls with side effects failed or got no answer, and may or may not have taken effect{}",
-                writes_started - writes_finished,
+                "{in_doubt} {calls} with side effects failed or got no answer, and may or may not \
+                 have taken effect{}",
                 if count == 0 { ".".into() } else { format!(":{}", list(&first, count, secrets)) }
             ));
         }
