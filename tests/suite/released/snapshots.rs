@@ -72,6 +72,8 @@ fn no_command_option_or_value_is_gone() {
         // takes all the others is checked by passing them. `--help` ends it before anything runs.
         let with_value = |name: &String| match name.split_once(' ') {
             Some((flag, value)) => Some(format!("{flag}={value}")),
+            // The release listed the values of this option only under `--backend`.
+            None if name == "--terminal" => Some("--terminal=docker".into()),
             None if shared.iter().any(|other| other.starts_with(&format!("{name} "))) => None,
             None => Some(format!("{name}=1")),
         };

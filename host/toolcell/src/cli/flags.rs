@@ -45,6 +45,15 @@ fn is_shown(path: &str, option: &OptionInfo) -> bool {
     }
 }
 
+/// Returns what an option does for a command that runs no new script, where that differs.
+fn help_for(path: &str, option: &OptionInfo) -> &'static str {
+    match (path.split(' ').next(), option.name) {
+        (Some("runs"), "workspace") => "Look for RUN only among the runs in this folder",
+        (Some("runs" | "skills"), "dry_run") => "Only show what this would do",
+        _ => option.help,
+    }
+}
+
 fn heading(group: Group) -> &'static str {
     match group {
         Group::Sandbox => "Sandbox",
@@ -94,7 +103,9 @@ pub fn add_options(command: Command, is_wanted: &dyn Fn(&str) -> bool) -> Comman
 }
 
 fn add_options_at(path: &str, command: Command, is_wanted: &dyn Fn(&str) -> bool) -> Command {
-    let flags = OPTIONS.iter().map(|option| flag(option).hide(!is_shown(path, option)));
+    let flags = OPTIONS
+        .iter()
+        .map(|option| flag(option).help(help_for(path, option)).hide(!is_shown(path, option)));
     command.args(flags).mut_subcommands(|subcommand| {
         let name = subcommand.get_name();
         if !is_wanted(name) && !subcommand.get_all_aliases().any(is_wanted) {
