@@ -5,6 +5,7 @@ mod case;
 mod commands;
 mod credentials;
 mod differential;
+mod direct_calls;
 mod docker;
 mod endings;
 mod file_changes;
@@ -20,16 +21,6 @@ use std::path::{Path, PathBuf};
 use libtest_mimic::{Arguments, Trial};
 
 use crate::rig::Rig;
-
-/// With `TOOLCELL_TEST_BRIEF`, the other rigs run only the topics that their differences bear on.
-const MAIN_RIGS: [&str; 4] = ["wasi", "local", "docker", "ssh"];
-const RIG_TOPICS: [&str; 5] = ["boundary", "cluster", "commands", "endings", "workspace"];
-/// Podman makes its overlay in another way than Docker, so it also writes, previews and undoes.
-const PODMAN_TRIALS: [&str; 3] = [
-    "podman::engine::",
-    "podman::transactions::any_changes::0",
-    "podman::transactions::later_edits",
-];
 
 fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
@@ -51,7 +42,6 @@ fn trial(rig: &Rig, name: &str, check: impl FnOnce(&Rig) + Send + 'static) -> Tr
 
 fn main() {
     let arguments = Arguments::from_args();
-    let is_brief = std::env::var_os("TOOLCELL_TEST_BRIEF").is_some();
     let mut trials = Vec::new();
     let mut left_out = Vec::new();
     for rig in Rig::all() {
@@ -61,6 +51,7 @@ fn main() {
             commands::trials,
             credentials::trials,
             differential::trials,
+            direct_calls::trials,
             docker::trials,
             endings::trials,
             file_changes::trials,
@@ -72,12 +63,7 @@ fn main() {
         ]
         .map(|trials| trials(&rig));
         trials.extend(own.into_iter().flatten().map(|trial| {
-            let topic = trial.name().split("::").nth(1).unwrap_or_default();
-            let is_spared = is_brief
-                && !MAIN_RIGS.contains(&&*rig.name)
-                && !RIG_TOPICS.contains(&topic)
-                && !PODMAN_TRIALS.iter().any(|start| trial.name().starts_with(start));
-            let is_ignored = trial.has_ignored_flag() || !rig.is_started || is_spared;
+            let is_ignored = trial.has_ignored_flag() || !rig.is_started;
             trial.with_ignored_flag(is_ignored)
         }));
         if !rig.is_started {

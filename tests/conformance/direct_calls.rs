@@ -1,0 +1,42 @@
+//! A model's direct calls of the file tools and the terminal, for which a sandbox only stands by.
+
+#[allow(dead_code, reason = "the agent's own suite uses the rest")]
+#[path = "../suite/agent/provider.rs"]
+mod provider;
+
+use std::fs;
+
+use libtest_mimic::Trial;
+use serde_json::json;
+
+use self::provider::{Provider, calls, say};
+use crate::rig::{Place, Rig, printed};
+use crate::trial;
+
+pub fn trials(rig: &Rig) -> Vec<Trial> {
+    vec![trial(rig, "direct_calls::share_their_files_and_bring_them_back", share_their_files)]
+}
+
+fn share_their_files(rig: &Rig) {
+    let place = Place::new(rig);
+    let second_call = match rig.is("terminal") {
+        true => ("terminal", json!({"command": "cp a.txt b.txt"})),
+        false => ("write_file", json!({"path": "b.txt", "content": "from the model"})),
+    };
+    let provider = Provider::playing([
+        calls(&[("write_file", json!({"path": "a.txt", "content": "from the model"}))]),
+        calls(&[second_call]),
+        calls(&[("read_file", json!({"path": "b.txt"}))]),
+        say("Done."),
+    ]);
+    let mut agent = place.toolcell();
+    agent.args(["agent", "go", "--mode=direct", "--workspace=workspace", "--write"]);
+    printed(agent.args(["--model=m", "--base-url", &provider.url]));
+
+    let seen = provider.last();
+    assert!(seen.results()[2].contains("from the model"), "{:?}", seen.results());
+    for name in ["workspace/a.txt", "workspace/b.txt"] {
+        assert_eq!(fs::read_to_string(place.path(name)).unwrap(), "from the model");
+    }
+    place.assert_no_folder_is_left();
+}
