@@ -7,7 +7,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 use toolcell::{Job, JobPool, PoolSettings};
 
-use crate::convert::{invalid, raised, to_json};
+use crate::convert::{invalid, to_exception, to_json};
 use crate::waiting::{runtime, wait};
 
 #[pyclass(frozen)]
@@ -27,8 +27,8 @@ impl Batch {
         resume: bool,
     ) -> PyResult<Self> {
         let settings = PoolSettings { concurrency, results_file, resume, ..Default::default() };
-        wait(py, None, cell.probe())?.map_err(raised)?;
-        let pool = wait(py, None, JobPool::open(cell, settings))?.map_err(raised)?;
+        wait(py, None, cell.probe())?.map_err(to_exception)?;
+        let pool = wait(py, None, JobPool::open(cell, settings))?.map_err(to_exception)?;
         Ok(Self { run_id_prefix: pool.run_id_prefix(), pool: Mutex::new(pool) })
     }
 
@@ -48,7 +48,8 @@ impl Batch {
         Ok(self.pool()?.has_failed())
     }
 
-    /// Starts a job, given as a line of a batch file. One with no usable id is answered under `position`.
+    /// Starts a job, given as a line of a batch file. One with no usable id is answered under
+    /// `position`.
     fn submit(&self, job: &str, position: u64) -> PyResult<()> {
         let _in_runtime = runtime()?.enter();
         match Job::from_json(job.as_bytes()) {
@@ -81,7 +82,7 @@ impl Batch {
         let mut pool = self.pool()?;
         let closing =
             async { if is_complete { pool.finish().await } else { pool.leave_unfinished().await } };
-        // Nothing listens to the token. With one, Ctrl-C waits until the results are stored.
-        wait(py, Some(&CancellationToken::new()), closing)?.map_err(raised)
+        // Nothing listens to the token. Passing one makes Ctrl-C wait until the results are stored.
+        wait(py, Some(&CancellationToken::new()), closing)?.map_err(to_exception)
     }
 }

@@ -1,4 +1,4 @@
-//! The user's Python functions, as tools and as an approver.
+//! Wraps the user's Python functions as tools and as an approver.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::convert::to_json;
 use crate::thread_state;
 
 #[derive(Deserialize)]
-pub struct Declared {
+pub struct ToolDeclaration {
     name: String,
     description: String,
     input_schema: Value,
@@ -20,13 +20,15 @@ pub struct Declared {
     effects: Effects,
 }
 
-/// `dispatch(run_id, key, name, arguments)` returns `"result"` and its JSON, or else the outcome of
-/// the failed call and its message.
-pub fn tool(declared: Declared, dispatch: Arc<Py<PyAny>>) -> Tool {
-    let name = declared.name.clone();
+/// Makes a tool that calls `dispatch(run_id, key, name, arguments)`. That returns `"result"` and
+/// the result's JSON, or else the outcome of the failed call and its message.
+pub fn tool(declaration: ToolDeclaration, dispatch: Arc<Py<PyAny>>) -> Tool {
+    let name = declaration.name.clone();
     let handler = move |arguments: Value, call: Call| {
-        let (dispatch, name) = (dispatch.clone(), name.clone());
-        // It owns `call`, so that the next call on its resource waits even after a timeout.
+        let dispatch = dispatch.clone();
+        let name = name.clone();
+        // The closure owns `call`, so that the next call on the same resource waits for it even
+        // after a timeout.
         let in_python = move || {
             let call = call;
             let request = (&call.run_id, &call.idempotency_key, name, arguments.to_string());
@@ -49,12 +51,13 @@ pub fn tool(declared: Declared, dispatch: Arc<Py<PyAny>>) -> Tool {
             }
         }
     };
-    let tool = Tool::with_call(declared.name, declared.description, handler);
-    let tool = tool.input_schema(declared.input_schema).output_schema(declared.output_schema);
-    tool.effects(declared.effects)
+    let tool = Tool::with_call(declaration.name, declaration.description, handler);
+    let tool = tool.input_schema(declaration.input_schema).output_schema(declaration.output_schema);
+    tool.effects(declaration.effects)
 }
 
-/// `ask(run_id, question)` returns the answer's name. Anything else leaves the run pending.
+/// Calls `ask(run_id, question)`, which returns the name of an answer. Anything else leaves the run
+/// pending.
 pub async fn approval(ask: Arc<Py<PyAny>>, question: Question) -> Answer {
     let in_python = move || {
         let request = (&question.run_id, to_json(&question).ok()?);

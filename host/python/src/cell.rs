@@ -10,8 +10,8 @@ use toolcell::{Config, Finding};
 use toolcell_runtime::RunError;
 
 use crate::batch::Batch;
-use crate::callbacks::{Declared, approval, tool};
-use crate::convert::{from_json, invalid, raised, to_json};
+use crate::callbacks::{ToolDeclaration, approval, tool};
+use crate::convert::{from_json, invalid, to_exception, to_json};
 use crate::run::{Origin, Run};
 use crate::waiting::wait;
 
@@ -24,8 +24,8 @@ pub struct Cell(toolcell::Cell);
 
 #[pymethods]
 impl Cell {
-    /// With a `source`, which is a config file and a profile that may each be the usual one, the
-    /// options are laid over that config and the variables.
+    /// Builds the cell. `source` is a config file and a profile, where `None` means the usual one.
+    /// If it is given, the options are laid over that config and the `TOOLCELL_*` variables.
     #[new]
     fn new(
         options: &str,
@@ -35,17 +35,18 @@ impl Cell {
         dispatch: Py<PyAny>,
         ask: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let mut config = Config::try_from(from_json::<Map<_, _>>(options)?).map_err(raised)?;
+        let mut config =
+            Config::try_from(from_json::<Map<_, _>>(options)?).map_err(to_exception)?;
         if let Some((file, profile)) = source {
             let loaded =
                 Config::load_with(file.as_deref(), profile.as_deref(), home.take().as_deref());
-            config = loaded.map_err(raised)?.merge(config);
+            config = loaded.map_err(to_exception)?.merge(config);
         }
-        let builder = config.builder().map_err(raised)?;
+        let builder = config.builder().map_err(to_exception)?;
         let mut builder = builder.on_progress(toolcell::cli::progress_reporter(false));
         let dispatch = Arc::new(dispatch);
-        for declared in from_json::<Vec<Declared>>(tools)? {
-            builder = builder.tool(tool(declared, dispatch.clone()));
+        for declaration in from_json::<Vec<ToolDeclaration>>(tools)? {
+            builder = builder.tool(tool(declaration, dispatch.clone()));
         }
         if let Some(home) = home {
             builder = builder.home(home);
@@ -53,10 +54,11 @@ impl Cell {
         if let Some(ask) = ask.map(Arc::new) {
             builder = builder.on_approval(move |question| approval(ask.clone(), question));
         }
-        builder.build().map(Self).map_err(raised)
+        builder.build().map(Self).map_err(to_exception)
     }
 
-    /// The arguments may be a model's, so a mistake in them becomes the run's result.
+    /// Prepares a run. The arguments may be a model's, so a mistake in them becomes the run's
+    /// result.
     fn prepare(&self, arguments: &str) -> Run {
         let script = serde_json::from_str(arguments)
             .map_err(bad_arguments)
@@ -93,38 +95,40 @@ impl Cell {
             .into_iter()
             .map(|(call, result)| (call, Finding::Done(result)));
         let findings = done.chain(not_done.into_iter().map(|call| (call, Finding::NotDone)));
-        let script = wait(py, None, self.0.resumption(run, findings))?.map_err(raised)?;
+        let script = wait(py, None, self.0.resumption(run, findings))?.map_err(to_exception)?;
         Ok(Run::new(&self.0, script, Origin::Journal))
     }
 
     fn answer(&self, py: Python<'_>, question: &str, answer: String) -> PyResult<()> {
         let answer = serde_json::from_value(answer.into()).map_err(invalid)?;
-        wait(py, None, self.0.answer(&from_json(question)?, answer))?.map_err(raised)
+        wait(py, None, self.0.answer(&from_json(question)?, answer))?.map_err(to_exception)
     }
 
     fn show(&self, py: Python<'_>, run: &str) -> PyResult<String> {
-        to_json(wait(py, None, self.0.show(run))?.map_err(raised)?)
+        to_json(wait(py, None, self.0.show(run))?.map_err(to_exception)?)
     }
 
     fn diff(&self, py: Python<'_>, run: &str) -> PyResult<String> {
-        wait(py, None, self.0.diff(run))?.map_err(raised)
+        wait(py, None, self.0.diff(run))?.map_err(to_exception)
     }
 
     fn undo(&self, py: Python<'_>, run: &str, keep_edits: bool) -> PyResult<String> {
-        to_json(wait(py, None, self.0.undo(run, keep_edits))?.map_err(raised)?)
+        to_json(wait(py, None, self.0.undo(run, keep_edits))?.map_err(to_exception)?)
     }
 
     fn preview_undo(&self, py: Python<'_>, run: &str, keep_edits: bool) -> PyResult<String> {
-        to_json(wait(py, None, self.0.preview_undo(run, keep_edits))?.map_err(raised)?)
+        to_json(wait(py, None, self.0.preview_undo(run, keep_edits))?.map_err(to_exception)?)
     }
 
     fn apply(&self, py: Python<'_>, run: &str) -> PyResult<String> {
-        // Nothing listens to the token. With one, Ctrl-C waits until the changes are recorded.
+        // Nothing listens to the token. Passing one makes Ctrl-C wait until the changes are
+        // recorded.
         let uninterrupted = CancellationToken::new();
-        to_json(wait(py, Some(&uninterrupted), self.0.apply(run))?.map_err(raised)?)
+        to_json(wait(py, Some(&uninterrupted), self.0.apply(run))?.map_err(to_exception)?)
     }
 
-    /// It needs no runtime, so that it works at exit and after a fork.
+    /// Waits until the journal has every run. It uses no Tokio runtime, so that it works at exit
+    /// and after a fork.
     fn flush(&self, py: Python<'_>) {
         py.detach(|| futures::executor::block_on(self.0.flush()));
     }

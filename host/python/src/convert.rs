@@ -16,7 +16,7 @@ pub fn invalid(problem: impl ToString) -> PyErr {
     PyValueError::new_err(problem.to_string())
 }
 
-pub fn raised(error: Error) -> PyErr {
+pub fn to_exception(error: Error) -> PyErr {
     match error {
         Error::Backend(_) | Error::Journal(_) | Error::Failed(_) => {
             BackendError::new_err(error.to_string())

@@ -1,5 +1,6 @@
 //! The native module that the Python package builds on. It only translates, and everything crosses
-//! between the two languages as JSON text.
+//! between the two languages as JSON text. It must never hold the GIL while it waits for a run,
+//! since the run's tools need the GIL too.
 
 mod batch;
 mod callbacks;

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use toolcell::{RunResult, Script};
 use toolcell_runtime::RunError;
 
-use crate::convert::{invalid, raised, to_json};
+use crate::convert::{invalid, to_exception, to_json};
 use crate::waiting::{runtime, wait};
 
 #[pyclass(frozen)]
@@ -53,7 +53,7 @@ impl Run {
         let pending = self.pending.lock().ok().and_then(|mut pending| pending.take());
         let work = pending.ok_or_else(|| invalid("it has already run"))?;
         Ok(async move {
-            let result = work.await.map_err(|error| raised(error.into()))?;
+            let result = work.await.map_err(|error| to_exception(error.into()))?;
             Ok((to_json(&result)?, result.for_model()))
         })
     }
@@ -61,12 +61,13 @@ impl Run {
 
 #[pymethods]
 impl Run {
-    /// Returns the result, and what a model is shown of it.
+    /// Waits for the run to end. Returns its result as JSON, and the text that a model is shown.
     fn finish(&self, py: Python<'_>) -> PyResult<(String, String)> {
         wait(py, Some(&self.stop), self.work()?)?
     }
 
-    /// Calls `done` from another thread, with what `finish` would return or raise.
+    /// Starts the run and returns at once. When the run ends, another thread calls `done` with what
+    /// `finish` would return or raise.
     fn start(&self, done: Py<PyAny>) -> PyResult<()> {
         let work = self.work()?;
         runtime()?.spawn(async move {

@@ -1,4 +1,5 @@
-//! Python makes and frees a state each time a foreign thread calls it, which costs more than a call.
+//! Keeps Python's state for each thread that calls tools. Python would otherwise make and free one
+//! each time a foreign thread calls it, which costs more than the call.
 
 #![allow(unsafe_code)]
 
@@ -20,7 +21,7 @@ pub fn keep(_attached: Python<'_>) {
 
 impl Drop for Kept {
     fn drop(&mut self) {
-        // SAFETY: it is the thread that took this count, and it is attached as it was then.
+        // SAFETY: this thread is the one that took the count, and is attached as it was then.
         Python::try_attach(|_| unsafe { ffi::PyGILState_Release(self.0) });
     }
 }

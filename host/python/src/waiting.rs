@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 
-/// A waiting thread looks this often whether Ctrl-C was pressed.
+/// A waiting thread checks this often whether Ctrl-C was pressed.
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
 /// The runtime is kept with the id of its process, since a forked child has none of its threads.
@@ -17,9 +17,11 @@ static RUNTIME: LazyLock<(Runtime, u32)> =
 
 pub fn runtime() -> PyResult<&'static Runtime> {
     let forked = "toolcell was used before this process forked; start processes with spawn instead";
-    (RUNTIME.1 == std::process::id())
-        .then_some(&RUNTIME.0)
-        .ok_or_else(|| PyRuntimeError::new_err(forked))
+    let (runtime, process_id) = &*RUNTIME;
+    if *process_id != std::process::id() {
+        return Err(PyRuntimeError::new_err(forked));
+    }
+    Ok(runtime)
 }
 
 /// Waits without the GIL. At Ctrl-C it cancels `stop`, lets the work wind down, and then raises.
@@ -28,7 +30,8 @@ pub fn wait<T: Send>(
     stop: Option<&CancellationToken>,
     work: impl Future<Output = T> + Send,
 ) -> PyResult<T> {
-    let (handle, mut work) = (runtime()?.handle(), Box::pin(work));
+    let handle = runtime()?.handle();
+    let mut work = Box::pin(work);
     loop {
         let slice = py.detach(|| {
             handle.block_on(async { tokio::time::timeout(SIGNAL_CHECK, &mut work).await })

@@ -1,4 +1,4 @@
-//! A model in a loop with a cell's tools.
+//! Runs a model in a loop with a cell's tools, until it has answered a question.
 //!
 //! ```no_run
 //! use toolcell::Cell;
@@ -21,13 +21,15 @@ pub use toolcell_agent::{Conversation, Ending, Event, Mode, Outcome, Usage};
 
 use crate::{Cell, CellBuilder, Error, folders};
 
-/// Its conversations, memory and skills are in the cell's home folder. Clones share everything.
+/// Holds conversations in which a model answers with a cell's scripts and tools. It keeps its
+/// conversations, memory and skills in the cell's home folder. Clones share everything.
 #[derive(Clone)]
 pub struct Agent {
     pub(crate) inner: Arc<toolcell_agent::Agent>,
     cell: Cell,
 }
 
+/// Builds an [`Agent`], and decides which models it asks and how.
 #[must_use]
 pub struct AgentBuilder {
     pub(crate) providers: Vec<Provider>,
@@ -35,51 +37,59 @@ pub struct AgentBuilder {
 }
 
 impl Agent {
+    /// Returns a builder of an agent that asks this provider's model, with the default settings.
     pub fn builder(provider: Provider) -> AgentBuilder {
         AgentBuilder { providers: vec![provider], settings: Settings::default() }
     }
 
+    /// Starts a new conversation.
     pub async fn start(&self) -> Result<Conversation, Error> {
         self.inner.conversation(None).await.map_err(Error::from)
     }
 
-    /// A stored conversation, by its id, the id's end, or `last`.
+    /// Goes on with a stored conversation. `id` is its id, the start or end of its id, or `last`.
     pub async fn resume(&self, id: &str) -> Result<Conversation, Error> {
         self.inner.conversation(Some(id)).await.map_err(Error::from)
     }
 
-    /// To look at, undo or resume its runs, and to close it.
+    /// Returns the agent's cell, with which you can look at, undo or resume its runs. Close that
+    /// cell when you are done with the agent.
     pub fn cell(&self) -> &Cell {
         &self.cell
     }
 }
 
 impl AgentBuilder {
-    /// Is asked when those before it are overloaded, down or refuse the key.
+    /// Adds a provider to ask when those before it are overloaded, are down or refuse the key. By
+    /// default there is none.
     pub fn fallback(mut self, provider: Provider) -> Self {
         self.providers.push(provider);
         self
     }
 
-    /// By default [`Mode::Code`].
+    /// Sets how the model reaches tools. The default is [`Mode::Code`].
     pub fn mode(mut self, mode: Mode) -> Self {
         self.settings.mode = mode;
         self
     }
 
-    /// The most replies of the model for one answer. By default 30.
+    /// Sets how many replies the model may give for one answer. The default is 30.
     pub fn max_turns(mut self, turns: u32) -> Self {
         self.settings.max_turns = turns;
         self
     }
 
-    /// The model's window. At three quarters of it the history is compressed. By default 128,000.
+    /// Sets the size of the model's context window. The history is compressed once it fills three
+    /// quarters of that. The default is 128,000 tokens.
     pub fn context_tokens(mut self, tokens: usize) -> Self {
         self.settings.context_tokens = tokens;
         self
     }
 
-    /// `cell` says what the model and its scripts are granted.
+    /// Builds the agent and its cell. `cell` decides what the model and its scripts are granted.
+    ///
+    /// Fails as [`CellBuilder::build`] does, and with [`Error::Invalid`] if one of the cell's
+    /// variables holds a model's key.
     pub fn build(self, mut cell: CellBuilder) -> Result<Agent, Error> {
         let home = folders::agent_home(cell.side_effects.home_folder()?);
         cell.built_in.extend(home.steering_tools().into_iter().chain([home.skill_view()]));

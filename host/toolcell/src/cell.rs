@@ -10,8 +10,8 @@ use toolcell_runtime::Executor;
 
 use crate::{Error, Limit, Mechanism, RunResult, Script, ToolInfo};
 
-/// Runs scripts, each in a fresh sandbox or its session's. Clones share everything, and runs may
-/// overlap. It needs a Tokio runtime with timers and I/O.
+/// Runs scripts, each in a fresh sandbox or in that of its session. Clones of a cell share
+/// everything, and runs may overlap. A cell needs a Tokio runtime with timers and I/O.
 #[derive(Clone)]
 pub struct Cell {
     pub(crate) executor: Arc<Executor>,
@@ -23,18 +23,20 @@ pub struct Cell {
 }
 
 impl Cell {
-    /// Runs a script, which is what `execute_code` does. A script that fails or reaches a limit is an
-    /// `Ok` result. Dropping the future kills the script.
+    /// Runs a script, which is what `execute_code` does. A script that fails or reaches a limit is
+    /// an `Ok` result. Dropping the future kills the script.
     pub async fn run(&self, script: impl Into<Script>) -> Result<RunResult, Error> {
         Ok(self.executor.execute(script.into()).await?)
     }
 
-    /// The description of `execute_code` to give a model: the runtime, the limits and the tools.
+    /// Returns the description of `execute_code` to give a model. It covers the runtime, the limits
+    /// and the tools.
     pub async fn description(&self) -> String {
         self.executor.description().await
     }
 
-    /// The JSON Schema of `execute_code`'s arguments, which [`run_json`](Self::run_json) takes.
+    /// Returns the JSON Schema of `execute_code`'s arguments, which [`run_json`](Self::run_json)
+    /// takes.
     pub fn input_schema(&self) -> Value {
         self.executor.execute_code_schema().into()
     }
@@ -47,23 +49,27 @@ impl Cell {
         outcome.await.unwrap_or_else(|error| error.to_result())
     }
 
-    /// For the Python package, which tells a model's mistakes from its programmer's.
+    /// Returns the executor, with which the Python package tells a model's mistakes from its
+    /// programmer's.
     #[doc(hidden)]
     pub fn executor(&self) -> &Executor {
         &self.executor
     }
 
-    /// Runs an empty script, to learn that the backend works here and what holds it to each limit.
+    /// Runs an empty script to check that the backend works here, and returns the mechanism that
+    /// enforces each limit.
     pub async fn probe(&self) -> Result<BTreeMap<Limit, Mechanism>, Error> {
         Ok(self.executor.probe().await?)
     }
 
-    /// The granted tools that match some keywords, best first. All, for an empty query.
+    /// Returns the granted tools that match the keywords in `query`, best first. An empty query
+    /// returns all of them.
     pub async fn tools(&self, query: &str) -> Vec<ToolInfo> {
         self.executor.settings.grant.tools.complete().await.search(query, usize::MAX)
     }
 
-    /// Ends the sessions and lets mounted servers exit in order. Dropping the cell kills them.
+    /// Ends the sessions and lets mounted servers exit cleanly. Dropping the cell kills them
+    /// instead.
     pub async fn close(&self) {
         self.executor.sessions.end_all().await;
         self.executor.settings.grant.tools.close().await;

@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
+/// Returns the folder that `variable` names, or else `toolcell` inside the platform's `usual` one.
 fn folder(variable: &str, usual: Option<PathBuf>) -> Option<PathBuf> {
     let chosen = std::env::var_os(variable).filter(|path| !path.is_empty());
     let path = chosen.map(PathBuf::from).or(usual.map(|path| path.join("toolcell")))?;
     std::path::absolute(path).ok()
 }
 
-/// Within a home.
+/// The name of the config file in a home folder.
 pub const CONFIG: &str = "config.toml";
+/// The name of the folder, in a home folder, that holds the journal and other stored state.
 pub const STATE: &str = "state";
 
 pub fn home() -> Option<PathBuf> {
@@ -20,7 +22,8 @@ pub fn cache() -> Option<PathBuf> {
     folder("TOOLCELL_CACHE", dirs::cache_dir())
 }
 
-/// Where the command looks for its config: in `TOOLCELL_HOME`, else the platform's usual folder.
+/// Returns where the command looks for its config: in `TOOLCELL_HOME`, or else in the platform's
+/// usual folder.
 pub fn config_file() -> Option<PathBuf> {
     home().map(|home| home.join(CONFIG))
 }

@@ -1,7 +1,8 @@
 //! Runs a script that a model wrote in a sandbox, and lets it call your tools.
 //!
 //! A [`Cell`] holds what scripts are granted: tools, a workspace and limits. Each
-//! [`run`](Cell::run) gets a fresh sandbox with that and nothing else.
+//! [`run`](Cell::run) gets a fresh sandbox with that and nothing else. A script must never reach
+//! a file, variable, host or tool that its cell did not grant.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), toolcell::Error> {

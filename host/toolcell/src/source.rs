@@ -1,20 +1,20 @@
-//! Scripts and settings from the user's files.
+//! Reads scripts and settings from the user's files, within limits on their size.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::{Language, Script};
-use toolcell_runtime::ScriptInternals;
 use toolcell_runtime::text::decode;
-use toolcell_runtime::{MAX_SCRIPT_BYTES, MAX_WASM_BYTES};
+use toolcell_runtime::{MAX_SCRIPT_BYTES, MAX_WASM_BYTES, ScriptInternals};
 
 use crate::with::With;
+use crate::{Language, Script};
 
-/// A client's file also holds its history.
+/// The limit is this high since an MCP client's config file also holds that client's history.
 const MAX_SETTINGS_BYTES: usize = 64 << 20;
 
-/// Unless the script has a language, the extension decides, and failing that the cell.
+/// Fills `script` with the code of the file at `path`. Unless the script already has a language,
+/// the file's extension decides it, and failing that the cell does.
 pub fn with_file(script: Script, path: &Path, workspace: Option<&Path>) -> Result<Script, String> {
     let by_extension = || match &*path.extension()?.to_str()?.to_lowercase() {
         "py" => Some(Language::Python),
@@ -50,16 +50,18 @@ pub fn read_settings(path: &Path) -> io::Result<String> {
     decode(&read_at_most(File::open(path)?, MAX_SETTINGS_BYTES)?).map_err(io::Error::other)
 }
 
-/// A script in the workspace keeps its place there. Of any other, the host's folders are not shown.
+/// Returns the name that a script is shown under: its path in the workspace if it is there, and
+/// otherwise only its file name, so that the host's folders are not revealed.
 fn name_in_workspace(script: &Path, workspace: Option<&Path>) -> String {
     let inside = || {
-        let (script, workspace) = (script.canonicalize().ok()?, workspace?.canonicalize().ok()?);
+        let script = script.canonicalize().ok()?;
+        let workspace = workspace?.canonicalize().ok()?;
         Some(script.strip_prefix(workspace).ok()?.to_owned())
     };
     inside().unwrap_or_else(|| script.file_name().unwrap_or_default().into()).display().to_string()
 }
 
-/// Returns a path that may start with `~/`, and that otherwise starts from `folder`.
+/// Resolves a path from the user's home if it starts with `~/`, and otherwise from `folder`.
 pub fn resolve(path: &str, folder: &Path) -> String {
     let in_home = path.strip_prefix("~/").and_then(|rest| Some(dirs::home_dir()?.join(rest)));
     in_home.unwrap_or_else(|| folder.join(path)).display().to_string()

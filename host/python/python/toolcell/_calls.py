@@ -25,7 +25,7 @@ _ANSWERS = ("once", "run", "always", "deny", "later")
 
 
 def answer_name(answer: object) -> str:
-    """Only True approves, not whatever is truthy."""
+    """Returns the name of an answer. True approves, but other truthy values are an error."""
     if answer is None or isinstance(answer, bool):
         return {True: "once", False: "deny", None: "later"}[answer]
     if isinstance(answer, str) and answer in _ANSWERS:
@@ -35,7 +35,11 @@ def answer_name(answer: object) -> str:
 
 @functools.cache
 def _background_loop(process: int) -> AbstractEventLoop:
-    """One for all blocking runs, since a client or lock belongs to the loop that first used it."""
+    """Returns the loop on which the async tools of all blocking runs are called.
+
+    They share one, since a client or lock belongs to the loop that first used it. `process` keys
+    the cache, so that a forked child gets a loop of its own.
+    """
     import asyncio
 
     loop = asyncio.new_event_loop()
@@ -44,7 +48,7 @@ def _background_loop(process: int) -> AbstractEventLoop:
 
 
 class _Run:
-    """Where the functions of one run are called, or those of all runs of one batch."""
+    """The loop and context in which the functions of one run, or of one batch, are called."""
 
     def __init__(self, loop: AbstractEventLoop | None) -> None:
         self.loop = loop

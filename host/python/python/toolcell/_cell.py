@@ -1,3 +1,5 @@
+"""The `Cell` class, which runs scripts and acts on the runs in its journal."""
+
 from __future__ import annotations
 
 import functools
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Cell:
-    """Runs scripts, each in a fresh sandbox or its session's. Runs may overlap.
+    """Runs scripts, each in a fresh sandbox or in that of its session. Runs may overlap.
 
     `tools` are your functions, sync or async. `only_tools` is the command line's `--tools`, and
     the other options are its other flags and the config's tables: `workspace="data"`,
@@ -54,7 +56,7 @@ class Cell:
         profile: str | None = None,
         **options: Any,
     ) -> Cell:
-        """A cell with the settings that the `toolcell` command would use.
+        """Make a cell with the settings that the `toolcell` command would use.
 
         It reads the `TOOLCELL_*` variables, and the config file at `path` or else the usual one of
         the home or profile. `options` win over both, as flags do. A file that cannot be read, or a
@@ -95,12 +97,12 @@ class Cell:
         **limits: Any,
     ) -> Result:
         """Run a script. `limits` tighten the cell's own: `timeout=5`, `tools=["read_file"]`.
-        `lang="javascript"` or `"typescript"` goes the same way.
+        Pass `lang="javascript"` or `lang="typescript"` for a script that is not Python.
 
         The arguments may come straight from a model. A mistake in them is a result that says what
         is wrong, as a script that fails is, and a `timeout` above the cell's is lowered to it. Bad
-        settings of the cell raise ValueError, and a sandbox that cannot start BackendError. Ctrl-C
-        stops the script.
+        settings of the cell raise ValueError, and a sandbox that cannot start raises BackendError.
+        Ctrl-C stops the script.
         """
         run = self._prepare(
             code=code, session=session, reset=reset, input=input, args=args, **limits
@@ -118,7 +120,10 @@ class Cell:
         args: Sequence[str] | None = None,
         **limits: Any,
     ) -> Result:
-        """Like `run`. Async tools run on the caller's loop, and cancelling stops the script."""
+        """Run a script as `run` does, without blocking the event loop.
+
+        Async tools run on the caller's loop, and cancelling the call stops the script.
+        """
         run = self._prepare(
             code=code, session=session, reset=reset, input=input, args=args, **limits
         )
@@ -167,16 +172,16 @@ class Cell:
     async def aresume(
         self, run_id: str, *, done: Mapping[int, Any] | None = None, not_done: Iterable[int] = ()
     ) -> Result:
-        """Like `resume`, as `arun` is like `run`."""
+        """Go on with a run as `resume` does, without blocking the event loop."""
         return await self._afinish(self._resumption(run_id, done, not_done))
 
     def show(self, run_id: str) -> dict[str, Any]:
-        """The run's script, calls and result, as `toolcell runs show --json` prints them."""
+        """Return the run's script, calls and result, as `toolcell runs show --json` prints them."""
         run: dict[str, Any] = json.loads(self._native.show(run_id))
         return run
 
     def diff(self, run_id: str) -> str:
-        """What the run changed in its workspace, as a unified diff."""
+        """Return what the run changed in its workspace, as a unified diff."""
         return self._native.diff(run_id)
 
     def apply(self, run_id: str) -> dict[str, Any]:
@@ -240,7 +245,10 @@ class Cell:
     def tool_definition(
         self, form: Literal["openai", "openai-responses", "anthropic"] = "openai"
     ) -> dict[str, Any]:
-        """`execute_code` for a model's `tools`. Pass the arguments of its calls to `run`."""
+        """Return the definition of `execute_code` for a model's list of `tools`.
+
+        Pass the arguments of the model's calls to `run`.
+        """
         description, schema = json.loads(self._native.definition())
         named = {"name": "execute_code", "description": description}
         forms: dict[str, dict[str, Any]] = {
@@ -269,7 +277,7 @@ class Cell:
 
 
 def _signature(tool: Callable[..., Any] | Tool) -> Signature:
-    # Only here, since importing pydantic takes longer than many runs.
+    # The import waits until a tool needs it, since importing pydantic takes longer than many runs.
     from toolcell._signature import Signature
 
     return Signature(tool if isinstance(tool, Tool) else Tool(tool))

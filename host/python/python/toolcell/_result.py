@@ -1,3 +1,5 @@
+"""The `Result` class, which holds the outcome of a run."""
+
 from __future__ import annotations
 
 import json
@@ -33,11 +35,12 @@ class Result:
     receipt: dict[str, Any]
 
     def __init__(self, as_json: str, for_model: str) -> None:
-        self._json, self._for_model = as_json, for_model
+        self._json = as_json
+        self._for_model = for_model
         vars(self).update(self.to_dict())
 
     def to_dict(self) -> dict[str, Any]:
-        """The same object that the command line, MCP and HTTP give."""
+        """Return the result as the same object that the command line, MCP and HTTP give."""
         fields: dict[str, Any] = json.loads(self._json)
         return fields
 

@@ -30,16 +30,24 @@ class Signature:
         parameters = inspect.signature(tool.function).parameters
         keyed = parameters.get(_KEY)
         self._wants_key = keyed is not None and keyed.kind is keyed.KEYWORD_ONLY
-        self._bound = {*bound, *[_KEY] * self._wants_key}
-        given = [it for name, it in parameters.items() if name not in self._bound]
-        self._named = [it for it in given if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)]
-        notes = {it.arg_name: it.description for it in doc.params}
-        # By alias, since a model's own fields cannot have every name that a parameter can.
+        self._bound = set(bound)
+        if self._wants_key:
+            self._bound.add(_KEY)
+        given = [parameter for name, parameter in parameters.items() if name not in self._bound]
+        self._named = [
+            parameter
+            for parameter in given
+            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        ]
+        notes = {note.arg_name: note.description for note in doc.params}
+        # Each field has its parameter's name as an alias, since pydantic reserves some field names.
         fields: dict[str, Any] = {
-            f"field_{place}": _field(it, hints.get(it.name, Any), notes.get(it.name))
-            for place, it in enumerate(self._named)
+            f"field_{place}": _field(
+                parameter, hints.get(parameter.name, Any), notes.get(parameter.name)
+            )
+            for place, parameter in enumerate(self._named)
         }
-        is_open = any(it.kind is it.VAR_KEYWORD for it in given)
+        is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in given)
         config = pydantic.ConfigDict(extra="allow" if is_open else "forbid")
         try:
             self._model = pydantic.create_model("Arguments", __config__=config, **fields)
@@ -64,7 +72,8 @@ class Signature:
 
     def _bind(self, arguments: str, key: str) -> tuple[list[Any], dict[str, Any]]:
         parsed = self._model.model_validate_json(arguments)
-        args, kwargs = [], dict(parsed.model_extra or {})
+        args = []
+        kwargs = dict(parsed.model_extra or {})
         if fixed := self._bound & kwargs.keys():
             raise TypeError(f"{fixed.pop()} cannot be passed")
         for place, parameter in enumerate(self._named):
@@ -109,4 +118,4 @@ def _output_schema(hint: Any) -> dict[str, Any]:
     try:
         return pydantic.TypeAdapter(hint).json_schema(mode="serialization")
     except pydantic.PydanticUserError:
-        return {}  # It only documents the result.
+        return {}  # The schema only documents the result, so the tool works without one.

@@ -1,3 +1,5 @@
+"""The classes with which a user declares a tool and reports its failures."""
+
 from __future__ import annotations
 
 from collections.abc import Callable
@@ -27,5 +29,7 @@ class Tool:
         description: str | None = None,
         **effects: Any,
     ) -> None:
-        self.function, self.name = function, name
-        self.description, self.effects = description, effects
+        self.function = function
+        self.name = name
+        self.description = description
+        self.effects = effects

@@ -15,7 +15,8 @@ use crate::Error;
 
 type Built = Result<Arc<dyn Backend>, Error>;
 
-/// Where scripts or their terminal run. Any [`Backend`] of your own converts into one.
+/// Chooses where scripts or their terminal run. The default is [`wasi`](Self::wasi), and any
+/// [`Backend`] of your own converts into a choice.
 ///
 /// Every backend except `wasi` is behind a cargo feature that is on by default. Without that
 /// feature, building the cell fails and names it.
@@ -78,74 +79,82 @@ impl BackendChoice {
         Self::of(BackendKind::named(name).expect("the table has this row"), target)
     }
 
-    /// CPython on WebAssembly, in this process. It is the default.
+    /// Runs scripts on WebAssembly, inside this process. This is the default backend.
     pub fn wasi() -> Self {
         Self::default()
     }
 
-    /// This machine's Python, confined by the kernel.
+    /// Runs scripts with this machine's Python, confined by the kernel.
     pub fn local() -> Self {
         Self::named("local", Vec::new())
     }
 
-    /// A container for each run, on the Docker or Podman engine that `DOCKER_HOST` names.
+    /// Runs each script in a container of `image`, on the Docker or Podman engine that
+    /// `DOCKER_HOST` names.
     pub fn docker(image: impl Into<String>) -> Self {
         Self::named("docker", vec![image.into()])
     }
 
-    /// Python on a host that the system's `ssh` reaches without a prompt.
+    /// Runs scripts with the Python of a host that the system's `ssh` reaches without a prompt.
     pub fn ssh(host: impl Into<String>) -> Self {
         Self::named("ssh", vec![host.into()])
     }
 
-    /// `image` is a SIF file, a folder, a URI or the name of a Docker image.
+    /// Runs scripts in an Apptainer container. `image` is a SIF file, a folder, a URI or the name
+    /// of a Docker image.
     pub fn apptainer(image: impl Into<String>) -> Self {
         Self::named("apptainer", vec![image.into()])
     }
 
-    /// A pod for each run, on the cluster of the kubeconfig, or the one that this process runs in.
+    /// Runs each script in a pod of `image`, on the kubeconfig's cluster or on the one that this
+    /// process runs in.
     pub fn kubernetes(image: impl Into<String>) -> Self {
         Self::named("kubernetes", vec![image.into()])
     }
 
-    /// For `kubernetes`: where pods go, instead of the context's own namespace.
+    /// Sets the namespace of the `kubernetes` backend's pods. The default is the context's own.
     pub fn namespace(self, name: impl Into<String>) -> Self {
         Self { namespace: Some(name.into()), ..self }
     }
 
-    /// For `kubernetes`: a context to use instead of the current one.
+    /// Sets the kubeconfig context that the `kubernetes` backend uses. The default is the current
+    /// one.
     pub fn kube_context(self, name: impl Into<String>) -> Self {
         Self { kube_context: Some(name.into()), ..self }
     }
 
-    /// For `kubernetes`: the pods' `runtimeClassName`, such as `gvisor`. With any other backend,
-    /// building the cell fails, since scripts would run without the isolation that this asks for.
+    /// Sets the `runtimeClassName` of the `kubernetes` backend's pods, such as `gvisor`. By default
+    /// they name none. With any other backend, building the cell fails, since scripts would run
+    /// without the isolation that this asks for.
     pub fn runtime_class(self, name: impl Into<String>) -> Self {
         Self { runtime_class: Some(name.into()), ..self }
     }
 
-    /// Python behind a program whose stdin and stdout lead to `sh`, with no terminal in between.
+    /// Runs scripts with the Python behind a program whose stdin and stdout lead to `sh`, with no
+    /// terminal in between.
     pub fn command(argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self::named("command", argv.into_iter().map(Into::into).collect())
     }
 
-    /// The Python of a native backend, by its path or name there. Outside containers it may also
-    /// be a virtualenv's folder. By default `python3`.
+    /// Chooses the Python of a native backend, by its path or name there. Outside containers it may
+    /// also be a virtualenv's folder. The default is `python3`.
     pub fn python(self, python: impl Into<String>) -> Self {
         Self { python: Some(python.into()), ..self }
     }
 
-    /// For `ssh`: a file to use instead of `~/.ssh/config`.
+    /// Sets the config file that the `ssh` backend uses. The default is `~/.ssh/config`.
     pub fn ssh_config(self, file: impl Into<PathBuf>) -> Self {
         Self { ssh_config: Some(file.into()), ..self }
     }
 
-    /// For `local`, `ssh` and `command`: gives the script all the access of the account that runs it.
+    /// Gives a script on `local`, `ssh` or `command` all the access of the account that runs it. By
+    /// default the kernel confines the script.
     pub fn unconfined(self, unconfined: bool) -> Self {
         Self { unconfined, ..self }
     }
 
-    /// For `docker`, `kubernetes` and `apptainer`: fails on a missing image instead of pulling it.
+    /// Makes `docker`, `kubernetes` and `apptainer` fail if their image is missing. By default they
+    /// pull it.
     pub fn never_pull(self, never_pull: bool) -> Self {
         Self { never_pull, ..self }
     }

@@ -11,24 +11,24 @@ use serde::{Deserialize, Serialize};
 use toolcell_runtime::journal::{Time, now};
 use toolcell_store::BatchIndex;
 
-use crate::Cell;
-use crate::Error;
+use crate::{Cell, Error};
 
 /// Format 2 has the fields of format 1, and says that the journal was given a row for the batch.
 const VERSION: u32 = 2;
 const KEY_CHARS: usize = "0000-000000000000".len();
-const WAY_OUT: &str =
+const REMEDY: &str =
     "the jobs that were cut off may have made writes; delete this file to run them again";
 
-/// It is stored, so a change needs a migration.
+/// What a later start needs to find the batch's runs. It is stored, so a change to its fields needs
+/// a migration.
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     version: u32,
     batch: u32,
     started_at: Time,
-    /// The one with the journal, unless that is off.
+    /// The home folder that holds the journal, unless the journal is off.
     home: Option<PathBuf>,
-    /// Results that go to a stream have no such file.
+    /// Where the checkpoint is stored. A batch whose results go to a stream stores none.
     #[serde(skip)]
     path: Option<PathBuf>,
 }
@@ -40,12 +40,12 @@ pub enum Earlier {
     Resume,
     /// The file of results is there but empty, so the user may have forgotten `--resume`.
     MustBeHarmless,
-    /// The user has removed the file of results, or there never was one. Only writes that the journal
-    /// knows of stop the batch then.
+    /// The user has removed the file of results, or there never was one. Only writes that the
+    /// journal knows of stop the batch then.
     StartOver,
 }
 
-/// The end of the ids of a job's runs.
+/// Returns the hash of a job's id, with which the ids of that job's runs end.
 pub fn key_of(job: &str) -> String {
     let hash = blake3::hash(job.as_bytes()).to_hex();
     format!("8{}-{}", &hash[..3], &hash[3..15])
@@ -72,7 +72,7 @@ impl Checkpoint {
     }
 
     /// Takes over from an earlier start of the batch, and stores the checkpoint. When it resumes,
-    /// it tells the roster of each job's latest run.
+    /// it adds each job's latest run to the batch index.
     pub async fn begin(
         &mut self,
         earlier: Earlier,
@@ -86,14 +86,15 @@ impl Checkpoint {
                 Earlier::Resume => batch_index.clone(),
                 _ => Arc::new(BatchIndex::new().map_err(Error::failed)?),
             };
-            let gap = self.recall(&stored, cell, &runs).await?;
+            let gap = self.index_stored_runs(&stored, cell, &runs).await?;
             if let Some(gap) = gap.filter(|_| earlier != Earlier::StartOver) {
                 return Err(refusal(&gap));
             }
             if earlier == Earlier::Resume {
-                (self.batch, self.started_at) = (stored.batch, stored.started_at);
+                self.batch = stored.batch;
+                self.started_at = stored.started_at;
             } else if runs.count_runs_with_effects().map_err(Error::failed)? > 0 {
-                return Err(refusal(&format!("pass --resume, since {WAY_OUT}")));
+                return Err(refusal(&format!("pass --resume, since {REMEDY}")));
             }
         }
         // Scripts can still read while the journal cannot be written, so the batch goes on.
@@ -112,8 +113,9 @@ impl Checkpoint {
         }
     }
 
-    /// Adds the runs of the stored batch to the roster. Returns why some may be missing, if so.
-    async fn recall(
+    /// Adds the runs of the stored batch to the batch index. If some may be missing, it returns
+    /// why.
+    async fn index_stored_runs(
         &self,
         stored: &Self,
         cell: &Cell,
@@ -126,7 +128,7 @@ impl Checkpoint {
             )));
         }
         let Some(home) = &stored.home else {
-            return Ok(Some(format!("the batch had no journal, so {WAY_OUT}")));
+            return Ok(Some(format!("the batch had no journal, so {REMEDY}")));
         };
         let Some(store) = cell.store.as_ref().filter(|_| stored.home == self.home) else {
             return Ok(Some(format!("the batch needs the journal in {}", home.display())));
@@ -137,7 +139,7 @@ impl Checkpoint {
             has_row || (stored.version == 1 && !store.may_have_forgotten(stored.started_at));
         Ok((!is_whole).then(|| {
             format!(
-                "the journal in {} was replaced, or has forgotten the batch after --keep-runs, so {WAY_OUT}",
+                "the journal in {} was replaced, or has forgotten the batch after --keep-runs, so {REMEDY}",
                 home.display()
             )
         }))
@@ -171,7 +173,7 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// The start of the ids of the batch's runs.
+    /// Returns the prefix that the ids of all the batch's runs have.
     pub fn prefix(&self) -> String {
         format!("{:08x}-", self.batch)
     }

@@ -1,4 +1,4 @@
-//! Reading the jobs, a few lines ahead of need.
+//! Reads a batch's file of jobs, a few lines ahead of need.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -36,7 +36,8 @@ fn unreadable(path: &Path, error: impl std::fmt::Display) -> Error {
     Error::invalid(format!("cannot read {}: {error}", path.display()))
 }
 
-/// With their numbers, and without blank ones. Of one that is too long, only enough to tell.
+/// Returns the lines that are not blank, each with its number. A line that is too long is cut just
+/// past the limit, which is enough to refuse it.
 fn lines(bytes: impl Read) -> impl Iterator<Item = (i64, io::Result<Vec<u8>>)> {
     let mut text = BufReader::new(
         DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes),
@@ -57,9 +58,12 @@ fn lines(bytes: impl Read) -> impl Iterator<Item = (i64, io::Result<Vec<u8>>)> {
 }
 
 impl Source {
-    /// Unless it is a pipe.
+    /// Counts the lines that are not blank. Returns `None` for a pipe, which can be read only once.
     pub fn count_lines(&self) -> Option<u64> {
-        let file = self.path.is_file().then(|| File::open(&self.path).ok())??;
+        if !self.path.is_file() {
+            return None;
+        }
+        let file = File::open(&self.path).ok()?;
         Some(lines(file).take_while(|(_, line)| line.is_ok()).count() as u64)
     }
 
@@ -68,13 +72,16 @@ impl Source {
     pub fn read(self) -> mpsc::Receiver<Result<Line, Error>> {
         let (sender, receiver) = mpsc::channel(LINES_AHEAD);
         std::thread::spawn(move || {
-            lines(self.bytes).try_for_each(|(number, bytes)| {
+            for (number, bytes) in lines(self.bytes) {
                 let line = bytes.map(|bytes| {
                     let job = Job::from_json(&bytes).map(|job| Job { line: Some(number), ..job });
                     Line { number, job }
                 });
-                sender.blocking_send(line.map_err(|error| unreadable(&self.path, error))).ok()
-            })
+                let line = line.map_err(|error| unreadable(&self.path, error));
+                if sender.blocking_send(line).is_err() {
+                    break;
+                }
+            }
         });
         receiver
     }

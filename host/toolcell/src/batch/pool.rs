@@ -17,7 +17,7 @@ use super::checkpoint::{Checkpoint, Earlier};
 use super::results::ResultsFile;
 use super::runner::Runner;
 use super::{BatchProgress, Job, JobResult};
-use crate::builder::grant::ways_in;
+use crate::builder::grant::paths_inside;
 use crate::{Cell, Error};
 
 #[derive(Clone, Default)]
@@ -242,8 +242,9 @@ fn check_out_of_reach(cell: &Cell, results_file: &Path) -> Result<(), Error> {
     for grant in writable.filter(|grant| grant.writable) {
         let Some(folder) = &grant.folder else { continue };
         let is_device = results_file.exists() && !results_file.is_file();
-        let mut ways =
-            JobPool::own_files(results_file).into_iter().flat_map(|file| ways_in(folder, &file));
+        let mut ways = JobPool::own_files(results_file)
+            .into_iter()
+            .flat_map(|file| paths_inside(folder, &file));
         if !is_device && ways.any(|inside| grant.rules.check_write(&inside).is_ok()) {
             return Err(Error::invalid(format!(
                 "jobs could change {}, since they may write to {}; keep the results elsewhere",

@@ -16,13 +16,14 @@ use crate::{Error, Status};
 
 pub struct ResultsFile {
     file: File,
-    /// Once a write has failed no other is tried, since what followed a torn line would be lost with it.
+    /// Why a write failed. No other is tried after that, since whatever followed a torn line would
+    /// be lost with it.
     failure: Option<String>,
 }
 
 /// What a resumed batch reads of a line that an earlier start wrote.
 #[derive(Deserialize)]
-struct Earlier {
+struct EarlierResult {
     id: Value,
     status: Status,
     #[serde(default)]
@@ -42,7 +43,7 @@ impl ResultsFile {
             if file.metadata()?.is_file() {
                 file.try_lock().map_err(|_| io::Error::other("another batch is writing to it"))?;
                 if resume {
-                    take_in(&file, batch_index, progress)?;
+                    read_earlier_results(&file, batch_index, progress)?;
                 } else if file.metadata()?.len() > 0 {
                     return Err(io::Error::other(
                         "it is not empty; pass --resume to add what is missing, or remove it to run every job again",
@@ -65,7 +66,10 @@ impl ResultsFile {
             let written = self.file.write_all(&line);
             self.failure = written.err().map(|error| format!("cannot write a result: {error}"));
         }
-        self.failure.as_ref().map(Error::failed).map_or(Ok(()), Err)
+        match &self.failure {
+            Some(why) => Err(Error::failed(why)),
+            None => Ok(()),
+        }
     }
 
     pub fn sync(&self) -> Result<(), Error> {
@@ -77,12 +81,14 @@ impl ResultsFile {
 }
 
 /// Notes each job that has a result in the file, and drops a last line that was cut off.
-fn take_in(
+fn read_earlier_results(
     mut file: &File,
     batch_index: &BatchIndex,
     progress: &mut BatchProgress,
 ) -> io::Result<()> {
-    let (mut reader, mut line, mut whole_bytes) = (BufReader::new(file), Vec::new(), 0);
+    let mut reader = BufReader::new(file);
+    let mut line = Vec::new();
+    let mut whole_bytes = 0;
     for number in 1.. {
         line.clear();
         if reader.read_until(b'\n', &mut line)? == 0 {
@@ -90,7 +96,7 @@ fn take_in(
         }
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         match serde_json::from_slice(text) {
-            Ok(Earlier { id, status, dry_run, preview }) => {
+            Ok(EarlierResult { id, status, dry_run, preview }) => {
                 let name = as_text(&id);
                 batch_index
                     .finish(&name, &key_of(&name), dry_run || preview.is_some())
@@ -99,7 +105,7 @@ fn take_in(
                 progress.earlier += 1;
             }
             _ if text.is_empty() => {}
-            // The host died while it wrote this one.
+            // The host died while it wrote this line.
             Err(error) if error.is_eof() && !line.ends_with(b"\n") => {
                 return file.set_len(whole_bytes);
             }

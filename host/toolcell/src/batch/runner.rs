@@ -1,30 +1,28 @@
-//! Running one job so that it takes effect once, whatever became of an earlier attempt.
+//! Runs one job so that it takes effect once, whatever became of an earlier attempt.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 use toolcell_core::BackendError;
-use toolcell_runtime::ResultInternals;
-use toolcell_runtime::ScriptInternals;
 use toolcell_runtime::exit_codes::{BAD_USAGE, FAILED};
 use toolcell_runtime::journal::{JournalError, Record};
-use toolcell_runtime::{JobRequest, RunError};
+use toolcell_runtime::{JobRequest, ResultInternals, RunError, ScriptInternals};
 use toolcell_store::BatchIndex;
 
 use super::checkpoint::{Checkpoint, key_of};
 use super::job::{Job, at_line};
-use crate::Error;
 use crate::source::with_file;
-use crate::{Cell, RunResult, Script, Status};
+use crate::{Cell, Error, RunResult, Script, Status};
 
+/// A job is started again at most this often after its sandbox was evicted before any change.
 const MAX_EVICTIONS: usize = 2;
 
 pub struct Runner {
     pub cell: Cell,
     pub batch_index: Arc<BatchIndex>,
     pub checkpoint: Checkpoint,
-    /// Where a job's `file` starts from.
+    /// The folder that a job's relative `file` starts from.
     pub folder: PathBuf,
     pub stop: CancellationToken,
 }
@@ -53,10 +51,11 @@ impl Runner {
         self.cell.executor.settings.grant.workspace.is_dry_run
     }
 
-    /// It has no result if it was interrupted. An error ends the batch.
+    /// Runs the job, or resumes its earlier run. Returns `None` if stopping the batch interrupted
+    /// the job. An error ends the batch.
     pub async fn run(&self, job: Job, is_dry_run: bool) -> Result<Option<RunResult>, Error> {
         let id = job.name();
-        let result = match self.recall(&id).await? {
+        let result = match self.earlier_attempt(&id).await? {
             Attempt::Recorded(record) if is_dry_run => {
                 return Err(Error::invalid(format!(
                     "job {} was cut off in a real run, {}, so it cannot go on as a dry run",
@@ -70,7 +69,10 @@ impl Runner {
                 Err(why) => RunResult::not_run(why, BAD_USAGE),
             },
         };
-        Ok(Some(result).filter(|it| it.status != Status::Interrupted || !self.stop.is_cancelled()))
+        if result.status == Status::Interrupted && self.stop.is_cancelled() {
+            return Ok(None);
+        }
+        Ok(Some(result))
     }
 
     /// Returns the job's script, which is read now if the job names a file.
@@ -83,7 +85,7 @@ impl Runner {
         script.map_err(|why| at_line(job.line, &why))
     }
 
-    async fn recall(&self, id: &str) -> Result<Attempt, Error> {
+    async fn earlier_attempt(&self, id: &str) -> Result<Attempt, Error> {
         let run = self.batch_index.take_run(&key_of(id)).map_err(Error::failed)?;
         let Some(((run_id, has_effects), store)) = run.zip(self.cell.store.as_ref()) else {
             return Ok(Attempt::Harmless);
@@ -113,13 +115,15 @@ impl Runner {
     }
 
     async fn resume_run(&self, id: &str, mut record: Record) -> Result<RunResult, Error> {
-        if let Some(result) =
-            record.result.take_if(|it| it.status != Status::Interrupted && it.had_a_sandbox())
+        if let Some(result) = record
+            .result
+            .take_if(|result| result.status != Status::Interrupted && result.had_a_sandbox())
         {
             return Ok(result);
         }
         let (executor, run_id) = (&self.cell.executor, &record.summary.run_id);
-        // Other flags than last time are the user's slip, and must not cost the job.
+        // If the flags differ from last time, the batch ends with an error. The user can mend that,
+        // whereas a failed result for the job would be final.
         if record.check_resumable().is_ok() {
             executor.check_resumable(&record)?;
         }

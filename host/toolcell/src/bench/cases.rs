@@ -5,15 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use crate::{BackendChoice, Cell, Tool};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::measure::{Case, Group, Work, output};
-use crate::Config;
-use crate::Error;
 use crate::backends::BackendKind;
 use crate::config::DEFAULT_IMAGE;
+use crate::{BackendChoice, Cell, Config, Error, Tool};
 
 const SHORT_PAUSE: Duration = Duration::from_millis(10);
 
@@ -23,7 +21,7 @@ struct Echo {
 }
 
 pub struct Cases<'a> {
-    /// The real executable: a shim, such as pyenv's, would flatter every ratio.
+    /// The path of the real Python executable. A shim, such as pyenv's, would flatter every ratio.
     pub python: &'a str,
     pub config: &'a Config,
     pub scratch: &'a Path,
@@ -38,7 +36,8 @@ fn command(program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
 
 fn toolcell(home: &Path, arguments: &[&str]) -> std::io::Result<Command> {
     let own = std::env::current_exe()?;
-    // Installed from the wheel, we run inside Python.
+    // When toolcell is installed from the wheel, the executable is Python, and its first argument
+    // is the `toolcell` command.
     let is_python =
         own.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"));
     let mut command =
@@ -52,12 +51,12 @@ fn print_one(cell: &Cell) -> Work {
 }
 
 impl Cases<'_> {
-    /// So that the runs are journaled as usual, and not among the user's.
+    /// Returns a scratch home, so that the runs are journaled as usual but not among the user's.
     pub fn home(&self) -> PathBuf {
         self.scratch.join("home")
     }
 
-    /// With default settings, and known to work.
+    /// Returns a cell with the default settings, after checking that its backend works.
     async fn cell(&self, backend: BackendChoice) -> Result<Cell, Error> {
         let echo =
             Tool::new("echo", "Returns its argument.", |echo: Echo| async move { Ok(echo.value) });

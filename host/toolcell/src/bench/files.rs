@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use super::cases::Cases;
 use super::measure::{Case, Group, Work};
-use crate::Error;
 use crate::backends::BackendKind;
-use crate::{Cell, Script};
+use crate::{Cell, Error, Script};
 
 const FILES_PER_FOLDER: usize = 100;
 
-/// A script that appends a line to so many files.
+/// Returns a script that appends a line to this many files.
 pub fn edit(files: usize) -> Script {
     Script::new(include_str!("edit.py")).args([files.to_string()])
 }
@@ -20,7 +19,10 @@ pub fn edit(files: usize) -> Script {
 impl Cases<'_> {
     fn workspace(&self, files: usize) -> std::io::Result<PathBuf> {
         let workspace = self.scratch.join(files.to_string());
-        for number in 0..if workspace.exists() { 0 } else { files } {
+        if workspace.exists() {
+            return Ok(workspace);
+        }
+        for number in 0..files {
             let folder = workspace.join((number / FILES_PER_FOLDER).to_string());
             fs::create_dir_all(&folder)?;
             fs::write(
@@ -37,7 +39,8 @@ impl Cases<'_> {
             let builder = Cell::builder().home(self.home()).backend(choice).single_run(true);
             builder.workspace(self.workspace(files)?).writable(true).build()
         };
-        let (small, large) = (cell(100)?, cell(50_000)?);
+        let small = cell(100)?;
+        let large = cell(50_000)?;
         small.probe().await?;
         let edit =
             |cell: &Cell, files, is_dry_run| Work::Edit { cell: cell.clone(), files, is_dry_run };

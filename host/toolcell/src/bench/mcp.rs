@@ -1,4 +1,4 @@
-//! The least that an MCP client can be, so that the time measured is the server's.
+//! A minimal MCP client, so that the time that is measured is the server's.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -61,7 +61,7 @@ impl McpClient {
 
 impl Drop for McpClient {
     fn drop(&mut self) {
-        // This closes its stdin first.
+        // `wait` first closes the server's stdin, which makes the server exit.
         self.server.wait().ok();
     }
 }

@@ -4,40 +4,38 @@ use std::io::{Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::{Cell, Script};
 use serde::Serialize;
 
-use crate::Error;
+use crate::{Cell, Error, Script};
 
 const WARM_UP_ROUNDS: usize = 2;
 
 pub enum Work {
-    /// With the output that it must give, as for a script.
+    /// Runs a program, which must print this output.
     Process(Command, &'static str),
+    /// Runs a script, given as its code and the output that it must print.
     Script(Cell, &'static str, &'static str),
-    /// The mean of so many runs of `print(1)` with no pause, and so no time to prepare sandboxes.
+    /// Takes the mean of this many runs of `print(1)`. They have no pause between them, and so no
+    /// time to prepare sandboxes.
     BackToBack(Cell, u32),
-    /// So many tool calls, timed by the script itself.
+    /// Makes this many tool calls, which the script itself times.
     Calls(Cell, u32),
-    /// So many calls of a tool that takes 100 ms, gathered.
+    /// Makes this many calls at once of a tool that takes 100 ms.
     Naps(Cell, u32),
-    /// `print(1)`.
+    /// Runs `print(1)` through an MCP server.
     Mcp(super::mcp::McpClient),
-    /// So many bytes, each sent through a process and waited for.
+    /// Sends this many bytes through a process, and waits for each to come back.
     Echoes(Child, u32),
-    Edit {
-        cell: Cell,
-        files: usize,
-        is_dry_run: bool,
-    },
-    /// Of the last run, which changed so many files.
+    /// Appends a line to this many files.
+    Edit { cell: Cell, files: usize, is_dry_run: bool },
+    /// Undoes the last run, which must have changed this many files.
     Undo(Cell, usize),
 }
 
 pub struct Case {
     pub name: String,
     pub work: Work,
-    /// The place in its group of the case that it is compared with.
+    /// The index, in the same group, of the case that this one is compared with.
     pub baseline: usize,
 }
 
@@ -50,7 +48,7 @@ impl Case {
 pub struct Group {
     pub cases: Vec<Case>,
     pub max_rounds: usize,
-    /// Before each case, for what the previous one left to do in the background.
+    /// The pause before each case, in which the previous one can finish its background work.
     pub pause: Duration,
 }
 
@@ -67,15 +65,19 @@ pub struct Figure {
 impl Group {
     pub async fn measure(mut self, rounds: usize) -> Result<Vec<Figure>, Error> {
         let rounds = rounds.min(self.max_rounds);
-        let mut samples = vec![Vec::new(); self.cases.len()];
+        let mut samples: Vec<Vec<f64>> = vec![Vec::new(); self.cases.len()];
         for round in 0..WARM_UP_ROUNDS + rounds {
             for (case, samples) in self.cases.iter_mut().zip(&mut samples) {
                 tokio::time::sleep(self.pause).await;
                 let took = case.work.time().await?;
-                samples.extend((round >= WARM_UP_ROUNDS).then_some(took.as_secs_f64() * 1000.0));
+                if round >= WARM_UP_ROUNDS {
+                    samples.push(took.as_secs_f64() * 1000.0);
+                }
             }
         }
-        samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
+        for samples in &mut samples {
+            samples.sort_by(f64::total_cmp);
+        }
         let figure = |(case, own): (&Case, &Vec<f64>)| Figure {
             name: case.name.clone(),
             rounds,

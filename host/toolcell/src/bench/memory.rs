@@ -2,23 +2,24 @@
 
 use std::sync::Arc;
 
-use crate::{Cell, Tool};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::sync::Barrier;
 
-use crate::Error;
+use crate::{Cell, Error, Tool};
 
 pub const SANDBOXES: usize = 100;
 
-/// `None` on a system that does not report private memory.
+/// Returns the private memory that each idle sandbox adds, or `None` on a system that does not
+/// report private memory.
 pub async fn bytes_per_idle_sandbox(home: &std::path::Path) -> Result<Option<u64>, Error> {
     let everyone = Arc::new(Barrier::new(SANDBOXES + 1));
     let barrier = everyone.clone();
     let wait = Tool::from_schema("wait", "Waits.", json!({"type": "object"}), move |_| {
         let barrier = barrier.clone();
         async move {
-            // Once to say that it is here, and once to be let go.
+            // The first wait says that this sandbox is idle, and the second holds it until the
+            // memory has been measured.
             barrier.wait().await;
             barrier.wait().await;
             Ok(Value::Null)
@@ -42,7 +43,8 @@ pub async fn bytes_per_idle_sandbox(home: &std::path::Path) -> Result<Option<u64
     Ok(during.zip(before).map(|(during, before)| during.saturating_sub(before) / SANDBOXES as u64))
 }
 
-/// Resident size would count the snapshot's shared pages once for every sandbox.
+/// Returns this process's private memory. Its resident size would count the snapshot's shared pages
+/// once for every sandbox.
 fn private_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes = |field: &str| -> Option<u64> {

@@ -9,18 +9,17 @@ use sysinfo::{CpuRefreshKind, RefreshKind, System};
 use super::cases::Cases;
 use super::measure::{Figure, output};
 use super::memory;
-use crate::Config;
-use crate::Error;
 use crate::backends::BackendKind;
+use crate::{Config, Error};
 
 /// The backends that are measured unless the settings choose one.
 const USUAL_BACKENDS: [&str; 4] = ["wasi", "local", "docker", "ssh"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Suite {
-    /// Start-up, tool calls and memory.
+    /// Measures start-up, tool calls and memory.
     Runs,
-    /// Edits, dry runs and undo, in small and large workspaces.
+    /// Measures edits, dry runs and undo, in small and large workspaces.
     Files,
 }
 
@@ -29,7 +28,7 @@ pub struct Report {
     machine: String,
     python: String,
     cases: Vec<Figure>,
-    /// By backend, with the reason.
+    /// The backends that could not be measured, each with the reason.
     left_out: BTreeMap<String, String>,
     idle_sandbox_bytes: Option<u64>,
 }

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use toolcell_core::workspace::Grant;
-use toolcell_core::workspace::{PACKAGES_PATH, SCRATCH_PATH};
+use toolcell_core::workspace::{Grant, PACKAGES_PATH, SCRATCH_PATH};
 use toolcell_runtime::{
     Confinement, CutOutputs, Executor, FileRules, Paired, Placement, Policy, Registry,
     RegistryError, RunGrant, Sessions, Settings, Toolbox, file_tools, looks_secret,
@@ -33,21 +32,22 @@ impl CellBuilder {
     fn build_backend(&mut self) -> Result<(Arc<dyn Backend>, Confinement), Error> {
         let cache = (self.cache.take().or_else(folders::cache))
             .ok_or_else(|| Error::invalid("this user has no cache folder; set TOOLCELL_CACHE"))?;
-        let own = [toolcell_wasi::CACHE_FOLDER, toolcell_core::NATIVE_CACHE_FOLDER]
-            .map(|it| cache.join(it));
-        self.rules.reserved.extend(own.into_iter().chain([cache.clone()]));
+        self.rules.reserved.extend([
+            cache.join(toolcell_wasi::CACHE_FOLDER),
+            cache.join(toolcell_core::NATIVE_CACHE_FOLDER),
+            cache.clone(),
+        ]);
         for home in [folders::home(), self.side_effects.home.clone()].into_iter().flatten() {
             self.rules.reserved.extend([home.join(folders::STATE), home]);
         }
         self.rules.reserved.extend(folders::config_file());
 
-        let (single_run, progress) = (self.single_run, self.progress.take());
         let mut context = BackendContext {
             cache,
-            single_run,
+            single_run: self.single_run,
             batch_jobs: self.is_for_batch.then(|| self.batch_concurrency.unwrap_or(USUAL_JOBS)),
             timeout: self.limits.timeout,
-            progress,
+            progress: self.progress.take(),
             trusted: Vec::new(),
         };
         let mut backend = self.backend.clone().build(&mut context)?;
@@ -107,7 +107,7 @@ impl CellBuilder {
         overflow: Option<Arc<CutOutputs>>,
         policy: Arc<Policy>,
     ) -> Result<Toolbox, Error> {
-        let own = std::mem::take(&mut self.tools);
+        let user_tools = std::mem::take(&mut self.tools);
         #[cfg(feature = "agent")]
         if let Ok(home) = self.side_effects.home_folder()
             && self.offers_skills
@@ -115,7 +115,10 @@ impl CellBuilder {
         {
             self.built_in.push(folders::agent_home(home).skill_view());
         }
-        let shell = backend.capabilities().has_shell.then(terminal_tools).into_iter().flatten();
+        let mut shell = Vec::new();
+        if backend.capabilities().has_shell {
+            shell.extend(terminal_tools());
+        }
         let web = web_tools(std::mem::take(&mut self.web)).map_err(Error::invalid)?;
         let mut registry = Registry::new(
             std::mem::take(&mut self.effects),
@@ -124,7 +127,9 @@ impl CellBuilder {
             occasional_tools,
         )
         .map_err(Error::invalid)?;
-        own.into_iter().try_for_each(|tool| registry.add(tool)).map_err(Error::invalid)?;
+        for tool in user_tools {
+            registry.add(tool).map_err(Error::invalid)?;
+        }
         for tool in file_tools()
             .into_iter()
             .chain(shell)
@@ -132,7 +137,8 @@ impl CellBuilder {
             .chain(overflow.map(CutOutputs::tool))
             .chain(self.built_in.drain(..))
         {
-            // The user's own tool of that name stands, also when a later release adds a built-in one.
+            // A user's tool wins over a built-in one of the same name, so that a release which adds
+            // a built-in tool breaks no program.
             match registry.add(tool) {
                 Ok(()) | Err(RegistryError::Duplicate(_)) => {}
                 Err(error) => return Err(Error::invalid(error)),
@@ -140,11 +146,17 @@ impl CellBuilder {
         }
         let sources = std::mem::take(&mut self.sources);
         let all = Toolbox::new(registry, sources).map_err(Error::invalid)?;
-        self.granted
-            .as_ref()
-            .map_or(Ok(all.clone()), |names| all.only(names).map_err(Error::invalid))
+        match &self.granted {
+            Some(names) => all.only(names).map_err(Error::invalid),
+            None => Ok(all),
+        }
     }
 
+    /// Checks the settings and builds the cell. No sandbox is needed for that, so use
+    /// [`Cell::probe`] to learn whether the backend works.
+    ///
+    /// Fails with [`Error::Invalid`] for a setting that cannot be used, and with [`Error::Folder`]
+    /// if the workspace, the artifacts folder or a package cannot be.
     pub fn build(mut self) -> Result<Cell, Error> {
         let kind = self.backend.kind();
         self.batch_concurrency = self.batch_concurrency.or(kind.and_then(|kind| kind.default_jobs));
@@ -153,7 +165,8 @@ impl CellBuilder {
             rules.excused_patterns.append(&mut rules.patterns_for_any_workspace);
         }
         let (backend, confinement) = self.build_backend()?;
-        // Before the grant, so that a workspace that holds the journal masks it.
+        // The store is opened before the grant is built, so that a workspace that holds the journal
+        // masks it.
         let store = self.side_effects.open_store()?;
         self.writable |= self.side_effects.is_dry_run;
         let mut workspace = self.build_grant()?;
@@ -170,7 +183,8 @@ impl CellBuilder {
             let path = self.env.entry("PYTHONPATH".into()).or_default();
             *path = format!("{path}:{PACKAGES_PATH}").trim_start_matches(':').into();
         }
-        // With one run there is no later script to read it, and a batch's jobs are strangers.
+        // Output that was cut is kept for a later script to read. A single run has no later script,
+        // and the jobs of a batch must not see each other's output.
         let overflow = (!self.single_run && !self.is_for_batch).then(Arc::<CutOutputs>::default);
         let hosts =
             [self.web.allowed_hosts.clone(), self.web.credentials.keys().cloned().collect()]

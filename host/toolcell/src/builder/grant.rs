@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use toolcell_core::PRIVATE_FOLDER_PREFIX;
 use toolcell_core::workspace::{Grant, Rules};
-
 use toolcell_runtime::RunGrant;
 
 use super::patterns::{self, Root};
@@ -16,21 +15,25 @@ use crate::{Backend, Error};
 pub struct FolderRules {
     pub hide: Vec<String>,
     pub protect: Vec<String>,
-    /// Those of `hide` and `protect` that are left out, and not refused, if they can match nothing.
+    /// The patterns of `hide` and `protect` that are left out, instead of refused, if they can
+    /// match nothing.
     pub excused_patterns: Vec<String>,
-    /// Those of `hide` and `protect` that a config file has for all runs. A run that turns out to
-    /// have no workspace leaves them out.
+    /// The patterns of `hide` and `protect` that a config file sets for all runs. A run that turns
+    /// out to have no workspace leaves them out.
     pub patterns_for_any_workspace: Vec<String>,
     pub allow_git_writes: bool,
-    /// Files whose content the host will later trust.
+    /// The files whose content the host will later trust, and which scripts may not even read.
     pub reserved: Vec<PathBuf>,
-    /// The same, where a script may read them.
+    /// The files whose content the host will later trust, and which scripts may read but not
+    /// change.
     pub trusted: Vec<PathBuf>,
 }
 
 impl FolderRules {
+    /// Returns the grant of a run that has no workspace, and so works in a private folder.
     pub fn private(&self, keeps_files: bool) -> Result<Grant, Error> {
-        // The patterns also apply to the folder that keeps its files.
+        // Without a workspace no pattern can match, so this refuses them. If files are kept,
+        // though, the patterns apply to the artifacts folder.
         if !keeps_files {
             self.patterns_for(&Root::None)?;
         }
@@ -47,7 +50,7 @@ impl FolderRules {
         Ok(workspace_grant)
     }
 
-    /// `hide` and `protect`, as patterns that are relative to `root`.
+    /// Returns `hide` and `protect` as patterns that are relative to `root`.
     fn patterns_for(&self, root: &Root<'_>) -> Result<(Vec<String>, Vec<String>), Error> {
         let resolve_all = |option: &str, given: &[String]| {
             let mut resolved = Vec::new();
@@ -71,14 +74,15 @@ impl FolderRules {
         Ok(rules.map_err(Error::invalid)?.allow_git_writes(self.allow_git_writes))
     }
 
+    /// Returns the grant of a folder on this machine. `role` names the folder in an error.
     pub fn grant(&self, role: &'static str, given: &Path, writable: bool) -> Result<Grant, Error> {
         let unusable = |cause| Error::Folder { role, path: given.to_owned(), cause };
         let folder = given.canonicalize().map_err(unusable)?;
         std::fs::read_dir(&folder).map_err(unusable)?;
 
         let (mut hide, mut protect) = self.patterns_for(&Root::Local(&folder))?;
-        for temporary in ways_in(&folder, &std::env::temp_dir()) {
-            // Other runs keep their private files there.
+        for temporary in paths_inside(&folder, &std::env::temp_dir()) {
+            // Other runs keep their private folders in the temporary folder, so those are hidden.
             hide.push(
                 Path::new("/")
                     .join(temporary)
@@ -87,11 +91,12 @@ impl FolderRules {
                     .to_string(),
             );
         }
-        let trusted = self.trusted.iter().flat_map(|path| ways_in(&folder, path));
-        protect
-            .extend(trusted.filter(|inside| !inside.is_empty()).map(|inside| literally(&inside)));
+        let trusted = self.trusted.iter().flat_map(|path| paths_inside(&folder, path));
+        protect.extend(
+            trusted.filter(|inside| !inside.is_empty()).map(|inside| literal_pattern(&inside)),
+        );
         let mut rules = self.compile(&hide, &protect)?;
-        for inside in self.reserved.iter().flat_map(|path| ways_in(&folder, path)) {
+        for inside in self.reserved.iter().flat_map(|path| paths_inside(&folder, path)) {
             if !inside.is_empty() {
                 rules = rules.reserve(&inside);
             } else if writable {
@@ -102,7 +107,8 @@ impl FolderRules {
     }
 }
 
-/// By name, what must be the same for a run to be resumed. Limits and rules may change.
+/// Returns, by name, the settings that must be the same for a run to be resumed. Limits and rules
+/// may change.
 pub fn summary(
     backend: &dyn Backend,
     grant: &RunGrant,
@@ -114,9 +120,9 @@ pub fn summary(
     let folder = workspace_grant
         .folder
         .as_ref()
-        .map(|it| it.display().to_string())
+        .map(|folder| folder.display().to_string())
         .or(workspace_grant.remote_folder.clone());
-    // Too short to confirm a guess at a secret.
+    // The value's hash is cut so short that it cannot confirm a guess at a secret.
     let variable = |(name, value): (&String, &String)| {
         format!("{name}#{}", &blake3::hash(value.as_bytes()).to_hex()[..4])
     };
@@ -135,21 +141,30 @@ pub fn summary(
         ("--network", grant.network.to_string()),
         ("--env", list(&Vec::from_iter(env.iter().map(variable)))),
         ("--allow-host", list(hosts)),
-        ("--package", list(workspace_grant.packages.as_ref().map_or(&[], |it| &it.names))),
+        (
+            "--package",
+            list(workspace_grant.packages.as_ref().map_or(&[], |packages| &packages.names)),
+        ),
         ("the list of tools", format!("[{}]", grant.tools.summary())),
     ];
     all.map(|(name, value)| (name.to_owned(), value)).into()
 }
 
-/// A pattern for this one path.
-pub fn literally(path: &str) -> String {
-    let escaped = |c: char| "\\*?[]{} ".contains(c).then_some('\\').into_iter().chain([c]);
-    "/".chars().chain(path.chars().flat_map(escaped)).collect()
+/// Returns an anchored pattern that matches exactly this path.
+pub fn literal_pattern(path: &str) -> String {
+    let mut pattern = String::from("/");
+    for character in path.chars() {
+        if "\\*?[]{} ".contains(character) {
+            pattern.push('\\');
+        }
+        pattern.push(character);
+    }
+    pattern
 }
 
-/// The names under which `path` is, or passes, inside `folder`. Each link on the way counts, since
-/// replacing it would redirect the path. The path need not exist yet.
-pub fn ways_in(folder: &Path, path: &Path) -> Vec<String> {
+/// Returns each relative path by which `path` lies in, or passes through, `folder`. Each link on
+/// the way counts, since replacing it would redirect the path. The path need not exist yet.
+pub fn paths_inside(folder: &Path, path: &Path) -> Vec<String> {
     let path = std::path::absolute(path).unwrap_or_default();
     (path.ancestors())
         .filter_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)))

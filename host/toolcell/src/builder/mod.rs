@@ -18,10 +18,10 @@ use self::grant::FolderRules;
 use self::side_effects::SideEffectSettings;
 use crate::{BackendChoice, Cell, Effects, Language, Limits, Tool};
 
-/// Says what scripts are granted.
+/// Builds a [`Cell`], and decides what its scripts are granted.
 ///
-/// By default: the WASI backend, the default [`Limits`], the file tools, an empty private folder,
-/// no environment, no network, and a journal of runs in toolcell's home folder.
+/// By default a cell has the WASI backend, the default [`Limits`], the file tools, an empty private
+/// folder, no environment and no network. It keeps a journal of runs in toolcell's home folder.
 #[derive(Default)]
 #[must_use]
 pub struct CellBuilder {
@@ -29,7 +29,7 @@ pub struct CellBuilder {
     backend: BackendChoice,
     terminal: Option<BackendChoice>,
     tools: Vec<Tool>,
-    /// Beside the usual ones.
+    /// The built-in tools to add beside the usual ones, such as the agent's.
     pub(crate) built_in: Vec<Tool>,
     /// Scripts get `skill_view` if the home that is chosen in the end has skills.
     pub(crate) offers_skills: bool,
@@ -60,34 +60,40 @@ pub struct CellBuilder {
 }
 
 impl Cell {
-    /// Starts from the defaults, and reads no config. [`Config`](crate::Config) does that.
+    /// Returns a builder with the default settings. It reads no config file: use
+    /// [`Config`](crate::Config) for that.
     pub fn builder() -> CellBuilder {
         CellBuilder::default()
     }
 }
 
 impl CellBuilder {
-    /// Where scripts run: a [`BackendChoice`], or a [`Backend`] of your own.
+    /// Chooses where scripts run: on a [`BackendChoice`], or on a [`Backend`](crate::Backend) of
+    /// your own. The default is [`BackendChoice::wasi`].
     pub fn backend(self, backend: impl Into<BackendChoice>) -> Self {
         Self { backend: backend.into(), ..self }
     }
 
-    /// Gives `terminal` and the file tools a sandbox of their own, on another backend.
+    /// Gives `terminal` and the file tools a sandbox of their own, on another backend. By default
+    /// they work in the script's sandbox.
     pub fn terminal(self, backend: impl Into<BackendChoice>) -> Self {
         Self { terminal: Some(backend.into()), ..self }
     }
 
-    /// That of scripts which name none, and of the description. By default Python.
+    /// Sets the language of scripts that name none, which is also the one that
+    /// [`Cell::description`] tells a model to write. The default is Python.
     pub fn language(self, language: Language) -> Self {
         Self { language, ..self }
     }
 
+    /// Adds a tool that scripts can call. It replaces a built-in tool of the same name.
     pub fn tool(mut self, tool: Tool) -> Self {
         self.tools.push(tool);
         self
     }
 
-    /// Makes a server's tools the group `name`. Its credentials stay on the host, and are masked.
+    /// Adds an MCP server's tools as the group `name`. The server's credentials stay on the host,
+    /// and are masked.
     #[cfg(feature = "mcp")]
     pub fn mount(mut self, name: impl Into<String>, server: toolcell_mcp::McpServer) -> Self {
         let mount = toolcell_mcp::Mount::new(name.into(), server, &mut self.secrets);
@@ -96,14 +102,16 @@ impl CellBuilder {
         self
     }
 
-    /// Declares the effects of a tool or a group, such as a mounted server's, over their own.
+    /// Declares the effects of a tool, or of a group such as a mounted server. They override what
+    /// the tools declare themselves.
     pub fn effects(mut self, name: impl Into<String>, effects: Effects) -> Self {
         self.effects.insert(name.into(), effects);
         self
     }
 
-    /// Adds `web_extract` and `http_request`, for a host such as `example.com`, `*.example.com`,
-    /// `*` or `10.0.0.0/8`. A private address must be allowed as an address.
+    /// Adds the tools `web_extract` and `http_request`, and lets them reach a host such as
+    /// `example.com`, `*.example.com`, `*` or `10.0.0.0/8`. A private address must be allowed as an
+    /// address. By default no host is allowed.
     pub fn allow_host(mut self, host: impl Into<String>) -> Self {
         self.web.allowed_hosts.push(host.into());
         self
@@ -116,7 +124,8 @@ impl CellBuilder {
         header: impl Into<String>,
         value: impl Into<String>,
     ) -> Self {
-        let (header, value) = (header.into(), value.into());
+        let header = header.into();
+        let value = value.into();
         self.secrets.add_setting(&header, &value);
         self.web.credentials.entry(host.into()).or_default().insert(header, value);
         self
@@ -128,40 +137,45 @@ impl CellBuilder {
         self
     }
 
-    /// The most sessions that are alive at once. By default 16.
+    /// Sets how many sessions may be alive at once. The default is 16.
     pub fn max_sessions(self, count: usize) -> Self {
         Self { max_sessions: Some(count), ..self }
     }
 
-    /// Ends a session after this long without a run. By default 30 minutes.
+    /// Ends a session after this long without a run. The default is 30 minutes.
     pub fn session_timeout(self, idle: Duration) -> Self {
         Self { session_timeout: Some(idle), ..self }
     }
 
-    /// Grants only these tools or groups. An empty list grants none.
+    /// Grants only these tools or groups. An empty list grants none. By default all are granted.
     pub fn only_tools(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { granted: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 
+    /// Sets what each run may use, such as time and memory. The default is [`Limits::default`].
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
     }
 
-    /// Makes a folder the script's current directory. It is read-only unless made writable.
+    /// Makes a folder the script's current directory. It is read-only unless you make it
+    /// [`writable`](Self::writable). By default a script starts in an empty private folder.
     pub fn workspace(self, folder: impl Into<PathBuf>) -> Self {
         Self { workspace: Some(folder.into()), ..self }
     }
 
-    /// Like [`workspace`](Self::workspace), for a folder on the machine that `ssh` or `command` reaches.
+    /// Works like [`workspace`](Self::workspace), for a folder on the machine that the `ssh` or
+    /// `command` backend reaches.
     pub fn remote_workspace(self, folder: impl Into<String>) -> Self {
         Self { remote_workspace: Some(folder.into()), ..self }
     }
 
+    /// Lets scripts change the workspace. By default they can only read it.
     pub fn writable(self, writable: bool) -> Self {
         Self { writable, ..self }
     }
 
-    /// Copies the files of the private folder here after each run, replacing those of the same name.
+    /// Copies the files of the private folder to `folder` after each run, replacing those of the
+    /// same name. By default they are discarded. A cell with a workspace cannot have artifacts.
     pub fn artifacts(self, folder: impl Into<PathBuf>) -> Self {
         Self { artifacts: Some(folder.into()), ..self }
     }
@@ -173,32 +187,37 @@ impl CellBuilder {
         self
     }
 
-    /// Keeps paths read-only in a writable workspace. The patterns are as for [`hide`](Self::hide).
+    /// Keeps paths read-only in a writable workspace. The patterns are written as for
+    /// [`hide`](Self::hide).
     pub fn protect(mut self, pattern: impl Into<String>) -> Self {
         self.rules.protect.push(pattern.into());
         self
     }
 
-    /// Keeps scripts from a host file that you trust, such as your config, wherever it lies.
+    /// Keeps scripts away from a host file that you trust, such as your config, even if it lies in
+    /// the workspace. Toolcell's own home and cache are always reserved.
     pub fn reserve(mut self, path: impl Into<PathBuf>) -> Self {
         self.rules.reserved.push(path.into());
         self
     }
 
-    /// Lets scripts change `.git`, and so plant hooks that git will run on the host.
+    /// Lets scripts change `.git`, and so plant hooks that git will run on the host. By default
+    /// they cannot.
     pub fn allow_git_writes(mut self, allow: bool) -> Self {
         self.rules.allow_git_writes = allow;
         self
     }
 
+    /// Sets an environment variable in the sandbox. By default none of the host's is passed on.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.env.insert(name.into(), value.into());
         self
     }
 
-    /// Like [`env`](Self::env), and masks the value in what is shown or logged.
+    /// Sets a variable as [`env`](Self::env) does, and masks its value in what is shown or logged.
     pub fn secret(self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        let (name, value) = (name.into(), value.into());
+        let name = name.into();
+        let value = value.into();
         self.mask(&name, &value).env(name, value)
     }
 
@@ -208,22 +227,26 @@ impl CellBuilder {
         self
     }
 
-    /// Lets scripts open sockets. A backend that cannot grant this refuses to run.
+    /// Lets scripts open sockets, which by default they cannot. A backend that cannot grant this
+    /// refuses to run.
     pub fn network(self, network: bool) -> Self {
         Self { network, ..self }
     }
 
-    /// Where compiled guests are kept. By default `TOOLCELL_CACHE`, else the platform's cache folder.
+    /// Sets the folder where compiled guests are kept. The default is `TOOLCELL_CACHE`, or else
+    /// `toolcell` in the platform's cache folder.
     pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
         Self { cache: Some(folder.into()), ..self }
     }
 
-    /// Skips the preparation that pays off only over many runs.
+    /// Skips the preparation that pays off only over many runs, such as starting sandboxes in
+    /// advance. By default a cell prepares for many runs.
     pub fn single_run(self, single_run: bool) -> Self {
         Self { single_run, ..self }
     }
 
-    /// Hears of slow preparation, such as the first compile: what is going on, then `None`.
+    /// Calls `report` during slow preparation, such as the first compile. It gets a message that
+    /// says what is going on, and `None` once that is over. By default nothing is reported.
     pub fn on_progress(self, report: impl Fn(Option<&str>) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(report)), ..self }
     }

@@ -31,7 +31,8 @@ fn add(source: &Path, target: &Path) -> io::Result<()> {
     let source = source.canonicalize()?;
     let name = source.file_name().unwrap_or_default();
     if source.is_dir() {
-        // It is either a package itself, or holds packages as `pip install --target` leaves them.
+        // The folder is either a package itself, or holds packages as `pip install --target` leaves
+        // them.
         let is_package = source.join("__init__.py").exists();
         return copy(&source, &if is_package { target.join(name) } else { target.to_owned() });
     }
@@ -54,7 +55,7 @@ fn add(source: &Path, target: &Path) -> io::Result<()> {
     Ok(wheel.extract(target)?)
 }
 
-/// Leaves out links, hidden files and bytecode.
+/// Copies a folder, leaving out links, hidden files and bytecode.
 fn copy(source: &Path, target: &Path) -> io::Result<()> {
     let mut walk = ignore::WalkBuilder::new(source);
     walk.standard_filters(false)

@@ -7,17 +7,17 @@ use std::path::{Path, PathBuf};
 
 use toolcell_core::workspace::WORKSPACE_PATH;
 
-use super::grant::{literally, ways_in};
+use super::grant::{literal_pattern, paths_inside};
 
 /// The folder that patterns are matched in.
 pub enum Root<'a> {
-    /// A canonical path of this machine.
+    /// The folder is on this machine, at this canonical path.
     Local(&'a Path),
     Remote(&'a str),
     None,
 }
 
-/// The `.gitignore` patterns that `given` stands for.
+/// Returns the `.gitignore` patterns that `given` stands for, or why it can match nothing.
 pub fn resolve(given: &str, root: &Root<'_>) -> Result<Vec<String>, String> {
     let (negation, pattern) = given.split_at(usize::from(given.starts_with('!')));
     check_syntax(pattern, root)?;
@@ -56,12 +56,13 @@ pub fn resolve(given: &str, root: &Root<'_>) -> Result<Vec<String>, String> {
     Ok(readings.into_iter().map(|reading| format!("{negation}{reading}")).collect())
 }
 
-/// What else the author of a rule's glob may have meant, as globs for the sandbox: a path of this
-/// machine, where a link leads, or all that a folder holds.
+/// Returns what else the author of a rule's glob may have meant, as globs for the sandbox: a path
+/// of this machine, the place that a link leads to, or all that a folder holds.
 pub fn other_readings(glob: &str, folder: &Path) -> Vec<String> {
     // A glob that is outside the workspace may well be meant for the sandbox's own `/tmp`.
     let from_host = as_host_path(glob, glob.starts_with("~/"), folder).unwrap_or_default();
-    let mut readings = Vec::from_iter(from_host.iter().map(|it| format!("{WORKSPACE_PATH}{it}")));
+    let mut readings =
+        Vec::from_iter(from_host.iter().map(|pattern| format!("{WORKSPACE_PATH}{pattern}")));
     readings.extend(glob_behind_links(glob, folder));
     let contents = |reading: &str| {
         let inside = Path::new(reading).strip_prefix(WORKSPACE_PATH).unwrap_or(reading.as_ref());
@@ -73,7 +74,7 @@ pub fn other_readings(glob: &str, folder: &Path) -> Vec<String> {
     [readings, folders].concat()
 }
 
-/// For a rule's glob that passes through a link in the workspace, one for where the link leads.
+/// If a rule's glob passes through a link in the workspace, returns one for the link's target.
 fn glob_behind_links(glob: &str, folder: &Path) -> Option<String> {
     let relative = Path::new(glob).strip_prefix(WORKSPACE_PATH).unwrap_or(glob.as_ref());
     let relative = relative.to_str().filter(|_| relative.is_relative())?;
@@ -89,7 +90,7 @@ fn behind_links(folder: &Path, names: &[&str]) -> Option<String> {
     let existing = existing.join("/");
     let real = folder.join(&existing).canonicalize().ok()?;
     let real = real.strip_prefix(folder).ok()?.to_str().filter(|real| *real != existing)?;
-    let start = if real.is_empty() { String::new() } else { literally(real) };
+    let start = if real.is_empty() { String::new() } else { literal_pattern(real) };
     let pattern = rest.iter().fold(start, |pattern, name| format!("{pattern}/{name}"));
     (!pattern.is_empty()).then_some(pattern)
 }
@@ -127,7 +128,7 @@ fn has_backslash_as_separator(pattern: &str) -> bool {
     parts.any(|after| after.starts_with(char::is_alphanumeric))
 }
 
-/// Whether it has a comma that is neither escaped nor part of `{a,b}` or `[,;]`.
+/// Whether the pattern has a comma that is neither escaped nor part of `{a,b}` or `[,;]`.
 fn has_bare_comma(pattern: &str) -> bool {
     let mut depth = 0usize;
     let mut characters = pattern.chars();
@@ -143,7 +144,8 @@ fn has_bare_comma(pattern: &str) -> bool {
     false
 }
 
-/// The patterns for what it names as a path of this machine, if that is inside `folder`.
+/// Reads `pattern` as a path of this machine, and returns the patterns for that path if it is
+/// inside `folder`.
 fn as_host_path(pattern: &str, is_from_home: bool, folder: &Path) -> Result<Vec<String>, String> {
     let path = if is_from_home {
         let home = dirs::home_dir().ok_or("this user has no home folder")?;
@@ -155,7 +157,7 @@ fn as_host_path(pattern: &str, is_from_home: bool, folder: &Path) -> Result<Vec<
         return Ok(Vec::new());
     }
     let is_literal = path.symlink_metadata().is_ok();
-    let mut ways = ways_in(folder, &path);
+    let mut ways = paths_inside(folder, &path);
     ways.dedup();
     if ways.is_empty() && pattern.starts_with('/') {
         // Names such as /tmp and /lib are as likely to be folders of the workspace as of the host.
@@ -169,7 +171,7 @@ fn as_host_path(pattern: &str, is_from_home: bool, folder: &Path) -> Result<Vec<
         }
     }
     let to_pattern = |way: &String| match is_literal && !way.is_empty() {
-        true => literally(way.trim_end_matches('/')),
+        true => literal_pattern(way.trim_end_matches('/')),
         false => anchored(way),
     };
     Ok(ways.iter().map(to_pattern).collect())
@@ -183,18 +185,18 @@ fn leads_in_from_outside(pattern: &str, folder: &Path) -> bool {
     is_outside && names.len() > 1 && existing_depth(folder, &names) == 0
 }
 
-/// The pattern for the part of `pattern` below `folder`, going by their text alone.
+/// Returns the pattern for the part of `pattern` below `folder`, going by their text alone.
 fn inside(pattern: &str, folder: &str) -> Option<String> {
     let rest = Path::new(pattern).strip_prefix(folder).ok().filter(|_| folder != ".")?;
     Some(anchored(rest.to_str()?))
 }
 
-/// The workspace itself stands for all that is in it.
+/// Anchors a path at the top of the workspace. The workspace itself stands for all that is in it.
 fn anchored(path: &str) -> String {
     if matches!(path, "" | "/") { "/*".into() } else { format!("/{path}") }
 }
 
-/// How many of the leading `names` exist below `start`.
+/// Returns how many of the leading `names` exist below `start`.
 fn existing_depth(start: &Path, names: &[&str]) -> usize {
     let mut path = start.to_owned();
     let exists = |name: &&&str| {

@@ -21,7 +21,7 @@ pub struct SideEffectSettings {
     pub rules: Vec<Rule>,
     pub approver: Option<Approver>,
     pub approval_timeout: Duration,
-    /// How the command line made the cell, so that `runs resume` can make it again.
+    /// The command line that made the cell, which is kept so that `runs resume` can make it again.
     pub invocation: Value,
 }
 
@@ -49,58 +49,64 @@ impl SideEffectSettings {
     }
 
     pub fn open_store(&self) -> Result<Option<Arc<Store>>, Error> {
-        let open =
-            || Ok(Arc::new(Store::new(self.home_folder()?.join(folders::STATE), self.retention)));
-        self.keeps_journal.then(open).transpose()
+        if !self.keeps_journal {
+            return Ok(None);
+        }
+        let folder = self.home_folder()?.join(folders::STATE);
+        Ok(Some(Arc::new(Store::new(folder, self.retention))))
     }
 }
 
 impl CellBuilder {
-    /// Where the journal is kept, and an agent's conversations, memory and skills. By default
-    /// `TOOLCELL_HOME`, else the platform's config folder.
+    /// Sets the folder that holds the journal, and an agent's conversations, memory and skills. The
+    /// default is `TOOLCELL_HOME`, or else `toolcell` in the platform's config folder.
     pub fn home(mut self, folder: impl Into<PathBuf>) -> Self {
         self.side_effects.home = Some(folder.into());
         self
     }
 
-    /// Without the journal nothing of a run is stored, and there is no resume, dry run or undo.
+    /// Turns the journal on or off. By default it is on. Without it nothing of a run is stored, and
+    /// there is no resume, dry run or undo.
     pub fn journal(mut self, is_kept: bool) -> Self {
         self.side_effects.keeps_journal = is_kept;
         self
     }
 
-    /// Whether the journal keeps what changed files were before. By default it does.
+    /// Sets whether the journal keeps the earlier content of changed files, which undo needs. By
+    /// default it does.
     pub fn undo(mut self, is_kept: bool) -> Self {
         self.side_effects.keeps_undo = is_kept;
         self
     }
 
-    /// How long the journal keeps a run. By default 30 days.
+    /// Sets how long the journal keeps a run. The default is 30 days.
     pub fn keep_runs(mut self, age: Duration) -> Self {
         self.side_effects.retention.max_age = age;
         self
     }
 
-    /// The size past which the journal forgets its oldest runs. By default 2 GiB.
+    /// Sets the size past which the journal forgets its oldest runs. The default is 2 GiB.
     pub fn journal_size(mut self, bytes: u64) -> Self {
         self.side_effects.retention.max_bytes = bytes;
         self
     }
 
-    /// Makes every run a dry run. See [`Script::dry_run`](crate::Script::dry_run).
+    /// Makes every run a dry run, as [`Script::dry_run`](crate::Script::dry_run) does for one. By
+    /// default runs are real.
     pub fn dry_run(mut self, is_dry_run: bool) -> Self {
         self.side_effects.is_dry_run = is_dry_run;
         self
     }
 
-    /// Allows, asks about or denies some calls.
+    /// Adds a rule that allows, asks about or denies some calls.
     pub fn rule(mut self, rule: Rule) -> Self {
         self.side_effects.rules.push(rule);
         self
     }
 
-    /// Is asked about each call that needs approval, and waiting for it costs the script no time. Without
-    /// it such a run ends as pending. Its future is dropped if the answer comes another way.
+    /// Calls `ask` about each call that needs approval. The wait for its answer does not count
+    /// against the script's time, and its future is dropped if the answer comes another way. By
+    /// default nobody is asked, so such a run ends as pending.
     pub fn on_approval<F>(mut self, ask: impl Fn(Question) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Answer> + Send + 'static,
@@ -109,7 +115,8 @@ impl CellBuilder {
         self
     }
 
-    /// How long a run waits for an answer before it ends as pending. By default 10 minutes.
+    /// Sets how long a run waits for an answer before it ends as pending. The default is 10
+    /// minutes.
     pub fn approval_timeout(mut self, timeout: Duration) -> Self {
         self.side_effects.approval_timeout = timeout;
         self

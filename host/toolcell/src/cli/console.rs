@@ -1,4 +1,4 @@
-//! Asking for approval on the terminal that a script also prints to and reads from.
+//! Asks for approval on the terminal that a script also prints to and reads from.
 
 use std::fs::OpenOptions;
 use std::io::{self, Cursor, IsTerminal, Write};
@@ -18,7 +18,7 @@ use toolcell_runtime::Approver;
 
 use crate::{Answer, Script};
 
-/// For what the script printed before its call to get here.
+/// A question waits this long, so that what the script printed before its call is shown first.
 const OUTPUT_DELAY: Duration = Duration::from_millis(50);
 /// Undoes what a script may have set to hide the question: colours, the character set, no wrapping.
 const PLAIN_SCREEN: &str = "\x1b\\\x1b[0m\x1b(B\x0f\x1b[?7h\x1b[?25h";
@@ -31,13 +31,23 @@ const ANSWERS: [(&str, Answer); 5] = [
 ];
 const APPROVAL_CHOICES: &str = "Approve? [y]es once, for this [r]un, [a]lways, [n]o, [l]ater: ";
 
-/// The terminal, if somebody is at it. Whoever holds the lock has it to themselves.
+/// The terminal, if somebody is at it.
 #[derive(Clone)]
-pub struct Console(Option<Arc<(Receiver, Mutex<()>)>>);
+pub struct Console(Option<Arc<Terminal>>);
+
+struct Terminal {
+    keyboard: Receiver,
+    /// Whoever holds this lock has the terminal to themselves, so that a script can neither print
+    /// over a question nor read its answer.
+    in_use: Mutex<()>,
+}
 
 pub fn user_name() -> String {
     let user = unistd::getuid();
-    User::from_uid(user).ok().flatten().map_or_else(|| format!("user {user}"), |it| it.name)
+    User::from_uid(user)
+        .ok()
+        .flatten()
+        .map_or_else(|| format!("user {user}"), |account| account.name)
 }
 
 impl Console {
@@ -47,13 +57,14 @@ impl Console {
         if !io::stderr().is_terminal() || is_in_background() {
             return Self(None);
         }
-        // Opened anew, since making stdin itself non-blocking would upset the shell.
+        // The terminal is opened again, since making stdin itself non-blocking would upset the
+        // shell.
         let flags = (OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits();
         let names = unistd::ttyname(io::stderr()).into_iter().chain(["/dev/tty".into()]);
         let mut files = names
             .filter_map(|name| OpenOptions::new().read(true).custom_flags(flags).open(name).ok());
         let keyboard = files.next().and_then(|file| Receiver::from_file_unchecked(file).ok());
-        Self(keyboard.map(|keyboard| Arc::new((keyboard, Mutex::new(())))))
+        Self(keyboard.map(|keyboard| Arc::new(Terminal { keyboard, in_use: Mutex::new(()) })))
     }
 
     pub fn approver(&self) -> Option<Approver> {
@@ -62,26 +73,32 @@ impl Console {
             let terminal = terminal.clone();
             async move {
                 tokio::time::sleep(OUTPUT_DELAY).await;
-                let _floor = terminal.1.lock().await;
+                let _guard = terminal.in_use.lock().await;
                 let text = format!("\ntoolcell: {}\n", question.describe());
-                ask(&terminal.0, &text, APPROVAL_CHOICES, &ANSWERS).await.unwrap_or(Answer::Later)
+                ask(&terminal.keyboard, &text, APPROVAL_CHOICES, &ANSWERS)
+                    .await
+                    .unwrap_or(Answer::Later)
             }
         }))
     }
 
-    /// About what was just shown. `None` is for later.
+    /// Asks whether to apply what was just shown. Returns `None` if the user puts that off, or if
+    /// nobody is there.
     pub async fn confirm(&self) -> Option<bool> {
         let answers = [("yes", Some(true)), ("no", Some(false)), ("later", None)];
-        ask(&self.0.as_ref()?.0, "", "Apply? [y]es, [n]o, [l]ater: ", &answers).await?
+        ask(&self.0.as_ref()?.keyboard, "", "Apply? [y]es, [n]o, [l]ater: ", &answers).await?
     }
 
     /// Gives the script our stdin.
     pub fn feed(&self, script: Script) -> Script {
-        let device = |path| std::fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+        let device =
+            |path| std::fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
         match self.0.clone().filter(|_| io::stdin().is_terminal()) {
-            Some(terminal) => script.input_from(typed(terminal)),
-            // So that a resumed run knows that there was nothing.
-            None if device("/dev/stdin").is_some_and(|it| Some(it) == device("/dev/null")) => {
+            Some(terminal) => script.input_from(typed_input(terminal)),
+            // `/dev/null` is given as empty input, so that a resumed run knows that there was none.
+            None if device("/dev/stdin")
+                .is_some_and(|stdin| Some(stdin) == device("/dev/null")) =>
+            {
                 script.input([])
             }
             None => script.input_from(tokio::io::stdin()),
@@ -92,15 +109,17 @@ impl Console {
     pub fn show(&self, script: Script) -> Script {
         let (stdout, stderr) = (tokio::io::stdout(), tokio::io::stderr());
         match &self.0 {
-            Some(terminal) => {
-                script.stream_to(hushed(stdout, terminal.clone()), hushed(stderr, terminal.clone()))
-            }
+            Some(terminal) => script.stream_to(
+                paused_during_questions(stdout, terminal.clone()),
+                paused_during_questions(stderr, terminal.clone()),
+            ),
             None => script.stream_to(stdout, stderr),
         }
     }
 }
 
-/// `None` if nothing was typed after all. An empty line is the end of the input.
+/// Reads a typed line, or returns `None` if there is none yet. A line with no bytes at all is the
+/// end of the input.
 fn read_line(keyboard: &Receiver) -> Option<io::Result<Vec<u8>>> {
     let mut line = Vec::with_capacity(4096);
     match keyboard.try_read_buf(&mut line) {
@@ -109,7 +128,8 @@ fn read_line(keyboard: &Receiver) -> Option<io::Result<Vec<u8>>> {
     }
 }
 
-/// An answer is its word or that word's first letter.
+/// Asks until the user types one of `answers`, as its word or that word's first letter. Returns
+/// `None` if the input ends or the terminal fails.
 async fn ask<T: Copy>(
     keyboard: &Receiver,
     question: &str,
@@ -123,22 +143,22 @@ async fn ask<T: Copy>(
         keyboard.readable().await.ok()?;
         let Some(line) = read_line(keyboard) else { continue };
         let typed = line.ok().filter(|line| !line.is_empty())?.trim_ascii().to_ascii_lowercase();
-        match answers
-            .iter()
-            .find(|(word, _)| [word, &word[..1]].iter().any(|it| it.as_bytes() == typed))
-        {
+        match answers.iter().find(|(word, _)| {
+            [word, &word[..1]].iter().any(|spelling| spelling.as_bytes() == typed)
+        }) {
             Some((_, answer)) => return Some(*answer),
             None => write!(io::stderr(), "{choices}").ok()?,
         }
     }
 }
 
-fn typed(terminal: Arc<(Receiver, Mutex<()>)>) -> impl AsyncRead + Send + Sync {
+/// Returns the lines that are typed while no question is open.
+fn typed_input(terminal: Arc<Terminal>) -> impl AsyncRead + Send + Sync {
     StreamReader::new(stream::try_unfold(terminal, |terminal| async move {
         let line = loop {
-            terminal.0.readable().await?;
-            let _floor = terminal.1.lock().await;
-            if let Some(line) = read_line(&terminal.0) {
+            terminal.keyboard.readable().await?;
+            let _guard = terminal.in_use.lock().await;
+            if let Some(line) = read_line(&terminal.keyboard) {
                 break line?;
             }
         };
@@ -146,17 +166,17 @@ fn typed(terminal: Arc<(Receiver, Mutex<()>)>) -> impl AsyncRead + Send + Sync {
     }))
 }
 
-fn hushed(
+fn paused_during_questions(
     writer: impl AsyncWrite + Send + Unpin,
-    terminal: Arc<(Receiver, Mutex<()>)>,
+    terminal: Arc<Terminal>,
 ) -> impl AsyncWrite + Send {
     let write = sink::unfold(
         (writer, terminal),
         |(mut writer, terminal), bytes: tokio_util::bytes::Bytes| async move {
-            let floor = terminal.1.lock().await;
+            let guard = terminal.in_use.lock().await;
             writer.write_all(&bytes).await?;
             writer.flush().await?;
-            drop(floor);
+            drop(guard);
             io::Result::Ok((writer, terminal))
         },
     );

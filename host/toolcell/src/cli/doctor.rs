@@ -1,20 +1,19 @@
-//! `toolcell doctor`. Each backend is really started, with the user's settings.
+//! `toolcell doctor`, which finds out which backends work by starting each with the user's
+//! settings.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use crate::{Enforcement, Limit, Mechanism};
 use clap::Args;
 use serde::Serialize;
 
-use crate::Config;
-use crate::Error;
 use crate::backends::{BACKENDS, BackendKind, Probe};
 use crate::cli::printing::{print, print_json};
 use crate::cli::progress;
+use crate::{Config, Enforcement, Error, Limit, Mechanism};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -30,14 +29,15 @@ pub struct Arguments {
 struct Diagnosis {
     backend: String,
     works: bool,
-    /// Why it does not work, and how to fix that.
+    /// Why the backend does not work, and how to fix that.
     #[serde(skip_serializing_if = "Option::is_none")]
     problem: Option<String>,
     limits: BTreeMap<Limit, Mechanism>,
     advice: Vec<&'static str>,
 }
 
-/// Fails only if a backend that the settings choose does not work.
+/// Prints a diagnosis of each backend. The exit code is 1 only if a backend that the settings
+/// choose does not work.
 pub async fn examine(arguments: Arguments, config: &Config) -> Result<u8, Error> {
     let diagnoses =
         futures::future::join_all(BACKENDS.iter().map(|kind| diagnose(kind, config))).await;
@@ -85,20 +85,26 @@ async fn probe(
     let progress = progress::reporter(config.options.log_format.is_some());
     let cell =
         config.builder_on(choice)?.on_progress(progress).single_run(true).journal(false).build()?;
-    let probed = tokio::time::timeout(PATIENCE, cell.probe()).await;
+    let probed = tokio::time::timeout(PROBE_TIMEOUT, cell.probe()).await;
     cell.close().await;
-    probed.map_err(|_| Error::failed(format!("no answer within {PATIENCE:?}")))?
+    probed.map_err(|_| Error::failed(format!("no answer within {PROBE_TIMEOUT:?}")))?
 }
 
 fn advice(limits: &BTreeMap<Limit, Mechanism>) -> Vec<&'static str> {
-    let is_weak =
-        |limit| limits.get(&limit).is_none_or(|it| it.enforcement != Enforcement::Enforced);
+    let is_weak = |limit| {
+        limits.get(&limit).is_none_or(|mechanism| mechanism.enforcement != Enforcement::Enforced)
+    };
     let cgroup = "For exact totals the sandbox needs a cgroup: run confined, and under \
         `systemd-run --user --scope` or as root.";
     let disk = "For an exact disk limit pass --disk; where it can, the run then works on a copy.";
-    let advice =
-        [(is_weak(Limit::Memory) || is_weak(Limit::Cpu), cgroup), (is_weak(Limit::Disk), disk)];
-    advice.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
+    let mut advice = Vec::new();
+    if is_weak(Limit::Memory) || is_weak(Limit::Cpu) {
+        advice.push(cgroup);
+    }
+    if is_weak(Limit::Disk) {
+        advice.push(disk);
+    }
+    advice
 }
 
 impl Diagnosis {

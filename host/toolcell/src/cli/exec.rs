@@ -1,13 +1,11 @@
-//! `toolcell exec`.
+//! `toolcell exec`, which runs a shell command in a sandbox.
 
-use crate::Script;
 use clap::Args;
 
-use crate::Config;
-use crate::Error;
 use crate::backends::BackendKind;
 use crate::cli::cell_builder;
 use crate::cli::console::Console;
+use crate::{Config, Error, Script};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -43,5 +41,5 @@ pub async fn exec(arguments: Arguments, config: &Config) -> Result<u8, Error> {
     let script = Script::new(include_str!("exec.py")).language(crate::Language::Python);
     let console = Console::find();
     let script = console.feed(script.args(arguments.words));
-    crate::cli::run::to_the_end(&cell, script, &console, arguments.json).await
+    crate::cli::run::run_and_report(&cell, script, &console, arguments.json).await
 }

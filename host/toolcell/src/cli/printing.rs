@@ -1,4 +1,4 @@
-//! Writing to the user.
+//! Prints results to stdout and messages to stderr.
 
 use std::io::{self, IsTerminal, Write};
 
@@ -15,14 +15,14 @@ pub struct Printer {
 }
 
 impl Printer {
-    /// Returns the exit code.
+    /// Prints `value` with `--json`, and otherwise the text. Returns the exit code of a success.
     pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<u8, Error> {
         if self.json { print_json(value) } else { print(&plain_text(&text())) }?;
         Ok(0)
     }
 }
 
-/// A reader that has left, such as `head`, is no failure.
+/// Writes to stdout. It is no failure if the reader has left, as `head` does.
 pub fn print(text: &str) -> io::Result<()> {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -32,7 +32,8 @@ pub fn print(text: &str) -> io::Result<()> {
     }
 }
 
-/// A terminal must not act on what a script wrote, and a saved diff must hold exactly that.
+/// Prints a diff. A terminal gets plain text, since it must not act on what a script wrote. A file
+/// or pipe gets the exact text, so that a saved diff is true.
 pub fn print_diff(text: &str) -> io::Result<()> {
     if io::stdout().is_terminal() { print(&plain_text(text)) } else { print(text) }
 }
@@ -41,7 +42,7 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
     print(&(serde_json::to_string(value)? + "\n"))
 }
 
-/// On stderr.
+/// Writes a message for the user to stderr.
 pub fn tell(message: &str) {
     writeln!(io::stderr(), "toolcell: {}", plain_text(message)).ok();
 }

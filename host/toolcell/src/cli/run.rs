@@ -1,22 +1,18 @@
-//! `toolcell run`.
+//! `toolcell run`, which runs one script.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use crate::cli::cell_builder;
-use crate::{Cell, Script};
 use clap::Args;
-use toolcell_runtime::ResultInternals;
-use toolcell_runtime::ScriptInternals;
-use toolcell_runtime::plain_text;
+use toolcell_runtime::{ResultInternals, ScriptInternals, plain_text};
 
-use crate::Config;
-use crate::Error;
+use crate::cli::cell_builder;
 use crate::cli::console::Console;
 use crate::cli::printing::{print_diff, print_json, tell};
 use crate::cli::signals::asked_to_stop;
 use crate::source::{read_text, with_file};
 use crate::with::With;
+use crate::{Cell, Config, Error, Script};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -42,11 +38,11 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
     let cell = cell_builder(config)?.single_run(true).build()?;
     let console = Console::find();
     let script = load(&arguments, config, &console)?.args(arguments.args);
-    to_the_end(&cell, script, &console, arguments.json).await
+    run_and_report(&cell, script, &console, arguments.json).await
 }
 
-/// Shows the outcome, and returns the exit code.
-pub async fn to_the_end(
+/// Runs the script, closes the cell and shows the outcome. Returns the exit code.
+pub async fn run_and_report(
     cell: &Cell,
     script: Script,
     console: &Console,

@@ -1,4 +1,4 @@
-//! `toolcell mcp` and `toolcell serve`.
+//! `toolcell mcp` and `toolcell serve`, which offer a cell over MCP on stdio and over HTTP.
 
 use std::io::Write;
 use std::time::Duration;
@@ -8,40 +8,46 @@ use tokio_util::sync::CancellationToken;
 use toolcell_runtime::Dispatcher;
 
 use super::signals::asked_to_stop;
-use crate::Cell;
-use crate::Config;
-use crate::Error;
 use crate::cli::cell_builder;
+use crate::{Cell, Config, Error};
 
-const TOKENS: [(&str, &str); 2] =
-    [("TOOLCELL_TOKEN", "the token"), ("TOOLCELL_APPROVAL_TOKEN", "the approval token")];
+const TOKEN_VARIABLE: &str = "TOOLCELL_TOKEN";
+const APPROVAL_TOKEN_VARIABLE: &str = "TOOLCELL_APPROVAL_TOKEN";
 const DEFAULT_ADDRESS: &str = "127.0.0.1:8722";
 const DEFAULT_QUEUE: u16 = 64;
 const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
 
-/// Returns how many runs a server has at once, and how many more may wait. Scripts mostly wait for
-/// tools, so more run than there are cores.
-fn room(config: &Config) -> [usize; 2] {
+/// Returns how many runs a server has at once. Scripts mostly wait for tools, so by default more
+/// run than there are cores.
+fn runs_at_once(config: &Config) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let at_once = config.options.jobs.map_or(4 * cores, |jobs| jobs.get().into());
-    [at_once, config.options.queue.unwrap_or(DEFAULT_QUEUE).into()]
+    config.options.jobs.map_or(4 * cores, |jobs| jobs.get().into())
 }
 
-/// So that the first request waits neither for a compile nor for a server.
+/// Returns how many more runs may wait for their turn.
+fn runs_queued(config: &Config) -> usize {
+    config.options.queue.unwrap_or(DEFAULT_QUEUE).into()
+}
+
+/// Prepares the cell in the background, so that the first request waits neither for a compile nor
+/// for a mounted server.
 fn warm_up(cell: &Cell) {
     let cell = cell.clone();
     tokio::spawn(async move {
         let (probed, _) = tokio::join!(cell.probe(), cell.description());
         let problems =
-            cell.executor.problems().into_iter().chain(probed.err().map(|it| it.to_string()));
-        problems.for_each(|problem| tracing::warn!("{problem}"));
+            cell.executor.problems().into_iter().chain(probed.err().map(|error| error.to_string()));
+        for problem in problems {
+            tracing::warn!("{problem}");
+        }
     });
 }
 
 pub async fn mcp(config: &Config) -> Result<u8, Error> {
     let cell = cell_builder(config)?.build()?;
     warm_up(&cell);
-    let dispatcher = Dispatcher::new(cell.executor.clone(), room(config), |_| {});
+    let dispatcher =
+        Dispatcher::new(cell.executor.clone(), [runs_at_once(config), runs_queued(config)], |_| {});
     let served = tokio::select! {
         served = toolcell_mcp::serve_stdio(dispatcher.clone()) => served,
         () = asked_to_stop()? => Ok(()),
@@ -54,34 +60,40 @@ pub async fn mcp(config: &Config) -> Result<u8, Error> {
 #[cfg(feature = "server")]
 pub async fn http(config: &Config) -> Result<u8, Error> {
     let mut generated = String::new();
-    let [token, approval_token] = TOKENS.map(|(variable, name)| {
-        let given =
-            std::env::var(variable).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+    let mut read_or_generate = |variable: &str, name: &str| {
+        let given = std::env::var(variable)
+            .ok()
+            .map(|token| token.trim().to_owned())
+            .filter(|token| !token.is_empty());
         given.unwrap_or_else(|| {
             let token = format!("{:032x}", rand::random::<u128>());
             generated += &format!("toolcell: {name} is {token}\n");
             token
         })
-    });
+    };
+    let token = read_or_generate(TOKEN_VARIABLE, "the token");
+    let approval_token = read_or_generate(APPROVAL_TOKEN_VARIABLE, "the approval token");
     if token == approval_token {
         return Err(Error::invalid("TOOLCELL_APPROVAL_TOKEN must differ from TOOLCELL_TOKEN"));
     }
     let cell = cell_builder(config)?
-        .mask(TOKENS[0].0, &token)
-        .mask(TOKENS[1].0, &approval_token)
+        .mask(TOKEN_VARIABLE, &token)
+        .mask(APPROVAL_TOKEN_VARIABLE, &approval_token)
         .build()?;
     let address = config.options.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
     let listener = (TcpListener::bind(address).await)
         .map_err(|error| Error::invalid(format!("cannot listen on {address}: {error}")))?;
 
-    let stages = [(); 2].map(|()| CancellationToken::new());
-    let ([drain, abort], first_signal) = (stages.clone(), asked_to_stop()?);
-    let patience = config.options.drain_timeout.unwrap_or(DEFAULT_DRAIN);
+    let drain = CancellationToken::new();
+    let abort = CancellationToken::new();
+    let stages = [drain.clone(), abort.clone()];
+    let first_signal = asked_to_stop()?;
+    let drain_timeout = config.options.drain_timeout.unwrap_or(DEFAULT_DRAIN);
     tokio::spawn(async move {
         first_signal.await;
         drain.cancel();
         if let Ok(second_signal) = asked_to_stop() {
-            tokio::time::timeout(patience, second_signal).await.ok();
+            tokio::time::timeout(drain_timeout, second_signal).await.ok();
         }
         abort.cancel();
     });
@@ -93,14 +105,12 @@ pub async fn http(config: &Config) -> Result<u8, Error> {
     .ok();
     warm_up(&cell);
 
-    let ([runs_at_once, runs_queued], host_names) =
-        (room(config), config.options.host_name.clone());
     let settings = toolcell_server::ServerOptions {
         token,
         approval_token,
-        host_names,
-        runs_at_once,
-        runs_queued,
+        host_names: config.options.host_name.clone(),
+        runs_at_once: runs_at_once(config),
+        runs_queued: runs_queued(config),
     };
     toolcell_server::serve(listener, cell.executor.clone(), settings, stages).await?;
     cell.close().await;

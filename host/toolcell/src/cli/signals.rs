@@ -1,11 +1,13 @@
+//! Listens for the signals that ask a command to stop.
+
 use std::io;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Completes at SIGINT or SIGTERM.
+/// Returns a future that completes at SIGINT or SIGTERM.
 pub fn asked_to_stop() -> io::Result<impl Future<Output = ()> + use<>> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

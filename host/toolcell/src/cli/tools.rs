@@ -1,13 +1,11 @@
-//! `toolcell tools`.
+//! `toolcell tools`, which lists and searches the tools that scripts are granted.
 
-use crate::Effect;
-use crate::cli::cell_builder;
 use clap::{Args, ValueEnum};
 use toolcell_runtime::declarations::{python, typescript};
 
-use crate::Config;
-use crate::Error;
+use crate::cli::cell_builder;
 use crate::cli::printing::{print, print_json};
+use crate::{Config, Effect, Error};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -38,14 +36,16 @@ pub async fn list(arguments: Arguments, config: &Config) -> Result<u8, Error> {
     let cell = cell_builder(config)?.single_run(true).journal(false).build()?;
     let query = arguments.query.join(" ");
     let tools = cell.tools(&query).await;
-    cell.executor.problems().iter().for_each(|problem| eprintln!("toolcell: {problem}"));
+    for problem in cell.executor.problems() {
+        eprintln!("toolcell: {problem}");
+    }
     if arguments.description {
         print(&cell.description().await)?;
     } else if let Some(format @ (Format::Ts | Format::Pyi)) = arguments.format {
         let mut granted = cell.executor.settings.grant.tools.clone();
         if !query.is_empty() {
             granted = granted
-                .only(&Vec::from_iter(tools.into_iter().map(|it| it.name)))
+                .only(&Vec::from_iter(tools.into_iter().map(|tool| tool.name)))
                 .map_err(Error::failed)?;
         }
         print(&if format == Format::Ts {

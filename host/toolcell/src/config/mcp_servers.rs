@@ -1,4 +1,5 @@
-//! The MCP servers to mount: those of the config's `[mcp]` tables, and those of clients' JSON files.
+//! The MCP servers to mount: those of the config's `[mcp]` tables, and those of clients' JSON
+//! files.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use toolcell_mcp::broken_server;
 
-use super::tables::{EntryReader, Tables};
+use super::tables::{EntryReader, Tables, UnknownKeys};
 use super::{Config, bounded};
 use crate::source::{read_settings, resolve};
 use crate::{CellBuilder, Error};
@@ -27,12 +28,15 @@ impl Config {
     }
 }
 
-/// A server that needs a variable that is not set is mounted as broken, and stops no other.
+/// Mounts the servers of the `[mcp]` tables. A server that needs a variable that is not set is
+/// mounted as broken, and stops no other.
 fn mount_from_tables(mut builder: CellBuilder, tables: &Tables) -> Result<CellBuilder, String> {
     let mut reader = EntryReader::new(&tables.folder);
     for (name, entry) in tables.entries("mcp")? {
         let server = match reader.expand(&mut entry.clone()) {
-            Ok(()) => reader.read(entry, true).map_err(|why| format!("[mcp.{name}]: {why}"))?,
+            Ok(()) => reader
+                .read(entry, UnknownKeys::Refuse)
+                .map_err(|why| format!("[mcp.{name}]: {why}"))?,
             Err(unset) => broken_server(unset),
         };
         builder = builder.mount(name, server);
@@ -59,8 +63,8 @@ fn mount_from_json(
     own_tables: &[Tables],
 ) -> Result<CellBuilder, String> {
     let text = read_settings(path).map_err(|error| error.to_string())?;
-    // Editors that keep this file allow comments and trailing commas. JSON5's further escapes are off,
-    // since with them the path "C:\Users" would silently lose its backslash.
+    // Editors that keep this file allow comments and trailing commas. JSON5's further escapes are
+    // off, since with them the path "C:\Users" would silently lose its backslash.
     let dialect = ParseOptions {
         allow_extended_string_escapes: false,
         allow_missing_commas: false,
@@ -72,25 +76,26 @@ fn mount_from_json(
     let servers = servers.ok_or("it has no \"mcpServers\" object")?;
     let mut reader = EntryReader::new(path.parent().unwrap_or("".as_ref()));
     for (name, entry) in servers {
-        // The client's file also holds the entry that started us.
-        let is_us = entry["args"]
+        // The client's file also holds the entry that started toolcell, which must not mount
+        // itself.
+        let is_toolcell = entry["args"]
             .as_array()
             .into_iter()
             .flatten()
             .filter_map(Value::as_str)
-            .any(|it| it.starts_with("--mcp-config"))
+            .any(|argument| argument.starts_with("--mcp-config"))
             || !entry["env"]["TOOLCELL_MCP_CONFIG"].is_null();
         let is_overridden = own_tables
             .iter()
             .any(|tables| tables.all.get("mcp").is_some_and(|own| own.get(name).is_some()));
-        if is_us || is_overridden || entry["disabled"] == true {
+        if is_toolcell || is_overridden || entry["disabled"] == true {
             continue;
         }
         let server = match entry["type"].as_str() {
             Some("sse") => {
                 Err("it uses the old SSE transport; give its streamable HTTP address".into())
             }
-            _ => reader.read(entry.clone(), false),
+            _ => reader.read(entry.clone(), UnknownKeys::Ignore),
         };
         builder = builder.mount(name, server.unwrap_or_else(broken_server));
     }

@@ -9,7 +9,8 @@ use crate::Error;
 use crate::agent::{Agent, AgentBuilder, Mode, Provider};
 use crate::with::With;
 
-/// One model and where it is. The options describe the first, and each `[[fallback]]` table another.
+/// One model and where it is. The options describe the first, and each `[[fallback]]` table
+/// another.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Endpoint {
@@ -17,7 +18,7 @@ struct Endpoint {
     provider: Option<Api>,
     base_url: Option<String>,
     api_key_env: Option<String>,
-    /// More fields for each request's body.
+    /// The fields to add to the body of each request.
     request: Map<String, Value>,
 }
 
@@ -39,11 +40,12 @@ impl Endpoint {
                 ),
                 Api::Openai => ("OPENAI", Provider::openai(self.model.unwrap_or("gpt-5.2".into()))),
             };
-        // A fallback somewhere else must not be sent the first provider's key unasked.
+        // A fallback at another address gets a key only if it names one, so that the first
+        // provider's key is not sent there.
         let is_elsewhere = is_fallback && self.base_url.is_some();
         let base_url = self.base_url.or_else(|| variable(&format!("{prefix}_BASE_URL")));
         let key = match self.api_key_env {
-            // Not quoted: it may be the key itself, given by mistake.
+            // The message does not quote the name, which may be the key itself, given by mistake.
             Some(name) => {
                 Some(variable(&name).ok_or("the variable that api_key_env names is not set")?)
             }
@@ -60,8 +62,8 @@ impl Endpoint {
 }
 
 impl Config {
-    /// Returns the builder of an agent with the model that these settings choose, and its fallbacks.
-    /// Pass [`builder`](Self::builder) to its `build`.
+    /// Returns the builder of an agent with the model that these settings choose, and its
+    /// fallbacks. Pass [`builder`](Self::builder) to its `build`.
     ///
     /// Fails with [`Error::Invalid`] if the model's key is not in the environment.
     pub fn agent_builder(&self) -> Result<AgentBuilder, Error> {

@@ -17,7 +17,7 @@ pub const NAMES: [&str; 8] =
 #[derive(Clone, Default)]
 pub struct Tables {
     pub all: Map<String, Value>,
-    /// What relative paths start from.
+    /// The folder that relative paths in the tables start from.
     pub folder: std::path::PathBuf,
 }
 
@@ -26,10 +26,18 @@ struct Credential {
     headers: BTreeMap<String, String>,
 }
 
+/// What becomes of a key that an entry's type does not have.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UnknownKeys {
+    Refuse,
+    /// MCP clients keep settings of their own in their files.
+    Ignore,
+}
+
 /// Parses one entry, with `${NAME}` and `${NAME:-default}` filled in from the host's environment.
 pub struct EntryReader<'a> {
     folder: &'a Path,
-    /// The variables that were used, and look like credentials.
+    /// The names and values of the variables that were filled in and that look like credentials.
     secrets: Vec<(String, String)>,
 }
 
@@ -49,15 +57,16 @@ impl<'a> EntryReader<'a> {
             Value::String(text) => {
                 let mut outcome = Ok(());
                 let expanded = VARIABLE.replace_all(text, |found: &regex::Captures<'_>| {
-                    let value =
-                        std::env::var(&found[1]).ok().or(found.get(2).map(|it| it.as_str().into()));
+                    let value = std::env::var(&found[1])
+                        .ok()
+                        .or(found.get(2).map(|default| default.as_str().into()));
                     let value = value.unwrap_or_else(|| {
                         outcome = Err(format!("the variable {} is not set", &found[1]));
                         String::new()
                     });
-                    self.secrets.extend(
-                        looks_secret(&found[1], &value).then(|| (found[1].into(), value.clone())),
-                    );
+                    if looks_secret(&found[1], &value) {
+                        self.secrets.push((found[1].into(), value.clone()));
+                    }
                     value
                 });
                 *text = expanded.into_owned();
@@ -67,10 +76,11 @@ impl<'a> EntryReader<'a> {
         }
     }
 
+    /// Parses an entry, after filling in its variables and resolving its paths.
     pub fn read<T: serde::de::DeserializeOwned>(
         &mut self,
         mut entry: Value,
-        is_ours: bool,
+        unknown_keys: UnknownKeys,
     ) -> Result<T, String> {
         self.expand(&mut entry)?;
         for value in entry
@@ -92,7 +102,8 @@ impl<'a> EntryReader<'a> {
         }
         let mut unknown = None;
         let mut note = |path: serde_ignored::Path<'_>| unknown = Some(path.to_string());
-        // Not the parser's own words for a wrong type, which quote the value and so perhaps a credential.
+        // The parser's own message for a wrong type is replaced, since it quotes the value, which
+        // may be a credential.
         let parsed =
             serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&entry, &mut note))
                 .map_err(|error| {
@@ -105,10 +116,12 @@ impl<'a> EntryReader<'a> {
                     None => message,
                 }
             })?;
-        // Clients keep settings of their own in their file.
-        unknown
-            .filter(|_| is_ours)
-            .map_or(Ok(parsed), |key| Err(format!("there is no setting {key:?}")))
+        match unknown {
+            Some(key) if unknown_keys == UnknownKeys::Refuse => {
+                Err(format!("there is no setting {key:?}"))
+            }
+            _ => Ok(parsed),
+        }
     }
 
     pub fn mask(self, builder: CellBuilder) -> CellBuilder {
@@ -139,12 +152,13 @@ impl Config {
 impl Tables {
     pub fn list(&self, table: &str) -> Result<&[Value], String> {
         let entries =
-            self.all.get(table).map_or(Some(&[][..]), |it| it.as_array().map(Vec::as_slice));
+            self.all.get(table).map_or(Some(&[][..]), |value| value.as_array().map(Vec::as_slice));
         entries.ok_or_else(|| format!("each {table} must be a [[{table}]] table"))
     }
 
     pub fn entries(&self, table: &str) -> Result<Map<String, Value>, String> {
-        let entries = self.all.get(table).map_or(Some(Map::new()), |it| it.as_object().cloned());
+        let entries =
+            self.all.get(table).map_or(Some(Map::new()), |value| value.as_object().cloned());
         entries.ok_or_else(|| format!("{table} must hold tables, as in [{table}.NAME]"))
     }
 
@@ -155,28 +169,35 @@ impl Tables {
             move |problem: String| format!("[{}]: {problem}", place.trim_end_matches('.'))
         };
         for (name, entry) in self.entries("tool")? {
-            let tool: CommandTool = reader.read(entry, true).map_err(within("tool", &name))?;
-            tool.env.iter().for_each(|(name, value)| builder.secrets.add_setting(name, value));
+            let tool: CommandTool =
+                reader.read(entry, UnknownKeys::Refuse).map_err(within("tool", &name))?;
+            for (name, value) in &tool.env {
+                builder.secrets.add_setting(name, value);
+            }
             builder.rules.trusted.extend(tool.files());
             builder = builder.tool(tool.into_tool(&name).map_err(within("tool", &name))?);
         }
         for (name, entry) in self.entries("effects")? {
-            builder =
-                builder.effects(&name, reader.read(entry, true).map_err(within("effects", &name))?);
+            builder = builder.effects(
+                &name,
+                reader.read(entry, UnknownKeys::Refuse).map_err(within("effects", &name))?,
+            );
         }
         for (index, entry) in self.list("rule")?.iter().enumerate() {
-            let rule = reader.read(entry.clone(), true);
+            let rule = reader.read(entry.clone(), UnknownKeys::Refuse);
             builder =
                 builder.rule(rule.map_err(|problem| format!("[[rule]] {}: {problem}", index + 1))?);
         }
         for (host, entry) in self.entries("http")? {
-            let Credential { headers } = reader.read(entry, true).map_err(within("http", &host))?;
-            builder = headers
-                .iter()
-                .fold(builder, |builder, (name, value)| builder.credential(&host, name, value));
+            let Credential { headers } =
+                reader.read(entry, UnknownKeys::Refuse).map_err(within("http", &host))?;
+            for (name, value) in &headers {
+                builder = builder.credential(&host, name, value);
+            }
         }
         if let Some(entry) = self.all.get("search") {
-            let provider = reader.read(entry.clone(), true).map_err(within("search", ""))?;
+            let provider =
+                reader.read(entry.clone(), UnknownKeys::Refuse).map_err(within("search", ""))?;
             if let SearchProvider::Brave { api_key, .. } = &provider {
                 builder = builder.mask("api_key", api_key);
             }

@@ -11,7 +11,7 @@ const WIDTH: f64 = 900.0;
 const PLOT: std::ops::Range<f64> = 150.0..660.0;
 const TOP: f64 = 96.0;
 const ROW: f64 = 34.0;
-/// From Okabe and Ito's palette, which colour-blind readers can tell apart.
+/// The colours are from Okabe and Ito's palette, which colour-blind readers can tell apart.
 const COLOURS: [&str; 4] = ["#999999", "#e69f00", "#009e73", "#0072b2"];
 
 fn text(content: impl Into<String>, x: f64, y: f64, anchor: &str) -> Text {
@@ -37,14 +37,15 @@ fn rule(from: (f64, f64), to: (f64, f64)) -> Line {
 }
 
 pub fn draw(report: &Report, items: u32) -> String {
-    let cases =
-        Vec::from_iter(report.cases.iter().filter(|case| case.items.is_none_or(|it| it == items)));
+    let cases = Vec::from_iter(
+        report.cases.iter().filter(|case| case.items.is_none_or(|size| size == items)),
+    );
     let magnitudes = cases
         .iter()
         .flat_map(|case| case.strategies.values())
-        .map(|it| it.tokens().max(1.0).log10());
-    let (low, high) = magnitudes.fold((9.0, 0.0), |(low, high): (f64, f64), it| {
-        (low.min(it.floor()), high.max(it.floor() + 1.0))
+        .map(|figures| figures.tokens().max(1.0).log10());
+    let (low, high) = magnitudes.fold((9.0, 0.0), |(low, high): (f64, f64), magnitude| {
+        (low.min(magnitude.floor()), high.max(magnitude.floor() + 1.0))
     });
     let x = |tokens: f64| {
         PLOT.start + (tokens.max(1.0).log10() - low) / (high - low) * (PLOT.end - PLOT.start)
@@ -92,7 +93,7 @@ pub fn draw(report: &Report, items: u32) -> String {
         let Case { task, strategies, savings, .. } = case;
         let baseline = top + ROW / 2.0 + 4.0;
         chart = chart.add(rule((16.0, top), (880.0, top))).add(text(task, 16.0, baseline, "start"));
-        for (strategy, figures) in strategies.iter().filter(|(_, it)| it.successes > 0) {
+        for (strategy, figures) in strategies.iter().filter(|(_, figures)| figures.successes > 0) {
             let tip = Title::new(format!("{}: {}", strategy.label(), whole(figures.tokens())));
             chart = chart.add(
                 dot(*strategy, x(figures.tokens()), top + 7.0 + 6.0 * f64::from(*strategy as u8))
@@ -100,7 +101,7 @@ pub fn draw(report: &Report, items: u32) -> String {
             );
         }
         for (direct, right) in columns {
-            let colour = if savings.get(&direct).is_some_and(|it| *it < 0.0) {
+            let colour = if savings.get(&direct).is_some_and(|saved| *saved < 0.0) {
                 "#c03000"
             } else {
                 "#222222"

@@ -15,11 +15,11 @@ pub use self::report::Prices;
 use self::report::{Case, Figures, Report};
 use self::task::Task;
 use self::trial::Strategy;
-use crate::Config;
-use crate::Error;
 use crate::agent::Ending;
+use crate::{Config, Error};
 
-/// Sizes at which to look for the break-even point, if they are below the largest that is asked for.
+/// Sizes at which to look for the break-even point, if they are below the largest that is asked
+/// for.
 const PROBES: [u32; 6] = [1, 2, 3, 5, 20, 50];
 const CHARTED_ITEMS: u32 = 100;
 
@@ -61,7 +61,8 @@ struct Bench<'a> {
     on_case: &'a dyn Fn(String),
 }
 
-/// `progress` hears of slow preparation, and `on_case` of each case as it starts.
+/// Measures the tasks. It calls `progress` during slow preparation, and `on_case` as each case
+/// starts.
 pub async fn measure(
     settings: &Settings,
     config: &Config,
@@ -99,7 +100,7 @@ impl Bench<'_> {
             return Ok(vec![self.case(task, None).await?]);
         }
         let probes =
-            PROBES.iter().filter(|it| !self.settings.live && Some(*it) < self.sizes.last());
+            PROBES.iter().filter(|size| !self.settings.live && Some(*size) < self.sizes.last());
         let mut cases = Vec::new();
         for items in BTreeSet::from_iter(probes.chain(&self.sizes).copied()) {
             cases.push(self.case(task, Some(items)).await?);
@@ -109,7 +110,8 @@ impl Bench<'_> {
 
     async fn case(&mut self, task: &Task, items: Option<u32>) -> Result<Case, Error> {
         let Settings { live, trials, seed, prices, .. } = *self.settings;
-        let (mut strategies, mut fixture_bytes) = (BTreeMap::new(), 0);
+        let mut strategies = BTreeMap::new();
+        let mut fixture_bytes = 0;
         for strategy in Strategy::ALL {
             let mut done = Vec::new();
             for _ in 0..if live { trials } else { 1 } {
@@ -135,7 +137,7 @@ impl Bench<'_> {
             }
             strategies.insert(strategy, Figures::of(done, prices));
         }
-        let is_probe = items.is_some_and(|it| !self.sizes.contains(&it));
+        let is_probe = items.is_some_and(|size| !self.sizes.contains(&size));
         Ok(Case {
             task: task.name.clone(),
             items,

@@ -8,25 +8,26 @@ use super::trial::{Strategy, Trial};
 
 #[derive(Clone, Copy, Serialize)]
 pub struct Prices {
-    /// Dollars for a million input tokens.
+    /// The price of a million input tokens, in dollars.
     pub input: f64,
-    /// Dollars for a million output tokens.
+    /// The price of a million output tokens, in dollars.
     pub output: f64,
-    /// What reading from the cache costs, times the input price.
+    /// The price of reading from the cache, as a multiple of the input price.
     pub cache_read: f64,
-    /// What writing to the cache costs, times the input price.
+    /// The price of writing to the cache, as a multiple of the input price.
     pub cache_write: f64,
 }
 
 #[derive(Serialize)]
 pub struct Report {
-    /// `scripted` or `live`.
+    /// This is `live` if a real model made the moves, and otherwise `scripted`.
     pub moves: &'static str,
     pub method: String,
     pub prices: Prices,
     pub seed: u64,
     pub cases: Vec<Case>,
-    /// By task and direct strategy: the size from which code takes fewer tokens, at all measured.
+    /// For each task and direct strategy, the size from which code takes fewer tokens at every size
+    /// that was measured.
     pub break_even: BTreeMap<String, BTreeMap<Strategy, Option<u32>>>,
 }
 
@@ -34,9 +35,9 @@ pub struct Report {
 #[derive(Serialize)]
 pub struct Case {
     pub task: String,
-    /// `None` if it does not scale.
+    /// The size of the task, or `None` for a task that does not scale.
     pub items: Option<u32>,
-    /// It was measured only to find the break-even point.
+    /// Whether the case was measured only to find the break-even point.
     pub is_probe: bool,
     pub fixture_bytes: u64,
     pub strategies: BTreeMap<Strategy, Figures>,
@@ -44,7 +45,7 @@ pub struct Case {
     pub savings: BTreeMap<Strategy, f64>,
 }
 
-/// Means over the trials, failed ones included.
+/// The figures of one strategy on one case, as means over all trials, including failed ones.
 #[derive(Serialize)]
 pub struct Figures {
     pub input_tokens: f64,
@@ -53,9 +54,9 @@ pub struct Figures {
     pub tool_calls: f64,
     pub cost: f64,
     pub cost_with_caching: f64,
-    /// A model's window must be larger than this.
+    /// The tokens of the largest request, which a model's window must exceed.
     pub largest_request: Option<u64>,
-    /// The provider reported no usage, so tokens were counted here.
+    /// Whether the tokens were counted here, because the provider reported no usage.
     pub is_estimate: bool,
     pub trials: usize,
     pub successes: usize,
@@ -67,25 +68,23 @@ impl Figures {
         let mean = |count: fn(&Trial) -> u64| {
             trials.iter().map(count).sum::<u64>() as f64 / trials.len() as f64
         };
-        let (input, output) =
-            (mean(|it| it.outcome.usage.input_tokens), mean(|it| it.outcome.usage.output_tokens));
-        let (read, written) = (
-            mean(|it| it.outcome.usage.cache_read_tokens),
-            mean(|it| it.outcome.usage.cache_write_tokens),
-        );
+        let input = mean(|trial| trial.outcome.usage.input_tokens);
+        let output = mean(|trial| trial.outcome.usage.output_tokens);
+        let read = mean(|trial| trial.outcome.usage.cache_read_tokens);
+        let written = mean(|trial| trial.outcome.usage.cache_write_tokens);
         let cost = |input: f64| (input * prices.input + output * prices.output) / 1e6;
-        let failures = Vec::from_iter(trials.iter().filter_map(|it| it.failure.clone()));
+        let failures = Vec::from_iter(trials.iter().filter_map(|trial| trial.failure.clone()));
         Self {
             input_tokens: input,
             output_tokens: output,
-            turns: mean(|it| it.outcome.turns.into()),
-            tool_calls: mean(|it| it.outcome.tool_calls),
+            turns: mean(|trial| trial.outcome.turns.into()),
+            tool_calls: mean(|trial| trial.outcome.tool_calls),
             cost: cost(input),
             cost_with_caching: cost(
                 input - read - written + read * prices.cache_read + written * prices.cache_write,
             ),
-            largest_request: trials.iter().filter_map(|it| it.largest_request).max(),
-            is_estimate: trials.iter().any(|it| it.outcome.usage.is_estimate),
+            largest_request: trials.iter().filter_map(|trial| trial.largest_request).max(),
+            is_estimate: trials.iter().any(|trial| trial.outcome.usage.is_estimate),
             trials: trials.len(),
             successes: trials.len() - failures.len(),
             failures,
@@ -98,21 +97,23 @@ impl Figures {
 }
 
 pub fn savings(strategies: &BTreeMap<Strategy, Figures>) -> BTreeMap<Strategy, f64> {
-    let tokens =
-        |strategy| strategies.get(&strategy).filter(|it| it.successes > 0).map(Figures::tokens);
+    let tokens = |strategy| {
+        strategies.get(&strategy).filter(|figures| figures.successes > 0).map(Figures::tokens)
+    };
     Strategy::DIRECT
         .into_iter()
         .filter_map(|direct| Some((direct, 1.0 - tokens(Strategy::Code)? / tokens(direct)?)))
         .collect()
 }
 
-/// `cases` are one task's, from the smallest.
+/// Returns the size from which code beats each direct strategy. `cases` must be those of one task,
+/// from the smallest up.
 pub fn break_even(cases: &[Case]) -> BTreeMap<Strategy, Option<u32>> {
     let wins_from = |direct| {
         cases
             .iter()
             .rev()
-            .take_while(|case| case.savings.get(&direct).is_some_and(|it| *it > 0.0))
+            .take_while(|case| case.savings.get(&direct).is_some_and(|saved| *saved > 0.0))
             .last()?
             .items
     };

@@ -12,7 +12,7 @@ use toolcell_agent::{Message, ToolCall, Usage, tokens};
 use super::task::Driver;
 use super::trial::Strategy;
 
-/// Anthropic and OpenAI cache nothing shorter.
+/// Anthropic and OpenAI cache no prompt that is shorter than this.
 const MIN_CACHED_TOKENS: u64 = 1024;
 
 pub struct Scripted {
@@ -21,7 +21,7 @@ pub struct Scripted {
     previous: Mutex<Previous>,
 }
 
-/// Each request is the previous one and more, so only what is new needs counting.
+/// The size of the previous request. Each request extends it, so only what is new needs counting.
 #[derive(Default)]
 struct Previous {
     messages: usize,
@@ -58,8 +58,9 @@ impl Model for Scripted {
         let mut previous = self.previous.lock().await;
         let new = &request.messages[previous.messages..];
         let (asked, before) = if previous.messages == 0 {
-            let offered =
-                BTreeMap::from_iter(request.tools.iter().map(|it| (&it.name, &it.description)));
+            let offered = BTreeMap::from_iter(
+                request.tools.iter().map(|tool| (&tool.name, &tool.description)),
+            );
             let prefix = tokens::of_prefix(request.system, request.tools, tokens::of_text);
             (
                 self.driver
@@ -68,8 +69,12 @@ impl Model for Scripted {
                 prefix as u64,
             )
         } else {
-            let results = new.iter().filter_map(|it| {
-                if let Message::Tool { tool, text, .. } = it { Some((tool, text)) } else { None }
+            let results = new.iter().filter_map(|message| {
+                if let Message::Tool { tool, text, .. } = message {
+                    Some((tool, text))
+                } else {
+                    None
+                }
             });
             (
                 self.driver.ask("go_on", json!({"results": Vec::from_iter(results)})).await,

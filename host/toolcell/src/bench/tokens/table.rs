@@ -1,4 +1,4 @@
-//! The report as text.
+//! Writes the token benchmark's report as text.
 
 use bytesize::ByteSize;
 use indicatif::HumanCount;
@@ -10,10 +10,10 @@ pub fn whole(number: f64) -> String {
     HumanCount(number.round() as u64).to_string()
 }
 
-/// What code takes, against a direct strategy.
+/// Says how many tokens code takes compared with a direct strategy, such as "12.5% fewer".
 pub fn verdict(case: &Case, direct: Strategy) -> String {
     match case.savings.get(&direct) {
-        // Rounded down, so that it never claims everything.
+        // The saving is rounded down, so that it never reads as 100%.
         Some(saved @ 0.0..) => format!("{:.1}% fewer", (saved * 1000.0).floor() / 10.0),
         Some(saved) => format!("{:.1}% more", -saved * 100.0),
         None => String::new(),
@@ -34,16 +34,16 @@ fn line([first, rest @ ..]: [&str; 9]) -> String {
     format!("{first:18}{}", String::from_iter(cells)).trim_end().to_owned() + "\n"
 }
 
-fn row(case: &Case, strategy: Strategy, it: &Figures) -> String {
+fn row(case: &Case, strategy: Strategy, figures: &Figures) -> String {
     line([
         &format!("  {}", strategy.label()),
-        &format!("{}{}", if it.is_estimate { "~" } else { "" }, whole(it.input_tokens)),
-        &whole(it.output_tokens),
-        &whole(it.turns),
-        &format!("${:.4}", it.cost),
-        &format!("${:.4}", it.cost_with_caching),
-        &it.largest_request.map(|tokens| whole(tokens as f64)).unwrap_or_default(),
-        &format!("{}/{}", it.successes, it.trials),
+        &format!("{}{}", if figures.is_estimate { "~" } else { "" }, whole(figures.input_tokens)),
+        &whole(figures.output_tokens),
+        &whole(figures.turns),
+        &format!("${:.4}", figures.cost),
+        &format!("${:.4}", figures.cost_with_caching),
+        &figures.largest_request.map(|tokens| whole(tokens as f64)).unwrap_or_default(),
+        &format!("{}/{}", figures.successes, figures.trials),
         &verdict(case, strategy),
     ])
 }
@@ -65,7 +65,11 @@ pub fn write(report: &Report) -> String {
     }
     for (task, points) in &report.break_even {
         let point = |(direct, items): (&Strategy, &Option<u32>)| {
-            format!("{} {}", direct.label(), items.map_or("never".into(), |it| it.to_string()))
+            format!(
+                "{} {}",
+                direct.label(),
+                items.map_or("never".into(), |items| items.to_string())
+            )
         };
         text += &format!(
             "  {task:16} against {}\n",

@@ -7,16 +7,15 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::Error;
 use crate::source::read_text;
-use crate::{Cell, CellBuilder, Limits, Script, Status, Tool, ToolError};
+use crate::{Cell, CellBuilder, Error, Limits, Script, Status, Tool, ToolError};
 
 const MODULES: [(&str, &str); 2] = [
     ("token_task.py", include_str!("token_task.py")),
     ("token_driver.py", include_str!("token_driver.py")),
 ];
 const STEP: &str = include_str!("token_step.py");
-/// No result is cut, so that every strategy can finish at every size.
+/// The limit is so high that no result is cut, and every strategy can finish at every size.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 const MAX_CALLS: u64 = 1_000_000;
 
@@ -67,7 +66,7 @@ struct Definition {
     schema: Value,
 }
 
-/// `token_driver.py`, in a session.
+/// A cell that runs `token_driver.py` in a session.
 #[derive(Clone)]
 pub struct Driver(Cell);
 
@@ -92,7 +91,7 @@ impl Task {
             .collect()
     }
 
-    /// A built-in one by its name, or the user's file.
+    /// Returns the built-in task of this name, or else reads the user's file at this path.
     pub fn named(name: &str) -> Result<Self, Error> {
         if let Some(task) = Self::all().into_iter().find(|task| task.name == name) {
             return Ok(task);
@@ -141,16 +140,18 @@ impl Fixture {
         self.folder.path().join("home")
     }
 
-    /// With the task's tools and no others, so that no strategy pays for tools that none needs.
+    /// Returns a builder with the task's tools and no others, so that no strategy pays for tools
+    /// that none needs.
     pub fn cell(&self) -> CellBuilder {
         let Brief { built_in, tools, writes, .. } = &self.brief;
         let granted = built_in.iter().chain(tools.iter().map(|tool| &tool.name));
         let cell = plain_cell(self.folder.path()).writable(*writes).only_tools(granted);
         tools.iter().fold(cell, |cell, Definition { name, description, schema }| {
-            let (driver, tool) = (self.driver.clone(), name.clone());
+            let driver = self.driver.clone();
+            let tool = name.clone();
             let call = move |arguments| {
-                let (driver, request) =
-                    (driver.clone(), json!({"tool": tool, "arguments": arguments}));
+                let driver = driver.clone();
+                let request = json!({"tool": tool, "arguments": arguments});
                 async move {
                     driver
                         .ask::<Result<Value, String>>("use", request)

@@ -1,4 +1,4 @@
-//! One strategy on one task, through the agent's loop.
+//! Tries one strategy on one task, through the agent's loop.
 
 use std::sync::Arc;
 
@@ -8,14 +8,13 @@ use toolcell_agent::{Agent, Ending, Mode, Outcome, Settings};
 
 use super::scripted::Scripted;
 use super::task::Fixture;
-use crate::Config;
-use crate::Error;
 use crate::folders::agent_home;
+use crate::{Config, Error};
 
-/// It ends a user's task whose moves never do.
+/// This limit stops a user's task whose moves never end.
 const MAX_SCRIPTED_TURNS: u32 = 20_000;
 const MAX_LIVE_TURNS: u32 = 200;
-/// With more, a search costs fewer tokens than their list.
+/// With more tools than this, searching for one costs fewer tokens than listing them all.
 const EXPERT_LISTED_TOOLS: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -29,7 +28,7 @@ pub enum Strategy {
 
 pub struct Trial {
     pub outcome: Outcome,
-    /// Why it does not count as a success.
+    /// Why the trial does not count as a success.
     pub failure: Option<String>,
     pub largest_request: Option<u64>,
 }
@@ -47,7 +46,7 @@ impl Strategy {
         }
     }
 
-    /// What a real model is told, after the task.
+    /// Returns the text that is added to the task's prompt for a real model.
     fn instruction(self) -> &'static str {
         match self {
             Self::Sequential => "\nMake only one tool call in each reply.",
@@ -61,7 +60,7 @@ impl Strategy {
 
     fn apply(self, settings: &mut Settings) {
         settings.mode = if self == Self::Code { Mode::Code } else { Mode::Direct };
-        // Searching for tools is the expert's trick.
+        // Only the expert searches for tools. The other strategies get the whole list.
         settings.max_listed_tools =
             if self == Self::Expert { EXPERT_LISTED_TOOLS } else { usize::MAX };
     }
@@ -90,7 +89,7 @@ impl Strategy {
         let max_turns = config.options.max_turns.map_or(MAX_LIVE_TURNS, u32::from);
         let mut builder = config.agent_builder()?.max_turns(max_turns);
         self.apply(&mut builder.settings);
-        // Figures must be those of one model.
+        // The fallbacks are dropped, since the figures must be those of one model.
         builder.providers.truncate(1);
         attempt(
             builder.build(fixture.cell())?.inner,

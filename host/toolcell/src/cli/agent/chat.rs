@@ -9,14 +9,13 @@ use toolcell_runtime::exit_codes::{FAILED, INTERRUPTED, PENDING};
 use toolcell_runtime::{clip, plain_text};
 
 use super::proposals;
-use crate::Config;
-use crate::Error;
 use crate::agent::{Agent, Conversation, Ending, Event, Outcome};
 use crate::cli::cell_builder;
 use crate::cli::console::Console;
 use crate::cli::printing::{print, print_json, tell};
 use crate::cli::signals::asked_to_stop;
 use crate::source::read_text;
+use crate::{Config, Error};
 
 const MAX_PROGRESS_BYTES: usize = 160;
 const MAX_EFFECTS_LISTED: usize = 20;
@@ -45,7 +44,8 @@ struct Chat {
 }
 
 pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
-    let (console, mut cell) = (Console::find(), cell_builder(config)?);
+    let console = Console::find();
+    let mut cell = cell_builder(config)?;
     cell.side_effects.approver = console.approver();
     let agent = config.agent_builder()?.build(cell)?;
     let conversation = match &arguments.resume {
@@ -55,11 +55,8 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
     let mut chat = Chat { agent, conversation, console, as_json: arguments.json };
     let ended = match arguments.prompt.as_deref() {
         Some("-") => {
-            chat.answer(
-                &read_text(io::stdin())
-                    .map_err(|it| Error::invalid(format!("cannot read the prompt: {it}")))?,
-            )
-            .await
+            let prompt = read_text(io::stdin()).map_err(unreadable_prompt)?;
+            chat.answer(&prompt).await
         }
         Some(prompt) => chat.answer(prompt).await,
         None => chat.read_prompts().await,
@@ -68,11 +65,16 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
     ended
 }
 
+fn unreadable_prompt(error: io::Error) -> Error {
+    Error::invalid(format!("cannot read the prompt: {error}"))
+}
+
 impl Chat {
-    /// Returns the exit code of the last answer.
+    /// Answers each line of stdin. Returns the exit code of the last answer.
     async fn read_prompts(&mut self) -> Result<u8, Error> {
-        let (is_typed, mut lines, mut exit_code) =
-            (io::stdin().is_terminal(), BufReader::new(tokio::io::stdin()).lines(), 0);
+        let is_typed = io::stdin().is_terminal();
+        let mut lines = BufReader::new(tokio::io::stdin()).lines();
+        let mut exit_code = 0;
         if is_typed {
             tell(
                 "Ctrl-C stops an answer, /new starts another conversation, and /exit or Ctrl-D leaves",
@@ -81,10 +83,10 @@ impl Chat {
         loop {
             write!(io::stderr(), "{}", if is_typed { "> " } else { "" })?;
             let line = tokio::select! {
-                line = lines.next_line() => line.map_err(|it| Error::invalid(format!("cannot read the prompt: {it}")))?,
+                line = lines.next_line() => line.map_err(unreadable_prompt)?,
                 () = asked_to_stop()? => return Ok(INTERRUPTED),
             };
-            match line.as_deref().map(|it| it.trim_start_matches('\u{feff}').trim()) {
+            match line.as_deref().map(|line| line.trim_start_matches('\u{feff}').trim()) {
                 None | Some("/exit" | "/quit") => return Ok(exit_code),
                 Some("") => {}
                 Some("/new") => {
@@ -106,15 +108,21 @@ impl Chat {
         }
         let home = self.agent.inner.home.clone();
         let known = home.proposals()?.len();
-        let (is_mid_line, as_json) = (AtomicBool::new(false), self.as_json);
-        let end_line = || is_mid_line.swap(false, Relaxed).then(|| print("\n"));
+        let is_mid_line = AtomicBool::new(false);
+        let as_json = self.as_json;
+        let end_line = || {
+            if is_mid_line.swap(false, Relaxed) {
+                print("\n").ok();
+            }
+        };
         let show = |event: Event<'_>| {
             let note = match event {
                 Event::Notice(notice) => format!("toolcell: {notice}"),
                 _ if as_json => return,
                 Event::Text(text) if !text.is_empty() => {
                     is_mid_line.store(!text.ends_with('\n'), Relaxed);
-                    return drop(print(&plain_text(&text.replace('\r', ""))));
+                    print(&plain_text(&text.replace('\r', ""))).ok();
+                    return;
                 }
                 Event::Call { tool, arguments, .. } => {
                     let shown = arguments["code"]
@@ -149,16 +157,18 @@ impl Chat {
     }
 }
 
-/// Returns the exit code.
+/// Tells the user how an answer ended and which side effects it had. Returns the exit code.
 fn report(outcome: &Outcome) -> u8 {
-    outcome.error.iter().for_each(|error| tell(error));
+    if let Some(error) = &outcome.error {
+        tell(error);
+    }
     let effects = &outcome.side_effects;
     if !effects.is_empty() {
         let more = effects
             .len()
             .checked_sub(MAX_EFFECTS_LISTED)
-            .filter(|it| *it > 0)
-            .map(|it| format!("and {it} more, which runs show lists"));
+            .filter(|count| *count > 0)
+            .map(|count| format!("and {count} more, which runs show lists"));
         let lines = effects
             .iter()
             .take(MAX_EFFECTS_LISTED)

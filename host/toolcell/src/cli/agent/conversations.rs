@@ -1,4 +1,4 @@
-//! `toolcell conversations`.
+//! `toolcell conversations`, which lists, shows and searches the agent's conversations.
 
 use clap::Subcommand;
 use serde_json::json;
@@ -13,21 +13,26 @@ pub enum Action {
     /// List them, newest first
     #[command(after_help = "Example:\n  toolcell conversations list -n 5")]
     List {
+        /// How many conversations to list
         #[arg(long, short = 'n', value_name = "N", default_value_t = 50)]
         limit: u32,
     },
     /// Show one whole, and how it was compressed
     #[command(after_help = "Example:\n  toolcell conversations show last")]
-    Show { id: String },
+    Show {
+        /// The conversation's id, its first or last characters, or `last`
+        id: String,
+    },
     /// Find messages by keywords, as the agent's session_search does
     #[command(after_help = "Example:\n  toolcell conversations search timeout billing")]
     Search {
+        /// The keywords to search for
         #[arg(required = true)]
         words: Vec<String>,
     },
 }
 
-/// So that it cannot pass for a heading.
+/// Indents what a model or tool wrote, so that it cannot pass for a heading.
 fn indented(text: &str) -> String {
     toolcell_runtime::text::indented(text, "  ")
 }
@@ -36,14 +41,21 @@ pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Error> {
     match action {
         Action::List { limit } => {
             let all = home.archive.conversations(limit).map_err(AgentError::from)?;
-            let each = all.iter().map(|it| json!({"id": it.id, "updated_at": timestamp(it.updated_at), "messages": it.messages, "title": it.title}));
-            let lines = all.iter().map(|it| {
+            let each = all.iter().map(|conversation| {
+                json!({
+                    "id": conversation.id,
+                    "updated_at": timestamp(conversation.updated_at),
+                    "messages": conversation.messages,
+                    "title": conversation.title,
+                })
+            });
+            let lines = all.iter().map(|conversation| {
                 format!(
                     "{}  {}  {:>4} messages  {}\n",
-                    it.id,
-                    timestamp(it.updated_at),
-                    it.messages,
-                    it.title
+                    conversation.id,
+                    timestamp(conversation.updated_at),
+                    conversation.messages,
+                    conversation.title
                 )
             });
             printer.print(&Vec::from_iter(each), || lines.collect())
@@ -51,25 +63,25 @@ pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Error> {
         Action::Show { id } => {
             let stored =
                 home.archive.conversation::<Message, View>(&id).map_err(AgentError::from)?;
-            let messages = stored.messages.iter().enumerate().map(|(number, it)| {
-                format!("{number} {}:\n{}", it.role(), indented(&it.transcript()))
+            let messages = stored.messages.iter().enumerate().map(|(number, message)| {
+                format!("{number} {}:\n{}", message.role(), indented(&message.transcript()))
             });
-            let compressions = stored.compressions.iter().map(|it| {
-                let View { tokens_before, tokens_after, cleared_before, .. } = it;
-                format!("Compressed before message {cleared_before}, from {tokens_before} to {tokens_after} tokens:\n{}", indented(&it.summary))
+            let compressions = stored.compressions.iter().map(|view| {
+                let View { tokens_before, tokens_after, cleared_before, .. } = view;
+                format!("Compressed before message {cleared_before}, from {tokens_before} to {tokens_after} tokens:\n{}", indented(&view.summary))
             });
             printer.print(&stored, || messages.chain(compressions).collect())
         }
         Action::Search { words } => {
             let hits = home.search(&words.join(" "), 20)?;
-            let lines = hits.iter().map(|it| {
+            let lines = hits.iter().map(|hit| {
                 format!(
                     "{} message {}, {}, {}:\n{}",
-                    it.conversation,
-                    it.number,
-                    it.at,
-                    it.role,
-                    indented(&it.text)
+                    hit.conversation,
+                    hit.number,
+                    hit.at,
+                    hit.role,
+                    indented(&hit.text)
                 )
             });
             printer.print(&hits, || lines.collect())

@@ -48,7 +48,7 @@ impl Command {
         }
     }
 
-    /// Returns the exit code.
+    /// Runs the command, and returns its exit code.
     pub async fn execute(self, config: &Config) -> Result<u8, Error> {
         let home = || config.home().map(folders::agent_home);
         match self {

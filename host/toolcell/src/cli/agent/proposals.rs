@@ -18,16 +18,28 @@ pub enum Action {
     List,
     /// Show one as a diff
     #[command(after_help = "Example:\n  toolcell proposals show 3")]
-    Show { id: u32 },
+    Show {
+        /// The proposal's number, as `proposals list` shows it
+        id: u32,
+    },
     /// Apply one that is staged
     #[command(after_help = "Example:\n  toolcell proposals approve 3")]
-    Approve { id: u32 },
+    Approve {
+        /// The proposal's number, as `proposals list` shows it
+        id: u32,
+    },
     /// Drop one that is staged
     #[command(after_help = "Example:\n  toolcell proposals reject 3")]
-    Reject { id: u32 },
+    Reject {
+        /// The proposal's number, as `proposals list` shows it
+        id: u32,
+    },
     /// Take back one that was applied
     #[command(after_help = "Example:\n  toolcell proposals rollback 3")]
-    Rollback { id: u32 },
+    Rollback {
+        /// The proposal's number, as `proposals list` shows it
+        id: u32,
+    },
 }
 
 fn diff(proposal: &Proposal<Vec<Edit>>) -> String {
@@ -38,24 +50,30 @@ fn paths(proposal: &Proposal<Vec<Edit>>) -> Vec<&str> {
     proposal.edits.iter().map(|edit| &*edit.path).collect()
 }
 
-fn described(it: &Proposal<Vec<Edit>>) -> Value {
-    json!({"id": it.id, "at": timestamp(it.at), "state": it.state, "paths": paths(it), "diff": diff(it)})
+fn as_json(proposal: &Proposal<Vec<Edit>>) -> Value {
+    json!({
+        "id": proposal.id,
+        "at": timestamp(proposal.at),
+        "state": proposal.state,
+        "paths": paths(proposal),
+        "diff": diff(proposal),
+    })
 }
 
 pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Error> {
-    let (id, moved) = match action {
+    let (id, outcome) = match action {
         Action::List => {
             let all = home.proposals()?;
-            let line = |it: &Proposal<_>| {
+            let line = |proposal: &Proposal<_>| {
                 format!(
                     "{:>4}  {}  {:11}  {}\n",
-                    it.id,
-                    timestamp(it.at),
-                    word(it.state),
-                    paths(it).join(", ")
+                    proposal.id,
+                    timestamp(proposal.at),
+                    word(proposal.state),
+                    paths(proposal).join(", ")
                 )
             };
-            return printer.print(&Value::from_iter(all.iter().map(described)), || {
+            return printer.print(&Value::from_iter(all.iter().map(as_json)), || {
                 all.iter().map(line).collect()
             });
         }
@@ -64,22 +82,25 @@ pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Error> {
         Action::Reject { id } => (id, home.reject(id)),
         Action::Rollback { id } => (id, home.roll_back(id)),
     };
-    moved?;
-    let found = home.proposals()?.into_iter().find(|it| it.id == id);
+    outcome?;
+    let found = home.proposals()?.into_iter().find(|proposal| proposal.id == id);
     let found = found.ok_or_else(|| Error::invalid(format!("there is no proposal {id}")))?;
-    printer.print(&described(&found), || {
+    printer.print(&as_json(&found), || {
         format!("Proposal {id}: {}\n{}", word(found.state), diff(&found))
     })
 }
 
-/// Shows those that were staged after the first `known`, and asks about each if somebody is there.
+/// Shows the staged proposals that come after the first `known` ones, and asks about each if
+/// somebody is at the console.
 pub async fn review(home: &Home, known: usize, console: Option<&Console>) -> Result<(), Error> {
     let all = home.proposals()?;
-    for proposal in all.iter().skip(known).filter(|it| it.state == ProposalState::Staged) {
+    for proposal in
+        all.iter().skip(known).filter(|proposal| proposal.state == ProposalState::Staged)
+    {
         let id = proposal.id;
         tell(&format!("the agent proposes:\n{}", diff(proposal).trim_end()));
         let answer = futures::future::OptionFuture::from(console.map(Console::confirm)).await;
-        let moved = match answer.flatten() {
+        let outcome = match answer.flatten() {
             Some(true) => home.approve(id),
             Some(false) => home.reject(id),
             None => {
@@ -87,7 +108,7 @@ pub async fn review(home: &Home, known: usize, console: Option<&Console>) -> Res
                 continue;
             }
         };
-        if let Err(error) = moved {
+        if let Err(error) = outcome {
             tell(&error.to_string());
         }
     }

@@ -1,12 +1,11 @@
-//! `toolcell skills`.
+//! `toolcell skills`, which lists the agent's skills and changes their state.
 
 use std::time::Duration;
 
 use clap::Subcommand;
 use toolcell_agent::home::{Home, Skill};
 use toolcell_agent::timestamp;
-use toolcell_runtime::parse_duration;
-use toolcell_runtime::word;
+use toolcell_runtime::{parse_duration, word};
 use toolcell_store::archive::SkillState;
 
 use crate::Error;
@@ -26,14 +25,23 @@ pub enum Action {
     },
     /// Keep one in the index whether or not it is used
     #[command(after_help = "Example:\n  toolcell skills pin audit-configs")]
-    Pin { name: String },
+    Pin {
+        /// The skill's name, as `skills list` shows it
+        name: String,
+    },
     /// Leave one out of the index; its files stay
     #[command(after_help = "Example:\n  toolcell skills archive audit-configs")]
-    Archive { name: String },
+    Archive {
+        /// The skill's name, as `skills list` shows it
+        name: String,
+    },
     /// Make a pinned, stale or archived one active
     #[command(visible_alias = "unpin")]
     #[command(after_help = "Example:\n  toolcell skills restore audit-configs")]
-    Restore { name: String },
+    Restore {
+        /// The skill's name, as `skills list` shows it
+        name: String,
+    },
 }
 
 pub fn act(action: Action, home: &Home, is_dry_run: bool, printer: Printer) -> Result<u8, Error> {
@@ -41,7 +49,7 @@ pub fn act(action: Action, home: &Home, is_dry_run: bool, printer: Printer) -> R
     let mut set = |name: &str, state| {
         let name = home.skill_named(name)?;
         home.archive.set_skill_state(&name, state)?;
-        Ok(home.skills(&mut notices)?.into_iter().filter(|it| it.name == name).collect())
+        Ok(home.skills(&mut notices)?.into_iter().filter(|skill| skill.name == name).collect())
     };
     let skills: Vec<Skill> = match action {
         Action::Pin { name } => set(&name, SkillState::Pinned),
@@ -50,15 +58,17 @@ pub fn act(action: Action, home: &Home, is_dry_run: bool, printer: Printer) -> R
         Action::List => home.skills(&mut notices),
         Action::Curate { stale_after } => home.curate(stale_after, is_dry_run, &mut notices),
     }?;
-    notices.iter().for_each(|notice| tell(notice));
-    let line = |it: &Skill| {
+    for notice in &notices {
+        tell(notice);
+    }
+    let line = |skill: &Skill| {
         format!(
             "{:24}  {:8}  {:>4} uses  {}  {}\n",
-            it.name,
-            word(it.state),
-            it.uses,
-            timestamp(it.used_at),
-            it.description
+            skill.name,
+            word(skill.state),
+            skill.uses,
+            timestamp(skill.used_at),
+            skill.description
         )
     };
     printer.print(&skills, || skills.iter().map(line).collect())

@@ -1,4 +1,4 @@
-//! The progress bar and the summary.
+//! Shows a batch's progress bar, and its summary at the end.
 
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
@@ -36,7 +36,7 @@ impl BatchDisplay {
         }
     }
 
-    /// `count_lines` is called only if somebody is watching.
+    /// Shows the bar if stderr is a terminal. Only then does it call `count_lines`.
     pub fn start(&mut self, progress: BatchProgress, count_lines: impl FnOnce() -> Option<u64>) {
         self.started = Instant::now();
         let target = ProgressDrawTarget::stderr();

@@ -1,4 +1,4 @@
-//! `toolcell runs`.
+//! `toolcell runs`, which looks at the runs in the journal and acts on them.
 
 mod recover;
 mod text;
@@ -12,11 +12,9 @@ use toolcell_runtime::{Secrets, history};
 use toolcell_store::{Retention, Store};
 
 use super::printing::{Printer, print_diff};
-use crate::Config;
-use crate::Error;
-use crate::{Answer, Finding, folders};
+use crate::{Answer, Config, Error, Finding, folders};
 
-/// Of each argument and result, without `--json`.
+/// Without `--json`, `runs show` cuts each call's arguments and result to this length.
 const MAX_VALUE_BYTES: usize = 200;
 
 #[derive(Args)]
@@ -144,7 +142,8 @@ fn parse_done(text: &str) -> Result<(u64, Finding), String> {
 }
 
 impl Arguments {
-    /// Whether it changes something, and cannot show that first. Resuming checks its grants.
+    /// Whether the command changes something, and cannot keep the promise of `--dry-run`. `resume`
+    /// is not among these, since it checks that its grants are those of the run.
     pub fn has_no_preview(&self) -> bool {
         matches!(self.action, Action::Approve { .. } | Action::Deny(_) | Action::Revoke { .. })
     }
@@ -170,7 +169,8 @@ impl Action {
     }
 }
 
-/// A workspace that is named with the command narrows which run is meant.
+/// Resolves `run` among the runs of the workspace that was named with the command. If none was
+/// named, it returns `run` as it is.
 async fn find_in_workspace(store: &Store, run: &str, config: &Config) -> Result<String, Error> {
     let named = config.options.workspace.as_ref().filter(|_| super::was_given(config, "workspace"));
     let Some(named) = named else { return Ok(run.to_owned()) };
@@ -237,8 +237,13 @@ pub async fn act(arguments: Arguments, config: &Config) -> Result<u8, Error> {
         Action::Resume(resumption) => runs.resume(resumption).await,
         Action::Approvals => {
             let saved = store.approvals().await?;
-            let each = saved.iter().map(|(it, by)| {
-                json!({"digest": it.digest, "tool": it.tool, "arguments": it.arguments, "approved_by": by})
+            let each = saved.iter().map(|(question, by)| {
+                json!({
+                    "digest": question.digest,
+                    "tool": question.tool,
+                    "arguments": question.arguments,
+                    "approved_by": by,
+                })
             });
             printer.print(&Vec::from_iter(each), || text::approvals(&saved))
         }

@@ -6,56 +6,57 @@ use toolcell_runtime::history::{self, NextStep};
 use toolcell_runtime::journal::{CallScope, Record, Undone};
 
 use super::{Asked, Resumption, Runs, text};
-use crate::Error;
-use crate::cli::asks_for_preview;
-use crate::cli::cell_builder;
 use crate::cli::console::{Console, user_name};
 use crate::cli::printing::{print_diff, tell};
-use crate::cli::run::to_the_end;
+use crate::cli::run::run_and_report;
+use crate::cli::{asks_for_preview, cell_builder};
 use crate::config::Invocation;
 use crate::with::With;
-use crate::{Answer, Cell, CellBuilder, Finding, Status, folders};
+use crate::{Answer, Cell, CellBuilder, Error, Finding, Status, folders};
 
 const NOT_ALL_UNDONE: u8 = 1;
 
 /// These flags are left out when no script will run, since what they name may no longer be at hand.
 const ONLY_FOR_SCRIPTS: [&str; 4] = ["env", "secret", "package", "artifacts"];
 
-/// A run that a program made has none.
+/// Returns the command line that made the run. A run that a program made has none.
 fn invocation_of(record: &Record) -> Option<Invocation> {
     serde_json::from_value((*record.start.options).clone()).ok()
 }
 
-fn check_folder(then: &Invocation) -> Result<(), Error> {
-    let gone = || {
-        Error::failed(format!("the run's tools started in {}, which is gone", then.cwd.display()))
-    };
-    then.cwd.is_dir().then_some(()).ok_or_else(gone)
+fn check_folder(stored: &Invocation) -> Result<(), Error> {
+    if stored.cwd.is_dir() {
+        return Ok(());
+    }
+    Err(Error::failed(format!(
+        "the run's tools started in {}, which is gone",
+        stored.cwd.display()
+    )))
 }
 
 /// What the cell of a stored run is made again for.
 #[derive(PartialEq)]
 enum Purpose {
     RunScript,
-    /// To undo or apply the run, which needs its tools and rules and no sandbox.
+    /// Undoing or applying the run needs its tools and rules, but no sandbox.
     ChangeFiles,
 }
 
-/// Returns a builder with a stored run's flags, and those given `now` on top. It moves this process to
-/// the folder that the run was started in, if that still exists, since its tools started there.
+/// Returns a builder with a stored run's flags, and those given `now` on top. It moves this process
+/// to the folder that the run was started in, if that still exists, since its tools started there.
 fn builder_again(
-    mut then: Invocation,
+    mut stored: Invocation,
     now: &Invocation,
     purpose: Purpose,
 ) -> Result<CellBuilder, Error> {
     if purpose == Purpose::ChangeFiles {
-        then.flags.retain(|flag, _| !ONLY_FOR_SCRIPTS.contains(&flag.as_str()));
+        stored.flags.retain(|flag, _| !ONLY_FOR_SCRIPTS.contains(&flag.as_str()));
     }
     // A run's own patterns were accepted when it was made, and must not keep it from being undone.
-    let own_patterns = ["hide", "protect"].iter().filter_map(|flag| then.flags.get(*flag));
+    let own_patterns = ["hide", "protect"].iter().filter_map(|flag| stored.flags.get(*flag));
     let own_patterns = Vec::from_iter(own_patterns.flatten().cloned());
-    let folder = then.cwd.clone();
-    let mut config = then.config_again(now)?;
+    let folder = stored.cwd.clone();
+    let mut config = stored.config_again(now)?;
     if purpose == Purpose::ChangeFiles {
         config.options.runtime_class = None;
     }
@@ -78,23 +79,25 @@ impl Runs<'_> {
 
     fn cell_to_resume(&self, record: &Record) -> Result<Cell, Error> {
         record.check_resumable()?;
-        let then = invocation_of(record).ok_or_else(|| {
+        let stored = invocation_of(record).ok_or_else(|| {
             Error::invalid("a program made this run, and only it has the tools to resume it")
         })?;
-        check_folder(&then)?;
-        builder_again(then, &self.own_invocation(), Purpose::RunScript)?.build()
+        check_folder(&stored)?;
+        builder_again(stored, &self.own_invocation(), Purpose::RunScript)?.build()
     }
 
     pub async fn answer(&self, asked: Asked, answer: Answer) -> Result<u8, Error> {
         let record = self.load(&asked.run).await?;
-        let (run, question) = (&record.summary, record.open_question());
-        let is_ours = invocation_of(&record).is_some();
-        let resumes = is_ours
+        let run = &record.summary;
+        let question = record.open_question();
+        let is_from_command_line = invocation_of(&record).is_some();
+        let resumes = is_from_command_line
             && question.is_some()
             && answer != Answer::Deny
             && !run.is_claimed
             && run.undone == Undone::No;
-        // Before the answer is recorded, so that it can be given again once the cause is mended.
+        // The cell is built before the answer is recorded. If building fails, the answer can then
+        // be given again once the cause is mended.
         let cell = match resumes.then(|| self.cell_to_resume(&record)) {
             Some(Err(failure)) if answer != Answer::Always => return Err(failure),
             cell => cell,
@@ -103,7 +106,7 @@ impl Runs<'_> {
             Some(Ok(cell)) => cell.executor.check_resumable(record),
             _ => record.check_resumable(),
         };
-        let digest = asked.digest.as_deref().or(question.map(|it| &*it.digest));
+        let digest = asked.digest.as_deref().or(question.map(|question| &*question.digest));
         let by = format!("{} on the command line", user_name());
         let (run_id, next_step) =
             history::answer(&self.journal, &run.run_id, digest, (answer, &by), check).await?;
@@ -116,11 +119,11 @@ impl Runs<'_> {
             None => {}
         }
         match next_step {
-            NextStep::Resume if is_ours => {
+            NextStep::Resume if is_from_command_line => {
                 let cell = cell.unwrap_or_else(|| self.cell_to_resume(&record))?;
                 return self.resume_run(&cell, &run_id, Vec::new(), asked.stdin).await;
             }
-            NextStep::Undo if is_ours => return self.undo(&run_id, false).await,
+            NextStep::Undo if is_from_command_line => return self.undo(&run_id, false).await,
             NextStep::Nothing => {}
             _ => tell("the program that made the run can now go on with it"),
         }
@@ -141,30 +144,30 @@ impl Runs<'_> {
         findings: Vec<(u64, Finding)>,
         has_stdin: bool,
     ) -> Result<u8, Error> {
-        let (script, console) = (cell.resumption(run_id, findings).await?, Console::find());
-        to_the_end(
-            cell,
-            if has_stdin { console.feed(script) } else { script },
-            &console,
-            self.printer.json,
-        )
-        .await
+        let mut script = cell.resumption(run_id, findings).await?;
+        let console = Console::find();
+        if has_stdin {
+            script = console.feed(script);
+        }
+        run_and_report(cell, script, &console, self.printer.json).await
     }
 
     pub async fn apply(&self, run: &str) -> Result<u8, Error> {
         let record = self.load(run).await?;
         // The run's own flags come first, since they may exempt paths that it has changed.
-        let then = invocation_of(&record).unwrap_or_default();
+        let stored = invocation_of(&record).unwrap_or_default();
         let mut now = self.own_invocation();
         now.flags.remove("dry-run");
-        let cell = (builder_again(then, &now, Purpose::ChangeFiles)?.journal(true))
+        let cell = (builder_again(stored, &now, Purpose::ChangeFiles)?.journal(true))
             .with(record.start.workspace.as_ref(), CellBuilder::workspace)
             .build()?;
         let is_preview = asks_for_preview(self.config);
         let report = cell.executor.apply_or_preview(&record.summary.run_id, is_preview).await;
         cell.close().await;
         let report = report?;
-        if record.start.is_dry_run && record.result.is_some_and(|it| it.status != Status::Success) {
+        if record.start.is_dry_run
+            && record.result.is_some_and(|result| result.status != Status::Success)
+        {
             tell("the dry run had failed, so these may be only some of the changes that it meant");
         }
         self.printer.print(&report, || text::apply(&report, is_preview))
@@ -174,9 +177,9 @@ impl Runs<'_> {
         let record = self.load(run).await?;
         let has_writes = record.calls.iter().any(|call| call.scope == CallScope::Write);
         let builder = match invocation_of(&record).filter(|_| has_writes) {
-            Some(then) => {
-                check_folder(&then)?;
-                builder_again(then, &self.own_invocation(), Purpose::ChangeFiles)?
+            Some(stored) => {
+                check_folder(&stored)?;
+                builder_again(stored, &self.own_invocation(), Purpose::ChangeFiles)?
             }
             None if has_writes => cell_builder(self.config)?.single_run(true),
             None => Cell::builder().home(self.config.home()?).single_run(true),

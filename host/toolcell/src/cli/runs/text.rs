@@ -1,4 +1,5 @@
-//! Runs as text. What a script or tool wrote is indented, so that it cannot pass for a heading.
+//! Formats runs as text. What a script or tool wrote is indented, so that it cannot pass for a
+//! heading.
 
 use toolcell_runtime::history::FileStat;
 use toolcell_runtime::journal::{CallView, RunView, Undone};
@@ -53,7 +54,8 @@ pub fn list(runs: &[RunView]) -> String {
         )
     };
     let rows = runs.iter().map(|run| {
-        let (calls, files) = (run.tool_calls.to_string(), run.paths_changed.to_string());
+        let calls = run.tool_calls.to_string();
+        let files = run.paths_changed.to_string();
         row([
             &run.run_id,
             &to_the_second(&run.created_at),
@@ -73,7 +75,7 @@ fn call(call: &CallView) -> String {
     let took =
         call.duration_seconds.map(|seconds| format!("{:.1} ms", seconds * 1e3)).unwrap_or_default();
     let answer = call.error.clone().or(call.result.as_ref().map(ToString::to_string));
-    let answer = answer.map(|it| format!(" -> {it}")).unwrap_or_default();
+    let answer = answer.map(|answer| format!(" -> {answer}")).unwrap_or_default();
     let approval =
         call.approved_by.as_ref().map(|by| format!(" (approved by {by})")).unwrap_or_default();
     let CallView { offset_seconds, state, tool, arguments, .. } = call;
@@ -102,9 +104,13 @@ pub fn run(run: &RunView) -> String {
         text += &section("Output", result.output.lines());
         text += &section(
             "Error",
-            result.error.iter().filter(|_| details.approval.is_none()).flat_map(|it| it.lines()),
+            result
+                .error
+                .iter()
+                .filter(|_| details.approval.is_none())
+                .flat_map(|error| error.lines()),
         );
-        text += &section("Warning", result.warning.iter().flat_map(|it| it.lines()));
+        text += &section("Warning", result.warning.iter().flat_map(|warning| warning.lines()));
         text += &section(
             "Receipt",
             [format!(
@@ -151,7 +157,7 @@ pub fn apply(report: &ApplyReport, is_preview: bool) -> String {
         + &paths("Not called, since only the changes to files are applied", &report.not_called)
 }
 
-/// A line for each file, and one for the totals.
+/// Returns a line for each changed file, and one for the totals.
 pub fn stat(files: &[FileStat]) -> String {
     let name = |file: &FileStat| match &file.renamed_from {
         Some(from) => one_line(&format!("{from} => {}", file.path)),
@@ -176,8 +182,9 @@ pub fn stat(files: &[FileStat]) -> String {
 }
 
 pub fn approvals(saved: &[(Question, String)]) -> String {
-    let line = |(it, by): &(Question, String)| {
-        one_line(&format!("{}  {} {}  by {by}", it.digest, it.tool, it.arguments)) + "\n"
+    let line = |(question, by): &(Question, String)| {
+        one_line(&format!("{}  {} {}  by {by}", question.digest, question.tool, question.arguments))
+            + "\n"
     };
     saved.iter().map(line).collect()
 }
