@@ -1,3 +1,5 @@
+"""The HTTP API, through an ordinary client and against its OpenAPI file."""
+
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -58,7 +60,9 @@ def test_answers_match_the_openapi_file(serve):
 
     families = text_string_to_metric_families(api.get("/metrics").text)
     samples = {
-        (it.name, *it.labels.values()): it.value for family in families for it in family.samples
+        (sample.name, *sample.labels.values()): sample.value
+        for family in families
+        for sample in family.samples
     }
     assert samples["toolcell_runs_total", "success"] == 1
 
@@ -129,6 +133,10 @@ def test_only_the_approver_applies_a_dry_run_and_never_over_an_edit(serve, bank)
     for run_id, status in [(first["run_id"], 409), (second["run_id"], 409), ("unknown", 404)]:
         assert api.post(f"/v1/runs/{run_id}/apply", headers=APPROVER).status_code == status
     assert notes.read_text() == applied
+
+    report = api.post(f"{run}/undo", headers=APPROVER).json()
+    jsonschema.validate(report, {**schemas["UndoReport"], "components": {"schemas": schemas}})
+    assert report["restored"] == ["notes"] and notes.read_text() == "old"
 
 
 def test_output_streams_and_a_run_can_be_cancelled(serve):

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import APPROVER, paid
+from conftest import APPROVER, eventually, paid
 from playwright.sync_api import expect, sync_playwright
 from test_http import execute
 
@@ -119,3 +119,53 @@ def test_a_dry_run_is_applied_and_held_changes_are_shown_as_a_diff(serve, page):
     page.get_by_role("button", name="Approve").click()
     expect(page.locator("article .status").first).to_have_text("success")
     assert Path("work/index.html").read_text() == f"{MARKUP}\n"
+
+
+def test_a_run_is_resumed_and_then_undone_after_a_preview(serve, bank, home, page):
+    Path("work").mkdir()
+    notes = Path("work/notes.txt")
+    notes.write_text(f"{MARKUP}\n")
+    with (home / "config.toml").open("a") as config:
+        config.write("[tool.wire]\ncommand = ['sh', '-c', 'touch wired; sleep 60']\n")
+    api = serve("--workspace", "work", "--write")
+    code = f"""from host_tools import pay, wire
+open("notes.txt", "w").write("new\\n")
+pay({MARKUP!r})
+print("wired", wire())
+"""
+    with api.stream("POST", "/v1/execute", json={"code": code, "stream": True}):
+        eventually(Path("wired").exists)
+        api.process.kill()
+        api.process.wait()
+    api = serve("--workspace", "work", "--write")
+
+    page.goto(str(api.base_url))
+    sign_in(page, APPROVER["Authorization"])
+    status = page.locator("article .status").first
+    expect(status).to_have_text("crashed")
+    resume = page.get_by_role("button", name="Resume")
+    page.get_by_label("Outcome of call 2").select_option("done")
+    page.get_by_label("Result of call 2").fill("9007199254740993")
+    photograph(page, "crashed")
+    resume.click()
+    expect(status).to_have_text("success")
+    expect(page.locator("article")).to_contain_text("wired 9007199254740993")
+    expect(resume).to_have_count(0)
+    assert len(paid()) == 1
+
+    undo = page.get_by_role("button", name="Undo", exact=True)
+    undo.click()
+    expect(page.locator(".preview .diff .added")).to_have_text(f"+{MARKUP}")
+    expect(page.locator(".preview")).to_contain_text("call 1: refund")
+    assert page.locator("img, b").count() == 0
+    photograph(page, "undo-preview")
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.locator(".preview")).to_have_count(0)
+    assert notes.read_text() == "new\n" and not Path("refunded").exists()
+
+    undo.click()
+    page.get_by_role("button", name="Confirm undo").click()
+    expect(page.get_by_role("alert")).to_contain_text("Restored 1 path and compensated 1 write.")
+    expect(page.get_by_role("alert")).to_contain_text("Not undone: call 2, wire")
+    expect(status).to_have_text("success, partly undone")
+    assert notes.read_text() == f"{MARKUP}\n" and MARKUP in Path("refunded").read_text()

@@ -1,5 +1,6 @@
 //! One client cannot stop the server for the others.
 
+mod recovery;
 mod server;
 
 use std::io::{Read, Write};

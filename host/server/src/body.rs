@@ -1,4 +1,4 @@
-//! The bodies of requests, which are read within limits on their size, pace and total memory.
+//! Reads the bodies of requests, within limits on their size, pace and total memory.
 
 use std::time::Duration;
 
@@ -7,28 +7,33 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use futures::StreamExt;
 use http_body_util::BodyExt;
+use serde_json::{Map, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
+use toolcell_runtime::parse_bounded;
 
 use crate::App;
 use crate::problem::Problem;
 
-/// Room for the largest script, after escaping, and its input.
+/// The largest body has room for the largest script, after escaping, and its input.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
-/// What all the bodies that are still arriving may take together.
+/// The memory that all the bodies that are still arriving may take together.
 const MAX_BUFFERED_BYTES: usize = 128 << 20;
-/// Smaller bodies are not counted in that total, so that large ones cannot keep them out.
+/// A body up to this size does not count against `MAX_BUFFERED_BYTES`, so that large bodies cannot
+/// keep small ones out.
 const SMALL_BODY_BYTES: usize = 64 << 10;
-/// How far a body may fall behind the slowest pace, and so also its longest pause.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How far a body may fall behind `MIN_BYTES_PER_SECOND`, which is also its longest pause. The
+/// wait for memory and the discarding of a refused body have the same limit.
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const MIN_BYTES_PER_SECOND: f64 = (32 << 10) as f64;
 
 /// The memory for bodies that are still arriving, with one permit for each byte.
-pub fn buffer_budget() -> Semaphore {
+pub fn memory_budget() -> Semaphore {
     Semaphore::new(MAX_BUFFERED_BYTES)
 }
 
 impl App {
+    /// Reads a whole body. It is refused if it is too large or too slow, or finds no memory free.
     pub async fn read_body(&self, body: Body) -> Result<Bytes, Problem> {
         let announced = body.size_hint().exact().map(|bytes| bytes as usize);
         if announced.is_some_and(|bytes| bytes > MAX_BODY_BYTES) {
@@ -62,9 +67,12 @@ impl App {
         Ok(buffer.into())
     }
 
-    /// A body reserves all that it may need at once, so that half-read ones cannot block each other.
+    /// A body reserves all the memory that it may need at once, so that half-read bodies cannot
+    /// block each other.
     async fn reserve_buffer(&self, bytes: usize) -> Result<SemaphorePermit<'_>, Problem> {
-        if let Ok(Ok(permit)) = timeout(PATIENCE, self.buffers.acquire_many(bytes as u32)).await {
+        if let Ok(Ok(permit)) =
+            timeout(BODY_TIMEOUT, self.body_budget.acquire_many(bytes as u32)).await
+        {
             return Ok(permit);
         }
         let why = "too many large bodies are arriving at once";
@@ -85,6 +93,16 @@ impl App {
     }
 }
 
+/// Parses a body that must be one JSON object, within the limits on depth and number of values.
+pub fn json_object(body: &[u8]) -> Result<Map<String, Value>, Problem> {
+    let refuse = |why| Problem::bad_request(format!("the body must be one JSON object: {why}"));
+    let text = str::from_utf8(body).map_err(|error| refuse(error.to_string()))?;
+    match parse_bounded(text.trim_start_matches('\u{feff}')).map_err(refuse)? {
+        Value::Object(fields) => Ok(fields),
+        _ => Err(refuse("it is another kind of value".into())),
+    }
+}
+
 /// Reads and drops the body of a request that is refused. Closing the connection on a client that
 /// is still sending would reset it, and the client would never see the refusal.
 pub fn discard(body: Body) {
@@ -95,13 +113,14 @@ pub fn discard(body: Body) {
 pub fn hold_until_sent(response: Response, guard: impl Send + 'static) -> Response {
     response.map(|body| {
         Body::new(body.map_err(move |error| {
+            // The body owns this closure, so capturing the guard ties its life to the body's.
             let _held = &guard;
             error
         }))
     })
 }
 
-/// Gives up on a body that pauses or trickles.
+/// Reads a body chunk by chunk, and gives up on one that pauses or arrives too slowly.
 struct PacedReader {
     chunks: axum::body::BodyDataStream,
     deadline: Instant,
@@ -109,32 +128,34 @@ struct PacedReader {
 
 impl PacedReader {
     fn new(body: Body) -> Self {
-        Self { chunks: body.into_data_stream(), deadline: Instant::now() + PATIENCE }
+        Self { chunks: body.into_data_stream(), deadline: Instant::now() + BODY_TIMEOUT }
     }
 
-    /// Call after a wait that was the server's doing.
+    /// Sets the deadline afresh, so that a wait that the server caused is not held against the
+    /// client.
     fn restart_clock(&mut self) {
-        self.deadline = Instant::now() + PATIENCE;
+        self.deadline = Instant::now() + BODY_TIMEOUT;
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>, Problem> {
         let Ok(chunk) = timeout_at(self.deadline, self.chunks.next()).await else {
             let why = format!(
-                "the body fell {PATIENCE:?} behind a pace of {MIN_BYTES_PER_SECOND} bytes a second"
+                "the body fell {BODY_TIMEOUT:?} behind a pace of {MIN_BYTES_PER_SECOND} bytes a \
+                 second"
             );
             return Err(Problem(StatusCode::REQUEST_TIMEOUT, why));
         };
-        let chunk = chunk.transpose().map_err(|error| {
-            Problem(StatusCode::BAD_REQUEST, format!("cannot read the body: {error}"))
-        })?;
+        let chunk = chunk
+            .transpose()
+            .map_err(|error| Problem::bad_request(format!("cannot read the body: {error}")))?;
         let bytes = chunk.as_ref().map_or(0, Bytes::len);
-        let earned = Duration::from_secs_f64(bytes as f64 / MIN_BYTES_PER_SECOND);
-        self.deadline = (self.deadline + earned).min(Instant::now() + PATIENCE);
+        let time_earned = Duration::from_secs_f64(bytes as f64 / MIN_BYTES_PER_SECOND);
+        self.deadline = (self.deadline + time_earned).min(Instant::now() + BODY_TIMEOUT);
         Ok(chunk)
     }
 
     fn discard(mut self) {
         let read_to_end = async move { while let Ok(Some(_)) = self.next().await {} };
-        tokio::spawn(timeout(PATIENCE, read_to_end));
+        tokio::spawn(timeout(BODY_TIMEOUT, read_to_end));
     }
 }

@@ -19,7 +19,7 @@ use crate::problem::Problem;
 
 const MAX_TOKENLESS: usize = 512;
 /// How many connections with a token there may be, beside one for each place in the queue.
-const MAX_SPARE: usize = 1024;
+const MAX_WITHOUT_RUN: usize = 1024;
 /// A new connection has at least this long to show its token, however many others come after it.
 const TOKEN_GRACE: Duration = Duration::from_millis(100);
 const ADMIT_RETRY_DELAY: Duration = Duration::from_millis(5);
@@ -39,8 +39,9 @@ struct Table {
 }
 
 struct Entry {
-    /// When it was accepted or, once it has shown a token, when it was last used.
+    /// When the connection was accepted or, once it has shown a token, when it was last used.
     since: Instant,
+    /// How many runs the connection is waiting for.
     runs: usize,
     eviction: CancellationToken,
 }
@@ -53,10 +54,12 @@ pub struct Connection {
     has_sent_request: AtomicBool,
 }
 
-/// Keeps a connection from being evicted, since closing it would cancel a run.
+/// Keeps a connection from being evicted while it waits for a run. Closing it would cancel the run,
+/// or lose the run's result.
 pub struct RunGuard(Arc<Connection>);
 
-/// Closes the longest unused connection without a run, if it has had `grace`. Returns whether it did.
+/// Closes the longest unused connection that waits for no run and has been unused for at least
+/// `grace`. Returns whether there was one.
 fn evict_oldest(entries: &mut HashMap<u64, Entry>, grace: Duration) -> bool {
     let evictable =
         entries.iter().filter(|(_, entry)| entry.runs == 0 && entry.since.elapsed() >= grace);
@@ -67,19 +70,20 @@ fn evict_oldest(entries: &mut HashMap<u64, Entry>, grace: Duration) -> bool {
 }
 
 impl Connections {
-    /// Leaves three eighths of the process's descriptors to sandboxes, tools and the journal.
+    /// Sets the caps so that three eighths of the process's file descriptors stay free for
+    /// sandboxes, tools and the journal.
     pub fn new(dispatcher: Arc<Dispatcher>, queue_places: usize) -> io::Result<Arc<Self>> {
         let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let descriptors = usize::try_from(descriptors).unwrap_or(usize::MAX);
         Ok(Arc::new(Self {
             dispatcher,
             max_tokenless: (descriptors / 8).min(MAX_TOKENLESS),
-            max_authenticated: (descriptors / 2).min(queue_places + MAX_SPARE),
+            max_authenticated: (descriptors / 2).min(queue_places + MAX_WITHOUT_RUN),
             table: Mutex::default(),
         }))
     }
 
-    /// Makes room for a connection that has just been accepted.
+    /// Registers a connection that has just been accepted, and waits for room if there is none.
     pub async fn admit(self: &Arc<Self>) -> Arc<Connection> {
         loop {
             if let Some(connection) = self.try_admit() {
@@ -131,8 +135,9 @@ impl Connection {
         self.connections.note_refusal(reason);
     }
 
-    /// Call for each request with a token. If every authenticated connection waits for a run, this
-    /// one stays among the tokenless, where it can still cancel or approve those runs.
+    /// Notes that a request on this connection has shown a token. If the authenticated connections
+    /// are at their cap and all wait for runs, this one stays among the tokenless. It can still
+    /// cancel or approve those runs from there.
     pub fn authenticate(&self) {
         let mut table = self.connections.table.lock();
         if let Some(entry) = table.authenticated.get_mut(&self.id) {
@@ -152,6 +157,8 @@ impl Connection {
         }
     }
 
+    /// Protects this connection from eviction until the guard is dropped. It fails with 429 if the
+    /// connection found no room among the authenticated ones.
     pub fn hold_for_run(self: &Arc<Self>) -> Result<RunGuard, Problem> {
         if let Some(entry) = self.connections.table.lock().authenticated.get_mut(&self.id) {
             entry.runs += 1;

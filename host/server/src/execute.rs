@@ -1,11 +1,12 @@
-//! `POST /v1/execute`. A client that leaves cancels its run.
+//! Runs the script of a `POST /v1/execute`, and answers with its result or a stream of events.
+//! A client that leaves cancels its run.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, header};
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use axum::{Extension, Json};
@@ -13,15 +14,14 @@ use futures::{FutureExt, Stream, StreamExt, stream};
 use serde_json::{Map, Value, json};
 use tokio::io::DuplexStream;
 use tokio_util::io::ReaderStream;
-use toolcell_runtime::ScriptInternals;
-use toolcell_runtime::script_of;
-use toolcell_runtime::{Approver, QueuePlace, RunError, parse_bounded};
+use toolcell_runtime::{Approver, QueuePlace, ScriptInternals, script_of};
 
 use crate::App;
-use crate::body::{discard, hold_until_sent};
+use crate::body::{discard, hold_until_sent, json_object};
 use crate::connections::Connection;
 use crate::problem::Problem;
 
+/// How much of a script's stdout, and of its stderr, may wait for a streaming client to read it.
 const PIPE_BYTES: usize = 64 << 10;
 
 pub async fn execute(
@@ -31,7 +31,7 @@ pub async fn execute(
     body: Body,
 ) -> Result<Response, Problem> {
     // A request that finds no room is refused before its body takes any memory.
-    let room = connection.hold_for_run().and_then(|guard| Ok((guard, app.reserve()?)));
+    let room = connection.hold_for_run().and_then(|guard| Ok((guard, app.reserve_place()?)));
     let (guard, place) = match room {
         Ok(room) => room,
         Err(problem) => {
@@ -49,27 +49,22 @@ async fn run(
     headers: &HeaderMap,
     body: Bytes,
 ) -> Result<Response, Problem> {
-    let bad = |problem| Problem(StatusCode::BAD_REQUEST, problem);
-    let mut request =
-        object(&body).map_err(|why| bad(format!("the body must be one JSON object: {why}")))?;
+    let mut request = json_object(&body)?;
     drop(body);
-    let mut switch = |name: &str| {
-        let given = request
-            .remove(name)
-            .map(|it| it.as_bool().ok_or_else(|| bad(format!("{name} must be true or false"))));
-        given.transpose()
-    };
-    let wants_stream = switch("stream")?
-        .unwrap_or(headers.get(header::ACCEPT).is_some_and(|it| it == "text/event-stream"));
-    let (asked, questions) = futures::channel::mpsc::unbounded();
-    // The answer comes through the journal, from whoever has the approval token.
-    let wait = move |question| {
-        asked.unbounded_send(event("approval", question)).ok();
+    let accepts_stream =
+        headers.get(header::ACCEPT).is_some_and(|kind| kind == "text/event-stream");
+    let wants_stream = take_boolean(&mut request, "stream")?.unwrap_or(accepts_stream);
+    let waits_for_approval = take_boolean(&mut request, "wait_for_approval")?.unwrap_or(false);
+    let (question_sender, questions) = futures::channel::mpsc::unbounded();
+    // This approver only announces a question and never answers it. The answer comes through the
+    // journal, from whoever has the approval token.
+    let announce = move |question| {
+        question_sender.unbounded_send(event("approval", question)).ok();
         std::future::pending()
     };
-    let approver =
-        (switch("wait_for_approval")? == Some(true)).then(|| Approver::new("nobody", wait));
-    if approver.is_some() {
+    let approver = waits_for_approval.then(|| Approver::new("nobody", announce));
+    if waits_for_approval {
+        // With the journal off, no answer could ever arrive.
         app.dispatcher.executor.journal()?;
     }
     let script = script_of(request)?.approver(approver);
@@ -77,36 +72,29 @@ async fn run(
         return Ok(Json(place.submit(script)?.result().await?).into_response());
     }
 
-    let [(stdout, printed), (stderr, complained)] = [(); 2].map(|()| tokio::io::duplex(PIPE_BYTES));
-    let mut ticket = place.submit(script.stream_to(stdout, stderr))?;
+    let (stdout_writer, stdout) = tokio::io::duplex(PIPE_BYTES);
+    let (stderr_writer, stderr) = tokio::io::duplex(PIPE_BYTES);
+    let mut ticket = place.submit(script.stream_to(stdout_writer, stderr_writer))?;
     let started = stream::iter([event("started", json!({"run_id": ticket.run_id}))]);
-    let output = stream::select(texts("stdout", printed), texts("stderr", complained));
+    let output = stream::select(output_events("stdout", stdout), output_events("stderr", stderr));
     let result = async move {
         event("result", ticket.result().await.unwrap_or_else(|error| error.to_result()))
     };
     let result = result.shared();
-    // The question about a run's held changes comes after its output has ended.
+    // Questions are passed on until the result is there, since the one about a run's held changes
+    // comes after its output has ended.
     let questions = questions.take_until(result.clone());
     let events = started.chain(stream::select(output, questions)).chain(stream::once(result));
     let events = events.map(Ok::<_, Infallible>);
     Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
 }
 
-fn object(body: &[u8]) -> Result<Map<String, Value>, String> {
-    let text = str::from_utf8(body).map_err(|error| error.to_string())?;
-    match parse_bounded(text.trim_start_matches('\u{feff}'))? {
-        Value::Object(fields) => Ok(fields),
-        _ => Err("it is another kind of value".into()),
-    }
-}
-
-impl App {
-    pub fn reserve(&self) -> Result<QueuePlace, RunError> {
-        let place = self.dispatcher.reserve();
-        if matches!(place, Err(RunError::Busy(_))) {
-            self.metrics.refused.inc();
-        }
-        place
+/// Removes a field that is for the server, so that the rest of the request describes the script.
+fn take_boolean(request: &mut Map<String, Value>, name: &str) -> Result<Option<bool>, Problem> {
+    match request.remove(name) {
+        None => Ok(None),
+        Some(Value::Bool(value)) => Ok(Some(value)),
+        Some(_) => Err(Problem::bad_request(format!("{name} must be true or false"))),
     }
 }
 
@@ -114,12 +102,15 @@ fn event(name: &str, data: impl serde::Serialize) -> Event {
     Event::default().event(name).json_data(data).expect("it has only string keys")
 }
 
-/// A character may be split between two chunks.
-fn texts(name: &'static str, output: DuplexStream) -> impl Stream<Item = Event> {
+/// Turns a script's output into events called `name`. The decoder keeps its state from one chunk to
+/// the next, since a character may be split between them.
+fn output_events(name: &'static str, output: DuplexStream) -> impl Stream<Item = Event> {
     let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
+    // The `None` at the end makes the decoder flush a character that was left unfinished.
     let chunks =
         ReaderStream::with_capacity(output, PIPE_BYTES).map(Result::ok).chain(stream::iter([None]));
     chunks.filter_map(move |chunk| {
+        // The decoder never grows the string, and a bad byte becomes a three-byte replacement.
         let mut text = String::with_capacity(3 * chunk.as_ref().map_or(0, Bytes::len) + 8);
         let _fits = decoder.decode_to_string(
             chunk.as_deref().unwrap_or_default(),

@@ -1,4 +1,4 @@
-//! Who may talk to the server, and about what.
+//! Checks each request's `Host`, `Origin` and token before any handler sees it.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -15,11 +15,15 @@ use crate::connections::Connection;
 use crate::page;
 use crate::problem::Problem;
 
-/// They tell nothing, and an orchestrator's probe has no token.
+/// The health checks need no token, since they reveal nothing and an orchestrator's probe has none.
 const OPEN_PATHS: [&str; 2] = ["/health", "/healthz"];
 /// The endings of the routes under `/v1/runs` that are for a person, and not for the agent.
-const DECISIONS: [&str; 3] = ["/approve", "/deny", "/apply"];
-/// For an MCP client, which executes and whose user approves.
+///
+/// The router matches the fixed parts of a route against the same raw path that is checked here. It
+/// does not decode or normalize them, so another spelling of an ending reaches no handler.
+const APPROVER_ROUTES: [&str; 4] = ["/approve", "/deny", "/apply", "/undo"];
+/// An MCP client both runs scripts and asks its user for approval, so it needs both tokens. It
+/// sends the approval token in this header.
 const APPROVAL_HEADER: &str = "toolcell-approval-token";
 
 pub struct Guard {
@@ -28,13 +32,14 @@ pub struct Guard {
     pub host_names: Vec<String>,
 }
 
-/// What a request has proved. Handlers find it among its extensions.
+/// Which tokens a request has shown. Handlers find this among the request's extensions.
 #[derive(Clone, Copy)]
 pub struct Credentials {
     pub may_execute: bool,
     pub may_approve: bool,
 }
 
+/// The middleware that stands before every route.
 pub async fn check(
     State(guard): State<Arc<Guard>>,
     Extension(connection): Extension<Arc<Connection>>,
@@ -53,6 +58,7 @@ pub async fn check(
     Ok(next.run(request).await)
 }
 
+/// Keeps other sites' pages from calling the server through a user's browser.
 fn check_address(guard: &Guard, request: &Request) -> Result<(), Problem> {
     let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let host = header(header::HOST).unwrap_or_default();
@@ -73,19 +79,21 @@ fn check_address(guard: &Guard, request: &Request) -> Result<(), Problem> {
     Ok(())
 }
 
+/// Refuses a request that lacks the token which `path` needs.
 fn check_rights(
     Credentials { may_execute, may_approve }: Credentials,
     path: &str,
 ) -> Result<(), Problem> {
     let is_about_runs = path == "/v1/runs" || path.starts_with("/v1/runs/");
-    let is_decision = is_about_runs && DECISIONS.iter().any(|ending| path.ends_with(ending));
+    let needs_approver =
+        is_about_runs && APPROVER_ROUTES.iter().any(|ending| path.ends_with(ending));
     let (status, why) = match path {
         _ if OPEN_PATHS.contains(&path) || page::PATHS.contains(&path) => return Ok(()),
         _ if !may_execute && !may_approve => {
             (StatusCode::UNAUTHORIZED, "send the server's token as Authorization: Bearer TOKEN")
         }
-        _ if is_decision && !may_approve => {
-            (StatusCode::FORBIDDEN, "only the approval token can approve, deny or apply")
+        _ if needs_approver && !may_approve => {
+            (StatusCode::FORBIDDEN, "only the approval token can approve, deny, apply or undo")
         }
         _ if !is_about_runs && !may_execute => {
             (StatusCode::FORBIDDEN, "the approval token is only for /v1/runs")
@@ -103,17 +111,15 @@ impl Guard {
         let bearer = offered
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| token);
-        let is = |given: Option<&str>, token: &str| {
-            given.is_some_and(|it| it.trim().as_bytes().ct_eq(token.as_bytes()).into())
-        };
         Credentials {
-            may_execute: is(bearer, &self.token),
-            may_approve: is(bearer, &self.approval_token)
-                || is(header(APPROVAL_HEADER), &self.approval_token),
+            may_execute: is_token(bearer, &self.token),
+            may_approve: is_token(bearer, &self.approval_token)
+                || is_token(header(APPROVAL_HEADER), &self.approval_token),
         }
     }
 
-    /// DNS rebinding needs a name, so any address will do.
+    /// Whether a `Host` header names this server. The check is against DNS rebinding, which needs
+    /// a domain name, so every IP address is accepted.
     fn is_ours(&self, authority: &Authority) -> bool {
         let host = authority.host();
         host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
@@ -123,5 +129,78 @@ impl Guard {
                 .map(String::as_str)
                 .chain(["localhost"])
                 .any(|name| name.eq_ignore_ascii_case(host))
+    }
+}
+
+/// Compares in constant time, so that the delay of a refusal does not reveal the token.
+fn is_token(offered: Option<&str>, token: &str) -> bool {
+    offered.is_some_and(|offered| offered.trim().as_bytes().ct_eq(token.as_bytes()).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STRANGER: Credentials = Credentials { may_execute: false, may_approve: false };
+    const AGENT: Credentials = Credentials { may_execute: true, may_approve: false };
+    const APPROVER: Credentials = Credentials { may_execute: false, may_approve: true };
+    const BOTH: Credentials = Credentials { may_execute: true, may_approve: true };
+
+    /// The status of the refusal, or 200 if the request is let through.
+    fn status(credentials: Credentials, path: &str) -> u16 {
+        check_rights(credentials, path).map_or_else(|problem| problem.0.as_u16(), |()| 200)
+    }
+
+    #[test]
+    fn only_health_and_the_page_are_open_without_a_token() {
+        for path in ["/health", "/healthz", "/", "/runs", "/runs.js", "/runs.css"] {
+            assert_eq!(status(STRANGER, path), 200, "{path}");
+        }
+        for path in ["/v1/execute", "/v1/runs", "/v1/runs/1/undo", "/mcp", "/health/", "/runs/1"] {
+            assert_eq!(status(STRANGER, path), 401, "{path}");
+        }
+    }
+
+    #[test]
+    fn only_the_approval_token_decides_about_a_run() {
+        for action in ["approve", "deny", "apply", "undo"] {
+            let path = format!("/v1/runs/last/{action}");
+            assert_eq!(status(AGENT, &path), 403, "{path}");
+            assert_eq!(status(APPROVER, &path), 200, "{path}");
+            assert_eq!(status(BOTH, &path), 200, "{path}");
+        }
+    }
+
+    #[test]
+    fn either_token_shows_cancels_and_resumes_a_run() {
+        for ending in ["", "/1", "/1/diff", "/1/cancel", "/1/resume"] {
+            let path = format!("/v1/runs{ending}");
+            assert_eq!(status(AGENT, &path), 200, "{path}");
+            assert_eq!(status(APPROVER, &path), 200, "{path}");
+        }
+    }
+
+    #[test]
+    fn the_approval_token_works_only_under_v1_runs() {
+        for path in ["/v1/execute", "/mcp", "/metrics", "/v1/runs2", "/v1/tools/undo"] {
+            assert_eq!(status(APPROVER, path), 403, "{path}");
+            assert_eq!(status(AGENT, path), 200, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_host_is_ours_if_it_is_an_address_localhost_or_a_given_name() {
+        let guard = Guard {
+            token: "agent".into(),
+            approval_token: "approver".into(),
+            host_names: vec!["cell.test".into()],
+        };
+        let is_ours = |host: &str| guard.is_ours(&host.parse().unwrap());
+        for host in ["127.0.0.1:8722", "192.0.2.7", "[::1]:8722", "localhost", "CELL.test:80"] {
+            assert!(is_ours(host), "{host}");
+        }
+        for host in ["other.test", "a.cell.test", "localhost.other.test", "127.0.0.1.other.test"] {
+            assert!(!is_ours(host), "{host}");
+        }
     }
 }

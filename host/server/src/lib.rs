@@ -1,5 +1,23 @@
-//! `toolcell serve`: the HTTP API of `openapi.json`, and MCP at `/mcp`.
+//! `toolcell serve`: the HTTP API that `openapi.json` describes, MCP at `/mcp`, and the runs page.
+//!
+//! The server has two tokens. The agent's token runs scripts, and a person's approval token decides
+//! about their side effects. The one thing that this crate must never allow is that the agent's
+//! token makes such a decision. `guard::check` stands before every route and enforces that by path.
+//! Two routes that both tokens can reach also read the `Credentials` that it found: `/mcp`, before
+//! it asks the client's user, and `resume`, before it takes a finding about a write.
+//!
+//! A request passes through these modules, in this order:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `listener`, `connections` | accept a connection, within deadlines and caps |
+//! | `guard` | check `Host`, `Origin` and the token |
+//! | `routes` | choose the handler |
+//! | `body` | read the body, within limits on size and pace |
+//! | `execute`, `runs`, `approvals`, `recovery`, `mcp`, `page`, `metrics` | answer |
+//! | `problem` | turn a refusal into a response |
 
+mod approvals;
 mod body;
 mod connections;
 mod execute;
@@ -9,6 +27,7 @@ mod mcp;
 mod metrics;
 mod page;
 mod problem;
+mod recovery;
 mod routes;
 mod runs;
 
@@ -16,36 +35,68 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use toolcell_runtime::{Dispatcher, Executor};
+use tokio_util::task::TaskTracker;
+use toolcell_runtime::{Dispatcher, Executor, QueuePlace, RunError, RunResult};
 
 use crate::connections::Connections;
 use crate::guard::Guard;
 use crate::metrics::Metrics;
+use crate::problem::Problem;
 
 /// How long clients may take to collect their results once the last run has ended.
-const FAREWELL: Duration = Duration::from_secs(2);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 pub struct ServerOptions {
+    /// The agent's token, which can run scripts and cannot approve, deny, apply or undo.
     pub token: String,
-    /// It can look at runs, answer their questions and apply their changes, and cannot execute.
+    /// A person's token, which can look at runs and decide about them, and cannot start a new run.
     pub approval_token: String,
     /// Names that clients may use for this server, beside addresses and `localhost`.
     pub host_names: Vec<String>,
+    /// How many scripts may run at the same time.
     pub runs_at_once: usize,
+    /// How many more runs may wait for their turn.
     pub runs_queued: usize,
 }
 
+/// The state that all handlers share.
 #[derive(Clone)]
 struct App {
     dispatcher: Arc<Dispatcher>,
     metrics: Arc<Metrics>,
-    buffers: Arc<Semaphore>,
+    /// The memory for large bodies that are still arriving, with one permit for each byte.
+    body_budget: Arc<Semaphore>,
+    /// The tasks of [`App::run_detached`], which a shutdown waits for.
+    detached_tasks: TaskTracker,
 }
 
-/// After `drain` it admits no more runs and finishes the rest. After `abort` it interrupts them.
+impl App {
+    /// Takes a place in the queue for one run. A full queue is counted in the metrics.
+    fn reserve_place(&self) -> Result<QueuePlace, RunError> {
+        let place = self.dispatcher.reserve();
+        if matches!(place, Err(RunError::Busy(_))) {
+            self.metrics.refused.inc();
+        }
+        place
+    }
+
+    /// Does `work` in a task of its own. A handler is dropped when its client leaves, which could
+    /// otherwise stop the work between a change and its record in the journal.
+    async fn run_detached<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Problem>> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let outcome = self.detached_tasks.spawn(work).await;
+        outcome.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
+    }
+}
+
+/// Serves requests until it is told to stop. Once `drain` is cancelled, the server admits no more
+/// runs and finishes those that it has. Once `abort` is cancelled too, it interrupts them.
 pub async fn serve(
     listener: TcpListener,
     executor: Arc<Executor>,
@@ -53,35 +104,50 @@ pub async fn serve(
     [drain, abort]: [CancellationToken; 2],
 ) -> io::Result<()> {
     let metrics = Arc::new(Metrics::new());
-    let counted = metrics.clone();
-    let room = [options.runs_at_once, options.runs_queued];
-    let dispatcher = Dispatcher::new(executor, room, move |result| counted.count(result));
-    let (closing, streams_end) = (CancellationToken::new(), CancellationToken::new());
+    let on_result = {
+        let metrics = metrics.clone();
+        move |result: &RunResult| metrics.count(result)
+    };
+    let dispatcher =
+        Dispatcher::new(executor, [options.runs_at_once, options.runs_queued], on_result);
+    let stop_accepting = CancellationToken::new();
+    let end_streams = CancellationToken::new();
+    let detached_tasks = TaskTracker::new();
     let guard = Guard {
         token: options.token,
         approval_token: options.approval_token,
         host_names: options.host_names,
     };
-    let buffers = Arc::new(body::buffer_budget());
-    let app = App { dispatcher: dispatcher.clone(), metrics, buffers };
-    let router = routes::router(app, guard, streams_end.clone());
+    let app = App {
+        dispatcher: dispatcher.clone(),
+        metrics,
+        body_budget: Arc::new(body::memory_budget()),
+        detached_tasks: detached_tasks.clone(),
+    };
+    let router = routes::router(app, guard, end_streams.clone());
     let queue_places = options.runs_at_once + options.runs_queued;
     let connections = Connections::new(dispatcher.clone(), queue_places)?;
-    let serving = listener::serve(listener, router, connections, closing.clone());
+    let serving = listener::serve(listener, router, connections, stop_accepting.clone());
 
-    // It keeps listening while it drains, so that runs can be cancelled and health says why.
-    let wind_down = async {
+    // The server keeps listening while it drains, so that clients can still cancel their runs and
+    // `/health` can say that it is shutting down.
+    let shut_down = async {
         drain.cancelled().await;
-        if abort.run_until_cancelled(dispatcher.drain()).await.is_none() {
+        let finish_work = async {
+            dispatcher.drain().await;
+            detached_tasks.close();
+            detached_tasks.wait().await;
+        };
+        if abort.run_until_cancelled(finish_work).await.is_none() {
             dispatcher.interrupt_all().await;
         }
-        closing.cancel();
-        tokio::time::sleep(FAREWELL).await;
-        streams_end.cancel();
+        stop_accepting.cancel();
+        tokio::time::sleep(SHUTDOWN_GRACE).await;
+        end_streams.cancel();
     };
     tokio::select! {
         () = serving => {}
-        () = wind_down => {}
+        () = shut_down => {}
     }
     Ok(())
 }

@@ -24,18 +24,19 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// How long a client may leave a response unread once the buffers on the way are full.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
-/// The kernel reports progress only when a good part of this buffer is free. Left to itself it
-/// grows the buffer to megabytes, and a slow reader would then look like one that has stopped.
+/// The kernel reports that a write has progressed only when a good part of the socket's send buffer
+/// is free. Left to itself it grows that buffer to megabytes, and a slow reader would then look
+/// like one that has stopped.
 const SEND_BUFFER_BYTES: usize = 64 << 10;
 /// Accepting fails when the process has no descriptor left, and retrying at once would spin.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
-/// Serves until `closing` is cancelled, and then until the requests under way are answered.
+/// Serves until `stop_accepting` is cancelled, and then until the requests under way are answered.
 pub async fn serve(
     listener: TcpListener,
     router: Router,
     connections: Arc<Connections>,
-    closing: CancellationToken,
+    stop_accepting: CancellationToken,
 ) {
     let tasks = TaskTracker::new();
     let accepting = async {
@@ -43,7 +44,12 @@ pub async fn serve(
             match listener.accept().await {
                 Ok((stream, _)) => {
                     let connection = connections.admit().await;
-                    tasks.spawn(converse(stream, connection, router.clone(), closing.clone()));
+                    tasks.spawn(serve_connection(
+                        stream,
+                        connection,
+                        router.clone(),
+                        stop_accepting.clone(),
+                    ));
                 }
                 Err(_) => {
                     connections.note_refusal("a connection could not be accepted; see ulimit -n");
@@ -52,18 +58,18 @@ pub async fn serve(
             }
         }
     };
-    closing.run_until_cancelled(accepting).await;
+    stop_accepting.run_until_cancelled(accepting).await;
     drop(listener);
     tasks.close();
     tasks.wait().await;
 }
 
-/// Answers the requests of one connection, whose handlers find it among their extensions.
-async fn converse(
+/// Answers the requests of one connection. Handlers find `connection` among a request's extensions.
+async fn serve_connection(
     stream: TcpStream,
     connection: Arc<Connection>,
     router: Router,
-    closing: CancellationToken,
+    stop_accepting: CancellationToken,
 ) {
     stream.set_nodelay(true).ok();
     SockRef::from(&stream).set_send_buffer_size(SEND_BUFFER_BYTES).ok();
@@ -86,18 +92,19 @@ async fn converse(
     let served = tokio::select! {
         served = &mut serving => served,
         () = connection.evicted() => return,
-        () = closing.cancelled() => {
+        () = stop_accepting.cancelled() => {
             serving.as_mut().graceful_shutdown();
             serving.await
         }
     };
-    if let Some(reason) = served.err().and_then(|error| refusal_in(&error, &connection)) {
+    if let Some(reason) = served.err().and_then(|error| refusal_reason(&error, &connection)) {
         connection.note_refusal(reason);
     }
 }
 
-/// The limit that ended a connection. One that idled after its requests was refused nothing.
-fn refusal_in(error: &hyper::Error, connection: &Connection) -> Option<&'static str> {
+/// Says which limit ended a connection, for the log. A connection that only sat idle after its
+/// requests was refused nothing, so it gets `None`.
+fn refusal_reason(error: &hyper::Error, connection: &Connection) -> Option<&'static str> {
     let cause = error.source().and_then(|source| source.downcast_ref::<io::Error>());
     if error.is_timeout() && !connection.has_sent_request() {
         Some("its headers did not arrive in time")

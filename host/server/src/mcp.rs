@@ -1,4 +1,4 @@
-//! `/mcp`: rmcp's streamable HTTP service, behind the limits on bodies, JSON and sessions.
+//! Serves `/mcp` with rmcp's streamable HTTP service, behind limits on bodies, JSON and sessions.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,14 +27,15 @@ use crate::problem::Problem;
 const SESSION_HEADER: &str = "mcp-session-id";
 /// A session of the older protocol is idle while its client has no request or stream open.
 const IDLE_SESSION_TIMEOUT: Duration = Duration::from_secs(5 * 60);
-/// The other sessions each need a connection, and those have a cap of their own.
+/// Only idle sessions need a cap. Each busy one holds a connection, and connections have their own.
 const MAX_IDLE_SESSIONS: usize = 256;
 
 struct Endpoint {
     app: App,
     service: StreamableHttpService<Server, LocalSessionManager>,
     manager: Arc<LocalSessionManager>,
-    /// It may still list sessions that rmcp has let expire. They are the first to be evicted.
+    /// How each session is being used. This may still list sessions that rmcp has let expire, and
+    /// those are the first to be evicted.
     sessions: Mutex<HashMap<SessionId, SessionUse>>,
 }
 
@@ -43,18 +44,18 @@ struct SessionUse {
     open_responses: usize,
 }
 
-/// Counts as a use of its session until it is dropped.
+/// Keeps a session from counting as idle while a response in it is being sent.
 struct OpenResponse {
     endpoint: Arc<Endpoint>,
     session: SessionId,
 }
 
-pub fn route(app: App, streams_end: CancellationToken) -> MethodRouter<App> {
-    // The guard checks Host and Origin for every route.
+pub fn route(app: App, end_streams: CancellationToken) -> MethodRouter<App> {
+    // rmcp's own check of the host is off, since the guard checks Host and Origin for every route.
     let settings = StreamableHttpServerConfig::default()
         .disable_allowed_hosts()
         .with_max_request_body_bytes(MAX_BODY_BYTES)
-        .with_cancellation_token(streams_end);
+        .with_cancellation_token(end_streams);
     let executions = Executions::new(app.dispatcher.clone(), |context| {
         let request = context.extensions.get::<Parts>();
         let credentials = request.and_then(|request| request.extensions.get::<Credentials>());
@@ -68,8 +69,8 @@ pub fn route(app: App, streams_end: CancellationToken) -> MethodRouter<App> {
     any(handle).with_state(Arc::new(Endpoint { app, service, manager, sessions: Mutex::default() }))
 }
 
-/// A message takes no place in the queue while it is read, since it may be one that cancels a run
-/// or answers its question.
+/// Passes one MCP request to rmcp. Its message takes no place in the queue while it is read, since
+/// it may be one that cancels a run or answers a run's question.
 async fn handle(
     State(endpoint): State<Arc<Endpoint>>,
     Extension(connection): Extension<Arc<Connection>>,
@@ -81,13 +82,13 @@ async fn handle(
         connection.note_refusal("its JSON is too deep or has too many values");
         return Ok((StatusCode::BAD_REQUEST, Json(refusal)).into_response());
     }
-    let run = is_tool_call(&message).then(|| connection.hold_for_run()).transpose()?;
-    let session = session_in(&parts.headers);
+    let run_guard = if is_tool_call(&message) { Some(connection.hold_for_run()?) } else { None };
+    let session = session_id(&parts.headers);
     let ends_session = parts.method == Method::DELETE;
-    let mut in_use = session.clone().and_then(|session| endpoint.use_session(session));
+    let mut open_response = session.clone().and_then(|session| endpoint.use_session(session));
 
     let response = endpoint.service.handle(Request::from_parts(parts, Body::from(message))).await;
-    match (session, session_in(response.headers())) {
+    match (session, session_id(response.headers())) {
         (Some(ended), _) if ends_session && response.status().is_success() => {
             endpoint.sessions.lock().remove(&ended);
         }
@@ -97,27 +98,29 @@ async fn handle(
                 let manager = endpoint.manager.clone();
                 tokio::spawn(async move { manager.close_session(&evicted).await.ok() });
             }
-            in_use = endpoint.use_session(new);
+            open_response = endpoint.use_session(new);
         }
         _ => {}
     }
-    Ok(hold_until_sent(response.map(Body::new), (run, in_use)))
+    Ok(hold_until_sent(response.map(Body::new), (run_guard, open_response)))
 }
 
-fn session_in(headers: &HeaderMap) -> Option<SessionId> {
+fn session_id(headers: &HeaderMap) -> Option<SessionId> {
     Some(headers.get(SESSION_HEADER)?.to_str().ok()?.into())
 }
 
 impl Endpoint {
-    /// Returns the session that must end to make room, if there is one. Its client gets 404, at
-    /// which the protocol has it start a new session.
+    /// Notes a new session, and returns the idle one that must end to make room, if any. That
+    /// session's client then gets 404, which in MCP tells it to start a new session.
     fn add_session(&self, session: SessionId) -> Option<SessionId> {
         let mut sessions = self.sessions.lock();
-        let idle = sessions.iter().filter(|(_, used)| used.open_responses == 0);
+        let idle = sessions.iter().filter(|(_, usage)| usage.open_responses == 0);
         let is_full = idle.clone().count() >= MAX_IDLE_SESSIONS;
-        let oldest = idle.min_by_key(|(_, used)| used.last_used).map(|(id, _)| id.clone());
+        let oldest = idle.min_by_key(|(_, usage)| usage.last_used).map(|(id, _)| id.clone());
         sessions.insert(session, SessionUse { last_used: Instant::now(), open_responses: 0 });
-        oldest.filter(|_| is_full).inspect(|oldest| _ = sessions.remove(oldest))
+        let evicted = oldest.filter(|_| is_full)?;
+        sessions.remove(&evicted);
+        Some(evicted)
     }
 
     fn use_session(self: &Arc<Self>, session: SessionId) -> Option<OpenResponse> {
@@ -128,9 +131,9 @@ impl Endpoint {
 
 impl Drop for OpenResponse {
     fn drop(&mut self) {
-        if let Some(used) = self.endpoint.sessions.lock().get_mut(&self.session) {
-            used.open_responses -= 1;
-            used.last_used = Instant::now();
+        if let Some(usage) = self.endpoint.sessions.lock().get_mut(&self.session) {
+            usage.open_responses -= 1;
+            usage.last_used = Instant::now();
         }
     }
 }

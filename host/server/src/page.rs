@@ -1,4 +1,5 @@
-//! The runs page. Its files hold no data: it fetches that with the token.
+//! Serves the files of the runs page. They need no token, since they hold no data: the page's
+//! script fetches the runs with the token that its user signs in with.
 
 use axum::http::{HeaderName, StatusCode, header};
 use axum::response::IntoResponse;
@@ -8,26 +9,28 @@ use axum::{Extension, Router};
 use crate::guard::Credentials;
 
 pub const PATHS: [&str; 4] = ["/", "/runs", "/runs.js", "/runs.css"];
-/// Even markup that got in could load, run and send nothing. No frame, so no stolen click.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
-    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+/// Under this policy, even markup that got into the page could load, run and send nothing. It also
+/// forbids framing, so that another site cannot trick a user into clicking Approve.
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; \
+    frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 type Headers = [(HeaderName, &'static str); 4];
 
-fn file(kind: &'static str, text: &'static str) -> (Headers, &'static str) {
+fn file(content_type: &'static str, text: &'static str) -> (Headers, &'static str) {
     let headers = [
-        (header::CONTENT_TYPE, kind),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CONTENT_TYPE, content_type),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-cache"),
     ];
     (headers, text)
 }
 
-/// Without a token it is the form that asks for one.
+/// A request without a token gets the same HTML with status 401, and the page then asks for one.
 async fn page(Extension(credentials): Extension<Credentials>) -> impl IntoResponse {
-    let is_known = credentials.may_execute || credentials.may_approve;
-    let status = if is_known { StatusCode::OK } else { StatusCode::UNAUTHORIZED };
+    let has_token = credentials.may_execute || credentials.may_approve;
+    let status = if has_token { StatusCode::OK } else { StatusCode::UNAUTHORIZED };
     (
         status,
         [(header::WWW_AUTHENTICATE, "Bearer")],

@@ -1,15 +1,25 @@
+//! Turns a refusal into an HTTP status and a JSON body.
+
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use toolcell_runtime::ResultInternals;
 use toolcell_runtime::exit_codes::{BAD_USAGE, FAILED};
 use toolcell_runtime::journal::JournalError;
-use toolcell_runtime::{RunError, RunResult};
+use toolcell_runtime::{ResultInternals, RunError, RunResult};
 
-/// A refusal. Its body is a result that says why nothing ran, so that clients read one shape.
+/// A refusal, with its status and the reason. It is sent as a run's result whose `error` is that
+/// reason, so that a client reads the same shape whether or not a script ran.
 pub struct Problem(pub StatusCode, pub String);
 
 impl Problem {
+    pub fn bad_request(why: impl Into<String>) -> Self {
+        Self(StatusCode::BAD_REQUEST, why.into())
+    }
+
+    pub fn bad_body(why: impl std::fmt::Display) -> Self {
+        Self::bad_request(format!("bad body: {why}"))
+    }
+
     pub fn not_found(what: &str) -> Self {
         Self(StatusCode::NOT_FOUND, format!("there is no such {what}"))
     }
@@ -34,17 +44,13 @@ impl From<RunError> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let Self(status, message) = self;
-        let is_ours = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        let advice = match status {
+        let is_servers_fault = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        let exit_code = if is_servers_fault { FAILED } else { BAD_USAGE };
+        let headers = match status {
             StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "1")]),
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
             _ => None,
         };
-        (
-            status,
-            advice,
-            Json(RunResult::not_run(message, if is_ours { FAILED } else { BAD_USAGE })),
-        )
-            .into_response()
+        (status, headers, Json(RunResult::not_run(message, exit_code))).into_response()
     }
 }

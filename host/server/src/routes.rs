@@ -1,3 +1,5 @@
+//! The table of routes, and the small handlers for tools, sessions, health and metrics.
+
 use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
@@ -13,11 +15,12 @@ use toolcell_runtime::ToolInfo;
 use crate::execute::execute;
 use crate::guard::{self, Guard};
 use crate::problem::Problem;
-use crate::{App, mcp, page, runs};
+use crate::{App, approvals, mcp, page, recovery, runs};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub fn router(app: App, guard: Guard, streams_end: CancellationToken) -> Router {
+/// A route that only the approval token may call must also be in `guard::APPROVER_ROUTES`.
+pub fn router(app: App, guard: Guard, end_streams: CancellationToken) -> Router {
     let openapi = ([(header::CONTENT_TYPE, "application/json")], include_str!("../openapi.json"));
     Router::new()
         .route("/v1/execute", post(execute))
@@ -29,22 +32,24 @@ pub fn router(app: App, guard: Guard, streams_end: CancellationToken) -> Router 
         .route("/v1/runs/{id}", get(runs::show))
         .route("/v1/runs/{id}/diff", get(runs::diff))
         .route("/v1/runs/{id}/cancel", post(runs::cancel))
-        .route("/v1/runs/{id}/approve", post(runs::approve))
-        .route("/v1/runs/{id}/deny", post(runs::deny))
-        .route("/v1/runs/{id}/apply", post(runs::apply))
+        .route("/v1/runs/{id}/approve", post(approvals::approve))
+        .route("/v1/runs/{id}/deny", post(approvals::deny))
+        .route("/v1/runs/{id}/apply", post(recovery::apply))
+        .route("/v1/runs/{id}/undo", post(recovery::undo))
+        .route("/v1/runs/{id}/resume", post(recovery::resume))
         .merge(page::routes())
         .route("/health", get(health))
         .route("/healthz", get(health))
         .route("/metrics", get(metrics))
         .route("/openapi.json", get(openapi))
-        .route("/mcp", mcp::route(app.clone(), streams_end))
+        .route("/mcp", mcp::route(app.clone(), end_streams))
         .fallback(async || Problem::not_found("route; /openapi.json lists them"))
         .layer(middleware::from_fn_with_state(Arc::new(guard), guard::check))
         .with_state(app)
 }
 
 #[derive(Deserialize)]
-struct Search {
+struct ToolSearch {
     #[serde(default)]
     query: String,
     limit: Option<usize>,
@@ -52,12 +57,14 @@ struct Search {
 
 async fn tools(
     State(app): State<App>,
-    Query(Search { query, limit }): Query<Search>,
+    Query(ToolSearch { query, limit }): Query<ToolSearch>,
 ) -> Json<Value> {
     let executor = &app.dispatcher.executor;
-    let (description, toolbox) = (executor.description().await, &executor.settings.grant.tools);
+    let description = executor.description().await;
+    let toolbox = &executor.settings.grant.tools;
+    let input_schema = executor.execute_code_schema();
     Json(json!({
-        "execute_code": {"description": description, "input_schema": executor.execute_code_schema()},
+        "execute_code": {"description": description, "input_schema": input_schema},
         "tools": toolbox.now().search(&query, limit.unwrap_or(usize::MAX)),
         "unavailable": executor.problems(),
     }))
@@ -76,14 +83,18 @@ async fn end_session(
     State(app): State<App>,
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    let existed = app.dispatcher.executor.sessions.end(&name).await;
-    existed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| Problem::not_found("session"))
+    if app.dispatcher.executor.sessions.end(&name).await {
+        Ok(StatusCode::NO_CONTENT)
+    } else {
+        Err(Problem::not_found("session"))
+    }
 }
 
 async fn health(State(app): State<App>) -> impl IntoResponse {
-    match app.dispatcher.is_draining() {
-        true => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "draining"}))),
-        false => (StatusCode::OK, Json(json!({"status": "ok"}))),
+    if app.dispatcher.is_draining() {
+        (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "draining"})))
+    } else {
+        (StatusCode::OK, Json(json!({"status": "ok"})))
     }
 }
 

@@ -18,6 +18,8 @@ pub const MCP_HEADERS: &str = "Authorization: Bearer test-token-1234\r\n\
 
 pub struct Server {
     pub desk: Desk,
+    /// The command that starts the server, which is kept for a restart.
+    command: Command,
     process: Child,
     address: String,
 }
@@ -47,16 +49,36 @@ pub fn request(route: &str, headers: &str, body: &str) -> String {
     )
 }
 
+/// Returns the server's process, and the address that it has printed to its log.
+fn spawn_until_listening(command: &mut Command, desk: &Desk) -> (Child, String) {
+    let log = std::fs::File::create(desk.path("log")).unwrap();
+    let process = command.stderr(log).spawn().unwrap();
+    let address = eventually(|| {
+        let log = desk.read("log");
+        Some(log.split_once("http://")?.1.split_once('\n')?.0.to_owned())
+    });
+    (process, address)
+}
+
 impl Server {
     pub fn start(flags: &[&str]) -> Self {
         Self::start_with_descriptors(1024, flags)
     }
 
     pub fn start_with_descriptors(limit: u32, flags: &[&str]) -> Self {
-        let desk = Desk::bank();
+        Self::launch(Desk::bank(), limit, flags)
+    }
+
+    /// Starts a server in a folder that the test has already filled.
+    pub fn start_in(desk: Desk, flags: &[&str]) -> Self {
+        Self::launch(desk, 1024, flags)
+    }
+
+    fn launch(desk: Desk, limit: u32, flags: &[&str]) -> Self {
         let toolcell = desk.toolcell(&["serve", "--listen", "127.0.0.1:0"]);
         let variables = toolcell.get_envs().filter_map(|(name, value)| Some((name, value?)));
-        let process = Command::new("sh")
+        let mut command = Command::new("sh");
+        command
             .args(["-c", &format!("ulimit -n {limit} && exec \"$@\""), "sh"])
             .arg(toolcell.get_program())
             .args(toolcell.get_args())
@@ -65,16 +87,26 @@ impl Server {
             .env_clear()
             .envs(variables)
             .env("TOOLCELL_TOKEN", "test-token-1234")
-            .env("TOOLCELL_APPROVAL_TOKEN", "approval-token-5678")
-            .stderr(std::fs::File::create(desk.path("log")).unwrap())
-            .spawn()
-            .unwrap();
-        let mut server = Self { desk, process, address: String::new() };
-        server.address = eventually(|| {
-            let log = server.log();
-            Some(log.split_once("http://")?.1.split_once('\n')?.0.to_owned())
-        });
-        server
+            .env("TOOLCELL_APPROVAL_TOKEN", "approval-token-5678");
+        let (process, address) = spawn_until_listening(&mut command, &desk);
+        Self { desk, command, process, address }
+    }
+
+    /// Kills the server without warning, and starts another with the same flags and journal.
+    pub fn kill_and_restart(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+        (self.process, self.address) = spawn_until_listening(&mut self.command, &self.desk);
+    }
+
+    /// Sends the server SIGTERM, which asks it to finish its work and exit.
+    pub fn terminate(&self) {
+        let command = format!("kill -TERM {}", self.process.id());
+        assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.process.try_wait().unwrap().is_some()
     }
 
     pub fn log(&self) -> String {

@@ -1,0 +1,99 @@
+//! Approves or denies a run's open question, and then continues the run or undo that asked it.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use toolcell_runtime::history::{self, NextStep};
+use toolcell_runtime::journal::Record;
+use toolcell_runtime::{Answer, RunError};
+
+use crate::App;
+use crate::problem::Problem;
+use crate::recovery::check_same_options;
+
+/// The journal names this as the one who answered.
+const APPROVER_NAME: &str = "the approval token's holder";
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AnswerRequest {
+    digest: Option<String>,
+    #[serde(rename = "for")]
+    scope: Option<Answer>,
+}
+
+impl AnswerRequest {
+    fn parse(body: &[u8]) -> Result<Self, Problem> {
+        if body.is_empty() {
+            return Ok(Self::default());
+        }
+        serde_json::from_slice(body).map_err(Problem::bad_body)
+    }
+}
+
+pub async fn approve(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    body: Body,
+) -> Result<Json<Value>, Problem> {
+    let AnswerRequest { digest, scope } = AnswerRequest::parse(&app.read_body(body).await?)?;
+    let scope = scope.unwrap_or(Answer::Once);
+    if digest.is_none() || !matches!(scope, Answer::Once | Answer::Run | Answer::Always) {
+        return Err(Problem::bad_request(
+            r#"send the digest of the question that you saw, and "for" as once, run or always"#,
+        ));
+    }
+    app.run_detached(answer_and_continue(app.clone(), id, digest, scope)).await
+}
+
+pub async fn deny(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    body: Body,
+) -> Result<Json<Value>, Problem> {
+    let AnswerRequest { digest, .. } = AnswerRequest::parse(&app.read_body(body).await?)?;
+    app.run_detached(answer_and_continue(app.clone(), id, digest, Answer::Deny)).await
+}
+
+/// Records the answer, and continues the run or undo if it had stopped to ask. The answer stands
+/// even if this server cannot continue, so that failure is a `note` in the reply, and no refusal.
+async fn answer_and_continue(
+    app: App,
+    id: String,
+    digest: Option<String>,
+    answer: Answer,
+) -> Result<Json<Value>, Problem> {
+    let journal = app.dispatcher.executor.journal()?;
+    let given = (answer, APPROVER_NAME);
+    let (run_id, next_step) =
+        history::answer(journal, &id, digest.as_deref(), given, Record::check_resumable).await?;
+    let mut reply = json!({"run_id": run_id, "answer": answer});
+    let (field, command) = match next_step {
+        NextStep::Nothing => return Ok(Json(reply)),
+        NextStep::Resume => ("result", "resume"),
+        NextStep::Undo => ("undo", "undo"),
+    };
+    match take_next_step(&app, &run_id, next_step).await {
+        Ok(outcome) => reply[field] = outcome,
+        Err(why) => {
+            reply["note"] = json!(format!(
+                "It is approved, and has not gone on: {why}. \
+                 Try `toolcell runs {command} {run_id}`."
+            ));
+        }
+    }
+    Ok(Json(reply))
+}
+
+async fn take_next_step(app: &App, run_id: &str, next_step: NextStep) -> Result<Value, RunError> {
+    let executor = &app.dispatcher.executor;
+    check_same_options(executor, &executor.journal()?.load(run_id).await?)?;
+    if next_step == NextStep::Undo {
+        return Ok(json!(executor.undo(run_id, false, None).await?));
+    }
+    let place = app.reserve_place()?;
+    let script = executor.resumption(run_id, Vec::new()).await?;
+    Ok(json!(place.submit(script)?.result().await?))
+}
