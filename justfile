@@ -37,7 +37,7 @@ licences:
 audit:
     for folder in {{workspaces}}; do cargo deny --locked --manifest-path $folder/Cargo.toml check --config deny.toml advisories || exit; done
 
-# Check that the library builds with no feature and with each alone
+# Check that the library builds with no cargo feature, and with some
 features:
     tests/features
 

@@ -19,6 +19,9 @@
 //! | `run` | one run, from request to result |
 //! | `recovery` | showing, resuming, undoing and applying a recorded run |
 
+// Parts of a tool's description and context serve only the web tools. A full build finds the rest.
+#![cfg_attr(not(feature = "web"), allow(dead_code))]
+
 mod approval;
 mod builtin;
 mod changes;

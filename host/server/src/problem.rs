@@ -30,14 +30,29 @@ impl From<RunError> for Problem {
         let status = match error {
             RunError::Invalid(_) | RunError::Unenforceable { .. } => StatusCode::BAD_REQUEST,
             RunError::Widened(_) => StatusCode::FORBIDDEN,
-            RunError::Unsafe(_) => StatusCode::CONFLICT,
-            RunError::Journal(JournalError::Refused(_)) => StatusCode::NOT_FOUND,
+            RunError::Unsafe(_)
+            | RunError::EditedSince(_)
+            | RunError::WriteInDoubt { .. }
+            | RunError::Journal(JournalError::Claimed) => StatusCode::CONFLICT,
+            RunError::Journal(JournalError::NotFound(_)) => StatusCode::NOT_FOUND,
             RunError::Journal(JournalError::Failed(_)) => StatusCode::INTERNAL_SERVER_ERROR,
             RunError::Busy(_) => StatusCode::TOO_MANY_REQUESTS,
             RunError::Draining => StatusCode::SERVICE_UNAVAILABLE,
             RunError::Backend(_) => StatusCode::BAD_GATEWAY,
         };
-        Self(status, error.to_string())
+        // The runtime's own advice names flags, which an HTTP client does not have.
+        let message = match error {
+            RunError::EditedSince(problem) => format!(
+                "{problem}\nUndo a later run first, or send {{\"keep_edits\": true}} to undo the rest"
+            ),
+            RunError::WriteInDoubt { problem, call } => format!(
+                "{problem}\nFind out, then resume with the approval token: send \
+                 {{\"done\": {{\"{call}\": RESULT}}}} if it took effect, or \
+                 {{\"not_done\": [{call}]}} if it did not"
+            ),
+            other => other.to_string(),
+        };
+        Self(status, message)
     }
 }
 

@@ -24,17 +24,6 @@ use crate::connections::Connection;
 use crate::guard::Credentials;
 use crate::problem::Problem;
 
-/// The runtime ends some refusals with a line of advice that names a command-line flag. Each pair
-/// is such a flag, and the advice that an HTTP client gets in place of that line.
-const ADVICE_BY_FLAG: [(&str, &str); 2] = [
-    ("--keep-edits", r#"Undo a later run first, or send {"keep_edits": true} to undo the rest"#),
-    (
-        "--not-done",
-        "Find out, then resume with the approval token and the call's number as CALL: send \
-         {\"done\": {\"CALL\": RESULT}} if it took effect, or {\"not_done\": [CALL]} if it did not",
-    ),
-];
-
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct UndoRequest {
@@ -104,7 +93,7 @@ async fn undo_run(
     } else {
         executor.undo(run_id, request.keep_edits, None).await
     };
-    report.map_err(recovery_problem)
+    Ok(report?)
 }
 
 pub async fn resume(
@@ -142,7 +131,7 @@ async fn resume_run(
     // The place is taken before the findings are recorded, so that a client can send the same
     // request again after a 429.
     let place = app.reserve_place()?;
-    let script = executor.resumption(run_id, findings).await.map_err(recovery_problem)?;
+    let script = executor.resumption(run_id, findings).await?;
     Ok(place.submit(script)?.result().await?)
 }
 
@@ -166,8 +155,7 @@ async fn load_stopped_run(executor: &Executor, id: &str) -> Result<Record, RunEr
     let journal = executor.journal()?;
     let record = journal.load(&journal.find(id).await?).await?;
     if record.summary.is_claimed {
-        let why = "the run is still going on, or is being resumed or undone";
-        return Err(RunError::Unsafe(why.into()));
+        return Err(JournalError::Claimed.into());
     }
     Ok(record)
 }
@@ -203,23 +191,4 @@ fn check_same_workspace(executor: &Executor, record: &Record) -> Result<(), RunE
 fn use_the_command(outcome: &str, why: RunError, command: &str, run_id: &str) -> Problem {
     let message = format!("{outcome}: {why}. Use `toolcell runs {command} {run_id}` instead");
     Problem(StatusCode::CONFLICT, message)
-}
-
-/// Words the runtime's refusal to undo or resume a run for an HTTP client.
-fn recovery_problem(error: RunError) -> Problem {
-    match error {
-        RunError::Unsafe(message) => Problem(StatusCode::CONFLICT, with_http_advice(message)),
-        // The run was found a moment ago, so somebody else has just claimed it.
-        RunError::Journal(JournalError::Refused(message)) => Problem(StatusCode::CONFLICT, message),
-        other => other.into(),
-    }
-}
-
-fn with_http_advice(message: String) -> String {
-    if let Some((cause, last_line)) = message.rsplit_once('\n')
-        && let Some((_, advice)) = ADVICE_BY_FLAG.iter().find(|(flag, _)| last_line.contains(flag))
-    {
-        return format!("{cause}\n{advice}");
-    }
-    message
 }

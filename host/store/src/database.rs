@@ -40,11 +40,10 @@ impl Deref for Database {
 
 impl Error {
     pub fn for_journal(&self, folder: &Path) -> JournalError {
-        let kind = if matches!(self, Self::Refused(_)) {
-            JournalError::Refused
-        } else {
-            JournalError::Failed
-        };
-        kind(self.explain("the journal", &folder.join(FILE_NAME)))
+        match self {
+            Self::Refused(why) => JournalError::NotFound(why.clone()),
+            Self::Claimed => JournalError::Claimed,
+            _ => JournalError::Failed(self.explain("the journal", &folder.join(FILE_NAME))),
+        }
     }
 }

@@ -78,9 +78,7 @@ impl Database {
                 row.get::<_, Option<String>>(0)
             })?;
             if self.host.is_alive(holder.flatten().as_deref()) {
-                return Err(Error::Refused(
-                    "the run is still going on, or is being resumed or undone".into(),
-                ));
+                return Err(Error::Claimed);
             }
             self.run("UPDATE runs SET host = ? WHERE id = ?", (&self.host.name, run)).map(drop)
         })

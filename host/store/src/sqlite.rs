@@ -18,6 +18,8 @@ const CHECKPOINT_LOG_BYTES: u64 = 1 << 20;
 pub enum Error {
     /// The database works, but the request cannot be met. The text is the whole message.
     Refused(String),
+    /// Another host has claimed the run.
+    Claimed,
     Sql(rusqlite::Error),
     Io(io::Error),
 }
@@ -46,6 +48,7 @@ impl Error {
     pub fn explain(&self, what: &str, file: &Path) -> String {
         let cause = match self {
             Self::Refused(why) => return why.clone(),
+            Self::Claimed => return toolcell_runtime::JournalError::Claimed.to_string(),
             _ if self.is_locked() => {
                 format!("another program has kept it locked for {LOCK_TIMEOUT:?}")
             }

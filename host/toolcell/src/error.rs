@@ -55,7 +55,9 @@ impl From<RunError> for Error {
             RunError::Unenforceable { .. } | RunError::Busy(_) => {
                 BackendError::Refused(error.to_string()).into()
             }
-            RunError::Unsafe(why) => Self::Unsafe(why),
+            RunError::Unsafe(_) | RunError::EditedSince(_) | RunError::WriteInDoubt { .. } => {
+                Self::Unsafe(error.to_string())
+            }
             RunError::Journal(JournalError::Failed(why)) => Self::Journal(why),
             other => Self::invalid(other),
         }

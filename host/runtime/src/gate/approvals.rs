@@ -60,6 +60,11 @@ pub struct Approval {
     pub digest: String,
 }
 
+/// Who denied a request.
+pub struct Denial {
+    pub by: String,
+}
+
 impl Gate {
     /// Gets a tool call approved, and notes the approval in its record. If nobody answers, the
     /// future never completes.
@@ -85,7 +90,9 @@ impl Gate {
             digest: approval::digest(&tool.name, &prepared.identity(), workspace_name, sandbox),
             stored_digest: self.stored_digest(prepared, &call.record.arguments, depends_on_sandbox),
         };
-        let approval = self.get_approval(request).await?;
+        let approval = self.get_approval(request).await.map_err(|Denial { by }| {
+            CallError::new(CallErrorKind::Denied, format!("the call was denied by {by}"))
+        })?;
         // The script may have gone on, and changed a link, while the question was open.
         if self.locate(prepared).await? != prepared.location {
             let message = "the call was not made: its path no longer leads where was approved";
@@ -121,7 +128,7 @@ impl Gate {
 
     /// Finds an answer that was given before, or asks for one. If nobody answers, this suspends the
     /// run as pending and never returns.
-    pub async fn get_approval(&self, request: ApprovalRequest) -> Result<Approval, CallError> {
+    pub async fn get_approval(&self, request: ApprovalRequest) -> Result<Approval, Denial> {
         // The lock is fair, so questions are asked one at a time, in the order issued.
         let mut answers = tokio::task::unconstrained(self.approvals.answers.lock()).await;
         let stored_digest = request.stored_digest.as_ref().map(|stored| &stored.digest);
@@ -152,8 +159,7 @@ impl Gate {
             answers.push((digest.clone(), (answer, by.clone())));
         }
         if answer == Answer::Deny {
-            let message = format!("the call was denied by {by}");
-            return Err(CallError::new(CallErrorKind::Denied, message));
+            return Err(Denial { by });
         }
         Ok(Approval { by, digest })
     }

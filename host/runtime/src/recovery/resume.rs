@@ -60,12 +60,11 @@ impl Executor {
                 let arguments = secrets.mask_json(call.arguments.get(), 500);
                 format!("\n  call {}: {} {arguments}", call.number, call.tool)
             });
-            return Err(cannot_resume(format!(
-                "the outcome of a write is unknown, so it may or may not have taken effect:{}\nFind out, \
-                 then pass --done {1} (or --done {1}=RESULT, in JSON) or --not-done {1}",
+            let problem = cannot_resume(format!(
+                "the outcome of a write is unknown, so it may or may not have taken effect:{}",
                 String::from_iter(unknown),
-                call.number
-            )));
+            ));
+            return Err(RunError::WriteInDoubt { problem: problem.to_string(), call: call.number });
         }
         let (replay_log, input) = journal.replay(&recorder.run_id).await?;
         let changes = journal.changes(&recorder.run_id).await?;

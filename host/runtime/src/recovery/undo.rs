@@ -110,7 +110,7 @@ fn preview(
 
 fn conflicts(error: &ApplyError, secrets: &Secrets) -> RunError {
     let listed = secrets.mask(&error.to_string()).0;
-    refusal(format!("{listed}\nUndo a later run first, or pass --keep-edits to undo the rest"))
+    RunError::EditedSince(refusal(listed).to_string())
 }
 
 fn refusal(why: impl std::fmt::Display) -> RunError {

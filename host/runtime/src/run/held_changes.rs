@@ -171,7 +171,7 @@ impl Executor {
             }
             approval = gate.get_approval(request) => Some(match approval {
                 Ok(_) => Decision::Approved,
-                Err(error) => Decision::Refused(error.message.replacen("the call was", "they were", 1)),
+                Err(denial) => Decision::Refused(format!("they were denied by {}", denial.by)),
             }),
             _ = control.stopped() => match gate.counts().suspension? {
                 Suspension::Pending(question) => Some(Decision::Pending(question)),

@@ -19,6 +19,14 @@ pub enum RunError {
     /// An earlier run cannot safely be resumed, approved or undone.
     #[error("{0}")]
     Unsafe(String),
+    /// Nothing was undone, because files have been edited since the run. The text lists them.
+    #[error("{0}\nUndo a later run first, or pass --keep-edits to undo the rest")]
+    EditedSince(String),
+    /// The run was not resumed, because somebody must first say whether a write took effect.
+    #[error(
+        "{problem}\nFind out, then pass --done {call} (or --done {call}=RESULT, in JSON) or --not-done {call}"
+    )]
+    WriteInDoubt { problem: String, call: i64 },
     #[error(transparent)]
     Journal(#[from] JournalError),
     #[error("the server is shutting down")]
@@ -39,7 +47,9 @@ impl RunError {
     pub fn to_result(&self) -> RunResult {
         let is_bad_usage = matches!(
             self,
-            Self::Invalid(_) | Self::Widened(_) | Self::Journal(JournalError::Refused(_))
+            Self::Invalid(_)
+                | Self::Widened(_)
+                | Self::Journal(JournalError::NotFound(_) | JournalError::Claimed)
         );
         RunResult::not_run(self.to_string(), if is_bad_usage { BAD_USAGE } else { FAILED })
     }
@@ -47,9 +57,13 @@ impl RunError {
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum JournalError {
-    /// There is no such run, or somebody else has claimed it.
+    /// No run, or more than one, fits the id.
     #[error("{0}")]
-    Refused(String),
+    NotFound(String),
+    /// Somebody else is at work on the run.
+    #[error("the run is still going on, or is being resumed or undone")]
+    Claimed,
+    /// The journal cannot be read or written.
     #[error("{0}")]
     Failed(String),
 }

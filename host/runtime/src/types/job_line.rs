@@ -51,8 +51,7 @@ pub fn parse_job(line: &[u8]) -> Result<(Value, Result<JobRequest, String>), Str
     let mut fields = match parse_bounded(text) {
         Ok(Value::Object(fields)) => fields,
         parsed => {
-            let is_cut_short = parsed.as_ref().is_err_and(|why| why.starts_with("EOF"));
-            let cause = match (common_mistake(text, is_cut_short), parsed) {
+            let cause = match (common_mistake(text), parsed) {
                 (Some(mistake), _) => format!(", but {mistake}"),
                 (None, Err(why)) => format!(" ({})", why.replace("at line 1 ", "at ")),
                 (None, Ok(_)) => String::new(),
@@ -72,8 +71,9 @@ pub fn parse_job(line: &[u8]) -> Result<(Value, Result<JobRequest, String>), Str
 }
 
 /// Names the cause and its remedy, if a line that is no JSON object is in a well-known other form.
-fn common_mistake(text: &str, is_cut_short: bool) -> Option<&'static str> {
+fn common_mistake(text: &str) -> Option<&'static str> {
     let error = serde_json::from_str::<IgnoredAny>(text).err();
+    let is_cut_short = error.as_ref().is_some_and(serde_json::Error::is_eof);
     let column = error.map_or(0, |error| error.column().saturating_sub(1));
     let (before, culprit) = text.split_at_checked(column)?;
     let is_at = |words: &[&str]| words.iter().any(|word| culprit.starts_with(word));

@@ -99,7 +99,7 @@ impl Runner {
                 Ok(Attempt::Harmless)
             }
             Ok(record) => Ok(Attempt::Recorded(Box::new(record))),
-            Err(JournalError::Refused(_)) => {
+            Err(JournalError::NotFound(_)) => {
                 if store
                     .was_forgotten_without_effects(self.checkpoint.prefix(), run_id.clone())
                     .await?
@@ -129,7 +129,7 @@ impl Runner {
         }
         match executor.resumption(run_id, Vec::new()).await {
             Ok(script) => self.execute(id, script).await,
-            Err(RunError::Unsafe(why)) => {
+            Err(why @ (RunError::Unsafe(_) | RunError::WriteInDoubt { .. })) => {
                 let mut result =
                     not_run_again(run_id, &format!("See `toolcell runs show {run_id}`: {why}"));
                 result.backend = record.summary.backend;

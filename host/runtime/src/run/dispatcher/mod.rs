@@ -101,9 +101,10 @@ impl Dispatcher {
         Ok(QueuePlace { dispatcher: self.clone(), permit })
     }
 
-    fn finish(&self, run_id: &str, result: RunResult) {
+    /// The run is found by its slot, since a run that was resumed has its id in the list twice.
+    fn finish(&self, slot: &Arc<Slot>, result: RunResult) {
         let mut runs = self.runs.lock();
-        if let Some(run) = runs.iter_mut().find(|run| run.run_id == run_id) {
+        if let Some(run) = runs.iter_mut().find(|run| Arc::ptr_eq(&run.slot, slot)) {
             // A run that failed before its script started still has its slot.
             run.slot.release();
             run.state = RunState::Finished;
@@ -167,23 +168,22 @@ impl QueuePlace {
             status: None,
             result: None,
             cancel: cancel.clone(),
-            slot,
+            slot: slot.clone(),
         });
         // A run that is cancelled while it waits ends as interrupted, without starting.
         let script = script.interrupt_on(cancel.clone().cancelled_owned());
-        let task = dispatcher.tasks.spawn(self.run(script));
+        let task = dispatcher.tasks.spawn(self.run(script, slot));
         Ok(Ticket { run_id, calls, task, cancel: cancel.drop_guard() })
     }
 
-    async fn run(self, script: Script) -> Result<RunResult, RunError> {
+    async fn run(self, script: Script, slot: Arc<Slot>) -> Result<RunResult, RunError> {
         let Self { dispatcher, permit } = self;
-        let run_id = script.id.clone();
         let executing = AssertUnwindSafe(dispatcher.executor.execute(script)).catch_unwind();
         let outcome = executing.await.unwrap_or_else(|_| Err(RunError::panicked()));
         let result = outcome.as_ref().map_or_else(RunError::to_result, RunResult::clone);
         (dispatcher.on_result)(&result);
         drop(permit);
-        dispatcher.finish(&run_id, result);
+        dispatcher.finish(&slot, result);
         outcome
     }
 }
