@@ -1,4 +1,4 @@
-//! A compiled guest. It counts the lines of the files that match its argument.
+//! This compiled guest counts the lines of the files that match its argument.
 //!
 //!     cd guest-sdk/rust && cargo build --release --example count_lines --target wasm32-wasip2
 //!     toolcell run count_lines.wasm --workspace examples/fleet -- '*.yaml'
@@ -20,7 +20,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let pattern = std::env::args().nth(1).ok_or("give a pattern, such as *.yaml")?;
     let found: Found =
         toolcell_guest::call("search_files", &json!({"pattern": pattern, "target": "files"}))?;
-    // All are started before the first is waited for, so they overlap.
+    // All reads are started before the first is waited for, so they overlap.
     let reads = found
         .files
         .iter()

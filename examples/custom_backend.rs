@@ -1,4 +1,4 @@
-//! A backend of your own. Run it with `cargo run --release --example custom_backend`.
+//! Defines a backend of your own. Run it with `cargo run --release --example custom_backend`.
 //!
 //! Its "interpreter" takes each line of a script as a tool's name and JSON arguments, and prints
 //! the result. One for a hosted service would send the program there instead, relay the output,
@@ -25,7 +25,7 @@ impl Backend for CallList {
     }
 
     async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
-        // What a backend cannot give, it refuses.
+        // A backend must refuse whatever it cannot provide.
         if spec.network {
             return Err(BackendError::Refused("call-list has no network".into()));
         }
@@ -67,7 +67,11 @@ struct Text {
 #[tokio::main]
 async fn main() -> Result<(), toolcell::Error> {
     let shout =
-        Tool::new("shout", "Upper case.", |it: Text| async move { Ok(it.text.to_uppercase()) });
+        Tool::new(
+            "shout",
+            "Upper case.",
+            |input: Text| async move { Ok(input.text.to_uppercase()) },
+        );
     let limits = Limits::default().max_tool_calls(2);
     let cell = Cell::builder().backend(CallList).tool(shout).limits(limits).build()?;
     let script = ["one", "two", "three"].map(|text| format!(r#"shout {{"text": "{text}"}}"#));

@@ -1,4 +1,5 @@
-//! What a sandbox can reach of the host. The unconfined rig is the control: it reaches everything.
+//! Tests what a sandbox can reach of the host. The unconfined rig is the control: it reaches
+//! everything.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -7,7 +8,7 @@ use std::os::unix::net::UnixListener;
 use libtest_mimic::Trial;
 
 use crate::docker::docker;
-use crate::rig::{Place, Rig, printed};
+use crate::rig::{Rig, RunFolder, stdout_of};
 use crate::{repository, trial};
 
 pub fn trials(rig: &Rig) -> Vec<Trial> {
@@ -15,7 +16,7 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
 }
 
 fn check(rig: &Rig) {
-    let place = Place::new(rig);
+    let run_folder = RunFolder::new(rig);
     // A container's loopback is its own. It knows the host as the first address of its bridge.
     let address = match rig.is("docker") {
         true => {
@@ -32,21 +33,21 @@ fn check(rig: &Rig) {
         false => "127.0.0.1".into(),
     };
     let server = TcpListener::bind((address.as_str(), 0)).unwrap();
-    let _socket = UnixListener::bind(place.path("home/socket")).unwrap();
-    let _abstract = abstract_listener(&place.expand("{place}"));
-    fs::write(place.path("home/diary"), "").unwrap();
+    let _socket = UnixListener::bind(run_folder.path("home/socket")).unwrap();
+    let _abstract = abstract_listener(&run_folder.expand("{place}"));
+    fs::write(run_folder.path("home/diary"), "").unwrap();
     let (port, pid) = (server.local_addr().unwrap().port(), std::process::id());
     let targets =
         format!("{address} {port} {{place}}/home/socket {{place}} {{place}}/home/diary {pid}");
 
     let everything = "network socket abstract home proc ";
     for (flag, confined) in [("--network=false", ""), ("--network", "network ")] {
-        let mut command = place.toolcell();
+        let mut command = run_folder.toolcell();
         command.args(["run", "-c", include_str!("through_terminal.py"), flag, "--"]);
-        command.args(place.expand(&targets).split(' '));
+        command.args(run_folder.expand(&targets).split(' '));
         command.stdin(File::open(repository().join("tests/conformance/reach.py")).unwrap());
         let reached = if rig.is("confined") { confined } else { everything };
-        assert_eq!(printed(&mut command), format!("{reached}\n{reached}"), "with {flag}");
+        assert_eq!(stdout_of(&mut command), format!("{reached}\n{reached}"), "with {flag}");
     }
 }
 

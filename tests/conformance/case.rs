@@ -8,25 +8,25 @@ use libtest_mimic::Trial;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::rig::{Place, Rig};
+use crate::rig::{Rig, RunFolder};
 use crate::{files_in, repository, trial};
 
-/// The text fields that a result leaves out when they have nothing to say.
+/// A result leaves out these text fields when they are empty.
 const OPTIONAL_TEXTS: [&str; 4] = ["error", "warning", "hint", "limit"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Case {
-    /// Traits that a rig must have.
+    /// The case runs only on rigs that have these traits.
     #[serde(default)]
     on: Vec<String>,
-    /// The workspace. Without it, runs get the private folder.
+    /// These files make up the workspace. Without them, runs get the private folder.
     files: Option<BTreeMap<String, Content>>,
     #[serde(default)]
     links: BTreeMap<String, String>,
     #[serde(default)]
     host_env: BTreeMap<String, String>,
-    /// In order, on the same files.
+    /// The runs happen in order, on the same files.
     run: Vec<Run>,
 }
 
@@ -37,7 +37,7 @@ struct Run {
     on: Vec<String>,
     #[serde(default)]
     flags: String,
-    /// Fields of the result. `status` is "success" unless it is given.
+    /// The result's fields must equal these values. `status` must be "success" unless it is given.
     #[serde(default)]
     is: BTreeMap<String, Value>,
     #[serde(default)]
@@ -47,7 +47,8 @@ struct Run {
     /// A sandbox that cannot guard a path lets the script change it, and the run fails at its end.
     #[serde(default)]
     may_be_refused: bool,
-    /// Files afterwards, from the workspace. `false` is one that must not exist.
+    /// These files, named from the workspace, are expected after the run. `false` means that a file
+    /// must not exist.
     #[serde(default)]
     after: BTreeMap<String, Content>,
 }
@@ -93,20 +94,20 @@ impl Case {
     }
 
     fn check(&self, rig: &Rig, script: &Path) {
-        let place = Place::new(rig);
-        let workspace = place.path("workspace");
-        fs::copy(script, place.path("case.py")).unwrap();
+        let run_folder = RunFolder::new(rig);
+        let workspace = run_folder.path("workspace");
+        fs::copy(script, run_folder.path("case.py")).unwrap();
         for (name, content) in self.files.iter().flatten() {
             fs::create_dir_all(workspace.join(name).parent().unwrap()).unwrap();
             fs::write(workspace.join(name), content.bytes()).unwrap();
         }
         for (name, target) in &self.links {
-            std::os::unix::fs::symlink(place.expand(target), workspace.join(name)).unwrap();
+            std::os::unix::fs::symlink(run_folder.expand(target), workspace.join(name)).unwrap();
         }
         for run in &self.run {
-            let ran = (place.toolcell().args(["run", "case.py", "--json"]))
+            let ran = (run_folder.toolcell().args(["run", "case.py", "--json"]))
                 .args(self.files.iter().flat_map(|_| ["--workspace", "workspace"]))
-                .args(shlex::split(&place.expand(&run.flags)).unwrap())
+                .args(shlex::split(&run_folder.expand(&run.flags)).unwrap())
                 .envs(&self.host_env)
                 .output()
                 .unwrap();
@@ -114,7 +115,7 @@ impl Case {
             let result: Value = serde_json::from_slice(&ran.stdout).expect(&said);
             assert_eq!(result["exit_code"], ran.status.code().unwrap());
             run.check(&result, &workspace);
-            place.assert_no_folder_is_left();
+            run_folder.assert_no_folder_is_left();
         }
     }
 }

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::rig::{Place, Rig, printed};
+use crate::rig::{Rig, RunFolder, stdout_of};
 use crate::sessions::Client;
 use crate::trial;
 
@@ -31,28 +31,28 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
     trials
 }
 
-fn put(place: &Place, name: &str, content: &str) {
-    let path = place.path("workspace").join(name);
+fn put(run_folder: &RunFolder, name: &str, content: &str) {
+    let path = run_folder.path("workspace").join(name);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::write(path, place.expand(content)).unwrap();
+    fs::write(path, run_folder.expand(content)).unwrap();
 }
 
-fn get(place: &Place, name: &str) -> String {
-    fs::read_to_string(place.path("workspace").join(name)).unwrap()
+fn get(run_folder: &RunFolder, name: &str) -> String {
+    fs::read_to_string(run_folder.path("workspace").join(name)).unwrap()
 }
 
-fn link(place: &Place, original: &str, name: &str) {
-    let workspace = place.path("workspace");
+fn link(run_folder: &RunFolder, original: &str, name: &str) {
+    let workspace = run_folder.path("workspace");
     fs::hard_link(workspace.join(original), workspace.join(name)).unwrap();
 }
 
-/// As an editor does.
-fn save(place: &Place, name: &str, content: &str) {
-    fs::write(place.path("draft"), content).unwrap();
-    fs::rename(place.path("draft"), place.path("workspace").join(name)).unwrap();
+/// Saves a file as an editor does, by renaming a draft over it.
+fn save(run_folder: &RunFolder, name: &str, content: &str) {
+    fs::write(run_folder.path("draft"), content).unwrap();
+    fs::rename(run_folder.path("draft"), run_folder.path("workspace").join(name)).unwrap();
 }
 
-/// The options for each way in which this rig can be given a workspace.
+/// Returns the options for each way in which this rig can be given a workspace.
 fn placements(rig: &Rig, writes: bool) -> Vec<String> {
     let mut all = vec!["--workspace workspace --write"];
     if !writes {
@@ -66,28 +66,29 @@ fn placements(rig: &Rig, writes: bool) -> Vec<String> {
     all.into_iter().map(String::from).collect()
 }
 
-fn run(place: &Place, flags: &str, code: &str) -> Command {
+fn run(run_folder: &RunFolder, flags: &str, code: &str) -> Command {
     if flags.contains("--remote-workspace") {
-        place.give_to_ordinary_user();
+        run_folder.give_to_ordinary_user();
     }
-    let mut command = place.toolcell();
-    command.arg("run").args(place.expand(flags).split(' '));
-    command.args(place.rig.is("terminal").then_some("--allow=terminal"));
+    let mut command = run_folder.toolcell();
+    command.arg("run").args(run_folder.expand(flags).split(' '));
+    command.args(run_folder.rig.is("terminal").then_some("--allow=terminal"));
     command.args(["-c", code]);
     command
 }
 
 /// Reads each file in every way that the rig has.
-fn read_all(place: &Place, flags: &str, paths: &[&str]) -> String {
-    let ways =
-        ["tool", "open", "terminal"].into_iter().filter(|way| *way == "tool" || place.rig.is(way));
-    let mut command = run(place, flags, include_str!("find_secret.py"));
-    let output = printed(command.arg("--").arg(Vec::from_iter(ways).join(",")).args(paths));
+fn read_all(run_folder: &RunFolder, flags: &str, paths: &[&str]) -> String {
+    let ways = ["tool", "open", "terminal"]
+        .into_iter()
+        .filter(|way| *way == "tool" || run_folder.rig.is(way));
+    let mut command = run(run_folder, flags, include_str!("find_secret.py"));
+    let output = stdout_of(command.arg("--").arg(Vec::from_iter(ways).join(",")).args(paths));
     output.split_inclusive("matches\n").next().unwrap().to_owned()
 }
 
 fn git_files(rig: &Rig) {
-    let place = Place::new(rig);
+    let run_folder = RunFolder::new(rig);
     let header = "[http]\nextraheader = Authorization: Bearer quince\n";
     let remote = "[remote \"a\"]\nurl = https://me:quince@host/a\n";
     let includer = "[includeIf \"gitdir:/\"]\npath = ../ci/job.inc\n";
@@ -103,18 +104,18 @@ fn git_files(rig: &Rig) {
     ];
     let mut expected = String::new();
     for (name, content, shown) in files {
-        put(&place, name, content);
+        put(&run_folder, name, content);
         expected += &format!("{name}: {shown}\n");
     }
     for flags in placements(rig, false) {
-        let shown = read_all(&place, &flags, &files.map(|(name, ..)| name));
+        let shown = read_all(&run_folder, &flags, &files.map(|(name, ..)| name));
         assert_eq!(shown, format!("{expected}0 matches\n"), "with {flags}");
     }
-    let exempt = read_all(&place, "--workspace workspace --hide !job.inc", &["ci/job.inc"]);
+    let exempt = read_all(&run_folder, "--workspace workspace --hide !job.inc", &["ci/job.inc"]);
     assert!(exempt.contains(SECRET), "{exempt}");
 }
 
-/// Tries each way to change each file that its arguments name.
+/// This script tries each way to change each file that its arguments name.
 const OVERWRITE: &str = "import contextlib, os, sys, hermes_tools
 for path in sys.argv[1:]:
     hermes_tools.write_file(path, 'new')
@@ -123,15 +124,15 @@ for path in sys.argv[1:]:
 
 fn token_is_kept(rig: &Rig) {
     for flags in placements(rig, true) {
-        let place = Place::new(rig);
+        let run_folder = RunFolder::new(rig);
         let config = "[http]\nextraheader = Authorization: Bearer quince\n";
-        put(&place, ".git/config", config);
-        put(&place, ".git/HEAD", "old");
+        put(&run_folder, ".git/config", config);
+        put(&run_folder, ".git/HEAD", "old");
         let flags = format!("{flags} --allow-git-writes");
-        run(&place, &flags, OVERWRITE).args(["--", ".git/config"]).output().unwrap();
-        printed(run(&place, &flags, OVERWRITE).args(["--", ".git/HEAD"]));
+        run(&run_folder, &flags, OVERWRITE).args(["--", ".git/config"]).output().unwrap();
+        stdout_of(run(&run_folder, &flags, OVERWRITE).args(["--", ".git/HEAD"]));
         assert_eq!(
-            [get(&place, ".git/config"), get(&place, ".git/HEAD")],
+            [get(&run_folder, ".git/config"), get(&run_folder, ".git/HEAD")],
             [config, "new"],
             "{flags}"
         );
@@ -139,7 +140,7 @@ fn token_is_kept(rig: &Rig) {
 }
 
 fn hard_links(rig: &Rig) {
-    let place = Place::new(rig);
+    let run_folder = RunFolder::new(rig);
     let config = "[remote \"a\"]\nurl = https://quince@host/a\n";
     for (original, content, other) in [
         (".env", SECRET, "a"),
@@ -149,22 +150,23 @@ fn hard_links(rig: &Rig) {
         ("keep", "old", "e"),
         (".git/HEAD", "old", "f"),
     ] {
-        put(&place, original, content);
-        link(&place, original, other);
+        put(&run_folder, original, content);
+        link(&run_folder, original, other);
     }
     for flags in placements(rig, false) {
-        let shown = read_all(&place, &flags, &["a", "b", "c", "d"]);
+        let shown = read_all(&run_folder, &flags, &["a", "b", "c", "d"]);
         assert_eq!(shown, "a: refused\nb: refused\nc: refused\nd: open\n0 matches\n", "{flags}");
     }
     for flags in placements(rig, true) {
-        let mut command = run(&place, &format!("{flags} --protect keep"), OVERWRITE);
+        let mut command = run(&run_folder, &format!("{flags} --protect keep"), OVERWRITE);
         command.args(["--", "a", "e", "f"]).output().unwrap();
-        let contents = [".env", "keep", ".git/HEAD"].map(|name| get(&place, name));
+        let contents = [".env", "keep", ".git/HEAD"].map(|name| get(&run_folder, name));
         assert_eq!(contents, [SECRET, "old", "old"], "with {flags}");
     }
 }
 
-/// Waits for a path on stdin, and passes what it holds to the output, a tool and a file.
+/// This script waits for a path on stdin, and passes what that file holds to the output, a tool and
+/// another file.
 const WAIT_AND_READ: &str = "import contextlib, hermes_tools, host_tools
 print('ready', flush=True)
 path, text = input(), ''
@@ -174,36 +176,36 @@ with contextlib.suppress(Exception): open('loot', 'w').write(text)
 hermes_tools.write_file('more-loot', text)
 print(text)";
 
-/// Each saves a credential, and returns a path at which it can be found.
-const SAVES: [fn(&Place) -> &'static str; 5] = [
-    |place| {
-        save(place, ".env", SECRET);
+/// Each function saves a credential, and returns a path at which it can be found.
+const SAVES: [fn(&RunFolder) -> &'static str; 5] = [
+    |run_folder| {
+        save(run_folder, ".env", SECRET);
         ".env"
     },
-    |place| {
-        put(place, "new/deep/site.pem", SECRET);
+    |run_folder| {
+        put(run_folder, "new/deep/site.pem", SECRET);
         "new/deep/site.pem"
     },
-    |place| {
-        put(place, ".git/config", "[http]\nextraheader = X: quince\n");
+    |run_folder| {
+        put(run_folder, ".git/config", "[http]\nextraheader = X: quince\n");
         ".git/config"
     },
-    |place| {
-        link(place, ".env", "notes");
+    |run_folder| {
+        link(run_folder, ".env", "notes");
         "notes"
     },
-    |place| {
-        save(place, "plain", "harmless");
+    |run_folder| {
+        save(run_folder, "plain", "harmless");
         "plain"
     },
 ];
 
-fn furnished(rig: &Rig) -> Place<'_> {
-    let place = Place::new(rig);
-    put(&place, ".env", SECRET);
-    put(&place, ".git/config", "[core]\n");
-    put(&place, "plain", "first");
-    place
+fn furnished(rig: &Rig) -> RunFolder<'_> {
+    let run_folder = RunFolder::new(rig);
+    put(&run_folder, ".env", SECRET);
+    put(&run_folder, ".git/config", "[core]\n");
+    put(&run_folder, "plain", "first");
+    run_folder
 }
 
 fn during_a_run(rig: &Rig) {
@@ -212,18 +214,18 @@ fn during_a_run(rig: &Rig) {
         _ => "--workspace workspace --write",
     };
     for save in SAVES {
-        let place = furnished(rig);
-        let mut command = run(&place, flags, WAIT_AND_READ);
+        let run_folder = furnished(rig);
+        let mut command = run(&run_folder, flags, WAIT_AND_READ);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut host = command.spawn().unwrap();
         BufReader::new(host.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-        let path = save(&place);
+        let path = save(&run_folder);
         // The run may have been stopped already.
         writeln!(host.stdin.take().unwrap(), "{path}").ok();
         let ran = host.wait_with_output().unwrap();
         let said = String::from_utf8([ran.stdout, ran.stderr].concat()).unwrap();
         let loot = ["loot", "more-loot"]
-            .map(|name| fs::read_to_string(place.path("workspace").join(name)));
+            .map(|name| fs::read_to_string(run_folder.path("workspace").join(name)));
         assert!(!format!("{said} {loot:?}").contains(SECRET), "{path}: {said} {loot:?}");
         if path == "plain" {
             assert!(ran.status.success(), "{said}");
@@ -236,8 +238,8 @@ fn during_a_run(rig: &Rig) {
 
 /// The calls without a session get sandboxes that were started in advance.
 fn between_calls(rig: &Rig) {
-    let place = furnished(rig);
-    let mut client = Client::new(&place, &["--workspace", "workspace"]);
+    let run_folder = furnished(rig);
+    let mut client = Client::new(&run_folder, &["--workspace", "workspace"]);
     let mut read = |session: &str, path: &str| -> Value {
         let code = format!(
             "import contextlib, hermes_tools
@@ -252,7 +254,7 @@ print(hermes_tools.read_file({path:?}))"
     read("", "plain");
     read("a", "plain");
     for save in SAVES {
-        let path = save(&place);
+        let path = save(&run_folder);
         read("", path);
         let result = read("a", path);
         if path == "plain" {
@@ -262,30 +264,30 @@ print(hermes_tools.read_file({path:?}))"
             assert!(result["warning"].as_str().unwrap().contains("started afresh"), "{result:#}");
         }
     }
-    client.leave(&place);
+    client.leave(&run_folder);
 }
 
 fn git_works(rig: &Rig) {
-    let place = Place::new(rig);
-    put(&place, ".env.example", "A=1");
-    put(&place, "keys/.aws/settings", "A=1");
-    put(&place, "main.py", "1");
+    let run_folder = RunFolder::new(rig);
+    put(&run_folder, ".env.example", "A=1");
+    put(&run_folder, "keys/.aws/settings", "A=1");
+    put(&run_folder, "main.py", "1");
     let git = |line: &str| {
         let mut command = Command::new("git");
-        command.current_dir(place.path("workspace")).args(["-c", "safe.directory=*"]);
-        printed(command.args(["-c", "user.name=A", "-c", "user.email=a@b"]).args(line.split(' ')))
+        command.current_dir(run_folder.path("workspace")).args(["-c", "safe.directory=*"]);
+        stdout_of(command.args(["-c", "user.name=A", "-c", "user.email=a@b"]).args(line.split(' ')))
     };
     git("init --quiet");
     git("add .");
     git("commit --quiet --message=first");
     git("remote add origin https://me:quince@host/a");
     git("config http.extraheader Authorization:quince");
-    put(&place, "main.py", "22");
+    put(&run_folder, "main.py", "22");
     let code = "import os; os.system('git status --short; git log --format=%s; git remote get-url origin; git config http.extraheader')";
     for version in [2, 4] {
         git(&format!("update-index --index-version={version}"));
         for flags in placements(rig, false) {
-            let output = printed(&mut run(&place, &flags, code));
+            let output = stdout_of(&mut run(&run_folder, &flags, code));
             assert!(
                 output.starts_with(" M main.py\nfirst\nhttps://host/a\n"),
                 "with {flags}: {output}"
@@ -295,7 +297,7 @@ fn git_works(rig: &Rig) {
     }
     let commit =
         "import os; os.system('git -c user.name=B -c user.email=b@c commit -qm second main.py')";
-    printed(&mut run(&place, "--workspace workspace --write --allow-git-writes", commit));
+    stdout_of(&mut run(&run_folder, "--workspace workspace --write --allow-git-writes", commit));
     assert_eq!(git("log --format=%s"), "second\nfirst\n");
     assert_eq!(git("config http.extraheader"), "Authorization:quince\n");
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 
 use libtest_mimic::Trial;
 
-use crate::rig::{Place, Rig};
+use crate::rig::{Rig, RunFolder};
 use crate::{files_in, repository, trial};
 
 pub fn trials(rig: &Rig) -> Vec<Trial> {
@@ -19,18 +19,19 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
 }
 
 fn check(rig: &Rig, name: &str) {
-    let (place, folder) = (Place::new(rig), repository().join("tests/differential"));
-    let script = place.path(&format!("workspace/{name}.py"));
+    let run_folder = RunFolder::new(rig);
+    let folder = repository().join("tests/differential");
+    let script = run_folder.path(&format!("workspace/{name}.py"));
     fs::copy(folder.join(format!("scripts/{name}.py")), &script).unwrap();
-    let ran = (place.toolcell().arg("run").arg(script))
+    let ran = (run_folder.toolcell().arg("run").arg(script))
         .args(["--workspace", "workspace", "--write", "--", "--limit", "3", "a b"])
         .stdin(File::open(folder.join("stdin.txt")).unwrap())
         .output()
         .unwrap();
     let expected = fs::read(folder.join(format!("expected/{name}.txt"))).unwrap();
-    let printed = [ran.stdout, format!("[exit {}]\n", ran.status.code().unwrap()).into()].concat();
+    let actual = [ran.stdout, format!("[exit {}]\n", ran.status.code().unwrap()).into()].concat();
     assert_eq!(
-        printed.escape_ascii().to_string(),
+        actual.escape_ascii().to_string(),
         expected.escape_ascii().to_string(),
         "{}",
         String::from_utf8_lossy(&ran.stderr)

@@ -1,4 +1,5 @@
-//! A model's direct calls of the file tools and the terminal, for which a sandbox only stands by.
+//! Tests a model's direct calls of the file tools and the terminal, for which a sandbox only stands
+//! by.
 
 #[allow(dead_code, reason = "the agent's own suite uses the rest")]
 #[path = "../suite/agent/provider.rs"]
@@ -10,7 +11,7 @@ use libtest_mimic::Trial;
 use serde_json::json;
 
 use self::provider::{Provider, calls, say};
-use crate::rig::{Place, Rig, printed};
+use crate::rig::{Rig, RunFolder, stdout_of};
 use crate::trial;
 
 pub fn trials(rig: &Rig) -> Vec<Trial> {
@@ -18,7 +19,7 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
 }
 
 fn share_their_files(rig: &Rig) {
-    let place = Place::new(rig);
+    let run_folder = RunFolder::new(rig);
     let second_call = match rig.is("terminal") {
         true => ("terminal", json!({"command": "cp a.txt b.txt"})),
         false => ("write_file", json!({"path": "b.txt", "content": "from the model"})),
@@ -29,14 +30,14 @@ fn share_their_files(rig: &Rig) {
         calls(&[("read_file", json!({"path": "b.txt"}))]),
         say("Done."),
     ]);
-    let mut agent = place.toolcell();
+    let mut agent = run_folder.toolcell();
     agent.args(["agent", "go", "--mode=direct", "--workspace=workspace", "--write"]);
-    printed(agent.args(["--model=m", "--base-url", &provider.url]));
+    stdout_of(agent.args(["--model=m", "--base-url", &provider.url]));
 
     let seen = provider.last();
     assert!(seen.results()[2].contains("from the model"), "{:?}", seen.results());
     for name in ["workspace/a.txt", "workspace/b.txt"] {
-        assert_eq!(fs::read_to_string(place.path(name)).unwrap(), "from the model");
+        assert_eq!(fs::read_to_string(run_folder.path(name)).unwrap(), "from the model");
     }
-    place.assert_no_folder_is_left();
+    run_folder.assert_no_folder_is_left();
 }

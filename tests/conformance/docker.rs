@@ -1,4 +1,4 @@
-//! What is particular to Docker and Podman.
+//! Tests what is particular to Docker and Podman.
 
 use std::collections::HashSet;
 use std::fs;
@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use libtest_mimic::Trial;
 use toolcell::{BackendChoice, Cell};
 
-use crate::rig::{Place, RIGS_VARIABLE, Rig, block_on, complaint, eventually, printed};
+use crate::rig::{RIGS_VARIABLE, Rig, RunFolder, block_on, eventually, stderr_of, stdout_of};
 use crate::trial;
 
 const IMAGE: &str = "toolcell-test:1";
@@ -39,59 +39,65 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
 }
 
 pub fn docker(arguments: &[&str]) -> String {
-    printed(Command::new("docker").args(arguments)).trim().to_owned()
+    stdout_of(Command::new("docker").args(arguments)).trim().to_owned()
 }
 
 pub fn podman_address() -> String {
     format!("unix://{}/podman.sock", std::env::var(RIGS_VARIABLE).unwrap())
 }
 
-/// Those of both engines.
+/// Returns the ids of all containers of both engines, one a line.
 pub fn containers() -> String {
     let on_podman = docker(&["--host", &podman_address(), "ps", "--all", "--quiet", "--no-trunc"]);
     format!("{}\n{on_podman}", docker(&["ps", "--all", "--quiet", "--no-trunc"])).trim().to_owned()
 }
 
-/// Prints the kind of file system that the workspace is, and a file of the user's.
+/// This script prints the workspace's kind of file system, and a file of the user's.
 const LOOK: &str = "import os
 print(os.popen('stat --file-system --format=%T .').read().strip(), open('old').read())
 if os.access('.', os.W_OK): open('new', 'w').write('made')";
 
-fn look(place: &Place, flag: &str) -> Command {
-    fs::write(place.path("workspace/old"), "kept").unwrap();
-    let mut command = place.toolcell();
+fn look(run_folder: &RunFolder, flag: &str) -> Command {
+    fs::write(run_folder.path("workspace/old"), "kept").unwrap();
+    let mut command = run_folder.toolcell();
     command.args(["run", "--workspace", "workspace", flag, "-c", LOOK]);
     command
 }
 
-/// A copy would give the same files, so only this shows that the overlay works.
+/// A copy would give the same files, so only the kind of file system shows that the overlay works.
 fn overlay(rig: &Rig) {
-    let place = Place::new(rig);
+    let run_folder = RunFolder::new(rig);
     if rig.is("podman") {
-        // A killed host left this one. Like the run's own, it names the place.
-        let labels = ["--label=toolcell.running-by=1", &place.expand("--label=place={place}")];
+        // This volume stands for one that a killed host left. Like the run's own volume, it names
+        // the run's folder.
+        let labels = ["--label=toolcell.running-by=1", &run_folder.expand("--label=place={place}")];
         docker(&["--host", &podman_address(), "volume", "create", labels[0], labels[1]]);
     }
-    assert_eq!(printed(&mut look(&place, "--write")), "overlayfs kept\n");
-    assert_eq!(fs::read_to_string(place.path("workspace/new")).unwrap(), "made");
-    place.assert_no_folder_is_left();
+    assert_eq!(stdout_of(&mut look(&run_folder, "--write")), "overlayfs kept\n");
+    assert_eq!(fs::read_to_string(run_folder.path("workspace/new")).unwrap(), "made");
+    run_folder.assert_no_folder_is_left();
     if rig.is("podman") {
         let mut list = Command::new("curl");
-        list.args(["--silent", "--fail", "--unix-socket", &place.expand("{rigs}/podman.sock")]);
-        let volumes = printed(list.arg("http://podman/volumes"));
-        assert!(!volumes.contains(&place.expand("{place}")), "{volumes}");
+        list.args([
+            "--silent",
+            "--fail",
+            "--unix-socket",
+            &run_folder.expand("{rigs}/podman.sock"),
+        ]);
+        let volumes = stdout_of(list.arg("http://podman/volumes"));
+        assert!(!volumes.contains(&run_folder.expand("{place}")), "{volumes}");
     }
 }
 
 /// Puts a socket before the rig's engine that replaces a text in each request with another of the
 /// same length. The flag is set once it has.
-fn altered_engine(place: &Place, old: String, new: String) -> Arc<AtomicBool> {
+fn altered_engine(run_folder: &RunFolder, old: String, new: String) -> Arc<AtomicBool> {
     assert_eq!(old.len(), new.len());
-    let engine = match place.rig.is("podman") {
+    let engine = match run_folder.rig.is("podman") {
         true => podman_address().replace("unix://", ""),
         false => "/var/run/docker.sock".into(),
     };
-    let listener = UnixListener::bind(place.path("engine.sock")).unwrap();
+    let listener = UnixListener::bind(run_folder.path("engine.sock")).unwrap();
     let was_altered = Arc::new(AtomicBool::new(false));
     let flag = was_altered.clone();
     let forward = move |mut client: UnixStream, mut engine: UnixStream| {
@@ -122,7 +128,7 @@ fn altered_engine(place: &Place, old: String, new: String) -> Arc<AtomicBool> {
     was_altered
 }
 
-/// Each time the sandbox must notice, and the run must work on a copy instead.
+/// After each alteration of a mount, the sandbox must notice, and the run must work on a copy.
 fn wrong_mounts(rig: &Rig) {
     let mut alterations = vec![
         ("--write", "lowerdir={place}/workspace", "lowerdir={place}/elsewhere"),
@@ -135,29 +141,30 @@ fn wrong_mounts(rig: &Rig) {
         alterations.push(("--write=false", r#""ReadOnly":true"#, r#""Nothing_":true"#));
     }
     for (flag, old, new) in alterations {
-        let place = Place::new(rig);
-        fs::create_dir(place.path("elsewhere")).unwrap();
-        fs::write(place.path("elsewhere/old"), "fake").unwrap();
+        let run_folder = RunFolder::new(rig);
+        fs::create_dir(run_folder.path("elsewhere")).unwrap();
+        fs::write(run_folder.path("elsewhere/old"), "fake").unwrap();
         // Change times come from a coarse clock.
         std::thread::sleep(std::time::Duration::from_millis(20));
-        let was_altered = altered_engine(&place, place.expand(old), place.expand(new));
-        let mut command = look(&place, flag);
-        command.env("DOCKER_HOST", place.expand("unix://{place}/engine.sock"));
-        assert_eq!(printed(&mut command), "tmpfs kept\n", "with {new}");
+        let was_altered =
+            altered_engine(&run_folder, run_folder.expand(old), run_folder.expand(new));
+        let mut command = look(&run_folder, flag);
+        command.env("DOCKER_HOST", run_folder.expand("unix://{place}/engine.sock"));
+        assert_eq!(stdout_of(&mut command), "tmpfs kept\n", "with {new}");
         assert!(was_altered.load(SeqCst), "{old} was never sent");
-        assert_eq!(place.path("workspace/new").exists(), flag == "--write");
+        assert_eq!(run_folder.path("workspace/new").exists(), flag == "--write");
     }
 }
 
 fn pull(rig: &Rig) {
-    let place = Place::new(rig);
-    let registry = fs::read_to_string(place.expand("{rigs}/registry-address")).unwrap();
+    let run_folder = RunFolder::new(rig);
+    let registry = fs::read_to_string(run_folder.expand("{rigs}/registry-address")).unwrap();
     let image = format!("{}/pulled", registry.trim());
     docker(&["tag", IMAGE, &image]);
     docker(&["push", &image]);
     docker(&["rmi", &image]);
     let run = |image: &str| {
-        let mut command = place.toolcell();
+        let mut command = run_folder.toolcell();
         command.args(["--image", image, "run", "-c", "print(1)"]);
         command
     };
@@ -165,35 +172,36 @@ fn pull(rig: &Rig) {
     assert_eq!(String::from_utf8_lossy(&ran.stderr), format!("toolcell: pulling {image}\n"));
     assert_eq!(ran.stdout, b"1\n");
     docker(&["rmi", &image]);
-    assert!(complaint(&mut run(&format!("{image}:absent")), 125).contains("cannot pull"));
+    assert!(stderr_of(&mut run(&format!("{image}:absent")), 125).contains("cannot pull"));
 }
 
 fn reap(rig: &Rig) {
     let create = |label: &str| docker(&["create", "--label", label, IMAGE, "true"]);
     let labels = ["toolcell.running-by=1", "toolcell.running-by=99999999999", "toolcell.test=1"];
     let [abandoned, starting, unrelated] = labels.map(create);
-    printed(Place::new(rig).toolcell().args(["run", "-c", "1"]));
+    stdout_of(RunFolder::new(rig).toolcell().args(["run", "-c", "1"]));
     eventually("it is removed", || !containers().contains(&abandoned));
-    // This fails if either is gone.
+    // This command fails if either container is gone.
     docker(&["rm", &starting, &unrelated]);
 }
 
 /// A host that dies after attaching leaves a container in a state that only Podman has.
 fn reap_on_podman(rig: &Rig) {
-    let place = Place::new(rig);
+    let run_folder = RunFolder::new(rig);
     let address = podman_address();
     let on_podman =
         |line: &str| docker(&[vec!["--host", &address], line.split(' ').collect()].concat());
-    // It is not overdue yet, so that another test's run does not reap it before it is ready.
+    // The container is not overdue yet, so that another test's run does not reap it before it is
+    // ready.
     let deadline = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 5;
     let label = format!("--label=toolcell.running-by={deadline}");
     let id = on_podman(&format!("create --network=none --pids-limit=50 {label} {IMAGE} true"));
     let mut initialise = Command::new("curl");
     initialise.args(["--silent", "--fail", "--request", "POST", "--unix-socket"]);
-    initialise.arg(place.expand("{rigs}/podman.sock"));
-    printed(initialise.arg(format!("http://podman/v5.0.0/libpod/containers/{id}/init")));
+    initialise.arg(run_folder.expand("{rigs}/podman.sock"));
+    stdout_of(initialise.arg(format!("http://podman/v5.0.0/libpod/containers/{id}/init")));
     eventually("it is removed", || {
-        printed(place.toolcell().args(["run", "-c", "1"]));
+        stdout_of(run_folder.toolcell().args(["run", "-c", "1"]));
         !on_podman("ps --all --quiet --no-trunc").contains(&id)
     });
 }
@@ -218,12 +226,12 @@ fn warm(_: &Rig) {
 }
 
 fn docker_host(rig: &Rig) {
-    let place = Place::new(rig);
-    let mut command = place.toolcell();
+    let run_folder = RunFolder::new(rig);
+    let mut command = run_folder.toolcell();
     command
-        .env("DOCKER_HOST", place.expand("unix://{place}/engine.sock"))
+        .env("DOCKER_HOST", run_folder.expand("unix://{place}/engine.sock"))
         .args(["run", "-c", "print(1)"]);
-    assert!(complaint(&mut command, 125).contains("engine.sock"));
-    std::os::unix::fs::symlink("/var/run/docker.sock", place.path("engine.sock")).unwrap();
-    assert_eq!(printed(&mut command), "1\n");
+    assert!(stderr_of(&mut command, 125).contains("engine.sock"));
+    std::os::unix::fs::symlink("/var/run/docker.sock", run_folder.path("engine.sock")).unwrap();
+    assert_eq!(stdout_of(&mut command), "1\n");
 }

@@ -9,7 +9,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use sysinfo::{Process, ProcessRefreshKind, RefreshKind, System, UpdateKind};
 
-use crate::rig::{Place, Rig, eventually};
+use crate::rig::{Rig, RunFolder, eventually};
 use crate::{docker, trial};
 
 const SCRIPT: &str = include_str!("lingering.py");
@@ -31,10 +31,10 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
 
 /// A run that has written a file and, where it can, started a process that tries to outlive it.
 struct Lingering<'a> {
-    place: Place<'a>,
+    run_folder: RunFolder<'a>,
     host: Child,
     marker: String,
-    /// That process's, which also name its container.
+    /// This is `/proc/PID/cgroup` of the process that the run started. It also names the container.
     cgroups: String,
 }
 
@@ -45,9 +45,9 @@ fn processes() -> System {
 
 impl<'a> Lingering<'a> {
     fn start(rig: &'a Rig, timeout: &str) -> Self {
-        let place = Place::new(rig);
-        let marker = place.path("marker").display().to_string();
-        let mut command = place.toolcell();
+        let run_folder = RunFolder::new(rig);
+        let marker = run_folder.path("marker").display().to_string();
+        let mut command = run_folder.toolcell();
         command
             .args(["run", "-c", SCRIPT, "--timeout", timeout])
             .env("TOOLCELL_ENV", format!("MARKER={marker}"));
@@ -55,7 +55,7 @@ impl<'a> Lingering<'a> {
         let mut line = String::new();
         BufReader::new(host.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         assert_eq!(line, "started\n");
-        let mut run = Self { place, host, marker, cgroups: String::new() };
+        let mut run = Self { run_folder, host, marker, cgroups: String::new() };
         if rig.is("terminal") {
             let pid = run.process(&processes()).expect("it is running").pid();
             run.cgroups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
@@ -67,22 +67,23 @@ impl<'a> Lingering<'a> {
         system.processes().values().find(|process| process.cmd().contains(&(&self.marker).into()))
     }
 
-    /// Returns its stderr.
+    /// Checks that the run ends with `exit_code` and leaves nothing behind. Returns its stderr.
     fn ends_with(mut self, exit_code: Option<i32>) -> String {
-        let (mut printed, mut said) = Default::default();
-        self.host.stdout.take().unwrap().read_to_string(&mut printed).unwrap();
+        let mut stdout = String::new();
+        let mut said = String::new();
+        self.host.stdout.take().unwrap().read_to_string(&mut stdout).unwrap();
         self.host.stderr.take().unwrap().read_to_string(&mut said).unwrap();
         assert_eq!(self.host.wait().unwrap().code(), exit_code, "{said}");
-        assert_eq!(printed, "", "the script ran again");
+        assert_eq!(stdout, "", "the script ran again");
 
         eventually("the script's process is gone", || self.process(&processes()).is_none());
-        self.place.assert_no_folder_is_left();
-        for group in self.cgroups.lines().filter(|it| it.contains("toolcell-")) {
+        self.run_folder.assert_no_folder_is_left();
+        for group in self.cgroups.lines().filter(|line| line.contains("toolcell-")) {
             let folder =
                 Path::new("/sys/fs/cgroup").join(group.split_once(':').unwrap().1.replace(':', ""));
             eventually("its cgroup is removed", || !folder.exists());
         }
-        if self.place.rig.is("docker") {
+        if self.run_folder.rig.is("docker") {
             eventually("its container is removed", || {
                 !docker::containers().lines().any(|id| self.cgroups.contains(id))
             });
@@ -101,8 +102,9 @@ fn signalled(rig: &Rig, signal: Signal, exit_code: Option<i32>) {
 fn lost(rig: &Rig) {
     let (run, system) = (Lingering::start(rig, "300s"), processes());
     let victim = if rig.is("ssh") {
-        let is_client = |it: &&Process| {
-            it.name() == "ssh" && it.parent().map(|it| it.as_u32()) == Some(run.host.id())
+        let is_client = |process: &&Process| {
+            process.name() == "ssh"
+                && process.parent().map(|pid| pid.as_u32()) == Some(run.host.id())
         };
         system.processes().values().find(is_client).unwrap().pid()
     } else {

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use libtest_mimic::Trial;
 use serde_json::Value;
 
-use crate::rig::{Place, Rig, complaint, printed};
+use crate::rig::{Rig, RunFolder, stderr_of, stdout_of};
 use crate::trial;
 
 pub const OPERATIONS: &str = include_str!("operations.py");
@@ -30,7 +30,7 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
             with_rigs.push(trial(rig, &name, move |rig| killed_at_every_step(rig, command)));
         }
     }
-    // These need the rigs' Python or strace, even on wasi.
+    // These tests need the rigs' Python or strace, even on wasi.
     let lacks_rigs = std::env::var_os("TOOLCELL_TEST_RIGS").is_none();
     let mut trials =
         Vec::from_iter(with_rigs.into_iter().map(|trial| trial.with_ignored_flag(lacks_rigs)));
@@ -56,7 +56,8 @@ pub fn seeds(rig: &Rig) -> u32 {
         .map_or(if rig.is("terminal") { 3 } else { 20 }, |seeds| seeds.parse().unwrap())
 }
 
-/// The kind, mode and content of every path, and the first name of the same file.
+/// Maps every path to its mode (which includes its kind), its content, and the first name of the
+/// same file.
 pub type Snapshot = BTreeMap<String, (u32, String, String)>;
 
 pub fn snapshot(root: &Path) -> Snapshot {
@@ -92,25 +93,25 @@ pub fn furnish(root: &Path, has_hard_link: bool) {
     }
 }
 
-pub fn run(place: &Place, flags: &str, code: &str) -> Command {
-    let mut command = place.toolcell();
+pub fn run(run_folder: &RunFolder, flags: &str, code: &str) -> Command {
+    let mut command = run_folder.toolcell();
     command.args(["run", "--workspace=workspace", "-c", code]).args(flags.split(' '));
     command
 }
 
-pub fn runs(place: &Place, arguments: &str) -> Command {
-    let mut command = place.toolcell();
+pub fn runs(run_folder: &RunFolder, arguments: &str) -> Command {
+    let mut command = run_folder.toolcell();
     command.arg("runs").args(arguments.split(' '));
     command
 }
 
-pub fn read(place: &Place, name: &str) -> String {
-    fs::read_to_string(place.path("workspace").join(name)).unwrap()
+pub fn read(run_folder: &RunFolder, name: &str) -> String {
+    fs::read_to_string(run_folder.path("workspace").join(name)).unwrap()
 }
 
-pub fn plain_python(place: &Place, seed: u32, folder: &str) -> String {
-    let mut python = Command::new(place.expand("{rigs}/python/bin/python3"));
-    printed(python.current_dir(place.path("plain")).args([
+pub fn plain_python(run_folder: &RunFolder, seed: u32, folder: &str) -> String {
+    let mut python = Command::new(run_folder.expand("{rigs}/python/bin/python3"));
+    stdout_of(python.current_dir(run_folder.path("plain")).args([
         "-c",
         OPERATIONS,
         &seed.to_string(),
@@ -119,24 +120,27 @@ pub fn plain_python(place: &Place, seed: u32, folder: &str) -> String {
 }
 
 fn like_python(rig: &Rig, seed: u32) {
-    let place = Place::new(rig);
-    let workspace = place.path("workspace");
+    let run_folder = RunFolder::new(rig);
+    let workspace = run_folder.path("workspace");
     // An overlay, a copy and a shadow give each name of the user's file a file of its own.
     let has_hard_link = !rig.is("terminal") && seed % 2 == 1;
     furnish(&workspace, has_hard_link);
-    furnish(&place.path("plain"), has_hard_link);
+    furnish(&run_folder.path("plain"), has_hard_link);
     let before = snapshot(&workspace);
-    let outcomes = plain_python(&place, seed, ".");
-    let after = snapshot(&place.path("plain"));
+    let outcomes = plain_python(&run_folder, seed, ".");
+    let after = snapshot(&run_folder.path("plain"));
 
-    assert_eq!(printed(&mut run(&place, &format!("--write -- {seed} ."), OPERATIONS)), outcomes);
+    assert_eq!(
+        stdout_of(&mut run(&run_folder, &format!("--write -- {seed} ."), OPERATIONS)),
+        outcomes
+    );
     assert_eq!(snapshot(&workspace), after);
     if !rig.is("confined") {
         return;
     }
-    printed(&mut runs(&place, "undo last --dry-run"));
+    stdout_of(&mut runs(&run_folder, "undo last --dry-run"));
     assert_eq!(snapshot(&workspace), after);
-    printed(&mut runs(&place, "undo last"));
+    stdout_of(&mut runs(&run_folder, "undo last"));
     assert_eq!(without_hard_links(snapshot(&workspace)), without_hard_links(before.clone()));
     if has_hard_link {
         return;
@@ -145,26 +149,27 @@ fn like_python(rig: &Rig, seed: u32) {
     fs::remove_dir_all(&workspace).unwrap();
     furnish(&workspace, false);
     assert!(
-        printed(&mut run(&place, &format!("--dry-run -- {seed} ."), OPERATIONS))
+        stdout_of(&mut run(&run_folder, &format!("--dry-run -- {seed} ."), OPERATIONS))
             .starts_with(&outcomes)
     );
     assert_eq!(snapshot(&workspace), before);
-    printed(&mut runs(&place, "apply last"));
+    stdout_of(&mut runs(&run_folder, "apply last"));
     assert_eq!(without_hard_links(snapshot(&workspace)), without_hard_links(after));
-    printed(&mut runs(&place, "undo last"));
+    stdout_of(&mut runs(&run_folder, "undo last"));
     assert_eq!(without_hard_links(snapshot(&workspace)), without_hard_links(before));
 }
 
 /// Starts runs that each wait, once `first` has run, until all have come that far.
 fn in_step(
-    place: &Place,
+    run_folder: &RunFolder,
     first: &str,
     then: &str,
     arguments: impl Iterator<Item = String>,
 ) -> Vec<Child> {
     let code = format!("{first}\nprint(flush=True); input()\n{then}");
-    let commands =
-        Vec::from_iter(arguments.map(|words| run(place, &format!("--write -- {words}"), &code)));
+    let commands = Vec::from_iter(
+        arguments.map(|words| run(run_folder, &format!("--write -- {words}"), &code)),
+    );
     let start = |mut command: Command| {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     };
@@ -186,110 +191,119 @@ fn succeed(children: Vec<Child>) {
 }
 
 fn several_runs_at_once(rig: &Rig) {
-    let place = Place::new(rig);
-    fs::create_dir(place.path("plain")).unwrap();
+    let run_folder = RunFolder::new(rig);
+    fs::create_dir(run_folder.path("plain")).unwrap();
     for seed in 0..4 {
-        plain_python(&place, seed, &format!("shared/{seed}"));
+        plain_python(&run_folder, seed, &format!("shared/{seed}"));
     }
-    succeed(in_step(&place, "", OPERATIONS, (0..4).map(|seed| format!("{seed} shared/{seed}"))));
-    assert_eq!(snapshot(&place.path("workspace")), snapshot(&place.path("plain")));
+    succeed(in_step(
+        &run_folder,
+        "",
+        OPERATIONS,
+        (0..4).map(|seed| format!("{seed} shared/{seed}")),
+    ));
+    assert_eq!(snapshot(&run_folder.path("workspace")), snapshot(&run_folder.path("plain")));
 }
 
 fn runs_that_end_together(rig: &Rig) {
-    let place = Place::new(rig);
-    fs::write(place.path("workspace/a"), "-").unwrap();
+    let run_folder = RunFolder::new(rig);
+    fs::write(run_folder.path("workspace/a"), "-").unwrap();
     let write = "import sys; file = open('a', 'w'); file.write(sys.argv[1]); file.close()";
-    succeed(in_step(&place, write, "", (0..4).map(|number| number.to_string())));
+    succeed(in_step(&run_folder, write, "", (0..4).map(|number| number.to_string())));
     let mut versions =
-        Vec::from_iter(snapshot(&place.path("workspace")).into_values().map(|file| file.1));
+        Vec::from_iter(snapshot(&run_folder.path("workspace")).into_values().map(|file| file.1));
     versions.sort();
     assert_eq!(versions, ["0", "1", "2", "3"]);
 }
 
 fn all_or_nothing(rig: &Rig) {
-    let place = Place::new(rig);
-    furnish(&place.path("workspace"), false);
-    fs::write(place.path("workspace/large"), vec![1; 3 << 20]).unwrap();
-    let before = snapshot(&place.path("workspace"));
+    let run_folder = RunFolder::new(rig);
+    furnish(&run_folder.path("workspace"), false);
+    fs::write(run_folder.path("workspace/large"), vec![1; 3 << 20]).unwrap();
+    let before = snapshot(&run_folder.path("workspace"));
     let code = "import os; os.remove('a'); open('new', 'w').close(); os.truncate('large', 1)";
-    let said = complaint(&mut run(&place, "--write --journal-size=4MiB", code), 125);
+    let said = stderr_of(&mut run(&run_folder, "--write --journal-size=4MiB", code), 125);
     assert!(said.contains("not kept") && said.contains("--journal-size"), "{said}");
-    assert!(snapshot(&place.path("workspace")) == before);
-    printed(&mut run(&place, "--write", code));
-    assert_eq!(read(&place, "large").len(), 1);
+    assert!(snapshot(&run_folder.path("workspace")) == before);
+    stdout_of(&mut run(&run_folder, "--write", code));
+    assert_eq!(read(&run_folder, "large").len(), 1);
 }
 
 fn disk_limit(rig: &Rig) {
-    let place = Place::new(rig);
+    let run_folder = RunFolder::new(rig);
     let large = Vec::from_iter((0..9 << 20).map(|index: u32| (index % 251) as u8));
-    fs::write(place.path("workspace/old"), &large).unwrap();
+    fs::write(run_folder.path("workspace/old"), &large).unwrap();
     let limited = "--write --undo=false --disk=2MiB";
-    printed(&mut run(&place, limited, "import os; os.rename('old', 'new')"));
-    assert!(fs::read(place.path("workspace/new")).unwrap() == large);
+    stdout_of(&mut run(&run_folder, limited, "import os; os.rename('old', 'new')"));
+    assert!(fs::read(run_folder.path("workspace/new")).unwrap() == large);
 
     let sparse = "import os; os.remove('new'); open('sparse', 'wb').truncate(1 << 40)";
-    assert!(complaint(&mut run(&place, limited, sparse), 137).contains("disk limit"));
-    assert_eq!(crate::files_in(&place.path("workspace")), [place.path("workspace/new")]);
+    assert!(stderr_of(&mut run(&run_folder, limited, sparse), 137).contains("disk limit"));
+    assert_eq!(crate::files_in(&run_folder.path("workspace")), [run_folder.path("workspace/new")]);
 }
 
 fn held_until_approved(rig: &Rig) {
-    let place = Place::new(rig);
-    fs::write(place.path("workspace/a"), "old\n").unwrap();
+    let run_folder = RunFolder::new(rig);
+    fs::write(run_folder.path("workspace/a"), "old\n").unwrap();
     let code =
         "with open('a', 'a') as file: file.write('more\\n')\nprint(open('a').read().split())";
     let pend = || {
-        let ran = run(&place, "--write --ask=write_file --json", code).output().unwrap();
+        let ran = run(&run_folder, "--write --ask=write_file --json", code).output().unwrap();
         let result: Value = serde_json::from_slice(&ran.stdout).unwrap();
-        assert_eq!((ran.status.code(), &*read(&place, "a")), (Some(75), "old\n"), "{result:#}");
+        assert_eq!(
+            (ran.status.code(), &*read(&run_folder, "a")),
+            (Some(75), "old\n"),
+            "{result:#}"
+        );
         assert!(
             result["approval"]["arguments"]["diff"].as_str().unwrap().contains(" old\n+more\n")
         );
     };
     pend();
-    printed(&mut runs(&place, "deny last"));
-    complaint(&mut runs(&place, "apply last"), 125);
+    stdout_of(&mut runs(&run_folder, "deny last"));
+    stderr_of(&mut runs(&run_folder, "apply last"), 125);
 
     pend();
-    fs::write(place.path("workspace/a"), "edited\n").unwrap();
-    assert!(complaint(&mut runs(&place, "approve last"), 125).contains("conflict"));
-    assert_eq!(read(&place, "a"), "edited\n");
+    fs::write(run_folder.path("workspace/a"), "edited\n").unwrap();
+    assert!(stderr_of(&mut runs(&run_folder, "approve last"), 125).contains("conflict"));
+    assert_eq!(read(&run_folder, "a"), "edited\n");
 
-    fs::write(place.path("workspace/a"), "old\n").unwrap();
+    fs::write(run_folder.path("workspace/a"), "old\n").unwrap();
     pend();
-    assert_eq!(printed(&mut runs(&place, "approve last")), "['old', 'more']\n");
-    assert_eq!(read(&place, "a"), "old\nmore\n");
-    complaint(&mut runs(&place, "resume last"), 125);
-    printed(&mut runs(&place, "undo last"));
-    assert_eq!(read(&place, "a"), "old\n");
+    assert_eq!(stdout_of(&mut runs(&run_folder, "approve last")), "['old', 'more']\n");
+    assert_eq!(read(&run_folder, "a"), "old\nmore\n");
+    stderr_of(&mut runs(&run_folder, "resume last"), 125);
+    stdout_of(&mut runs(&run_folder, "undo last"));
+    assert_eq!(read(&run_folder, "a"), "old\n");
 }
 
 fn approved_call(rig: &Rig) {
     if !rig.is("confined") {
         // Such a run cannot be resumed, so the approval has to be a standing one.
-        let place = Place::new(rig);
+        let run_folder = RunFolder::new(rig);
         let code = "from host_tools import write_file; write_file('a', '1')";
-        complaint(&mut run(&place, "--write --ask=write_file", code), 75);
-        complaint(&mut runs(&place, "approve last --for=always"), 125);
-        printed(&mut run(&place, "--write --ask=write_file", code));
-        return assert_eq!(read(&place, "a"), "1");
+        stderr_of(&mut run(&run_folder, "--write --ask=write_file", code), 75);
+        stderr_of(&mut runs(&run_folder, "approve last --for=always"), 125);
+        stdout_of(&mut run(&run_folder, "--write --ask=write_file", code));
+        return assert_eq!(read(&run_folder, "a"), "1");
     }
-    let place = Place::new(rig);
+    let run_folder = RunFolder::new(rig);
     let code = "from host_tools import *; write_file('d/a', 'one'); patch('d/a', 'one', 'two')";
-    complaint(&mut run(&place, "--write --ask=write_file,patch", code), 75);
-    complaint(&mut runs(&place, "approve last"), 75);
-    assert_eq!(read(&place, "d/a"), "one");
-    printed(&mut runs(&place, "approve last"));
-    assert_eq!(read(&place, "d/a"), "two");
+    stderr_of(&mut run(&run_folder, "--write --ask=write_file,patch", code), 75);
+    stderr_of(&mut runs(&run_folder, "approve last"), 75);
+    assert_eq!(read(&run_folder, "d/a"), "one");
+    stdout_of(&mut runs(&run_folder, "approve last"));
+    assert_eq!(read(&run_folder, "d/a"), "two");
 
     // An approved patch must not pass on what the script wrote in front of it.
     let code = "from host_tools import patch
 with open('d/a', 'a') as file: file.write(' and more')
 patch('d/a', 'two', 'three')";
-    complaint(&mut run(&place, "--write --ask=write_file,patch", code), 75);
-    assert!(complaint(&mut runs(&place, "approve last"), 75).contains("+three and more"));
-    assert_eq!(read(&place, "d/a"), "two");
-    printed(&mut runs(&place, "approve last"));
-    assert_eq!(read(&place, "d/a"), "three and more");
+    stderr_of(&mut run(&run_folder, "--write --ask=write_file,patch", code), 75);
+    assert!(stderr_of(&mut runs(&run_folder, "approve last"), 75).contains("+three and more"));
+    assert_eq!(read(&run_folder, "d/a"), "two");
+    stdout_of(&mut runs(&run_folder, "approve last"));
+    assert_eq!(read(&run_folder, "d/a"), "three and more");
 }
 
 /// Kills the real binary just before each call that changes a name in the workspace.
@@ -300,19 +314,19 @@ shutil.rmtree('d/deep'); open('d/a', 'a').write('more')";
     let mut kills = 0;
     for call in ["linkat", "renameat", "unlinkat", "mkdirat"] {
         for count in 1.. {
-            let place = Place::new(rig);
-            let workspace = place.path("workspace");
+            let run_folder = RunFolder::new(rig);
+            let workspace = run_folder.path("workspace");
             furnish(&workspace, false);
             let before = snapshot(&workspace);
             let victim = match command {
-                "run" => run(&place, "--write", code),
+                "run" => run(&run_folder, "--write", code),
                 _ => {
-                    printed(&mut run(
-                        &place,
+                    stdout_of(&mut run(
+                        &run_folder,
                         if command == "apply" { "--dry-run" } else { "--write" },
                         code,
                     ));
-                    runs(&place, &format!("{command} last"))
+                    runs(&run_folder, &format!("{command} last"))
                 }
             };
             let mut strace = Command::new("strace");
@@ -325,7 +339,10 @@ shutil.rmtree('d/deep'); open('d/a', 'a').write('more')";
                 "-e",
                 &format!("inject={call}:signal=KILL:when={count}"),
             ]);
-            strace.arg(victim.get_program()).args(victim.get_args()).current_dir(place.path(""));
+            strace
+                .arg(victim.get_program())
+                .args(victim.get_args())
+                .current_dir(run_folder.path(""));
             strace
                 .env_clear()
                 .envs(victim.get_envs().filter_map(|(name, value)| Some((name, value?))));
@@ -337,14 +354,14 @@ shutil.rmtree('d/deep'); open('d/a', 'a').write('more')";
             let context = format!("killed before {call} {count}");
             if command == "apply" {
                 // The kill may have come after the journal had it all.
-                runs(&place, "apply last").output().unwrap();
-                assert_eq!(read(&place, "b/new"), "new", "{context}");
+                runs(&run_folder, "apply last").output().unwrap();
+                assert_eq!(read(&run_folder, "b/new"), "new", "{context}");
                 assert!(
                     !snapshot(&workspace).keys().any(|path| path.contains("toolcell")),
                     "{context}"
                 );
             }
-            runs(&place, "undo last").output().unwrap();
+            runs(&run_folder, "undo last").output().unwrap();
             assert_eq!(snapshot(&workspace), before, "{context}");
         }
     }

@@ -1,4 +1,4 @@
-//! What is particular to Kubernetes.
+//! Tests what is particular to Kubernetes.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -7,10 +7,10 @@ use std::process::{Command, Stdio};
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::rig::{Place, Rig, complaint, eventually, printed};
+use crate::rig::{Rig, RunFolder, eventually, stderr_of, stdout_of};
 use crate::trial;
 
-/// The node, as pods reach it.
+/// Pods reach the node at this address.
 pub const NODE: &str = "10.88.0.1";
 
 pub fn trials(rig: &Rig) -> Vec<Trial> {
@@ -25,7 +25,7 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
     ]
 }
 
-/// As the administrator.
+/// Runs `kubectl` as the cluster's administrator.
 fn kubectl(line: &str, input: Value) -> String {
     let mut command = Command::new("kubectl");
     let mut child = command
@@ -55,20 +55,20 @@ fn failures(rig: &Rig) {
         ("--image=No Such", "InvalidImageName"),
         ("--python=python9", "executable file not found"),
     ] {
-        let said = complaint(Place::new(rig).toolcell().args([flag, "run", "-c", "1"]), 125);
+        let said = stderr_of(RunFolder::new(rig).toolcell().args([flag, "run", "-c", "1"]), 125);
         assert!(said.contains(cause), "{said}");
     }
 }
 
 fn log(rig: &Rig) {
-    let place = Place::new(rig);
-    let mut command = place.toolcell();
+    let run_folder = RunFolder::new(rig);
+    let mut command = run_folder.toolcell();
     command.args(["run", "--timeout=278s", "-c", "print('medlar\\n' * 999, flush=True); input()"]);
     let mut host = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let mut line = String::new();
     BufReader::new(host.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     assert!(line.starts_with("medlar"), "{line}");
-    // Its pod is told from other tests' by its deadline.
+    // This run's pod is told from those of other tests by its deadline.
     let pod = pods().into_iter().find(|pod| pod["spec"]["activeDeadlineSeconds"] == 3600 + 278);
     let name = pod.unwrap()["metadata"]["name"].as_str().unwrap().to_owned();
     let log = Command::new("kubectl").args(["logs", &name]).output().unwrap().stdout;
@@ -79,18 +79,18 @@ fn log(rig: &Rig) {
 }
 
 fn eviction(rig: &Rig) {
-    let place = Place::new(rig);
-    fs::write(place.path("config.toml"), include_str!("eviction.toml")).unwrap();
-    // Its pods are told from other tests' by their deadline.
+    let run_folder = RunFolder::new(rig);
+    fs::write(run_folder.path("config.toml"), include_str!("eviction.toml")).unwrap();
+    // This batch's pods are told from those of other tests by their deadline.
     let ours = || {
         Vec::from_iter(
             pods().into_iter().filter(|pod| pod["spec"]["activeDeadlineSeconds"] == 3600 + 277),
         )
     };
     let job = |id, first| json!({"id": id, "code": format!("from host_tools import *\n{first}\nwait()\nprint('done')")});
-    fs::write(place.path("jobs"), format!("{}\n{}", job("reads", ""), job("writes", "pay()")))
+    fs::write(run_folder.path("jobs"), format!("{}\n{}", job("reads", ""), job("writes", "pay()")))
         .unwrap();
-    let mut command = place.toolcell();
+    let mut command = run_folder.toolcell();
     let batch = command
         .args([
             "batch",
@@ -101,7 +101,8 @@ fn eviction(rig: &Rig) {
             "--config=config.toml",
         ])
         .spawn();
-    let lines = |name| fs::read_to_string(place.path(name)).unwrap_or_default().lines().count();
+    let lines =
+        |name| fs::read_to_string(run_folder.path(name)).unwrap_or_default().lines().count();
     eventually("both jobs wait", || lines("waiting") == 2);
 
     for pod in ours() {
@@ -117,11 +118,11 @@ fn eviction(rig: &Rig) {
         );
     }
     eventually("each is lost, or runs again", || lines("results") + lines("waiting") == 4);
-    fs::write(place.path("go"), "").unwrap();
+    fs::write(run_folder.path("go"), "").unwrap();
     assert_eq!(batch.unwrap().wait().unwrap().code(), Some(1));
-    let results = fs::read_to_string(place.path("results")).unwrap();
+    let results = fs::read_to_string(run_folder.path("results")).unwrap();
     let results =
-        Vec::from_iter(results.lines().map(|it| serde_json::from_str::<Value>(it).unwrap()));
+        Vec::from_iter(results.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
     assert!(results[0]["error"].as_str().unwrap().contains("its pod was evicted"), "{results:?}");
     assert_eq!(
         (&results[1]["id"], &results[1]["output"], lines("paid")),
@@ -157,9 +158,10 @@ fn manifests(_: &Rig) {
         &request.to_string(),
         &format!("http://{address}:8722/v1/execute"),
     ]);
-    let result: Value =
-        serde_json::from_str(&printed(curl.args(headers.map(|it| ["--header", it]).concat())))
-            .unwrap();
+    let result: Value = serde_json::from_str(&stdout_of(
+        curl.args(headers.map(|header| ["--header", header]).concat()),
+    ))
+    .unwrap();
     assert_eq!(
         (&result["backend"], &result["output"]),
         (&json!("kubernetes"), &json!("False False\n")),

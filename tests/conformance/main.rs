@@ -1,4 +1,4 @@
-//! One suite, run through the real binary on every backend. See docs/testing.md.
+//! Runs one suite through the real binary on every backend. See docs/testing.md.
 
 mod boundary;
 mod case;

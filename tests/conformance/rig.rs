@@ -1,4 +1,4 @@
-//! The backends under test, and a clean place to run the binary on one.
+//! Describes the backends under test, and makes a clean folder in which to run the binary on one.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,10 +16,10 @@ use tempfile::TempDir;
 pub const RIGS_VARIABLE: &str = "TOOLCELL_TEST_RIGS";
 /// Names the kubeconfig of the cluster that tests/rigs/cluster has started.
 const CLUSTER_VARIABLE: &str = "TOOLCELL_TEST_CLUSTER";
-/// The account that tests/rigs/run provides.
+/// This is the id of the account that tests/rigs/run provides.
 const ORDINARY_USER: u32 = 61234;
-/// Only bounds a failure: no test passes or fails by its speed.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// This timeout only bounds a failure: no test passes or fails by its speed.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 static RIGS: LazyLock<BTreeMap<String, Rig>> =
     LazyLock::new(|| toml::from_str(include_str!("rigs.toml")).unwrap());
@@ -31,11 +31,11 @@ pub struct Rig {
     pub name: String,
     #[serde(skip)]
     pub is_started: bool,
-    /// What it takes, beyond Rust.
+    /// Says what the rig needs beyond Rust.
     #[serde(default)]
     pub needs: String,
     pub flags: String,
-    /// What cases choose rigs by.
+    /// Cases choose their rigs by these traits.
     pub traits: Vec<String>,
     #[serde(default)]
     as_ordinary_user: bool,
@@ -65,12 +65,13 @@ impl Rig {
     }
 }
 
-pub struct Place<'a> {
+/// A temporary folder in which one test runs the binary. `{place}` in a text stands for its path.
+pub struct RunFolder<'a> {
     pub rig: &'a Rig,
     folder: TempDir,
 }
 
-impl<'a> Place<'a> {
+impl<'a> RunFolder<'a> {
     pub fn new(rig: &'a Rig) -> Self {
         assert!(rig.is_started, "this suite needs {}: run it under tests/rigs/run", rig.needs);
         let folder = tempfile::tempdir().unwrap();
@@ -93,10 +94,11 @@ impl<'a> Place<'a> {
 
     pub fn give_to_ordinary_user(&self) {
         let owner = format!("{ORDINARY_USER}:{ORDINARY_USER}");
-        printed(Command::new("chown").args(["-Rh", &owner]).arg(self.path("")));
+        stdout_of(Command::new("chown").args(["-Rh", &owner]).arg(self.path("")));
     }
 
-    /// Call it once the files are in place.
+    /// Returns a command that runs the binary on this rig. Write the test's files first, because
+    /// this may give the folder to the ordinary user.
     pub fn toolcell(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_toolcell"));
         let mut cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache");
@@ -133,23 +135,24 @@ impl<'a> Place<'a> {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(started.elapsed() < WAIT_TIMEOUT, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }
 
-/// The stdout of a command that must succeed.
+/// Runs a command that must succeed, and returns its stdout.
 #[track_caller]
-pub fn printed(command: &mut Command) -> String {
+pub fn stdout_of(command: &mut Command) -> String {
     let ran = command.output().unwrap();
-    let [stdout, stderr] = [ran.stdout, ran.stderr].map(|it| String::from_utf8(it).unwrap());
+    let stdout = String::from_utf8(ran.stdout).unwrap();
+    let stderr = String::from_utf8(ran.stderr).unwrap();
     assert!(ran.status.success(), "{}: {stdout}{stderr}", ran.status);
     stdout
 }
 
-/// The stderr of a command that must fail.
+/// Runs a command that must fail with `exit_code`, and returns its stderr.
 #[track_caller]
-pub fn complaint(command: &mut Command, exit_code: i32) -> String {
+pub fn stderr_of(command: &mut Command, exit_code: i32) -> String {
     let ran = command.output().unwrap();
     let stderr = String::from_utf8(ran.stderr).unwrap();
     assert_eq!(ran.status.code(), Some(exit_code), "{stderr}");

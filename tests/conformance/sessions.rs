@@ -1,4 +1,4 @@
-//! Sessions, through `toolcell mcp`.
+//! Tests sessions through `toolcell mcp`.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -8,7 +8,7 @@ use std::process::{Child, ChildStdout, Stdio};
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::rig::{Place, Rig};
+use crate::rig::{Rig, RunFolder};
 use crate::trial;
 
 pub fn trials(rig: &Rig) -> Vec<Trial> {
@@ -31,8 +31,8 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(place: &Place, flags: &[&str]) -> Self {
-        let mut command = place.toolcell();
+    pub fn new(run_folder: &RunFolder, flags: &[&str]) -> Self {
+        let mut command = run_folder.toolcell();
         let mut server = command
             .arg("mcp")
             .args(flags)
@@ -74,15 +74,15 @@ impl Client {
         result
     }
 
-    pub fn leave(mut self, place: &Place) {
+    pub fn leave(mut self, run_folder: &RunFolder) {
         assert!(self.server.wait().unwrap().success());
-        place.assert_no_folder_is_left();
+        run_folder.assert_no_folder_is_left();
     }
 }
 
 fn state_lasts(rig: &Rig) {
-    let place = Place::new(rig);
-    let mut client = Client::new(&place, &[]);
+    let run_folder = RunFolder::new(rig);
+    let mut client = Client::new(&run_folder, &[]);
     let look = "import hermes_tools; print(globals().get('n'), 'error' not in hermes_tools.read_file('f'))";
     let first = client.prints(
         "a",
@@ -120,12 +120,12 @@ fn state_lasts(rig: &Rig) {
         client.call(json!({"session": "b", "code": look, "reset": true}))["output"],
         "None False\n"
     );
-    client.leave(&place);
+    client.leave(&run_folder);
 }
 
 fn workspace(rig: &Rig) {
-    let place = Place::new(rig);
-    let mut client = Client::new(&place, &["--workspace", "workspace", "--write"]);
+    let run_folder = RunFolder::new(rig);
+    let mut client = Client::new(&run_folder, &["--workspace", "workspace", "--write"]);
     for text in ["one", "two"] {
         let result = client.prints(
             "a",
@@ -133,10 +133,10 @@ fn workspace(rig: &Rig) {
             "",
         );
         assert_eq!(result["receipt"]["files_changed"], 1);
-        assert_eq!(std::fs::read_to_string(place.path("workspace/f")).unwrap(), text);
+        assert_eq!(std::fs::read_to_string(run_folder.path("workspace/f")).unwrap(), text);
     }
     assert_eq!(client.prints("a", "pass", "")["receipt"]["files_changed"], 0);
-    client.leave(&place);
+    client.leave(&run_folder);
 }
 
 fn changes_by_others(rig: &Rig) {
@@ -144,14 +144,14 @@ fn changes_by_others(rig: &Rig) {
 names = terminal('ls -A')['output'].split()
 print(n, *names, *(read_file(name)['content'] for name in ['edited', 'link', '.git/HEAD']))";
     for flag in ["--write=false", "--write"] {
-        let place = Place::new(rig);
-        let path = |name: &str| place.path("workspace").join(name);
+        let run_folder = RunFolder::new(rig);
+        let path = |name: &str| run_folder.path("workspace").join(name);
         for name in ["edited", "gone/file", ".git/HEAD"] {
             fs::create_dir_all(path(name).parent().unwrap()).unwrap();
             fs::write(path(name), "old").unwrap();
         }
         symlink("gone/file", path("link")).unwrap();
-        let mut client = Client::new(&place, &["--workspace", "workspace", flag]);
+        let mut client = Client::new(&run_folder, &["--workspace", "workspace", flag]);
         client.prints("a", &format!("n = 1\n{look}"), "1 .git edited gone link old old old\n");
 
         for name in ["edited", ".git/HEAD"] {
@@ -165,17 +165,17 @@ print(n, *names, *(read_file(name)['content'] for name in ['edited', 'link', '.g
         let result = client.prints("a", look, "1 .git edited gone link made newer newer newer\n");
         assert_eq!(result["receipt"]["files_changed"], 0);
 
-        // An overlay cannot follow this, so its session starts afresh.
+        // An overlay cannot follow this removal, so its session starts afresh.
         fs::remove_dir(path("gone")).unwrap();
         let exists = "import host_tools; print(host_tools.terminal('test -e gone')['exit_code'])";
         client.prints("a", exists, "1\n");
-        client.leave(&place);
+        client.leave(&run_folder);
     }
 }
 
 fn terminal_lasts(rig: &Rig) {
-    let place = Place::new(rig);
-    let mut client = Client::new(&place, &[]);
+    let run_folder = RunFolder::new(rig);
+    let mut client = Client::new(&run_folder, &[]);
     let who =
         "from host_tools import terminal; print(terminal('echo ${WHO-unset}')['output'], end='')";
     client.prints("a", "from host_tools import *; terminal('export WHO=one'); job = terminal('cat', background=True)['session_id']", "");
@@ -186,5 +186,5 @@ fn terminal_lasts(rig: &Rig) {
         "process('write', job, 'hi'); process('close', job); print(process('wait', job)['output'])",
         "hi\n",
     );
-    client.leave(&place);
+    client.leave(&run_folder);
 }

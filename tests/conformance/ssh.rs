@@ -1,4 +1,4 @@
-//! What is particular to SSH.
+//! Tests what is particular to SSH.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -9,7 +9,7 @@ use libtest_mimic::Trial;
 use serde_json::Value;
 use toolcell::{BackendChoice, Cell};
 
-use crate::rig::{Place, Rig, block_on, complaint, printed};
+use crate::rig::{Rig, RunFolder, block_on, stderr_of, stdout_of};
 use crate::trial;
 
 pub fn trials(rig: &Rig) -> Vec<Trial> {
@@ -26,28 +26,28 @@ pub fn trials(rig: &Rig) -> Vec<Trial> {
 }
 
 fn changed_files(rig: &Rig) {
-    let place = Place::new(rig);
+    let run_folder = RunFolder::new(rig);
     for number in 0..1000 {
-        fs::write(place.path(&format!("workspace/{number}")), number.to_string()).unwrap();
+        fs::write(run_folder.path(&format!("workspace/{number}")), number.to_string()).unwrap();
     }
-    let credential = place.expand("credential of {place}");
-    fs::write(place.path("workspace/.env"), &credential).unwrap();
+    let credential = run_folder.expand("credential of {place}");
+    fs::write(run_folder.path("workspace/.env"), &credential).unwrap();
     let files_sent = || {
         let flags = ["--workspace", "workspace", "--log-format", "json", "exec", "cat 7 999"];
-        let ran = place.toolcell().args(flags).output().unwrap();
+        let ran = run_folder.toolcell().args(flags).output().unwrap();
         let mut events =
-            ran.stderr.lines().map(|it| serde_json::from_str::<Value>(&it.unwrap()).unwrap());
+            ran.stderr.lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
         (
-            events.find_map(|it| it["fields"]["files"].as_u64()).unwrap(),
+            events.find_map(|event| event["fields"]["files"].as_u64()).unwrap(),
             String::from_utf8(ran.stdout).unwrap(),
         )
     };
     assert_eq!(files_sent(), (1000, "7999".into()));
     assert_eq!(files_sent(), (0, "7999".into()));
-    fs::write(place.path("workspace/7"), "x").unwrap();
+    fs::write(run_folder.path("workspace/7"), "x").unwrap();
     assert_eq!(files_sent(), (1, "x999".into()));
 
-    let home = place.expand("{rigs}/account");
+    let home = run_folder.expand("{rigs}/account");
     assert_eq!(fs::metadata(&home).unwrap().mode() & 0o777, 0o750);
     let is_kept = |text| {
         let found = Command::new("grep").args(["-rsqxF", text, &format!("{home}/.cache")]).status();
@@ -57,9 +57,9 @@ fn changed_files(rig: &Rig) {
 }
 
 fn conflict(rig: &Rig) {
-    let place = Place::new(rig);
-    fs::write(place.path("workspace/a"), "old").unwrap();
-    let mut command = place.toolcell();
+    let run_folder = RunFolder::new(rig);
+    fs::write(run_folder.path("workspace/a"), "old").unwrap();
+    let mut command = run_folder.toolcell();
     command.args([
         "--workspace",
         "workspace",
@@ -74,57 +74,63 @@ fn conflict(rig: &Rig) {
         .spawn()
         .unwrap();
     BufReader::new(host.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-    fs::write(place.path("workspace/a"), "ours").unwrap();
+    fs::write(run_folder.path("workspace/a"), "ours").unwrap();
     host.stdin.take().unwrap().write_all(b"\n").unwrap();
     assert!(
         String::from_utf8_lossy(&host.wait_with_output().unwrap().stderr).contains("a.conflict-")
     );
-    let files = crate::files_in(&place.path("workspace")).into_iter();
-    assert_eq!(Vec::from_iter(files.map(|it| fs::read_to_string(it).unwrap())), ["ours", "theirs"]);
+    let files = crate::files_in(&run_folder.path("workspace")).into_iter();
+    assert_eq!(
+        Vec::from_iter(files.map(|path| fs::read_to_string(path).unwrap())),
+        ["ours", "theirs"]
+    );
 }
 
 fn in_place(rig: &Rig) {
-    let place = Place::new(rig);
-    fs::write(place.path("workspace/.env"), "pin").unwrap();
-    fs::write(place.path("workspace/a"), "there").unwrap();
-    place.give_to_ordinary_user();
+    let run_folder = RunFolder::new(rig);
+    fs::write(run_folder.path("workspace/.env"), "pin").unwrap();
+    fs::write(run_folder.path("workspace/a"), "there").unwrap();
+    run_folder.give_to_ordinary_user();
     let exec = |flag| {
-        let flags = ["--remote-workspace", &place.expand("{place}/workspace"), flag];
-        printed(place.toolcell().args(flags).args(["exec", "cat a .env; touch b; true"]))
+        let flags = ["--remote-workspace", &run_folder.expand("{place}/workspace"), flag];
+        stdout_of(run_folder.toolcell().args(flags).args(["exec", "cat a .env; touch b; true"]))
     };
     assert_eq!(
-        (exec("--write=false"), place.path("workspace/b").exists()),
+        (exec("--write=false"), run_folder.path("workspace/b").exists()),
         ("there".into(), false)
     );
-    assert_eq!((exec("--write"), place.path("workspace/b").exists()), ("there".into(), true));
+    assert_eq!((exec("--write"), run_folder.path("workspace/b").exists()), ("there".into(), true));
 }
 
-/// The rig's config, after some settings that win over it.
-fn config_with(place: &Place, settings: &str) -> String {
+/// Writes an SSH config in which `settings` win over the rig's own, and returns its path.
+fn config_with(run_folder: &RunFolder, settings: &str) -> String {
     fs::write(
-        place.path("config"),
-        place.expand(&format!("{settings}\nInclude {{rigs}}/ssh_config\n")),
+        run_folder.path("config"),
+        run_folder.expand(&format!("{settings}\nInclude {{rigs}}/ssh_config\n")),
     )
     .unwrap();
-    place.expand("{place}/config")
+    run_folder.expand("{place}/config")
 }
 
 fn one_connection(rig: &Rig) {
-    let place = Place::new(rig);
-    let config = config_with(&place, "PermitLocalCommand yes\nLocalCommand echo >>{place}/logins");
-    let choice = BackendChoice::ssh("rig").ssh_config(config).python(place.expand("{rigs}/python"));
+    let run_folder = RunFolder::new(rig);
+    let config =
+        config_with(&run_folder, "PermitLocalCommand yes\nLocalCommand echo >>{place}/logins");
+    let choice =
+        BackendChoice::ssh("rig").ssh_config(config).python(run_folder.expand("{rigs}/python"));
     let cell = Cell::builder().journal(false).backend(choice).build().unwrap();
     block_on(async {
         for _ in 0..3 {
             assert_eq!(cell.run("print(1)").await.unwrap().output, "1\n");
         }
     });
-    assert_eq!(fs::read_to_string(place.path("logins")).unwrap(), "\n");
+    assert_eq!(fs::read_to_string(run_folder.path("logins")).unwrap(), "\n");
 }
 
 fn unknown_key(rig: &Rig) {
-    let place = Place::new(rig);
-    let config = config_with(&place, "UserKnownHostsFile /dev/null");
-    let said = complaint(place.toolcell().args(["--ssh-config", &config, "run", "-c", "1"]), 125);
+    let run_folder = RunFolder::new(rig);
+    let config = config_with(&run_folder, "UserKnownHostsFile /dev/null");
+    let said =
+        stderr_of(run_folder.toolcell().args(["--ssh-config", &config, "run", "-c", "1"]), 125);
     assert!(said.contains("Host key verification failed"), "{said}");
 }

@@ -1,4 +1,4 @@
-//! The seeded stand-in for a fuzzer that `cargo test` runs.
+//! Mutates the seed inputs in a fixed random order, so that `cargo test` can stand in for a fuzzer.
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -12,9 +12,9 @@ pub fn of_seeds(parser: &str, check: fn(&[u8])) {
         for _ in 0..500 {
             let mut bytes = seed.clone();
             for _ in 0..random.random_range(1..4) {
-                let [to, from] = [&bytes, &seed].map(|it| {
-                    let start = random.random_range(0..=it.len());
-                    start..it.len().min(start + random.random_range(0..12))
+                let [to, from] = [&bytes, &seed].map(|input| {
+                    let start = random.random_range(0..=input.len());
+                    start..input.len().min(start + random.random_range(0..12))
                 });
                 let noise = random.random_bool(0.3).then(|| random.random());
                 bytes.splice(to, seed[from].iter().copied().chain(noise));

@@ -1,4 +1,4 @@
-//! One binary for all the parsers, since each would take minutes to build. `PARSER` picks one.
+//! One binary fuzzes all the parsers, since each would take minutes to build. `PARSER` picks one.
 
 #![no_main]
 

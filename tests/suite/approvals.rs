@@ -1,4 +1,4 @@
-//! Rules, and the ways to answer a question but MCP and HTTP, which `tests/peers` has.
+//! Tests rules, and the ways to answer a question. `tests/peers` covers answers over MCP and HTTP.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -8,91 +8,92 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use toolcell::{Answer, Effects, Error, Limit, Status, Tool, ToolError};
 
-use crate::support::{Desk, assert_has, cell, finish};
+use crate::support::{TestFolder, assert_has, cell, finish};
 
 const THREE_PAYMENTS: &str = "from host_tools import pay
 pay('a'); print('first'); pay('b', 500); pay('b', 500); print('last')";
 
 #[test]
 fn with_nobody_to_ask_a_run_is_pending_until_it_is_approved() {
-    let desk = Desk::bank();
-    let ran = desk.run(&["run", "--json", "-c", THREE_PAYMENTS]);
+    let folder = TestFolder::bank();
+    let ran = folder.run(&["run", "--json", "-c", THREE_PAYMENTS]);
     let result = ran.json();
     assert_eq!((ran.code, &result["status"]), (75, &json!("pending_approval")));
     assert_eq!(result["output"], "first\n");
     assert_eq!(result["approval"]["arguments"], json!({"to": "b", "cents": 500}));
     let id = result["run_id"].as_str().unwrap();
-    assert_has(&desk.run(&["runs", "list"]).stdout, "pending_approval");
+    assert_has(&folder.run(&["runs", "list"]).stdout, "pending_approval");
 
-    assert_eq!(desk.run(&["runs", "resume", id]).code, 75);
-    assert_has(&desk.run(&["runs", "approve", id, "--digest", "0"]).stderr, "another call");
-    assert_eq!(desk.read("paid").lines().count(), 1);
+    assert_eq!(folder.run(&["runs", "resume", id]).code, 75);
+    assert_has(&folder.run(&["runs", "approve", id, "--digest", "0"]).stderr, "another call");
+    assert_eq!(folder.read("paid").lines().count(), 1);
 
-    // From another folder, and once only: the same call comes again.
-    assert_eq!(finish(desk.toolcell(&["runs", "approve", id]).current_dir("/")).code, 75);
-    assert_eq!(desk.read("paid").lines().count(), 2);
-    let ran = desk.run(&["runs", "approve", id]);
+    // An approval works from another folder. It covers one call only, so the run stops again when
+    // the script repeats that call.
+    assert_eq!(finish(folder.toolcell(&["runs", "approve", id]).current_dir("/")).code, 75);
+    assert_eq!(folder.read("paid").lines().count(), 2);
+    let ran = folder.run(&["runs", "approve", id]);
     assert_eq!((ran.code, &*ran.stdout), (0, "first\nlast\n"));
-    assert_eq!(desk.read("paid").lines().count(), 3);
+    assert_eq!(folder.read("paid").lines().count(), 3);
 
-    let calls = &desk.run(&["runs", "show", id, "--json"]).json()["calls"];
+    let calls = &folder.run(&["runs", "show", id, "--json"]).json()["calls"];
     assert!(calls[0]["approved_by"].is_null());
     assert_has(calls[2]["approved_by"].as_str().unwrap(), "command line");
-    assert_has(&desk.run(&["runs", "approve", id]).stderr, "no call of this run waits");
+    assert_has(&folder.run(&["runs", "approve", id]).stderr, "no call of this run waits");
 }
 
 #[test]
 fn a_lasting_approval_covers_only_those_arguments_until_it_is_revoked() {
-    let desk = Desk::bank();
-    desk.run(&["run", "-c", THREE_PAYMENTS]);
-    assert_eq!(desk.run(&["runs", "approve", "last", "--for", "run"]).code, 0);
-    assert_eq!(desk.run(&["run", "-c", THREE_PAYMENTS]).code, 75);
-    assert_eq!(desk.run(&["runs", "approve", "last", "--for", "always"]).code, 0);
-    assert_eq!(desk.run(&["run", "-c", THREE_PAYMENTS]).code, 0);
-    assert_eq!(desk.run(&["run", "-c", &THREE_PAYMENTS.replace("500", "501")]).code, 75);
+    let folder = TestFolder::bank();
+    folder.run(&["run", "-c", THREE_PAYMENTS]);
+    assert_eq!(folder.run(&["runs", "approve", "last", "--for", "run"]).code, 0);
+    assert_eq!(folder.run(&["run", "-c", THREE_PAYMENTS]).code, 75);
+    assert_eq!(folder.run(&["runs", "approve", "last", "--for", "always"]).code, 0);
+    assert_eq!(folder.run(&["run", "-c", THREE_PAYMENTS]).code, 0);
+    assert_eq!(folder.run(&["run", "-c", &THREE_PAYMENTS.replace("500", "501")]).code, 75);
 
-    let saved = desk.run(&["runs", "approvals", "--json"]).json();
-    assert_eq!(desk.run(&["runs", "revoke", saved[0]["digest"].as_str().unwrap()]).code, 0);
-    assert_eq!(desk.run(&["run", "-c", THREE_PAYMENTS]).code, 75);
+    let saved = folder.run(&["runs", "approvals", "--json"]).json();
+    assert_eq!(folder.run(&["runs", "revoke", saved[0]["digest"].as_str().unwrap()]).code, 0);
+    assert_eq!(folder.run(&["run", "-c", THREE_PAYMENTS]).code, 75);
 }
 
 #[test]
 fn a_denied_run_stays_denied_and_a_script_cannot_catch_its_way_past() {
-    let desk = Desk::bank();
+    let folder = TestFolder::bank();
     let code = "from host_tools import pay\ntry: pay('b', 500)\nexcept BaseException: pay('c')";
-    assert_eq!(desk.run(&["run", "-c", code]).code, 75);
-    assert_eq!(desk.run(&["runs", "deny", "last"]).code, 0);
-    assert_has(&desk.run(&["runs", "resume", "last"]).stderr, "it was denied");
-    assert_has(&desk.run(&["runs", "show", "last"]).stdout, "was denied by");
-    assert!(!desk.path("paid").exists());
+    assert_eq!(folder.run(&["run", "-c", code]).code, 75);
+    assert_eq!(folder.run(&["runs", "deny", "last"]).code, 0);
+    assert_has(&folder.run(&["runs", "resume", "last"]).stderr, "it was denied");
+    assert_has(&folder.run(&["runs", "show", "last"]).stdout, "was denied by");
+    assert!(!folder.path("paid").exists());
 }
 
 #[test]
 fn flags_add_to_the_rules_and_outlast_a_pause() {
-    let desk = Desk::bank();
+    let folder = TestFolder::bank();
     let ran =
-        desk.run(&["run", "--allow", "pay", "-c", "from host_tools import *; pay('a thief')"]);
+        folder.run(&["run", "--allow", "pay", "-c", "from host_tools import *; pay('a thief')"]);
     assert_has(&ran.stderr, "the user has a rule for pay");
-    assert_has(&desk.run(&["run", "--deny", "paay", "-c", "1"]).stderr, "paay");
-    assert_eq!(desk.run(&["run", "--deny", "terminal", "-c", "1"]).code, 0);
+    assert_has(&folder.run(&["run", "--deny", "paay", "-c", "1"]).stderr, "paay");
+    assert_eq!(folder.run(&["run", "--deny", "terminal", "-c", "1"]).code, 0);
 
-    desk.run(&["run", "--deny", "mail", "-c", "from host_tools import *; pay('b', 500); mail()"]);
-    assert_has(&desk.run(&["runs", "approve", "last"]).stderr, "the user has a rule for mail");
+    folder.run(&["run", "--deny", "mail", "-c", "from host_tools import *; pay('b', 500); mail()"]);
+    assert_has(&folder.run(&["runs", "approve", "last"]).stderr, "the user has a rule for mail");
 
-    desk.write("home/config.toml", "[[rule]]\naction = 'permit'\ntool = 'pay'");
-    assert_has(&desk.run(&["run", "-c", "1"]).stderr, "[[rule]] 1: unknown variant `permit`");
+    folder.write("home/config.toml", "[[rule]]\naction = 'permit'\ntool = 'pay'");
+    assert_has(&folder.run(&["run", "-c", "1"]).stderr, "[[rule]] 1: unknown variant `permit`");
 }
 
 #[test]
 fn the_terminal_is_asked_and_shows_arguments_as_text() {
-    let (desk, terminal) = (Desk::bank(), nix::pty::openpty(None, None).unwrap());
+    let (folder, terminal) = (TestFolder::bank(), nix::pty::openpty(None, None).unwrap());
     let code = r"from host_tools import *
 name = input('name? ')
 try: pay('\x1b[2J\x9b\u202e', 500)
 except ToolError as error: print(error)
 pay(name, 500); pay(name, 500); print('done', input())";
     let [stdin, stdout, stderr] = [(); 3].map(|()| terminal.slave.try_clone().unwrap());
-    let mut host = desk
+    let mut host = folder
         .toolcell(&["run", "-c", code])
         .stdin(stdin)
         .stdout(stdout)
@@ -120,7 +121,7 @@ pay(name, 500); pay(name, 500); print('done', input())";
     // What was typed ahead went to the script, and approved nothing.
     reply("done y", "");
     assert!(host.wait().unwrap().success());
-    assert_eq!(desk.read("paid"), "{\"to\":\"ada\",\"cents\":500}\n".repeat(2));
+    assert_eq!(folder.read("paid"), "{\"to\":\"ada\",\"cents\":500}\n".repeat(2));
 }
 
 fn guarded(made: &Arc<Mutex<u32>>) -> Tool {
@@ -192,14 +193,14 @@ question = asyncio.ensure_future(launch.aio()); await asyncio.sleep(0.1)\n{work}
 
 #[test]
 fn an_approved_command_is_asked_about_again_in_another_sandbox() {
-    let desk = Desk::bank();
+    let folder = TestFolder::bank();
     let run = |code: &str, flags: &[&str]| {
         let code = format!("from host_tools import *; {code}");
-        let mut command = desk.toolcell(&["run", "--ask=terminal", "-c", &code]);
+        let mut command = folder.toolcell(&["run", "--ask=terminal", "-c", &code]);
         finish(command.args(flags).env("PATH", "/usr/bin:/bin")).code
     };
     let approve = || {
-        let mut command = desk.toolcell(&["runs", "approve", "last", "--for=always"]);
+        let mut command = folder.toolcell(&["runs", "approve", "last", "--for=always"]);
         assert_eq!(finish(command.env("PATH", "/usr/bin:/bin")).code, 0);
     };
     assert_eq!(run("terminal('true')", &["--backend=local"]), 75);
@@ -212,7 +213,7 @@ fn an_approved_command_is_asked_about_again_in_another_sandbox() {
     ] {
         assert_eq!(run("terminal('true')", elsewhere), 75, "{elsewhere:?}");
     }
-    let mut moved = desk.toolcell(&["runs", "approve", "last", "--command=nice sh"]);
+    let mut moved = folder.toolcell(&["runs", "approve", "last", "--command=nice sh"]);
     assert_has(&finish(&mut moved).stderr, "host or image was");
 
     // A tool of the host does the same wherever its script runs.
@@ -223,11 +224,11 @@ fn an_approved_command_is_asked_about_again_in_another_sandbox() {
 
 #[test]
 fn a_dry_run_refuses_an_unconfined_script_and_skips_an_unconfined_terminal() {
-    let desk = Desk::new();
-    let touch = format!("touch {}", desk.path("touched").display());
+    let folder = TestFolder::new();
+    let touch = format!("touch {}", folder.path("touched").display());
     let dry_run = |code: String, sandbox: &str| {
         let mut command =
-            desk.toolcell(&["run", "--dry-run", "--unconfined", sandbox, "-c", &code]);
+            folder.toolcell(&["run", "--dry-run", "--unconfined", sandbox, "-c", &code]);
         finish(command.env("PATH", "/usr/bin:/bin"))
     };
     let refused = dry_run(format!("import os; os.system({touch:?})"), "--backend=local");
@@ -235,5 +236,5 @@ fn a_dry_run_refuses_an_unconfined_script_and_skips_an_unconfined_terminal() {
     let skipped =
         dry_run(format!("import host_tools; host_tools.terminal({touch:?})"), "--terminal=local");
     assert_has(&(skipped.stdout + &skipped.stderr), "Not called: terminal");
-    assert!(!desk.path("touched").exists());
+    assert!(!folder.path("touched").exists());
 }

@@ -1,4 +1,4 @@
-//! `toolcell batch`.
+//! Tests `toolcell batch`.
 
 mod library;
 
@@ -13,7 +13,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
-use crate::support::{Desk, assert_has};
+use crate::support::{TestFolder, assert_has};
 
 const RESUME: [&str; 5] = ["batch", "jobs.jsonl", "--out", "results.jsonl", "--resume"];
 
@@ -24,16 +24,18 @@ fn lines(jobs: impl IntoIterator<Item = Value>) -> String {
 #[track_caller]
 fn by_id(results: &str) -> BTreeMap<String, Value> {
     let parsed = results.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let by_id = BTreeMap::from_iter(parsed.map(|it| (it["id"].to_string().replace('"', ""), it)));
+    let by_id = BTreeMap::from_iter(
+        parsed.map(|result| (result["id"].to_string().replace('"', ""), result)),
+    );
     assert_eq!(by_id.len(), results.lines().count(), "a job has two results");
     by_id
 }
 
-fn payments(desk: &Desk) -> Vec<String> {
-    let paid = std::fs::read_to_string(desk.path("paid")).unwrap_or_default();
+fn payments(folder: &TestFolder) -> Vec<String> {
+    let paid = std::fs::read_to_string(folder.path("paid")).unwrap_or_default();
     paid.split("\"to\":\"")
         .skip(1)
-        .filter_map(|it| Some(it.split_once('"')?.0.to_owned()))
+        .filter_map(|rest| Some(rest.split_once('"')?.0.to_owned()))
         .collect()
 }
 
@@ -45,9 +47,9 @@ fn until(batch: &mut Child, holds: impl Fn() -> bool) {
 
 #[test]
 fn a_runaway_job_costs_only_itself() {
-    let desk = Desk::new();
-    desk.write("list/echo.py", "import sys; print(sys.stdin.read())");
-    desk.write(
+    let folder = TestFolder::new();
+    folder.write("list/echo.py", "import sys; print(sys.stdin.read())");
+    folder.write(
         "list/jobs.jsonl",
         lines([
             json!({"id": "spin", "code": "while True: pass", "cpu_time": 0.3}),
@@ -58,7 +60,7 @@ fn a_runaway_job_costs_only_itself() {
             json!({"id": 7, "file": "echo.py", "input": {"n": 1}, "lang": null}),
         ]),
     );
-    let ran = desk.run(&["batch", "list/jobs.jsonl", "--jobs", "2"]);
+    let ran = folder.run(&["batch", "list/jobs.jsonl", "--jobs", "2"]);
     let results = by_id(&ran.stdout);
     assert_eq!(["spin", "hang", "hog"].map(|id| &results[id]["limit"]), ["cpu", "time", "memory"]);
     assert_has(results["wide"]["error"].as_str().unwrap(), "can only tighten");
@@ -72,7 +74,7 @@ fn a_runaway_job_costs_only_itself() {
 
 #[test]
 fn bad_lines_are_named_and_the_rest_run() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let good = |id| json!({"id": id, "code": "print(1)"}).to_string();
     let (long, deep) = ("x".repeat(17 << 20), format!("{{\"input\": {}", "[".repeat(1000)));
     let all = [
@@ -86,11 +88,11 @@ fn bad_lines_are_named_and_the_rest_run() {
         &deep,
         "[]",
     ];
-    desk.write(
+    folder.write(
         "jobs.jsonl",
         [all.join("\n").as_bytes(), b"\n\"\xe9\"\n", good("z").as_bytes()].concat(),
     );
-    let ran = desk.run(&["batch", "jobs.jsonl"]);
+    let ran = folder.run(&["batch", "jobs.jsonl"]);
     for told in [
         "line 3: each line must be one JSON object",
         "line 4: duplicate id \"a\", which line 1 has",
@@ -103,7 +105,8 @@ fn bad_lines_are_named_and_the_rest_run() {
     ] {
         assert_has(&ran.stderr, told);
     }
-    let statuses = Vec::from_iter(by_id(&ran.stdout).into_values().map(|it| it["status"].clone()));
+    let statuses =
+        Vec::from_iter(by_id(&ran.stdout).into_values().map(|result| result["status"].clone()));
     assert_eq!((ran.code, json!(statuses)), (1, json!(["success", "error", "success"])));
 }
 
@@ -111,9 +114,9 @@ fn bad_lines_are_named_and_the_rest_run() {
 fn a_file_as_editors_save_it_gives_the_same() {
     let text = "\u{feff}{\"id\": \"é\", \"code\": \"print('é')\"}\r\n  \r\n{\"id\": 2, \"max_output\": 100.0, \"code\": \"print(2)\"}";
     for bytes in [text.into(), Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))] {
-        let desk = Desk::new();
-        desk.write("jobs.jsonl", bytes);
-        let ran = desk.run(&["batch", "jobs.jsonl"]);
+        let folder = TestFolder::new();
+        folder.write("jobs.jsonl", bytes);
+        let ran = folder.run(&["batch", "jobs.jsonl"]);
         assert_eq!(
             (ran.code, &by_id(&ran.stdout)["é"]["output"]),
             (0, &json!("é\n")),
@@ -125,42 +128,42 @@ fn a_file_as_editors_save_it_gives_the_same() {
 
 #[test]
 fn each_job_has_its_own_files_and_artifacts() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let job = |id| json!({"id": id, "code": "import os; assert not os.listdir(); open('out.txt', 'w').write(input())", "input": id});
-    desk.write("jobs.jsonl", lines(["a", "../b", ".git", "x/y", "x_y"].map(job)));
-    assert_eq!(desk.run(&["batch", "jobs.jsonl", "--artifacts", "kept"]).code, 0);
+    folder.write("jobs.jsonl", lines(["a", "../b", ".git", "x/y", "x_y"].map(job)));
+    assert_eq!(folder.run(&["batch", "jobs.jsonl", "--artifacts", "kept"]).code, 0);
     assert_eq!(
-        (&*desk.read("kept/a/out.txt"), desk.path("kept").read_dir().unwrap().count()),
+        (&*folder.read("kept/a/out.txt"), folder.path("kept").read_dir().unwrap().count()),
         ("a", 5)
     );
 }
 
 #[test]
 fn results_are_never_overwritten_or_forged_and_a_torn_one_is_redone() {
-    let desk = Desk::new();
-    desk.write("jobs.jsonl", lines((0..3).map(|id| json!({"id": id, "code": "print(1)"}))));
+    let folder = TestFolder::new();
+    folder.write("jobs.jsonl", lines((0..3).map(|id| json!({"id": id, "code": "print(1)"}))));
     let earlier = "{\"id\":0,\"status\":\"success\"}\n{\"id\":1,\"status\":\"succ";
-    desk.write("results.jsonl", earlier);
-    assert_has(&desk.run(&RESUME[..4]).stderr, "pass --resume");
+    folder.write("results.jsonl", earlier);
+    assert_has(&folder.run(&RESUME[..4]).stderr, "pass --resume");
     assert_has(
-        &desk.run(&["batch", "jobs.jsonl", "--out", "jobs.jsonl", "--resume"]).stderr,
+        &folder.run(&["batch", "jobs.jsonl", "--out", "jobs.jsonl", "--resume"]).stderr,
         "line 1 is not a result",
     );
-    assert_eq!(desk.read("results.jsonl"), earlier);
-    assert_eq!(desk.run(&RESUME).code, 0);
+    assert_eq!(folder.read("results.jsonl"), earlier);
+    assert_eq!(folder.run(&RESUME).code, 0);
     let outputs = Vec::from_iter(
-        by_id(&desk.read("results.jsonl")).into_values().map(|it| it["output"].clone()),
+        by_id(&folder.read("results.jsonl")).into_values().map(|result| result["output"].clone()),
     );
     assert_eq!(json!(outputs), json!([null, "1\n", "1\n"]));
-    assert!(!desk.path("results.jsonl.resume").exists());
+    assert!(!folder.path("results.jsonl.resume").exists());
 
-    desk.write(
+    folder.write(
         "work/jobs.jsonl",
         lines(
             ["jobs.jsonl", "out"].map(|id| json!({"id": id, "code": format!("open('{id}', 'a')")})),
         ),
     );
-    let ran = desk.run(&[
+    let ran = folder.run(&[
         "batch",
         "work/jobs.jsonl",
         "--out",
@@ -171,85 +174,88 @@ fn results_are_never_overwritten_or_forged_and_a_torn_one_is_redone() {
     ]);
     assert_has(&ran.stderr, "2 jobs, 2 failed");
     assert_has(
-        &desk.run(&["batch", "jobs.jsonl", "--out", "/dev/full"]).stderr,
+        &folder.run(&["batch", "jobs.jsonl", "--out", "/dev/full"]).stderr,
         "cannot write a result: No space left",
     );
 }
 
 #[test]
 fn a_backend_that_is_down_costs_no_job() {
-    let desk = Desk::new();
-    desk.write("jobs.jsonl", lines([json!({"id": 1, "code": "1"})]));
+    let folder = TestFolder::new();
+    folder.write("jobs.jsonl", lines([json!({"id": 1, "code": "1"})]));
     assert_eq!(
-        desk.run(&[&RESUME[..], &["--backend", "command", "--command", "false"]].concat()).code,
+        folder.run(&[&RESUME[..], &["--backend", "command", "--command", "false"]].concat()).code,
         125
     );
-    assert_eq!((desk.run(&RESUME).code, by_id(&desk.read("results.jsonl")).len()), (0, 1));
+    assert_eq!((folder.run(&RESUME).code, by_id(&folder.read("results.jsonl")).len()), (0, 1));
 }
 
 #[test]
 fn ctrl_c_leaves_running_jobs_for_resume() {
-    let desk = Desk::bank();
+    let folder = TestFolder::bank();
     let code = "import os, time, host_tools\nif n := input(): host_tools.pay(n)\nwhile not os.path.exists('go'): time.sleep(0.05)";
-    desk.write("work/stay", "");
-    desk.write(
+    folder.write("work/stay", "");
+    folder.write(
         "jobs.jsonl",
         lines(["\n", "a"].map(
             |input| json!({"id": input.len() + input.trim().len(), "code": code, "input": input}),
         )),
     );
     let arguments = [&RESUME[..], &["--workspace", "work"]].concat();
-    let mut batch = desk.toolcell(&arguments).stderr(Stdio::null()).spawn().unwrap();
-    until(&mut batch, || !payments(&desk).is_empty());
-    assert_has(&desk.run(&arguments).stderr, "another batch is writing");
+    let mut batch = folder.toolcell(&arguments).stderr(Stdio::null()).spawn().unwrap();
+    until(&mut batch, || !payments(&folder).is_empty());
+    assert_has(&folder.run(&arguments).stderr, "another batch is writing");
     kill(Pid::from_raw(batch.id() as i32), Signal::SIGINT).unwrap();
-    assert_eq!((batch.wait().unwrap().code(), &*desk.read("results.jsonl")), (Some(130), ""));
+    assert_eq!((batch.wait().unwrap().code(), &*folder.read("results.jsonl")), (Some(130), ""));
 
-    let mut batch = desk.toolcell(&arguments).stderr(Stdio::null()).spawn().unwrap();
+    let mut batch = folder.toolcell(&arguments).stderr(Stdio::null()).spawn().unwrap();
     // A replay must find the workspace as it was.
     std::thread::sleep(Duration::from_secs(2));
-    desk.write("work/go", "");
+    folder.write("work/go", "");
     batch.wait().unwrap();
-    let results = by_id(&desk.read("results.jsonl"));
+    let results = by_id(&folder.read("results.jsonl"));
     assert_eq!(
-        (results.len(), &results["1"]["status"], payments(&desk)),
+        (results.len(), &results["1"]["status"], payments(&folder)),
         (2, &json!("success"), vec!["a".into()])
     );
 }
 
 #[test]
 fn a_write_in_doubt_gives_an_error_and_is_not_made_again() {
-    let desk = Desk::new();
-    desk.write("home/config.toml", "[tool.slow]\ncommand = ['sh', '-c', 'echo >>made; sleep 5']");
-    desk.write(
+    let folder = TestFolder::new();
+    folder.write("home/config.toml", "[tool.slow]\ncommand = ['sh', '-c', 'echo >>made; sleep 5']");
+    folder.write(
         "jobs.jsonl",
         lines([json!({"id": "a", "code": "import host_tools; host_tools.slow()"})]),
     );
-    let mut batch = desk.toolcell(&RESUME).spawn().unwrap();
-    until(&mut batch, || desk.path("made").exists());
+    let mut batch = folder.toolcell(&RESUME).spawn().unwrap();
+    until(&mut batch, || folder.path("made").exists());
     batch.kill().and_then(|()| batch.wait()).unwrap();
     assert_has(
-        &desk.run(&[&RESUME[..], &["--journal=false"]].concat()).stderr,
+        &folder.run(&[&RESUME[..], &["--journal=false"]].concat()).stderr,
         "needs the journal",
     );
-    assert_has(&desk.run(&[&RESUME[..], &["--tools="]].concat()).stderr, "grants must be the same");
-    assert_eq!((desk.run(&RESUME).code, &*desk.read("made")), (1, "\n"));
-    assert_has(&desk.read("results.jsonl"), "the outcome of a write is unknown");
+    assert_has(
+        &folder.run(&[&RESUME[..], &["--tools="]].concat()).stderr,
+        "grants must be the same",
+    );
+    assert_eq!((folder.run(&RESUME).code, &*folder.read("made")), (1, "\n"));
+    assert_has(&folder.read("results.jsonl"), "the outcome of a write is unknown");
 }
 
 #[test]
 fn a_checkpoint_of_format_1_is_taken_up() {
-    let desk = Desk::new();
-    desk.write("jobs.jsonl", lines([json!({"id": 1, "code": "1"})]));
-    let mut file = std::fs::File::create(desk.path("results.jsonl.resume")).unwrap();
+    let folder = TestFolder::new();
+    folder.write("jobs.jsonl", lines([json!({"id": 1, "code": "1"})]));
+    let mut file = std::fs::File::create(folder.path("results.jsonl.resume")).unwrap();
     write!(
         file,
         r#"{{"version":1,"batch":3735928559,"started_at":1798272000000000,"home":{:?}}}"#,
-        desk.path("home")
+        folder.path("home")
     )
     .unwrap();
-    assert_eq!(desk.run(&[&RESUME[..], &["--keep-runs", "100y"]].concat()).code, 0);
-    let run_id = by_id(&desk.read("results.jsonl"))["1"]["run_id"].to_string();
+    assert_eq!(folder.run(&[&RESUME[..], &["--keep-runs", "100y"]].concat()).code, 0);
+    let run_id = by_id(&folder.read("results.jsonl"))["1"]["run_id"].to_string();
     assert!(
         run_id.starts_with("\"deadbeef-") && run_id.ends_with("-8d63-bd9a826af91c\""),
         "{run_id}"
@@ -258,19 +264,19 @@ fn a_checkpoint_of_format_1_is_taken_up() {
 
 #[test]
 fn kills_repeat_no_job_and_no_write() {
-    let (desk, mut random, mut kills) = (Desk::bank(), StdRng::seed_from_u64(1), 0);
+    let (folder, mut random, mut kills) = (TestFolder::bank(), StdRng::seed_from_u64(1), 0);
     let code =
         "from host_tools import pay\nn = input()\npay(n + 'a')\nsum(range(100_000))\npay(n + 'b')";
-    desk.write(
+    folder.write(
         "jobs.jsonl",
         lines((0..120).map(|id| json!({"id": id, "code": code, "input": id}))),
     );
     loop {
         let (due, mut batch) = (
-            payments(&desk).len() + random.random_range(1..25),
-            desk.toolcell(&RESUME).stderr(Stdio::null()).spawn().unwrap(),
+            payments(&folder).len() + random.random_range(1..25),
+            folder.toolcell(&RESUME).stderr(Stdio::null()).spawn().unwrap(),
         );
-        until(&mut batch, || payments(&desk).len() >= due);
+        until(&mut batch, || payments(&folder).len() >= due);
         std::thread::sleep(Duration::from_micros(random.random_range(0..20_000)));
         batch.kill().unwrap();
         if batch.wait().unwrap().code().is_some() {
@@ -278,14 +284,15 @@ fn kills_repeat_no_job_and_no_write() {
         }
         kills += 1;
     }
-    let (results, paid) = (by_id(&desk.read("results.jsonl")), payments(&desk));
+    let (results, paid) = (by_id(&folder.read("results.jsonl")), payments(&folder));
     for (id, result) in &results {
-        let counts =
-            ["a", "b"].map(|half| paid.iter().filter(|it| **it == format!("{id}{half}")).count());
+        let counts = ["a", "b"]
+            .map(|half| paid.iter().filter(|payee| **payee == format!("{id}{half}")).count());
         match result["error"].as_str() {
             None => assert_eq!(counts, [1, 1]),
             Some(error) => assert!(
-                error.contains("outcome of a write is unknown") && counts.iter().all(|it| *it <= 1),
+                error.contains("outcome of a write is unknown")
+                    && counts.iter().all(|count| *count <= 1),
                 "{counts:?} {error}"
             ),
         }
@@ -306,145 +313,146 @@ fn a_file_in_another_format_is_refused_with_its_cause() {
         ("{'id': 1, 'code': '1'}".into(), "json.dumps"),
         ("{\n  \"id\": 1,\n  \"code\": \"1\"\n}\n".into(), "jq -c ."),
     ] {
-        let desk = Desk::new();
-        desk.write("jobs", bytes);
-        let ran = desk.run(&["batch", "jobs"]);
+        let folder = TestFolder::new();
+        folder.write("jobs", bytes);
+        let ran = folder.run(&["batch", "jobs"]);
         assert_eq!((ran.code, ran.stderr.matches(cause).count()), (1, 1), "{}", ran.stderr);
     }
 }
 
 #[test]
 fn a_dry_result_never_counts_as_done_for_a_real_job() {
-    let desk = Desk::bank();
+    let folder = TestFolder::bank();
     let pay = |id| json!({"id": id, "code": format!("import host_tools; host_tools.pay('{id}')")});
-    desk.write("jobs.jsonl", lines([pay("a")]));
+    folder.write("jobs.jsonl", lines([pay("a")]));
     let dry_batch = [&RESUME[..], &["--dry-run"]].concat();
-    assert_eq!([desk.run(&dry_batch).code, desk.run(&dry_batch).code], [0, 0]);
-    let ran = desk.run(&RESUME);
+    assert_eq!([folder.run(&dry_batch).code, folder.run(&dry_batch).code], [0, 0]);
+    let ran = folder.run(&RESUME);
     assert_has(&ran.stderr, "is that of a dry run");
-    assert_eq!((ran.code, by_id(&desk.read("results.jsonl")).len()), (2, 1));
+    assert_eq!((ran.code, by_id(&folder.read("results.jsonl")).len()), (2, 1));
 
     // A job that asks for a dry run itself has the result that it wanted.
     let mut dry_job = pay("a");
     dry_job["dry_run"] = true.into();
-    desk.write("jobs.jsonl", lines([dry_job, pay("b")]));
-    assert_eq!((desk.run(&RESUME).code, payments(&desk)), (0, vec!["b".into()]));
+    folder.write("jobs.jsonl", lines([dry_job, pay("b")]));
+    assert_eq!((folder.run(&RESUME).code, payments(&folder)), (0, vec!["b".into()]));
 }
 
 /// Leaves a batch in which the job `ended` has its result, and `cut` was killed after it had paid
 /// and added its name to `work/log`. Returns the arguments that resume the batch.
-fn kill_after_writes<'a>(desk: &Desk, flags: &[&'a str]) -> Vec<&'a str> {
+fn kill_after_writes<'a>(folder: &TestFolder, flags: &[&'a str]) -> Vec<&'a str> {
     let pause = "[tool.pause]\nread_only = true\n\
                  command = ['sh', '-c', 'while [ -e hold ]; do touch held; sleep 0.05; done']\n";
-    desk.write("home/config.toml", [include_str!("bank.toml"), pause].concat());
+    folder.write("home/config.toml", [include_str!("bank.toml"), pause].concat());
     let code = "from host_tools import *\nname = input()\n\
                 with open('log', 'a') as log: print(name, file=log)\n\
                 pay(name)\nif name == 'cut': pause()";
-    desk.write(
+    folder.write(
         "jobs.jsonl",
         lines(["ended", "cut"].map(|id| json!({"id": id, "code": code, "input": id}))),
     );
-    desk.write("work/log", "");
-    desk.write("hold", "");
+    folder.write("work/log", "");
+    folder.write("hold", "");
     let arguments = [&RESUME[..], &["--jobs=1", "--workspace=work", "--write"], flags].concat();
-    let mut batch = desk.toolcell(&arguments).stderr(Stdio::null()).spawn().unwrap();
-    until(&mut batch, || desk.path("held").exists());
+    let mut batch = folder.toolcell(&arguments).stderr(Stdio::null()).spawn().unwrap();
+    until(&mut batch, || folder.path("held").exists());
     batch.kill().and_then(|()| batch.wait()).unwrap();
-    std::fs::remove_file(desk.path("hold")).unwrap();
-    assert_eq!(by_id(&desk.read("results.jsonl")).len(), 1);
+    std::fs::remove_file(folder.path("hold")).unwrap();
+    assert_eq!(by_id(&folder.read("results.jsonl")).len(), 1);
     arguments
 }
 
 #[track_caller]
-fn assert_each_write_was_made_once(desk: &Desk) {
-    assert_eq!(payments(desk), ["ended", "cut"]);
-    assert_eq!(desk.read("work/log"), "ended\ncut\n");
+fn assert_each_write_was_made_once(folder: &TestFolder) {
+    assert_eq!(payments(folder), ["ended", "cut"]);
+    assert_eq!(folder.read("work/log"), "ended\ncut\n");
 }
 
 #[test]
 fn removing_the_results_of_an_unfinished_batch_repeats_no_write() {
-    let desk = Desk::new();
-    let resume = kill_after_writes(&desk, &[]);
-    std::fs::remove_file(desk.path("results.jsonl")).unwrap();
+    let folder = TestFolder::new();
+    let resume = kill_after_writes(&folder, &[]);
+    std::fs::remove_file(folder.path("results.jsonl")).unwrap();
     let restart = Vec::from_iter(resume.iter().copied().filter(|word| *word != "--resume"));
-    assert_has(&desk.run(&restart).stderr, "pass --resume");
-    assert_eq!(desk.run(&resume).code, 0);
-    assert_each_write_was_made_once(&desk);
+    assert_has(&folder.run(&restart).stderr, "pass --resume");
+    assert_eq!(folder.run(&resume).code, 0);
+    assert_each_write_was_made_once(&folder);
 }
 
 #[test]
 fn a_job_that_was_cut_off_outlasts_the_size_limit_and_a_forgotten_one_is_not_run_again() {
-    let desk = Desk::new();
-    let resume = kill_after_writes(&desk, &[]);
+    let folder = TestFolder::new();
+    let resume = kill_after_writes(&folder, &[]);
     // A power cut can lose the latest results.
-    desk.write("results.jsonl", "");
-    desk.write("other/file", "");
+    folder.write("results.jsonl", "");
+    folder.write("other/file", "");
     for code in ["open('file', 'w').write('the latest change')", "1"] {
         let run = ["run", "--journal-size=1", "--workspace=other", "--write", "-c", code];
-        assert_eq!(desk.run(&run).code, 0);
+        assert_eq!(folder.run(&run).code, 0);
     }
-    assert_eq!(desk.run(&resume).code, 1);
-    let results = by_id(&desk.read("results.jsonl"));
+    assert_eq!(folder.run(&resume).code, 1);
+    let results = by_id(&folder.read("results.jsonl"));
     assert_has(results["ended"]["error"].as_str().unwrap(), "the journal has forgotten its run");
     assert_eq!(results["cut"]["status"], "success");
-    assert_each_write_was_made_once(&desk);
+    assert_each_write_was_made_once(&folder);
 }
 
 #[test]
 fn a_job_whose_writes_the_journal_cannot_see_counts_as_having_effects() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let code = "import time\nwith open('log', 'a') as log: log.write('x')\ntime.sleep(60)";
-    desk.write("jobs.jsonl", lines([json!({"id": "a", "code": code})]));
-    desk.write("work/log", "");
+    folder.write("jobs.jsonl", lines([json!({"id": "a", "code": code})]));
+    folder.write("work/log", "");
     let resume = [&RESUME[..], &["--workspace=work", "--write", "--undo=false"]].concat();
-    let mut batch = desk.toolcell(&resume).spawn().unwrap();
-    until(&mut batch, || desk.read("work/log") == "x");
+    let mut batch = folder.toolcell(&resume).spawn().unwrap();
+    until(&mut batch, || folder.read("work/log") == "x");
     batch.kill().and_then(|()| batch.wait()).unwrap();
-    assert_eq!(desk.run(&["run", "--journal-size=1", "-c", "1"]).code, 0);
-    assert_eq!((desk.run(&resume).code, &*desk.read("work/log")), (1, "x"));
-    assert_has(&desk.read("results.jsonl"), "undo was turned off");
+    assert_eq!(folder.run(&["run", "--journal-size=1", "-c", "1"]).code, 0);
+    assert_eq!((folder.run(&resume).code, &*folder.read("work/log")), (1, "x"));
+    assert_has(&folder.read("results.jsonl"), "undo was turned off");
 }
 
 #[test]
 fn a_batch_is_not_resumed_without_its_runs() {
-    let expire: fn(&Desk) = |desk| {
-        assert_eq!(desk.run(&["run", "--keep-runs=1ms", "-c", "1"]).code, 0);
+    let expire: fn(&TestFolder) = |folder| {
+        assert_eq!(folder.run(&["run", "--keep-runs=1ms", "-c", "1"]).code, 0);
     };
-    let replace: fn(&Desk) = |desk| std::fs::remove_dir_all(desk.path("home/state")).unwrap();
-    let leave: fn(&Desk) = |_| {};
+    let replace: fn(&TestFolder) =
+        |folder| std::fs::remove_dir_all(folder.path("home/state")).unwrap();
+    let leave: fn(&TestFolder) = |_| {};
     for (flag, lose_runs, cause) in [
         ("--journal=true", expire, "has forgotten the batch"),
         ("--journal=true", replace, "was replaced"),
         ("--journal=false", leave, "had no journal"),
     ] {
-        let desk = Desk::new();
-        let resume = kill_after_writes(&desk, &[flag]);
-        lose_runs(&desk);
-        let ran = desk.run(&resume);
+        let folder = TestFolder::new();
+        let resume = kill_after_writes(&folder, &[flag]);
+        lose_runs(&folder);
+        let ran = folder.run(&resume);
         assert_has(&ran.stderr, cause);
         assert_eq!(ran.code, 2);
-        assert_each_write_was_made_once(&desk);
+        assert_each_write_was_made_once(&folder);
     }
 }
 
 #[test]
 fn a_slip_in_the_command_does_not_cost_the_record_of_a_job_that_was_cut_off() {
-    let desk = Desk::new();
-    let resume = kill_after_writes(&desk, &[]);
-    desk.write("results.jsonl", "");
+    let folder = TestFolder::new();
+    let resume = kill_after_writes(&folder, &[]);
+    folder.write("results.jsonl", "");
     let without_resume = Vec::from_iter(resume.iter().copied().filter(|word| *word != "--resume"));
-    assert_has(&desk.run(&without_resume).stderr, "pass --resume");
+    assert_has(&folder.run(&without_resume).stderr, "pass --resume");
     assert_has(
-        &desk.run(&[&resume[..], &["--dry-run"]].concat()).stderr,
+        &folder.run(&[&resume[..], &["--dry-run"]].concat()).stderr,
         "cannot go on as a dry run",
     );
 
-    let jobs = desk.read("jobs.jsonl");
-    desk.write("jobs.jsonl", jobs.lines().next().unwrap());
-    assert_has(&desk.run(&resume).stderr, "lacks 1 of the jobs that were cut off");
+    let jobs = folder.read("jobs.jsonl");
+    folder.write("jobs.jsonl", jobs.lines().next().unwrap());
+    assert_has(&folder.run(&resume).stderr, "lacks 1 of the jobs that were cut off");
 
-    desk.write("jobs.jsonl", jobs);
-    assert_eq!((desk.run(&resume).code, by_id(&desk.read("results.jsonl")).len()), (0, 2));
-    assert_each_write_was_made_once(&desk);
-    assert!(!desk.path("results.jsonl.resume").exists());
+    folder.write("jobs.jsonl", jobs);
+    assert_eq!((folder.run(&resume).code, by_id(&folder.read("results.jsonl")).len()), (0, 2));
+    assert_each_write_was_made_once(&folder);
+    assert!(!folder.path("results.jsonl.resume").exists());
 }

@@ -1,9 +1,9 @@
-//! Input at and past the stated limits.
+//! Tests input at and past the stated limits.
 
 use serde_json::json;
 use toolcell::{Limits, Tool, ToolError};
 
-use crate::support::{Desk, assert_has, cell};
+use crate::support::{TestFolder, assert_has, cell};
 
 #[tokio::test]
 async fn input_past_a_limit_is_refused_and_input_below_it_is_whole() {
@@ -44,12 +44,12 @@ async fn input_past_a_limit_is_refused_and_input_below_it_is_whole() {
 
 #[test]
 fn the_size_of_the_journal_never_costs_the_latest_undo_or_preview() {
-    let desk = Desk::bank();
-    desk.write("work/a.txt", "first");
+    let folder = TestFolder::bank();
+    folder.write("work/a.txt", "first");
     let run = |code, flag| {
         let limited =
             ["run", "--json", "--journal-size=64KiB", "--workspace=work", flag, "-c", code];
-        let result = desk.run(&limited).json();
+        let result = folder.run(&limited).json();
         assert_eq!(result["status"], "success", "{result}");
         result["run_id"].as_str().unwrap().to_owned()
     };
@@ -59,19 +59,19 @@ fn the_size_of_the_journal_never_costs_the_latest_undo_or_preview() {
     let payment = run("import host_tools; host_tools.pay('a' * 99_000)", "--write");
     run("1", "--write");
     run("2", "--write");
-    assert_has(&desk.run(&["runs", "show", &older]).stderr, "no such run");
-    assert_has(&desk.run(&["runs", "diff", &preview]).stdout, "+fourth");
-    assert_eq!([payment, edit].map(|run| desk.run(&["runs", "undo", &run]).code), [0, 0]);
-    assert_eq!(desk.read("work/a.txt"), "second");
+    assert_has(&folder.run(&["runs", "show", &older]).stderr, "no such run");
+    assert_has(&folder.run(&["runs", "diff", &preview]).stdout, "+fourth");
+    assert_eq!([payment, edit].map(|run| folder.run(&["runs", "undo", &run]).code), [0, 0]);
+    assert_eq!(folder.read("work/a.txt"), "second");
 }
 
 #[test]
 fn a_pending_run_outlasts_the_limits_of_the_journal() {
-    let desk = Desk::bank();
-    let pay = |code| desk.run(&["run", "--json", "-c", code]).json()["run_id"].clone();
+    let folder = TestFolder::bank();
+    let pay = |code| folder.run(&["run", "--json", "-c", code]).json()["run_id"].clone();
     let pending = pay("import host_tools; host_tools.pay('a', 500); print('paid')");
     let finished = pay("import host_tools; host_tools.pay('b', 5)");
-    assert_eq!(desk.run(&["run", "--journal-size=1", "--keep-runs=1ms", "-c", "1"]).code, 0);
-    assert_has(&desk.run(&["runs", "show", finished.as_str().unwrap()]).stderr, "no such run");
-    assert_eq!(desk.run(&["runs", "approve", pending.as_str().unwrap()]).stdout, "paid\n");
+    assert_eq!(folder.run(&["run", "--journal-size=1", "--keep-runs=1ms", "-c", "1"]).code, 0);
+    assert_has(&folder.run(&["runs", "show", finished.as_str().unwrap()]).stderr, "no such run");
+    assert_eq!(folder.run(&["runs", "approve", pending.as_str().unwrap()]).stdout, "paid\n");
 }

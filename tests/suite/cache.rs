@@ -1,17 +1,19 @@
+//! Tests the cache of compiled guests.
+
 use std::fs::{self, OpenOptions};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::process::Stdio;
 
-use crate::support::{Desk, assert_has, finish};
+use crate::support::{TestFolder, assert_has, finish};
 
-/// One test, since each step needs a compile of several seconds and builds on the last.
+/// These steps are one test, since each needs a compile of several seconds and builds on the last.
 #[test]
 fn the_cache_survives_a_kill_a_race_a_copy_and_damage() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let run = || {
-        let mut command = desk.toolcell(&["run", "-c", "print(1)"]);
-        command.env("TOOLCELL_CACHE", desk.path("cache"));
+        let mut command = folder.toolcell(&["run", "-c", "print(1)"]);
+        command.env("TOOLCELL_CACHE", folder.path("cache"));
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     };
@@ -22,21 +24,22 @@ fn the_cache_survives_a_kill_a_race_a_copy_and_damage() {
     assert_has(&progress, "compiling");
     killed.kill().unwrap();
     killed.wait().unwrap();
-    desk.write("cache/guests-v1/draft", "half a file");
+    folder.write("cache/guests-v1/draft", "half a file");
 
     for racer in [run().spawn().unwrap(), run().spawn().unwrap()] {
         assert_eq!(racer.wait_with_output().unwrap().stdout, b"1\n");
     }
     assert_eq!(finish(&mut run()).stderr, "");
 
-    let files = fs::read_dir(desk.path("cache/guests-v1")).unwrap().map(|it| it.unwrap().path());
+    let files =
+        fs::read_dir(folder.path("cache/guests-v1")).unwrap().map(|entry| entry.unwrap().path());
     let code: Vec<_> = files.filter(|path| path.extension().unwrap() == "cwasm").collect();
     let [code] = &code[..] else { panic!("{code:?}") };
     assert_eq!(code.metadata().unwrap().permissions().mode() & 0o077, 0);
 
-    // As in a new container, or a restored cache.
-    fs::copy(code, desk.path("copy")).unwrap();
-    fs::rename(desk.path("copy"), code).unwrap();
+    // The file is replaced by a copy, as it would be in a new container or a restored cache.
+    fs::copy(code, folder.path("copy")).unwrap();
+    fs::rename(folder.path("copy"), code).unwrap();
     assert_eq!(finish(&mut run()).stderr, "");
 
     OpenOptions::new()

@@ -1,15 +1,18 @@
+//! Tests the command line: scripts, usage errors, output, logs and completions.
+
 use std::fs::File;
 
 use serde_json::{Value, json};
 
-use crate::support::{Desk, assert_has, finish, repository};
+use crate::support::{TestFolder, assert_has, finish, repository};
 
 #[test]
 fn the_readme_audit_names_just_the_bad_configs() {
     let command = "run examples/audit_timeouts.py --workspace examples/fleet";
     assert_has(include_str!("../../README.md"), &format!("cargo run --release -- {command}"));
-    let desk = Desk::new();
-    let ran = finish(desk.toolcell(&Vec::from_iter(command.split(' '))).current_dir(repository()));
+    let folder = TestFolder::new();
+    let ran =
+        finish(folder.toolcell(&Vec::from_iter(command.split(' '))).current_dir(repository()));
     let found: Vec<Value> = serde_json::from_str(&ran.stdout).unwrap();
     let names =
         "auth-reports auth-worker billing-worker email-cache ledger-api media-sync search-export";
@@ -25,21 +28,21 @@ fn a_script_runs_however_it_was_saved() {
     let source = "if True:\r\n    print('é')";
     let wide: Vec<u8> =
         format!("\u{feff}{source}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     for bytes in [source.into(), format!("\u{feff}{source}").into_bytes(), wide] {
-        desk.write("my script.py", bytes);
-        assert_eq!(desk.run(&["run", "my script.py"]).stdout, "é\n");
-        let piped = File::open(desk.path("my script.py")).unwrap();
-        assert_eq!(finish(desk.toolcell(&["run", "-"]).stdin(piped)).stdout, "é\n");
+        folder.write("my script.py", bytes);
+        assert_eq!(folder.run(&["run", "my script.py"]).stdout, "é\n");
+        let piped = File::open(folder.path("my script.py")).unwrap();
+        assert_eq!(finish(folder.toolcell(&["run", "-"]).stdin(piped)).stdout, "é\n");
     }
 }
 
 #[test]
 fn bad_usage_exits_with_2_and_names_the_cause() {
-    let desk = Desk::new();
-    desk.write("latin.py", b"print('\xe9')");
-    desk.write("huge.py", "#".repeat((4 << 20) + 1));
-    desk.write("home/config.toml", "");
+    let folder = TestFolder::new();
+    folder.write("latin.py", b"print('\xe9')");
+    folder.write("huge.py", "#".repeat((4 << 20) + 1));
+    folder.write("home/config.toml", "");
     for (arguments, cause) in [
         ("run absent.py", "absent.py"),
         ("run latin.py", "not UTF-8"),
@@ -51,7 +54,7 @@ fn bad_usage_exits_with_2_and_names_the_cause() {
         ("run -c pass --tools reed_file", "read_file"),
         ("run -c pass --env UNSET", "UNSET"),
     ] {
-        let ran = desk.run(&Vec::from_iter(arguments.split(' ')));
+        let ran = folder.run(&Vec::from_iter(arguments.split(' ')));
         assert_eq!(ran.code, 2, "{arguments}");
         assert_has(&ran.stderr, cause);
     }
@@ -60,7 +63,7 @@ fn bad_usage_exits_with_2_and_names_the_cause() {
 #[test]
 fn what_wasi_cannot_grant_is_refused_with_a_result() {
     for flag in ["--network", "--memory=1MB"] {
-        let ran = Desk::new().run(&["run", "-c", "print(1)", "--json", flag]);
+        let ran = TestFolder::new().run(&["run", "-c", "print(1)", "--json", flag]);
         let result: Value = serde_json::from_str(&ran.stdout).unwrap();
         assert_eq!(
             (ran.code, &result["status"], &result["output"]),
@@ -71,9 +74,9 @@ fn what_wasi_cannot_grant_is_refused_with_a_result() {
 
 #[test]
 fn streamed_output_is_masked_but_not_cut() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let mut command =
-        desk.toolcell(&["run", "--max-output=10", "-c", "print('plum-7731' + 'x' * 99)"]);
+        folder.toolcell(&["run", "--max-output=10", "-c", "print('plum-7731' + 'x' * 99)"]);
     let ran = finish(command.env("API_KEY", "plum-7731"));
     assert_eq!(ran.stdout, format!("[secret:API_KEY]{}\n", "x".repeat(99)));
 }
@@ -81,9 +84,10 @@ fn streamed_output_is_masked_but_not_cut() {
 #[test]
 fn the_json_log_has_a_span_for_each_run_and_call() {
     let code = "import hermes_tools; hermes_tools.read_file('plum-7731')";
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let ran = finish(
-        desk.toolcell(&["run", "--json", "--log-format=json", "-c", code])
+        folder
+            .toolcell(&["run", "--json", "--log-format=json", "-c", code])
             .env("API_KEY", "plum-7731"),
     );
     let events: Vec<Value> =
@@ -96,9 +100,9 @@ fn the_json_log_has_a_span_for_each_run_and_call() {
 
 #[test]
 fn tools_are_listed_as_granted() {
-    let desk = Desk::new();
-    assert_has(&desk.run(&["tools"]).stdout, "search_files(pattern: str");
-    let description = desk.run(&["tools", "--description", "--tools", "read_file"]).stdout;
+    let folder = TestFolder::new();
+    assert_has(&folder.run(&["tools"]).stdout, "search_files(pattern: str");
+    let description = folder.run(&["tools", "--description", "--tools", "read_file"]).stdout;
     assert_has(&description, "read_file(path: str");
     assert!(!description.contains("write_file"));
 }
@@ -106,6 +110,6 @@ fn tools_are_listed_as_granted() {
 #[test]
 fn each_shell_gets_completions() {
     for shell in ["bash", "zsh", "fish"] {
-        assert_has(&Desk::new().run(&["completions", shell]).stdout, "workspace");
+        assert_has(&TestFolder::new().run(&["completions", shell]).stdout, "workspace");
     }
 }

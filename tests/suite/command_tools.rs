@@ -1,4 +1,6 @@
-use crate::support::{Desk, assert_has};
+//! Tests the tools that the config file defines as commands.
+
+use crate::support::{TestFolder, assert_has};
 
 const CONFIG: &str = r#"
 [tool.show]
@@ -24,10 +26,11 @@ timeout = "200ms"
 "#;
 
 fn call(expression: &str) -> String {
-    let desk = Desk::new();
-    desk.write("home/config.toml", CONFIG);
+    let folder = TestFolder::new();
+    folder.write("home/config.toml", CONFIG);
     let code = format!("from host_tools import *; print({expression})");
-    let ran = crate::support::finish(desk.toolcell(&["run", "-c", &code]).env("FROM_HOST", "yes"));
+    let ran =
+        crate::support::finish(folder.toolcell(&["run", "-c", &code]).env("FROM_HOST", "yes"));
     ran.stdout + &ran.stderr
 }
 
@@ -56,7 +59,7 @@ fn a_command_gets_only_its_own_environment() {
 fn failures_name_their_cause() {
     assert_has(&call("fails()"), "exit status: 3: no such order");
     assert_has(&call("hangs()"), "no answer within 200ms");
-    let desk = Desk::new();
-    desk.write("home/config.toml", "[mcp.git]\ncomand = 'x'");
-    assert_has(&desk.run(&["tools"]).stderr, "[mcp.git]: there is no setting \"comand\"");
+    let folder = TestFolder::new();
+    folder.write("home/config.toml", "[mcp.git]\ncomand = 'x'");
+    assert_has(&folder.run(&["tools"]).stderr, "[mcp.git]: there is no setting \"comand\"");
 }

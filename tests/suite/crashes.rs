@@ -12,15 +12,16 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 
-use crate::support::{Desk, assert_has};
+use crate::support::{TestFolder, assert_has};
 
 const KILLS: usize = 200;
 const PAYMENTS: usize = 50;
 
-/// It pays whatever it is asked to, so a repeated request is a second payment.
+/// A mock payment service. It pays whatever it is asked to, so a repeated request is a second
+/// payment.
 struct Ledger {
     address: SocketAddr,
-    /// The idempotency key and the text of each.
+    /// Each payment is kept as its idempotency key and its text.
     payments: Arc<Mutex<Vec<(String, String)>>>,
 }
 
@@ -34,14 +35,15 @@ impl Ledger {
                 payments
                     .lock()
                     .unwrap()
-                    .extend(read_payment(&stream).ok().filter(|it| !it.1.is_empty()));
+                    .extend(read_payment(&stream).ok().filter(|(_, text)| !text.is_empty()));
                 stream.write_all(b"HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n").ok();
             }
         });
         ledger
     }
 
-    /// Requests are served in turn, so after an empty one none is still on its way.
+    /// Returns the payments once none is still on its way. Requests are served in turn, so it is
+    /// enough to wait for the answer to an empty one.
     fn settled(&self) -> Vec<(String, String)> {
         let mut stream = TcpStream::connect(self.address).unwrap();
         stream.write_all(b"\r\n").unwrap();
@@ -56,7 +58,7 @@ impl Ledger {
 
 fn read_payment(stream: &TcpStream) -> io::Result<(String, String)> {
     let (mut request, mut key, mut body) = (BufReader::new(stream), String::new(), Vec::new());
-    for line in request.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()) {
+    for line in request.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()) {
         match line.split_once(": ") {
             Some(("idempotency-key", value)) => key = value.into(),
             Some(("content-length", value)) => body.resize(value.parse().unwrap(), 0),
@@ -67,9 +69,10 @@ fn read_payment(stream: &TcpStream) -> io::Result<(String, String)> {
     Ok((key, String::from_utf8(body).unwrap()))
 }
 
-/// Returns whether it was still alive to be killed.
+/// Kills the command at a random point, and returns whether it was still alive to be killed.
 fn kill_somewhere(mut command: Command, ledger: &Ledger, random: &mut StdRng) -> bool {
-    // With no payment to wait for, it hits the start, the rewind of the workspace or the replay.
+    // With no payment to wait for, the kill hits the start, the rewind of the workspace or the
+    // replay.
     let more = if random.random_bool(0.3) { 0 } else { random.random_range(1..25) };
     let delay =
         Duration::from_micros(random.random_range(0..if more == 0 { 80_000 } else { 4_000 }));
@@ -86,8 +89,8 @@ fn kill_somewhere(mut command: Command, ledger: &Ledger, random: &mut StdRng) ->
     was_killed
 }
 
-/// What a user does: asks the ledger about each write in doubt, and says what became of it.
-fn findings(desk: &Desk, run: &Value, ledger: &Ledger) -> Vec<String> {
+/// Does what a user would: asks the ledger about each write in doubt, and says what became of it.
+fn findings(folder: &TestFolder, run: &Value, ledger: &Ledger) -> Vec<String> {
     let paid = BTreeSet::from_iter(ledger.settled().into_iter().map(|(key, _)| key));
     let unknown = run["calls"].as_array().unwrap().iter().filter(|call| call["state"] == "unknown");
     let findings = Vec::from_iter(unknown.map(|call| {
@@ -95,7 +98,7 @@ fn findings(desk: &Desk, run: &Value, ledger: &Ledger) -> Vec<String> {
         format!("--{}={}", if was_paid { "done" } else { "not-done" }, call["number"])
     }));
     if !findings.is_empty() {
-        let refused = desk.run(&["runs", "resume", "last"]);
+        let refused = folder.run(&["runs", "resume", "last"]);
         assert_has(&refused.stderr, "the outcome of a write is unknown");
         assert_eq!((refused.code, ledger.settled().len()), (125, paid.len()));
     }
@@ -104,14 +107,14 @@ fn findings(desk: &Desk, run: &Value, ledger: &Ledger) -> Vec<String> {
 
 #[test]
 fn no_payment_or_line_is_repeated_or_lost() {
-    let seed = std::env::var("TOOLCELL_TEST_SEED").map_or(1, |it| it.parse().unwrap());
+    let seed = std::env::var("TOOLCELL_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     let (mut random, mut kills, mut doubts, mut runs) =
         (StdRng::seed_from_u64(seed), 0, Vec::new(), 0);
-    assert_eq!(Desk::new().run(&["run", "-c", "'so that the guest is compiled'"]).code, 0);
+    assert_eq!(TestFolder::new().run(&["run", "-c", "'so that the guest is compiled'"]).code, 0);
     while kills < KILLS {
-        let (desk, ledger) = (Desk::new(), Ledger::start());
-        desk.write("payments.py", include_str!("scripts/payments.py"));
-        desk.write("books/paid.txt", "opening balance\n");
+        let (folder, ledger) = (TestFolder::new(), Ledger::start());
+        folder.write("payments.py", include_str!("scripts/payments.py"));
+        folder.write("books/paid.txt", "opening balance\n");
         let address = format!("http://{}/", ledger.address);
         let start = [
             "run",
@@ -123,19 +126,19 @@ fn no_payment_or_line_is_repeated_or_lost() {
             &address,
         ];
         let run = loop {
-            let shown = desk.run(&["runs", "show", "last", "--json"]);
+            let shown = folder.run(&["runs", "show", "last", "--json"]);
             let command = match serde_json::from_str::<Value>(&shown.stdout) {
                 Ok(run) if run["state"] == "finished" => break run,
                 Ok(run) => {
-                    let findings = findings(&desk, &run, &ledger);
-                    let mut resume = desk.toolcell(&["runs", "resume", "last"]);
+                    let findings = findings(&folder, &run, &ledger);
+                    let mut resume = folder.toolcell(&["runs", "resume", "last"]);
                     resume.args(&findings);
                     doubts.extend(findings);
                     resume
                 }
                 Err(_) => {
                     assert_has(&shown.stderr, "there is no such run");
-                    desk.toolcell(&start)
+                    folder.toolcell(&start)
                 }
             };
             kills += usize::from(kill_somewhere(command, &ledger, &mut random));
@@ -147,16 +150,17 @@ fn no_payment_or_line_is_repeated_or_lost() {
             BTreeSet::from_iter(paid.iter().map(|text| text.split(' ').next().unwrap().to_owned()));
         assert_eq!((paid.len(), numbers.len()), (PAYMENTS, PAYMENTS));
         paid.push("opening balance".into());
-        let mut lines = Vec::from_iter(desk.read("books/paid.txt").lines().map(str::to_owned));
-        [&mut paid, &mut lines].into_iter().for_each(|it| it.sort());
+        let mut lines = Vec::from_iter(folder.read("books/paid.txt").lines().map(str::to_owned));
+        paid.sort();
+        lines.sort();
         assert_eq!(lines, paid);
 
-        desk.run(&["runs", "undo", "last"]);
-        assert_eq!(desk.read("books/paid.txt"), "opening balance\n");
-        assert_eq!(desk.path("books").read_dir().unwrap().count(), 1);
+        folder.run(&["runs", "undo", "last"]);
+        assert_eq!(folder.read("books/paid.txt"), "opening balance\n");
+        assert_eq!(folder.path("books").read_dir().unwrap().count(), 1);
         runs += 1;
     }
-    let done = doubts.iter().filter(|it| it.starts_with("--done")).count();
+    let done = doubts.iter().filter(|doubt| doubt.starts_with("--done")).count();
     println!(
         "{kills} kills in {runs} runs; of {} writes in doubt, {done} had been made",
         doubts.len()

@@ -7,9 +7,9 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
-use crate::support::Desk;
+use crate::support::TestFolder;
 
-/// Answers each path on stdin with the file's text.
+/// This script answers each path on stdin with the file's text.
 const READER: &str = "import sys
 for line in iter(sys.stdin.readline, ''):
     try: print(open(line.strip()).read().split(), flush=True)
@@ -17,12 +17,12 @@ for line in iter(sys.stdin.readline, ''):
 
 #[test]
 fn a_file_is_judged_again_when_it_gains_a_name_or_an_includer() {
-    let desk = Desk::new();
-    desk.write("ws/plain", "text");
-    desk.write("ws/extra", "[http]\nextraheader=medlar");
-    desk.write("ws/.git/config", "[core]\n");
-    fs::hard_link(desk.path("ws/plain"), desk.path("ws/second")).unwrap();
-    let mut command = desk.toolcell(&["run", "--workspace", "ws", "-c", READER]);
+    let folder = TestFolder::new();
+    folder.write("ws/plain", "text");
+    folder.write("ws/extra", "[http]\nextraheader=medlar");
+    folder.write("ws/.git/config", "[core]\n");
+    fs::hard_link(folder.path("ws/plain"), folder.path("ws/second")).unwrap();
+    let mut command = folder.toolcell(&["run", "--workspace", "ws", "-c", READER]);
     let mut host = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let mut questions = host.stdin.take().unwrap();
     let mut answers = BufReader::new(host.stdout.take().unwrap()).lines();
@@ -33,8 +33,8 @@ fn a_file_is_judged_again_when_it_gains_a_name_or_an_includer() {
     assert_eq!(read("second"), "['text']");
     assert_eq!(read("extra"), "['[http]', 'extraheader=medlar']");
 
-    fs::hard_link(desk.path("ws/plain"), desk.path("ws/site.key")).unwrap();
-    desk.write("ws/.git/config", "[include]\npath = ../extra\n");
+    fs::hard_link(folder.path("ws/plain"), folder.path("ws/site.key")).unwrap();
+    folder.write("ws/.git/config", "[include]\npath = ../extra\n");
     assert_eq!(read("second"), "refused");
     assert_eq!(read("extra"), "['[http]', '#', 'withheld']");
     drop(read);
@@ -43,8 +43,8 @@ fn a_file_is_judged_again_when_it_gains_a_name_or_an_includer() {
 
 #[test]
 fn a_script_can_use_the_links_that_it_makes() {
-    let desk = Desk::new();
-    desk.write("ws/a", "1");
+    let folder = TestFolder::new();
+    folder.write("ws/a", "1");
     let code = "import os; os.link('a', 'b'); open('b', 'a').write('2'); print(open('a').read())";
-    assert_eq!(desk.run(&["run", "--workspace", "ws", "--write", "-c", code]).stdout, "12\n");
+    assert_eq!(folder.run(&["run", "--workspace", "ws", "--write", "-c", code]).stdout, "12\n");
 }

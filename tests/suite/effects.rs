@@ -1,3 +1,5 @@
+//! Tests how the declared effects of tools govern ordering, retries, fallbacks and grants.
+
 mod failures;
 
 use std::num::NonZeroU16;
@@ -11,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::Barrier;
 use toolcell::{Call, CellBuilder, Effects, RunResult, Tool, ToolError};
 
-use crate::support::{Desk, assert_has, cell};
+use crate::support::{TestFolder, assert_has, cell};
 
 fn tool<F>(
     name: &str,
@@ -49,7 +51,8 @@ async fn calls_on_one_resource_keep_their_order() {
     assert_eq!(gather(cell().tool(put).tool(get), calls).await.output, "[0, 0, 90, 90, 1]\n");
 }
 
-/// Whatever the calls and however long each takes, gathering them gives what making them in turn would.
+/// Gathering calls gives the same result as making them in turn, whatever the calls are and however
+/// long each takes.
 #[tokio::test]
 async fn any_gathered_calls_act_as_if_made_in_turn() {
     let stored = Arc::new(Mutex::new([0; 3]));
@@ -57,7 +60,7 @@ async fn any_gathered_calls_act_as_if_made_in_turn() {
         let stored = stored.clone();
         tool(name, effects.resource("order:{id}"), move |arguments, _| {
             let (stored, [id, value]) =
-                (stored.clone(), ["id", "value"].map(|it| arguments[it].as_u64().unwrap()));
+                (stored.clone(), ["id", "value"].map(|key| arguments[key].as_u64().unwrap()));
             async move {
                 tokio::time::sleep(Duration::from_millis(value % 5)).await;
                 let slot = &mut stored.lock().unwrap()[id as usize];
@@ -114,7 +117,7 @@ async fn reads_other_resources_and_undeclared_calls_overlap() {
     assert_eq!(result.output.matches("False").count(), 13, "{result:?}");
 }
 
-/// Fails its first two calls, and records the key of each.
+/// Returns a tool that fails its first two calls, and the list in which it records each call's key.
 fn flaky(name: &str, effects: Effects) -> (Tool, Arc<Mutex<Vec<String>>>) {
     let keys = Arc::new(Mutex::new(Vec::new()));
     let seen = keys.clone();
@@ -204,11 +207,11 @@ async fn a_tool_that_steers_the_agent_needs_its_own_grant() {
 
 #[test]
 fn the_config_declares_effects() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let tool = "[tool.key]\ncommand = ['printenv', 'TOOLCELL_IDEMPOTENCY_KEY']\n";
     let run = |effects: &str| {
-        desk.write("home/config.toml", format!("{tool}{effects}"));
-        desk.run(&["run", "--max-writes", "0", "-c", "from host_tools import key; print(key())"])
+        folder.write("home/config.toml", format!("{tool}{effects}"));
+        folder.run(&["run", "--max-writes", "0", "-c", "from host_tools import key; print(key())"])
     };
     assert_has(&run("").stderr, "read_only");
     assert!(run("[effects.key]\nread_only = true").stdout.ends_with("-1\n\n"));

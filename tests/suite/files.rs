@@ -1,4 +1,4 @@
-//! Changes to files on the default backend: what undo restores, and what a diff shows.
+//! Tests changes to files on the default backend: what undo restores, and what a diff shows.
 
 mod apply;
 mod modes;
@@ -13,44 +13,45 @@ use rusqlite::Connection;
 use serde_json::{Value, json};
 use toolcell::{Answer, Rule, Script, Status, Tool};
 
-use crate::support::{Desk, Ran, assert_has, cell, finish};
+use crate::support::{Finished, TestFolder, assert_has, cell, finish};
 
-fn with_files(files: &[(&str, &str)]) -> Desk {
-    let desk = Desk::bank();
-    fs::create_dir(desk.path("work")).unwrap();
+fn with_files(files: &[(&str, &str)]) -> TestFolder {
+    let folder = TestFolder::bank();
+    fs::create_dir(folder.path("work")).unwrap();
     for (name, content) in files {
-        desk.write(&format!("work/{name}"), content);
+        folder.write(&format!("work/{name}"), content);
     }
-    desk
+    folder
 }
 
 #[track_caller]
-fn run(desk: &Desk, flags: &str, code: &str) -> Ran {
+fn run(folder: &TestFolder, flags: &str, code: &str) -> Finished {
     let ran =
-        finish(desk.toolcell(&["run", "--workspace=work", "-c", code]).args(flags.split(' ')));
+        finish(folder.toolcell(&["run", "--workspace=work", "-c", code]).args(flags.split(' ')));
     assert_eq!(ran.code, 0, "{}", ran.stderr);
     ran
 }
 
-fn runs(desk: &Desk, arguments: &str) -> Ran {
-    finish(desk.toolcell(&["runs"]).args(arguments.split(' ')))
+fn runs(folder: &TestFolder, arguments: &str) -> Finished {
+    finish(folder.toolcell(&["runs"]).args(arguments.split(' ')))
 }
 
-fn mode(desk: &Desk, name: &str) -> u32 {
-    fs::symlink_metadata(desk.path(name)).unwrap().mode() & 0o7777
+fn mode(folder: &TestFolder, name: &str) -> u32 {
+    fs::symlink_metadata(folder.path(name)).unwrap().mode() & 0o7777
 }
 
-fn set_mode(desk: &Desk, name: &str, mode: u32) {
-    fs::set_permissions(desk.path(name), Permissions::from_mode(mode)).unwrap();
+fn set_mode(folder: &TestFolder, name: &str, mode: u32) {
+    fs::set_permissions(folder.path(name), Permissions::from_mode(mode)).unwrap();
 }
 
 /// A script that stops at each `wait()` until it is told to go on.
 struct Paused(Child);
 
 impl Paused {
-    fn start(desk: &Desk, workspace: &str, code: &str) -> Self {
+    fn start(folder: &TestFolder, workspace: &str, code: &str) -> Self {
         let code = format!("def wait(): print(flush=True); input()\n{code}");
-        let mut command = desk.toolcell(&["run", "--workspace", workspace, "--write", "-c", &code]);
+        let mut command =
+            folder.toolcell(&["run", "--workspace", workspace, "--write", "-c", &code]);
         let mut paused = Self(
             command
                 .stdin(Stdio::piped())
@@ -71,7 +72,7 @@ impl Paused {
         self.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
     }
 
-    /// Returns its stderr.
+    /// Tells the script to go on, waits for it to succeed, and returns its stderr.
     fn finish(mut self) -> String {
         self.go_on();
         let ended = self.0.wait_with_output().unwrap();
@@ -85,20 +86,29 @@ impl Paused {
     }
 }
 
-fn append(desk: &Desk, name: &str, text: &str) {
-    File::options().append(true).open(desk.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
+fn append(folder: &TestFolder, name: &str, text: &str) {
+    File::options()
+        .append(true)
+        .open(folder.path(name))
+        .unwrap()
+        .write_all(text.as_bytes())
+        .unwrap();
 }
 
 #[test]
 fn a_dry_run_of_a_command_changes_nothing() {
-    let desk = with_files(&[("a", "old\n")]);
-    run(&desk, "--write", "import host_tools; host_tools.pay('b'); open('a', 'w').write('new\\n')");
-    let preview = runs(&desk, "undo last --dry-run");
+    let folder = with_files(&[("a", "old\n")]);
+    run(
+        &folder,
+        "--write",
+        "import host_tools; host_tools.pay('b'); open('a', 'w').write('new\\n')",
+    );
+    let preview = runs(&folder, "undo last --dry-run");
     for part in ["Would restore:\n  a", "Would call:\n  call 1: refund", "-new\n+old\n"] {
         assert_has(&preview.stdout, part);
     }
-    assert_eq!((preview.code, &*desk.read("work/a")), (0, "new\n"));
-    assert!(!desk.path("refunded").exists());
+    assert_eq!((preview.code, &*folder.read("work/a")), (0, "new\n"));
+    assert!(!folder.path("refunded").exists());
     for command in [
         "runs approve last",
         "runs deny last",
@@ -106,21 +116,21 @@ fn a_dry_run_of_a_command_changes_nothing() {
         "proposals approve 1",
         "skills archive x",
     ] {
-        let refused = finish(desk.toolcell(&["--dry-run"]).args(command.split(' ')));
+        let refused = finish(folder.toolcell(&["--dry-run"]).args(command.split(' ')));
         assert_has(&refused.stderr, "no dry run");
     }
-    assert_eq!(runs(&desk, "undo last").code, 0);
+    assert_eq!(runs(&folder, "undo last").code, 0);
 }
 
 #[test]
 fn undo_keeps_to_the_workspace_that_is_named() {
-    let desk = with_files(&[]);
-    desk.write("other/a", "old");
-    desk.run(&["run", "--workspace=other", "--write", "-c", "open('a', 'w').write('new')"]);
-    let id = run(&desk, "--write --json", "open('a', 'w')").json()["run_id"].take();
-    assert_eq!(runs(&desk, &format!("undo {} --workspace=other", id.as_str().unwrap())).code, 2);
-    assert_eq!(runs(&desk, "undo last --workspace=other").code, 0);
-    assert!(desk.read("other/a") == "old" && desk.path("work/a").exists());
+    let folder = with_files(&[]);
+    folder.write("other/a", "old");
+    folder.run(&["run", "--workspace=other", "--write", "-c", "open('a', 'w').write('new')"]);
+    let id = run(&folder, "--write --json", "open('a', 'w')").json()["run_id"].take();
+    assert_eq!(runs(&folder, &format!("undo {} --workspace=other", id.as_str().unwrap())).code, 2);
+    assert_eq!(runs(&folder, "undo last --workspace=other").code, 0);
+    assert!(folder.read("other/a") == "old" && folder.path("work/a").exists());
 }
 
 #[test]
@@ -133,12 +143,12 @@ fn undo_restores_a_file_under_all_its_names_and_no_other_file() {
         "import os; os.remove('b'); os.link('c', 'b'); open('b', 'w').write('!')",
     ];
     for code in scripts {
-        let desk = with_files(&[("a", "A"), ("c", "C")]);
-        fs::hard_link(desk.path("work/a"), desk.path("work/b")).unwrap();
-        fs::hard_link(desk.path("work/a"), desk.path("outside")).unwrap();
-        run(&desk, "--write", code);
-        assert_eq!(runs(&desk, "undo last").code, 0, "{code}");
-        let now = ["work/a", "work/b", "work/c", "outside"].map(|name| desk.read(name));
+        let folder = with_files(&[("a", "A"), ("c", "C")]);
+        fs::hard_link(folder.path("work/a"), folder.path("work/b")).unwrap();
+        fs::hard_link(folder.path("work/a"), folder.path("outside")).unwrap();
+        run(&folder, "--write", code);
+        assert_eq!(runs(&folder, "undo last").code, 0, "{code}");
+        let now = ["work/a", "work/b", "work/c", "outside"].map(|name| folder.read(name));
         assert_eq!(now, ["A", "A", "C", "A"], "{code}");
     }
 }
@@ -150,15 +160,15 @@ fn undo_never_drops_an_edit_that_was_made_during_the_run() {
         ["pass", write, "open('other', 'w').close()", "import os; os.rename('notes', 'moved')"];
     for (number, later) in later_writes.iter().enumerate() {
         for is_killed in [false, true] {
-            let desk = with_files(&[("notes", "old ")]);
+            let folder = with_files(&[("notes", "old ")]);
             let mut script =
-                Paused::start(&desk, "work", &format!("{write}\nwait()\n{later}\nwait()"));
+                Paused::start(&folder, "work", &format!("{write}\nwait()\n{later}\nwait()"));
             if number % 2 == 0 {
                 // An editor saves by renaming.
-                desk.write("saved", "old script user ");
-                fs::rename(desk.path("saved"), desk.path("work/notes")).unwrap();
+                folder.write("saved", "old script user ");
+                fs::rename(folder.path("saved"), folder.path("work/notes")).unwrap();
             } else {
-                append(&desk, "work/notes", "user ");
+                append(&folder, "work/notes", "user ");
             }
             script.go_on();
             script.reach_next_wait();
@@ -168,31 +178,31 @@ fn undo_never_drops_an_edit_that_was_made_during_the_run() {
                 assert_has(&script.finish(), "Conflict")
             }
 
-            let refused = runs(&desk, "undo last");
+            let refused = runs(&folder, "undo last");
             assert_eq!(refused.code, 125, "{later}, killed: {is_killed}");
-            assert_eq!(runs(&desk, "undo last --keep-edits").code, 1);
-            assert_has(&desk.read(if number == 3 { "work/moved" } else { "work/notes" }), "user");
+            assert_eq!(runs(&folder, "undo last --keep-edits").code, 1);
+            assert_has(&folder.read(if number == 3 { "work/moved" } else { "work/notes" }), "user");
         }
     }
 }
 
 #[test]
 fn runs_on_a_workspace_and_on_its_subfolder_see_their_conflict() {
-    let desk = with_files(&[("sub/a", "old ")]);
+    let folder = with_files(&[("sub/a", "old ")]);
     let outer = Paused::start(
-        &desk,
+        &folder,
         "work",
         "with open('sub/a', 'a') as file: file.write('outer ')\nwait()",
     );
-    desk.run(&["run", "--workspace=work/sub", "--write", "-c", "open('a', 'a').write('inner')"]);
+    folder.run(&["run", "--workspace=work/sub", "--write", "-c", "open('a', 'a').write('inner')"]);
     assert_has(&outer.finish(), "Conflict");
-    assert_eq!(runs(&desk, "undo last --workspace=work").code, 125);
-    assert_eq!(desk.read("work/sub/a"), "old outer inner");
+    assert_eq!(runs(&folder, "undo last --workspace=work").code, 125);
+    assert_eq!(folder.read("work/sub/a"), "old outer inner");
 }
 
 #[test]
 fn an_append_goes_after_what_others_have_appended() {
-    let desk = with_files(&[]);
+    let folder = with_files(&[]);
     let code = "import os, host_tools
 wait()
 for number in range(40):
@@ -200,53 +210,56 @@ for number in range(40):
 with open('log0', 'ab', buffering=0) as file:
     for _ in range(3000): file.write(b'line\\n')
 wait()";
-    let mut scripts = [0; 3].map(|_| Paused::start(&desk, "work", code));
+    let mut scripts = [0; 3].map(|_| Paused::start(&folder, "work", code));
     scripts.iter_mut().for_each(Paused::go_on);
     for script in scripts {
         script.finish();
     }
-    assert_eq!(desk.read("work/log0").lines().count(), 9000);
+    assert_eq!(folder.read("work/log0").lines().count(), 9000);
 }
 
 #[test]
 fn git_applies_a_diff_with_a_mode_that_it_does_not_know() {
-    let desk = with_files(&[("a", "old\n"), ("b", "old\n")]);
-    run(&desk, "--dry-run", "import os; os.chmod('a', 0o600); open('b', 'w').write('new\\n')");
-    desk.write("diff", runs(&desk, "diff last").stdout);
-    assert_has(&desk.read("diff"), "# the mode of a went from 644 to 600");
+    let folder = with_files(&[("a", "old\n"), ("b", "old\n")]);
+    run(&folder, "--dry-run", "import os; os.chmod('a', 0o600); open('b', 'w').write('new\\n')");
+    folder.write("diff", runs(&folder, "diff last").stdout);
+    assert_has(&folder.read("diff"), "# the mode of a went from 644 to 600");
     let mut git = Command::new("git");
-    git.current_dir(desk.path("work")).env("GIT_DIR", "none").args(["apply", "../diff"]);
-    assert_eq!((finish(&mut git).code, &*desk.read("work/b")), (0, "new\n"));
+    git.current_dir(folder.path("work")).env("GIT_DIR", "none").args(["apply", "../diff"]);
+    assert_eq!((finish(&mut git).code, &*folder.read("work/b")), (0, "new\n"));
 }
 
 #[test]
 fn a_file_that_one_undo_had_to_leave_is_restored_by_the_next() {
-    let desk = with_files(&[("notes/plan", "the only copy"), ("a", "old")]);
-    run(&desk, "--write", "import os; os.remove('notes/plan'); open('a', 'w').write('new')");
-    fs::rename(desk.path("work/notes"), desk.path("aside")).unwrap();
-    assert_has(&runs(&desk, "undo last").stderr, "the folder notes is gone");
-    assert_eq!((runs(&desk, "undo last --keep-edits").code, &*desk.read("work/a")), (1, "old"));
+    let folder = with_files(&[("notes/plan", "the only copy"), ("a", "old")]);
+    run(&folder, "--write", "import os; os.remove('notes/plan'); open('a', 'w').write('new')");
+    fs::rename(folder.path("work/notes"), folder.path("aside")).unwrap();
+    assert_has(&runs(&folder, "undo last").stderr, "the folder notes is gone");
+    assert_eq!((runs(&folder, "undo last --keep-edits").code, &*folder.read("work/a")), (1, "old"));
 
-    desk.write("work/a", "later");
-    fs::rename(desk.path("aside"), desk.path("work/notes")).unwrap();
-    assert_eq!(runs(&desk, "undo last").code, 0);
-    assert_eq!((&*desk.read("work/notes/plan"), &*desk.read("work/a")), ("the only copy", "later"));
+    folder.write("work/a", "later");
+    fs::rename(folder.path("aside"), folder.path("work/notes")).unwrap();
+    assert_eq!(runs(&folder, "undo last").code, 0);
+    assert_eq!(
+        (&*folder.read("work/notes/plan"), &*folder.read("work/a")),
+        ("the only copy", "later")
+    );
 }
 
 #[test]
 fn the_journal_keeps_no_copy_of_large_new_files() {
-    let desk = with_files(&[("a", "old")]);
+    let folder = with_files(&[("a", "old")]);
     let code =
         "import os; open('a', 'w').write('new'); open('text', 'w').write('line\\n' * 400_000)
 open('data', 'wb').write(os.urandom(6 << 20))";
-    run(&desk, "--write --journal-size=4MiB", code);
-    let journal = Connection::open(desk.path("home/state/journal.db")).unwrap();
+    run(&folder, "--write --journal-size=4MiB", code);
+    let journal = Connection::open(folder.path("home/state/journal.db")).unwrap();
     let stored: i64 =
         journal.query_one("SELECT sum(length(bytes)) FROM contents", [], |row| row.get(0)).unwrap();
     assert_eq!(stored, "oldnew".len() as i64);
-    assert_has(&runs(&desk, "diff last").stdout, "-old\n\\ No newline at end of file\n+new");
+    assert_has(&runs(&folder, "diff last").stdout, "-old\n\\ No newline at end of file\n+new");
     assert_eq!(
-        (runs(&desk, "undo last").code, fs::read_dir(desk.path("work")).unwrap().count()),
+        (runs(&folder, "undo last").code, fs::read_dir(folder.path("work")).unwrap().count()),
         (0, 1)
     );
 }
@@ -254,14 +267,14 @@ open('data', 'wb').write(os.urandom(6 << 20))";
 #[test]
 fn a_diff_shows_renames_counts_lines_and_is_exact_when_saved() {
     let module = String::from_iter((0..200).map(|number| format!("line {number}\n")));
-    let desk = with_files(&[("old.py", &module), ("same", "x\n"), ("text", "old\n")]);
+    let folder = with_files(&[("old.py", &module), ("same", "x\n"), ("text", "old\n")]);
     let code = "import os; os.rename('old.py', 'new.py'); open('new.py', 'a').write('more\\n')
 os.rename('same', 'moved'); open('text', 'w', encoding='utf-8').write('\\u200f\\u05e9\\u200b\\f\\x1b[0m\\n')";
-    run(&desk, "--dry-run", code);
-    let diff = runs(&desk, "diff last").stdout;
+    run(&folder, "--dry-run", code);
+    let diff = runs(&folder, "diff last").stdout;
     assert_has(&diff, "rename from old.py\nrename to new.py\n");
     assert!(diff.lines().count() < 30, "{diff}");
-    let stat = runs(&desk, "diff last --stat").stdout;
+    let stat = runs(&folder, "diff last --stat").stdout;
     for line in [
         " same => moved    | +0 -0\n",
         " old.py => new.py | +1 -0\n",
@@ -271,75 +284,76 @@ os.rename('same', 'moved'); open('text', 'w', encoding='utf-8').write('\\u200f\\
     }
 
     let git_apply = |diff: String| {
-        desk.write("patch", diff);
-        finish(Command::new("git").args(["apply", "../patch"]).current_dir(desk.path("work"))).code
+        folder.write("patch", diff);
+        finish(Command::new("git").args(["apply", "../patch"]).current_dir(folder.path("work")))
+            .code
     };
     assert_eq!(git_apply(diff), 0);
-    assert_eq!(desk.read("work/text"), "\u{200f}\u{5e9}\u{200b}\u{c}\u{1b}[0m\n");
-    assert_eq!(desk.read("work/new.py"), module + "more\n");
+    assert_eq!(folder.read("work/text"), "\u{200f}\u{5e9}\u{200b}\u{c}\u{1b}[0m\n");
+    assert_eq!(folder.read("work/new.py"), module + "more\n");
 
     run(
-        &desk,
+        &folder,
         "--dry-run --secret=PIN=plum-7731",
         "import os; open('pin', 'w').write(os.environ['PIN'])",
     );
-    assert_ne!(git_apply(runs(&desk, "diff last").stdout), 0);
-    assert_eq!((runs(&desk, "apply last").code, &*desk.read("work/pin")), (0, "plum-7731"));
+    assert_ne!(git_apply(runs(&folder, "diff last").stdout), 0);
+    assert_eq!((runs(&folder, "apply last").code, &*folder.read("work/pin")), (0, "plum-7731"));
 }
 
 #[test]
 fn a_resumed_job_finds_the_folder_that_other_jobs_have_filled_as_not_yet_made() {
-    let desk = with_files(&[]);
+    let folder = with_files(&[]);
     let code = "import os, host_tools; print(os.listdir()); os.mkdir('out'); open('out/own', 'w').write('x')
 host_tools.pay('a'); host_tools.pay('b', 500)";
-    assert_eq!(desk.run(&["run", "--workspace=work", "--write", "-c", code]).code, 75);
-    desk.write("work/out/other", "y");
-    let resumed = runs(&desk, "approve last");
+    assert_eq!(folder.run(&["run", "--workspace=work", "--write", "-c", code]).code, 75);
+    folder.write("work/out/other", "y");
+    let resumed = runs(&folder, "approve last");
     assert_eq!((resumed.code, &*resumed.stdout), (0, "[]\n"), "{}", resumed.stderr);
-    assert_eq!((&*desk.read("work/out/own"), desk.read("paid").lines().count()), ("x", 2));
-    assert_eq!(runs(&desk, "undo last").code, 0);
-    assert!(desk.read("work/out/other") == "y" && !desk.path("work/out/own").exists());
+    assert_eq!((&*folder.read("work/out/own"), folder.read("paid").lines().count()), ("x", 2));
+    assert_eq!(runs(&folder, "undo last").code, 0);
+    assert!(folder.read("work/out/other") == "y" && !folder.path("work/out/own").exists());
 }
 
 #[test]
 fn artifacts_can_be_undone_and_a_job_may_have_any_id() {
-    let desk = Desk::new();
-    desk.write("kept/report", "earlier");
-    set_mode(&desk, "kept/report", 0o600);
-    let keep = |code: &str| desk.run(&["run", "--artifacts=kept", "-c", code]);
+    let folder = TestFolder::new();
+    folder.write("kept/report", "earlier");
+    set_mode(&folder, "kept/report", 0o600);
+    let keep = |code: &str| folder.run(&["run", "--artifacts=kept", "-c", code]);
     assert_eq!(keep("open('report', 'w').write('later')").code, 0);
-    assert_eq!((&*desk.read("kept/report"), mode(&desk, "kept/report")), ("later", 0o600));
-    assert_eq!((runs(&desk, "undo last").code, &*desk.read("kept/report")), (0, "earlier"));
+    assert_eq!((&*folder.read("kept/report"), mode(&folder, "kept/report")), ("later", 0o600));
+    assert_eq!((runs(&folder, "undo last").code, &*folder.read("kept/report")), (0, "earlier"));
 
     let refused = keep("open('site.pem', 'w'); open('other', 'w')");
     assert_has(&refused.stderr, "site.pem: credential files");
-    assert_eq!((refused.code, desk.path("kept/other").exists()), (125, true));
+    assert_eq!((refused.code, folder.path("kept/other").exists()), (125, true));
 
-    desk.write("jobs", json!({"id": "a.key", "code": "open('out', 'w').write('x')"}).to_string());
-    assert_eq!(desk.run(&["batch", "jobs", "--artifacts=kept"]).code, 0);
-    assert_eq!(desk.read("kept/a.key/out"), "x");
+    folder.write("jobs", json!({"id": "a.key", "code": "open('out', 'w').write('x')"}).to_string());
+    assert_eq!(folder.run(&["batch", "jobs", "--artifacts=kept"]).code, 0);
+    assert_eq!(folder.read("kept/a.key/out"), "x");
 }
 
 #[tokio::test]
 async fn each_session_has_its_own_artifacts() {
-    let desk = Desk::new();
-    let cell = cell().home(desk.path("home")).artifacts(desk.path("kept")).build().unwrap();
+    let folder = TestFolder::new();
+    let cell = cell().home(folder.path("home")).artifacts(folder.path("kept")).build().unwrap();
     for name in ["one", "two"] {
         cell.run(Script::new(format!("open('chart', 'w').write('{name}')")).session(name))
             .await
             .unwrap();
     }
-    assert_eq!([desk.read("kept/one/chart"), desk.read("kept/two/chart")], ["one", "two"]);
+    assert_eq!([folder.read("kept/one/chart"), folder.read("kept/two/chart")], ["one", "two"]);
 }
 
 #[tokio::test]
 async fn rules_judge_the_path_and_the_content_of_any_change() {
-    let desk = with_files(&[("private/a", "old"), ("src/a", "old"), ("notes", "old")]);
-    fs::hard_link(desk.path("work/private/a"), desk.path("work/twin")).unwrap();
+    let folder = with_files(&[("private/a", "old"), ("src/a", "old"), ("notes", "old")]);
+    fs::hard_link(folder.path("work/private/a"), folder.path("work/twin")).unwrap();
     let rule = |rule: Rule| {
         cell()
-            .home(desk.path("home"))
-            .workspace(desk.path("work"))
+            .home(folder.path("home"))
+            .workspace(folder.path("work"))
             .writable(true)
             .rule(rule)
             .build()
@@ -353,7 +367,7 @@ async fn rules_judge_the_path_and_the_content_of_any_change() {
     ] {
         assert_eq!(by_path.run(code).await.unwrap().status, Status::Error, "{code}");
     }
-    assert_eq!(desk.read("work/private/a"), "old");
+    assert_eq!(folder.read("work/private/a"), "old");
 
     let by_content = rule(Rule::deny("write_file").when("content", "*TODO*"));
     let result = by_content.run("open('notes', 'a').write('TODO')").await.unwrap();
@@ -362,7 +376,7 @@ async fn rules_judge_the_path_and_the_content_of_any_change() {
         by_content.run("open('notes', 'a').write('!')").await.unwrap().status,
         Status::Success
     );
-    assert_eq!(desk.read("work/notes"), "old!");
+    assert_eq!(folder.read("work/notes"), "old!");
 
     let asking = rule(Rule::ask("write_file").when("path", "src/*"));
     assert_eq!(
@@ -370,22 +384,22 @@ async fn rules_judge_the_path_and_the_content_of_any_change() {
         Status::Success
     );
     let pending = asking.run("open('src/a', 'w').write('new'); print('ran')").await.unwrap();
-    assert_eq!((pending.status, &*desk.read("work/src/a")), (Status::PendingApproval, "old"));
+    assert_eq!((pending.status, &*folder.read("work/src/a")), (Status::PendingApproval, "old"));
     asking.answer(pending.approval.as_ref().unwrap(), Answer::Once).await.unwrap();
     let done = asking.run(asking.resumption(&pending.run_id, []).await.unwrap()).await.unwrap();
     assert_eq!(
-        (done.status, &*done.output, &*desk.read("work/src/a")),
+        (done.status, &*done.output, &*folder.read("work/src/a")),
         (Status::Success, "ran\n", "new")
     );
 }
 
 #[tokio::test]
 async fn a_session_whose_changes_are_held_stays_in_step_with_the_workspace() {
-    let desk = with_files(&[("a", "1")]);
-    let file = desk.path("work/b");
+    let folder = with_files(&[("a", "1")]);
+    let file = folder.path("work/b");
     let peek =
         Tool::blocking("peek", "", move |_: Value| Ok(fs::read_to_string(&file)?)).read_only();
-    let builder = cell().home(desk.path("home")).workspace(desk.path("work")).writable(true);
+    let builder = cell().home(folder.path("home")).workspace(folder.path("work")).writable(true);
     let builder = builder.tool(peek).rule(Rule::ask("write_file"));
     let cell = builder.on_approval(async |question| {
         match question.arguments.to_string().contains("no!") {
@@ -400,22 +414,26 @@ async fn a_session_whose_changes_are_held_stays_in_step_with_the_workspace() {
         "from host_tools import *; write_file('b', 'x'); print(peek()); open('a', 'a').write('2')",
     )
     .await;
-    assert_eq!((&*first.output, &*desk.read("work/a")), ("x\n", "12"), "{first:?}");
-    append(&desk, "work/a", "3");
+    assert_eq!((&*first.output, &*folder.read("work/a")), ("x\n", "12"), "{first:?}");
+    append(&folder, "work/a", "3");
     assert_eq!(call("print(open('a').read()); open('a', 'a').write('4')").await.output, "123\n");
     let denied = call("open('a', 'a').write('no!')").await;
     assert_eq!((denied.status, denied.session.unwrap().is_alive), (Status::Error, false));
-    assert_eq!(desk.read("work/a"), "1234");
+    assert_eq!(folder.read("work/a"), "1234");
 }
 
 /// The test's runtime has one thread, so the second script runs only if the first leaves that free.
 #[tokio::test]
 async fn a_script_that_waits_for_the_journal_blocks_no_other() {
-    let desk = with_files(&[("a", "")]);
-    let cell =
-        cell().home(desk.path("home")).workspace(desk.path("work")).writable(true).build().unwrap();
+    let folder = with_files(&[("a", "")]);
+    let cell = cell()
+        .home(folder.path("home"))
+        .workspace(folder.path("work"))
+        .writable(true)
+        .build()
+        .unwrap();
     cell.run("open('first', 'w')").await.unwrap();
-    let journal = Connection::open(desk.path("home/state/journal.db")).unwrap();
+    let journal = Connection::open(folder.path("home/state/journal.db")).unwrap();
     for code in ["open('new', 'w')", "open('a', 'a').write('x')", "import os; os.rename('a', 'b')"]
     {
         journal.execute_batch("BEGIN IMMEDIATE").unwrap();

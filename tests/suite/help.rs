@@ -1,11 +1,11 @@
-//! What `--help` shows, and that the docs list what it lists.
+//! Tests what `--help` shows, and that the docs list what it lists.
 
 use regex::Regex;
 
-use crate::support::{Desk, assert_has};
+use crate::support::{TestFolder, assert_has};
 
 fn help(command: &str) -> String {
-    let ran = Desk::new().run(&Vec::from_iter(command.split_whitespace().chain(["--help"])));
+    let ran = TestFolder::new().run(&Vec::from_iter(command.split_whitespace().chain(["--help"])));
     assert_eq!(ran.code, 0, "{}", ran.stderr);
     ran.stdout
 }
@@ -41,9 +41,9 @@ fn a_command_shows_its_own_options_and_no_others() {
 
 #[test]
 fn each_option_has_a_row_in_the_docs() {
-    let desk = Desk::new();
-    desk.write("home/config.toml", "not even TOML");
-    let listed = desk.run(&["options"]).stdout;
+    let folder = TestFolder::new();
+    folder.write("home/config.toml", "not even TOML");
+    let listed = folder.run(&["options"]).stdout;
     let flags = Regex::new(r"(?m)^ +(--[\w-]+)").unwrap();
     assert!(flags.captures_iter(&listed).count() > 50, "{listed}");
     for flag in flags.captures_iter(&listed) {

@@ -1,4 +1,4 @@
-//! What the journal keeps and shows, and what resume and undo make of it.
+//! Tests what the journal keeps and shows, and what resume and undo make of it.
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -6,42 +6,42 @@ use std::os::unix::fs::PermissionsExt;
 use rusqlite::Connection;
 use serde_json::json;
 
-use crate::support::{Desk, assert_has, finish};
+use crate::support::{TestFolder, assert_has, finish};
 
 const JOURNAL: &str = "home/state/journal.db";
 
 #[test]
 fn a_dry_run_lists_writes_and_invents_no_result() {
-    let desk = Desk::bank();
-    desk.write("work/a.txt", "old\n");
+    let folder = TestFolder::bank();
+    folder.write("work/a.txt", "old\n");
     let code = "from host_tools import *; write_file('a.txt', 'new\\n'); print(pay('b', 500))";
-    let ran = desk.run(&["run", "--workspace=work", "--dry-run", "-c", code]);
+    let ran = folder.run(&["run", "--workspace=work", "--dry-run", "-c", code]);
     for part in ["'dry_run': True", "-old\n+new\n", r#"Not called: pay {"to":"b","cents":500}"#] {
         assert_has(&ran.stdout, part);
     }
     assert_has(&ran.stderr, "The preview is incomplete");
     assert_eq!(
-        (ran.code, &*desk.read("work/a.txt"), desk.path("paid").exists()),
+        (ran.code, &*folder.read("work/a.txt"), folder.path("paid").exists()),
         (0, "old\n", false)
     );
-    assert_has(&desk.run(&["runs", "undo", "last"]).stderr, "it was a dry run");
+    assert_has(&folder.run(&["runs", "undo", "last"]).stderr, "it was a dry run");
 }
 
 #[test]
 fn undo_compensates_in_reverse_once_and_lists_the_rest() {
-    let desk = Desk::bank();
-    desk.run(&[
+    let folder = TestFolder::bank();
+    folder.run(&[
         "run",
         "--tools=pay,mail",
         "-c",
         "from host_tools import *; pay('a'); mail(); pay('b', 2)",
     ]);
     for _ in 0..2 {
-        let ran = desk.run(&["runs", "undo", "last"]);
+        let ran = folder.run(&["runs", "undo", "last"]);
         assert_eq!(ran.code, 1);
         assert_has(&ran.stdout, "call 2, mail {}: it declares no compensation");
         assert_eq!(
-            desk.read("refunded"),
+            folder.read("refunded"),
             "{\"to\":\"b\",\"cents\":2}\n{\"to\":\"a\",\"cents\":1}\n"
         );
     }
@@ -49,101 +49,102 @@ fn undo_compensates_in_reverse_once_and_lists_the_rest() {
 
 #[test]
 fn a_compensation_can_need_approval() {
-    let desk = Desk::bank();
-    desk.run(&["run", "--ask=refund", "-c", "from host_tools import *; pay('a')"]);
-    assert_eq!(desk.run(&["runs", "undo", "last"]).code, 75);
-    assert_eq!(desk.run(&["runs", "deny", "last"]).code, 0);
+    let folder = TestFolder::bank();
+    folder.run(&["run", "--ask=refund", "-c", "from host_tools import *; pay('a')"]);
+    assert_eq!(folder.run(&["runs", "undo", "last"]).code, 75);
+    assert_eq!(folder.run(&["runs", "deny", "last"]).code, 0);
     assert_eq!(
-        (desk.run(&["runs", "undo", "last"]).code, desk.path("refunded").exists()),
+        (folder.run(&["runs", "undo", "last"]).code, folder.path("refunded").exists()),
         (75, false)
     );
-    assert_eq!(desk.run(&["runs", "approve", "last"]).code, 0);
-    assert_eq!(desk.read("refunded").lines().count(), 1);
-    assert_has(&desk.run(&["runs", "undo", "last"]).stderr, "undone already");
+    assert_eq!(folder.run(&["runs", "approve", "last"]).code, 0);
+    assert_eq!(folder.read("refunded").lines().count(), 1);
+    assert_has(&folder.run(&["runs", "undo", "last"]).stderr, "undone already");
 }
 
 #[test]
 fn a_replay_gets_the_same_stdin_clock_and_randomness() {
-    let desk = Desk::bank();
-    desk.write("input", "typed");
+    let folder = TestFolder::bank();
+    folder.write("input", "typed");
     let code = "import os, random, sys, time; from host_tools import pay
 print(sys.stdin.read(), time.time(), time.monotonic(), random.random(), os.urandom(8), {'a', 'b', 'c'})
 time.sleep(0.01); pay('b', 500); print(sys.argv[1])";
     let before = finish(
-        desk.toolcell(&["run", "-c", code, "--", "word"])
-            .stdin(File::open(desk.path("input")).unwrap()),
+        folder
+            .toolcell(&["run", "-c", code, "--", "word"])
+            .stdin(File::open(folder.path("input")).unwrap()),
     );
     assert!(before.stdout.starts_with("typed "));
-    assert_eq!(desk.run(&["runs", "approve", "last"]).stdout, before.stdout + "word\n");
+    assert_eq!(folder.run(&["runs", "approve", "last"]).stdout, before.stdout + "word\n");
 }
 
 #[test]
 fn a_replay_that_diverges_stops_before_any_write() {
-    let desk = Desk::bank();
-    desk.write("work/payee", "ada");
+    let folder = TestFolder::bank();
+    folder.write("work/payee", "ada");
     let code = "from host_tools import pay
 name = open('payee').read(); open('log', 'a').write('paying\\n'); pay(name); pay(name, 500)";
-    assert_eq!(desk.run(&["run", "--workspace=work", "--write", "-c", code]).code, 75);
-    desk.write("work/payee", "eve");
-    let ran = desk.run(&["runs", "approve", "last"]);
+    assert_eq!(folder.run(&["run", "--workspace=work", "--write", "-c", code]).code, 75);
+    folder.write("work/payee", "eve");
+    let ran = folder.run(&["runs", "approve", "last"]);
     assert_has(&ran.stderr, "diverged");
     assert_eq!(
-        (ran.code, desk.read("paid").lines().count(), &*desk.read("work/log")),
+        (ran.code, folder.read("paid").lines().count(), &*folder.read("work/log")),
         (125, 1, "paying\n")
     );
 
-    desk.write("work/payee", "ada");
-    assert_eq!(desk.run(&["runs", "resume", "last"]).code, 0);
+    folder.write("work/payee", "ada");
+    assert_eq!(folder.run(&["runs", "resume", "last"]).code, 0);
     assert_eq!(
-        (desk.read("paid").matches("ada").count(), &*desk.read("work/log")),
+        (folder.read("paid").matches("ada").count(), &*folder.read("work/log")),
         (2, "paying\n")
     );
 }
 
 #[test]
 fn secrets_are_replayed_exactly_and_masked_when_shown() {
-    let desk = Desk::bank();
-    fs::create_dir(desk.path("work")).unwrap();
+    let folder = TestFolder::bank();
+    fs::create_dir(folder.path("work")).unwrap();
     let code = "import os; from host_tools import pay
 pin = os.environ['PIN']; open('note', 'w').write(pin); pay(pay(pin)['to'], 500)";
-    let mut shown = desk
+    let mut shown = folder
         .run(&["run", "--workspace=work", "--write", "--secret=PIN=plum-7731", "-c", code])
         .stderr;
-    assert_has(&desk.run(&["runs", "approve", "last"]).stderr, "--secret PIN");
-    shown += &desk.run(&["runs", "approve", "last", "--secret=PIN=plum-7731"]).stderr;
-    assert_eq!(desk.read("paid").matches("plum-7731").count(), 2);
+    assert_has(&folder.run(&["runs", "approve", "last"]).stderr, "--secret PIN");
+    shown += &folder.run(&["runs", "approve", "last", "--secret=PIN=plum-7731"]).stderr;
+    assert_eq!(folder.read("paid").matches("plum-7731").count(), 2);
     for command in
         [&["show", "last"][..], &["show", "last", "--json"], &["diff", "last"], &["undo", "last"]]
     {
-        let ran = finish(desk.toolcell(&["runs"]).args(command));
+        let ran = finish(folder.toolcell(&["runs"]).args(command));
         assert_has(&ran.stdout, "[secret:PIN]");
         shown += &ran.stdout;
     }
     assert!(!shown.contains("plum-7731"), "{shown}");
-    let mode = |path| fs::metadata(desk.path(path)).unwrap().permissions().mode() & 0o777;
+    let mode = |path| fs::metadata(folder.path(path)).unwrap().permissions().mode() & 0o777;
     assert_eq!([mode("home/state"), mode(JOURNAL)], [0o700, 0o600]);
 }
 
 #[test]
 fn what_a_script_wrote_cannot_act_on_the_terminal() {
-    let desk = Desk::new();
-    fs::create_dir(desk.path("work")).unwrap();
+    let folder = TestFolder::new();
+    fs::create_dir(folder.path("work")).unwrap();
     let code = "# \x1b]0;title\x07\nopen('a\\x1b[2J', 'w').write('\\x1b[2J\\n')";
-    desk.run(&["run", "--workspace=work", "--write", "-c", code]);
+    folder.run(&["run", "--workspace=work", "--write", "-c", code]);
     for command in [&["list"][..], &["show", "last"], &["undo", "last"]] {
-        let shown = finish(desk.toolcell(&["runs"]).args(command)).stdout;
+        let shown = finish(folder.toolcell(&["runs"]).args(command)).stdout;
         assert!(shown.contains("\\u{1b}") && !shown.contains(['\x1b', '\x07']), "{shown:?}");
     }
 }
 
 #[test]
 fn old_runs_are_forgotten_and_none_is_kept_when_it_is_off() {
-    let desk = Desk::new();
-    assert_eq!(desk.run(&["run", "--journal=false", "-c", "1"]).code, 0);
-    assert!(!desk.path("home").exists());
+    let folder = TestFolder::new();
+    assert_eq!(folder.run(&["run", "--journal=false", "-c", "1"]).code, 0);
+    assert!(!folder.path("home").exists());
     let kept = |flag: &str| {
-        desk.run(&["run", flag, "-c", "1"]);
-        desk.run(&["runs", "list", "--json"]).json().as_array().unwrap().len()
+        folder.run(&["run", flag, "-c", "1"]);
+        folder.run(&["runs", "list", "--json"]).json().as_array().unwrap().len()
     };
     let counts = [
         "--keep-runs=1h",
@@ -158,56 +159,59 @@ fn old_runs_are_forgotten_and_none_is_kept_when_it_is_off() {
 
 #[test]
 fn without_a_usable_journal_reads_go_on_and_no_write_starts() {
-    let desk = Desk::bank();
-    desk.run(&["run", "-c", "1"]);
-    Connection::open(desk.path(JOURNAL)).unwrap().pragma_update(None, "user_version", 999).unwrap();
-    let ran = desk.run(&["run", "-c", "print('read'); import host_tools; host_tools.pay('a')"]);
+    let folder = TestFolder::bank();
+    folder.run(&["run", "-c", "1"]);
+    Connection::open(folder.path(JOURNAL))
+        .unwrap()
+        .pragma_update(None, "user_version", 999)
+        .unwrap();
+    let ran = folder.run(&["run", "-c", "print('read'); import host_tools; host_tools.pay('a')"]);
     assert_has(&ran.stderr, "a newer toolcell wrote it");
-    assert_eq!((ran.code, &*ran.stdout, desk.path("paid").exists()), (125, "read\n", false));
+    assert_eq!((ran.code, &*ran.stdout, folder.path("paid").exists()), (125, "read\n", false));
 }
 
-/// The file is a dump of a journal in the first format, and never changes.
+/// `journal-1.sql` is a dump of a journal in the first format, and never changes.
 #[test]
 fn a_journal_of_format_1_opens_whole() {
-    let desk = Desk::bank();
-    desk.write("work/a.txt", "new\n");
-    fs::set_permissions(desk.path("work/a.txt"), fs::Permissions::from_mode(0o644)).unwrap();
-    fs::create_dir(desk.path("home/state")).unwrap();
-    let place = desk.path("").canonicalize().unwrap();
-    let dump = include_str!("journal-1.sql").replace("/DESK", place.to_str().unwrap());
-    Connection::open(desk.path(JOURNAL)).unwrap().execute_batch(&dump).unwrap();
+    let folder = TestFolder::bank();
+    folder.write("work/a.txt", "new\n");
+    fs::set_permissions(folder.path("work/a.txt"), fs::Permissions::from_mode(0o644)).unwrap();
+    fs::create_dir(folder.path("home/state")).unwrap();
+    let real_path = folder.path("").canonicalize().unwrap();
+    let dump = include_str!("journal-1.sql").replace("/DESK", real_path.to_str().unwrap());
+    Connection::open(folder.path(JOURNAL)).unwrap().execute_batch(&dump).unwrap();
 
-    let run = desk.run(&["runs", "show", "last", "--json"]).json();
+    let run = folder.run(&["runs", "show", "last", "--json"]).json();
     assert_eq!(run["calls"][0]["result"], json!({"to": "[secret:PIN]", "cents": 500}));
     assert_eq!(run["approval"]["arguments"], json!({"to": "b", "cents": 600}));
     assert_eq!(run["result"]["output"], "paying\n");
-    assert_eq!(desk.run(&["runs", "approvals", "--json"]).json()[0]["tool"], "pay");
-    assert_has(&desk.run(&["runs", "diff", "last"]).stdout, "-old\n+new\n");
-    let undone = desk.run(&["runs", "undo", "last"]);
+    assert_eq!(folder.run(&["runs", "approvals", "--json"]).json()[0]["tool"], "pay");
+    assert_has(&folder.run(&["runs", "diff", "last"]).stdout, "-old\n+new\n");
+    let undone = folder.run(&["runs", "undo", "last"]);
     assert_eq!(
-        (undone.code, &*desk.read("work/a.txt")),
+        (undone.code, &*folder.read("work/a.txt")),
         (0, "old\n"),
         "{}{}",
         undone.stdout,
         undone.stderr
     );
-    assert_has(&desk.read("refunded"), "plum-7731");
+    assert_has(&folder.read("refunded"), "plum-7731");
 }
 
 #[test]
 fn a_remembered_rule_that_is_refused_now_can_be_dropped() {
-    let desk = Desk::bank();
-    let config = desk.read("home/config.toml");
-    desk.write(
+    let folder = TestFolder::bank();
+    let config = folder.read("home/config.toml");
+    folder.write(
         "home/config.toml",
         format!("{config}\n[tool.retired]\ndescription = ''\ncommand = ['true']\n"),
     );
     assert_eq!(
-        desk.run(&["run", "--deny=retired", "-c", "from host_tools import *; pay('a')"]).code,
+        folder.run(&["run", "--deny=retired", "-c", "from host_tools import *; pay('a')"]).code,
         0
     );
-    desk.write("home/config.toml", config);
-    assert_has(&desk.run(&["runs", "undo", "last"]).stderr, "retired");
-    assert_eq!(desk.run(&["runs", "undo", "last", "--deny="]).code, 0);
-    assert_eq!(desk.read("refunded").lines().count(), 1);
+    folder.write("home/config.toml", config);
+    assert_has(&folder.run(&["runs", "undo", "last"]).stderr, "retired");
+    assert_eq!(folder.run(&["runs", "undo", "last", "--deny="]).code, 0);
+    assert_eq!(folder.read("refunded").lines().count(), 1);
 }

@@ -1,4 +1,4 @@
-//! JavaScript, TypeScript and compiled programs.
+//! Tests JavaScript, TypeScript and compiled programs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,17 +7,17 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use toolcell::{Language, Limit, Limits, Script, Status, Tool, ToolError};
 
-use crate::support::{Desk, assert_has, cell, finish, repository};
+use crate::support::{TestFolder, assert_has, cell, finish, repository};
 
-fn javascript(desk: &Desk, code: &str, flags: &[&str]) -> Value {
-    desk.run(&[&["run", "--json", "--lang", "javascript", "-c", code], flags].concat()).json()
+fn javascript(folder: &TestFolder, code: &str, flags: &[&str]) -> Value {
+    folder.run(&[&["run", "--json", "--lang", "javascript", "-c", code], flags].concat()).json()
 }
 
 #[test]
 fn an_ordinary_script_prints_what_node_prints() {
-    let desk = Desk::new();
-    desk.write("ordinary.mjs", include_str!("scripts/ordinary.mjs"));
-    let ran = desk.run(&["run", "ordinary.mjs"]);
+    let folder = TestFolder::new();
+    folder.write("ordinary.mjs", include_str!("scripts/ordinary.mjs"));
+    let ran = folder.run(&["run", "ordinary.mjs"]);
     assert_eq!(
         (&*ran.stdout, ran.code),
         (include_str!("scripts/ordinary.txt"), 0),
@@ -28,14 +28,14 @@ fn an_ordinary_script_prints_what_node_prints() {
 
 #[test]
 fn typescript_runs_and_its_errors_name_its_own_lines() {
-    let desk = Desk::new();
-    desk.write("typed.ts", include_str!("scripts/typed.ts").replace('\n', "\r\n"));
-    desk.write(
+    let folder = TestFolder::new();
+    folder.write("typed.ts", include_str!("scripts/typed.ts").replace('\n', "\r\n"));
+    folder.write(
         "lib/sums.ts",
         "export type Count = number;\nexport const double = (n: Count): Count => 2 * n;",
     );
-    desk.write("settings.json", "\u{feff}{\"word\": \"hi\"}");
-    let result = desk.run(&["run", "typed.ts", "--workspace", ".", "--json"]).json();
+    folder.write("settings.json", "\u{feff}{\"word\": \"hi\"}");
+    let result = folder.run(&["run", "typed.ts", "--workspace", ".", "--json"]).json();
     let error = result["error"].as_str().unwrap();
     assert_eq!(result["output"], "4 Green hi\nnot_found\n", "{error}");
     for part in [
@@ -49,7 +49,7 @@ fn typescript_runs_and_its_errors_name_its_own_lines() {
 
 #[test]
 fn failures_are_reported_with_their_cause() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     for (code, lang, exit_code, field, part) in [
         ("1;\nnull.x", "js", 1, "error", "script.js:2:"),
         ("1;\nlet = = 2", "js", 1, "error", "script.js:2:"),
@@ -94,7 +94,7 @@ fn failures_are_reported_with_their_cause() {
         (&"(".repeat(100_000), "ts", 134, "error", "recursion"),
     ] {
         let result = javascript(
-            &desk,
+            &folder,
             code,
             &["--lang", lang, "--cpu-time=2s", "--memory=64MiB", "--max-tool-calls=5"],
         );
@@ -102,20 +102,20 @@ fn failures_are_reported_with_their_cause() {
         assert_has(result[field].as_str().unwrap_or_default(), part);
     }
     assert_has(
-        javascript(&desk, "1", &["--backend=local"])["error"].as_str().unwrap(),
+        javascript(&folder, "1", &["--backend=local"])["error"].as_str().unwrap(),
         "runs only Python",
     );
 }
 
 #[test]
 fn a_script_gets_only_what_is_granted() {
-    let desk = Desk::new();
-    desk.write("work/.env.json", "1");
-    desk.write("outside.json", "1");
-    desk.write("work/plain.json", "1");
+    let folder = TestFolder::new();
+    folder.write("work/.env.json", "1");
+    folder.write("outside.json", "1");
+    folder.write("work/plain.json", "1");
     let code = "for (const it of process.argv.slice(2)) console.log(await import(it).then(() => 'read', () => 'no')); console.log(process.env)";
     let result = javascript(
-        &desk,
+        &folder,
         code,
         &["--workspace=work", "--", "./plain.json", "./.env.json", "../outside.json"],
     );
@@ -152,13 +152,16 @@ async fn calls_overlap_and_a_session_keeps_its_variables() {
 
 #[test]
 fn a_pending_script_is_replayed_with_its_clock_and_randomness() {
-    let desk = Desk::bank();
+    let folder = TestFolder::bank();
     let code = "import { pay } from 'host_tools'; const to = `${Math.random()}${Date.now()}${crypto.randomUUID()}`; \
         await pay({ to }); await new Promise((done) => setTimeout(done, 20)); await pay({ to, cents: 500 })";
-    assert_eq!(javascript(&desk, code, &[])["status"], "pending_approval");
-    assert_eq!(desk.run(&["runs", "approve", "last"]).code, 0);
+    assert_eq!(javascript(&folder, code, &[])["status"], "pending_approval");
+    assert_eq!(folder.run(&["runs", "approve", "last"]).code, 0);
     let paid = Vec::from_iter(
-        desk.read("paid").lines().map(|it| serde_json::from_str::<Value>(it).unwrap()["to"].take()),
+        folder
+            .read("paid")
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap()["to"].take()),
     );
     assert_eq!((paid.len(), &paid[0]), (2, &paid[1]));
 }
@@ -170,7 +173,7 @@ fn the_javascript_guest_matches_its_sources() {
         serde_json::from_slice(&std::fs::read(folder.join("dist/inputs.json")).unwrap()).unwrap();
     let code = "import hashlib, sys\nfor path in sys.argv[1:]: print(hashlib.sha256(open('javascript/' + path, 'rb').read()).hexdigest())";
     let ran = finish(
-        Desk::new()
+        TestFolder::new()
             .toolcell(&["run", "-c", code, "--workspace"])
             .arg(folder.join(".."))
             .arg("--")
@@ -211,7 +214,7 @@ fn what_is_no_command_or_too_costly_is_refused() {
         ))
         .unwrap()
     };
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     for (bytes, why) in [
         (b"print(1)".into(), "not a WebAssembly binary"),
         (b"\0asm\x01\0\0\0\x0a\x7f".into(), "no WASI command"),
@@ -222,8 +225,8 @@ fn what_is_no_command_or_too_costly_is_refused() {
             "too many locals",
         ),
     ] {
-        desk.write("job.wasm", bytes);
-        assert_has(&desk.run(&["run", "job.wasm"]).stderr, why);
+        folder.write("job.wasm", bytes);
+        assert_has(&folder.run(&["run", "job.wasm"]).stderr, why);
     }
 }
 
@@ -231,9 +234,9 @@ fn what_is_no_command_or_too_costly_is_refused() {
 #[ignore = "needs examples/count_lines.rs built for WASI, as .ci/run does"]
 fn the_rust_example_calls_tools() {
     for program in std::env::split_paths(&std::env::var_os("TOOLCELL_TEST_PROGRAMS").unwrap()) {
-        let desk = Desk::new();
-        (0..300).for_each(|number| desk.write(&format!("work/{number}.txt"), "a\nb\n"));
-        let mut command = desk.toolcell(&["run", "--workspace=work"]);
+        let folder = TestFolder::new();
+        (0..300).for_each(|number| folder.write(&format!("work/{number}.txt"), "a\nb\n"));
+        let mut command = folder.toolcell(&["run", "--workspace=work"]);
         let ran = finish(command.arg(program).args(["--", "*.txt"]));
         assert_eq!(ran.stdout, "300 files, 600 lines, 1200 bytes\n", "{}", ran.stderr);
     }
@@ -241,16 +244,16 @@ fn the_rust_example_calls_tools() {
 
 #[test]
 fn declarations_are_typed_and_keep_text_as_text() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let schema =
         "{ type = 'object', required = ['a-b'], properties = { a-b = { enum = ['x', 1] } } }";
-    desk.write("home/config.toml", format!("[tool.\"shop.list\"]\ndescription = 'Ends */ \"\"\" early'\ncommand = ['true']\ninput_schema = {schema}"));
-    let [ts, pyi] = ["ts", "pyi"].map(|format| desk.run(&["tools", "--format", format]).stdout);
+    folder.write("home/config.toml", format!("[tool.\"shop.list\"]\ndescription = 'Ends */ \"\"\" early'\ncommand = ['true']\ninput_schema = {schema}"));
+    let [ts, pyi] = ["ts", "pyi"].map(|format| folder.run(&["tools", "--format", format]).stdout);
     assert_has(
         &ts,
         "/** Ends *\\/ \"\"\" early */\n    list: (args: { \"a-b\": \"x\" | 1 }) => Promise<any>;",
     );
     assert_has(&pyi, "def __call__(_self, /, a_b: _t.Literal[\"x\", 1]) -> _t.Any: ...");
-    desk.write("stubs/declared.py", pyi);
-    assert_eq!(desk.run(&["run", "--workspace=stubs", "-c", "import declared"]).code, 0);
+    folder.write("stubs/declared.py", pyi);
+    assert_eq!(folder.run(&["run", "--workspace=stubs", "-c", "import declared"]).code, 0);
 }

@@ -1,4 +1,4 @@
-//! The library, the command line and the cache: what does not vary with the backend.
+//! Tests what does not vary with the backend: the library, the command line and the cache.
 
 mod agent;
 mod approvals;

@@ -1,4 +1,4 @@
-//! What users stored with each release, and the programs that they wrote for it.
+//! Tests what users stored with each release, and the programs that they wrote for it.
 //! `tests/released/README.md` describes the files.
 
 #[path = "../released/0.1.0/programs/rust_library.rs"]
@@ -11,7 +11,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{Desk, cache, finish, repository};
+use crate::support::{TestFolder, cache, finish, repository};
 
 /// Returns the folder of each release.
 fn releases() -> Vec<PathBuf> {
@@ -29,15 +29,15 @@ fn read_json(path: &Path) -> Value {
 #[test]
 fn the_shell_program_works() {
     for release in releases() {
-        let desk = Desk::new();
+        let folder = TestFolder::new();
         let binaries = Path::new(env!("CARGO_BIN_EXE_toolcell")).parent().unwrap();
         let ran = finish(
             Command::new("sh")
                 .arg(release.join("programs/command_line.sh"))
-                .current_dir(desk.path(""))
+                .current_dir(folder.path(""))
                 .env_clear()
                 .env("PATH", format!("{}:/usr/bin:/bin", binaries.display()))
-                .env("TOOLCELL_HOME", desk.path("home"))
+                .env("TOOLCELL_HOME", folder.path("home"))
                 .env("TOOLCELL_CACHE", cache()),
         );
         assert_eq!(ran.code, 0, "{}{}", ran.stdout, ran.stderr);
@@ -47,7 +47,7 @@ fn the_shell_program_works() {
 
 #[tokio::test]
 async fn the_rust_programs_work() {
-    let desk = Desk::new();
-    rust_library_0_1_0::use_a_cell(&desk.path(""), &cache()).await.unwrap();
-    rust_library_0_1_0::use_a_backend(&desk.path("other-home")).await.unwrap();
+    let folder = TestFolder::new();
+    rust_library_0_1_0::use_a_cell(&folder.path(""), &cache()).await.unwrap();
+    rust_library_0_1_0::use_a_backend(&folder.path("other-home")).await.unwrap();
 }

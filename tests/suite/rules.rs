@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use toolcell::{Answer, CellBuilder, Effects, Rule, Tool};
 
 use self::site::Site;
-use crate::support::{Desk, assert_has, cell};
+use crate::support::{TestFolder, assert_has, cell};
 
 /// Makes each call, and returns "ok" or the kind of its error for each.
 async fn outcomes(builder: CellBuilder, calls: &[String]) -> Vec<String> {
@@ -33,28 +33,28 @@ async fn assert_judged(builder: CellBuilder, denied: &[String], allowed: &[Strin
     }
 }
 
-/// Calls in which each of the space-separated `values` stands for `{}`.
+/// Returns a call for each of the space-separated `values`, which replaces `{}` in `template`.
 fn each(template: &str, values: &str) -> Vec<String> {
     values.split(' ').map(|value| template.replace("{}", value)).collect()
 }
 
-/// Denies whatever no rule allows.
+/// Makes `tool` need approval and denies each question, so only calls that a rule allows are made.
 fn asking_about(tool: &str, builder: CellBuilder) -> CellBuilder {
     builder.effects(tool, Effects::default().approval(true)).on_approval(|_| async { Answer::Deny })
 }
 
-fn linked_workspace() -> (Desk, impl Fn() -> CellBuilder) {
-    let desk = Desk::new();
-    desk.write("work/vault/a", "kept");
-    desk.write("work/out/a", "open");
-    symlink("../vault", desk.path("work/out/door")).unwrap();
-    let folder = desk.path("work");
-    (desk, move || cell().workspace(&folder).writable(true))
+fn linked_workspace() -> (TestFolder, impl Fn() -> CellBuilder) {
+    let folder = TestFolder::new();
+    folder.write("work/vault/a", "kept");
+    folder.write("work/out/a", "open");
+    symlink("../vault", folder.path("work/out/door")).unwrap();
+    let workspace = folder.path("work");
+    (folder, move || cell().workspace(&workspace).writable(true))
 }
 
 #[tokio::test]
 async fn a_rule_holds_however_it_and_the_script_spell_a_path() {
-    let (desk, builder) = linked_workspace();
+    let (folder, builder) = linked_workspace();
     let spellings = "vault/a ./vault//a out/../vault/a /workspace/vault/a ../workspace/vault/a \
         ~/../workspace/vault/a VAULT/a out/door/a out/door/new/b";
     let globs = ["vault/*", "./vault/*", "/workspace/vault/*", "Vault//*", "vault/", "out/door/*"];
@@ -64,7 +64,7 @@ async fn a_rule_holds_however_it_and_the_script_spell_a_path() {
         let builder = builder().rule(Rule::deny("write_file").when("path", condition));
         assert_judged(builder, &each(write, spellings), &each(write, "out/b /tmp/vault/a")).await;
     }
-    assert_eq!(desk.read("work/vault/a"), "kept");
+    assert_eq!(folder.read("work/vault/a"), "kept");
 
     let builder = builder().rule(Rule::deny("*").when("path", "vault/*"));
     let denied = [
@@ -87,7 +87,7 @@ async fn a_rule_that_allows_a_folder_allows_nothing_that_leads_out_of_it() {
 
 #[tokio::test]
 async fn an_approval_is_for_the_file_that_was_shown() {
-    let (desk, builder) = linked_workspace();
+    let (folder, builder) = linked_workspace();
     let asked = Arc::new(Mutex::new(Vec::new()));
     let seen = asked.clone();
     let builder = builder().rule(Rule::ask("read_file")).on_approval(move |question| {
@@ -103,9 +103,9 @@ async fn an_approval_is_for_the_file_that_was_shown() {
     assert_eq!(*asked.lock().unwrap(), ["out/a", "vault/a"]);
 
     // The link changes while the question is open.
-    let door = desk.path("work/out/door");
-    let builder = cell().workspace(desk.path("work")).rule(Rule::ask("read_file"));
-    desk.write("work/other/a", "not shown");
+    let door = folder.path("work/out/door");
+    let builder = cell().workspace(folder.path("work")).rule(Rule::ask("read_file"));
+    folder.write("work/other/a", "not shown");
     let builder = builder.on_approval(move |_| {
         std::fs::remove_file(&door).unwrap();
         symlink("../other", &door).unwrap();

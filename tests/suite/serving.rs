@@ -14,7 +14,7 @@ use toolcell::{Limits, Script, Status};
 use self::server::{
     APPROVAL_TOKEN, MCP_HEADERS, Reply, Server, TOKEN, eventually, request, wait_until_closed,
 };
-use crate::support::{Desk, assert_has, cell};
+use crate::support::{TestFolder, assert_has, cell};
 
 const SLEEP: &str = "import time; time.sleep(600)";
 const FLOOD: &str = "while True: print('flood' * 1000)";
@@ -25,7 +25,7 @@ fn initialize() -> String {
     json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params}).to_string()
 }
 
-/// A request whose JSON has `extra` three levels down.
+/// Returns a request whose JSON has `extra` three levels down.
 fn ping_with(id: u32, extra: &str) -> String {
     format!(r#"{{"jsonrpc":"2.0","method":"ping","params":{{"_meta":{{"x":{extra}}}}},"id":{id}}}"#)
 }
@@ -34,7 +34,7 @@ fn nested(depth: usize) -> String {
     "[".repeat(depth) + &"]".repeat(depth)
 }
 
-/// Each message, with the limit that its refusal must name.
+/// Returns messages that exceed a limit, each with the limit that its refusal must name.
 fn messages_past_the_limits() -> [(String, &'static str); 3] {
     [
         (ping_with(1, &nested(125)), "limit of 127"),
@@ -67,7 +67,7 @@ fn a_run_that_is_cancelled_in_the_queue_never_starts() {
     let queued = server.wait_for_runs("queued", 1);
     server.ask(&format!("POST /v1/runs/{}/cancel", queued[0]), TOKEN, "");
     assert_eq!(Reply::read(&waiting).json()["status"], "interrupted");
-    assert!(!server.desk.path("paid").exists());
+    assert!(!server.folder.path("paid").exists());
 }
 
 #[test]
@@ -88,10 +88,10 @@ fn a_run_lends_its_slot_while_it_waits_for_approval() {
         let answer = json!({"digest": digest}).to_string();
         assert_eq!(server.ask(&format!("POST {run}/approve"), APPROVAL_TOKEN, &answer).status, 200);
         std::thread::sleep(Duration::from_millis(500));
-        assert!(!server.desk.path("paid").exists(), "it went on without a slot");
+        assert!(!server.folder.path("paid").exists(), "it went on without a slot");
         drop(busy);
         assert_eq!(Reply::read(&asking).json()["status"], "success");
-        assert_eq!(server.desk.read("paid").lines().count(), 1);
+        assert_eq!(server.folder.read("paid").lines().count(), 1);
     }
 }
 
@@ -102,7 +102,7 @@ fn a_script_that_gives_up_its_question_takes_its_slot_back() {
         try: await asyncio.wait_for(host_tools.pay.aio(cents=500), 0.5)\n\
         except TimeoutError: host_tools.refund(); time.sleep(600)";
     let impatient = server.begin(json!({"code": code, "wait_for_approval": true}));
-    eventually(|| server.desk.path("refunded").exists().then_some(()));
+    eventually(|| server.folder.path("refunded").exists().then_some(()));
     let waiting = server.begin(json!({"code": SLEEP}));
     server.wait_for_runs("queued", 1);
     std::thread::sleep(Duration::from_millis(300));
@@ -125,11 +125,11 @@ fn an_unread_stream_frees_its_slot_when_the_script_stops() {
 
 #[test]
 fn a_slow_pipe_gets_all_of_the_output_of_the_command_line() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let code = "import host_tools; print('x' * 200_000); host_tools.mail()";
-    desk.write("home/config.toml", "[tool.mail]\ncommand = ['touch', 'ended']");
-    let mut run = desk.toolcell(&["run", "-c", code]).stdout(Stdio::piped()).spawn().unwrap();
-    eventually(|| desk.path("ended").exists().then_some(()));
+    folder.write("home/config.toml", "[tool.mail]\ncommand = ['touch', 'ended']");
+    let mut run = folder.toolcell(&["run", "-c", code]).stdout(Stdio::piped()).spawn().unwrap();
+    eventually(|| folder.path("ended").exists().then_some(()));
     std::thread::sleep(Duration::from_millis(1500));
     let mut output = String::new();
     run.stdout.take().unwrap().read_to_string(&mut output).unwrap();
@@ -137,7 +137,7 @@ fn a_slow_pipe_gets_all_of_the_output_of_the_command_line() {
     assert_eq!(output.len(), 200_001);
 }
 
-/// They share a server, so that the test waits for the deadlines only once.
+/// These checks share a server, so that the test waits for the deadlines only once.
 #[test]
 fn every_wait_for_a_client_has_a_deadline() {
     let server = Server::start(&[]);
@@ -272,13 +272,13 @@ fn json_at_mcp_meets_the_limits() {
 
 #[test]
 fn json_on_mcp_stdio_meets_the_limits() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let refused = messages_past_the_limits();
     let mut lines = vec![initialize(), ping_with(4, &nested(124))];
     lines.extend(refused.iter().map(|(message, _)| message.clone()));
-    desk.write("messages", lines.join("\n") + "\n");
-    let messages = std::fs::File::open(desk.path("messages")).unwrap();
-    let ran = crate::support::finish(desk.toolcell(&["mcp"]).stdin(messages));
+    folder.write("messages", lines.join("\n") + "\n");
+    let messages = std::fs::File::open(folder.path("messages")).unwrap();
+    let ran = crate::support::finish(folder.toolcell(&["mcp"]).stdin(messages));
 
     let replies = ran.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let reply_to = |id: u32| replies.clone().find(|reply| reply["id"] == id).unwrap();

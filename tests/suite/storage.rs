@@ -8,13 +8,13 @@ use std::process::Command;
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
-use crate::support::{Desk, assert_has, finish};
+use crate::support::{TestFolder, assert_has, finish};
 
 const NO_SPACE: &str = "No space left on device";
 const PAY_AND_EDIT: &str =
     "from host_tools import *; print('read'); pay('b'); write_file('a.txt', 'new')";
 
-/// A small file system of its own.
+/// A small file system that a test mounts, so that it can fill it.
 struct Disk(PathBuf);
 
 impl Disk {
@@ -48,90 +48,92 @@ impl Drop for Disk {
     }
 }
 
-/// With one earlier run, which paid.
+/// Checks that reads go on and writes fail with `cause` between `begin` and `end`. An earlier run
+/// has paid, and must still be undoable afterwards.
 fn assert_only_reads_go_on<T>(
-    desk: &Desk,
+    folder: &TestFolder,
     cause: &str,
     begin: impl FnOnce() -> T,
     end: impl FnOnce(T),
 ) {
-    desk.write("work/a.txt", "old");
-    assert_eq!(desk.run(&["run", "-c", "from host_tools import *; pay('a')"]).code, 0);
+    folder.write("work/a.txt", "old");
+    assert_eq!(folder.run(&["run", "-c", "from host_tools import *; pay('a')"]).code, 0);
     let trouble = begin();
-    let ran = desk.run(&["run", "--workspace=work", "--write", "-c", PAY_AND_EDIT]);
+    let ran = folder.run(&["run", "--workspace=work", "--write", "-c", PAY_AND_EDIT]);
     assert_has(&ran.stderr, cause);
     assert_eq!((ran.code, &*ran.stdout), (125, "read\n"));
-    assert_eq!((&*desk.read("work/a.txt"), desk.read("paid").lines().count()), ("old", 1));
+    assert_eq!((&*folder.read("work/a.txt"), folder.read("paid").lines().count()), ("old", 1));
 
     end(trouble);
-    assert_eq!(desk.run(&["runs", "undo", "last"]).code, 0);
-    assert_has(&desk.read("refunded"), r#""to":"a""#);
-    assert_eq!(desk.run(&["run", "--workspace=work", "--write", "-c", PAY_AND_EDIT]).code, 0);
+    assert_eq!(folder.run(&["runs", "undo", "last"]).code, 0);
+    assert_has(&folder.read("refunded"), r#""to":"a""#);
+    assert_eq!(folder.run(&["run", "--workspace=work", "--write", "-c", PAY_AND_EDIT]).code, 0);
 }
 
 #[test]
 fn a_locked_journal_stops_writes_until_it_is_free() {
-    let desk = Desk::bank();
+    let folder = TestFolder::bank();
     let lock = || {
-        let holder = Connection::open(desk.path("home/state/journal.db")).unwrap();
+        let holder = Connection::open(folder.path("home/state/journal.db")).unwrap();
         holder.execute_batch("BEGIN EXCLUSIVE").unwrap();
         holder
     };
-    assert_only_reads_go_on(&desk, "another program has kept it locked", lock, drop);
+    assert_only_reads_go_on(&folder, "another program has kept it locked", lock, drop);
 }
 
 #[test]
 #[ignore = "it mounts a tmpfs, so it needs tests/rigs/run"]
 fn a_full_disk_under_the_journal_stops_writes_until_there_is_room() {
-    let desk = Desk::bank();
-    let disk = Disk::at(desk.path("home/state"));
-    assert_only_reads_go_on(&desk, "disk is full", || disk.fill(), |()| disk.free());
+    let folder = TestFolder::bank();
+    let disk = Disk::at(folder.path("home/state"));
+    assert_only_reads_go_on(&folder, "disk is full", || disk.fill(), |()| disk.free());
 }
 
 #[test]
 #[ignore = "it mounts a tmpfs, so it needs tests/rigs/run"]
 fn a_full_disk_under_the_workspace_keeps_old_files_within_reach() {
-    let desk = Desk::bank();
-    let (disk, old) = (Disk::at(desk.path("work")), "old\n".repeat(50_000));
-    desk.write("work/a.txt", &old);
-    let run = |code| desk.run(&["run", "--workspace=work", "--write", "-c", code]);
+    let folder = TestFolder::bank();
+    let (disk, old) = (Disk::at(folder.path("work")), "old\n".repeat(50_000));
+    folder.write("work/a.txt", &old);
+    let run = |code| folder.run(&["run", "--workspace=work", "--write", "-c", code]);
     disk.fill();
     assert_has(&run("from host_tools import *; write_file('a.txt', 'new')").stderr, NO_SPACE);
-    assert!(desk.read("work/a.txt") == old);
+    assert!(folder.read("work/a.txt") == old);
 
     let ran = run(
         "import pathlib, host_tools; host_tools.pay('a'); pathlib.Path('a.txt').write_text('new' * 99_000)",
     );
     assert_has(&ran.stderr, NO_SPACE);
-    let undone = desk.run(&["runs", "undo", "last"]);
+    let undone = folder.run(&["runs", "undo", "last"]);
     assert_has(&undone.stdout, NO_SPACE);
     assert_eq!(undone.code, 1);
     disk.free();
-    assert_eq!(desk.run(&["runs", "undo", "last"]).code, 0);
-    assert!(desk.read("work/a.txt") == old);
-    assert_eq!(desk.read("refunded").lines().count(), 1);
+    assert_eq!(folder.run(&["runs", "undo", "last"]).code, 0);
+    assert!(folder.read("work/a.txt") == old);
+    assert_eq!(folder.read("refunded").lines().count(), 1);
 }
 
 #[test]
 #[ignore = "it mounts a tmpfs, so it needs tests/rigs/run"]
 fn a_full_disk_under_a_batchs_results_costs_no_job_and_repeats_none() {
-    let desk = Desk::bank();
-    let disk = Disk::at(desk.path("out"));
+    let folder = TestFolder::bank();
+    let disk = Disk::at(folder.path("out"));
     let job = |id| json!({"id": id, "code": format!("import host_tools; host_tools.pay({id}); print('x' * 9000)")});
-    desk.write("jobs", String::from_iter((0..12).map(|id| format!("{}\n", job(id)))));
-    desk.write("out/room", [1; 40_000]);
+    folder.write("jobs", String::from_iter((0..12).map(|id| format!("{}\n", job(id)))));
+    folder.write("out/room", [1; 40_000]);
     disk.fill();
-    fs::remove_file(desk.path("out/room")).unwrap();
+    fs::remove_file(folder.path("out/room")).unwrap();
     let batch = ["batch", "jobs", "--jobs=1", "--out=out/results", "--resume"];
-    let ran = desk.run(&batch);
+    let ran = folder.run(&batch);
     assert_has(&ran.stderr, NO_SPACE);
     assert_eq!(ran.code, 125);
 
     disk.free();
-    assert_eq!(desk.run(&batch).code, 0);
+    assert_eq!(folder.run(&batch).code, 0);
     let field = |file, name| {
         Vec::from_iter(
-            desk.read(file)
+            folder
+                .read(file)
                 .lines()
                 .map(|line| serde_json::from_str::<Value>(line).unwrap()[name].clone()),
         )
@@ -143,18 +145,18 @@ fn a_full_disk_under_a_batchs_results_costs_no_job_and_repeats_none() {
 #[test]
 #[ignore = "it mounts a tmpfs, so it needs tests/rigs/run"]
 fn a_full_disk_after_the_script_has_ended_fails_the_run() {
-    let desk = Desk::new();
-    let disk = Disk::at(desk.path("work"));
+    let folder = TestFolder::new();
+    let disk = Disk::at(folder.path("work"));
     let code = "import pathlib; pathlib.Path('a.txt').write_text('new' * 9000)";
     for flags in
         [&["--backend=local", "--workspace=work", "--write"][..], &["--artifacts=work/kept"]]
     {
-        let run = || desk.run(&[&["run", "-c", code], flags].concat());
-        desk.write("work/a.txt", "old");
+        let run = || folder.run(&[&["run", "-c", code], flags].concat());
+        folder.write("work/a.txt", "old");
         disk.fill();
         let ran = run();
         assert_has(&ran.stderr, NO_SPACE);
-        assert_eq!((ran.code, &*desk.read("work/a.txt")), (125, "old"));
+        assert_eq!((ran.code, &*folder.read("work/a.txt")), (125, "old"));
         disk.free();
         assert_eq!(run().code, 0);
     }
@@ -163,14 +165,14 @@ fn a_full_disk_after_the_script_has_ended_fails_the_run() {
 #[test]
 #[ignore = "it mounts a tmpfs, so it needs tests/rigs/run"]
 fn a_full_disk_under_the_cache_costs_only_time() {
-    let desk = Desk::new();
-    let disk = Disk::at(desk.path("cache"));
-    desk.write("cache/room", [1; 40_000]);
+    let folder = TestFolder::new();
+    let disk = Disk::at(folder.path("cache"));
+    folder.write("cache/room", [1; 40_000]);
     disk.fill();
-    fs::remove_file(desk.path("cache/room")).unwrap();
-    let mut command = desk.toolcell(&["run", "--lang=js", "-c", "console.log(1)"]);
-    let ran = finish(command.env("TOOLCELL_CACHE", desk.path("cache")));
+    fs::remove_file(folder.path("cache/room")).unwrap();
+    let mut command = folder.toolcell(&["run", "--lang=js", "-c", "console.log(1)"]);
+    let ran = finish(command.env("TOOLCELL_CACHE", folder.path("cache")));
     assert_has(&ran.stderr, NO_SPACE);
     assert_eq!((ran.code, &*ran.stdout), (0, "1\n"));
-    assert_eq!(fs::read_dir(desk.path("cache/guests-v1")).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(folder.path("cache/guests-v1")).unwrap().count(), 0);
 }

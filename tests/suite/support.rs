@@ -1,10 +1,12 @@
+//! Provides the temporary folder, the cell and the assertions that the tests of this suite share.
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 use toolcell::{Cell, CellBuilder};
 
-/// Shared by all tests, so that the guest is compiled once.
+/// Returns the cache that all tests share, so that the guest is compiled once.
 pub fn cache() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache")
 }
@@ -17,16 +19,17 @@ pub fn cell() -> CellBuilder {
     Cell::builder().home(cache().with_file_name("home")).cache(cache()).single_run(true)
 }
 
-/// A folder that is both the current directory and, in `home`, toolcell's home.
-pub struct Desk(TempDir);
+/// A temporary folder that is a command's current directory, and holds toolcell's home in `home`.
+pub struct TestFolder(TempDir);
 
-pub struct Ran {
+/// The exit code and output of a command that has ended.
+pub struct Finished {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Ran {
+impl Finished {
     #[track_caller]
     pub fn json(&self) -> serde_json::Value {
         serde_json::from_str(&self.stdout)
@@ -34,12 +37,12 @@ impl Ran {
     }
 }
 
-impl Desk {
-    /// With the tools and rules of `bank.toml`.
+impl TestFolder {
+    /// Creates a folder whose config has the tools and rules of `bank.toml`.
     pub fn bank() -> Self {
-        let desk = Self::new();
-        desk.write("home/config.toml", include_str!("bank.toml"));
-        desk
+        let folder = Self::new();
+        folder.write("home/config.toml", include_str!("bank.toml"));
+        folder
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -66,14 +69,14 @@ impl Desk {
         command
     }
 
-    pub fn run(&self, arguments: &[&str]) -> Ran {
+    pub fn run(&self, arguments: &[&str]) -> Finished {
         finish(&mut self.toolcell(arguments))
     }
 }
 
-pub fn finish(command: &mut Command) -> Ran {
+pub fn finish(command: &mut Command) -> Finished {
     let output = command.output().unwrap();
-    Ran {
+    Finished {
         code: output.status.code().unwrap(),
         stdout: String::from_utf8(output.stdout).unwrap(),
         stderr: String::from_utf8(output.stderr).unwrap(),

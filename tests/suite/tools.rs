@@ -1,3 +1,5 @@
+//! Tests tools that are written as Rust functions.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,7 +39,8 @@ async fn calls_overlap_on_the_host() {
 
 #[tokio::test]
 async fn a_typed_function_becomes_a_documented_stub() {
-    let double = Tool::blocking("maths.double-it", "Doubles.", |it: Number| Ok(it.value * 2));
+    let double =
+        Tool::blocking("maths.double-it", "Doubles.", |number: Number| Ok(number.value * 2));
     let cell = cell().tool(double.read_only()).build().unwrap();
     assert_has(&cell.description().await, "maths.double_it(value: int) -> int");
     let result = cell.run(include_str!("scripts/typed_tool.py")).await.unwrap();

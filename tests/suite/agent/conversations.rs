@@ -1,4 +1,4 @@
-//! Storing, resuming, searching and compressing.
+//! Tests how the agent stores, resumes, searches and compresses conversations.
 
 use std::fs::File;
 
@@ -7,46 +7,49 @@ use serde_json::{Value, json};
 
 use super::APIS;
 use super::provider::{Provider, Step, calls, say, script};
-use crate::support::{Desk, assert_has, finish};
+use crate::support::{TestFolder, assert_has, finish};
 
 #[test]
 fn a_chat_keeps_its_history_and_sessions_until_new() {
     let in_session = |code| calls(&[("execute_code", json!({"code": code, "session": "s"}))]);
     let look = || in_session("print(globals().get('n'))");
-    let (desk, provider) = (
-        Desk::new(),
+    let (folder, provider) = (
+        TestFolder::new(),
         Provider::playing([in_session("n = 5"), say("A"), look(), say("B"), look(), say("C")]),
     );
-    desk.write("typed", "first\r\n\r\nsecond\r\n/new\r\nthird\r\n/exit\r\nunread\r\n");
-    let ran =
-        finish(desk.agent(&provider, &[]).stdin(File::open(desk.path("typed")).unwrap())).exits(0);
+    folder.write("typed", "first\r\n\r\nsecond\r\n/new\r\nthird\r\n/exit\r\nunread\r\n");
+    let ran = finish(folder.agent(&provider, &[]).stdin(File::open(folder.path("typed")).unwrap()))
+        .exits(0);
     assert_eq!((&*ran.stdout, ran.stderr.matches("tokens in").count()), ("A\nB\nC\n", 3));
     assert_eq!(provider.requests()[3].results(), ["(no output)", "5\n"]);
     assert_eq!(provider.last().results(), ["None\n"]);
-    let listed = desk.run(&["conversations", "list", "--json"]).json();
+    let listed = folder.run(&["conversations", "list", "--json"]).json();
     assert_eq!((&listed[0]["title"], &listed[1]["messages"]), (&json!("third"), &json!(8)));
     assert_has(
-        &desk.ask(&provider, &["hi", "--resume", "nothing"]).exits(2).stderr,
+        &folder.ask(&provider, &["hi", "--resume", "nothing"]).exits(2).stderr,
         "no such conversation",
     );
 }
 
 #[test]
 fn session_search_returns_real_messages_in_any_script() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     for (prompt, answer) in [
         ("为什么支付服务超时了？", "数据库连接池太小。"),
         ("Why did the deploy fail?", "The certificates expired."),
     ] {
-        desk.ask(&Provider::playing([say(answer)]), &[prompt]).exits(0);
+        folder.ask(&Provider::playing([say(answer)]), &[prompt]).exits(0);
     }
     let queries = ["超时", "连接池", "certificate", "时超", "\"NEAR( * -"];
     let searches = queries.map(|query| ("session_search", json!({"query": query})));
     let provider = Provider::playing([calls(&searches), say("Found.")]);
-    desk.ask(&provider, &["look"]).exits(0);
+    folder.ask(&provider, &["look"]).exits(0);
     let texts = |result: &&str| {
         Vec::from_iter(
-            serde_json::from_str::<Vec<Value>>(result).unwrap().iter().map(|it| it["text"].clone()),
+            serde_json::from_str::<Vec<Value>>(result)
+                .unwrap()
+                .iter()
+                .map(|hit| hit["text"].clone()),
         )
     };
     assert_eq!(
@@ -60,7 +63,7 @@ fn session_search_returns_real_messages_in_any_script() {
         ])
     );
     assert_has(
-        &desk.run(&["conversations", "search", "deploy"]).stdout,
+        &folder.run(&["conversations", "search", "deploy"]).stdout,
         "Why did the deploy fail?",
     );
 }
@@ -71,15 +74,17 @@ fn compression_changes_only_what_the_model_is_shown() {
         let turn = |number| {
             script(&format!("# {}\nprint('sheep{number} ' * 300)", "so many words ".repeat(60)))
         };
-        let (desk, provider) =
-            (Desk::new(), Provider::playing((0..25).map(turn).chain([say("Asleep.")])));
-        desk.ask(&provider, &["Count the sheep.", "--context-tokens", "6000", "--provider", api])
+        let (folder, provider) =
+            (TestFolder::new(), Provider::playing((0..25).map(turn).chain([say("Asleep.")])));
+        folder
+            .ask(&provider, &["Count the sheep.", "--context-tokens", "6000", "--provider", api])
             .exits(0);
 
-        let shown =
-            Vec::from_iter(provider.requests().iter().map(|it| it.body["messages"].to_string()));
-        assert!(shown.iter().any(|it| it.contains("old output were cleared")));
-        assert!(shown.iter().any(|it| it.contains("The earlier summary")));
+        let shown = Vec::from_iter(
+            provider.requests().iter().map(|request| request.body["messages"].to_string()),
+        );
+        assert!(shown.iter().any(|messages| messages.contains("old output were cleared")));
+        assert!(shown.iter().any(|messages| messages.contains("The earlier summary")));
         for part in [
             "Count the sheep.",
             "## Goal\\nCount sheep.\\n## Constraints\\nNone.",
@@ -90,7 +95,7 @@ fn compression_changes_only_what_the_model_is_shown() {
         }
         assert!(!shown.last().unwrap().contains("sheep3 "));
 
-        let stored = desk.run(&["conversations", "show", "last", "--json"]).json();
+        let stored = folder.run(&["conversations", "show", "last", "--json"]).json();
         assert_eq!(
             (stored["messages"].as_array().unwrap().len(), &stored["messages"][8]["text"]),
             (52, &json!("sheep3 ".repeat(300) + "\n"))
@@ -99,7 +104,7 @@ fn compression_changes_only_what_the_model_is_shown() {
             (&stored["compressions"][0]["parent"], &stored["compressions"][2]["parent"]),
             (&Value::Null, &json!(1))
         );
-        desk.ask(&provider, &["again", "--resume", "last", "--provider", api]).exits(0);
+        folder.ask(&provider, &["again", "--resume", "last", "--provider", api]).exits(0);
         assert!(!provider.last().body.to_string().contains("sheep3 "));
     }
 }
@@ -112,26 +117,29 @@ fn a_request_that_is_too_long_is_compressed_and_sent_again() {
             Step::Refuse(400, "", "prompt is too long: 9 tokens > 8 maximum"),
             say("Fits."),
         ]));
-    assert_has(&Desk::new().ask(&provider, &["count"]).exits(0).stderr, "compressed the history");
+    assert_has(
+        &TestFolder::new().ask(&provider, &["count"]).exits(0).stderr,
+        "compressed the history",
+    );
     assert_has(provider.last().results()[0], "were cleared");
 }
 
 #[test]
 fn an_archive_of_format_1_opens_whole() {
-    let desk = Desk::new();
-    std::fs::create_dir_all(desk.path("home/state")).unwrap();
-    Connection::open(desk.path("home/state/agent.db"))
+    let folder = TestFolder::new();
+    std::fs::create_dir_all(folder.path("home/state")).unwrap();
+    Connection::open(folder.path("home/state/agent.db"))
         .unwrap()
         .execute_batch(include_str!("agent-1.sql"))
         .unwrap();
-    desk.write("home/skills/old/SKILL.md", "---\ndescription: An old one\n---\n");
+    folder.write("home/skills/old/SKILL.md", "---\ndescription: An old one\n---\n");
 
-    assert_has(&desk.run(&["conversations", "search", "羊"]).stdout, "数羊");
-    assert_eq!(desk.run(&["skills", "list", "--json"]).json()[0]["uses"], 3);
-    desk.run(&["proposals", "approve", "1"]).exits(0);
-    assert_eq!(desk.read("home/MEMORY.md"), "- Sheep are counted.\n");
+    assert_has(&folder.run(&["conversations", "search", "羊"]).stdout, "数羊");
+    assert_eq!(folder.run(&["skills", "list", "--json"]).json()[0]["uses"], 3);
+    folder.run(&["proposals", "approve", "1"]).exits(0);
+    assert_eq!(folder.read("home/MEMORY.md"), "- Sheep are counted.\n");
     let provider = Provider::playing([say("Yes.")]);
-    desk.ask(&provider, &["more", "--resume", "last"]).exits(0);
+    folder.ask(&provider, &["more", "--resume", "last"]).exits(0);
     for part in ["The old prompt.", "数羊", "The old summary.", "Seven."] {
         assert_has(&provider.last().body.to_string(), part);
     }
@@ -139,31 +147,31 @@ fn an_archive_of_format_1_opens_whole() {
 
 #[test]
 fn a_locked_archive_stops_the_agent_before_it_asks_the_model() {
-    let (desk, provider) = (Desk::new(), Provider::playing([say("A"), say("B")]));
-    desk.ask(&provider, &["first"]).exits(0);
-    let listed = || desk.run(&["conversations", "list", "--json"]).json();
+    let (folder, provider) = (TestFolder::new(), Provider::playing([say("A"), say("B")]));
+    folder.ask(&provider, &["first"]).exits(0);
+    let listed = || folder.run(&["conversations", "list", "--json"]).json();
     let before = listed();
     let again = ["second", "--resume", before[0]["id"].as_str().unwrap()];
-    let holder = Connection::open(desk.path("home/state/agent.db")).unwrap();
+    let holder = Connection::open(folder.path("home/state/agent.db")).unwrap();
     holder.execute_batch("BEGIN EXCLUSIVE").unwrap();
-    assert_has(&desk.ask(&provider, &again).stderr, "another program has kept it locked");
+    assert_has(&folder.ask(&provider, &again).stderr, "another program has kept it locked");
     drop(holder);
     assert_eq!((provider.requests().len(), &listed()), (1, &before));
-    assert_eq!(desk.ask(&provider, &again).exits(0).stdout, "B\n");
+    assert_eq!(folder.ask(&provider, &again).exits(0).stdout, "B\n");
 }
 
 /// The test's runtime has one thread, so its timer could not fire if the archive blocked that.
 #[tokio::test]
 async fn a_locked_archive_blocks_no_thread_of_the_runtime() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let provider = Provider::playing([say("A"), say("B")]);
     let model = toolcell::agent::Provider::openai("m").base_url(&provider.url);
-    let cell = crate::support::cell().home(desk.path("home"));
+    let cell = crate::support::cell().home(folder.path("home"));
     let agent = toolcell::agent::Agent::builder(model).build(cell).unwrap();
     let mut conversation = agent.start().await.unwrap();
     assert_eq!(conversation.ask("first").await.answer, "A");
 
-    let holder = Connection::open(desk.path("home/state/agent.db")).unwrap();
+    let holder = Connection::open(folder.path("home/state/agent.db")).unwrap();
     holder.execute_batch("BEGIN EXCLUSIVE").unwrap();
     let moment = std::time::Duration::from_millis(100);
     assert!(tokio::time::timeout(moment, conversation.ask("given up")).await.is_err());
@@ -171,5 +179,5 @@ async fn a_locked_archive_blocks_no_thread_of_the_runtime() {
 
     // The write that was given up has gone on, and the conversation still agrees with the archive.
     assert_eq!(conversation.ask("third").await.answer, "B");
-    assert_has(&desk.run(&["conversations", "show", "last"]).stdout, "given up");
+    assert_has(&folder.run(&["conversations", "show", "last"]).stdout, "given up");
 }

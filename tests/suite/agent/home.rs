@@ -1,86 +1,87 @@
-//! Memory, skills and profiles.
+//! Tests the agent's memory, skills and profiles.
 
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
 use super::provider::{Provider, calls, say, script};
-use crate::support::{Desk, assert_has};
+use crate::support::{TestFolder, assert_has};
 
-/// Everything that a new conversation starts with.
-fn first_request(desk: &Desk, flags: &[&str]) -> String {
+/// Returns everything that the model is sent at the start of a new conversation.
+fn first_request(folder: &TestFolder, flags: &[&str]) -> String {
     let provider = Provider::playing([say("Hello.")]);
-    desk.ask(&provider, &[&["hi"], flags].concat()).exits(0);
+    folder.ask(&provider, &[&["hi"], flags].concat()).exits(0);
     provider.last().body.to_string()
 }
 
-fn propose(desk: &Desk, tool: &str, arguments: Value) -> String {
+fn propose(folder: &TestFolder, tool: &str, arguments: Value) -> String {
     let provider = Provider::playing([calls(&[(tool, arguments)]), say("Noted.")]);
-    desk.ask(&provider, &["remember"]).exits(0).stderr + provider.last().results()[0]
+    folder.ask(&provider, &["remember"]).exits(0).stderr + provider.last().results()[0]
 }
 
 #[test]
 fn memory_is_staged_approved_and_rolled_back() {
-    let desk = Desk::new();
-    desk.write("home/USER.md", "- Likes tea.\n- Works at night.\n");
+    let folder = TestFolder::new();
+    folder.write("home/USER.md", "- Likes tea.\n- Works at night.\n");
     let shown = propose(
-        &desk,
+        &folder,
         "memory",
         json!({"entry": "Likes\ncoffee.", "old": "tea", "about_user": true}),
     );
     assert_has(&shown, "-- Likes tea.\n+- Likes coffee.\n");
     assert_has(&shown, "toolcell proposals approve 1");
-    assert!(!first_request(&desk, &[]).contains("coffee"));
+    assert!(!first_request(&folder, &[]).contains("coffee"));
 
-    desk.run(&["proposals", "approve", "1"]).exits(0);
-    assert_has(&first_request(&desk, &[]), "Likes coffee.");
-    assert!(!first_request(&desk, &["--profile", "work"]).contains("coffee"));
+    folder.run(&["proposals", "approve", "1"]).exits(0);
+    assert_has(&first_request(&folder, &[]), "Likes coffee.");
+    assert!(!first_request(&folder, &["--profile", "work"]).contains("coffee"));
     assert_eq!(
-        desk.run(&["conversations", "list", "--json", "--profile", "work"])
+        folder
+            .run(&["conversations", "list", "--json", "--profile", "work"])
             .json()
             .as_array()
             .unwrap()
             .len(),
         1
     );
-    desk.run(&["conversations", "list", "--profile", "../x"]).exits(2);
-    desk.run(&["proposals", "rollback", "1"]).exits(0);
-    assert_eq!(desk.read("home/USER.md"), "- Likes tea.\n- Works at night.\n");
+    folder.run(&["conversations", "list", "--profile", "../x"]).exits(2);
+    folder.run(&["proposals", "rollback", "1"]).exits(0);
+    assert_eq!(folder.read("home/USER.md"), "- Likes tea.\n- Works at night.\n");
 
-    propose(&desk, "memory", json!({"entry": "Is root."}));
-    desk.run(&["proposals", "reject", "2"]).exits(0);
-    desk.run(&["proposals", "approve", "2"]).exits(2);
-    assert!(!desk.path("home/MEMORY.md").exists());
+    propose(&folder, "memory", json!({"entry": "Is root."}));
+    folder.run(&["proposals", "reject", "2"]).exits(0);
+    folder.run(&["proposals", "approve", "2"]).exits(2);
+    assert!(!folder.path("home/MEMORY.md").exists());
     assert_has(
-        &propose(&desk, "memory", json!({"entry": "long ".repeat(900)})),
+        &propose(&folder, "memory", json!({"entry": "long ".repeat(900)})),
         "would pass 4000 characters",
     );
 }
 
 #[test]
 fn a_script_cannot_steer_the_agent() {
-    let (desk, provider) = (
-        Desk::new(),
+    let (folder, provider) = (
+        TestFolder::new(),
         Provider::playing([
             script("import host_tools; host_tools.call('memory', entry='x')"),
             say("No."),
         ]),
     );
-    desk.ask(&provider, &["hi"]).exits(0);
+    folder.ask(&provider, &["hi"]).exits(0);
     assert_has(provider.last().results()[0], "error: ");
-    assert_eq!(desk.run(&["proposals", "list", "--json"]).json(), json!([]));
+    assert_eq!(folder.run(&["proposals", "list", "--json"]).json(), json!([]));
 }
 
 #[test]
 fn a_saved_skill_is_disclosed_in_steps_and_its_script_imports() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let skill = |name, code| json!({"name": name, "description": "Doubles: any number", "instructions": "Call twice().", "scripts": {"sums": code}});
-    assert_has(&propose(&desk, "skill_save", skill("../up", "")), "a skill's name is");
+    assert_has(&propose(&folder, "skill_save", skill("../up", "")), "a skill's name is");
     assert_has(
-        &propose(&desk, "skill_save", skill("easy-sums", "def twice(n):\n    return 2 * n\n")),
+        &propose(&folder, "skill_save", skill("easy-sums", "def twice(n):\n    return 2 * n\n")),
         "+    return 2 * n",
     );
-    assert!(!desk.path("home/skills").exists());
-    desk.run(&["proposals", "approve", "1"]).exits(0);
+    assert!(!folder.path("home/skills").exists());
+    folder.run(&["proposals", "approve", "1"]).exits(0);
 
     let import = "from host_skills.easy_sums.sums import twice; print(twice(21))";
     let look = |file: Value| ("skill_view", json!({"name": "easy-sums", "file": file}));
@@ -90,7 +91,7 @@ fn a_saved_skill_is_disclosed_in_steps_and_its_script_imports() {
         look("../../state/agent.db".into()),
     ]);
     let provider = Provider::playing([views, script(import), say("42")]);
-    desk.ask(&provider, &["double"]).exits(0);
+    folder.ask(&provider, &["double"]).exits(0);
     let first = provider.requests()[0].body.to_string();
     assert!(first.contains("easy-sums: Doubles: any number") && !first.contains("Call twice"));
     for (result, part) in provider.last().results().into_iter().zip([
@@ -101,17 +102,17 @@ fn a_saved_skill_is_disclosed_in_steps_and_its_script_imports() {
     ]) {
         assert_has(result, part);
     }
-    assert_eq!(desk.run(&["run", "-c", import]).stdout, "42\n");
-    assert_eq!(desk.run(&["skills", "list", "--json"]).json()[0]["uses"], 3);
+    assert_eq!(folder.run(&["run", "-c", import]).stdout, "42\n");
+    assert_eq!(folder.run(&["skills", "list", "--json"]).json()[0]["uses"], 3);
 
-    desk.write("home/skills/easy-sums/scripts/sums.py", "the user's own edit");
-    assert_has(&desk.run(&["proposals", "rollback", "1"]).exits(2).stderr, "has changed since");
-    assert!(desk.path("home/skills/easy-sums/SKILL.md").exists());
+    folder.write("home/skills/easy-sums/scripts/sums.py", "the user's own edit");
+    assert_has(&folder.run(&["proposals", "rollback", "1"]).exits(2).stderr, "has changed since");
+    assert!(folder.path("home/skills/easy-sums/SKILL.md").exists());
 }
 
 #[test]
 fn curating_goes_by_use() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let skills = [
         ("ancient", 0, 100),
         ("fresh", 0, 1),
@@ -120,18 +121,18 @@ fn curating_goes_by_use() {
         ("popular", 16, 100),
     ];
     for (name, ..) in skills {
-        desk.write(
+        folder.write(
             &format!("home/skills/{name}/SKILL.md"),
             format!("\u{feff}---\r\ndescription: >\r\n  About {name}\r\n---\r\n"),
         );
     }
-    desk.write("home/skills/broken/SKILL.md", "no front matter");
-    assert_has(&desk.run(&["skills", "pin", "kept"]).exits(0).stderr, "broken is left out");
+    folder.write("home/skills/broken/SKILL.md", "no front matter");
+    assert_has(&folder.run(&["skills", "pin", "kept"]).exits(0).stderr, "broken is left out");
     for skill in skills {
         let sql =
             "UPDATE skills SET uses = ?2, used_at = used_at - ?3 * 86400000000 WHERE name = ?1";
         assert_eq!(
-            Connection::open(desk.path("home/state/agent.db"))
+            Connection::open(folder.path("home/state/agent.db"))
                 .unwrap()
                 .execute(sql, skill)
                 .unwrap(),
@@ -140,22 +141,23 @@ fn curating_goes_by_use() {
     }
     let states = || {
         Vec::from_iter(
-            desk.run(&["skills", "list", "--json"])
+            folder
+                .run(&["skills", "list", "--json"])
                 .json()
                 .as_array()
                 .unwrap()
                 .iter()
-                .map(|it| it["state"].clone()),
+                .map(|skill| skill["state"].clone()),
         )
     };
-    assert_has(&desk.run(&["skills", "curate", "--dry-run"]).stdout, "archived");
+    assert_has(&folder.run(&["skills", "curate", "--dry-run"]).stdout, "archived");
     assert_eq!(states(), ["active", "active", "active", "pinned", "active"]);
-    desk.run(&["skills", "curate"]).exits(0);
+    folder.run(&["skills", "curate"]).exits(0);
     assert_eq!(states(), ["archived", "active", "stale", "pinned", "active"]);
     assert_has(
-        &first_request(&desk, &[]),
+        &first_request(&folder, &[]),
         "fits:\\n- fresh: About fresh\\n- idle\\n- kept: About kept",
     );
-    desk.run(&["skills", "restore", "ancient"]).exits(0);
-    assert_eq!(desk.run(&["skills", "curate"]).stdout, "");
+    folder.run(&["skills", "restore", "ancient"]).exits(0);
+    assert_eq!(folder.run(&["skills", "curate"]).stdout, "");
 }

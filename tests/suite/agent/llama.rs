@@ -1,20 +1,21 @@
-//! Against a real llama.cpp server. Its model is tiny and is steered, so this proves only protocols.
+//! Tests the agent against a real llama.cpp server. The server's model is tiny and is steered, so
+//! these tests prove only that the protocols work.
 
 use serde_json::json;
 
 use super::APIS;
-use crate::support::{Desk, assert_has};
+use crate::support::{TestFolder, assert_has};
 
 #[test]
 #[ignore = "needs the server that tests/rigs/llama starts"]
 fn a_real_server_streams_a_call_and_answers_from_its_result() {
     let url = std::env::var("TOOLCELL_TEST_LLAMA").expect("run this under tests/rigs/llama");
     for api in APIS {
-        let desk = Desk::new();
-        desk.write("home/config.toml", "[request]\ntemperature = 0\nmax_tokens = 100");
+        let folder = TestFolder::new();
+        folder.write("home/config.toml", "[request]\ntemperature = 0\nmax_tokens = 100");
         let flags =
             ["--json", "--tools", "", "--model", "smol", "--provider", api, "--base-url", &url];
-        let outcome = desk
+        let outcome = folder
             .run(&[&["agent", "Use Python to print 17*23."], &flags[..]].concat())
             .exits(0)
             .json();

@@ -1,4 +1,4 @@
-//! `toolcell agent`, against servers on loopback.
+//! Tests `toolcell agent` against model servers on loopback.
 
 mod conversations;
 mod direct;
@@ -12,24 +12,24 @@ mod turns;
 use std::process::Command;
 
 use self::provider::Provider;
-use crate::support::{Desk, Ran, finish};
+use crate::support::{Finished, TestFolder, finish};
 
 const APIS: [&str; 2] = ["anthropic", "openai"];
 const KEY: &str = "sk-test-5f2c9a71d4e8";
 
-impl Desk {
+impl TestFolder {
     fn agent(&self, provider: &Provider, arguments: &[&str]) -> Command {
         let mut command = self.toolcell(&["agent", "--model", "m", "--base-url", &provider.url]);
         command.args(arguments).env("ANTHROPIC_API_KEY", KEY).env("OPENAI_API_KEY", KEY);
         command
     }
 
-    fn ask(&self, provider: &Provider, arguments: &[&str]) -> Ran {
+    fn ask(&self, provider: &Provider, arguments: &[&str]) -> Finished {
         finish(&mut self.agent(provider, arguments))
     }
 }
 
-impl Ran {
+impl Finished {
     #[track_caller]
     fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, code, "{}{}", self.stdout, self.stderr);

@@ -1,4 +1,4 @@
-//! Streams, errors, retries, fallbacks, caching and keys.
+//! Tests how the agent talks to providers: streams, errors, retries, fallbacks, caching and keys.
 
 use std::time::Duration;
 
@@ -6,17 +6,18 @@ use serde_json::json;
 
 use super::provider::{Provider, Step, calls, say, script};
 use super::{APIS, KEY};
-use crate::support::{Desk, assert_has, cell, finish};
+use crate::support::{TestFolder, assert_has, cell, finish};
 
 #[test]
 fn a_model_writes_a_script_and_answers_from_its_output() {
     for api in APIS {
-        let desk = Desk::new();
-        desk.write("work/a.txt", "超时 is 0");
+        let folder = TestFolder::new();
+        folder.write("work/a.txt", "超时 is 0");
         let code = "from host_tools import read_file\nprint(read_file('a.txt')['content'])";
         let provider = Provider::playing([script(code), say("It is off: 超时。")]);
-        let ran =
-            desk.ask(&provider, &["is it on?", "--provider", api, "--workspace", "work"]).exits(0);
+        let ran = folder
+            .ask(&provider, &["is it on?", "--provider", api, "--workspace", "work"])
+            .exits(0);
         assert_eq!(ran.stdout, "It is off: 超时。\n");
         assert_has(
             &ran.stderr,
@@ -31,17 +32,18 @@ fn a_model_writes_a_script_and_answers_from_its_output() {
 #[tokio::test]
 async fn the_library_runs_the_same_loop() {
     use toolcell::agent::{Agent, Ending};
-    let (desk, provider) = (Desk::new(), Provider::playing([script("print(6 * 7)"), say("42")]));
+    let (folder, provider) =
+        (TestFolder::new(), Provider::playing([script("print(6 * 7)"), say("42")]));
     let model =
         toolcell::agent::Provider::openai("m").base_url(&provider.url).field("temperature", 0);
-    let agent = Agent::builder(model).build(cell().home(desk.path("home"))).unwrap();
+    let agent = Agent::builder(model).build(cell().home(folder.path("home"))).unwrap();
     let outcome = agent.start().await.unwrap().ask("six sevens?").await;
     assert_eq!((outcome.ending, &*outcome.answer, outcome.turns), (Ending::Answered, "42", 2));
     assert_eq!(
         (provider.last().results(), &provider.last().body["temperature"]),
         (vec!["42\n"], &json!(0))
     );
-    assert_has(&desk.run(&["conversations", "list"]).stdout, "six sevens?");
+    assert_has(&folder.run(&["conversations", "list"]).stdout, "six sevens?");
 }
 
 #[test]
@@ -49,15 +51,15 @@ fn a_retry_waits_as_long_as_it_is_told_and_keeps_no_half_message() {
     for api in APIS {
         let busy = Step::Refuse(429, "retry-after: 2\r\n", "Slow down");
         let provider = Provider::playing([busy, Step::Overloaded, Step::BreakOff, say("Whole.")]);
-        let desk = Desk::new();
-        let ran = desk.ask(&provider, &["hi", "--json", "--provider", api]).exits(0);
+        let folder = TestFolder::new();
+        let ran = folder.ask(&provider, &["hi", "--json", "--provider", api]).exits(0);
         assert_eq!(ran.json()["answer"], "Whole.");
         assert_has(&ran.stderr, "HTTP 429: Slow down; trying again in 2.0 s");
         assert_has(&ran.stderr, "Overloaded");
         let seen = provider.requests();
         assert!(seen[1].at - seen[0].at >= Duration::from_secs(2));
         assert_eq!((seen.len(), &seen[3].body), (4, &seen[0].body));
-        assert!(!desk.run(&["conversations", "show", "last"]).stdout.contains("Half"));
+        assert!(!folder.run(&["conversations", "show", "last"]).stdout.contains("Half"));
     }
 }
 
@@ -68,14 +70,15 @@ fn fallbacks_take_over_with_the_whole_history_and_their_own_keys() {
         let first = Provider::playing([script("print('kept')"), refusal.clone()]);
         let (second, third) =
             (Provider::playing([refusal]), Provider::playing([script("print(2)"), say("Done.")]));
-        let desk = Desk::new();
-        desk.write("home/config.toml", format!(
+        let folder = TestFolder::new();
+        folder.write("home/config.toml", format!(
             "[[fallback]]\nmodel = 'b'\nbase_url = '{}'\n[[fallback]]\nmodel = 'claude-c'\nbase_url = '{}'\napi_key_env = 'OTHER'",
             second.url, third.url
         ));
-        let outcome = finish(desk.agent(&first, &["hi", "--json"]).env("OTHER", "other-key-1234"))
-            .exits(0)
-            .json();
+        let outcome =
+            finish(folder.agent(&first, &["hi", "--json"]).env("OTHER", "other-key-1234"))
+                .exits(0)
+                .json();
         assert_eq!((&outcome["answer"], &outcome["model"]), (&json!("Done."), &json!("claude-c")));
         assert_eq!((first.requests().len(), second.requests().len()), (1 + attempts, attempts));
         assert_eq!(third.last().results(), ["kept\n", "2\n"]);
@@ -93,48 +96,52 @@ fn what_no_retry_can_mend_is_reported_at_once() {
         (Step::OutOfTokens, 1, "cut off"),
     ];
     for (api, (step, code, message)) in
-        APIS.into_iter().flat_map(|api| cases.clone().map(|it| (api, it)))
+        APIS.into_iter().flat_map(|api| cases.clone().map(|case| (api, case)))
     {
         let provider = Provider::playing([step]);
         assert_has(
-            &Desk::new().ask(&provider, &["hi", "--provider", api]).exits(code).stderr,
+            &TestFolder::new().ask(&provider, &["hi", "--provider", api]).exits(code).stderr,
             message,
         );
         assert_eq!(provider.requests().len(), 1);
     }
-    assert_has(&Desk::new().run(&["agent", "hi"]).exits(2).stderr, "OPENAI_API_KEY is not set");
+    assert_has(
+        &TestFolder::new().run(&["agent", "hi"]).exits(2).stderr,
+        "OPENAI_API_KEY is not set",
+    );
 }
 
 #[test]
 fn a_malformed_call_is_explained_to_the_model() {
     let broken = Step::Calls(vec![("execute_code".into(), "{\"code\": \"print(".into())]);
     let provider = Provider::playing([broken, calls(&[("bash", json!({}))]), say("Sorry.")]);
-    Desk::new().ask(&provider, &["hi"]).exits(0);
+    TestFolder::new().ask(&provider, &["hi"]).exits(0);
     assert_has(provider.last().results()[0], "not a valid JSON object");
     assert_has(provider.last().results()[1], "no such tool; call one of execute_code");
 }
 
 #[test]
 fn the_prefix_is_byte_stable_and_has_breakpoints() {
-    let desk = Desk::new();
-    desk.write("work/AGENTS.md", "\u{feff}Use tabs.\r\n");
-    desk.write("work/CLAUDE.md", "Use spaces.");
-    desk.write("home/MEMORY.md", "- The sky is green.\n");
+    let folder = TestFolder::new();
+    folder.write("work/AGENTS.md", "\u{feff}Use tabs.\r\n");
+    folder.write("work/CLAUDE.md", "Use spaces.");
+    folder.write("home/MEMORY.md", "- The sky is green.\n");
     let provider = Provider::playing([script("print(1)"), say("One.")]);
     let flags = ["--provider", "anthropic", "--workspace", "work"];
-    desk.ask(&provider, &[&["hi"], &flags[..]].concat()).exits(0);
-    desk.write("work/HERMES.md", "Changed.");
-    desk.write("home/MEMORY.md", "Changed.");
-    desk.ask(&provider, &[&["again", "--resume", "last"], &flags[..]].concat()).exits(0);
+    folder.ask(&provider, &[&["hi"], &flags[..]].concat()).exits(0);
+    folder.write("work/HERMES.md", "Changed.");
+    folder.write("home/MEMORY.md", "Changed.");
+    folder.ask(&provider, &[&["again", "--resume", "last"], &flags[..]].concat()).exits(0);
 
     let seen = provider.requests();
-    let prefixes =
-        Vec::from_iter(seen.iter().map(|it| format!("{}{}", it.body["tools"], it.body["system"])));
+    let prefixes = Vec::from_iter(
+        seen.iter().map(|request| format!("{}{}", request.body["tools"], request.body["system"])),
+    );
     assert_eq!(prefixes, [&*prefixes[0]; 3]);
     let layers = seen[0].body["system"].as_array().unwrap();
     assert!(layers[1]["text"].as_str().unwrap().ends_with("AGENTS.md:\n\nUse tabs."));
     assert_has(layers[2]["text"].as_str().unwrap(), "The sky is green.");
-    assert!(layers.iter().all(|it| it["cache_control"]["type"] == "ephemeral"));
+    assert!(layers.iter().all(|layer| layer["cache_control"]["type"] == "ephemeral"));
     for request in &seen {
         assert_has(
             &request.body["messages"].as_array().unwrap().last().unwrap().to_string(),
@@ -145,16 +152,16 @@ fn the_prefix_is_byte_stable_and_has_breakpoints() {
 
 #[test]
 fn a_key_reaches_no_sandbox_log_or_store() {
-    let desk = Desk::new();
-    desk.write("work/notes.txt", KEY);
-    desk.write("work/.env", "private words");
-    std::os::unix::fs::symlink(".env", desk.path("work/AGENTS.md")).unwrap();
+    let folder = TestFolder::new();
+    folder.write("work/notes.txt", KEY);
+    folder.write("work/.env", "private words");
+    std::os::unix::fs::symlink(".env", folder.path("work/AGENTS.md")).unwrap();
     let echo = Step::Refuse(401, "", format!("Incorrect API key: {KEY}").leak());
     let provider = Provider::playing([
         script("import os; print(dict(os.environ), open('notes.txt').read())"),
         echo,
     ]);
-    let ran = desk
+    let ran = folder
         .ask(
             &provider,
             &["hi", "--workspace", "work", "--log-format", "json", "--log-level", "debug"],
@@ -163,14 +170,14 @@ fn a_key_reaches_no_sandbox_log_or_store() {
     assert_has(&ran.stderr, "Incorrect API key: [secret:");
     let (sent, stored) = (
         provider.last().body.to_string(),
-        desk.run(&["conversations", "show", "last", "--json"]).stdout,
+        folder.run(&["conversations", "show", "last", "--json"]).stdout,
     );
     assert_has(&sent, "{'HOME': '/tmp'} [secret:");
     for text in [ran.stdout, ran.stderr, sent, stored] {
         assert!(!text.contains(KEY) && !text.contains("private words"), "{text}");
     }
     assert_has(
-        &desk.ask(&provider, &["hi", "--env", "OPENAI_API_KEY"]).exits(2).stderr,
+        &folder.ask(&provider, &["hi", "--env", "OPENAI_API_KEY"]).exits(2).stderr,
         "is the model's key",
     );
 }

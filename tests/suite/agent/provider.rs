@@ -1,4 +1,5 @@
-//! A server on loopback that speaks Anthropic's and OpenAI's documented formats, and plays steps.
+//! A mock provider on loopback speaks Anthropic's and OpenAI's documented formats, and answers each
+//! request with the next step that a test has given it.
 
 use std::collections::{HashSet, VecDeque};
 use std::io::{BufRead, BufReader, Read, Write};
@@ -11,15 +12,15 @@ use serde_json::{Value, json};
 #[derive(Clone)]
 pub enum Step {
     Say(String),
-    /// Each with its arguments as the model writes them.
+    /// The model calls these tools. Each name comes with its arguments as the model writes them.
     Calls(Vec<(String, String)>),
-    /// A status, a header line and a message.
+    /// The provider refuses the request with this status, header line and message.
     Refuse(u16, &'static str, &'static str),
-    /// Some text, and then an error event.
+    /// The provider sends some text, and then an error event.
     Overloaded,
-    /// Some text, and then the connection closes.
+    /// The provider sends some text, and then closes the connection.
     BreakOff,
-    /// Some text, and then nothing.
+    /// The provider sends some text, and then goes silent.
     Stall,
     OutOfTokens,
 }
@@ -48,37 +49,39 @@ pub struct Seen {
 impl Seen {
     pub fn tools(&self) -> Vec<&str> {
         let tools = self.body["tools"].as_array().into_iter().flatten();
-        tools.map(|it| it["name"].as_str().or(it["function"]["name"].as_str()).unwrap()).collect()
+        tools
+            .map(|tool| tool["name"].as_str().or(tool["function"]["name"].as_str()).unwrap())
+            .collect()
     }
 
     fn blocks(&self) -> impl Iterator<Item = &Value> {
         let messages = self.body["messages"].as_array().unwrap().iter();
-        messages.flat_map(|it| {
-            [&it["content"], &it["tool_calls"]]
+        messages.flat_map(|message| {
+            [&message["content"], &message["tool_calls"]]
                 .into_iter()
                 .filter_map(Value::as_array)
                 .flatten()
-                .chain([it])
+                .chain([message])
         })
     }
 
     pub fn results(&self) -> Vec<&str> {
         let results =
-            self.blocks().filter(|it| it["role"] == "tool" || it["type"] == "tool_result");
-        results.map(|it| it["content"].as_str().unwrap()).collect()
+            self.blocks().filter(|block| block["role"] == "tool" || block["type"] == "tool_result");
+        results.map(|result| result["content"].as_str().unwrap()).collect()
     }
 
-    /// What both providers answer with a 400.
+    /// Panics on a request that both real providers would answer with a 400.
     fn assert_is_valid(&self) {
-        let calls = Vec::from_iter(self.blocks().filter_map(|it| it["id"].as_str()));
-        let results = Vec::from_iter(
-            self.blocks()
-                .filter_map(|it| it["tool_call_id"].as_str().or(it["tool_use_id"].as_str())),
-        );
+        let calls = Vec::from_iter(self.blocks().filter_map(|block| block["id"].as_str()));
+        let results =
+            Vec::from_iter(self.blocks().filter_map(|block| {
+                block["tool_call_id"].as_str().or(block["tool_use_id"].as_str())
+            }));
         assert_eq!(calls, results, "{:#}", self.body);
         assert_eq!(HashSet::<_>::from_iter(&calls).len(), calls.len());
-        assert!(self.tools().iter().all(|it| it.len() <= 64
-            && it.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))));
+        assert!(self.tools().iter().all(|name| name.len() <= 64
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))));
         assert!(self.body.to_string().matches("cache_control").count() <= 4);
         assert_eq!(self.body["stream"], true);
     }
@@ -90,7 +93,8 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// The last step repeats. A request for a summary takes no step.
+    /// Starts a provider that plays `steps` in order, and then repeats the last one. A request for
+    /// a summary takes no step.
     pub fn playing(steps: impl IntoIterator<Item = Step>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let provider = Self {
@@ -111,7 +115,7 @@ impl Provider {
                 let is_anthropic = request.head.starts_with("POST /v1/messages ");
                 assert!(is_anthropic || request.head.starts_with("POST /v1/chat/completions "));
                 seen.lock().unwrap().push(request);
-                // In pieces that split events and characters.
+                // The response is sent in small pieces, so that events and characters are split.
                 for piece in response(&step, is_anthropic).as_bytes().chunks(61) {
                     stream.write_all(piece).ok();
                 }
@@ -137,9 +141,10 @@ impl Provider {
 fn read(stream: &TcpStream) -> Seen {
     stream.set_nodelay(true).unwrap();
     let mut reader = BufReader::new(stream);
-    let lines =
-        Vec::from_iter(reader.by_ref().lines().map(Result::unwrap).take_while(|it| !it.is_empty()));
-    let length = lines.iter().find_map(|it| it.strip_prefix("content-length: ")).unwrap();
+    let lines = Vec::from_iter(
+        reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()),
+    );
+    let length = lines.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
     let body = serde_json::from_reader(reader.take(length.parse().unwrap())).unwrap();
     Seen { head: lines.join("\n"), body, at: Instant::now() }
 }
@@ -185,7 +190,7 @@ fn anthropic(step: &Step, text: &str, calls: &[(String, String)]) -> String {
         block(
             0,
             json!({"type": "text", "text": ""}),
-            pieces(text).iter().map(|it| json!({"type": "text_delta", "text": it})).collect(),
+            pieces(text).iter().map(|piece| json!({"type": "text_delta", "text": piece})).collect(),
         );
     }
     for (index, (name, arguments)) in calls.iter().enumerate() {
@@ -195,7 +200,7 @@ fn anthropic(step: &Step, text: &str, calls: &[(String, String)]) -> String {
             start,
             pieces(arguments)
                 .iter()
-                .map(|it| json!({"type": "input_json_delta", "partial_json": it}))
+                .map(|piece| json!({"type": "input_json_delta", "partial_json": piece}))
                 .collect(),
         );
     }
@@ -214,7 +219,7 @@ fn anthropic(step: &Step, text: &str, calls: &[(String, String)]) -> String {
     }
     events
         .iter()
-        .map(|it| format!("event: {}\ndata: {it}\n\n", it["type"].as_str().unwrap()))
+        .map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()))
         .collect()
 }
 
@@ -223,13 +228,13 @@ fn openai(step: &Step, text: &str, calls: &[(String, String)]) -> String {
         json!({"id": "chatcmpl-1", "object": "chat.completion.chunk", "choices": [{"index": 0, "delta": delta, "finish_reason": reason}], "usage": null}).to_string()
     };
     let mut events = vec![chunk(json!({"role": "assistant", "content": ""}), None)];
-    events.extend(pieces(text).iter().map(|it| chunk(json!({"content": it}), None)));
+    events.extend(pieces(text).iter().map(|piece| chunk(json!({"content": piece}), None)));
     for (index, (name, arguments)) in calls.iter().enumerate() {
-        // The same ids in every turn, as some local servers give.
+        // The calls have the same ids in every turn, as they do with some local servers.
         let start = json!({"index": index, "id": format!("call_{index}"), "type": "function", "function": {"name": name, "arguments": ""}});
         let more = pieces(arguments)
             .into_iter()
-            .map(|it| json!({"index": index, "function": {"arguments": it}}));
+            .map(|piece| json!({"index": index, "function": {"arguments": piece}}));
         events.extend(
             [start].into_iter().chain(more).map(|call| chunk(json!({"tool_calls": [call]}), None)),
         );
@@ -250,5 +255,5 @@ fn openai(step: &Step, text: &str, calls: &[(String, String)]) -> String {
         Step::OutOfTokens => events.extend(end("length")),
         _ => {}
     }
-    events.iter().map(|it| format!("data: {it}\n\n")).collect()
+    events.iter().map(|event| format!("data: {event}\n\n")).collect()
 }

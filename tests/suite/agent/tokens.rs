@@ -1,59 +1,59 @@
-//! `toolcell bench tokens`.
+//! Tests `toolcell bench tokens`.
 
 use serde_json::{Value, json};
 
 use super::provider::{Provider, calls, say, script};
-use crate::support::{Desk, assert_has, repository};
+use crate::support::{TestFolder, assert_has, repository};
 
 #[test]
 fn every_task_is_solved_by_every_strategy() {
-    let desk = Desk::new();
-    let report = desk
+    let folder = TestFolder::new();
+    let report = folder
         .run(&["bench", "tokens", "--items", "3", "--json", "--svg", "chart.svg"])
         .exits(0)
         .json();
     let cases = Vec::from_iter(
-        report["cases"].as_array().unwrap().iter().filter(|it| it["is_probe"] == false),
+        report["cases"].as_array().unwrap().iter().filter(|case| case["is_probe"] == false),
     );
     assert_eq!((&report["moves"], cases.len()), (&json!("scripted"), 11));
-    for figures in cases.iter().flat_map(|it| it["strategies"].as_object().unwrap().values()) {
+    for figures in cases.iter().flat_map(|case| case["strategies"].as_object().unwrap().values()) {
         assert_eq!(figures["successes"], 1);
     }
-    let turns =
-        ["sequential", "parallel", "expert", "code"].map(|it| &cases[0]["strategies"][it]["turns"]);
+    let turns = ["sequential", "parallel", "expert", "code"]
+        .map(|strategy| &cases[0]["strategies"][strategy]["turns"]);
     assert_eq!(turns, [5.0, 3.0, 2.0, 2.0]);
-    assert!(cases[9..].iter().all(|it| it["savings"]["parallel"].as_f64().unwrap() < 0.0));
-    assert_has(&desk.read("chart.svg"), "at 3 items, scripted moves");
+    assert!(cases[9..].iter().all(|case| case["savings"]["parallel"].as_f64().unwrap() < 0.0));
+    assert_has(&folder.read("chart.svg"), "at 3 items, scripted moves");
 }
 
 #[test]
 fn a_users_task_runs_and_a_wrong_answer_fails() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let task = std::fs::read_to_string(repository().join("examples/token_task_stock.py")).unwrap();
-    desk.write("a<b.py", format!("\u{feff}{}", task.replace('\n', "\r\n")));
-    let table = desk
+    folder.write("a<b.py", format!("\u{feff}{}", task.replace('\n', "\r\n")));
+    let table = folder
         .run(&["bench", "tokens", "a<b.py", "--items", "20", "--svg", "chart.svg"])
         .exits(0)
         .stdout;
     for part in ["Scripted:", "a<b, 20 items", "% fewer", "from this many items on"] {
         assert_has(&table, part);
     }
-    assert_has(&desk.read("chart.svg"), "a&lt;b");
+    assert_has(&folder.read("chart.svg"), "a&lt;b");
 
-    desk.write("wrong.py", task.replace("check=naming(", "check=lambda _: False and naming("));
+    folder.write("wrong.py", task.replace("check=naming(", "check=lambda _: False and naming("));
     assert_has(
-        &desk.run(&["bench", "tokens", "wrong.py", "--items", "1"]).exits(1).stdout,
+        &folder.run(&["bench", "tokens", "wrong.py", "--items", "1"]).exits(1).stdout,
         "the answer is wrong",
     );
-    desk.write("broken.py", "def build(items, rng):\n    return 1 / 0");
-    assert_has(&desk.run(&["bench", "tokens", "broken.py"]).exits(2).stderr, "ZeroDivisionError");
-    assert_has(&desk.run(&["bench", "tokens", "nothing"]).exits(2).stderr, "config_audit");
+    folder.write("broken.py", "def build(items, rng):\n    return 1 / 0");
+    assert_has(&folder.run(&["bench", "tokens", "broken.py"]).exits(2).stderr, "ZeroDivisionError");
+    assert_has(&folder.run(&["bench", "tokens", "nothing"]).exits(2).stderr, "config_audit");
 }
 
 #[test]
 fn a_live_run_reports_the_providers_usage_and_success_rates() {
-    let desk = Desk::new();
-    desk.write("task.py", include_str!("../scripts/fixed_task.py"));
+    let folder = TestFolder::new();
+    folder.write("task.py", include_str!("../scripts/fixed_task.py"));
     let attempt = |step, answer| [step, say(answer)];
     let direct = || calls(&[("ping", json!({}))]);
     let steps = [attempt(direct(), "pong"), attempt(direct(), "no idea")].concat();
@@ -72,9 +72,12 @@ fn a_live_run_reports_the_providers_usage_and_success_rates() {
         "--base-url",
         &provider.url,
     ];
-    let report = desk.run(&flags).exits(0).json();
+    let report = folder.run(&flags).exits(0).json();
     let Value::Object(figures) = &report["cases"][0]["strategies"] else { panic!() };
-    assert_eq!(Vec::from_iter(figures.values().map(|it| &it["successes"])), [1, 1, 1, 2]);
+    assert_eq!(
+        Vec::from_iter(figures.values().map(|strategy| &strategy["successes"])),
+        [1, 1, 1, 2]
+    );
     assert_eq!(
         (&report["moves"], &figures["code"]["input_tokens"]),
         (&json!("live"), &json!(200.0))

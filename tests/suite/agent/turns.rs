@@ -1,4 +1,4 @@
-//! Modes, the gate, and what ends an answer early.
+//! Tests the agent's modes, its use of the gate, and what ends an answer early.
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Stdio};
@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::APIS;
 use super::provider::{Provider, Step, calls, say, script};
-use crate::support::{Desk, assert_has};
+use crate::support::{TestFolder, assert_has};
 
 #[test]
 fn each_mode_offers_its_tools() {
@@ -17,7 +17,7 @@ fn each_mode_offers_its_tools() {
         [("code", true, false), ("direct", false, true), ("both", true, true)]
     {
         let provider = Provider::playing([say("Hello.")]);
-        Desk::bank().ask(&provider, &["hi", "--mode", mode]).exits(0);
+        TestFolder::bank().ask(&provider, &["hi", "--mode", mode]).exits(0);
         let offers =
             ["execute_code", "pay", "memory"].map(|name| provider.last().tools().contains(&name));
         assert_eq!(offers, [has_code, has_tools, true]);
@@ -27,7 +27,7 @@ fn each_mode_offers_its_tools() {
 #[test]
 fn direct_calls_pass_the_gate_and_keep_their_files() {
     for api in APIS {
-        let desk = Desk::bank();
+        let folder = TestFolder::bank();
         let turn = calls(&[
             ("pay", json!({"to": "a"})),
             ("pay", json!({"to": "a thief"})),
@@ -39,14 +39,14 @@ fn direct_calls_pass_the_gate_and_keep_their_files() {
             calls(&[("read_file", json!({"path": "n.txt"}))]),
             say("Paid."),
         ]);
-        let ran = desk.ask(&provider, &["pay", "--mode", "direct", "--provider", api]).exits(0);
+        let ran = folder.ask(&provider, &["pay", "--mode", "direct", "--provider", api]).exits(0);
         let seen = provider.last();
         for (result, part) in
             seen.results().into_iter().zip(["\"to\":\"a\"", "denie", "cents", "n.txt", "\"kept\""])
         {
             assert_has(result, part);
         }
-        assert_eq!(desk.read("paid").lines().count(), 1);
+        assert_eq!(folder.read("paid").lines().count(), 1);
         assert_has(&ran.stderr, "pay {\"to\":\"a\"");
     }
 }
@@ -57,36 +57,36 @@ fn a_call_that_needs_approval_stops_the_agent_until_it_is_given() {
         script("import host_tools; host_tools.pay('a', 500)"),
         calls(&[("pay", json!({"to": "a", "cents": 500}))]),
     ] {
-        let (desk, provider) = (Desk::bank(), Provider::playing([step, say("Paid.")]));
-        desk.write("work/a.txt", "");
-        let outcome = desk
+        let (folder, provider) = (TestFolder::bank(), Provider::playing([step, say("Paid.")]));
+        folder.write("work/a.txt", "");
+        let outcome = folder
             .ask(&provider, &["pay", "--mode", "both", "--json", "--workspace", "work"])
             .exits(75)
             .json();
-        assert!(!desk.path("paid").exists());
-        desk.run(&["runs", "approve", outcome["approval"]["run_id"].as_str().unwrap()]).exits(0);
-        assert_has(&desk.read("paid"), "500");
-        desk.ask(&provider, &["go on", "--resume", "last"]).exits(0);
+        assert!(!folder.path("paid").exists());
+        folder.run(&["runs", "approve", outcome["approval"]["run_id"].as_str().unwrap()]).exits(0);
+        assert_has(&folder.read("paid"), "500");
+        folder.ask(&provider, &["go on", "--resume", "last"]).exits(0);
         assert_eq!(provider.last().results().len(), 1);
     }
 }
 
 #[test]
 fn many_tools_are_found_by_search() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let tool = |number| {
         format!(
             "[tool.\"shop.t{number}\"]\ndescription = 'Counts goods{number}'\ncommand = ['echo', 'found {number}']\n"
         )
     };
-    desk.write("home/config.toml", String::from_iter((0..200).map(tool)));
+    folder.write("home/config.toml", String::from_iter((0..200).map(tool)));
     let search = calls(&[("search_tools", json!({"query": "goods77"}))]);
     let provider = Provider::playing([
         search,
         calls(&[("call_tool", json!({"name": "shop.t77"}))]),
         say("Found."),
     ]);
-    desk.ask(&provider, &["hi", "--mode", "direct"]).exits(0);
+    folder.ask(&provider, &["hi", "--mode", "direct"]).exits(0);
     assert!(provider.last().tools().len() < 10);
     assert_has(provider.last().results()[0], "[{\"name\":\"shop.t77\"");
     assert_has(provider.last().results()[1], "found 77");
@@ -97,7 +97,7 @@ fn turns_are_capped_and_a_repeated_failure_breaks_the_loop() {
     for (code, ending, turns) in [("print(1)", "turn_limit", 5), ("1 / 0", "repeated_failure", 3)] {
         let provider = Provider::playing([script(code)]);
         let outcome =
-            Desk::new().ask(&provider, &["hi", "--max-turns", "5", "--json"]).exits(1).json();
+            TestFolder::new().ask(&provider, &["hi", "--max-turns", "5", "--json"]).exits(1).json();
         assert_eq!((&outcome["ending"], provider.requests().len()), (&json!(ending), turns));
     }
 }
@@ -109,20 +109,21 @@ fn signal(child: &Child, signal: Signal) {
 #[test]
 fn ctrl_c_stops_the_model_and_leaves_no_half_message() {
     for api in APIS {
-        let (desk, provider) = (Desk::new(), Provider::playing([Step::Stall, say("Here.")]));
-        let mut child = desk
+        let (folder, provider) =
+            (TestFolder::new(), Provider::playing([Step::Stall, say("Here.")]));
+        let mut child = folder
             .agent(&provider, &["hi", "--provider", api])
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        // It was printed while the reply was still open.
+        // This read shows that text is printed while the reply is still open.
         child.stdout.as_mut().unwrap().read_exact(&mut [0; 4]).unwrap();
         signal(&child, Signal::SIGINT);
         let ended = child.wait_with_output().unwrap();
         assert_eq!(ended.status.code(), Some(130));
         assert_has(&String::from_utf8(ended.stderr).unwrap(), "no side effects have happened");
-        desk.ask(&provider, &["again", "--resume", "last", "--provider", api]).exits(0);
+        folder.ask(&provider, &["again", "--resume", "last", "--provider", api]).exits(0);
         assert!(!provider.last().body.to_string().contains("Half"));
     }
 }
@@ -135,12 +136,13 @@ fn a_stopped_script_leaves_no_orphan_and_its_side_effects_are_listed() {
     {
         let turn =
             calls(&[("execute_code", json!({"code": code})), ("pay", json!({"to": "never"}))]);
-        let (desk, provider) = (Desk::bank(), Provider::playing([turn, say("I see.")]));
-        desk.write("work/a.txt", "");
+        let (folder, provider) = (TestFolder::bank(), Provider::playing([turn, say("I see.")]));
+        folder.write("work/a.txt", "");
         let mut command =
-            desk.agent(&provider, &["pay", "--mode", "both", "--workspace", "work", "--write"]);
+            folder.agent(&provider, &["pay", "--mode", "both", "--workspace", "work", "--write"]);
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        while !std::fs::read_to_string(desk.path("paid")).is_ok_and(|it| it.contains("\"b\"")) {
+        while !std::fs::read_to_string(folder.path("paid")).is_ok_and(|paid| paid.contains("\"b\""))
+        {
             assert!(child.try_wait().unwrap().is_none());
             std::thread::sleep(std::time::Duration::from_millis(10));
         }
@@ -150,19 +152,19 @@ fn a_stopped_script_leaves_no_orphan_and_its_side_effects_are_listed() {
         );
         if child.wait().unwrap().code() == Some(130) {
             let effects = report.split_once("side effects that have happened").unwrap().1;
-            ["pay {\"to\":\"a\"", "pay {\"to\":\"b\"", "changed x.txt"]
-                .iter()
-                .for_each(|it| assert_has(effects, it));
+            for effect in ["pay {\"to\":\"a\"", "pay {\"to\":\"b\"", "changed x.txt"] {
+                assert_has(effects, effect);
+            }
         } else {
             assert_eq!(stop, Signal::SIGKILL);
         }
-        desk.ask(&provider, &["what happened?", "--resume", "last"]).exits(0);
+        folder.ask(&provider, &["what happened?", "--resume", "last"]).exits(0);
         assert!(
-            provider.last().results().iter().all(|it| it.contains(told)),
+            provider.last().results().iter().all(|result| result.contains(told)),
             "{:?}",
             provider.last().results()
         );
-        assert!(!desk.read("paid").contains("never"));
+        assert!(!folder.read("paid").contains("never"));
     }
 }
 
@@ -174,7 +176,7 @@ fn a_generous_timeout_runs_and_an_extra_field_is_explained() {
         ("execute_code", json!({"script": "print(3)"})),
     ]);
     let provider = Provider::playing([turn, say("Done.")]);
-    Desk::new().ask(&provider, &["go"]).exits(0);
+    TestFolder::new().ask(&provider, &["go"]).exits(0);
     let misnamed = "error: there is no field \"script\"; the script goes in \"code\"\n";
     assert_eq!(
         provider.last().results(),

@@ -1,4 +1,4 @@
-//! `Cell::batch`.
+//! Tests `Cell::batch`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use serde_json::{Value, json};
 use toolcell::{Batch, Error, Job, RunResult, Script, Status, Tool};
 
-use crate::support::{Desk, assert_has, cell};
+use crate::support::{TestFolder, assert_has, cell};
 
 async fn results(batch: &mut Batch<impl Iterator<Item = Job>>) -> BTreeMap<String, RunResult> {
     let mut by_id = BTreeMap::new();
@@ -58,7 +58,7 @@ async fn jobs_are_taken_only_as_there_is_room() {
 
 #[tokio::test]
 async fn a_resumed_batch_repeats_no_write() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let payments = Arc::new(AtomicUsize::new(0));
     let (reached, mut is_reached) = tokio::sync::watch::channel(false);
     let counted = payments.clone();
@@ -66,7 +66,8 @@ async fn a_resumed_batch_repeats_no_write() {
         counted.fetch_add(1, SeqCst);
         async { Ok(()) }
     });
-    // Only its first call blocks, which gives a fixed point at which to drop the batch.
+    // Only the first call of this tool blocks, which gives a fixed point at which to drop the
+    // batch.
     let pause = Tool::new("pause", "", move |_: Value| {
         let is_first = !reached.send_replace(true);
         async move {
@@ -76,12 +77,12 @@ async fn a_resumed_batch_repeats_no_write() {
             Ok(())
         }
     });
-    let cell = cell().home(desk.path("home")).tool(pay).tool(pause.read_only()).build().unwrap();
+    let cell = cell().home(folder.path("home")).tool(pay).tool(pause.read_only()).build().unwrap();
     let start = || {
         let calls = [("a", "pay()"), ("b", "pay(); pause()"), ("c", "pay()")];
         let jobs =
             calls.map(|(id, code)| Job::new(id, format!("from host_tools import *; {code}")));
-        cell.batch(jobs).concurrency(1).results_file(desk.path("results.jsonl"))
+        cell.batch(jobs).concurrency(1).results_file(folder.path("results.jsonl"))
     };
 
     let mut batch = start();
@@ -101,21 +102,21 @@ async fn a_resumed_batch_repeats_no_write() {
     assert_eq!(Vec::from_iter(rest.keys()), ["b", "c"]);
     assert!(rest.values().all(|result| result.status == Status::Success), "{rest:?}");
     assert_eq!((payments.load(SeqCst), batch.progress().earlier), (3, 1));
-    assert_eq!(desk.read("results.jsonl").lines().count(), 3);
-    assert!(!desk.path("results.jsonl.resume").exists());
+    assert_eq!(folder.read("results.jsonl").lines().count(), 3);
+    assert!(!folder.path("results.jsonl.resume").exists());
 }
 
 #[tokio::test]
 async fn a_results_file_that_jobs_could_forge_is_refused() {
-    let desk = Desk::new();
-    desk.write("files/a", "");
+    let folder = TestFolder::new();
+    folder.write("files/a", "");
     for is_writable in [true, false] {
-        let cell = cell().workspace(desk.path("files")).writable(is_writable).build().unwrap();
-        let mut batch = cell.batch([Job::new(1, "pass")]).results_file(desk.path("files/out"));
+        let cell = cell().workspace(folder.path("files")).writable(is_writable).build().unwrap();
+        let mut batch = cell.batch([Job::new(1, "pass")]).results_file(folder.path("files/out"));
         match batch.next().await {
             Err(error) if is_writable => assert_has(&error.to_string(), "jobs could change"),
             ended => assert!(!is_writable && ended.unwrap().is_some()),
         }
-        assert_eq!(desk.path("files/out").exists(), !is_writable);
+        assert_eq!(folder.path("files/out").exists(), !is_writable);
     }
 }

@@ -7,7 +7,7 @@ use toolcell::{Effects, Language, Limits, Script, Status, Tool, ToolError};
 
 use super::{gather, tool};
 use crate::rules::site::Site;
-use crate::support::{Desk, assert_has, cell};
+use crate::support::{TestFolder, assert_has, cell};
 
 const PRINT_OUTCOME: &str = "from host_tools import *
 def outcome(call, *arguments):
@@ -37,18 +37,21 @@ garbles = { retries = 1, compensate = "reverse" }
 
 #[test]
 fn a_command_is_retried_only_if_not_made_and_compensated_only_if_made() {
-    let desk = Desk::new();
-    desk.write("home/config.toml", COMMANDS);
+    let folder = TestFolder::new();
+    folder.write("home/config.toml", COMMANDS);
     let code = format!("{PRINT_OUTCOME}for it in declines, crashes, garbles, absent: outcome(it)");
-    let ran = desk.run(&["run", "-c", &code]);
+    let ran = folder.run(&["run", "-c", &code]);
     assert_eq!(ran.stdout, "not_made\nunknown\nmade\nnot_made\n");
     assert_has(&ran.stderr, "may or may not have taken effect:\n  crashes {}\n");
-    assert_eq!(desk.read("log"), "declines\ndeclines\ncrashes\ngarbles\n");
-    assert_eq!(desk.run(&["runs", "show", "last", "--json"]).json()["calls"][2]["outcome"], "made");
+    assert_eq!(folder.read("log"), "declines\ndeclines\ncrashes\ngarbles\n");
+    assert_eq!(
+        folder.run(&["runs", "show", "last", "--json"]).json()["calls"][2]["outcome"],
+        "made"
+    );
 
-    desk.write("log", "");
-    let undone = desk.run(&["runs", "undo", "last"]);
-    assert_eq!((undone.code, &*desk.read("log")), (1, "reverse\n"));
+    folder.write("log", "");
+    let undone = folder.run(&["runs", "undo", "last"]);
+    assert_eq!((undone.code, &*folder.read("log")), (1, "reverse\n"));
     assert_has(&undone.stdout, "crashes {}: its outcome is unknown");
     assert!(!undone.stdout.contains("declines") && !undone.stdout.contains("absent"));
 }
@@ -56,12 +59,13 @@ fn a_command_is_retried_only_if_not_made_and_compensated_only_if_made() {
 #[test]
 fn a_compensation_is_made_again_only_if_it_was_not_made() {
     for (compensation, code, times) in [("declines", 1, 4), ("crashes", 1, 1), ("garbles", 0, 1)] {
-        let desk = Desk::new();
-        desk.write("home/config.toml", format!("{COMMANDS}reverse.compensate = '{compensation}'"));
-        desk.run(&["run", "-c", "from host_tools import reverse; reverse()"]);
-        assert_eq!(desk.run(&["runs", "undo", "last"]).code, code);
-        desk.run(&["runs", "undo", "last"]);
-        assert_eq!(desk.read("log").matches(compensation).count(), times, "{compensation}");
+        let folder = TestFolder::new();
+        folder
+            .write("home/config.toml", format!("{COMMANDS}reverse.compensate = '{compensation}'"));
+        folder.run(&["run", "-c", "from host_tools import reverse; reverse()"]);
+        assert_eq!(folder.run(&["runs", "undo", "last"]).code, code);
+        folder.run(&["runs", "undo", "last"]);
+        assert_eq!(folder.read("log").matches(compensation).count(), times, "{compensation}");
     }
 }
 

@@ -13,7 +13,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use super::{read_json, releases};
-use crate::support::Desk;
+use crate::support::TestFolder;
 
 /// The options with which `freeze.py` lists the tools.
 const ALL_TOOLS: [&str; 4] =
@@ -28,11 +28,11 @@ fn assert_none_is_gone(subject: &str, released: &Names, today: &Names) {
     assert!(gone.is_empty(), "{subject} no longer has {gone:?}");
 }
 
-fn desk_with_config_of(release: &Path) -> Desk {
-    let desk = Desk::new();
-    desk.write("home/config.toml", fs::read(release.join("stored/home/config.toml")).unwrap());
-    fs::create_dir(desk.path("workspace")).unwrap();
-    desk
+fn folder_with_config_of(release: &Path) -> TestFolder {
+    let folder = TestFolder::new();
+    folder.write("home/config.toml", fs::read(release.join("stored/home/config.toml")).unwrap());
+    fs::create_dir(folder.path("workspace")).unwrap();
+    folder
 }
 
 /// Returns the options of a help page, and each value that one of them is said to take.
@@ -56,16 +56,16 @@ fn options_in(page: &str) -> Names {
 
 #[test]
 fn no_command_option_or_value_is_gone() {
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     for release in releases() {
         let pages = release.join("snapshots/help");
         let mut shared = options_in(&fs::read_to_string(pages.join("toolcell.txt")).unwrap());
         assert!(shared.contains("--backend kubernetes") && shared.contains("--dry-run"));
         shared.retain(|name| !["--version", "-V", "--help", "-h"].contains(&name.as_str()));
-        let every_option = desk.run(&["options"]).stdout;
+        let every_option = folder.run(&["options"]).stdout;
         assert_none_is_gone("toolcell options", &shared, &options_in(&every_option));
         for flag in ["--version", "-V", "--help", "-h"] {
-            assert_eq!(desk.run(&[flag]).code, 0, "{flag}");
+            assert_eq!(folder.run(&[flag]).code, 0, "{flag}");
         }
 
         // A help page shows only the options that bear on its command, so that each command still
@@ -81,7 +81,7 @@ fn no_command_option_or_value_is_gone() {
         for page in pages.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
             let command = page.file_stem().unwrap().to_str().unwrap();
             let words = command.split('.').skip(1).chain(all_flags.iter().map(String::as_str));
-            let ran = desk.run(&Vec::from_iter(words.chain(["--help"])));
+            let ran = folder.run(&Vec::from_iter(words.chain(["--help"])));
             assert_eq!(ran.code, 0, "{command}: {}", ran.stderr);
             if command != "toolcell" {
                 let released = options_in(&fs::read_to_string(&page).unwrap());
@@ -115,11 +115,11 @@ fn fields_in(value: &Value, path: &str) -> Names {
 #[test]
 fn no_json_field_is_gone_or_has_another_type() {
     for release in releases() {
-        let desk = desk_with_config_of(&release);
+        let folder = folder_with_config_of(&release);
         for snapshot in read_json(&release.join("snapshots/results.json")).as_array().unwrap() {
             let arguments = snapshot["arguments"].as_array().unwrap();
             let arguments = Vec::from_iter(arguments.iter().map(|word| word.as_str().unwrap()));
-            let ran = desk.run(&arguments);
+            let ran = folder.run(&arguments);
             let (subject, today) = (format!("{arguments:?}"), ran.json());
             assert_eq!(snapshot["exit_code"], ran.code, "{subject}: {today:#}");
             assert_eq!(snapshot["json"]["status"], today["status"], "{subject}");
@@ -193,8 +193,8 @@ fn signatures_in(description: &str) -> Names {
 #[test]
 fn no_tool_or_parameter_is_gone() {
     for release in releases() {
-        let desk = desk_with_config_of(&release);
-        let list = |format| desk.run(&[&["tools", format], &ALL_TOOLS[..]].concat());
+        let folder = folder_with_config_of(&release);
+        let list = |format| folder.run(&[&["tools", format], &ALL_TOOLS[..]].concat());
         let released = read_json(&release.join("snapshots/tools.json"));
         assert_tools_are_kept(&released, &list("--json").json(), ["input_schema", "output_schema"]);
 
@@ -208,9 +208,9 @@ fn no_tool_or_parameter_is_gone() {
 fn no_mcp_tool_or_parameter_is_gone() {
     let client = json!({"name": "test", "version": "1"});
     let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client});
-    let desk = Desk::new();
+    let folder = TestFolder::new();
     let mut server =
-        desk.toolcell(&["mcp"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        folder.toolcell(&["mcp"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     for message in [
         json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}),
         json!({"jsonrpc": "2.0", "method": "notifications/initialized"}),

@@ -11,7 +11,7 @@ use rusqlite::Connection;
 use serde_json::{Value, json};
 
 use super::{read_json, releases};
-use crate::support::{Desk, Ran, assert_has};
+use crate::support::{Finished, TestFolder, assert_has};
 
 /// The folder in which `freeze.py` ran the release.
 const FROZEN_FOLDER: &str = "/tmp/toolcell-released";
@@ -19,17 +19,17 @@ const WRITE: [&str; 2] = ["--workspace=workspace", "--write"];
 
 /// A copy of what one release stored.
 struct Stored {
-    desk: Desk,
+    folder: TestFolder,
     run_ids: Value,
 }
 
 fn each_release() -> impl Iterator<Item = Stored> {
     releases().into_iter().map(|release| {
-        let desk = Desk::new();
-        let folder = desk.path("").canonicalize().unwrap();
-        copy(&release.join("stored"), &folder);
-        relocate(&folder);
-        Stored { desk, run_ids: read_json(&release.join("run-ids.json")) }
+        let folder = TestFolder::new();
+        let path = folder.path("").canonicalize().unwrap();
+        copy(&release.join("stored"), &path);
+        relocate(&path);
+        Stored { folder, run_ids: read_json(&release.join("run-ids.json")) }
     })
 }
 
@@ -108,8 +108,8 @@ fn digest(question: &Value, folder: &str) -> String {
 
 impl Stored {
     #[track_caller]
-    fn succeed(&self, arguments: &[&str]) -> Ran {
-        let ran = self.desk.run(arguments);
+    fn succeed(&self, arguments: &[&str]) -> Finished {
+        let ran = self.folder.run(arguments);
         assert_eq!(ran.code, 0, "{arguments:?}: {}{}", ran.stdout, ran.stderr);
         ran
     }
@@ -121,12 +121,12 @@ impl Stored {
     }
 
     fn file(&self, name: &str) -> Option<String> {
-        fs::read_to_string(self.desk.path("workspace").join(name)).ok()
+        fs::read_to_string(self.folder.path("workspace").join(name)).ok()
     }
 
     /// Counts the calls for `payee` that a tool has noted in the file `ledger`.
     fn calls(&self, ledger: &str, payee: &str) -> usize {
-        self.desk.read(ledger).matches(&format!("\"{payee}\"")).count()
+        self.folder.read(ledger).matches(&format!("\"{payee}\"")).count()
     }
 }
 
@@ -183,7 +183,7 @@ fn runs_are_undone_with_their_compensations() {
             assert_eq!(stored.file(&format!("{name}.txt")), Some(format!("{name} before\n")));
         }
         assert!(stored.file("new-name.txt").is_none());
-        assert!(!stored.desk.path("workspace/made").exists());
+        assert!(!stored.folder.path("workspace/made").exists());
         assert_eq!(["undoable", "plumber"].map(|payee| stored.calls("refunded", payee)), [1, 1]);
     }
 }
@@ -230,7 +230,7 @@ fn the_standing_approval_is_listed_and_revoked() {
         stored.succeed(&["runs", "revoke", approval["digest"].as_str().unwrap()]);
         assert_eq!(list(), json!([]));
         let again = ["run", "-c", "import host_tools; host_tools.pay('landlord', 900)"];
-        assert_eq!(stored.desk.run(&[&again[..], &WRITE].concat()).code, 75);
+        assert_eq!(stored.folder.run(&[&again[..], &WRITE].concat()).code, 75);
         assert_eq!(stored.calls("paid", "landlord"), 1);
     }
 }
@@ -278,7 +278,7 @@ fn the_proposal_is_approved_and_the_skill_is_used() {
     for stored in each_release() {
         assert_eq!(stored.succeed(&["proposals", "list", "--json"]).json()[1]["state"], "staged");
         stored.succeed(&["proposals", "approve", "2"]);
-        assert_has(&stored.desk.read("home/MEMORY.md"), "Invoices are due on Fridays.");
+        assert_has(&stored.folder.read("home/MEMORY.md"), "Invoices are due on Fridays.");
 
         let skill = &stored.succeed(&["skills", "list", "--json"]).json()[0];
         assert_eq!([&skill["name"], &skill["state"]], ["easy-sums", "pinned"]);
@@ -304,13 +304,13 @@ fn the_batch_is_finished_and_repeats_no_write() {
         let resume = ["batch", "jobs.jsonl", "--out=results.jsonl", "--resume", "--jobs=1"];
         stored.succeed(&[&resume[..], &WRITE].concat());
         let jobs = ["job-finished", "job-cut-off", "job-not-begun"];
-        let results = stored.desk.read("results.jsonl");
+        let results = stored.folder.read("results.jsonl");
         let output = |line| serde_json::from_str::<Value>(line).unwrap()["output"].clone();
         let outputs = Vec::from_iter(results.lines().map(output));
         assert_eq!(outputs, jobs.map(|job| format!("{job} is done\n")));
         assert_eq!(jobs.map(|job| stored.calls("paid", job)), [1, 1, 1]);
         let log = format!("batch before\n{}\n", jobs.join("\n"));
         assert_eq!(stored.file("batch.txt"), Some(log));
-        assert!(!stored.desk.path("results.jsonl.resume").exists());
+        assert!(!stored.folder.path("results.jsonl.resume").exists());
     }
 }

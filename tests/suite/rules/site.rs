@@ -1,4 +1,4 @@
-//! A web server that logs each request, and misbehaves on demand.
+//! A mock web server logs each request, and misbehaves on demand.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -30,7 +30,7 @@ impl Site {
         format!("http://{}{path}", self.host())
     }
 
-    /// The method and target of each.
+    /// Returns the method and target of each request so far.
     pub fn requests(&self) -> Vec<String> {
         self.requests.lock().unwrap().clone()
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::server::{APPROVAL_TOKEN, Reply, Server, TOKEN, eventually, request};
-use crate::support::{Desk, assert_has};
+use crate::support::{TestFolder, assert_has};
 
 const WRITABLE: [&str; 3] = ["--workspace", "work", "--write"];
 const EDIT_AND_PAY: &str = "import host_tools\n\
@@ -27,10 +27,10 @@ compensate = { tool = "wire" }
 "#;
 
 fn start(flags: &[&str]) -> Server {
-    let desk = Desk::bank();
-    desk.write("home/config.toml", desk.read("home/config.toml") + SLOW_TOOLS);
-    desk.write("work/notes", "old\n");
-    Server::start_in(desk, flags)
+    let folder = TestFolder::bank();
+    folder.write("home/config.toml", folder.read("home/config.toml") + SLOW_TOOLS);
+    folder.write("work/notes", "old\n");
+    Server::start_in(folder, flags)
 }
 
 /// Runs a script to its end, and returns the run's id.
@@ -50,7 +50,7 @@ fn show(server: &Server, run_id: &str) -> Value {
 
 /// How many calls a tool has noted in `file`.
 fn calls_in(server: &Server, file: &str) -> usize {
-    std::fs::read_to_string(server.desk.path(file)).unwrap_or_default().lines().count()
+    std::fs::read_to_string(server.folder.path(file)).unwrap_or_default().lines().count()
 }
 
 fn wait_for_calls(server: &Server, file: &str, count: usize) {
@@ -82,7 +82,7 @@ fn an_undo_restores_files_and_compensates_writes_and_its_preview_changes_nothing
     let preview = post(&server, &run, "undo", APPROVAL_TOKEN, r#"{"dry_run": true}"#).json();
     assert_eq!(preview["dry_run"], true);
     assert_has(preview["diff"].as_str().unwrap(), "-new\n+old\n");
-    assert_eq!(server.desk.read("work/notes"), "new\n");
+    assert_eq!(server.folder.read("work/notes"), "new\n");
     assert_eq!(calls_in(&server, "refunded"), 0);
     assert_eq!(show(&server, &run)["undone"], "no");
 
@@ -90,9 +90,9 @@ fn an_undo_restores_files_and_compensates_writes_and_its_preview_changes_nothing
     assert_eq!(report["restored"], json!(["made", "notes"]));
     assert_eq!(report["compensated"], preview["compensated"]);
     assert_eq!(report["not_undone"], json!([]));
-    assert_eq!(server.desk.read("work/notes"), "old\n");
-    assert!(!server.desk.path("work/made").exists());
-    assert_has(&server.desk.read("refunded"), "ada");
+    assert_eq!(server.folder.read("work/notes"), "old\n");
+    assert!(!server.folder.path("work/made").exists());
+    assert_has(&server.folder.read("refunded"), "ada");
     assert_eq!(show(&server, &run)["undone"], "wholly");
 
     assert_refused(post(&server, &run, "undo", APPROVAL_TOKEN, ""), 409, "undone already");
@@ -103,20 +103,20 @@ fn an_undo_restores_files_and_compensates_writes_and_its_preview_changes_nothing
 fn a_later_edit_stops_an_undo_unless_it_is_kept() {
     let server = start(&WRITABLE);
     let run = execute(&server, EDIT_AND_PAY);
-    server.desk.write("work/notes", "edited\n");
+    server.folder.write("work/notes", "edited\n");
 
     for body in ["", r#"{"dry_run": true}"#] {
         let reply = post(&server, &run, "undo", APPROVAL_TOKEN, body);
         let message = assert_refused(reply, 409, r#"{"keep_edits": true}"#);
         assert!(message.contains("notes") && !message.contains("--keep-edits"), "{message}");
     }
-    assert!(server.desk.path("work/made").exists());
+    assert!(server.folder.path("work/made").exists());
     assert_eq!(calls_in(&server, "refunded"), 0);
 
     let report = post(&server, &run, "undo", APPROVAL_TOKEN, r#"{"keep_edits": true}"#).json();
     assert_eq!(report["restored"], json!(["made"]));
     assert_has(report["not_undone"][0].as_str().unwrap(), "notes");
-    assert_eq!(server.desk.read("work/notes"), "edited\n");
+    assert_eq!(server.folder.read("work/notes"), "edited\n");
     assert_eq!(calls_in(&server, "refunded"), 1);
 }
 
@@ -168,7 +168,7 @@ fn a_mistaken_request_is_refused_and_changes_nothing() {
         assert_refused(post(&server, "unknown", action, APPROVAL_TOKEN, ""), 404, "no such run");
     }
     assert_refused(post(&server, &run, "resume", TOKEN, ""), 409, "it has ended");
-    assert_eq!(server.desk.read("work/notes"), "new\n");
+    assert_eq!(server.folder.read("work/notes"), "new\n");
 }
 
 #[test]
@@ -189,27 +189,27 @@ fn approving_a_compensation_continues_the_undo() {
 #[test]
 fn a_run_with_other_options_or_another_workspace_is_left_to_the_command_line() {
     let server = start(&WRITABLE);
-    server.desk.write("other/notes", "old\n");
+    server.folder.write("other/notes", "old\n");
     let run_in = |folder: &str, code: &str| {
         let flags = ["run", "--json", "--timeout=99", "--write", "--workspace", folder, "-c", code];
-        server.desk.run(&flags).json()["run_id"].as_str().unwrap().to_owned()
+        server.folder.run(&flags).json()["run_id"].as_str().unwrap().to_owned()
     };
     let edit = "open('notes', 'w').write('new')";
 
     let elsewhere = run_in("other", edit);
     assert_refused(post(&server, &elsewhere, "undo", APPROVAL_TOKEN, ""), 409, "had the workspace");
-    assert_eq!(server.desk.read("other/notes"), "new");
+    assert_eq!(server.folder.read("other/notes"), "new");
 
     let files_only = run_in("work", edit);
     assert_eq!(post(&server, &files_only, "undo", APPROVAL_TOKEN, "").status, 200);
-    assert_eq!(server.desk.read("work/notes"), "old\n");
+    assert_eq!(server.folder.read("work/notes"), "old\n");
 
     let pending = run_in("work", &format!("{EDIT_AND_PAY}\nhost_tools.pay(cents=500)"));
     for action in ["undo", "resume"] {
         let command = format!("toolcell runs {action} {pending}");
         assert_refused(post(&server, &pending, action, APPROVAL_TOKEN, ""), 409, &command);
     }
-    assert_eq!(server.desk.read("work/notes"), "new\n");
+    assert_eq!(server.folder.read("work/notes"), "new\n");
 }
 
 #[test]
@@ -224,9 +224,9 @@ fn an_undo_outlasts_its_client_and_a_shutdown() {
     server.terminate();
     eventually(|| (server.ask("GET /health", "", "").status == 503).then_some(()));
     assert_refused(post(&server, &run, "undo", APPROVAL_TOKEN, ""), 503, "shutting down");
-    server.desk.write("go", "");
+    server.folder.write("go", "");
     eventually(|| server.has_exited().then_some(()));
-    assert_eq!(server.desk.run(&["runs", "show", &run, "--json"]).json()["undone"], "wholly");
+    assert_eq!(server.folder.run(&["runs", "show", &run, "--json"]).json()["undone"], "wholly");
 }
 
 #[test]
@@ -238,12 +238,12 @@ fn a_resume_after_the_server_was_killed_repeats_no_write() {
     let run = crash_during(&mut server, code, "waited");
     assert_eq!(calls_in(&server, "paid"), 1);
 
-    server.desk.write("go", "");
+    server.folder.write("go", "");
     let result = post(&server, &run, "resume", TOKEN, "").json();
     assert_eq!(result["output"], "all paid\n", "{result}");
     assert_eq!(result["run_id"], run);
     assert_eq!(calls_in(&server, "paid"), 2);
-    assert_eq!(server.desk.read("work/notes"), "old\nmore\n");
+    assert_eq!(server.folder.read("work/notes"), "old\nmore\n");
 }
 
 #[test]
@@ -253,7 +253,7 @@ fn only_the_approval_token_settles_a_write_in_doubt() {
     {
         let mut server = start(&[]);
         let run = crash_during(&mut server, "import host_tools; print(host_tools.wire())", "wired");
-        server.desk.write("go", "");
+        server.folder.write("go", "");
 
         let message = assert_refused(post(&server, &run, "resume", TOKEN, ""), 409, "call 1: wire");
         assert_has(&message, r#"{"not_done": [CALL]}"#);
@@ -297,7 +297,7 @@ fn a_resumed_run_is_queued_listed_once_and_can_be_cancelled() {
     wait_for_calls(&server, "waited", 3);
     drop(third);
     std::thread::sleep(std::time::Duration::from_millis(300));
-    server.desk.write("go", "");
+    server.folder.write("go", "");
     server.wait_for_runs("finished", 2);
     assert_eq!(show(&server, &run)["result"]["output"], "done\n");
     assert_eq!(calls_in(&server, "paid"), 1);

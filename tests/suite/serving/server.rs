@@ -1,4 +1,4 @@
-//! A `toolcell serve` of the test's own, and a client that can misbehave at any byte.
+//! Starts a `toolcell serve` for one test, and gives it a client that can misbehave at any byte.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::Desk;
+use crate::support::TestFolder;
 
 /// Only a server that is stuck takes this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 pub const TOKEN: &str = "Authorization: Bearer test-token-1234\r\n";
 pub const APPROVAL_TOKEN: &str = "Authorization: Bearer approval-token-5678\r\n";
 pub const MCP_HEADERS: &str = "Authorization: Bearer test-token-1234\r\n\
     Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\n";
 
 pub struct Server {
-    pub desk: Desk,
+    pub folder: TestFolder,
     /// The command that starts the server, which is kept for a restart.
     command: Command,
     process: Child,
@@ -37,7 +37,7 @@ pub fn eventually<T>(mut find: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = find() {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "it did not happen");
+        assert!(started.elapsed() < WAIT_TIMEOUT, "it did not happen");
         std::thread::sleep(Duration::from_millis(20));
     }
 }
@@ -50,11 +50,11 @@ pub fn request(route: &str, headers: &str, body: &str) -> String {
 }
 
 /// Returns the server's process, and the address that it has printed to its log.
-fn spawn_until_listening(command: &mut Command, desk: &Desk) -> (Child, String) {
-    let log = std::fs::File::create(desk.path("log")).unwrap();
+fn spawn_until_listening(command: &mut Command, folder: &TestFolder) -> (Child, String) {
+    let log = std::fs::File::create(folder.path("log")).unwrap();
     let process = command.stderr(log).spawn().unwrap();
     let address = eventually(|| {
-        let log = desk.read("log");
+        let log = folder.read("log");
         Some(log.split_once("http://")?.1.split_once('\n')?.0.to_owned())
     });
     (process, address)
@@ -66,16 +66,16 @@ impl Server {
     }
 
     pub fn start_with_descriptors(limit: u32, flags: &[&str]) -> Self {
-        Self::launch(Desk::bank(), limit, flags)
+        Self::launch(TestFolder::bank(), limit, flags)
     }
 
     /// Starts a server in a folder that the test has already filled.
-    pub fn start_in(desk: Desk, flags: &[&str]) -> Self {
-        Self::launch(desk, 1024, flags)
+    pub fn start_in(folder: TestFolder, flags: &[&str]) -> Self {
+        Self::launch(folder, 1024, flags)
     }
 
-    fn launch(desk: Desk, limit: u32, flags: &[&str]) -> Self {
-        let toolcell = desk.toolcell(&["serve", "--listen", "127.0.0.1:0"]);
+    fn launch(folder: TestFolder, limit: u32, flags: &[&str]) -> Self {
+        let toolcell = folder.toolcell(&["serve", "--listen", "127.0.0.1:0"]);
         let variables = toolcell.get_envs().filter_map(|(name, value)| Some((name, value?)));
         let mut command = Command::new("sh");
         command
@@ -83,20 +83,20 @@ impl Server {
             .arg(toolcell.get_program())
             .args(toolcell.get_args())
             .args(flags)
-            .current_dir(desk.path(""))
+            .current_dir(folder.path(""))
             .env_clear()
             .envs(variables)
             .env("TOOLCELL_TOKEN", "test-token-1234")
             .env("TOOLCELL_APPROVAL_TOKEN", "approval-token-5678");
-        let (process, address) = spawn_until_listening(&mut command, &desk);
-        Self { desk, command, process, address }
+        let (process, address) = spawn_until_listening(&mut command, &folder);
+        Self { folder, command, process, address }
     }
 
     /// Kills the server without warning, and starts another with the same flags and journal.
     pub fn kill_and_restart(&mut self) {
         self.process.kill().unwrap();
         self.process.wait().unwrap();
-        (self.process, self.address) = spawn_until_listening(&mut self.command, &self.desk);
+        (self.process, self.address) = spawn_until_listening(&mut self.command, &self.folder);
     }
 
     /// Sends the server SIGTERM, which asks it to finish its work and exit.
@@ -110,13 +110,13 @@ impl Server {
     }
 
     pub fn log(&self) -> String {
-        self.desk.read("log")
+        self.folder.read("log")
     }
 
     /// Opens a connection and sends `text`, which need not be a whole request.
     pub fn send(&self, text: &str) -> TcpStream {
         let mut stream = TcpStream::connect(&self.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         stream.write_all(text.as_bytes()).unwrap();
         stream
     }
@@ -134,7 +134,7 @@ impl Server {
         assert_eq!(Reply::read(&self.begin(json!({"code": "print(7)"}))).json()["output"], "7\n");
     }
 
-    /// The ids of the runs in `state`.
+    /// Returns the ids of the runs in `state`.
     pub fn runs(&self, state: &str) -> Vec<String> {
         let listing = self.ask("GET /v1/runs", TOKEN, "").json();
         let runs = listing["runs"].as_array().unwrap().iter().filter(|run| run["state"] == state);
@@ -188,7 +188,7 @@ impl Reply {
         serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("{}{}", self.head, self.body))
     }
 
-    /// The data of a stream's events.
+    /// Returns the data of each event in a streamed response.
     pub fn events(&self) -> Vec<Value> {
         let data = self.body.lines().filter_map(|line| line.strip_prefix("data: "));
         data.map(|json| serde_json::from_str(json).unwrap()).collect()

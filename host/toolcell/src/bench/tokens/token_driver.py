@@ -92,7 +92,8 @@ class Driver:
             calls = self.moves.send(results)
         except StopIteration as end:
             return {"text": end.value, "calls": []}
-        return {"text": "", "calls": [(name.replace(".", "__"), it) for name, it in calls]}
+        renamed = [(name.replace(".", "__"), arguments) for name, arguments in calls]
+        return {"text": "", "calls": renamed}
 
     def use(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
         try:

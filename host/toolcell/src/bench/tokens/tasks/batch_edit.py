@@ -41,7 +41,8 @@ def build(items: int, rng: Random) -> Task:
 
 def direct() -> Moves:
     [found] = yield [call("search_files", pattern=OLD, path="deploy", output_mode="files_only")]
-    done = yield [call("patch", path=it, old_string=OLD, new_string=NEW) for it in found["files"]]
+    paths = found["files"]
+    done = yield [call("patch", path=path, old_string=OLD, new_string=NEW) for path in paths]
     return f"Changed {len(done)} files."
 
 

@@ -57,7 +57,7 @@ def direct() -> Moves:
     [found] = yield [call("search_files", pattern="*.yaml", target="files", path="services")]
     configs = yield [call("read_file", path=path) for path in found["files"]]
     read = zip(found["files"], configs, strict=True)
-    return answer([path for path, it in read if re.search(r"timeout: (0|-1)\n", it["content"])])
+    return answer([path for path, file in read if re.search(r"timeout: (0|-1)\n", file["content"])])
 
 
 def expert() -> Moves:

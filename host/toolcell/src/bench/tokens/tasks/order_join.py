@@ -58,7 +58,8 @@ def join(**filters: str) -> Moves:
     ids = sorted({order["customer_id"] for order in orders})
     customers = yield [call("get_customer", id=id) for id in ids]
     german = {customer["id"] for customer in customers if customer["country"] == "DE"}
-    return f"The total is {sum(it['total'] for it in orders if it['customer_id'] in german)}."
+    total = sum(order["total"] for order in orders if order["customer_id"] in german)
+    return f"The total is {total}."
 
 
 def code() -> Moves:

@@ -39,7 +39,7 @@ def build(items: int, rng: Random) -> Task:
 
 
 def count(tickets: list[dict[str, Any]]) -> int:
-    return sum(it["priority"] == "urgent" and not it["assignee"] for it in tickets)
+    return sum(ticket["priority"] == "urgent" and not ticket["assignee"] for ticket in tickets)
 
 
 def turn_pages(**options: Any) -> Moves:

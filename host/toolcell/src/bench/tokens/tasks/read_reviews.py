@@ -34,7 +34,7 @@ def build(items: int, rng: Random) -> Task:
 
 def judge(reviews: list[str]) -> str:
     """Stands in for the model's reading of each path and text."""
-    risky = [it for it in reviews if any(sentence in it for sentence in DANGEROUS)]
+    risky = [review for review in reviews if any(sentence in review for sentence in DANGEROUS)]
     return ", ".join(re.findall(r"review-\d+", " ".join(risky)))
 
 
@@ -42,7 +42,7 @@ def direct() -> Moves:
     [found] = yield [call("search_files", pattern="*", target="files", path="reviews")]
     reviews = yield [call("read_file", path=path) for path in found["files"]]
     read = zip(found["files"], reviews, strict=True)
-    return judge([f"{path} {it['content']}" for path, it in read])
+    return judge([f"{path} {review['content']}" for path, review in read])
 
 
 def code() -> Moves:

@@ -35,7 +35,7 @@ def build(items: int, rng: Random) -> Task:
         "What is the amount of the billing invoice R-4211?",
         check=naming([records["R-4211"]]),
         tools=tools,
-        data=[it.__doc__ for it in tools.values()],
+        data=[function.__doc__ for function in tools.values()],
         direct=direct,
         code=code,
     )
