@@ -256,7 +256,7 @@ fn only_the_approval_token_settles_a_write_in_doubt() {
         server.folder.write("go", "");
 
         let message = assert_refused(post(&server, &run, "resume", TOKEN, ""), 409, "call 1: wire");
-        assert_has(&message, r#"{"not_done": [CALL]}"#);
+        assert_has(&message, r#"{"not_done": [1]}"#);
         assert!(!message.contains("--done"), "{message}");
         assert_refused(post(&server, &run, "resume", TOKEN, findings), 403, "approval token");
         let other_call = post(&server, &run, "resume", APPROVAL_TOKEN, r#"{"not_done": [2]}"#);
