@@ -60,7 +60,7 @@ test-peers *PYTEST_ARGUMENTS:
 
 # Rebuild what has changed, optimised, and measure it; by default only the wasi backend
 bench *ARGUMENTS="--backend wasi":
-    CARGO_INCREMENTAL=1 cargo run --release -- bench speed "$@"
+    CARGO_INCREMENTAL=1 CARGO_PROFILE_RELEASE_CODEGEN_UNITS=256 cargo run --release -- bench speed "$@"
 
 # Rebuild the Python guest; needs PyPI and zstd
 guest-python:

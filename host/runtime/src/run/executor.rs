@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use toolcell_core::{Backend, BackendError, Ending, Limit, Mechanism, Stop};
 use toolcell_protocol::Language;
 use tracing::Instrument;
@@ -26,9 +27,16 @@ pub struct Executor {
 }
 
 impl Executor {
-    /// Takes a run through every step, in order. A script that fails is an `Ok` result, and an
-    /// `Err` means that the run could not take place.
-    pub async fn execute(&self, mut script: Script) -> Result<RunResult, RunError> {
+    /// Runs a script. One that fails is an `Ok` result, and an `Err` means that the run could not
+    /// take place.
+    ///
+    /// The future is boxed so that its code is compiled once, here, and not again in each caller's crate.
+    pub fn execute(&self, script: Script) -> BoxFuture<'_, Result<RunResult, RunError>> {
+        self.take_steps(script).boxed()
+    }
+
+    /// Takes a run through every step, in order.
+    async fn take_steps(&self, mut script: Script) -> Result<RunResult, RunError> {
         let settings = &self.settings;
 
         // 1. The request is checked, and tightens the host's settings into this run's grant.

@@ -1,4 +1,4 @@
-//! One run, from its request to its result. `Executor::execute` has the steps in their order.
+//! One run, from its request to its result. `Executor::take_steps` has the steps in their order.
 
 mod admission;
 pub mod conclude_files;
