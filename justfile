@@ -43,16 +43,16 @@ features:
 
 # Run the tests that need only Rust, or those whose name has FILTER
 test *FILTER:
-    cargo test --workspace "$@"
+    cargo test "$@"
 
 # Run those tests of tests/suite whose name has FILTER, which is the quickest loop
 test-suite *FILTER:
-    cargo test --workspace --test suite "$@"
+    cargo test --test suite "$@"
 
 # Run the tests on every backend but Kubernetes; needs Debian, root and Docker
 test-rigs *FILTER:
-    cargo build --workspace --all-targets
-    tests/rigs/run cargo test --workspace "$@"
+    cargo build
+    tests/rigs/run cargo test "$@"
 
 # Test the Python package and the docs' examples, against others' software
 test-peers *PYTEST_ARGUMENTS:
