@@ -15,7 +15,35 @@ use crate::rig::{Rig, RunFolder, stdout_of};
 use crate::trial;
 
 pub fn trials(rig: &Rig) -> Vec<Trial> {
-    vec![trial(rig, "direct_calls::share_their_files_and_bring_them_back", share_their_files)]
+    let mut trials =
+        vec![trial(rig, "direct_calls::share_their_files_and_bring_them_back", share_their_files)];
+    if rig.is("terminal") {
+        trials.push(trial(rig, "direct_calls::commands_of_one_reply_run_in_order", run_in_order));
+    }
+    trials
+}
+
+fn run_in_order(rig: &Rig) {
+    let run_folder = RunFolder::new(rig);
+    let provider = Provider::playing([
+        calls(&[
+            ("terminal", json!({"command": "mkdir sub && sleep 0.2 && cd sub"})),
+            ("terminal", json!({"command": "sleep 0.2; echo in order > here.txt"})),
+            ("read_file", json!({"path": "sub/here.txt"})),
+        ]),
+        say("Done."),
+    ]);
+    let mut agent = run_folder.toolcell();
+    stdout_of(agent.args([
+        "agent",
+        "go",
+        "--mode=direct",
+        "--model=m",
+        "--base-url",
+        &provider.url,
+    ]));
+    let seen = provider.last();
+    assert!(seen.results()[2].contains("in order"), "{:?}", seen.results());
 }
 
 fn share_their_files(rig: &Rig) {

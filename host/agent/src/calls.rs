@@ -35,7 +35,7 @@ pub struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    /// Makes the calls in order, except that direct calls in a row overlap, as gathered ones do.
+    /// Makes the calls in order, except that direct calls in a row are one run, and may overlap.
     pub async fn make(&mut self, calls: &[ToolCall]) -> Vec<CallResult> {
         let mut results = Vec::new();
         let offered_tools = self.offered_tools;

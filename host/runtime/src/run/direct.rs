@@ -30,8 +30,8 @@ pub struct DirectCall {
 }
 
 impl Executor {
-    /// Returns the script that makes `calls`, overlapping as gathered calls do. It is also granted
-    /// the tools that steer the agent.
+    /// Returns the script that makes `calls`, which overlap except for shell commands. It is also
+    /// granted the tools that steer the agent.
     ///
     /// `session` is asked for a name only if the calls leave something in a sandbox that the next
     /// ones should find. A run that has no session can always be resumed.
@@ -85,9 +85,12 @@ impl DirectRun {
         output: Arc<dyn Output>,
         is_last: bool,
     ) -> Result<Exit, BackendError> {
-        let make = |index| self.make_call(gate.clone(), index);
-        let calls =
-            stream::iter(0..self.calls.len()).for_each_concurrent(MAX_CALLS_IN_FLIGHT, make);
+        let calls = async {
+            for group in self.groups(&gate.tools) {
+                let make = |index| self.make_call(gate.clone(), index);
+                stream::iter(group).for_each_concurrent(MAX_CALLS_IN_FLIGHT, make).await;
+            }
+        };
         let exit = sandbox.stand_by(control, is_last, calls.boxed()).await?;
 
         let mut answers = self.answers.lock();
@@ -104,6 +107,19 @@ impl DirectRun {
             output.write(OutputStream::Stdout, line.as_bytes());
         }
         Ok(exit)
+    }
+
+    /// Divides the calls, by their index, into groups that are made one after another. The calls of a
+    /// group overlap. A shell command is a group of its own, since nothing declares what it touches:
+    /// after `cd sub`, the next command must not start in the old folder.
+    fn groups(&self, tools: &Toolbox) -> Vec<Vec<usize>> {
+        let catalog = tools.now();
+        let uses_shell = |index: &usize| {
+            catalog.admit(&self.calls[*index].tool).is_ok_and(|entry| entry.tool.uses_shell)
+        };
+        let indexes = Vec::from_iter(0..self.calls.len());
+        let groups = indexes.chunk_by(|one, next| !uses_shell(one) && !uses_shell(next));
+        groups.map(<[usize]>::to_vec).collect()
     }
 
     async fn make_call(&self, gate: Arc<Gate>, index: usize) {

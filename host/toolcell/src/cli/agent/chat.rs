@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use clap::Args;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use toolcell_runtime::exit_codes::{FAILED, INTERRUPTED, PENDING};
-use toolcell_runtime::{clip, plain_text};
+use toolcell_runtime::{Question, clip, plain_text};
 
 use super::proposals;
 use crate::agent::{Agent, Conversation, Ending, Event, Outcome};
@@ -15,7 +15,7 @@ use crate::cli::console::Console;
 use crate::cli::printing::{print, print_json, tell};
 use crate::cli::signals::asked_to_stop;
 use crate::source::read_text;
-use crate::{Config, Error};
+use crate::{Cell, Config, Error};
 
 const MAX_PROGRESS_BYTES: usize = 160;
 const MAX_EFFECTS_LISTED: usize = 20;
@@ -153,12 +153,12 @@ impl Chat {
             reviewed = proposals::review(&home, known, may_ask.then_some(&self.console)) => reviewed?,
             () = asked_to_stop()? => {}
         }
-        Ok(report(&outcome))
+        Ok(report(&outcome, self.agent.cell()).await)
     }
 }
 
 /// Tells the user how an answer ended and which side effects it had. Returns the exit code.
-fn report(outcome: &Outcome) -> u8 {
+async fn report(outcome: &Outcome, cell: &Cell) -> u8 {
     if let Some(error) = &outcome.error {
         tell(error);
     }
@@ -179,10 +179,19 @@ fn report(outcome: &Outcome) -> u8 {
         tell("no side effects have happened");
     }
     if let Some(question) = &outcome.approval {
-        tell(&format!(
-            "after `toolcell runs approve {}`, go on with --resume {}",
-            question.run_id, outcome.conversation_id
-        ));
+        let Question { run_id, .. } = question;
+        let resume = format!("go on with --resume {}", outcome.conversation_id);
+        let details = cell.executor.show(run_id, 0).await.ok().and_then(|run| run.details);
+        tell(&match details.map(|details| details.cannot_resume) {
+            Some(None) => format!("after `toolcell runs approve {run_id}`, {resume}"),
+            Some(Some(why)) => format!(
+                "this run cannot go on, since {why}; {resume} on a terminal, where you are asked \
+                 when the model makes the call again"
+            ),
+            None => format!(
+                "this run is not in the journal; {resume} on a terminal, where you are asked"
+            ),
+        });
     }
     writeln!(io::stderr(), "[{outcome}]").ok();
     match outcome.ending {
