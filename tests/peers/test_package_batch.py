@@ -58,6 +58,23 @@ def test_jobs_are_taken_on_the_callers_thread_as_there_is_room():
     assert threads == [threading.current_thread()] * 4
 
 
+def test_the_jobs_before_a_failure_of_the_iterator_get_their_results():
+    def jobs():
+        yield from ["print(1)", "print(2)"]
+        raise KeyError("no more")
+
+    outputs = []
+    with pytest.raises(KeyError):
+        for result in Cell().batch(jobs()):
+            outputs.append(result.output)
+    assert sorted(outputs) == ["1\n", "2\n"]
+
+
+def test_a_batch_that_can_be_resumed_needs_ids():
+    with pytest.raises(ValueError, match='a dict with an "id"'):
+        list(Cell().batch(["print(1)"], out="results.jsonl"))
+
+
 def test_one_job_in_place_of_a_list_is_refused():
     with pytest.raises(TypeError, match="not one job"):
         Cell().batch("print(1)")
@@ -74,7 +91,7 @@ def test_after_ctrl_c_a_batch_resumes_without_repeating_a_write(bank):
 
     cell = Cell.from_config(tools=[Tool(press_ctrl_c, read_only=True)])
     calls = ["pay('a')", "pay('b'); press_ctrl_c()", "pay('c')"]
-    jobs = [f"from host_tools import *; {call}" for call in calls]
+    jobs = [{"id": n, "code": f"from host_tools import *; {call}"} for n, call in enumerate(calls)]
     with pytest.raises(KeyboardInterrupt):
         list(cell.batch(jobs, concurrency=1, out="results.jsonl"))
     assert paid() == ["a", "b"]

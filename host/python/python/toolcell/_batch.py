@@ -37,15 +37,22 @@ def run_batch(
     calls: Calls,
     jobs: Iterable[Job],
     on_progress: Callable[[Progress], object] | None,
+    needs_ids: bool,
 ) -> Generator[Result, None, None]:
     total = len(jobs) if isinstance(jobs, Sized) else None
     numbered = enumerate(jobs)
     batch = open_batch()
     is_complete = False
+    iterator_error = None
     with calls.serving(batch.run_id_prefix, None):
         try:
             while True:
-                _fill(batch, numbered)
+                try:
+                    if iterator_error is None:
+                        _fill(batch, numbered, needs_ids)
+                except Exception as error:
+                    # The jobs that were already taken still get to their end.
+                    iterator_error = error
                 ended = batch.next()
                 if ended is None:
                     break
@@ -54,23 +61,37 @@ def run_batch(
                 if on_progress:
                     on_progress(Progress(**json.loads(batch.progress()), total=total))
                 yield result
+            if iterator_error is not None:
+                raise iterator_error
             is_complete = not batch.has_failed()
         finally:
             batch.close(is_complete)
 
 
-def _fill(batch: _native.Batch, numbered: Iterator[tuple[int, Job]]) -> None:
+def _fill(batch: _native.Batch, numbered: Iterator[tuple[int, Job]], needs_ids: bool) -> None:
     """Takes as many jobs from the iterator as the batch has room for."""
     while batch.has_room() and (entry := next(numbered, None)) is not None:
         position, job = entry
+        if needs_ids and not (isinstance(job, Mapping) and "id" in job):
+            # A position would name another job once the list has changed, and a resumed batch
+            # would then skip a job that never ran and repeat one that did.
+            raise ValueError(
+                f'with out, each job must be a dict with an "id"; job {position} is not'
+            )
         fields: dict[str, Any] = {"id": position}
         try:
             if not isinstance(job, str | Mapping):
                 raise TypeError(f"a job is a str or a dict, and not {type(job).__name__}")
             fields.update({"code": job} if isinstance(job, str) else job)
-            line = json.dumps(fields, default=os.fspath, allow_nan=False)
+            line = json.dumps(fields, default=_path_as_text, allow_nan=False)
         except (TypeError, ValueError, RecursionError) as error:
             shown_id = fields["id"] if isinstance(fields["id"], str | int) else position
             batch.refuse(json.dumps(shown_id), f"the job is not valid JSON: {error}")
         else:
             batch.submit(line, position)
+
+
+def _path_as_text(value: object) -> str:
+    if not isinstance(value, os.PathLike):
+        raise TypeError(f"a {type(value).__name__} is not JSON serializable")
+    return os.fsdecode(value)

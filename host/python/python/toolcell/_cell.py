@@ -147,14 +147,14 @@ class Cell:
 
         `progress` is called with a `Progress` before each result is yielded. With `out`, results
         are also written to that file, and `resume` then skips the jobs that have one there and
-        repeats no write of those that were cut off.
+        repeats no write of those that were cut off. Each job then needs an `id` of its own.
         """
         if isinstance(jobs, str | bytes | Mapping):
             raise TypeError("jobs must be a list or another iterable of jobs, and not one job")
         if concurrency is not None and concurrency < 1:
             raise ValueError("a batch's concurrency must be at least 1")
         open_batch = functools.partial(self._native.batch, concurrency, out, resume)
-        return run_batch(open_batch, self._calls, jobs, progress)
+        return run_batch(open_batch, self._calls, jobs, progress, needs_ids=out is not None)
 
     def answer(self, question: Mapping[str, Any], answer: bool | str) -> None:
         """Answer a pending result's `approval`, as `approve` would. Then `resume` the run."""
