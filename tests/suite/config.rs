@@ -143,6 +143,15 @@ fn a_bad_value_is_named_as_it_was_given() {
 }
 
 #[test]
+fn a_variable_with_a_misplaced_underscore_is_refused() {
+    let folder = TestFolder::new();
+    let ran = finish(folder.toolcell(&SHOW).env("TOOLCELL_DRYRUN", "1"));
+    assert_has(&ran.stderr, "there is no variable TOOLCELL_DRYRUN; write TOOLCELL_DRY_RUN");
+    assert_eq!(ran.code, 2);
+    assert_eq!(finish(folder.toolcell(&SHOW).env("TOOLCELL_SERVICE_HOST", "a")).code, 0);
+}
+
+#[test]
 fn a_runtime_class_is_refused_unless_a_chosen_backend_applies_it() {
     let folder = TestFolder::new();
     folder.write("home/config.toml", "runtime_class = 'gvisor'");

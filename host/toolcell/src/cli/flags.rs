@@ -24,7 +24,7 @@ fn is_shown(path: &str, option: &OptionInfo) -> bool {
         "exec" => {
             let is_for_tools = among("max_tool_calls");
             (in_groups(&[NativeBackends, Files, Limits, Setup, Logging]) && !is_for_tools)
-                || among("backend env secret network dry_run journal undo")
+                || among("backend terminal env secret network dry_run ask deny journal undo")
         }
         "doctor" => in_groups(&[NativeBackends, Setup]) || among("backend terminal"),
         "tools" => {

@@ -40,6 +40,7 @@ pub(super) fn parse(
 
 /// Lays `flags` over this process's `TOOLCELL_*` variables, and parses the result.
 pub(super) fn read_over_variables(flags: Flags) -> Result<(Options, Invocation), Error> {
+    check_variable_names().map_err(Error::Invalid)?;
     let mut merged = flags.clone();
     for option in OPTIONS {
         let Some(value) = std::env::var_os(option.variable()) else { continue };
@@ -55,6 +56,24 @@ pub(super) fn read_over_variables(flags: Flags) -> Result<(Options, Invocation),
         false => option.variable(),
     };
     Ok((parse(&merged, spelling).map_err(Error::Invalid)?, Invocation::of(&merged)))
+}
+
+/// Refuses a variable that differs from an option's only in its case or underscores, such as
+/// `TOOLCELL_DRYRUN`, since ignoring it would drop what the user meant to set. Other names that start
+/// with `TOOLCELL_` are left alone, because Kubernetes sets some for a service called toolcell.
+fn check_variable_names() -> Result<(), String> {
+    for (name, _) in std::env::vars_os() {
+        let name = name.to_string_lossy();
+        let Some(typed) = name.strip_prefix("TOOLCELL") else { continue };
+        let letters = typed.replace(['_', '-'], "");
+        let option = OPTIONS
+            .iter()
+            .find(|option| option.name.replace('_', "").eq_ignore_ascii_case(&letters));
+        if let Some(meant) = option.map(OptionInfo::variable).filter(|meant| *meant != name) {
+            return Err(format!("there is no variable {name}; write {meant}"));
+        }
+    }
+    Ok(())
 }
 
 /// Returns the `NAME` of `NAME=VALUE`.

@@ -65,26 +65,6 @@ options! {
         /// For wasi: a pure-Python wheel, or a folder of packages, that scripts can import
         package "WHEEL_OR_DIR": Vec<PathBuf>,
     }
-    NativeBackends {
-        /// The Python or virtualenv of a native backend [default: python3]
-        python "PATH": Option<String>,
-        /// For docker, apptainer and kubernetes [default: python:3.14-slim]
-        image "IMAGE": Option<String>,
-        /// For ssh: [USER@]HOST, or a name from your SSH config
-        ssh_host "HOST": Option<String>,
-        /// For ssh: a file to use instead of ~/.ssh/config
-        ssh_config "FILE": Option<PathBuf>,
-        /// For kubernetes: where pods go [default: the context's own]
-        namespace "NAME": Option<String>,
-        /// For kubernetes: a context of your kubeconfig [default: the current one]
-        kube_context "NAME": Option<String>,
-        /// For kubernetes: the pods' runtimeClassName, such as gvisor
-        runtime_class "NAME": Option<String>,
-        /// For command: a command line whose stdin and stdout lead to sh
-        command "WORDS": Option<String>,
-        /// For local, ssh and command: give the script all of that account's access
-        unconfined "BOOL": Option<bool>,
-    }
     Files {
         /// A folder to be the script's current directory [default: an empty private one]
         workspace "DIR": Option<PathBuf>,
@@ -154,6 +134,26 @@ options! {
         keep_runs "TIME": Option<Duration>,
         /// Past this the journal forgets its oldest runs [default: 2GiB]
         journal_size "SIZE": Option<ByteSize>,
+    }
+    NativeBackends {
+        /// The Python or virtualenv of a native backend [default: python3]
+        python "PATH": Option<String>,
+        /// For docker, apptainer and kubernetes [default: python:3.14-slim]
+        image "IMAGE": Option<String>,
+        /// For ssh: [USER@]HOST, or a name from your SSH config
+        ssh_host "HOST": Option<String>,
+        /// For ssh: a file to use instead of ~/.ssh/config
+        ssh_config "FILE": Option<PathBuf>,
+        /// For kubernetes: where pods go [default: the context's own]
+        namespace "NAME": Option<String>,
+        /// For kubernetes: a context of your kubeconfig [default: the current one]
+        kube_context "NAME": Option<String>,
+        /// For kubernetes: the pods' runtimeClassName, such as gvisor
+        runtime_class "NAME": Option<String>,
+        /// For command: a command line whose stdin and stdout lead to sh
+        command "WORDS": Option<String>,
+        /// For local, ssh and command: give the script all of that account's access
+        unconfined "BOOL": Option<bool>,
     }
     Concurrency {
         /// Runs at once [default: 4 for each core, in a batch as memory allows]
