@@ -76,7 +76,8 @@ fn a_runaway_job_costs_only_itself() {
 fn bad_lines_are_named_and_the_rest_run() {
     let folder = TestFolder::new();
     let good = |id| json!({"id": id, "code": "print(1)"}).to_string();
-    let (long, deep) = ("x".repeat(17 << 20), format!("{{\"input\": {}", "[".repeat(1000)));
+    let long = "x".repeat(17 << 20);
+    let deep = format!("{{\"input\": {}{}}}", "[".repeat(1000), "]".repeat(1000));
     let all = [
         &*good("a"),
         "",

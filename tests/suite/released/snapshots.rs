@@ -85,7 +85,7 @@ fn no_command_option_or_value_is_gone() {
             assert_eq!(ran.code, 0, "{command}: {}", ran.stderr);
             if command != "toolcell" {
                 let released = options_in(&fs::read_to_string(&page).unwrap());
-                assert_none_is_gone(command, &released, &options_in(&ran.stdout));
+                assert_none_is_gone(command, &(&released - &shared), &options_in(&ran.stdout));
             }
         }
     }

@@ -32,7 +32,7 @@ fn is_shown(path: &str, option: &OptionInfo) -> bool {
                 || (in_groups(&[Grants]) && !among("env secret network"))
                 || among("backend terminal lang")
         }
-        "bench speed" => among("backend image ssh_host ssh_config python"),
+        "bench speed" => among("backend image ssh_host ssh_config python config"),
         "bench tokens" => in_groups(&[Model, Setup]) && !among("mode"),
         "runs list" | "runs approvals" | "runs revoke" => among("profile"),
         "runs show" | "runs diff" | "runs deny" => among("profile workspace"),
