@@ -41,7 +41,8 @@ pub struct Calls {
 }
 
 /// One request that goes on in the guest's own task. Most scripts make one call at a time, and a
-/// task for each would cost two more switches between threads.
+/// task for each would cost two more switches between threads, which makes a call of a Python
+/// function about a tenth slower.
 #[derive(Clone, Default)]
 pub struct Inline(Arc<Mutex<Option<(u32, InlineReply)>>>);
 
