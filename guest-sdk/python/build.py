@@ -1,75 +1,91 @@
-"""Builds dist/ from pinned inputs. Needs Python 3.11 or later, PyPI and `zstd`.
+"""Builds dist/ from pinned inputs. Usage: build.py SCRATCH_FOLDER
 
-The output is not byte-reproducible, so the guest carries the hashes of its inputs instead, and a
-test compares them with the files.
+It needs Debian, Python 3.11 or later, micromamba, cargo and zstd. Steps whose inputs have not
+changed are skipped. `dist/inputs.json` gets the hashes of the sources, which a test compares with
+the files.
 """
 
-import hashlib
-import os
-import subprocess
-import tempfile
-import venv
+import json
+import shutil
+import sys
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
+from recipe import archives, bundles, packages, toolchain
+from recipe.steps import cached, files_in, run, sha256
+
 HERE = Path(__file__).resolve().parent
-SDK = HERE.parent
-INPUTS = [
-    "protocol/wit/*.wit",
-    "python/build.py",
-    "python/*.txt",
-    "python/wit/*.wit",
-    "python/src/*.py",
-    "python/src/toolcell_guest/*.py",
-    "python/src/toolcell_wasi/*.py",
-]
+INPUTS = ["build.py", "interpreter/*", "linker/src/*", "recipe/**/*"]
+
+LIBRARY = "local/lib/python3.14"
+SITE = f"{LIBRARY}/site-packages"
+# These need a screen, a terminal, processes or a C compiler's help, none of which a sandbox has.
+LEFT_OUT = {
+    *("antigravity.py", "config-3.14-wasm32-wasi", "ctypes", "curses"),
+    *("ensurepip", "idlelib", "site-packages", "test", "tkinter", "turtle.py", "turtledemo", "venv"),
+}
+# Each archive has to stay small enough to commit. The other packages go into `packages`.
+DATA_STACK = ("PIL", "contourpy", "fontTools", "matplotlib", "mpl_toolkits", "numpy", "pandas")
 
 
-def run(*command: str | Path, env: dict[str, str] | None = None) -> None:
-    subprocess.run(command, check=True, env=env)
+def library_files(
+    tools: toolchain.Toolchain, site: Path, places: Mapping[Path, Path]
+) -> dict[str, dict[str, Path]]:
+    """Returns the files of each archive, by their paths below `/usr`."""
+    found: dict[str, dict[str, Path]] = {"standard": {}, "data": {}, "packages": {}, "modules": {}}
+    for path in files_in(tools.standard_library):
+        if path.parts[0] not in LEFT_OUT and "__pycache__" not in path.parts:
+            found["standard"][f"{LIBRARY}/{path}"] = tools.standard_library / path
+    for path in files_in(site):
+        if path.suffix != ".so":
+            archive = "data" if path.parts[0] in DATA_STACK else "packages"
+            found[archive][f"{SITE}/{path}"] = site / path
+    zones = site / "tzdata/zoneinfo"
+    for path in files_in(zones):
+        if path.suffix != ".py":
+            found["packages"][f"share/zoneinfo/{path}"] = zones / path
+    # These change whenever any compiled code does, so they have a small archive of their own.
+    for module, place in places.items():
+        in_site = module.is_relative_to(site)
+        name = f"{SITE}/{module.relative_to(site)}" if in_site else f"{LIBRARY}/lib-dynload/{module.name}"
+        found["modules"][name] = place
+    return found
 
 
-def input_hashes() -> dict[str, str]:
-    files = sorted(file for pattern in INPUTS for file in SDK.glob(pattern))
-    return {
-        file.relative_to(SDK).as_posix(): hashlib.sha256(file.read_bytes()).hexdigest()
-        for file in files
-    }
+def compress_bundle(wasm: Path) -> Path:
+    def compress(folder: Path) -> None:
+        run(*archives.ZSTD, "--long=27", wasm, "-o", folder / "bundle")
+
+    return cached(wasm.with_suffix(""), [wasm, *archives.ZSTD], compress) / "bundle"
 
 
-def pack_yaml(packages: Path) -> None:
-    """For native backends, whose Python may lack it."""
-    with zipfile.ZipFile(HERE / "dist/yaml.zip", "w") as archive:
-        for file in sorted(packages.glob("yaml/*.py")):
+def pack_yaml(site: Path, target: Path) -> None:
+    """Packs PyYAML for the native backends, whose Python may lack it."""
+    with zipfile.ZipFile(target, "w") as archive:
+        for file in sorted(site.glob("yaml/*.py")):
             undated = zipfile.ZipInfo(f"yaml/{file.name}")
             archive.writestr(undated, file.read_bytes(), zipfile.ZIP_DEFLATED)
 
 
-def build(scratch: Path) -> None:
-    tools, packages, guest = scratch / "tools", scratch / "packages", scratch / "guest.wasm"
-    venv.create(tools, with_pip=True)
-    pip = (tools / "bin/pip", "install", "--quiet", "--no-compile", "--require-hashes")
-    run(*pip, "-r", HERE / "build-tools.txt")
-    run(
-        *pip,
-        *("-r", HERE / "bundled-packages.txt", "--target", packages, "--only-binary", ":all:"),
-        *("--platform", "manylinux2014_x86_64", "--python-version", "3.14"),
-    )
-    pack_yaml(packages)
-    (packages / "toolcell_inputs.py").write_text(
-        f"PATTERNS = {INPUTS!r}\nHASHES = {input_hashes()!r}\n"
-    )
-    # A bare environment, or componentize-py would add the packages of whichever Python it finds.
-    run(
-        *(tools / "bin/componentize-py", "-d", SDK / "protocol/wit", "-d", HERE / "wit"),
-        *("-w", "toolcell:python/sandbox"),
-        *("componentize", "-p", HERE / "src", "-p", packages, "toolcell_wasi.app", "-o", guest),
-        env={"PATH": str(tools / "bin")},
-    )
-    level = os.environ.get("ZSTD_LEVEL", "19")
-    run("zstd", "-qf", f"-{level}", "--long=27", guest, "-o", HERE / "dist/guest.wasm.zst")
+def record_inputs(target: Path) -> None:
+    found = (file for pattern in INPUTS for file in HERE.glob(pattern))
+    files = sorted(file for file in found if file.is_file() and file.suffix != ".pyc")
+    hashes = {file.relative_to(HERE).as_posix(): sha256(file) for file in files}
+    target.write_text(json.dumps({"patterns": INPUTS, "hashes": hashes}, indent=1) + "\n")
+
+
+def build(tools: toolchain.Toolchain, site: Path, dist: Path) -> None:
+    linked = tools.work / "bundles"
+    places = bundles.link(tools, site, linked)
+    for name in bundles.NAMES:
+        shutil.copyfile(compress_bundle(linked / f"{name}.wasm"), dist / f"{name}.wasm.zst")
+    for name, files in library_files(tools, site, places).items():
+        shutil.copyfile(archives.pack(tools, name, files), dist / f"{name}.files")
+    pack_yaml(site, dist / "yaml.zip")
+    record_inputs(dist / "inputs.json")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        build(Path(folder))
+    prepared = toolchain.prepare(Path(sys.argv[1]))
+    build(prepared, packages.build(prepared), HERE / "dist")

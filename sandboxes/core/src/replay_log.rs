@@ -3,7 +3,11 @@
 //! The log is a list of nine-byte entries: a [`ReplayEvent`] and a number. While the log plays, the
 //! sandbox gets the recorded numbers and must ask for them in the same order. Once all of them have
 //! been played, recording continues.
+//!
+//! Entries that another version of the guest recorded are played loosely, since that version read
+//! clocks and files in an order of its own. Only the requests and replies must be the same then.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
@@ -29,7 +33,15 @@ pub enum ReplayEvent {
     Request = 6,
     /// The digest of what was found in the workspace.
     Found = 7,
+    /// The digest of the guest that recorded the entries after this one.
+    Guest = 8,
+    /// Whether a wait was ended by the script's alarm.
+    Alarm = 9,
 }
+
+const CALL_EVENTS: [ReplayEvent; 2] = [ReplayEvent::Request, ReplayEvent::Reply];
+const CLOCK_EVENTS: [ReplayEvent; 3] =
+    [ReplayEvent::WallClock, ReplayEvent::MonotonicClock, ReplayEvent::CpuClock];
 
 /// What a [`ReplayLog`] is doing.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,11 +67,41 @@ struct State {
     /// that have not been taken yet.
     entries: Vec<u8>,
     played_bytes: usize,
+    /// The calls and clock readings that another guest recorded, which are played before `entries`.
+    /// They end with a call.
+    of_other_guest: VecDeque<(ReplayEvent, u64)>,
+    /// The entry that names this guest, if it has yet to be recorded when the replay ends.
+    unrecorded_guest: Vec<u8>,
     total_bytes: usize,
     random: blake3::OutputReader,
     /// The last replayed reading of the monotonic clock, or its starting value, and when that was
     /// set. Live readings count on from it.
     monotonic: (u64, Instant),
+}
+
+impl State {
+    /// Plays the next entry, and returns its number if it is of the given kind.
+    fn next_entry(&mut self, event: ReplayEvent) -> Option<u64> {
+        let [kind, number @ ..] =
+            *self.entries[self.played_bytes..].first_chunk::<ENTRY_BYTES>()?;
+        self.played_bytes += ENTRY_BYTES;
+        (kind == event as u8).then_some(u64::from_le_bytes(number))
+    }
+
+    /// Works like `next_entry`, but passes over the clock readings that this guest did not ask for.
+    fn next_call_of_other_guest(&mut self, event: ReplayEvent) -> Option<u64> {
+        let mut entries = std::iter::from_fn(|| self.of_other_guest.pop_front());
+        let (kind, number) = entries.find(|(kind, _)| CALL_EVENTS.contains(kind))?;
+        (kind == event).then_some(number)
+    }
+
+    /// Takes the next reading of a clock, if the other guest made one before its next call.
+    fn next_reading_of_other_guest(&mut self, event: ReplayEvent) -> Option<u64> {
+        let mut readings =
+            self.of_other_guest.iter().take_while(|(it, _)| !CALL_EVENTS.contains(it));
+        let position = readings.position(|(kind, _)| *kind == event)?;
+        self.of_other_guest.remove(position).map(|(_, number)| number)
+    }
 }
 
 impl Default for ReplayLog {
@@ -80,10 +122,37 @@ impl ReplayLog {
             total_bytes: recorded.len(),
             entries: recorded,
             played_bytes: 0,
+            of_other_guest: VecDeque::new(),
+            unrecorded_guest: Vec::new(),
             random: blake3::Hasher::new_keyed(seed).finalize_xof(),
             monotonic: (1_000_000_000, Instant::now()),
         };
         Self { state: Mutex::new(state), phase: watch::Sender::new(phase) }
+    }
+
+    /// Says which guest runs the script, as a digest of all that decides what it asks of the log.
+    /// Call it before the script starts.
+    pub fn name_guest(&self, digest: u64) {
+        if *self.phase.borrow() != ReplayPhase::Playing {
+            return self.record(ReplayEvent::Guest, digest);
+        }
+        let own_entry = [&[ReplayEvent::Guest as u8][..], &digest.to_le_bytes()].concat();
+        let state = &mut *self.state.lock();
+        let (entries, _) = state.entries.as_chunks::<ENTRY_BYTES>();
+        let own_position = entries.iter().position(|entry| entry[..] == own_entry);
+        let of_others = entries[..own_position.unwrap_or(entries.len())].iter();
+        state.of_other_guest.extend(of_others.filter_map(|[kind, number @ ..]| {
+            let mut kept = CALL_EVENTS.into_iter().chain(CLOCK_EVENTS);
+            Some((kept.find(|event| *event as u8 == *kind)?, u64::from_le_bytes(*number)))
+        }));
+        while state.of_other_guest.pop_back_if(|(event, _)| !CALL_EVENTS.contains(event)).is_some()
+        {
+        }
+        match own_position {
+            Some(position) => state.played_bytes = (position + 1) * ENTRY_BYTES,
+            None => (state.played_bytes, state.unrecorded_guest) = (state.entries.len(), own_entry),
+        }
+        self.record_if_played(state);
     }
 
     pub fn phase(&self) -> ReplayPhase {
@@ -139,20 +208,28 @@ impl ReplayLog {
         if *self.phase.borrow() != ReplayPhase::Playing {
             return None;
         }
-        let mut state = self.state.lock();
-        let entry = state.entries[state.played_bytes..].split_first();
-        let number = (entry.filter(|(found, _)| **found == event as u8))
-            .and_then(|(_, rest)| Some(u64::from_le_bytes(*rest.first_chunk()?)));
+        let state = &mut *self.state.lock();
+        let number = if state.of_other_guest.is_empty() {
+            state.next_entry(event)
+        } else if CALL_EVENTS.contains(&event) {
+            state.next_call_of_other_guest(event)
+        } else {
+            return state.next_reading_of_other_guest(event);
+        };
         let Some(number) = number.filter(|number| fits(*number)) else {
             self.diverge(difference());
             return None;
         };
-        state.played_bytes += ENTRY_BYTES;
-        if state.played_bytes == state.entries.len() {
-            state.entries = Vec::new();
+        self.record_if_played(state);
+        Some(number)
+    }
+
+    /// Goes over to recording if nothing is left to play.
+    fn record_if_played(&self, state: &mut State) {
+        if state.of_other_guest.is_empty() && state.played_bytes == state.entries.len() {
+            state.entries = std::mem::take(&mut state.unrecorded_guest);
             self.phase.send_replace(ReplayPhase::Recording);
         }
-        Some(number)
     }
 
     pub fn record(&self, event: ReplayEvent, number: u64) {
@@ -236,6 +313,37 @@ mod tests {
         assert!(replay_log.caught_up().now_or_never().is_some());
         assert_eq!(replay_log.number(ReplayEvent::CpuClock, 7), 7);
         assert_eq!(replay_log.take().len(), ENTRY_BYTES);
+    }
+
+    #[test]
+    fn another_guest_may_read_clocks_and_files_in_its_own_order() {
+        let (time, mut entries) = recorded();
+        let as_newer_guest = |entries| {
+            let replay_log = ReplayLog::new(&[1; 32], entries);
+            replay_log.name_guest(2);
+            replay_log.check(ReplayEvent::Found, b"a file", String::new);
+            replay_log.monotonic_nanoseconds();
+            assert_eq!(replay_log.wall_clock(), time);
+            replay_log.check(ReplayEvent::Request, b"pay 5", String::new);
+            replay_log
+        };
+        let first = as_newer_guest(entries.clone());
+        assert_eq!(first.phase(), ReplayPhase::Recording);
+        first.check(ReplayEvent::Found, b"old text", String::new);
+        entries.extend(first.take());
+
+        // What the newer guest has recorded itself is played strictly.
+        let second = as_newer_guest(entries);
+        second.check(ReplayEvent::Found, b"new text", || "another text".into());
+        assert_eq!(second.phase(), ReplayPhase::Diverged("another text".into()));
+    }
+
+    #[test]
+    fn another_guest_must_make_the_same_calls() {
+        let replay_log = ReplayLog::new(&[1; 32], recorded().1);
+        replay_log.name_guest(2);
+        replay_log.check(ReplayEvent::Request, b"pay 6", || "another payment".into());
+        assert_eq!(replay_log.phase(), ReplayPhase::Diverged("another payment".into()));
     }
 
     #[test]

@@ -8,15 +8,15 @@ use toolcell_core::{Backend, BackendError, Capabilities, FilesOnly, Sandbox, San
 use toolcell_protocol::Language;
 
 use crate::command::{CommandSandbox, Commands};
-use crate::engine::{JAVASCRIPT, PYTHON, Runtime};
+use crate::javascript::{JavaScript, JavaScriptSandbox};
 use crate::options::WasiOptions;
-use crate::sandbox::WasiSandbox;
+use crate::python::{Python, PythonSandbox};
 
 /// The backend that runs each script in a WebAssembly instance of its own.
 pub struct WasiBackend {
     options: WasiOptions,
-    python: OnceCell<Arc<Runtime>>,
-    javascript: OnceCell<Arc<Runtime>>,
+    python: OnceCell<Arc<Python>>,
+    javascript: OnceCell<Arc<JavaScript>>,
     commands: OnceCell<Arc<Commands>>,
 }
 
@@ -45,28 +45,32 @@ impl Backend for WasiBackend {
         capabilities.more_languages =
             vec![Language::JavaScript, Language::TypeScript, Language::Wasm];
         capabilities.is_confined = true;
-        capabilities.description = "Python 3.14 with its standard library and yaml. \
-            No subprocesses, sockets or other packages."
-            .into();
+        capabilities.description =
+            "Python 3.14 with numpy, pandas, matplotlib, PIL, sympy, openpyxl, \
+            bs4, dateutil, tabulate, yaml and pytest. No subprocesses, sockets or other packages."
+                .into();
         capabilities
     }
 
     async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
         refuse_network(&spec)?;
-        let (loaded, guest) = match spec.language {
-            Language::Python => (&self.python, &PYTHON),
-            Language::Wasm => {
-                let commands = self
-                    .commands
-                    .get_or_try_init(async || Commands::new(&self.options))
-                    .await?
-                    .clone();
-                return Ok(Box::new(CommandSandbox { commands, spec }));
+        let options = &self.options;
+        Ok(match spec.language {
+            Language::Python => {
+                let python = self.python.get_or_try_init(async || Python::new(options)).await?;
+                Box::new(PythonSandbox::start(python.clone(), spec).await?)
             }
-            _ => (&self.javascript, &JAVASCRIPT),
-        };
-        let runtime = loaded.get_or_try_init(|| Runtime::load(guest, &self.options)).await?;
-        Ok(Box::new(WasiSandbox::start(runtime.clone(), spec).await?))
+            Language::Wasm => {
+                let commands =
+                    self.commands.get_or_try_init(async || Commands::new(options)).await?;
+                Box::new(CommandSandbox { commands: commands.clone(), spec })
+            }
+            _ => {
+                let javascript =
+                    self.javascript.get_or_try_init(|| JavaScript::load(options)).await?;
+                Box::new(JavaScriptSandbox::start(javascript.clone(), spec).await?)
+            }
+        })
     }
 
     /// The file tools work on the host's own `Workspace`, so they need no guest.

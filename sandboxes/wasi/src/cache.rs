@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use toolcell_core::BackendError;
-use wasmtime::Engine;
 use wasmtime::component::Component;
+use wasmtime::{Engine, Module};
 
 use crate::engine::failed;
 
@@ -24,6 +24,23 @@ pub const CACHE_FOLDER: &str = "guests-v1";
 /// Older files are removed after this time. Guests of other versions may still be in use for a
 /// while after an upgrade.
 const KEEP_OTHERS_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+/// A module or a component, which wasmtime loads in the same way.
+#[allow(unsafe_code)]
+pub trait Compiled: Sized {
+    const FROM_FILE: unsafe fn(&Engine, String) -> wasmtime::Result<Self>;
+    const FROM_BYTES: unsafe fn(&Engine, Vec<u8>) -> wasmtime::Result<Self>;
+}
+
+impl Compiled for Component {
+    const FROM_FILE: unsafe fn(&Engine, String) -> wasmtime::Result<Self> = Self::deserialize_file;
+    const FROM_BYTES: unsafe fn(&Engine, Vec<u8>) -> wasmtime::Result<Self> = Self::deserialize;
+}
+
+impl Compiled for Module {
+    const FROM_FILE: unsafe fn(&Engine, String) -> wasmtime::Result<Self> = Self::deserialize_file;
+    const FROM_BYTES: unsafe fn(&Engine, Vec<u8>) -> wasmtime::Result<Self> = Self::deserialize;
+}
 
 pub struct Cache {
     folder: PathBuf,
@@ -41,7 +58,7 @@ impl Cache {
     }
 
     /// Loads the compiled guest. Returns `None` unless the file is untouched since it was sealed.
-    pub fn load(&self, engine: &Engine) -> Option<Component> {
+    pub fn load<T: Compiled>(&self, engine: &Engine) -> Option<T> {
         let file = open_private(&self.code).ok()?;
         let (_, sealed_status) = self.read_seal()?;
         if status(&file).ok()? != sealed_status {
@@ -52,22 +69,19 @@ impl Cache {
         let checked_file = format!("/dev/fd/{}", file.as_raw_fd());
         #[allow(unsafe_code)]
         // SAFETY: only this user can write the file and its seal, and the seal shows that the file
-        // is unchanged since `precompile_component` made it. It is replaced, never rewritten.
-        unsafe { Component::deserialize_file(engine, checked_file) }.ok()
+        // is unchanged since wasmtime compiled it. It is replaced, never rewritten.
+        unsafe { T::FROM_FILE(engine, checked_file) }.ok()
     }
 
-    pub fn load_or_store(
+    pub fn load_or_store<T: Compiled>(
         &self,
         engine: &Engine,
         compile: impl FnOnce() -> Result<Vec<u8>, BackendError>,
-    ) -> Result<Component, BackendError> {
+    ) -> Result<T, BackendError> {
         // Another process may be compiling. Its lock ends with it, however it ends.
         let lock = self.lock();
-        if lock.is_ok()
-            && self.reseal().is_some()
-            && let Some(component) = self.load(engine)
-        {
-            return Ok(component);
+        if let Some(compiled) = lock.as_ref().ok().and_then(|_| self.load_resealed(engine)) {
+            return Ok(compiled);
         }
         let code = compile()?;
         if let Err(error) = lock.and_then(|_held| self.store(&code)) {
@@ -75,12 +89,24 @@ impl Cache {
             tracing::warn!(
                 "cannot keep the compiled guest in {folder}: {error}; set TOOLCELL_CACHE"
             );
-        } else if let Some(component) = self.load(engine) {
-            return Ok(component);
+        } else if let Some(compiled) = self.load(engine) {
+            return Ok(compiled);
         }
         #[allow(unsafe_code)]
-        // SAFETY: these bytes come straight from `precompile_component` on this engine.
-        unsafe { Component::deserialize(engine, &code) }.map_err(failed("load the compiled guest"))
+        // SAFETY: these bytes come straight from compiling on this engine.
+        unsafe { T::FROM_BYTES(engine, code) }.map_err(failed("load the compiled guest"))
+    }
+
+    /// Works like [`load`](Self::load), and also accepts a file that has only been copied. This
+    /// call blocks.
+    pub fn load_with_check<T: Compiled>(&self, engine: &Engine) -> Option<T> {
+        let _held = self.lock().ok()?;
+        self.load_resealed(engine)
+    }
+
+    fn load_resealed<T: Compiled>(&self, engine: &Engine) -> Option<T> {
+        self.reseal()?;
+        self.load(engine)
     }
 
     fn lock(&self) -> io::Result<File> {

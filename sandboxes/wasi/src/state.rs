@@ -5,33 +5,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
-use toolcell_core::{Calls, Control, Files, ReplayEvent, ReplayLog, SandboxSpec, Workspace};
+use toolcell_core::{Calls, Control, ReplayEvent, SandboxSpec};
 use toolcell_protocol::MAX_MESSAGE_BYTES;
-use wasmtime::component::ResourceTable;
-use wasmtime::{Engine, Store, UpdateDeadline, ensure, format_err};
-use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView};
+use wasmtime::{Engine, Store, StoreContextMut, UpdateDeadline, ensure, format_err};
 
 use crate::advice::MissingFeature;
-use crate::bindings::toolcell::guest::host;
-use crate::clock_and_random::Clock;
-use crate::guest_modes::GuestModes;
+use crate::filesystem::GuestFiles;
 use crate::meter::{CpuMeter, MemoryMeter};
 use crate::stdio::Stdio;
 
-/// The most resources that a guest may hold. It allows several for each open file, and far fewer
-/// than would trouble the host.
-const MAX_RESOURCES: usize = 4096;
+/// The part of the state that depends on how the guest talks to the host.
+pub trait Interface: Sized + Send + 'static {
+    /// Runs each time that the ticker interrupts the guest.
+    fn on_tick(_store: StoreContextMut<'_, State<Self>>) -> wasmtime::Result<()> {
+        Ok(())
+    }
+}
 
-pub struct State {
-    wasi: WasiCtx,
-    pub table: ResourceTable,
-    /// The name that the guest knows each folder by, and its path.
-    pub preopens: &'static [(&'static str, &'static str)],
-    pub workspace: Arc<Workspace>,
-    pub modes: GuestModes,
-    pub replay_log: Arc<ReplayLog>,
+pub struct State<Interface> {
+    pub interface: Interface,
+    pub files: GuestFiles,
     pub stdio: Arc<Stdio>,
     pub cpu: Arc<CpuMeter>,
     /// The nanoseconds that are added to the guest's CPU clock. A replay is quicker than its run,
@@ -39,18 +32,25 @@ pub struct State {
     cpu_offset: u64,
     pub memory: MemoryMeter,
     pub missing_features: BTreeSet<MissingFeature>,
-    /// The warning for the last failed write to a file, whose cause the guest cannot see.
-    pub write_failure: Arc<Mutex<Option<String>>>,
-    /// Whether the guest is doing nothing but wait for a reply.
-    pub awaits_reply: Arc<AtomicBool>,
+    /// Whether the guest is doing nothing but wait for the host.
+    pub is_waiting: Arc<AtomicBool>,
     /// The requests and the control of the program that is running, if one is.
     pub execution: Option<(Calls, Control)>,
 }
 
-impl State {
-    /// Creates the state of an interpreter, which sees all of its files under `/`.
-    pub fn new(spec: &SandboxSpec) -> Self {
-        Self { preopens: &[("/", "/")], ..Self::of_command(spec, &[]) }
+impl<I: Interface> State<I> {
+    pub fn new(spec: &SandboxSpec, interface: I) -> Self {
+        Self {
+            interface,
+            files: GuestFiles::new(spec),
+            stdio: Arc::default(),
+            cpu: Arc::default(),
+            cpu_offset: 0,
+            memory: MemoryMeter::new(spec.limits.memory_bytes),
+            missing_features: BTreeSet::new(),
+            is_waiting: Arc::default(),
+            execution: None,
+        }
     }
 
     pub fn into_store(self, engine: &Engine) -> Store<Self> {
@@ -58,114 +58,61 @@ impl State {
         store.limiter(|state| &mut state.memory);
         store.set_hostcall_fuel(MAX_MESSAGE_BYTES);
         store.set_epoch_deadline(1);
-        // Tokio's own yield lets timers and I/O run first, which a plain wake-up does not.
-        store.epoch_deadline_callback(|_| {
+        store.epoch_deadline_callback(|store| {
+            I::on_tick(store)?;
+            // Tokio's own yield lets timers and I/O run first, which a plain wake-up does not.
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
         });
         store
     }
 
-    /// Creates the state of a compiled command. A command has no current directory, and looks for
-    /// relative paths in the folder named ".".
-    pub fn of_command(spec: &SandboxSpec, arguments: &[String]) -> Self {
-        let mut wasi = WasiCtx::builder();
-        wasi.args(arguments);
-        wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
-        wasi.wall_clock(Clock(spec.replay_log.clone()))
-            .monotonic_clock(Clock(spec.replay_log.clone()));
-        for (name, value) in &spec.env {
-            wasi.env(name, value);
-        }
-        let mut table = ResourceTable::new();
-        table.set_max_capacity(MAX_RESOURCES);
-        let mut missing_features = BTreeSet::new();
-        if spec.env.contains_key("TZ") {
-            missing_features.insert(MissingFeature::TimeZone);
-        }
-        Self {
-            wasi: wasi.build(),
-            table,
-            preopens: &[
-                (".", WORKSPACE_PATH),
-                (WORKSPACE_PATH, WORKSPACE_PATH),
-                (SCRATCH_PATH, SCRATCH_PATH),
-            ],
-            workspace: spec.workspace.clone(),
-            modes: GuestModes::default(),
-            replay_log: spec.replay_log.clone(),
-            stdio: Arc::default(),
-            cpu: Arc::default(),
-            cpu_offset: 0,
-            memory: MemoryMeter::new(spec.limits.memory_bytes),
-            missing_features,
-            write_failure: Arc::default(),
-            awaits_reply: Arc::default(),
-            execution: None,
-        }
-    }
-
     fn execution(&mut self) -> wasmtime::Result<&mut (Calls, Control)> {
         self.execution.as_mut().ok_or_else(|| format_err!("no program is running"))
     }
-}
 
-impl WasiView for State {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
-    }
-}
-
-impl host::Host for State {
-    fn start_call(&mut self, id: u32, request: Vec<u8>) -> wasmtime::Result<()> {
-        self.replay_log
-            .check(ReplayEvent::Request, &request, || "the script made another call".into());
+    /// Starts to serve a request, which is the JSON of the `Host` service.
+    pub fn start_request(&mut self, id: u32, request: &[u8]) -> wasmtime::Result<()> {
+        let replay_log = &self.files.replay_log;
+        replay_log.check(ReplayEvent::Request, request, || "the script made another call".into());
         let (calls, control) = self.execution()?;
-        calls.start(id, &request)?;
+        calls.start(id, request)?;
         // A spent budget ends the script here, where it cannot catch anything.
         ensure!(control.reason().is_none(), "stopped");
         Ok(())
     }
 
-    async fn wait_any(&mut self, timeout: Option<u64>) -> wasmtime::Result<Option<(u32, String)>> {
-        let played = self.replay_log.play(ReplayEvent::Reply);
-        let awaits_reply = self.awaits_reply.clone();
+    /// Returns the id and JSON of the next reply, or `None` once the timeout has passed.
+    pub async fn next_reply(
+        &mut self,
+        timeout: Option<Duration>,
+    ) -> wasmtime::Result<Option<(u32, String)>> {
+        let played = self.files.replay_log.play(ReplayEvent::Reply);
+        let is_waiting = self.is_waiting.clone();
         let (calls, control) = self.execution()?;
         if let Some(played) = played {
             let Ok(id) = played.try_into() else { return Ok(None) };
             return Ok(Some((id, calls.reply_to(id).await?)));
         }
         control.note_work();
-        awaits_reply.store(true, Relaxed);
-        let reply = calls.next(timeout.map(Duration::from_nanos)).await?;
-        awaits_reply.store(false, Relaxed);
+        is_waiting.store(true, Relaxed);
+        let reply = calls.next(timeout).await?;
+        is_waiting.store(false, Relaxed);
         control.note_work();
-        self.replay_log
-            .record(ReplayEvent::Reply, reply.as_ref().map_or(u64::MAX, |(id, _)| (*id).into()));
+        let id = reply.as_ref().map_or(u64::MAX, |(id, _)| (*id).into());
+        self.files.replay_log.record(ReplayEvent::Reply, id);
         Ok(reply)
     }
 
-    fn cancel(&mut self, id: u32) -> wasmtime::Result<()> {
+    pub fn cancel_request(&mut self, id: u32) -> wasmtime::Result<()> {
         self.execution()?.0.cancel(id);
         Ok(())
     }
 
-    fn cpu_nanoseconds(&mut self) -> wasmtime::Result<u64> {
+    /// Returns the nanoseconds of CPU time that the guest has used, as the script should see them.
+    pub fn read_cpu_clock(&mut self) -> u64 {
         let used = self.cpu.used().as_nanos() as u64;
-        let seen = self.replay_log.number(ReplayEvent::CpuClock, used + self.cpu_offset);
+        let seen = self.files.replay_log.number(ReplayEvent::CpuClock, used + self.cpu_offset);
         self.cpu_offset = seen.saturating_sub(used);
-        Ok(seen)
-    }
-
-    fn is_writable(&mut self, path: String) -> wasmtime::Result<bool> {
-        Ok(self.workspace.check_write(&path).is_ok())
-    }
-
-    fn unsupported(&mut self, feature: String) -> wasmtime::Result<()> {
-        self.missing_features.extend(MissingFeature::named(&feature));
-        Ok(())
-    }
-
-    fn exit(&mut self, code: u8) -> wasmtime::Result<()> {
-        Err(I32Exit(code.into()).into())
+        seen
     }
 }

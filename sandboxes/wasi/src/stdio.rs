@@ -10,13 +10,9 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufRead, BufReader};
 use toolcell_core::{Input, Output, OutputStream as StdStream};
-use wasmtime::component::Resource;
-use wasmtime_wasi::p2::bindings::cli;
 use wasmtime_wasi::p2::{
     DynInputStream, DynOutputStream, InputStream, OutputStream, Pollable, StreamError, StreamResult,
 };
-
-use crate::state::State;
 
 /// The most bytes that one read or write moves, so that the guest yields between them.
 pub const CHUNK_BYTES: usize = 256 << 10;
@@ -32,6 +28,29 @@ impl Stdio {
         let (input, output) = ends.unzip();
         *self.input.lock() = input.map(BufReader::new);
         *self.output.lock() = output;
+    }
+
+    /// Waits for input, and returns how many bytes of it were put into `buffer`. That is zero at its
+    /// end.
+    pub async fn read(self: &Arc<Self>, buffer: &mut [u8]) -> StreamResult<usize> {
+        let reader = Reader(self.clone());
+        let taken = match poll_fn(|context| reader.poll_take(context, buffer.len())).await {
+            Err(StreamError::Closed) => Bytes::new(),
+            taken => taken?,
+        };
+        buffer[..taken.len()].copy_from_slice(&taken);
+        Ok(taken.len())
+    }
+
+    /// Waits for room, and then passes on what the script printed. Returns `None` if no program is
+    /// running.
+    pub async fn write(&self, stream: StdStream, bytes: &[u8]) -> Option<()> {
+        let output = self.output.lock().clone()?;
+        if !output.has_room() {
+            output.ready().await;
+        }
+        output.write(stream, bytes);
+        Some(())
     }
 
     pub fn reader(self: &Arc<Self>) -> DynInputStream {
@@ -110,23 +129,5 @@ impl OutputStream for Writer {
         let output = self.0.output.lock();
         let has_room = output.as_ref().ok_or(StreamError::Closed)?.has_room();
         Ok(if has_room { CHUNK_BYTES } else { 0 })
-    }
-}
-
-impl cli::stdin::Host for State {
-    fn get_stdin(&mut self) -> wasmtime::Result<Resource<DynInputStream>> {
-        Ok(self.table.push(self.stdio.reader())?)
-    }
-}
-
-impl cli::stdout::Host for State {
-    fn get_stdout(&mut self) -> wasmtime::Result<Resource<DynOutputStream>> {
-        Ok(self.table.push(self.stdio.writer(StdStream::Stdout))?)
-    }
-}
-
-impl cli::stderr::Host for State {
-    fn get_stderr(&mut self) -> wasmtime::Result<Resource<DynOutputStream>> {
-        Ok(self.table.push(self.stdio.writer(StdStream::Stderr))?)
     }
 }

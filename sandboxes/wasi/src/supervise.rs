@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use toolcell_core::{
-    Calls, Control, Ending, Enforcement, Execution, Exit, Inline, Limit, Limits, Mechanism, Stop,
-    Usage,
+    BackendError, Calls, Control, Ending, Enforcement, Execution, Exit, Inline, Limit, Limits,
+    Mechanism, Stop, Usage,
 };
 use toolcell_protocol::Completion;
 use wasmtime::Trap;
@@ -29,13 +30,14 @@ const ABORTED: u8 = 134;
 pub struct ActiveExecution {
     control: Control,
     inline: Inline,
-    awaits_reply: Arc<AtomicBool>,
+    is_waiting: Arc<AtomicBool>,
     cpu: Arc<CpuMeter>,
     cpu_before: Duration,
     cpu_allowed: Duration,
+    memory_limit_bytes: u64,
 }
 
-impl State {
+impl<Interface> State<Interface> {
     pub fn begin(&mut self, execution: Execution, limits: &Limits) -> ActiveExecution {
         let Execution { stdin, output, bridge, control, .. } = execution;
         self.memory.refusals = 0;
@@ -47,10 +49,11 @@ impl State {
         ActiveExecution {
             control,
             inline,
-            awaits_reply: self.awaits_reply.clone(),
+            is_waiting: self.is_waiting.clone(),
             cpu: self.cpu.clone(),
             cpu_before,
             cpu_allowed: cpu_before.saturating_add(limits.cpu_time),
+            memory_limit_bytes: limits.memory_bytes,
         }
     }
 
@@ -63,9 +66,31 @@ impl State {
         exit.hints.extend(
             std::mem::take(&mut self.missing_features).into_iter().map(MissingFeature::hint),
         );
-        exit.warnings.extend(self.write_failure.lock().take());
+        exit.warnings.extend(self.files.take_failed_write());
+        let has_gone_on = matches!(&exit.ending, Ending::Finished(it) if it.exception.is_none());
+        if has_gone_on && self.memory.refusals > 0 {
+            let limit =
+                Limits::default().memory_bytes(active.memory_limit_bytes).describe(Limit::Memory);
+            exit.warnings.push(format!("An allocation was refused at the {limit}."));
+        }
         exit
     }
+}
+
+/// Refuses a memory limit that is below what an interpreter has when it starts.
+pub fn check_room_to_start(
+    language: &str,
+    needed_bytes: u64,
+    limits: &Limits,
+) -> Result<(), BackendError> {
+    if needed_bytes > limits.memory_bytes {
+        return Err(BackendError::Refused(format!(
+            "{language} needs {} to start, which is more than the {}",
+            ByteSize(needed_bytes),
+            limits.describe(Limit::Memory)
+        )));
+    }
+    Ok(())
 }
 
 /// Polls the guest until it returns or is stopped, and stops it once it has used its CPU time.
@@ -80,7 +105,7 @@ pub async fn metered(
         let _running = ticker.guest_is_running();
         inline.drive(context);
         let polled = cpu.measure(|| guest.as_mut().poll(context));
-        if polled.is_pending() && !active.awaits_reply.load(Relaxed) {
+        if polled.is_pending() && !active.is_waiting.load(Relaxed) {
             control.note_work();
         }
         if polled.is_pending() && inline.drive(context) {

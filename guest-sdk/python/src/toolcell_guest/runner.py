@@ -18,8 +18,19 @@ if TYPE_CHECKING:
 _ALLOW_TOP_LEVEL_AWAIT = 0x2000
 _IS_COROUTINE = 0x80
 
-# Freed when memory runs out, so that the traceback can still be printed.
-_reserve = [bytes(512 * 1024)]
+_reserve: list[bytes] = []
+
+
+def take_reserve() -> None:
+    """Sets memory aside, so that a traceback can still be printed when the rest has run out."""
+    _reserve[:] = [bytes(512 * 1024)]
+
+
+def release_reserve() -> None:
+    _reserve.clear()
+
+
+take_reserve()
 
 
 class Runner:
@@ -37,7 +48,7 @@ class Runner:
         except SystemExit as request:
             exit_code, exception = _exit_status(request)
         except BaseException as error:
-            _reserve.clear()
+            release_reserve()
             exit_code, exception = 1, tracebacks.report(error)
         if program["last"]:
             try:

@@ -1,48 +1,61 @@
-"""The component's entry point. Importing it builds the state that is snapshotted."""
+"""The guest's entry points, which `interpreter/main.c` calls.
+
+`prepare` runs before a snapshot is taken, and `execute` runs in each sandbox that starts from it.
+"""
 
 from __future__ import annotations
 
-import gc
-
 from toolcell_wasi import threads
 
-# Before any other module has made a lock.
+# This has to come before any other module has made a lock.
 threads.install()
+
+import importlib
 
 import hermes_tools
 import host_skills
 import host_tools
-import toolcell_inputs
 from toolcell_guest import documents, rpc, wire
 from toolcell_guest.runner import Runner
-from toolcell_wasi import event_loop, library, modes, pool, sqlite, system, unsupported
+from toolcell_wasi import (
+    event_loop,
+    files,
+    pool,
+    preloading,
+    randomness,
+    snapshot,
+    sqlite,
+    system,
+    unsupported,
+)
 from toolcell_wasi.transport import ImportTransport
 
-library.preload()
-for part in (event_loop, pool, sqlite, system, unsupported):
+for part in (files, system, preloading, event_loop, pool, sqlite, unsupported):
     part.install()
-library.seal()
-# Last, since the build reads files and cannot call the host.
-modes.install()
 rpc.transport = ImportTransport()
 
-_runner = Runner(library.let_workspace_shadow)
-_started = False
+_runner = Runner(preloading.let_workspace_shadow)
+_has_started = False
 
 
-class WitWorld:
-    def execute(self, program: str) -> str:
-        global _started
-        if not _started:
-            _started = True
-            system.start()
-            modes.use_default_modes()
-        else:
-            system.renew_stdin()
-        sqlite.script_mentions_local_time |= "localtime" in program
-        return wire.dumps(_runner.execute(wire.loads(program), system.WORKSPACE))
+def prepare(modules: str) -> None:
+    """Imports the named modules, which are separated by spaces, and gets ready for a snapshot."""
+    with randomness.noting_new_generators():
+        for name in modules.split():
+            importlib.import_module(name)
+        snapshot.warm_up()
+    preloading.note_loaded_modules()
+    snapshot.freeze()
 
 
-# A collection that visited the snapshot's objects would copy every page that holds one.
-gc.collect()
-gc.freeze()
+def execute(program: str) -> str:
+    """Takes the JSON of the protocol's `Program`, and returns that of its `Completion`."""
+    global _has_started
+    if not _has_started:
+        _has_started = True
+        randomness.reseed()
+        system.start()
+    else:
+        system.renew_stdin()
+    sqlite.script_mentions_local_time |= "localtime" in program
+    return wire.dumps(_runner.execute(wire.loads(program), system.WORKSPACE))

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from wit_world.imports import host
+import _toolcell as host
 
 from toolcell_guest import wire
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, unquote
 
-from wit_world.imports import host
+import _toolcell as host
 
 _connect: Callable[..., sqlite3.Connection] = sqlite3.connect
 _DATE_FUNCTIONS = ("date", "time", "datetime", "julianday", "unixepoch", "strftime")

@@ -2,42 +2,19 @@
 
 from __future__ import annotations
 
+import builtins
 import getpass
 import hashlib
 import hmac
-import io
 import logging
 import os
-import shutil
 import sys
 import tempfile
 import time
-from typing import Any
 
-from wit_world.imports import host
+import _toolcell as host
 
 WORKSPACE = "/workspace"
-_plain_copytree = shutil.copytree
-
-
-class _WholeWrites(io.FileIO):
-    """The host takes a large write in parts, and an unbuffered text stream would drop the rest."""
-
-    def write(self, data: Any, /) -> int:
-        written = io.FileIO.write(self, data)
-        if type(data) is not bytes or written < len(data):
-            view = memoryview(data).cast("B")
-            while written < len(view):
-                written += io.FileIO.write(self, view[written:])
-        return written
-
-
-def _unbuffered(old: Any) -> io.TextIOWrapper:
-    raw = _WholeWrites(old.fileno(), "wb", closefd=False)
-    raw.name = old.name
-    new = io.TextIOWrapper(raw, "utf-8", old.errors, write_through=True)
-    vars(new)["mode"] = "w"
-    return new
 
 
 def _pbkdf2_hmac(
@@ -57,33 +34,26 @@ def _pbkdf2_hmac(
     return key[:length]
 
 
-def _copytree(*arguments: Any, **options: Any) -> Any:
-    """`shutil.move` answers a refused rename by copying, which would leave half a folder."""
-    handled = sys.exception()
-    if isinstance(handled, PermissionError) and sys._getframe(1).f_code is shutil.move.__code__:
-        raise handled
-    return _plain_copytree(*arguments, **options)
-
-
 def install() -> None:
     vars(hashlib)["pbkdf2_hmac"] = _pbkdf2_hmac
-    vars(shutil)["copytree"] = _copytree
-    vars(os)["_exit"] = lambda code: host.exit(code & 0xFF)
+    # Scripts use `sys.maxsize` as infinity, which the largest 32-bit size is not.
+    vars(sys)["maxsize"] = 2**63 - 1
+    host.len.__module__ = "builtins"
+    vars(builtins)["len"] = host.len
     for name in ("process_time", "thread_time"):
         setattr(time, name, lambda: host.cpu_nanoseconds() / 1e9)
         setattr(time, f"{name}_ns", host.cpu_nanoseconds)
     getpass.getuser = lambda: os.environ.get("USER", "sandbox")
     tempfile.tempdir = "/tmp"
-    for name in ("stdout", "stderr"):
-        vars(sys)[name] = vars(sys)[f"__{name}__"] = _unbuffered(vars(sys)[name])
-    sys.dont_write_bytecode = True
-    os.environ.clear()
+    os.chdir(WORKSPACE)
 
 
 def start() -> None:
-    """What could not be done at build time."""
-    os.chdir(WORKSPACE)
-    sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(":"))
+    """Takes in what differs from one sandbox to the next."""
+    variables = vars(os.environ)["_data"]
+    host.load_environment(variables)
+    if b"PYTHONPATH" in variables:
+        sys.path[:0] = filter(None, os.environ["PYTHONPATH"].split(":"))
     vars(logging)["_startTime"] = time.time_ns()
 
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from wit_world.imports import host
+import _toolcell as host
 
 from toolcell_wasi import scheduler
 

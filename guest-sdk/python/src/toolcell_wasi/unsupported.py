@@ -7,7 +7,7 @@ import sys
 import traceback
 from typing import Any, NoReturn
 
-from wit_world.imports import host
+import _toolcell as host
 
 
 def processes(*args: Any, **kwargs: Any) -> NoReturn:

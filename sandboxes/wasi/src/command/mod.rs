@@ -18,17 +18,17 @@ use wasmtime::component::Linker;
 use wasmtime_wasi::p2::bindings::{Command, CommandPre};
 
 use crate::cache::CACHE_FOLDER;
-use crate::engine::{engine, failed};
-use crate::linker::linker;
+use crate::component::ComponentState;
+use crate::component::linker;
+use crate::engine::{Guests, engine, failed};
 use crate::options::WasiOptions;
-use crate::state::State;
 use crate::supervise;
 use crate::ticker::Ticker;
 
 /// What all the commands of a backend share.
 pub struct Commands {
     engine: Engine,
-    linker: Linker<State>,
+    linker: Linker<ComponentState>,
     ticker: Ticker,
     cache: PathBuf,
     /// A compile cannot be stopped, so there is only one at a time.
@@ -43,7 +43,7 @@ pub struct CommandSandbox {
 impl Commands {
     pub fn new(options: &WasiOptions) -> Result<Arc<Self>, BackendError> {
         // The engine has no pool, since a pool's slots would not fit every program.
-        let engine = engine(false).map_err(failed("set up wasmtime"))?;
+        let engine = engine(Guests::Components, false).map_err(failed("set up wasmtime"))?;
         let mut linker = linker(&engine).map_err(failed("set up wasmtime"))?;
         preview1::add_to_linker(&mut linker).map_err(failed("set up wasmtime"))?;
         Ok(Arc::new(Self {
@@ -58,7 +58,10 @@ impl Commands {
         }))
     }
 
-    async fn link(self: &Arc<Self>, base64: String) -> Result<CommandPre<State>, BackendError> {
+    async fn link(
+        self: &Arc<Self>,
+        base64: String,
+    ) -> Result<CommandPre<ComponentState>, BackendError> {
         let component = self.load(base64).await?;
         let linked = self.linker.instantiate_pre(&component).and_then(CommandPre::new);
         linked.map_err(|error| compile::refusal(format!("{error:#}")))
@@ -78,7 +81,8 @@ impl Sandbox for CommandSandbox {
         };
         let program = &execution.program;
         let arguments = [std::slice::from_ref(&program.name), &program.args].concat();
-        let mut store = State::of_command(&self.spec, &arguments).into_store(&commands.engine);
+        let mut store =
+            ComponentState::of_command(&self.spec, &arguments).into_store(&commands.engine);
         let active = store.data_mut().begin(execution, &self.spec.limits);
         // Instantiating is metered as well, since the start functions are the guest's code too.
         let run = async {

@@ -12,7 +12,7 @@ use wasmtime_wasi::I32Exit;
 use wit_component::{ComponentEncoder, StringEncoding, embed_component_metadata};
 use wit_parser::Resolve;
 
-use crate::state::State;
+use crate::component::ComponentState;
 
 /// The encoded import of `proc_exit`. The adapter would keep only success or failure of an exit
 /// code, so this import is replaced by [`OWN_EXIT`].
@@ -21,8 +21,8 @@ const WASI_EXIT: &[u8; 33] = b"\x16wasi_snapshot_preview1\x09proc_exit";
 /// module moves.
 const OWN_EXIT: &[u8; 33] = b"\x16toolcell:preview1/exit\x09proc-exit";
 
-pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
-    let exit = |_: wasmtime::StoreContextMut<'_, State>, (code,): (u32,)| {
+pub fn add_to_linker(linker: &mut Linker<ComponentState>) -> wasmtime::Result<()> {
+    let exit = |_: wasmtime::StoreContextMut<'_, ComponentState>, (code,): (u32,)| {
         Err::<(), _>(I32Exit(code as i32).into())
     };
     linker.instance("toolcell:preview1/exit")?.func_wrap("proc-exit", exit)

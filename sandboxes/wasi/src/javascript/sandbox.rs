@@ -1,49 +1,43 @@
-//! One live instance of an interpreter, serving one run or session.
+//! One live instance of the JavaScript guest, serving one run or session.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytesize::ByteSize;
 use toolcell_core::{
     BackendError, Ending, Execution, Exit, Files, Limit, Limits, Mechanism, Sandbox, SandboxSpec,
 };
-use toolcell_protocol::Language;
 
-use crate::engine::{Runtime, failed};
-use crate::instance::Instance;
-use crate::{advice, supervise};
+use super::JavaScript;
+use super::instances::Instance;
+use crate::engine::failed;
+use crate::supervise;
 
-pub struct WasiSandbox {
-    runtime: Arc<Runtime>,
+pub struct JavaScriptSandbox {
+    runtime: Arc<JavaScript>,
     limits: Limits,
     /// The instance, which is `None` once an execution has ended without finishing its program.
     instance: Option<Instance>,
 }
 
-impl WasiSandbox {
-    pub async fn start(runtime: Arc<Runtime>, spec: SandboxSpec) -> Result<Self, BackendError> {
+impl JavaScriptSandbox {
+    pub async fn start(runtime: Arc<JavaScript>, spec: SandboxSpec) -> Result<Self, BackendError> {
         let instance = runtime.instances.take(&spec).await.map_err(failed("start the guest"))?;
-        let needed = instance.store.data().memory.peak_bytes;
-        if needed > spec.limits.memory_bytes {
-            let limit = spec.limits.describe(Limit::Memory);
-            return Err(BackendError::Refused(format!(
-                "{} needs {} to start, which is more than the {limit}",
-                runtime.name,
-                ByteSize(needed)
-            )));
-        }
+        supervise::check_room_to_start(
+            "JavaScript",
+            instance.store.data().memory.peak_bytes,
+            &spec.limits,
+        )?;
         Ok(Self { runtime, limits: spec.limits, instance: Some(instance) })
     }
 }
 
 #[async_trait]
-impl Sandbox for WasiSandbox {
+impl Sandbox for JavaScriptSandbox {
     async fn execute(&mut self, execution: Execution) -> Result<Exit, BackendError> {
         let ended = || BackendError::Refused("this sandbox has ended".into());
         let mut instance = self.instance.take().ok_or_else(ended)?;
         let program = serde_json::to_string(&execution.program).expect("a program is plain data");
-        let is_python = execution.program.language == Language::Python;
 
         let Instance { store, guest, .. } = &mut instance;
         let active = store.data_mut().begin(execution, &self.limits);
@@ -54,20 +48,11 @@ impl Sandbox for WasiSandbox {
             )?))
         };
         let returned = supervise::metered(call, &active, &self.runtime.ticker).await;
-        let mut exit = store.data_mut().end(returned, &active);
-
-        let Ending::Finished(completion) = &exit.ending else {
-            self.runtime.instances.discard(instance);
-            return Ok(exit);
-        };
-        exit.hints.extend(
-            completion.exception.as_ref().filter(|_| is_python).and_then(advice::for_exception),
-        );
-        if store.data().memory.refusals > 0 && completion.exception.is_none() {
-            let limit = self.limits.describe(Limit::Memory);
-            exit.warnings.push(format!("An allocation was refused at the {limit}."));
+        let exit = store.data_mut().end(returned, &active);
+        match exit.ending {
+            Ending::Finished(_) => self.instance = Some(instance),
+            _ => self.runtime.instances.discard(instance),
         }
-        self.instance = Some(instance);
         Ok(exit)
     }
 
@@ -76,11 +61,11 @@ impl Sandbox for WasiSandbox {
     }
 
     fn files(&self) -> Option<Arc<dyn Files>> {
-        Some(self.instance.as_ref()?.store.data().workspace.clone())
+        Some(self.instance.as_ref()?.store.data().files.workspace.clone())
     }
 }
 
-impl Drop for WasiSandbox {
+impl Drop for JavaScriptSandbox {
     fn drop(&mut self) {
         if let Some(instance) = self.instance.take() {
             self.runtime.instances.discard(instance);

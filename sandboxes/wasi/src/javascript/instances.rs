@@ -13,17 +13,15 @@ use toolcell_core::{Limits, SandboxSpec, Workspace};
 use wasmtime::Store;
 use wasmtime::component::ResourceTable;
 
-use crate::bindings::{Sandbox, SandboxPre};
-use crate::state::State;
+use crate::component::{ComponentState, Sandbox, SandboxPre};
+use crate::engine::MAX_INSTANCES;
 
-/// The most instances alive at once. Each reserves 4 GiB of address space, but no memory.
-pub const MAX_INSTANCES: u32 = 1024;
 const SPARES: usize = 2;
 /// When more than this many instances wait to be removed, each run removes its own.
 const MAX_BACKLOG: usize = 2;
 
 pub struct Instance {
-    pub store: Store<State>,
+    pub store: Store<ComponentState>,
     pub guest: Sandbox,
     _slot: OwnedSemaphorePermit,
 }
@@ -35,7 +33,7 @@ pub struct Instances {
 }
 
 struct Factory {
-    guest: SandboxPre<State>,
+    guest: SandboxPre<ComponentState>,
     slots: Arc<Semaphore>,
     spares: Mutex<Vec<Instance>>,
     /// A spec that grants no files, which an instance has before and after its run.
@@ -43,7 +41,7 @@ struct Factory {
 }
 
 impl Instances {
-    pub fn new(guest: SandboxPre<State>, keep_spares: bool) -> io::Result<Self> {
+    pub fn new(guest: SandboxPre<ComponentState>, keep_spares: bool) -> io::Result<Self> {
         let no_files = Arc::new(Workspace::new(Grant::default(), 0));
         let factory = Arc::new(Factory {
             guest,
@@ -70,7 +68,7 @@ impl Instances {
         };
         let state = instance.store.data_mut();
         let snapshot_bytes = state.memory.peak_bytes;
-        *state = State::new(spec);
+        *state = ComponentState::of_interpreter(spec);
         state.memory.peak_bytes = snapshot_bytes;
         Ok(instance)
     }
@@ -78,8 +76,8 @@ impl Instances {
     pub fn discard(&self, mut instance: Instance) {
         // The run's files are let go now, so that they are gone when it returns.
         let state = instance.store.data_mut();
-        state.table = ResourceTable::new();
-        state.workspace = self.factory.empty_spec.workspace.clone();
+        state.interface.table = ResourceTable::new();
+        state.files.workspace = self.factory.empty_spec.workspace.clone();
         state.execution = None;
         if let Some(recycler) = &self.recycler {
             recycler.try_send(instance).ok();
@@ -89,7 +87,8 @@ impl Instances {
 
 impl Factory {
     async fn make(&self, slot: OwnedSemaphorePermit) -> wasmtime::Result<Instance> {
-        let mut store = State::new(&self.empty_spec).into_store(self.guest.engine());
+        let mut store =
+            ComponentState::of_interpreter(&self.empty_spec).into_store(self.guest.engine());
         let guest = self.guest.instantiate_async(&mut store).await?;
         Ok(Instance { store, guest, _slot: slot })
     }

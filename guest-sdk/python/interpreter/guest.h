@@ -1,0 +1,31 @@
+// What the files of this folder offer to each other.
+//
+// A function named `__wrap_NAME` takes the place of `NAME` in CPython and in the C library, and
+// reaches the original as `__real_NAME`. The guest's linker arranges that.
+
+#pragma once
+
+#include <Python.h>
+#include <stdbool.h>
+
+#include "host.h"
+
+// Each of these lists adds functions to the built-in module `_toolcell`.
+extern PyMethodDef alarm_functions[];
+extern PyMethodDef call_functions[];
+extern PyMethodDef file_functions[];
+extern PyMethodDef local_time_functions[];
+extern PyMethodDef process_functions[];
+extern PyMethodDef size_functions[];
+extern PyMethodDef snapshot_functions[];
+
+// Returns the message of the given length that the host holds for the guest, as a string.
+PyObject *take_message(size_t length);
+
+void use_pool_allocator(void);
+// Keeps later objects out of the pools that the snapshot's objects are in.
+void retire_pools(void);
+// Makes the garbage collector measure the heap's growth from its present size.
+void reset_heap_baseline(void);
+// Arranges the heap so that a short script writes to few of its pages.
+void seal_heap(void);
