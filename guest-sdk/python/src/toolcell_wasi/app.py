@@ -25,12 +25,13 @@ from toolcell_wasi import (
     randomness,
     snapshot,
     sqlite,
+    stand_ins,
     system,
     unsupported,
 )
 from toolcell_wasi.transport import ImportTransport
 
-for part in (files, system, preloading, event_loop, pool, sqlite, unsupported):
+for part in (files, system, preloading, event_loop, pool, sqlite, stand_ins, unsupported):
     part.install()
 rpc.transport = ImportTransport()
 
