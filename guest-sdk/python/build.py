@@ -44,7 +44,7 @@ def library_files(
     zones = site / "tzdata/zoneinfo"
     for path in files_in(zones):
         if path.suffix != ".py":
-            found["packages"][f"share/zoneinfo/{path}"] = zones / path
+            found["standard"][f"share/zoneinfo/{path}"] = zones / path
     # These change whenever any compiled code does, so they have a small archive of their own.
     for module, place in places.items():
         in_site = module.is_relative_to(site)
@@ -81,7 +81,9 @@ def build(tools: toolchain.Toolchain, site: Path, dist: Path) -> None:
     for name in bundles.NAMES:
         shutil.copyfile(compress_bundle(linked / f"{name}.wasm"), dist / f"{name}.wasm.zst")
     for name, files in library_files(tools, site, places).items():
-        shutil.copyfile(archives.pack(tools, name, files), dist / f"{name}.files")
+        # A small block is quicker to unpack, and a package is mostly imported from a snapshot.
+        block_bytes = 256 << 10 if name == "standard" else 2 << 20
+        shutil.copyfile(archives.pack(tools, name, files, block_bytes), dist / f"{name}.files")
     pack_yaml(site, dist / "yaml.zip")
     record_inputs(dist / "inputs.json")
 

@@ -29,7 +29,8 @@ fn main() -> io::Result<()> {
         let name = file.strip_prefix(&root).map_err(io::Error::other)?.to_string_lossy();
         if name.ends_with(".py") && !name.starts_with("toolcell_native") {
             whole_guest.update(name.as_bytes()).update(hash(&file)?.as_bytes());
-            writeln!(sources, "({name:?}, include_bytes!({file:?})),").map_err(io::Error::other)?;
+            let path = format!("local/lib/toolcell/{name}");
+            writeln!(sources, "({path:?}, include_bytes!({file:?})),").map_err(io::Error::other)?;
         }
     }
     println!("cargo::rustc-env=HASH_OF_PYTHON_GUEST={}", whole_guest.finalize());

@@ -68,7 +68,7 @@ __attribute__((noinline)) static Pool *add_pool(size_t block_bytes) {
     return pool;
 }
 
-static void *allocate(void *context, size_t size) {
+__attribute__((always_inline)) void *allocate_block(size_t size) {
     // A size of zero wraps round, and so goes to malloc too.
     size_t index = (size - 1) / SIZE_STEP;
     if (index >= SIZE_COUNT) return malloc(size ? size : 1);
@@ -80,7 +80,7 @@ static void *allocate(void *context, size_t size) {
     return block;
 }
 
-static void release(void *context, void *address) {
+__attribute__((always_inline)) void free_block(void *address) {
     uint8_t state = *state_of(address);
     if (state != LIVE_POOL) {
         if (state == NO_POOL) free(address);
@@ -97,6 +97,10 @@ static void release(void *context, void *address) {
         free(pool);
     }
 }
+
+static void *allocate(void *context, size_t size) { return allocate_block(size); }
+
+static void release(void *context, void *address) { free_block(address); }
 
 static void *allocate_zeroed(void *context, size_t count, size_t size) {
     // CPython has already checked that the product does not overflow.
@@ -118,6 +122,30 @@ static void *reallocate(void *context, void *old, size_t size) {
     }
     return new;
 }
+
+// CPython reaches its allocator through a pointer, which is slow in WebAssembly. These functions go
+// there directly, unless `tracemalloc` has put its own allocator in between.
+bool is_pool_allocator_direct;
+
+void __real_PyMem_SetAllocator(PyMemAllocatorDomain domain, PyMemAllocatorEx *allocator);
+void __wrap_PyMem_SetAllocator(PyMemAllocatorDomain domain, PyMemAllocatorEx *allocator) {
+    __real_PyMem_SetAllocator(domain, allocator);
+    if (domain != PYMEM_DOMAIN_RAW) is_pool_allocator_direct = allocator->malloc == allocate;
+}
+
+#define DIRECT_ALLOCATOR(family)                                                           \
+    void *__real_##family##_Malloc(size_t size);                                           \
+    void *__wrap_##family##_Malloc(size_t size) {                                          \
+        bool is_direct = is_pool_allocator_direct && size <= LARGEST_BLOCK;                \
+        return is_direct ? allocate_block(size) : __real_##family##_Malloc(size);          \
+    }                                                                                      \
+    void __real_##family##_Free(void *address);                                            \
+    void __wrap_##family##_Free(void *address) {                                           \
+        is_pool_allocator_direct ? free_block(address) : __real_##family##_Free(address);  \
+    }
+
+DIRECT_ALLOCATOR(PyMem)
+DIRECT_ALLOCATOR(PyObject)
 
 void use_pool_allocator(void) {
     PyMemAllocatorEx allocator = {NULL, allocate, allocate_zeroed, reallocate, release};

@@ -21,6 +21,18 @@ static PyObject *wait_any(PyObject *module, PyObject *timeout) {
     return Py_BuildValue("IN", id, take_message(length));
 }
 
+static PyObject *exchange(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    uint32_t id;
+    char *request;
+    Py_ssize_t size;
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "exchange takes an id and a request");
+    if (PyLong_AsUInt32(arguments[0], &id) < 0 || PyBytes_AsStringAndSize(arguments[1], &request, &size) < 0) {
+        return NULL;
+    }
+    int32_t length = host_exchange(id, request, size);
+    return length < 0 ? Py_None : take_message(length);
+}
+
 static PyObject *cancel(PyObject *module, PyObject *argument) {
     uint32_t id;
     if (PyLong_AsUInt32(argument, &id) < 0) return NULL;
@@ -31,6 +43,7 @@ static PyObject *cancel(PyObject *module, PyObject *argument) {
 PyMethodDef call_functions[] = {
     {"start_call", start_call, METH_VARARGS},
     {"wait_any", wait_any, METH_O},
+    {"exchange", _PyCFunction_CAST(exchange), METH_FASTCALL},
     {"cancel", cancel, METH_O},
     {0},
 };

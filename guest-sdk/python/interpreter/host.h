@@ -13,6 +13,7 @@ void HOST_IMPORT(finish)(const char *completion, size_t length);
 
 void HOST_IMPORT(start_call)(uint32_t id, const char *request, size_t length);
 int32_t HOST_IMPORT(wait_any)(int64_t timeout_nanoseconds, uint32_t *id);
+int32_t HOST_IMPORT(exchange)(uint32_t id, const char *request, size_t length);
 void HOST_IMPORT(cancel)(uint32_t id);
 
 int HOST_IMPORT(duplicate)(int descriptor, int wanted, int *copy);

@@ -1,8 +1,12 @@
-//! Hints for a script that tried to use something that WASI lacks.
+//! Writes the hints for a script that tried to use something that WASI lacks.
+//!
+//! A model reads them and cannot change the backend, so each says first what the script can do.
 
 use toolcell_protocol::Exception;
 
 const NATIVE: &str = "--backend local or --backend docker";
+const PACKAGES: &str = "numpy, pandas, matplotlib, PIL, sympy, openpyxl, bs4, yaml, dateutil, \
+                        tabulate and pytest";
 
 /// A feature that a script tried to use, and that this backend lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -10,6 +14,7 @@ pub enum MissingFeature {
     Processes,
     Network,
     Threads,
+    /// Only the JavaScript guest lacks this one.
     TimeZone,
 }
 
@@ -24,19 +29,25 @@ impl MissingFeature {
         })
     }
 
+    /// Returns what the script can do without the feature, and where the feature is to be had.
     pub fn hint(self) -> String {
         match self {
-            Self::Processes => format!("The wasi backend cannot start processes; {NATIVE} can."),
-            Self::Network => {
-                format!("The wasi backend has no sockets. Use a tool, or {NATIVE} with --network.")
-            }
+            Self::Processes => format!(
+                "Do the work in Python, with pathlib, shutil or re, or call a tool. The wasi \
+                 backend cannot start processes; {NATIVE} can."
+            ),
+            Self::Network => format!(
+                "Call a tool, such as http_request if you have it. The wasi backend has no \
+                 sockets; --allow-host grants that tool, and {NATIVE} takes --network."
+            ),
             Self::Threads => format!(
-                "On the wasi backend a thread runs only once the script waits for it, and then to \
-                 its end. ThreadPoolExecutor and asyncio.gather overlap tool calls; {NATIVE} has \
-                 real threads."
+                "Give each thread or process all of its input before waiting for it, or use a \
+                 pool's map or asyncio.gather. On the wasi backend each one starts when the script \
+                 waits, and then runs to its end; {NATIVE} runs them side by side."
             ),
             Self::TimeZone => format!(
-                "The wasi backend ignores TZ: local time is UTC. Use zoneinfo, or {NATIVE}."
+                "Add the zone's offset to UTC yourself. JavaScript on the wasi backend ignores TZ; \
+                 {NATIVE} follows it."
             ),
         }
     }
@@ -47,27 +58,51 @@ pub fn for_exception(exception: &Exception) -> Option<String> {
     let message = exception.message.as_str();
     match exception.kind.as_str() {
         "ModuleNotFoundError" | "ImportError" => {
-            let module = message.strip_prefix("No module named ")?.split(';').next()?;
-            Some(format!(
-                "The wasi backend has Python's standard library (without ssl, ctypes, bz2, lzma \
-                 and mmap), yaml and the workspace's modules. For {module}, use {NATIVE} with a \
-                 Python that has it."
-            ))
+            let module = message.strip_prefix("No module named '")?.split(['\'', '.']).next()?;
+            Some(for_missing_module(module))
         }
         "AttributeError" => {
             let module = message.strip_prefix("module '")?.split('\'').next()?;
-            ["os", "signal", "socket", "select", "time", "shutil", "hashlib"]
+            ["os", "signal", "socket", "select", "time", "shutil", "hashlib", "ctypes"]
                 .contains(&module)
                 .then(|| {
-                    format!("The wasi backend lacks parts of `{module}`; {NATIVE} has all of it.")
+                    format!(
+                        "Check the name, or do without it. The wasi backend lacks parts of \
+                         `{module}`; {NATIVE} has all of it."
+                    )
                 })
         }
-        "OverflowError" if message.contains("index-sized") || message.contains("C ssize_t") => {
-            Some(format!("On the wasi backend sizes and indexes have 32 bits; {NATIVE} has 64."))
-        }
+        "OverflowError" | "ValueError" if is_about_a_size(message) => Some(format!(
+            "Keep sizes and counts below 2**31, and pass sys.maxsize or None for no limit. On the \
+             wasi backend they have 32 bits; {NATIVE} has 64."
+        )),
         "DatabaseError" if message.contains("not a database") => Some(format!(
-            "SQLite on the wasi backend cannot open a database in WAL mode; {NATIVE} can."
+            "If the database is in WAL mode, read an export of it. SQLite on the wasi backend \
+             cannot open that mode; {NATIVE} can."
         )),
         _ => None,
     }
+}
+
+fn is_about_a_size(message: &str) -> bool {
+    ["index-sized", "C ssize_t", "x <= sys.maxsize"].iter().any(|words| message.contains(words))
+}
+
+fn for_missing_module(module: &str) -> String {
+    let instead = match module {
+        "scipy" | "sklearn" | "statsmodels" => "numpy, sympy, mpmath or statistics",
+        "seaborn" | "plotly" | "bokeh" | "altair" => "matplotlib",
+        "polars" | "pyarrow" | "duckdb" => "pandas or sqlite3",
+        "cv2" | "skimage" | "imageio" => "PIL and numpy",
+        "lxml" | "html5lib" => "xml.etree, or bs4 with html.parser,",
+        "xlrd" | "xlsxwriter" => "openpyxl",
+        "pytz" => "zoneinfo",
+        "ssl" | "httpx" | "aiohttp" => "a tool, such as http_request if you have it,",
+        _ => "another module",
+    };
+    format!(
+        "Use {instead} in place of '{module}'. The wasi backend has nearly all of the standard \
+         library, the workspace's modules, {PACKAGES}, and cannot install more. {NATIVE} can use \
+         a Python that has it."
+    )
 }

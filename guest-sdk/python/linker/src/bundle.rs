@@ -212,8 +212,8 @@ impl Bundle<'_, '_> {
         for operator in original.get_operators_reader()? {
             match operator? {
                 Operator::GlobalGet { global_index } => match globals[global_index as usize] {
-                    Some(address) => drop(body.instructions().i32_const(address)),
-                    None => drop(body.instructions().global_get(STACK_POINTER)),
+                    Some(address) => _ = body.instructions().i32_const(address),
+                    None => _ = body.instructions().global_get(STACK_POINTER),
                 },
                 Operator::GlobalSet { global_index }
                     if globals[global_index as usize].is_none() =>
@@ -229,7 +229,7 @@ impl Bundle<'_, '_> {
                 | Operator::MemoryInit { .. }
                 | Operator::RefFunc { .. }
                 | Operator::TableGrow { .. }) => bail!("{other:?} cannot be linked ahead of time"),
-                other => drop(body.instruction(&self.instruction(other)?)),
+                other => _ = body.instruction(&self.instruction(other)?),
             }
         }
         Ok(body)

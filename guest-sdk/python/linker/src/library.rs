@@ -68,9 +68,9 @@ impl<'a> Library<'a> {
                 for export in all(section)? {
                     let (name, index) = (export.name, export.index);
                     match export.kind {
-                        ExternalKind::Func => drop(self.exported_functions.insert(name, index)),
-                        ExternalKind::Global => drop(self.exported_globals.insert(name, index)),
-                        ExternalKind::Tag => drop(self.tag_names.insert(index, name)),
+                        ExternalKind::Func => _ = self.exported_functions.insert(name, index),
+                        ExternalKind::Global => _ = self.exported_globals.insert(name, index),
+                        ExternalKind::Tag => _ = self.tag_names.insert(index, name),
                         _ => {}
                     }
                 }
@@ -93,9 +93,7 @@ impl<'a> Library<'a> {
                 self.imported_functions.push(import);
             }
             TypeRef::Global(_) => self.imported_globals.push(import),
-            TypeRef::Tag(_) => {
-                drop(self.tag_names.insert(self.tag_names.len() as u32, import.name))
-            }
+            TypeRef::Tag(_) => _ = self.tag_names.insert(self.tag_names.len() as u32, import.name),
             _ => {}
         }
     }

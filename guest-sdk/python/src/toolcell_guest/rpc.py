@@ -16,7 +16,7 @@ if TYPE_CHECKING:
             """Like `exchange`. Cancelling it cancels the request on the host."""
 
 
-# Set by the backend before a script runs.
+# The backend sets this before a script runs.
 transport: Transport = None  # type: ignore[assignment]
 
 
@@ -66,7 +66,7 @@ def _encode(method: str, fields: dict[str, Any], tool: str) -> bytes:
     )
 
 
-def _unwrap(reply: dict[str, Any], tool: str) -> Any:
+def unwrap(reply: dict[str, Any], tool: str) -> Any:
     (outcome,) = reply.values()
     if "Ok" in outcome:
         return outcome["Ok"]
@@ -76,14 +76,14 @@ def _unwrap(reply: dict[str, Any], tool: str) -> Any:
 
 
 def request(method: str, **fields: Any) -> Any:
-    return _unwrap(transport.exchange(_encode(method, fields, "")), "")
+    return unwrap(transport.exchange(_encode(method, fields, "")), "")
 
 
 def call(tool: str, arguments: dict[str, Any]) -> Any:
     message = _encode("Call", {"name": tool, "arguments": arguments}, tool)
-    return _unwrap(transport.exchange(message), tool)
+    return unwrap(transport.exchange(message), tool)
 
 
 async def call_async(tool: str, arguments: dict[str, Any]) -> Any:
     message = _encode("Call", {"name": tool, "arguments": arguments}, tool)
-    return _unwrap(await transport.exchange_async(message), tool)
+    return unwrap(await transport.exchange_async(message), tool)

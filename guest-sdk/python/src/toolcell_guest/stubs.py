@@ -34,7 +34,9 @@ class Tool:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            return rpc.call(self._name, self._bind(args, kwargs))
+            if args or self._renamed:
+                kwargs = self._bind(args, kwargs)
+            return rpc.call(self._name, kwargs)
         except rpc.ToolError as error:
             # A bare raise adds no frame, so a traceback that the script prints has none of ours.
             error.__traceback__ = None

@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# Both match the constants in the protocol crate, which the host enforces.
+# These limits match the constants in the protocol crate, which the host enforces.
 MAX_MESSAGE_BYTES = 32 << 20
 MAX_REQUESTS_IN_FLIGHT = 128
 
@@ -33,13 +33,13 @@ def _as_json(value: Any) -> Any:
     )
 
 
-_scan = make_scanner(_Syntax)  # type: ignore[arg-type]
-_chunks = make_encoder(None, _as_json, encode_basestring, None, ":", ",", False, False, False)
+scan = make_scanner(_Syntax)  # type: ignore[arg-type]
+encode_in_parts = make_encoder(None, _as_json, encode_basestring, None, ":", ",", False, False, False)
 
 
 def dumps(value: object) -> str:
-    return "".join(_chunks(value, 0))
+    return "".join(encode_in_parts(value, 0))
 
 
 def loads(text: str) -> Any:
-    return _scan(text, 0)[0]
+    return scan(text, 0)[0]

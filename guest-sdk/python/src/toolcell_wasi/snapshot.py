@@ -2,25 +2,41 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
+import logging
 import sys
+from collections.abc import Callable
 
 import _toolcell as host
 from toolcell_guest import runner, wire
-from toolcell_wasi import system
 
 # Python specialises an instruction, which rewrites it, once it has run a few times.
 _WARM_UP_RUNS = 20
-_SCRIPT = "import sys\nfor n in [1]: print(f'{n}', end='', file=sys.stdout)"
+_SCRIPT = "for n in [1]: print(f'{n}', n)"
 
 
-def warm_up() -> None:
+def warm_up(execute: Callable[[str], str]) -> None:
     """Does now what Python would otherwise do for the first time in every sandbox."""
-    program = {"name": "warm-up", "source": _SCRIPT, "args": [], "local_imports": False}
-    text = wire.dumps({**program, "last": False})
+    atexit.unregister(logging.shutdown)
+    atexit.unregister(_close_log_handlers)
+    atexit.register(_close_log_handlers)
+    program = {"name": "warm-up", "source": _SCRIPT, "args": [], "local_imports": True, "last": True}
+    path = sys.path.copy()
+    # Running the real exit handlers would remove them.
+    run_exit_handlers, vars(atexit)["_run_exitfuncs"] = atexit._run_exitfuncs, _close_log_handlers
     for _ in range(_WARM_UP_RUNS):
-        wire.dumps(runner.Runner().execute(wire.loads(text), system.WORKSPACE))
+        execute(wire.dumps(program))
+        sys.path[:] = path
+    vars(atexit)["_run_exitfuncs"] = run_exit_handlers
+    sys.path_importer_cache.pop("/workspace", None)
     sys.modules["linecache"].cache.pop("warm-up")
+
+
+def _close_log_handlers() -> None:
+    """Skips the shutdown of `logging` if it has only its built-in handler, as it mostly does."""
+    if len(vars(logging)["_handlerList"]) > 1:
+        logging.shutdown()
 
 
 def freeze() -> None:

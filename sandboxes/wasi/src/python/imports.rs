@@ -29,6 +29,9 @@ pub fn add_to_linker(linker: &mut Linker<PythonState>) -> wasmtime::Result<()> {
     linker.func_wrap_async(MODULE, "wait_any", |guest, (timeout, id)| {
         Box::new(wait_any(guest, timeout, id))
     })?;
+    linker.func_wrap_async(MODULE, "exchange", |guest, (id, request, length)| {
+        Box::new(exchange(guest, id, request, length))
+    })?;
     linker.func_wrap(MODULE, "cancel", |mut guest: Guest<'_>, id| {
         guest.data_mut().cancel_request(id)
     })?;
@@ -87,6 +90,25 @@ async fn wait_any(
     };
     memory.write(id_address, &id.to_le_bytes())?;
     state.interface.message = reply;
+    Ok(state.interface.message.len().try_into()?)
+}
+
+/// Starts the only request in flight, waits for its reply and returns the reply's length. If an
+/// alarm could interrupt the wait, it does nothing and returns -1.
+async fn exchange(
+    mut guest: Guest<'_>,
+    id: u32,
+    request: u32,
+    length: u32,
+) -> wasmtime::Result<i32> {
+    let (mut memory, state) = split(&mut guest)?;
+    if state.interface.alarm.is_some() {
+        return Ok(-1);
+    }
+    state.start_request(id, message(&mut memory, request, length)?)?;
+    let reply = state.next_reply(None).await?.filter(|(answered, _)| *answered == id);
+    (_, state.interface.message) =
+        reply.ok_or_else(|| format_err!("another request was in flight"))?;
     Ok(state.interface.message.len().try_into()?)
 }
 

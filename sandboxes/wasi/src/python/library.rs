@@ -1,79 +1,27 @@
 //! The read-only files under `/usr`: the standard library, the bundled packages, the time zones and
-//! toolcell's own Python code.
-//!
-//! They are served straight from archives in this program, so nothing is unpacked on the disk.
-//! `guest-sdk/python/recipe/archives.py` describes the format.
+//! toolcell's own Python code. They are served straight from this program, and every path here is
+//! relative to `/usr`.
 
-use std::collections::VecDeque;
-use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use parking_lot::Mutex;
 use toolcell_core::{DirEntry, FileKind, Metadata};
+
+use super::archive::{Archive, Entry};
 
 macro_rules! archive {
     ($name:literal) => {
-        include_bytes!(concat!("../../../../guest-sdk/python/dist/", $name, ".files"))
+        Archive(include_bytes!(concat!("../../../../guest-sdk/python/dist/", $name, ".files")))
     };
 }
 
-static ARCHIVES: [&[u8]; 4] =
+static ARCHIVES: [Archive; 4] =
     [archive!("standard"), archive!("modules"), archive!("data"), archive!("packages")];
 /// toolcell's own code is not in an archive, so that changing it needs no new build of the guest.
 static OWN_SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/python_sources.rs"));
-const OWN_FOLDER: &str = "local/lib/toolcell";
 
-/// A block takes about 1 MiB when it is unpacked.
-const MAX_BLOCKS_KEPT: usize = 16;
 /// Every file claims this time, in January 2026. A zip file could not hold one before 1980.
 const MODIFIED: Duration = Duration::from_secs(1_767_225_600);
-
-/// Every file, sorted by its path below `/usr`. Most scripts never need this.
-static FILES: LazyLock<Vec<(&str, Content)>> = LazyLock::new(|| {
-    let own = OWN_SOURCES
-        .iter()
-        .map(|(name, bytes)| (&*format!("{OWN_FOLDER}/{name}").leak(), Content::Plain(bytes)));
-    let mut files = Vec::from_iter(ARCHIVES.into_iter().flat_map(read_index).chain(own));
-    files.sort_by_key(|(path, _)| *path);
-    files
-});
-
-/// The blocks that were unpacked last, the latest first, each with its packed bytes.
-static BLOCKS: Mutex<VecDeque<(&[u8], Arc<Vec<u8>>)>> = Mutex::new(VecDeque::new());
-
-enum Content {
-    Plain(&'static [u8]),
-    /// A packed block, and where the file is once the block has been unpacked.
-    InBlock(&'static [u8], Range<usize>),
-}
-
-fn read_index(archive: &'static [u8]) -> impl Iterator<Item = (&'static str, Content)> {
-    const DAMAGED: &str = "an embedded archive is as the recipe wrote it";
-    let (length, rest) = archive.split_first_chunk().expect(DAMAGED);
-    let (index, blocks) = rest.split_at(u32::from_le_bytes(*length) as usize);
-    let index = String::from_utf8(zstd::decode_all(index).expect(DAMAGED)).expect(DAMAGED);
-    index.leak().lines().map(|line| {
-        let mut fields = line.splitn(5, ' ');
-        let mut number = || fields.next().and_then(|field| field.parse().ok()).expect(DAMAGED);
-        let content = Content::InBlock(&blocks[number()..number()], number()..number());
-        (fields.next().expect(DAMAGED), content)
-    })
-}
-
-fn unpacked(block: &'static [u8]) -> Arc<Vec<u8>> {
-    let kept = {
-        let mut blocks = BLOCKS.lock();
-        let position = blocks.iter().position(|(packed, _)| std::ptr::eq(*packed, block));
-        position.and_then(|position| blocks.remove(position))
-    };
-    let unpack = || Arc::new(zstd::decode_all(block).expect("an embedded block is whole"));
-    let bytes = kept.map_or_else(unpack, |(_, bytes)| bytes);
-    let mut blocks = BLOCKS.lock();
-    blocks.push_front((block, bytes.clone()));
-    blocks.truncate(MAX_BLOCKS_KEPT);
-    bytes
-}
 
 /// Returns the part of an absolute path that is below `/usr`, if the path leads there.
 pub fn inside(path: &str) -> Option<String> {
@@ -84,56 +32,75 @@ pub fn inside(path: &str) -> Option<String> {
     for name in path.split('/') {
         match name {
             "" | "." => {}
-            ".." => drop(names.pop()),
+            ".." => _ = names.pop(),
             name => names.push(name),
         }
     }
     Some(names.strip_prefix(&["usr"])?.join("/"))
 }
 
-/// A file of the library, by its position in [`FILES`].
-#[derive(Clone, Copy)]
-pub struct LibraryFile(usize);
+#[derive(Clone)]
+pub enum LibraryFile {
+    Own(&'static str, &'static [u8]),
+    Archived(Entry),
+}
 
 impl LibraryFile {
     pub fn find(path: &str) -> Option<Self> {
-        FILES.binary_search_by_key(&path, |(path, _)| path).ok().map(Self)
+        // A file comes before all others whose paths start with its own.
+        let archived = ARCHIVES.iter().filter_map(|archive| archive.starting_with(path).next());
+        archived.map(Self::Archived).chain(own_files()).find(|file| file.path() == path)
     }
 
-    pub fn metadata(self) -> Metadata {
-        let (path, content) = &FILES[self.0];
-        let size = match content {
-            Content::Plain(bytes) => bytes.len(),
-            Content::InBlock(_, range) => range.len(),
+    fn path(&self) -> &'static str {
+        match self {
+            Self::Own(path, _) => path,
+            Self::Archived(entry) => entry.path,
+        }
+    }
+
+    pub fn metadata(&self) -> Metadata {
+        let size = match self {
+            Self::Own(_, content) => content.len(),
+            Self::Archived(entry) => entry.size(),
         };
-        metadata(path, FileKind::File, size)
+        metadata(self.path(), FileKind::File, size)
     }
 
-    pub fn read_into(self, buffer: &mut [u8], offset: u64) -> usize {
+    pub fn read_into(&self, buffer: &mut [u8], offset: u64) -> usize {
         let mut copy = |whole: &[u8]| {
             let rest = whole.get(offset.try_into().unwrap_or(usize::MAX)..).unwrap_or_default();
             let length = rest.len().min(buffer.len());
             buffer[..length].copy_from_slice(&rest[..length]);
             length
         };
-        match &FILES[self.0].1 {
-            Content::Plain(bytes) => copy(bytes),
-            Content::InBlock(block, range) => copy(&unpacked(block)[range.clone()]),
+        match self {
+            Self::Own(_, content) => copy(content),
+            Self::Archived(entry) => entry.with_content(copy),
         }
     }
 }
 
-/// Returns the positions of all files below a folder, and the length of the prefix that they share.
-fn files_below(folder: &str) -> (Range<usize>, usize) {
-    let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-    let start = FILES.partition_point(|(path, _)| **path < *prefix);
-    let count = FILES[start..].partition_point(|(path, _)| path.starts_with(&prefix));
-    (start..start + count, prefix.len())
+fn own_files() -> impl Iterator<Item = LibraryFile> {
+    OWN_SOURCES.iter().map(|(path, content)| LibraryFile::Own(path, content))
+}
+
+fn paths_starting_with(prefix: &str) -> impl Iterator<Item = &'static str> {
+    let archived = ARCHIVES.iter().flat_map(move |archive| archive.starting_with(prefix));
+    let own = own_files().map(|file| file.path()).filter(move |path| path.starts_with(prefix));
+    archived.map(|entry| entry.path).chain(own)
+}
+
+/// Returns what the paths of all files below a folder start with.
+fn prefix_of(folder: &str) -> String {
+    if folder.is_empty() { String::new() } else { format!("{folder}/") }
 }
 
 pub fn stat(path: &str) -> Option<Metadata> {
-    let folder = || (!files_below(path).0.is_empty()).then(|| metadata(path, FileKind::Folder, 0));
-    LibraryFile::find(path).map(LibraryFile::metadata).or_else(folder)
+    let folder = || {
+        paths_starting_with(&prefix_of(path)).next().map(|_| metadata(path, FileKind::Folder, 0))
+    };
+    LibraryFile::find(path).map(|file| file.metadata()).or_else(folder)
 }
 
 /// Whether the library has a package or module of this name that is not in the standard library.
@@ -143,15 +110,13 @@ pub fn has_package(name: &str) -> bool {
 }
 
 pub fn list(folder: &str) -> Vec<DirEntry> {
-    let (positions, prefix_bytes) = files_below(folder);
-    let mut paths = Vec::from_iter(FILES[positions].iter().map(|(path, _)| {
-        let name_bytes = path[prefix_bytes..].find('/');
-        name_bytes.map_or(*path, |name_bytes| &path[..prefix_bytes + name_bytes])
-    }));
-    paths.dedup();
-    let entry =
-        |path: &str| Some(DirEntry { name: path[prefix_bytes..].into(), metadata: stat(path)? });
-    paths.into_iter().filter_map(entry).collect()
+    let prefix = prefix_of(folder);
+    let names =
+        paths_starting_with(&prefix).filter_map(|path| path[prefix.len()..].split('/').next());
+    let entry = |name: &str| {
+        Some(DirEntry { name: name.into(), metadata: stat(&format!("{prefix}{name}"))? })
+    };
+    BTreeSet::from_iter(names).into_iter().filter_map(entry).collect()
 }
 
 fn metadata(path: &str, kind: FileKind, size: usize) -> Metadata {

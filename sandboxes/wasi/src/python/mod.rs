@@ -5,6 +5,7 @@
 //! cannot be given more code while it runs, and a script may import numpy at any time.
 
 mod alarm;
+mod archive;
 mod bundles;
 mod descriptors;
 mod imports;

@@ -140,6 +140,17 @@ pub fn fd_close(state: &mut PythonState, _: &mut GuestMemory<'_>, fd: u32) -> Fs
     state.interface.descriptors.close(fd)
 }
 
+pub fn fd_renumber(
+    state: &mut PythonState,
+    _: &mut GuestMemory<'_>,
+    fd: u32,
+    wanted: u32,
+) -> FsResult<()> {
+    let descriptors = &mut state.interface.descriptors;
+    descriptors.put(wanted, descriptors.get(fd)?)?;
+    if fd == wanted { Ok(()) } else { descriptors.close(fd) }
+}
+
 pub fn fd_seek(
     state: &mut PythonState,
     memory: &mut GuestMemory<'_>,

@@ -66,6 +66,7 @@ pub(super) fn add_to_linker(linker: &mut Linker<PythonState>) -> wasmtime::Resul
     import!(linker, MODULE, fd_prestat_get(fd, out));
     import!(linker, MODULE, async fd_pwrite(fd, buffers, count, offset, out));
     import!(linker, MODULE, async fd_read(fd, buffers, count, out));
+    import!(linker, MODULE, fd_renumber(fd, wanted));
     import!(linker, MODULE, fd_seek(fd, offset, whence, out));
     import!(linker, MODULE, async fd_sync(fd));
     import!(linker, MODULE, fd_tell(fd, out));
