@@ -14,8 +14,9 @@ from .steps import RECIPE, cached, run, sha256
 PINS = RECIPE / "pins"
 APT_SOURCE = (
     "[signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] "
-    "http://deb.debian.org/debian trixie main"
+    "http://deb.debian.org/debian {suite} main"
 )
+DEFAULT_SUITE = "trixie"
 
 
 class DownloadError(Exception):
@@ -60,9 +61,9 @@ def crate(work: Path, name: str) -> Path:
     return cached(work / "downloads" / name, [repr(entry)], fetch) / archive
 
 
-def apt_get(work: Path, *arguments: str, cwd: Path) -> None:
-    """Runs apt-get for Debian 13 with a state of its own, so that nothing is installed."""
-    state = work / "apt"
+def apt_get(work: Path, suite: str, *arguments: str, cwd: Path) -> None:
+    """Runs apt-get with a state of its own, so that nothing is installed."""
+    state = work / "apt-state" / suite
     options = [
         f"-oDir::Etc::SourceList={state}/sources.list",
         "-oDir::Etc::SourceParts=-",
@@ -73,7 +74,8 @@ def apt_get(work: Path, *arguments: str, cwd: Path) -> None:
 
     def update(folder: Path) -> None:
         (folder / "lists/partial").mkdir(parents=True)
-        (folder / "sources.list").write_text(f"deb {APT_SOURCE}\ndeb-src {APT_SOURCE}\n")
+        source = APT_SOURCE.format(suite=suite)
+        (folder / "sources.list").write_text(f"deb {source}\ndeb-src {source}\n")
         run("apt-get", "-qq", *options, "update")
 
     cached(state, [PINS / "sources.toml"], update)
@@ -85,26 +87,29 @@ def debian_package(work: Path, name: str) -> Path:
     entry = pin("debian", name)
 
     def fetch(folder: Path) -> None:
-        apt_get(work, "download", f"{name}={entry['version']}", cwd=folder)
+        apt_get(work, DEFAULT_SUITE, "download", f"{name}={entry['version']}", cwd=folder)
         check(name, sha256(next(folder.glob("*.deb"))), entry["sha256"])
 
     return next(cached(work / "downloads" / f"{name}-deb", [repr(entry)], fetch).glob("*.deb"))
 
 
-def debian_source(work: Path, name: str) -> tuple[Path, Path]:
-    """Returns a source package's upstream archive, and the archive with Debian's patches."""
+def debian_source(work: Path, name: str) -> list[Path]:
+    """Returns a source package's upstream archive, then Debian's patches if they are pinned."""
     entry = pin("debian-source", name)
+    parts = [part for part in ("orig", "debian") if part in entry]
 
     def archive(folder: Path, part: str) -> Path:
         return next(folder.glob(f"*.{part}.tar.*[z2]"))
 
     def fetch(folder: Path) -> None:
-        apt_get(work, "source", "--download-only", f"{name}={entry['version']}", cwd=folder)
-        for part in ("orig", "debian"):
+        options = ["--download-only", *([] if "debian" in parts else ["--tar-only"])]
+        suite = entry.get("suite", DEFAULT_SUITE)
+        apt_get(work, suite, "source", *options, f"{name}={entry['version']}", cwd=folder)
+        for part in parts:
             check(f"{name} ({part})", sha256(archive(folder, part)), entry[part])
 
     folder = cached(work / "downloads" / name, [repr(entry)], fetch)
-    return archive(folder, "orig"), archive(folder, "debian")
+    return [archive(folder, part) for part in parts]
 
 
 def sdist(work: Path, python: Path, name: str) -> Path:
@@ -132,3 +137,15 @@ def sdist(work: Path, python: Path, name: str) -> Path:
             unpacked.parent.replace(folder)
 
     return cached(work / "downloads" / name, [repr(entry)], fetch)
+
+
+def wheels(work: Path, python: Path, name: str) -> Path:
+    """Returns a folder with the wheels of `pins/NAME.txt` installed in it."""
+    requirements = PINS / f"{name}.txt"
+
+    def install(folder: Path) -> None:
+        options = ["--quiet", "--root-user-action=ignore", "--no-deps", "--no-compile"]
+        options += ["--require-hashes", "--only-binary=:all:"]
+        run(python, "-m", "pip", "install", *options, "--target", folder, "-r", requirements)
+
+    return cached(work / "downloads" / name, [requirements], install)

@@ -10,6 +10,9 @@ from pathlib import Path
 RECIPE = Path(__file__).resolve().parent
 JOBS = int(os.environ.get("JOBS", os.cpu_count() or 1))
 
+Files = dict[Path, Path]
+"""A tree that is yet to be written: each relative path, and the file to copy there."""
+
 
 def run(
     *command: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None
@@ -63,11 +66,12 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
 
 
-def mirror(files: Mapping[Path, Path], folder: Path) -> Path:
-    """Makes `folder` hold only `files`, a map from a relative path to its source.
+def tree_of(folder: Path) -> Files:
+    return {file: folder / file for file in files_in(folder)}
 
-    Files that are already right keep their times.
-    """
+
+def mirror(files: Files, folder: Path) -> Path:
+    """Makes `folder` hold only `files`. Those that are already right keep their times."""
     for stale in set(files_in(folder)) - files.keys():
         (folder / stale).unlink()
     for name, source in files.items():

@@ -24,6 +24,7 @@ class Toolchain:
     """A C compiler for wasm32-wasip1. It does not add -fPIC."""
     wasm_ld: Path
     ar: Path
+    nm: Path
     ninja: Path
     python: Path
     """A native Python of the guest's version."""
@@ -33,11 +34,18 @@ class Toolchain:
     libpython: Path
     standard_library: Path
 
-    def link_shared(self, objects: Iterable[Path], output: Path) -> None:
-        """Links PIC objects and archives. Whatever they leave undefined becomes an import."""
+    def link_shared(
+        self, objects: Iterable[Path], output: Path, exports: Iterable[str] | None = None
+    ) -> None:
+        """Links PIC objects and archives. Whatever they leave undefined becomes an import.
+
+        Without `exports`, every symbol that is not hidden is exported.
+        """
+        flags = [*SHARED_FLAGS, "--unresolved-symbols=import-dynamic"]
+        if exports is not None:
+            flags += ["--no-export-dynamic", *(f"--export={name}" for name in exports)]
         output.parent.mkdir(parents=True, exist_ok=True)
-        imports = "--unresolved-symbols=import-dynamic"
-        run(self.wasm_ld, *SHARED_FLAGS, imports, *objects, self.builtins, "-o", output)
+        run(self.wasm_ld, *flags, *objects, self.builtins, "-o", output)
 
 
 def prepare(work: Path) -> Toolchain:
@@ -59,6 +67,7 @@ def prepare(work: Path) -> Toolchain:
         cc=write_wrapper(work / "bin/cc", [tools / "bin/clang-22", *flags]),
         wasm_ld=tools / "bin/wasm-ld",
         ar=tools / "bin/llvm-ar-22",
+        nm=tools / "bin/llvm-nm-22",
         ninja=tools / "bin/ninja",
         python=tools / "bin/python3.14",
         libc_folder=sysroot / "usr/lib/wasm32-wasip1",
