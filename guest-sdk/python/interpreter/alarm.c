@@ -14,12 +14,19 @@
 
 static volatile uint32_t is_due;
 static uint64_t interval_nanoseconds;
+static bool is_held;
+
+void hold_alarm(bool should_hold) {
+    is_held = should_hold;
+    if (is_due && !is_held) PyThreadState_Get()->eval_breaker |= SIGNALS_PENDING;
+}
 
 static void ask_host(uint64_t nanoseconds) {
     host_set_alarm(nanoseconds, &is_due, &PyThreadState_Get()->eval_breaker, SIGNALS_PENDING);
 }
 
 __attribute__((noinline)) static void deliver(void) {
+    if (is_held) return;
     is_due = 0;
     if (interval_nanoseconds) ask_host(interval_nanoseconds);
     if (PyOS_getsig(SIGALRM) == SIG_DFL) _Exit(EXIT_BY_ALARM);

@@ -13,7 +13,10 @@ void __wrap___secs_to_zone(long long seconds, int is_local, int *is_summer, int 
     // SQLite and others call this while they have released the interpreter's lock.
     PyGILState_STATE lock = PyGILState_Ensure();
     PyObject *earlier_error = PyErr_GetRaisedException();
+    // An exception from a signal's handler could not be passed on from here.
+    hold_alarm(true);
     PyObject *answer = PyObject_CallFunction(describe_time, "Li", seconds, is_local);
+    hold_alarm(false);
     long unwanted;
     if (answer) PyArg_ParseTuple(answer, "pils", is_summer, offset, other_offset ? other_offset : &unwanted, name);
     if (PyErr_Occurred()) PyErr_WriteUnraisable(describe_time);

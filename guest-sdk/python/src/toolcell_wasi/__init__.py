@@ -1,1 +1,1 @@
-"""What only the WASI guest needs. Module-level code runs at build time and is snapshotted."""
+"""Holds what only the WASI guest needs. Its modules are imported before the snapshot is taken."""

@@ -15,25 +15,32 @@ import importlib
 import hermes_tools
 import host_skills
 import host_tools
-from toolcell_guest import documents, rpc, wire
+from toolcell_guest import documents, wire
 from toolcell_guest.runner import Runner
 from toolcell_wasi import (
     event_loop,
     files,
+    local_time,
+    pbkdf2,
     pool,
     preloading,
     randomness,
+    signals,
+    sizes,
     snapshot,
     sqlite,
     stand_ins,
     system,
+    transport,
     unsupported,
+    warm_packages,
 )
-from toolcell_wasi.transport import ImportTransport
 
-for part in (files, system, preloading, event_loop, pool, sqlite, stand_ins, unsupported):
+for part in (sizes, files, system, preloading, event_loop, pool, stand_ins, unsupported):
     part.install()
-rpc.transport = ImportTransport()
+for part in (local_time, pbkdf2, signals, sqlite):
+    part.install()
+transport.install()
 
 _runner = Runner(preloading.let_workspace_shadow)
 _has_started = False
@@ -41,12 +48,23 @@ _has_started = False
 
 def prepare(modules: str) -> None:
     """Imports the named modules, which are separated by spaces, and gets ready for a snapshot."""
+    global _has_started, _runner
     with randomness.noting_new_generators():
         for name in modules.split():
             importlib.import_module(name)
-        snapshot.warm_up()
+            warm_packages.warm_up(name)
     preloading.note_loaded_modules()
     snapshot.freeze()
+    snapshot.warm_up(_execute_in_new_sandbox)
+    _runner = Runner(preloading.let_workspace_shadow)
+    _has_started = False
+    snapshot.freeze()
+
+
+def _execute_in_new_sandbox(program: str) -> str:
+    global _has_started
+    _has_started = False
+    return execute(program)
 
 
 def execute(program: str) -> str:
@@ -58,5 +76,4 @@ def execute(program: str) -> str:
         system.start()
     else:
         system.renew_stdin()
-    sqlite.script_mentions_local_time |= "localtime" in program
     return wire.dumps(_runner.execute(wire.loads(program), system.WORKSPACE))

@@ -1,4 +1,4 @@
-"""An asyncio loop that waits on the host. The stock loop needs a socket pair."""
+"""Gives asyncio a loop that waits on the host, since the standard loop needs a socket pair."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from toolcell_wasi import scheduler, unsupported
 
 
 class _Selector:
-    # Counts rounds without a pause, so that a task that spins on sleep(0) cannot starve a job.
+    # This counts rounds without a pause, so that a task spinning on sleep(0) cannot starve a job.
     _busy_rounds = 0
 
     def select(self, timeout: float | None) -> list[Any]:
@@ -27,7 +27,7 @@ class _Selector:
 
 
 def _start_job_outside_loop() -> bool:
-    """A job stands for another thread, which has no running loop and may start its own."""
+    """Hides the loop from a job, which stands for another thread and may start its own."""
     loop = asyncio.get_running_loop()
     asyncio._set_running_loop(None)
     try:
@@ -42,10 +42,10 @@ class EventLoop(asyncio.BaseEventLoop):
         self._selector = _Selector()
 
     def _process_events(self, events: list[Any]) -> None:
-        """The selector has already delivered them."""
+        """Does nothing, since the selector has already delivered the replies."""
 
     def _write_to_self(self) -> None:
-        """There is no other thread to be woken by."""
+        """Does nothing, since there is no other thread that could wake the loop."""
 
     async def shutdown_default_executor(self, timeout: float | None = None) -> None:
         executor = self._default_executor  # type: ignore[attr-defined]

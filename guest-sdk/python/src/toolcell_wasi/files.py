@@ -38,7 +38,7 @@ def fchmod(fd: int, mode: int) -> None:
 
 
 def _copytree(*arguments: Any, **options: Any) -> Any:
-    """`shutil.move` answers a refused rename by copying, which would leave half a folder."""
+    """Stops `shutil.move` from answering a refused rename with a copy of half the folder."""
     handled = sys.exception()
     if isinstance(handled, PermissionError) and sys._getframe(1).f_code is shutil.move.__code__:
         raise handled
@@ -46,7 +46,13 @@ def _copytree(*arguments: Any, **options: Any) -> Any:
 
 
 def install() -> None:
-    added = {"chmod": chmod, "fchmod": fchmod, "umask": host.umask, "dup": host.dup, "dup2": host.dup2}
+    added = {
+        "chmod": chmod,
+        "fchmod": fchmod,
+        "umask": host.umask,
+        "dup": host.dup,
+        "dup2": host.dup2,
+    }
     vars(os).update(added)
     vars(sys.modules["posix"]).update(added)
     os.supports_dir_fd.add(chmod)

@@ -1,4 +1,4 @@
-"""`ThreadPoolExecutor` on top of the scheduler."""
+"""Puts `ThreadPoolExecutor` on top of the scheduler."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from typing import Any
 
 from toolcell_wasi import scheduler, threads
 
-# The most that the standard pool picks by itself.
+# This is the most workers that the standard pool picks by itself.
 _DEFAULT_WORKERS = 32
 _pool_numbers = itertools.count()
 
 
-class _Future(Future[Any]):
+class PolledFuture(Future[Any]):
     _polls = 0
 
     def done(self) -> bool:
@@ -27,7 +27,7 @@ class _Future(Future[Any]):
         return super().done()
 
 
-_Future.__name__ = "Future"
+PolledFuture.__name__ = "Future"
 
 
 class ThreadPoolExecutor(Executor):
@@ -50,18 +50,23 @@ class ThreadPoolExecutor(Executor):
         self._shutdown = False
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future = PolledFuture()
+        self.enqueue(future, lambda: fn(*args, **kwargs), kind=threads.kind_of(fn))
+        return future
+
+    def enqueue(self, future: Future[Any], task: Callable[[], Any], *, kind: object) -> None:
+        """Queues a job that gives the task's outcome to `future`."""
         if self._shutdown:
             raise RuntimeError("cannot schedule new futures after shutdown")
-        future = _Future()
         self._unfinished.add(future)
         scheduler.queued.append(
             scheduler.Job(
-                lambda: self._work(future, lambda: fn(*args, **kwargs)),
-                threads.kind_of(fn),
-                lambda: self._busy < self._max_workers,
+                lambda: self._work(future, task), kind, lambda: self._busy < self._max_workers
             )
         )
-        return future
+
+    def is_idle(self) -> bool:
+        return not self._unfinished
 
     def _work(self, future: Future[Any], task: Callable[[], Any]) -> None:
         # Jobs end in the reverse of the order they start, so the idle workers are the last ones.
@@ -95,7 +100,7 @@ class ThreadPoolExecutor(Executor):
             for future in list(self._unfinished):
                 future.cancel()
         if wait:
-            scheduler.wait_until(lambda: not self._unfinished)
+            scheduler.wait_until(self.is_idle)
 
 
 def install() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import os
 import sys
 from types import CodeType
@@ -21,6 +22,8 @@ _PRELOADED = """
 # Native Python has imported these before a script starts, so no module of the script's hides them.
 _ALWAYS_LOADED = {*sys.builtin_module_names, "os", "io", "abc", "codecs"}
 
+_LIBRARY = "/usr/"
+
 _shadowable: frozenset[str] = frozenset()
 
 
@@ -35,11 +38,18 @@ def note_loaded_modules() -> None:
 
 
 def let_workspace_shadow(code: CodeType) -> None:
-    """As in native Python, a workspace's `secrets.py` wins over the preloaded one."""
-    if "/workspace" not in sys.path:
-        return
+    """Lets a workspace's module, such as `secrets.py`, hide a preloaded one as it does natively."""
     for name in _shadowable.intersection(code.co_names):
-        loaded = getattr(sys.modules.get(name), "__file__", None) or ""
-        path = f"{sys.path[0]}/{name}.py"
-        if loaded != path and os.path.isfile(path):
-            sys.modules.pop(name, None)
+        loaded = getattr(sys.modules.get(name), "__file__", None) or _LIBRARY
+        if loaded.startswith(_LIBRARY) and _has_own_module(name):
+            for each in [it for it in sys.modules if it.partition(".")[0] == name]:
+                del sys.modules[each]
+
+
+def _has_own_module(name: str) -> bool:
+    """Whether a folder that comes before the library, such as the workspace, has this module."""
+    own_folders = itertools.takewhile(lambda folder: not str(folder).startswith(_LIBRARY), sys.path)
+    return any(
+        os.path.isfile(f"{folder}/{name}.py") or os.path.isfile(f"{folder}/{name}/__init__.py")
+        for folder in own_folders
+    )

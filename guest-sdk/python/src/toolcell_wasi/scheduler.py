@@ -8,6 +8,7 @@ calls overlap on the host. The price is that a job cannot go on until those abov
 from __future__ import annotations
 
 import contextvars
+import itertools
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -15,11 +16,11 @@ from time import monotonic
 from typing import Any
 
 import _toolcell as host
-
 from toolcell_guest import wire
 
-# Frames that each stacked job is allowed on top of the script's recursion limit.
+# Each stacked job is allowed this many frames on top of the script's recursion limit.
 _FRAMES_PER_JOB = 32
+_MAX_RECURSION_LIMIT = 2**31 - 1
 _MAX_WAIT_SECONDS = 1e9
 
 
@@ -27,8 +28,14 @@ class Stuck(BaseException):
     """A job waits for something that only a job beneath it could do."""
 
 
+def stuck() -> Stuck:
+    """Returns the error for a wait that can never end, and has the host add its hint."""
+    host.unsupported("threads")
+    return Stuck("these threads or processes wait for each other, but on WASI they only take turns")
+
+
 class Job:
-    __slots__ = ("can_start", "kind", "run")
+    __slots__ = ("can_start", "kind", "process", "run")
 
     def __init__(
         self, run: Callable[[], None], kind: object, can_start: Callable[[], bool] = lambda: True
@@ -37,6 +44,7 @@ class Job:
         # Jobs of one kind run the same function, and so are unlikely to wait for each other.
         self.kind = kind
         self.can_start = can_start
+        self.process = process
 
 
 queued: deque[Job] = deque()
@@ -45,25 +53,27 @@ running: list[Job] = []
 locks_held = 0
 # Once a thread has been given up, a wait for it would last for ever.
 lost_a_thread = False
+# These stay None until the script imitates a process; see `processes.forking`.
+process: Any = None
+main_process: Any = None
 
-_reply_handlers: dict[int, Callable[[Any], None]] = {}
+reply_handlers: dict[int, Callable[[Any], None]] = {}
 _unsent: dict[int, bytes] = {}
-_last_id = 0
+next_request_id = itertools.count(1).__next__
 
 
 def send(request: bytes, on_reply: Callable[[Any], None]) -> int:
-    global _last_id
-    _last_id += 1
-    _reply_handlers[_last_id] = on_reply
-    if len(_reply_handlers) > wire.MAX_REQUESTS_IN_FLIGHT:
-        _unsent[_last_id] = request
+    request_id = next_request_id()
+    reply_handlers[request_id] = on_reply
+    if len(reply_handlers) > wire.MAX_REQUESTS_IN_FLIGHT:
+        _unsent[request_id] = request
     else:
-        host.start_call(_last_id, request)
-    return _last_id
+        host.start_call(request_id, request)
+    return request_id
 
 
 def cancel(request_id: int) -> None:
-    if _reply_handlers.pop(request_id, None) and _unsent.pop(request_id, None) is None:
+    if reply_handlers.pop(request_id, None) and _unsent.pop(request_id, None) is None:
         host.cancel(request_id)
         _send_next()
 
@@ -75,19 +85,19 @@ def _send_next() -> None:
 
 
 def receive(timeout: float | None) -> bool:
-    """Deliver one reply, if it comes in time."""
+    """Delivers one reply, and returns whether one came in time."""
     nanoseconds = None if timeout is None else int(min(max(timeout, 0), _MAX_WAIT_SECONDS) * 1e9)
     reply = host.wait_any(nanoseconds)
     if reply is None:
         return False
-    on_reply = _reply_handlers.pop(reply[0])
+    on_reply = reply_handlers.pop(reply[0])
     _send_next()
     on_reply(wire.loads(reply[1]))
     return True
 
 
 def start_job(wanted: Callable[[Job], bool] = lambda job: True) -> bool:
-    """Run the first queued job that is wanted, to its end."""
+    """Runs the first queued job that is wanted to its end, and returns whether there was one."""
     for job in queued:
         if job.can_start() and wanted(job):
             break
@@ -95,17 +105,23 @@ def start_job(wanted: Callable[[Job], bool] = lambda job: True) -> bool:
         return False
     queued.remove(job)
     running.append(job)
-    sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_JOB)
+    extra_frames = min(_FRAMES_PER_JOB, _MAX_RECURSION_LIMIT - sys.getrecursionlimit())
+    sys.setrecursionlimit(sys.getrecursionlimit() + extra_frames)
     try:
-        contextvars.Context().run(job.run)
+        owner = job.process or main_process
+        if owner is process:
+            contextvars.Context().run(job.run)
+        else:
+            with owner.running():
+                contextvars.Context().run(job.run)
     finally:
         running.pop()
-        sys.setrecursionlimit(sys.getrecursionlimit() - _FRAMES_PER_JOB)
+        sys.setrecursionlimit(sys.getrecursionlimit() - extra_frames)
     return True
 
 
 def start_sibling() -> bool:
-    """Run another job like the current one, where that cannot block it for good."""
+    """Runs another job like the current one, where that cannot block it for good."""
     if not running or locks_held or len(running) >= wire.MAX_REQUESTS_IN_FLIGHT:
         return False
     following = queued[0]
@@ -117,7 +133,7 @@ def start_sibling() -> bool:
 
 
 def wait_until(done: Callable[[], bool], timeout: float | None = None) -> bool:
-    """Run jobs and deliver replies until `done`, or until the timeout."""
+    """Runs jobs and delivers replies until `done`. Returns False if the timeout comes first."""
     deadline = None if timeout is None else monotonic() + timeout
     while not done():
         remaining = None if deadline is None else deadline - monotonic()
@@ -125,8 +141,7 @@ def wait_until(done: Callable[[], bool], timeout: float | None = None) -> bool:
             return False
         if start_job():
             continue
-        if remaining is None and not _reply_handlers and (running or lost_a_thread):
-            host.unsupported("threads")
-            raise Stuck("these threads wait for each other, but on WASI they can only take turns")
+        if remaining is None and not reply_handlers and (running or lost_a_thread):
+            raise stuck()
         receive(remaining)
     return True

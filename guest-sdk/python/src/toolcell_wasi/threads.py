@@ -1,4 +1,4 @@
-"""The `threading` module on top of the scheduler. Install it before anything makes a lock."""
+"""Puts `threading` on top of the scheduler. It has to be installed before anything makes a lock."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 import _toolcell as host
-
 from toolcell_wasi import scheduler
 
 _internals: Any = threading
@@ -66,7 +65,7 @@ class RLock(_internals._PyRLock):  # type: ignore[misc]
 
 
 def _count_empty_semaphores() -> None:
-    """A semaphore with no permits left blocks other jobs just as a lock does."""
+    """Counts a semaphore with no permits left as a held lock, since it blocks jobs as one does."""
     semaphore = _internals.Semaphore
 
     def get(self: Any) -> int:
@@ -81,7 +80,7 @@ def _count_empty_semaphores() -> None:
 
 
 def run_as(thread: threading.Thread, work: Callable[[], None]) -> None:
-    """Run with `thread` as the current thread."""
+    """Calls `work` with `thread` as the current thread."""
     record: Any = thread
     if record._ident is None:
         record._ident = next(_idents)
@@ -117,10 +116,30 @@ class _ThreadJob(scheduler.Job):
     daemon: bool
 
 
+def queue_thread(
+    thread: threading.Thread, work: Callable[[], None], *, kind: object, is_daemon: bool
+) -> scheduler.Job:
+    """Queues the whole life of a thread or a process as one job."""
+    host.unsupported("threads")
+
+    def run() -> None:
+        try:
+            run_as(thread, work)
+        except scheduler.Stuck:
+            # A daemon that waits for more work is normal, and nobody has to wait for it.
+            if not is_daemon:
+                raise
+            scheduler.lost_a_thread = True
+
+    job = _ThreadJob(run, kind)
+    job.daemon = is_daemon
+    scheduler.queued.append(job)
+    return job
+
+
 def _start_thread(thread: Any) -> None:
     if thread._started.is_set():
         raise RuntimeError("threads can only be started once")
-    host.unsupported("threads")
     thread._ident = next(_idents)
     thread._os_thread_handle = state = _ThreadState()
     thread._started.set()
@@ -129,22 +148,19 @@ def _start_thread(thread: Any) -> None:
         try:
             thread.run()
         except scheduler.Stuck:
-            # A daemon that waits for more work is normal, and nobody has to wait for it.
-            if not thread.daemon:
-                raise
-            scheduler.lost_a_thread = True
+            raise
         except BaseException:
             thread._invoke_excepthook(thread)
         finally:
             state.finished = True
 
-    job = _ThreadJob(lambda: run_as(thread, body), kind_of(thread._target or type(thread)))
-    job.daemon = thread.daemon
-    scheduler.queued.append(job)
+    queue_thread(
+        thread, body, kind=kind_of(thread._target or type(thread)), is_daemon=thread.daemon
+    )
 
 
 def kind_of(function: Any) -> object:
-    """What stays the same across lambdas, partials and bound methods made from one function."""
+    """Returns what the lambdas, partials and bound methods of one function have in common."""
     while hasattr(function, "func"):
         # `asyncio.to_thread` wraps the function as `partial(context.run, function)`.
         through_context = getattr(function.func, "__qualname__", "") == "Context.run"
@@ -153,7 +169,10 @@ def kind_of(function: Any) -> object:
 
 
 def _sleep(seconds: float) -> None:
-    """A script that sleeps is often waiting for its pool. A thread may loop until told to stop."""
+    """Sleeps, and meanwhile runs the tasks of pools, which a sleeping script often waits for.
+
+    It starts no thread, since a thread may loop until the script tells it to stop.
+    """
     if not scheduler.queued or scheduler.running or scheduler.locks_held:
         return _real_sleep(seconds)
     deadline = time.monotonic() + seconds
@@ -182,5 +201,5 @@ def install() -> None:
 
     import queue
 
-    # The C version would block the only thread.
+    # The queue that is written in C would block the only thread.
     vars(queue)["SimpleQueue"] = vars(queue)["_PySimpleQueue"]

@@ -1,0 +1,1 @@
+"""Stand-ins for the modules of `multiprocessing` that need real processes, pipes or semaphores."""
