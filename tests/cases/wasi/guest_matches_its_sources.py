@@ -1,13 +1,15 @@
 # on = ["open", "wasi"]
 # [[run]]
-# flags = "--workspace {repository}/guest-sdk"
+# flags = "--workspace {repository}/guest-sdk/python"
 # is.output = "changed since guest-sdk/python/build.py last ran: []\n"
 import hashlib
+import json
 from pathlib import Path
 
-from toolcell_inputs import HASHES, PATTERNS
-
-files = [file for pattern in PATTERNS for file in Path().glob(pattern)]
+inputs = json.loads(Path("dist/inputs.json").read_text())
+found = (file for pattern in inputs["patterns"] for file in Path().glob(pattern))
+files = [file for file in found if file.is_file() and file.suffix != ".pyc"]
+then = inputs["hashes"]
 now = {str(file): hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
-changed = sorted(name for name in now | HASHES if now.get(name) != HASHES.get(name))
+changed = sorted(name for name in now | then if now.get(name) != then.get(name))
 print("changed since guest-sdk/python/build.py last ran:", changed)
