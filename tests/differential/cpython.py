@@ -1,16 +1,10 @@
-"""Runs CPython's own tests natively and in the WASI guest, and prints those that pass only natively.
+"""Runs CPython's own tests natively and in the WASI guest, and prints those that pass only natively."""
 
-Usage: cpython.py TOOLCELL PYTHON TEST_PACKAGE [MODULE...]
-
-PYTHON is the guest's version of CPython. TEST_PACKAGE is `Lib/test` of the same minor version;
-Debian splits it between libpython3.14-testsuite and libpython3.14-stdlib.
-"""
-
+import argparse
 import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -23,8 +17,26 @@ CPU_SECONDS = 15
 SCRIPT = Path(__file__).with_name("cpython_outcomes.py").resolve()
 
 
-def outcomes(command, folder, left_out):
-    """Starts the module again after each test that ends the interpreter."""
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("toolcell", type=Path)
+    parser.add_argument("python", help="a native build of the guest's version of CPython")
+    parser.add_argument(
+        "test_package",
+        help="Lib/test of the same minor version, which Debian splits between "
+        "libpython3.14-testsuite and libpython3.14-stdlib",
+    )
+    parser.add_argument("modules", nargs="*", default=MODULES.split())
+    parser.add_argument(
+        "--outcomes",
+        type=Path,
+        help="a folder that keeps each test's outcome; native ones found there are not run again",
+    )
+    return parser.parse_args()
+
+
+def run_tests(command, folder, left_out):
+    """Returns each test's outcome. It starts again after a test that ends the interpreter."""
     found = {}
     while True:
         ran = subprocess.run(
@@ -41,16 +53,21 @@ def outcomes(command, folder, left_out):
             found[test] = (outcome, detail)
         if ran.returncode == 0 or not lines:
             return found
-        # Earlier tests may have spent its time, so it counts only once it has failed alone.
+        # Earlier tests may have spent the last one's time, so it has to fail alone to count.
         if lines[-1][1] == "cut off" and any(it[1] == "cut off" for it in lines[:-1]):
             del found[lines[-1][0]]
 
 
-def compare(module, native, guest, folder):
+def compare(module, native, guest, folder, kept):
     name = {"datetime": "datetimetester"}.get(module, f"test_{module}")
-    expected = outcomes([*native, name], folder, [])
+    native_file = kept / f"{module}.native.json"
+    if not native_file.exists():
+        native_file.write_text(json.dumps(run_tests([*native, name], folder, [])))
+    expected = json.loads(native_file.read_text())
     passing = {test for test, (outcome, _) in expected.items() if outcome == "passed"}
-    found = outcomes([*guest, name], folder, expected.keys() - passing)
+    found = run_tests([*guest, name], folder, expected.keys() - passing)
+    (kept / f"{module}.guest.json").write_text(json.dumps(found))
+
     counts = Counter(found.get(test, ["not run"])[0] for test in passing)
     print(f"{module}: {len(passing)} pass natively; in the guest {dict(counts)}", flush=True)
     for test, (outcome, detail) in found.items():
@@ -59,18 +76,23 @@ def compare(module, native, guest, folder):
     return counts
 
 
-toolcell, python, package, *modules = sys.argv[1:]
-with tempfile.TemporaryDirectory() as scratch:
-    folder = Path(scratch)
+def main(arguments, folder):
     (folder / "tmp").mkdir()
-    shutil.copytree(package, folder / "test")
-    # test_argparse imports it, and would be skipped whole for want of subprocesses.
+    kept = arguments.outcomes or folder
+    kept.mkdir(exist_ok=True)
+    shutil.copytree(arguments.test_package, folder / "test")
+    # test_argparse imports this package, which would skip it whole for want of subprocesses.
     tools = folder / "test/test_tools/__init__.py"
     tools.write_text(tools.read_text().replace("not support.has_subprocess_support", "False"))
-    native = ["prlimit", f"--cpu={CPU_SECONDS}", "timeout", "60", python, SCRIPT]
+
+    native = ["prlimit", f"--cpu={CPU_SECONDS}", "timeout", "60", arguments.python, SCRIPT]
     limits = ["--memory=2GiB", f"--cpu-time={CPU_SECONDS}s", "--timeout=60s"]
-    guest = [Path(toolcell).resolve(), "run", SCRIPT, "--workspace=.", "--journal=false"]
+    guest = [arguments.toolcell.resolve(), "run", SCRIPT, "--workspace=.", "--journal=false"]
     total = Counter()
-    for module in modules or MODULES.split():
-        total += compare(module, native, [*guest, *limits, "--"], folder)
+    for module in arguments.modules:
+        total += compare(module, native, [*guest, *limits, "--"], folder, kept)
     print(f"{total.total()} pass natively; in the guest {dict(total)}")
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    main(parse_arguments(), Path(scratch))
