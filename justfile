@@ -62,9 +62,9 @@ test-peers *PYTEST_ARGUMENTS:
 bench *ARGUMENTS="--backend wasi":
     CARGO_INCREMENTAL=1 CARGO_PROFILE_RELEASE_CODEGEN_UNITS=256 cargo run --release -- bench speed "$@"
 
-# Rebuild the Python guest; needs PyPI and zstd
+# Rebuild the Python guest and its packages; needs Debian, micromamba and zstd
 guest-python:
-    python3 guest-sdk/python/build.py
+    python3 guest-sdk/python/build.py target/guest
 
 # Rebuild the JavaScript guest; needs zstd and the wasm32-wasip2 target
 guest-javascript:

@@ -33,8 +33,10 @@ fn the_cache_survives_a_kill_a_race_a_copy_and_damage() {
 
     let files =
         fs::read_dir(folder.path("cache/guests-v1")).unwrap().map(|entry| entry.unwrap().path());
-    let code: Vec<_> = files.filter(|path| path.extension().unwrap() == "cwasm").collect();
-    let [code] = &code[..] else { panic!("{code:?}") };
+    let mut kept: Vec<_> = files.filter(|path| path.extension().unwrap() == "cwasm").collect();
+    kept.sort();
+    // A script that imports no package compiles the interpreter alone, and gets one snapshot.
+    let [code, _snapshot] = &kept[..] else { panic!("{kept:?}") };
     assert_eq!(code.metadata().unwrap().permissions().mode() & 0o077, 0);
 
     // The file is replaced by a copy, as it would be in a new container or a restored cache.

@@ -10,6 +10,7 @@ mod command_tools;
 mod config;
 mod crashes;
 mod credentials;
+mod data_stack;
 mod effects;
 mod files;
 mod help;
