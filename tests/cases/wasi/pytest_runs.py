@@ -9,7 +9,7 @@
 #     assert sum([1, 2]) == 4
 # """
 # [[run]]
-# has.output = "1 failed, 1 passed in"
+# has.output = "1 failed, 1 passed"
 # lacks.hint = "wasi"
 # [[run]]
 # flags = "--write"

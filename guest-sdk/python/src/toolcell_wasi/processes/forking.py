@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import multiprocessing.process
 import os
+import pickle
 import random
 import sys
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ class Process:
         self.registered: dict[str, Any] = {}
         self.handles: list[Any] = []
         self.random_state: Any = None
-        self.numpy_state: Any = None
+        self.numpy_state = b""
 
     def enter(self) -> None:
         """Puts the running process aside, and makes this one the running one."""
@@ -50,8 +51,9 @@ class Process:
             random.setstate(self.random_state)
         else:
             random.seed()
-        if self.numpy_state:
-            sys.modules["numpy.random"].set_state(self.numpy_state)
+        # Setting numpy's state is slow, and few tasks change it.
+        if self.numpy_state and self.numpy_state != leaving.numpy_state:
+            sys.modules["numpy.random"].set_state(pickle.loads(self.numpy_state))
         scheduler.process = self
 
     def _save(self) -> None:
@@ -71,9 +73,9 @@ class Process:
             outer.enter()
 
 
-def _numpy_state() -> Any:
+def _numpy_state() -> bytes:
     module = sys.modules.get("numpy.random")
-    return module and module.get_state(legacy=False)
+    return pickle.dumps(module.get_state(legacy=False)) if module else b""
 
 
 def current() -> Process:

@@ -22,9 +22,14 @@ class WorkerDied(Exception):
     """A worker's initializer has failed."""
 
 
+def pickled(value: Any) -> bytes:
+    """Returns the message that carries a value to another process."""
+    return bytes(ForkingPickler.dumps(value))
+
+
 def copied(value: Any) -> Any:
     """Returns what another process would receive for a value."""
-    return pickle.loads(ForkingPickler.dumps(value))
+    return pickle.loads(pickled(value))
 
 
 def _reraise(error: BaseException) -> None:
@@ -51,7 +56,7 @@ class Workers:
     def task(self, function: Any, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
         """Pickles a call now, and returns a function that has a worker make it."""
         try:
-            return functools.partial(self._run, ForkingPickler.dumps((function, args, kwargs)))
+            return functools.partial(self._run, pickled((function, args, kwargs)))
         except Exception as error:
             return functools.partial(_reraise, error)
 
@@ -66,7 +71,7 @@ class Workers:
                     raise WorkerDied("the initializer of a worker process failed") from error
         return process
 
-    def _run(self, call: memoryview) -> Any:
+    def _run(self, call: bytes) -> Any:
         process, finished = self._idle.pop() if self._idle else (self._start_worker(), 0)
         with process.running():
             try:
@@ -81,10 +86,10 @@ class Workers:
             finally:
                 if finished + 1 != self._max_tasks:
                     self._idle.append((process, finished + 1))
-            pickled = ForkingPickler.dumps(outcome)
+            reply = pickled(outcome)
         if trace is None:
-            return pickle.loads(pickled)
-        raise pickle.loads(pickled) from RemoteTraceback(f'\n"""\n{trace}"""')
+            return pickle.loads(reply)
+        raise pickle.loads(reply) from RemoteTraceback(f'\n"""\n{trace}"""')
 
 
 def new_handle(context: Any, *, for_pool: bool) -> Any:

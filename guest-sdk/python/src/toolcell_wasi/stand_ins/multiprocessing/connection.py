@@ -5,10 +5,10 @@ from __future__ import annotations
 import pickle
 from collections import deque
 from collections.abc import Buffer, Callable, Iterable
-from multiprocessing.reduction import ForkingPickler
 from typing import Any, Self
 
 from toolcell_wasi import scheduler, unsupported
+from toolcell_wasi.processes.workers import pickled
 
 # Each entry tells whether the process with that sentinel has ended.
 sentinels: dict[int, Callable[[], bool]] = {}
@@ -53,7 +53,7 @@ class Connection:
         self._other.inbox.append(bytes(buf)[offset:][:size])
 
     def send(self, obj: Any) -> None:
-        self.send_bytes(ForkingPickler.dumps(obj))
+        self.send_bytes(pickled(obj))
 
     def poll(self, timeout: float | None = 0.0) -> bool:
         self._check(self.readable, "write-only")

@@ -55,15 +55,20 @@ class Popen:
         )
 
     def _run(self, own_handle: Any) -> None:
-        # This stays the exit code of a daemon that is given up.
+        # A daemon that is given up keeps this exit code.
         code = -signal.SIGTERM.value
         try:
             with self._process.running():
                 code = _exit_code_of(own_handle)
         finally:
-            self.returncode = code
-            for handle in self._process.handles:
-                handle.close()
+            self._end(code)
+
+    def _end(self, code: int) -> None:
+        self.returncode = code
+        for pipe in self._process.handles:
+            pipe.close()
+        # These hold the process's copy of the script's data.
+        del self._process, self._job
 
     def poll(self) -> int | None:
         if self.returncode is None and not scheduler.running:
@@ -83,15 +88,14 @@ class Popen:
         return None if self._has_timed_out else self.returncode
 
     def _stop(self, number: int) -> None:
-        if self._job in scheduler.queued:
+        if self.returncode is None:
+            if self._job not in scheduler.queued:
+                raise scheduler.stuck()
             scheduler.queued.remove(self._job)
-            for handle in self._process.handles:
-                handle.close()
-        elif self.returncode is None:
-            raise scheduler.stuck()
-        elif not self._has_timed_out:
-            return
-        self.returncode, self._has_timed_out = -int(number), False
+            self._end(-int(number))
+        elif self._has_timed_out:
+            self.returncode = -int(number)
+        self._has_timed_out = False
 
     def interrupt(self) -> None:
         self._stop(signal.SIGINT)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import pickle
 import queue
-from multiprocessing.reduction import ForkingPickler
 from types import GenericAlias
 from typing import Any
 
 from toolcell_wasi import scheduler
+from toolcell_wasi.processes.workers import pickled
 
 from .synchronize import Inherited
 
@@ -36,7 +36,7 @@ class Queue(Inherited):
 
     def put(self, obj: Any, block: bool = True, timeout: float | None = None) -> None:
         self._check_open()
-        self._items.put(bytes(ForkingPickler.dumps(obj)), block, timeout)
+        self._items.put(pickled(obj), block, timeout)
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         self._check_open()
