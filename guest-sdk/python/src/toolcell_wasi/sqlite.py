@@ -20,8 +20,8 @@ def connect(database: Any, *args: Any, uri: bool = False, **options: Any) -> sql
     path = os.path.abspath(unquote(location.removeprefix("file:").removeprefix("//")))
     if os.path.isfile(path) and not host.is_writable(path):
         # Even a reader takes a lock, and here a lock is a new folder beside the file.
-        name, uri = f"{location}?{query}&mode=ro&vfs=unix-none", True
-    connection = _connect(name, *args, uri=uri, **options)
+        database, uri = f"{location}?{query}&mode=ro&vfs=unix-none", True
+    connection = _connect(database, *args, uri=uri, **options)
 
     # SQLite's own generator has no seed, and would give the same numbers in every run.
     connection.create_function("random", 0, lambda: int.from_bytes(os.urandom(8), signed=True))
