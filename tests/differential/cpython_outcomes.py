@@ -1,5 +1,6 @@
 """Runs one of CPython's test modules, less the tests named on stdin, and prints each outcome."""
 
+import importlib
 import json
 import os
 import sys
@@ -16,7 +17,7 @@ def say(test, outcome, detail=""):
 
 class Outcomes(unittest.TestResult):
     def startTest(self, test):
-        # It stands if the interpreter dies or spins.
+        # This outcome stands if the interpreter dies or spins.
         say(test, "cut off")
 
     def addSuccess(self, test):
@@ -46,10 +47,12 @@ def flattened(suite):
         yield from flattened(test) if isinstance(test, unittest.TestSuite) else [test]
 
 
-# The guest's ends inside a quotation, which test.support cannot split.
+# The guest's value ends inside a quotation, which test.support cannot split.
 sysconfig.get_config_vars()["CONFIG_ARGS"] = ""
 left_out = set(json.load(sys.stdin))
 sys.path.insert(0, os.getcwd())
+# The guest has as much stack as a native build, so the tests need not spare it.
+importlib.import_module("test.support").skip_wasi_stack_overflow = lambda: lambda test: test
 os.chdir(tempfile.mkdtemp())
 tests = flattened(unittest.defaultTestLoader.loadTestsFromName(f"test.{sys.argv[1]}"))
 unittest.TestSuite(test for test in tests if test.id() not in left_out).run(Outcomes())
