@@ -10,10 +10,10 @@ if TYPE_CHECKING:
 
     class Transport(Protocol):
         def exchange(self, request: bytes) -> Any:
-            """Send one request and return its decoded reply."""
+            """Sends one request, and returns its decoded reply."""
 
         async def exchange_async(self, request: bytes) -> Any:
-            """Like `exchange`. Cancelling it cancels the request on the host."""
+            """Works like `exchange`. Cancelling it cancels the request on the host."""
 
 
 # The backend sets this before a script runs.

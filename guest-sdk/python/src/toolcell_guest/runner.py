@@ -41,7 +41,7 @@ class Runner:
         self._has_main = False
 
     def execute(self, program: dict[str, Any], directory: str) -> dict[str, Any]:
-        """Take the protocol's `Program` and return its `Completion`."""
+        """Takes the protocol's `Program`, and returns its `Completion`."""
         exit_code, exception = 0, None
         try:
             self._run(program, directory)
@@ -69,7 +69,7 @@ class Runner:
             if program["local_imports"] and folder not in sys.path:
                 sys.path.insert(0, folder)
         if not self._has_main:
-            # Not sooner: what a snapshot holds is frozen, and would never be finalised.
+            # The module is made only now, since one in a snapshot would never be finalised.
             self._has_main = True
             sys.modules["__main__"] = type(sys)("__main__")
         variables = vars(sys.modules["__main__"])
@@ -98,7 +98,7 @@ def _flush(files: list[Any]) -> None:
         try:
             file.flush()
         except Exception:
-            # Closed, or not a file at all.
+            # The script has closed this file, or put something else in its place.
             continue
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class _Annotation(str):
-    """Shows in a signature without quotes."""
+    """A type's name, which a signature shows without quotes."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -86,7 +86,7 @@ class Tool:
         return Signature(parameters, return_annotation=_Annotation(self._stub["returns"]))
 
     def __get__(self, instance: object, owner: object = None) -> Tool:
-        # Having this makes help() document a tool as a function.
+        # This method makes help() document a tool as a function.
         return self
 
     def __repr__(self) -> str:
@@ -120,7 +120,7 @@ def lookup(path: str) -> Tool | Group:
 
 
 def attribute(path: str) -> Tool | Group:
-    """`lookup` under the rules of `__getattr__`."""
+    """Works like `lookup`, but raises AttributeError as `__getattr__` must."""
     if path.endswith("__"):
         raise AttributeError(path)
     try:

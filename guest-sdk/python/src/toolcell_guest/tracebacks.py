@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from types import FrameType
 
 _OUR_MODULES = ("toolcell_", "host_tools", "hermes_tools")
-# The host shortens it further. This only keeps the reply within the message limit.
+# This limit only keeps the reply within that of a message. The host shortens the text further.
 _MAX_TEXT_CHARS = 1_000_000
 # Formatting a frame is slow on WASI, so a very deep recursion would run into the CPU limit.
 _FRAMES_AT_EACH_END = 1000
@@ -87,7 +87,7 @@ def _sendable(text: str) -> str:
 
 
 def describe(error: BaseException, text: str) -> dict[str, str]:
-    """The protocol's `Exception`."""
+    """Returns the protocol's `Exception` for an error whose traceback is `text`."""
     try:
         message = str(error)
     except Exception:
@@ -105,7 +105,7 @@ def show(text: str) -> None:
 
 
 def report(error: BaseException) -> dict[str, str]:
-    """Print an uncaught exception as the interpreter would, and describe it for the host."""
+    """Prints an uncaught exception as the interpreter would, and describes it for the host."""
     import traceback
 
     _cache_sources()
