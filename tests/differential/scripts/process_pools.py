@@ -15,6 +15,11 @@ counter = 0
 offset = 0
 
 
+class Farewell:
+    def __del__(self):
+        print("finalised")
+
+
 def square(number):
     return number * number
 
@@ -134,3 +139,4 @@ def other_pools():
 if __name__ == "__main__":
     for part in (pool_methods, isolation, failures, executors, other_pools):
         part()
+    farewell = Farewell()
