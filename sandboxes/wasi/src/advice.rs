@@ -102,7 +102,7 @@ fn for_missing_module(module: &str) -> String {
     };
     format!(
         "Use {instead} in place of '{module}'. The wasi backend has nearly all of the standard \
-         library, the workspace's modules, {PACKAGES}, and cannot install more. {NATIVE} can use \
-         a Python that has it."
+         library, the workspace's modules, {PACKAGES}. The user can add a pure-Python wheel with \
+         --package, or any package with {NATIVE}."
     )
 }
