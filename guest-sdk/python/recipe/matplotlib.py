@@ -71,7 +71,8 @@ def list_fonts(toolchain: Toolchain) -> Path:
     work = toolchain.work
 
     def index(folder: Path) -> None:
-        packages = [downloads.wheels(work, toolchain.python, name) for name in ("wheels", "numpy")]
+        names = ["wheels", "native-numpy"]
+        packages = [downloads.wheels(work, toolchain.python, name) for name in names]
         env = {
             "PYTHONPATH": os.pathsep.join(map(str, packages)),
             "MPLCONFIGDIR": str(folder),

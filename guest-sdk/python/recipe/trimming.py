@@ -12,7 +12,7 @@ TESTS = f"*/tests/* */conftest.py numpy/*_tests{MODULE_SUFFIX} pandas/pyproject.
 FOR_OTHER_PLATFORMS = "*-linux-gnu.so *.libs/* bin/* share/*".split()
 FOR_DEVELOPERS = """
     *.a *.c *.cpp *.h *.in *.ini *.pc *.pxd *.pxi *.pyc *.pyi *.pyx *.build */py.typed
-    numpy/_core/include/* numpy/_pyinstaller/* numpy/f2py/* numpy/random/_examples/*
+    numpy/_core/include/* numpy/_pyinstaller/* numpy/random/_examples/*
     matplotlib/sphinxext/* matplotlib/testing/* matplotlib/mpl-data/sample_data/*
     matplotlib/mpl-data/plot_directive/* sympy/*/benchmarks/* sympy/benchmarks/*
 """.split()
@@ -21,7 +21,7 @@ UNUSABLE = """
     matplotlib/backends/*gtk* matplotlib/backends/*qt* matplotlib/backends/*tk*
     matplotlib/backends/*wx* matplotlib/backends/*macosx* matplotlib/backends/*cairo*
     matplotlib/backends/*web* matplotlib/backends/*nbagg* matplotlib/mpl-data/images/*
-    sympy/parsing/autolev/* sympy/parsing/latex/_antlr/* sympy/plotting/pygletplot/* isympy.py
+    sympy/parsing/autolev/* sympy/parsing/latex/_antlr/* isympy.py
 """.split()
 # pytest needs Pygments only to colour Python and diffs, and matplotlib needs fontTools only to
 # embed fonts.

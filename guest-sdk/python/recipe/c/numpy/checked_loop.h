@@ -60,6 +60,28 @@ static bool is_checked_ufunc(const PyUFuncObject *ufunc, PyArray_Descr *const *d
 DEFINE_ALL_FINITE(all_floats_finite, float, wasm_f32x4_sub)
 DEFINE_ALL_FINITE(all_doubles_finite, double, wasm_f64x2_sub)
 
+static inline v128_t load_two_doubles(const char *values, npy_intp step, npy_intp index) {
+    const char *first = values + index * step;
+    return wasm_v128_load64_lane(first + step, wasm_v128_load64_zero(first), 1);
+}
+
+// Data with missing values is full of NaNs that merely pass through, and those raise no flag.
+static bool only_passes_nans_on(int inputs, char *const *data, const npy_intp *steps,
+                                npy_intp count) {
+    v128_t unexplained = wasm_i64x2_const(0, 0);
+    for (npy_intp i = 0; i < count; i += 2) {
+        // The last pair of an odd count overlaps the pair before it.
+        npy_intp index = Py_MIN(i, count - 2);
+        v128_t first = load_two_doubles(data[0], steps[0], index);
+        v128_t last = load_two_doubles(data[inputs - 1], steps[inputs - 1], index);
+        v128_t result = load_two_doubles(data[inputs], steps[inputs], index);
+        v128_t numbers = wasm_v128_and(wasm_f64x2_eq(first, first), wasm_f64x2_eq(last, last));
+        v128_t not_finite = wasm_f64x2_sub(result, result);
+        unexplained = wasm_v128_or(unexplained, wasm_v128_and(numbers, not_finite));
+    }
+    return !wasm_v128_any_true(unexplained);
+}
+
 static inline __attribute__((always_inline)) void
 check_each(int type, int inputs, char *const *data, const npy_intp *steps, npy_intp count) {
     // log1p and arctanh have their poles at 1 and -1.
@@ -77,7 +99,8 @@ check_each(int type, int inputs, char *const *data, const npy_intp *steps, npy_i
 static void check_block(int type, int inputs, char *const *data, const npy_intp *steps,
                         npy_intp count) {
     if (type == NPY_DOUBLE) {
-        if (!all_doubles_finite(data[inputs], steps[inputs], count)) {
+        if (!all_doubles_finite(data[inputs], steps[inputs], count) &&
+            (count < 2 || !only_passes_nans_on(inputs, data, steps, count))) {
             check_each(NPY_DOUBLE, inputs, data, steps, count);
         }
     } else if (type != NPY_FLOAT || !all_floats_finite(data[inputs], steps[inputs], count)) {

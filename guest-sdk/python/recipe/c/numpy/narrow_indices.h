@@ -12,6 +12,16 @@ static inline int needs_narrowing(PyObject *indices) {
     return PyTypeNum_ISINTEGER(type) && !PyArray_CanCastSafely(type, NPY_INTP);
 }
 
+// The loop has no branch, so that it is vectorised.
+static inline int copy_if_all_fit(const npy_int64 *from, npy_intp *to, npy_intp count) {
+    npy_uint64 offsets = 0;
+    for (npy_intp i = 0; i < count; i++) {
+        offsets |= (npy_uint64)from[i] - NPY_MIN_INTP;
+        to[i] = (npy_intp)from[i];
+    }
+    return offsets <= NPY_MAX_UINTP;
+}
+
 // Returns a new array of intp, or NULL with `error` raised if a value does not fit. A plain cast
 // would turn the index 2**32 into 0.
 static inline PyArrayObject *narrow_indices(PyArrayObject *indices, PyObject *error) {
@@ -22,16 +32,12 @@ static inline PyArrayObject *narrow_indices(PyArrayObject *indices, PyObject *er
     if (wide == NULL) {
         return NULL;
     }
-    PyArrayObject *narrow =
-        (PyArrayObject *)PyArray_NewLikeArray(wide, NPY_ANYORDER, PyArray_DescrFromType(NPY_INTP), 0);
-    const npy_int64 *from = PyArray_DATA(wide);
-    for (npy_intp i = 0, count = narrow ? PyArray_SIZE(wide) : 0; i < count; i++) {
-        if (from[i] != (npy_intp)from[i]) {
-            PyErr_Format(error, "index %lld is out of bounds for a 32-bit address space", from[i]);
-            Py_CLEAR(narrow);
-            break;
-        }
-        ((npy_intp *)PyArray_DATA(narrow))[i] = (npy_intp)from[i];
+    // A subclass is kept, because choose() returns the class of its indices.
+    PyArray_Descr *intp = PyArray_DescrFromType(NPY_INTP);
+    PyArrayObject *narrow = (PyArrayObject *)PyArray_NewLikeArray(wide, NPY_ANYORDER, intp, 1);
+    if (narrow && !copy_if_all_fit(PyArray_DATA(wide), PyArray_DATA(narrow), PyArray_SIZE(wide))) {
+        PyErr_SetString(error, "an index is out of bounds for a 32-bit address space");
+        Py_CLEAR(narrow);
     }
     Py_DECREF(wide);
     return narrow;
