@@ -11,38 +11,43 @@ import tempfile
 import time
 from pathlib import Path
 
-toolcell, python, *sizes = sys.argv[1:]
 STARTS = 1000
 
-with tempfile.TemporaryDirectory() as folder:
-    os.environ["TOOLCELL_HOME"] = folder
-    subprocess.run([toolcell, "run", "-c", "0"], check=True)
-    for size in map(int, sizes or [10_000, 100_000]):
-        started = time.perf_counter()
-        bare = [
-            "xargs",
-            f"-P{len(os.sched_getaffinity(0))}",
-            "-n1",
-            python,
-            "-I",
-            "-S",
-            "-c",
-            "print(1)",
-        ]
-        assert subprocess.check_output(bare, input=b"x\n" * STARTS) == b"1\n" * STARTS
-        bare_rate = STARTS / (time.perf_counter() - started)
 
-        jobs, results = Path(folder, f"jobs-{size}"), Path(folder, f"results-{size}")
+def bare_rate(python, starts=STARTS):
+    """Returns how many times a second Python starts and prints, on all cores."""
+    cores = len(os.sched_getaffinity(0))
+    command = ["xargs", f"-P{cores}", "-n1", python, "-I", "-S", "-c", "print(1)"]
+    started = time.perf_counter()
+    assert subprocess.check_output(command, input=b"x\n" * starts) == b"1\n" * starts
+    return starts / (time.perf_counter() - started)
+
+
+def batch_rate(toolcell, size):
+    """Returns how many trivial jobs a second a batch runs, and its peak resident memory in MiB."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = {**os.environ, "TOOLCELL_HOME": folder}
+        subprocess.run([toolcell, "run", "-c", "0"], check=True, env=environment)
+        jobs, results = Path(folder, "jobs"), Path(folder, "results")
         with jobs.open("w") as file:
             file.writelines(
                 json.dumps({"id": n, "code": f"print({n})"}) + "\n" for n in range(size)
             )
         started = time.perf_counter()
-        usage = os.wait4(subprocess.Popen([toolcell, "batch", jobs, "--out", results]).pid, 0)[2]
+        process = subprocess.Popen([toolcell, "batch", jobs, "--out", results], env=environment)
+        usage = os.wait4(process.pid, 0)[2]
         rate = size / (time.perf_counter() - started)
         with results.open() as file:
-            assert sum(it["output"] == f"{it['id']}\n" for it in map(json.loads, file)) == size
+            assert sum(job["output"] == f"{job['id']}\n" for job in map(json.loads, file)) == size
+    return rate, usage.ru_maxrss / 1024
+
+
+if __name__ == "__main__":
+    toolcell, python, *sizes = sys.argv[1:]
+    for size in map(int, sizes or [10_000, 100_000]):
+        bare = bare_rate(python)
+        rate, peak = batch_rate(toolcell, size)
         print(
-            f"{size} jobs: {rate:.0f} a second, {rate / bare_rate:.1f} times bare Python's",
-            f"{bare_rate:.0f}; peak {usage.ru_maxrss / 1024:.0f} MiB",
+            f"{size} jobs: {rate:.0f} a second, {rate / bare:.1f} times bare Python's",
+            f"{bare:.0f}; peak {peak:.0f} MiB",
         )

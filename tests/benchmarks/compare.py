@@ -1,38 +1,33 @@
-"""The same work, with the same host functions, on toolcell and its peers, in turns."""
+"""The same work, with the same host functions, on toolcell and its peers, in turns.
 
+Every script runs in a fresh sandbox, with the journal on and default limits. A sample is the mean
+of runs made back to back, so that no pool can refill in a pause, and a figure is the median of
+its samples. The rows of a call and of the loop leave out the time of the start.
+"""
+
+import argparse
+import contextlib
+import functools
 import json
-import re
+import os
+import shutil
 import statistics
 import subprocess
-import sys
+import tempfile
 import time
-from pathlib import Path
+from dataclasses import dataclass
 
-import eryx
-import model_tools
-from pydantic_monty import Monty
-from toolcell import Cell, Tool
-from tools import code_execution_tool as hermes
+from batch import bare_rate, batch_rate
+from runners import FLEET, RUNNERS
 
-FLEET = Path(__file__).parents[2] / "examples/fleet"
-ROUNDS, CALLS = 5, 1000
+# This is as many writes as the default limits allow.
+CALLS = 1000
+SAMPLE_SECONDS = 0.2
+BATCH_JOBS = 5000
+BARE_STARTS = 200
+SANDBOXES = ("toolcell", "local", "hermes", "monty", "eryx")
 
-
-# Hermes lets scripts call only tools of these names.
-def web_search(query: str) -> dict:
-    return {"echo": query}
-
-
-def search_files(pattern: str) -> dict:
-    paths = sorted(FLEET.rglob("*.yaml"))
-    return {"files": [str(it.relative_to(FLEET)) for it in paths if pattern in it.read_text()]}
-
-
-def read_file(path: str) -> dict:
-    return {"content": (FLEET / path).read_text()}
-
-
-TOOLS = {it.__name__: it for it in (web_search, search_files, read_file)}
+CALL = "n = 0\nfor _ in range({}):\n    n += len(AWAIT {})\nprint(n)"
 AUDIT = """bad = 0
 for path in (AWAIT search_files(pattern="timeout"SEARCH))["files"]:
     bad += int("timeout: -1" in (AWAIT read_file(path=path))["content"])
@@ -43,100 +38,181 @@ LOOP = """def count():
         total = (total + n * n) % 1000003
     return total
 print(count())"""
-CALL = f"n = 0\nfor _ in range({CALLS}):\n    n += len(AWAIT web_search(query='x'))\nprint(n)"
-WORK = {
-    "fresh print(1)": ("print(1)", 1),
-    "one tool call": (CALL, CALLS),
-    "search and read 100 configs": (
-        AUDIT,
-        sum("timeout: -1" in it.read_text() for it in FLEET.rglob("*.yaml")),
+GROUP = """import pandas
+frame = pandas.DataFrame({"key": [n % 100 for n in range(10000)], "value": range(10000)})
+print(frame.groupby("key")["value"].sum().max())"""
+
+
+@dataclass
+class Row:
+    title: str
+    # toolcell's time is shown as a multiple of this runner's.
+    baseline: str
+    runners: tuple[str, ...] = ("toolcell", "native")
+    code: str = "print(1)"
+    expected: int = 1
+    # If this is set, the start's time is taken off, and the rest is divided by it.
+    parts: int | None = None
+
+
+ROWS = {
+    "start": Row("a fresh print(1)", "monty", (*SANDBOXES, "native")),
+    "read": Row(
+        "a call of a read-only tool",
+        "monty",
+        SANDBOXES,
+        CALL.format(CALLS, "web_search(query='x')"),
+        CALLS,
+        parts=CALLS,
     ),
-    "CPU loop": (LOOP, sum(n * n for n in range(2000000)) % 1000003),
+    "write": Row(
+        "a call of an undeclared tool",
+        "monty",
+        SANDBOXES,
+        CALL.format(CALLS, "write_file(path='x')"),
+        CALLS,
+        parts=CALLS,
+    ),
+    "configs": Row(
+        "search and read 100 configs",
+        "monty",
+        (*SANDBOXES, "own-tools"),
+        AUDIT,
+        sum("timeout: -1" in path.read_text() for path in FLEET.rglob("*.yaml")),
+    ),
+    "batch": Row("a job of a batch, on all cores", "native"),
+    "process": Row("the whole toolcell run process", "native"),
+    "loop": Row(
+        "a CPU loop",
+        "native",
+        (*SANDBOXES, "native"),
+        LOOP,
+        sum(n * n for n in range(2000000)) % 1000003,
+        parts=1,
+    ),
+    "pandas": Row(
+        "import pandas, group 10,000 rows",
+        "native",
+        ("toolcell", "local", "native"),
+        GROUP,
+        sum(range(99, 10000, 100)),
+    ),
+    "idle": Row("an idle sandbox", "", ("toolcell",)),
 }
 
 
-def prepared(code, module=None, waits="", search=""):
-    used = [name for name in TOOLS if name in code]
-    imports = f"from {module} import {', '.join(used)}\n" if module and used else ""
-    return imports + re.sub("AWAIT ", waits, code).replace("SEARCH", search)
+class WrongOutput(Exception):
+    pass
 
 
-def toolcell(search="", tools=(web_search, search_files, read_file), **options):
-    cell = Cell([Tool(it, read_only=True) for it in tools], **options)
-    return lambda code: cell.run(prepared(code, "host_tools", search=search)).output
+def seconds_each(run, expected):
+    """Returns the mean time of runs made back to back."""
+
+    def checked():
+        printed = run()
+        if printed.strip() != str(expected):
+            raise WrongOutput(printed.strip() or "it printed nothing")
+
+    # The first run of a turn pays for caches that the other runners have emptied.
+    checked()
+    runs = 0
+    started = time.perf_counter()
+    while (taken := time.perf_counter() - started) < SAMPLE_SECONDS:
+        checked()
+        runs += 1
+    return taken / runs
 
 
-def with_hermes(code):
-    return json.loads(
-        hermes.execute_code(prepared(code, "hermes_tools"), enabled_tools=list(TOOLS))
-    )["output"]
+def idle_bytes(command):
+    speed = [command, "bench", "speed", "--backend", "wasi", "--rounds", "1", "--json"]
+    return json.loads(subprocess.check_output(speed))["idle_sandbox_bytes"]
 
 
-def with_monty(code):
-    printed = []
-    with monty.checkout() as session:
-        session.feed_run(
-            prepared(code),
-            external_lookup=TOOLS,
-            print_callback=lambda _, text: printed.append(text),
-        )
-    return "".join(printed)
+def sampler(name, runner, prepare, options):
+    """Returns the function that takes one sample of a row on a runner."""
+    row = ROWS[name]
+    match name, runner:
+        case "batch", "toolcell":
+            return lambda: 1 / batch_rate(options.toolcell, BATCH_JOBS)[0]
+        case "batch", "native":
+            return lambda: 1 / bare_rate(options.python, BARE_STARTS)
+        case "idle", _:
+            return functools.cache(lambda: idle_bytes(options.toolcell))
+        case "process", "toolcell":
+            command = [options.toolcell, "run", "-c", row.code]
+            run = functools.partial(subprocess.check_output, command, text=True)
+        case _:
+            run = prepare(row.code)
+    return lambda: seconds_each(run, row.expected)
 
 
-def with_eryx(code):
-    return sandbox.execute(prepared(code, waits="await ")).stdout
-
-
-def native(code):
-    return subprocess.check_output([sys.argv[1], "-I", "-S", "-c", code], text=True)
-
-
-hermes._load_config = lambda: {"max_tool_calls": 10 * CALLS}
-model_tools.handle_function_call = lambda name, arguments, **_: json.dumps(
-    TOOLS[name](next(iter(arguments.values())))
-)
-limits = eryx.ResourceLimits(max_callback_invocations=10 * CALLS)
-sandbox = eryx.Sandbox(
-    callbacks=[{"name": name, "fn": it} for name, it in TOOLS.items()], resource_limits=limits
-)
-runners = {
-    "toolcell": toolcell(),
-    "own file tools": toolcell(", output_mode='files_only'", [web_search], workspace=FLEET),
-    "toolcell local": toolcell(backend="local", python=sys.argv[1]),
-    "Hermes": with_hermes,
-    "Monty": with_monty,
-    "eryx": with_eryx,
-    "native": native,
-}
-seconds = {(work, name): [] for work in WORK for name in runners}
-with Monty() as monty:
-    for _ in range(1 + ROUNDS):
-        for (work, name), samples in seconds.items():
-            code, expected = WORK[work]
-            if name == "native" and "AWAIT" in code:
-                continue
-            # The first of each turn pays for caches that the others have emptied.
-            for _ in range(1 if work == "CPU loop" else 2):
-                time.sleep(0.03)
-                started = time.perf_counter()
-                printed = runners[name](code)
-                taken = time.perf_counter() - started
-                assert int(printed) == expected, (work, name, printed)
-            samples.append(taken)
-
-medians = {key: statistics.median(samples[1:]) for key, samples in seconds.items() if samples}
-print(f"{'':28}", *(f"{name:>15}" for name in runners))
-for work in WORK:
-    cells = []
-    for name in runners:
-        if (work, name) not in medians:
-            cells.append("")
-            continue
-        net = medians[work, name] - medians["fresh print(1)", name]
-        baseline = medians["CPU loop", "native"] - medians["fresh print(1)", "native"]
-        special = {
-            "one tool call": f"{net / CALLS * 1e6:.1f} µs",
-            "CPU loop": f"{net / baseline:.2f} times",
+def measure(options):
+    """Returns the figure of each row on each runner, and why any of them failed."""
+    needs_start = any(ROWS[name].parts for name in options.rows)
+    rows = dict.fromkeys(["start"] * needs_start + options.rows)
+    failures = {}
+    with contextlib.ExitStack() as stack:
+        opened = functools.cache(lambda runner: RUNNERS[runner](stack, options.python))
+        samplers = {
+            (name, runner): sampler(name, runner, opened(runner), options)
+            for name in rows
+            for runner in options.runners
+            if runner in ROWS[name].runners
         }
-        cells.append(special.get(work, f"{medians[work, name] * 1e3:.2f} ms"))
-    print(f"{work:28}", *(f"{cell:>15}" for cell in cells))
+        samples = {key: [] for key in samplers}
+        for _ in range(options.rounds):
+            for key, take_sample in samplers.items():
+                try:
+                    if key not in failures:
+                        samples[key].append(take_sample())
+                except WrongOutput as error:
+                    failures[key] = str(error).splitlines()[-1]
+    medians = {key: statistics.median(samples[key]) for key in samples if key not in failures}
+    figures = {}
+    for (name, runner), median in medians.items():
+        parts = ROWS[name].parts
+        figures[name, runner] = (median - medians["start", runner]) / parts if parts else median
+    return figures, failures
+
+
+def shown(name, figure):
+    if name == "idle":
+        return f"{figure / 1e6:.2f} MB"
+    return f"{figure * 1e6:.1f} µs" if figure < 1e-3 else f"{figure * 1e3:.2f} ms"
+
+
+def print_table(options, figures, failures):
+    print(f"{'':33}", *(f"{runner:>10}" for runner in options.runners), "  toolcell's time")
+    for name in options.rows:
+        row = ROWS[name]
+        cells = {
+            runner: shown(name, figure) for (of, runner), figure in figures.items() if of == name
+        }
+        cells |= {runner: "fails" for of, runner in failures if of == name}
+        ours, theirs = figures.get((name, "toolcell")), figures.get((name, row.baseline))
+        ratio = f"  {ours / theirs:.3f} of {row.baseline}'s" if ours and theirs else ""
+        if ratio and name == "batch":
+            ratio += f", or {theirs / ours:.1f} times its rate"
+        print(f"{row.title:33}", *(f"{cells.get(r, ''):>10}" for r in options.runners), ratio)
+    for (name, runner), why in failures.items():
+        print(f"{ROWS[name].title} fails on {runner}: {why}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python", help="native Python 3.14, with pandas")
+    parser.add_argument("--toolcell", default=shutil.which("toolcell"), help="the command")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=list(RUNNERS))
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    if not options.toolcell and {"batch", "process", "idle"} & set(options.rows):
+        parser.error("some of these rows need the command: pass --toolcell")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TOOLCELL_HOME"] = f"{folder}/toolcell"
+        os.environ["HERMES_HOME"] = f"{folder}/hermes"
+        print_table(options, *measure(options))
+
+
+if __name__ == "__main__":
+    main()
