@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use toolcell::{Answer, Call, Effects, Question, Tool, ToolError};
+use toolcell_runtime::relay::unblock;
 
 use crate::convert::to_json;
 use crate::thread_state;
@@ -38,9 +39,7 @@ pub fn tool(declaration: ToolDeclaration, dispatch: Arc<Py<PyAny>>) -> Tool {
             })
         };
         async move {
-            let Some((outcome, text)) =
-                tokio::task::spawn_blocking(in_python).await?.transpose()?
-            else {
+            let Some((outcome, text)) = unblock(in_python).await?.transpose()? else {
                 return Err(ToolError::new("Python is exiting").not_made());
             };
             match outcome.as_str() {

@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use tokio_util::sync::CancellationToken;
 use toolcell::{RunResult, Script};
 use toolcell_runtime::RunError;
+use toolcell_runtime::relay::Relay;
 
 use crate::convert::{invalid, to_exception, to_json};
 use crate::waiting::{runtime, wait};
@@ -53,7 +54,7 @@ impl Run {
         let pending = self.pending.lock().ok().and_then(|mut pending| pending.take());
         let work = pending.ok_or_else(|| invalid("it has already run"))?;
         Ok(async move {
-            let result = work.await.map_err(|error| to_exception(error.into()))?;
+            let result = Relay::new(work).await.map_err(|error| to_exception(error.into()))?;
             Ok((to_json(&result)?, result.for_model()))
         })
     }

@@ -8,7 +8,7 @@
 //!
 //! | Folder | Job |
 //! |---|---|
-//! | `util` | text, JSON, masking, output and host processes; it knows nothing of runs |
+//! | `util` | text, JSON, masking, output, threads and host processes; it knows nothing of runs |
 //! | `tools` | what a tool is, and how one is found |
 //! | `approval` | rules and questions |
 //! | `types` | a run's request, grant and result |
@@ -64,5 +64,5 @@ pub use util::http::{cause, client_builder};
 pub use util::{
     HostProcess, Secrets, as_text, check_bounds, clip, exit_codes, host_command, looks_secret,
     named_files, optional_duration, parse_bounded, parse_duration, parse_size, parsed_if_json,
-    plain_text, text, word,
+    plain_text, relay, text, word,
 };

@@ -14,6 +14,7 @@ use serde_json::Value;
 use toolcell_protocol::Json;
 
 use crate::tools::{ArgumentKind, CallContext, Effects, OrderPermit, ToolError};
+use crate::util::relay::unblock;
 
 /// Whether calling a tool can change anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -150,7 +151,7 @@ impl Tool {
         Self::typed::<A, R>(name.into(), description.into(), move |arguments, context| {
             let function = function.clone();
             let call = move || encode(&function(parse(arguments)?, &context)?);
-            async move { tokio::task::spawn_blocking(call).await? }.boxed()
+            async move { unblock(call).await? }.boxed()
         })
     }
 

@@ -1,4 +1,4 @@
-//! Text, JSON, masking, output and host processes. Nothing here knows of runs or tools.
+//! Text, JSON, masking, output, threads and host processes. Nothing here knows of runs or tools.
 
 pub mod exit_codes;
 mod host_process;
@@ -7,6 +7,7 @@ pub mod http;
 mod json;
 pub mod mask;
 pub mod output;
+pub mod relay;
 pub mod text;
 mod units;
 
