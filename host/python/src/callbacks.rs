@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -21,38 +22,45 @@ pub struct ToolDeclaration {
     effects: Effects,
 }
 
-/// Makes a tool that calls `dispatch(run_id, key, name, arguments)`. That returns `"result"` and
-/// the result's JSON, or else the outcome of the failed call and its message.
-pub fn tool(declaration: ToolDeclaration, dispatch: Arc<Py<PyAny>>) -> Tool {
-    let name = declaration.name.clone();
+/// Makes a tool that calls `dispatch(run_id, key, name, arguments)`.
+pub fn tool(py: Python<'_>, declaration: ToolDeclaration, dispatch: &Py<PyAny>) -> Tool {
+    let callee = Arc::new((dispatch.clone_ref(py), PyString::new(py, &declaration.name).unbind()));
     let handler = move |arguments: Value, call: Call| {
-        let dispatch = dispatch.clone();
-        let name = name.clone();
+        let callee = callee.clone();
         // The closure owns `call`, so that the next call on the same resource waits for it even
         // after a timeout.
         let in_python = move || {
             let call = call;
-            let request = (&call.run_id, &call.idempotency_key, name, arguments.to_string());
-            Python::try_attach(|py| {
+            let (dispatch, name) = &*callee;
+            let arguments = serde_json::to_string(&arguments)?;
+            let answer = Python::try_attach(|py| {
                 thread_state::keep(py);
-                dispatch.call1(py, request)?.extract::<(String, String)>(py)
-            })
+                let request = (&call.run_id, &call.idempotency_key, name, arguments);
+                read_answer(&dispatch.bind(py).call1(request)?)
+            });
+            let json =
+                answer.unwrap_or_else(|| Err(ToolError::new("Python is exiting").not_made()));
+            Ok(RawValue::from_string(json?)?)
         };
-        async move {
-            let Some((outcome, text)) = unblock(in_python).await?.transpose()? else {
-                return Err(ToolError::new("Python is exiting").not_made());
-            };
-            match outcome.as_str() {
-                "result" => Ok(RawValue::from_string(text)?),
-                "not_made" => Err(ToolError::new(text).not_made()),
-                "made" => Err(ToolError::new(text).made()),
-                _ => Err(ToolError::new(text)),
-            }
-        }
+        async move { unblock(in_python).await? }
     };
     let tool = Tool::with_call(declaration.name, declaration.description, handler);
     let tool = tool.input_schema(declaration.input_schema).output_schema(declaration.output_schema);
     tool.effects(declaration.effects)
+}
+
+/// Reads what `dispatch` returns: the result's JSON as bytes, or else the outcome of the failed call
+/// and its message.
+fn read_answer(answer: &Bound<'_, PyAny>) -> Result<String, ToolError> {
+    if let Ok(json) = answer.cast::<PyBytes>() {
+        return Ok(str::from_utf8(json.as_bytes())?.to_owned());
+    }
+    let (outcome, message) = answer.extract::<(String, String)>()?;
+    Err(match outcome.as_str() {
+        "not_made" => ToolError::new(message).not_made(),
+        "made" => ToolError::new(message).made(),
+        _ => ToolError::new(message),
+    })
 }
 
 /// Calls `ask(run_id, question)`, which returns the name of an answer. Anything else leaves the run

@@ -28,6 +28,7 @@ impl Cell {
     /// If it is given, the options are laid over that config and the `TOOLCELL_*` variables.
     #[new]
     fn new(
+        py: Python<'_>,
         options: &str,
         source: Option<(Option<PathBuf>, Option<String>)>,
         mut home: Option<PathBuf>,
@@ -44,9 +45,8 @@ impl Cell {
         }
         let builder = config.builder().map_err(to_exception)?;
         let mut builder = builder.on_progress(toolcell::cli::progress_reporter(false));
-        let dispatch = Arc::new(dispatch);
         for declaration in from_json::<Vec<ToolDeclaration>>(tools)? {
-            builder = builder.tool(tool(declaration, dispatch.clone()));
+            builder = builder.tool(tool(py, declaration, &dispatch));
         }
         if let Some(home) = home {
             builder = builder.home(home);

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import functools
 import json
 import logging
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from toolcell._tool import NotMadeError
@@ -22,6 +21,8 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("toolcell")
 _ANSWERS = ("once", "run", "always", "deny", "later")
+# These are never awaitable, and asking the abstract class takes longer than a quick tool.
+_PLAIN_TYPES = frozenset([dict, list, str, int, float, bool, type(None)])
 
 
 def answer_name(answer: object) -> str:
@@ -50,11 +51,23 @@ def _background_loop(process: int) -> AbstractEventLoop:
 class _Run:
     """The loop and context in which the functions of one run, or of one batch, are called."""
 
-    def __init__(self, loop: AbstractEventLoop | None) -> None:
+    def __init__(self, calls: Calls, run_id: str, loop: AbstractEventLoop | None) -> None:
+        self._calls = calls
+        self._id = run_id
         self.loop = loop
         self.context = contextvars.copy_context()
         # The async calls that are under way, each with the id of the run that made it.
         self.waiting: dict[Future[Any], str] = {}
+
+    def __enter__(self) -> None:
+        if self._calls._runs.setdefault(self._id, self) is not self:
+            raise ValueError("that run is still under way")
+
+    def __exit__(self, *_: object) -> None:
+        with self._calls._lock:
+            del self._calls._runs[self._id]
+        for future in list(self.waiting):
+            future.cancel()
 
 
 class Calls:
@@ -63,22 +76,12 @@ class Calls:
         self._runs: dict[str, _Run] = {}
         self._lock = threading.Lock()
 
-    @contextlib.contextmanager
-    def serving(self, run_id: str, loop: AbstractEventLoop | None) -> Iterator[None]:
+    def serving(self, run_id: str, loop: AbstractEventLoop | None) -> _Run:
         """Lets a run call the functions. For a batch, `run_id` is the start of its runs' ids.
 
         Async functions run on `loop`, and are cancelled when the run is over.
         """
-        run = _Run(loop)
-        if self._runs.setdefault(run_id, run) is not run:
-            raise ValueError("that run is still under way")
-        try:
-            yield
-        finally:
-            with self._lock:
-                del self._runs[run_id]
-            for future in list(run.waiting):
-                future.cancel()
+        return _Run(self, run_id, loop)
 
     def cancel_waiting(self, run_id_prefix: str, run_id: str) -> None:
         """Cancels the async calls of one run of a batch, once that run is over."""
@@ -87,8 +90,7 @@ class Calls:
                 future.cancel()
 
     def _find(self, run_id: str) -> _Run | None:
-        batch_prefix = run_id.partition("-")[0] + "-"
-        return self._runs.get(run_id) or self._runs.get(batch_prefix)
+        return self._runs.get(run_id) or self._runs.get(run_id.partition("-")[0] + "-")
 
     def _run(self, run_id: str) -> _Run:
         run = self._find(run_id)
@@ -96,14 +98,14 @@ class Calls:
             raise RuntimeError("its run is over")
         return run
 
-    def dispatch(self, run_id: str, key: str, name: str, arguments: str) -> tuple[str, str]:
-        """Returns "result" and its JSON, or else how far the call got and why it failed."""
+    def dispatch(self, run_id: str, key: str, name: str, arguments: str) -> bytes | tuple[str, str]:
+        """Returns the result's JSON, or else how far the call got and why it failed."""
         signature = self._signatures[name]
         outcome = "unknown"
         try:
             result = self._call(run_id, signature.call, arguments, key)
             outcome = "made"
-            return "result", signature.encode(result)
+            return signature.encode(result)
         except BaseException as error:
             # The script gets no traceback, which would show it the host's code.
             _log.debug("the tool %s failed", name, exc_info=True)
@@ -121,9 +123,11 @@ class Calls:
             return "later"
 
     def _call(self, run_id: str, function: Callable[..., Any], *arguments: object) -> Any:
-        context = self._run(run_id).context.copy()
+        context = (self._runs.get(run_id) or self._run(run_id)).context.copy()
         result = context.run(function, *arguments)
-        return context.run(self._wait, run_id, result) if isinstance(result, Awaitable) else result
+        if type(result) in _PLAIN_TYPES or not isinstance(result, Awaitable):
+            return result
+        return context.run(self._wait, run_id, result)
 
     def _wait(self, run_id: str, awaitable: Awaitable[Any]) -> Any:
         import asyncio

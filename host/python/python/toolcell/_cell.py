@@ -18,6 +18,8 @@ from toolcell._tool import Tool
 if TYPE_CHECKING:
     from toolcell._signature import Signature
 
+_ENCODER = json.JSONEncoder(default=os.fspath, allow_nan=False)
+
 
 class Cell:
     """Runs scripts, each in a fresh sandbox or in that of its session. Runs may overlap.
@@ -78,7 +80,7 @@ class Cell:
         signatures = [_signature(tool) for tool in tools]
         self._calls = Calls(signatures)
         declarations = json.dumps([signature.declaration for signature in signatures])
-        settings = _encode(**options, tools=only_tools)
+        settings = _encode({**options, "tools": only_tools})
         ask = functools.partial(self._calls.ask, approve) if approve else None
         dispatch = self._calls.dispatch
         self._native = _native.Cell(settings, source, home, declarations, dispatch, ask)
@@ -210,7 +212,7 @@ class Cell:
 
     def _prepare(self, /, **arguments: Any) -> _native.Run:
         try:
-            encoded = _encode(**arguments)
+            encoded = _encode(arguments)
         except (TypeError, ValueError, RecursionError) as error:
             return self._native.refuse(str(error))
         return self._native.prepare(encoded)
@@ -283,6 +285,5 @@ def _signature(tool: Callable[..., Any] | Tool) -> Signature:
     return Signature(tool if isinstance(tool, Tool) else Tool(tool))
 
 
-def _encode(**fields: Any) -> str:
-    given = {name: value for name, value in fields.items() if value is not None}
-    return json.dumps(given, default=os.fspath, allow_nan=False)
+def _encode(fields: Mapping[str, Any]) -> str:
+    return _ENCODER.encode({name: value for name, value in fields.items() if value is not None})

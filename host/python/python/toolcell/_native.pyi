@@ -28,7 +28,7 @@ class Cell:
         source: tuple[str | PathLike[str] | None, str | None] | None,
         home: str | PathLike[str] | None,
         tools: str,
-        dispatch: Callable[[str, str, str, str], tuple[str, str]],
+        dispatch: Callable[[str, str, str, str], bytes | tuple[str, str]],
         ask: Callable[[str, str], str] | None,
     ) -> None: ...
     def prepare(self, arguments: str) -> Run: ...

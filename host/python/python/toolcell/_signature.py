@@ -34,7 +34,7 @@ class Signature:
         if self._wants_key:
             self._bound.add(_KEY)
         given = [parameter for name, parameter in parameters.items() if name not in self._bound]
-        self._named = [
+        named = [
             parameter
             for parameter in given
             if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
@@ -45,15 +45,24 @@ class Signature:
             f"field_{place}": _field(
                 parameter, hints.get(parameter.name, Any), notes.get(parameter.name)
             )
-            for place, parameter in enumerate(self._named)
+            for place, parameter in enumerate(named)
         }
-        is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in given)
-        config = pydantic.ConfigDict(extra="allow" if is_open else "forbid")
+        self._is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in given)
+        config = pydantic.ConfigDict(extra="allow" if self._is_open else "forbid")
         try:
-            self._model = pydantic.create_model("Arguments", __config__=config, **fields)
-            input_schema = self._model.model_json_schema()
+            model = pydantic.create_model("Arguments", __config__=config, **fields)
+            input_schema = model.model_json_schema()
         except pydantic.PydanticUserError as error:
             raise TypeError(f"a parameter of {self.name} cannot be JSON: {error}") from None
+        self._validate = model.__pydantic_validator__.validate_json
+        # Whatever does not depend on a call is worked out here, since a script may make thousands.
+        self._fields = [
+            (field, parameter.name, parameter.default, _needs_own_default(parameter))
+            for field, parameter in zip(fields, named, strict=True)
+        ]
+        self._positional = [
+            parameter.name for parameter in named if parameter.kind is parameter.POSITIONAL_ONLY
+        ]
         text = "\n".join(filter(None, [doc.short_description, doc.long_description]))
         self.declaration = {
             "name": self.name,
@@ -65,32 +74,31 @@ class Signature:
 
     def call(self, arguments: str, key: str) -> Any:
         try:
-            args, kwargs = self._bind(arguments, key)
+            parsed = self._validate(arguments)
+            kwargs = dict(parsed.__pydantic_extra__) if self._is_open else {}
+            if kwargs and (fixed := self._bound & kwargs.keys()):
+                raise TypeError(f"{fixed.pop()} cannot be passed")
         except Exception as error:
             raise NotMadeError(error) from error
-        return self.function(*args, **kwargs)
-
-    def _bind(self, arguments: str, key: str) -> tuple[list[Any], dict[str, Any]]:
-        parsed = self._model.model_validate_json(arguments)
-        args = []
-        kwargs = dict(parsed.model_extra or {})
-        if fixed := self._bound & kwargs.keys():
-            raise TypeError(f"{fixed.pop()} cannot be passed")
-        for place, parameter in enumerate(self._named):
-            is_given = f"field_{place}" in parsed.model_fields_set
-            is_own = is_given or isinstance(parameter.default, pydantic.fields.FieldInfo)
-            value = getattr(parsed, f"field_{place}") if is_own else parameter.default
-            if parameter.kind is parameter.POSITIONAL_ONLY:
-                args.append(value)
-            else:
-                kwargs[parameter.name] = value
+        values = parsed.__dict__
+        for field, name, default, needs_own_default in self._fields:
+            is_left_out = needs_own_default and field not in parsed.__pydantic_fields_set__
+            kwargs[name] = default if is_left_out else values[field]
         if self._wants_key:
             kwargs[_KEY] = key
-        return args, kwargs
+        if self._positional:
+            return self.function(*[kwargs.pop(name) for name in self._positional], **kwargs)
+        return self.function(**kwargs)
 
     @staticmethod
-    def encode(result: Any) -> str:
-        return pydantic_core.to_json(result, inf_nan_mode="strings").decode()
+    def encode(result: Any) -> bytes:
+        return pydantic_core.to_json(result, inf_nan_mode="strings")
+
+
+def _needs_own_default(parameter: inspect.Parameter) -> bool:
+    """Whether a call that leaves the parameter out gets its default itself, not pydantic's copy."""
+    default = parameter.default
+    return default is not parameter.empty and not isinstance(default, pydantic.fields.FieldInfo)
 
 
 def _defining_function(function: Callable[..., Any]) -> Any:
