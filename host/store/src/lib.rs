@@ -14,6 +14,7 @@ mod hosts;
 mod questions;
 mod read;
 mod retention;
+mod short_runs;
 mod sqlite;
 mod worker;
 mod write;

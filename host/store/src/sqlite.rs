@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior};
+use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 /// Closing the database checkpoints its write-ahead log only if the log has this size. A checkpoint
@@ -63,6 +63,16 @@ pub struct Sqlite {
     connection: Connection,
     file: PathBuf,
     syncs: Cell<bool>,
+}
+
+struct RollbackUnlessCommitted<'a>(&'a Connection);
+
+impl Drop for RollbackUnlessCommitted<'_> {
+    fn drop(&mut self) {
+        if !self.0.is_autocommit() {
+            self.0.execute_batch("ROLLBACK").ok();
+        }
+    }
 }
 
 pub fn make_folder(folder: &Path) -> io::Result<()> {
@@ -127,22 +137,20 @@ impl Sqlite {
             )?;
             self.syncs.set(syncs);
         }
-        self.in_transaction(TransactionBehavior::Immediate, work)
+        self.in_transaction("BEGIN IMMEDIATE", work)
     }
 
     /// Runs `work` on one snapshot of the database, whatever other processes write meanwhile.
     pub fn read<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.in_transaction(TransactionBehavior::Deferred, work)
+        self.in_transaction("BEGIN", work)
     }
 
-    fn in_transaction<T>(
-        &self,
-        behavior: TransactionBehavior,
-        work: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let transaction = Transaction::new_unchecked(&self.connection, behavior)?;
+    /// rusqlite's own transactions would compile their statements anew for each commit.
+    fn in_transaction<T>(&self, begin: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.run(begin, ())?;
+        let _rollback = RollbackUnlessCommitted(&self.connection);
         let outcome = work()?;
-        transaction.commit()?;
+        self.run("COMMIT", ())?;
         Ok(outcome)
     }
 

@@ -11,6 +11,7 @@ use futures::channel::oneshot;
 use futures::executor::block_on;
 use parking_lot::{Condvar, Mutex};
 use toolcell_runtime::journal::{Batch, Durability, Entry, JournalError, Pending};
+use toolcell_runtime::relay;
 
 use crate::Retention;
 use crate::database::{self, Database};
@@ -39,6 +40,8 @@ struct Queue {
     jobs: Vec<Job>,
     bytes: usize,
     is_urgent: bool,
+    /// Whether the thread waits with no deadline, and so must be woken even for a job that can wait.
+    is_idle: bool,
     is_closed: bool,
 }
 
@@ -94,7 +97,15 @@ impl Worker {
         let (done, receiver) = oneshot::channel();
         let bytes = batch.entries.iter().map(Entry::bytes).sum();
         let job = Job::Append(Append { batch, durability, done });
-        let must_wait = self.push(job, bytes, durability > Durability::Soon);
+        let is_urgent = durability > Durability::Soon;
+        // In a relay the run's own thread commits, since waking another and being woken by it
+        // costs more than a small commit.
+        if let Some(state) = (is_urgent && relay::is_in_relay()).then(|| self.state()).flatten() {
+            self.push(job, bytes, false);
+            let drained = relay::unblock(move || state.lock().drain_queue(None));
+            return drained.then(|_| outcome(receiver)).boxed();
+        }
+        let must_wait = self.push(job, bytes, is_urgent);
         if must_wait { outcome(receiver) } else { std::future::ready(Ok(())).boxed() }
     }
 
@@ -127,16 +138,16 @@ impl Worker {
         job: Job,
         receiver: oneshot::Receiver<Outcome<T>>,
     ) -> Outcome<T> {
-        let state = self
-            .thread
-            .get()
-            .filter(|thread| thread.is_ours())
-            .and_then(|thread| thread.state.upgrade());
-        match state.as_ref().and_then(|state| state.try_lock()) {
+        match self.state().as_ref().and_then(|state| state.try_lock()) {
             Some(mut state) => state.drain_queue(Some(job)),
             None => _ = self.push(job, 0, true),
         }
         block_on(outcome(receiver))
+    }
+
+    /// Returns the thread's state, if the thread is running in this process.
+    fn state(&self) -> Option<Arc<Mutex<JournalThread>>> {
+        self.thread.get().filter(|thread| thread.is_ours())?.state.upgrade()
     }
 
     pub fn flush(&self) -> Pending<()> {
@@ -176,7 +187,7 @@ impl Worker {
         let is_urgent = is_urgent || queue.bytes > MAX_QUEUED_BYTES;
         queue.is_urgent |= is_urgent;
         queue.jobs.push(job);
-        if is_urgent || queue.jobs.len() == 1 {
+        if std::mem::take(&mut queue.is_idle) || is_urgent {
             wake.notify_one();
         }
         is_urgent
@@ -211,7 +222,10 @@ fn work(state: &Mutex<JournalThread>) {
 /// Waits until queued jobs are due. Returns false once the queue is closed and empty.
 fn wait_for_jobs((queue, wake): &(Mutex<Queue>, Condvar)) -> bool {
     let mut queue = queue.lock();
-    wake.wait_while(&mut queue, |queue| queue.jobs.is_empty() && !queue.is_closed);
+    if queue.jobs.is_empty() {
+        queue.is_idle = true;
+        wake.wait_while(&mut queue, |queue| queue.is_idle && !queue.is_closed);
+    }
     let gathered = Instant::now() + COMMIT_DELAY;
     wake.wait_while_until(&mut queue, |queue| !queue.is_urgent && !queue.is_closed, gathered);
     !(queue.is_closed && queue.jobs.is_empty())

@@ -9,6 +9,7 @@ use toolcell_runtime::{RunResult, Secrets, Status};
 use crate::Retention;
 use crate::columns::{Json, VariantName};
 use crate::database::{Database, Result};
+use crate::short_runs::{self, Ending, Step};
 
 const MAX_TITLE_CHARS: usize = 80;
 const RUNS_BETWEEN_SWEEPS: i64 = 64;
@@ -18,10 +19,11 @@ impl Database {
         self.write(syncs, || {
             let mut has_new_run = false;
             let mut is_sweep_due = false;
-            for Batch { run_id, entries, secrets, .. } in batches {
+            for Step { batch, ending } in short_runs::steps(batches) {
+                let Batch { run_id, entries, secrets, .. } = batch;
                 let run = match &entries[0] {
                     Entry::Started { at, script, start } => {
-                        let run = self.insert_run(run_id, *at, script, start, secrets)?;
+                        let run = self.insert_run(run_id, *at, script, start, secrets, ending)?;
                         // A run that is final from its start can act where the journal cannot see.
                         if entries.iter().any(|entry| matches!(entry, Entry::Final(_))) {
                             self.note_effects(run)?;
@@ -32,7 +34,7 @@ impl Database {
                     }
                     _ => self.row_of(run_id)?,
                 };
-                for entry in entries {
+                for entry in entries.iter().chain(ending.map_or(&[][..], |ending| ending.reads)) {
                     self.apply(run, entry)?;
                     for (name, value) in
                         unmasked_texts(entry).iter().flat_map(|text| secrets.found_in(text))
@@ -55,30 +57,35 @@ impl Database {
         script: &str,
         start: &Start,
         secrets: &Secrets,
+        ending: Option<Ending<'_>>,
     ) -> Result<i64> {
         let masked = secrets.mask(start.name.as_deref().unwrap_or(script)).0;
         let first_line =
             masked.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
         let title = String::from_iter(first_line.chars().take(MAX_TITLE_CHARS));
         let sql =
-            "INSERT INTO runs (run_id, started_at, host, backend, workspace, is_dry_run, title)
-                   VALUES (?, ?, ?, ?, ?, ?, ?)";
+            "INSERT INTO runs (run_id, started_at, host, backend, workspace, is_dry_run, title,
+                                     ended_at, status, why_final)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         self.run(
             sql,
             (
                 run_id,
                 at,
-                &self.host.name,
+                ending.is_none().then_some(&self.host.name),
                 &start.backend,
                 &start.workspace,
                 start.is_dry_run,
                 title,
+                ending.map(|ending| ending.at),
+                ending.map(|ending| VariantName(ending.result.status)),
+                ending.map(|ending| ending.why_final),
             ),
         )?;
         let run = self.last_row();
         self.run(
-            "INSERT INTO scripts (run, script, start) VALUES (?, ?, ?)",
-            (run, script, Json(start)),
+            "INSERT INTO scripts (run, script, start, result) VALUES (?, ?, ?, ?)",
+            (run, script, Json(start), ending.map(|ending| Json(ending.result))),
         )?;
         Ok(run)
     }
@@ -172,8 +179,12 @@ impl Database {
             outcome.and_then(|outcome| outcome.ok()).map(|result| result.get()),
             outcome.and_then(|outcome| outcome.err()).map(Json),
         ];
+        // Replacing the row would rewrite a page of its index too.
         self.run(
-            "INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)
+             ON CONFLICT DO UPDATE SET tool = ?3, reach = ?4, may_repeat = ?5, state = ?6,
+                 started_at = ?7, ended_at = ?8, approved_by = ?9, digest = ?10, arguments = ?11,
+                 result = ?12, error = ?13",
             values,
         )
     }
