@@ -46,16 +46,19 @@ impl BatchIndex {
 
     /// Notes that the job `id` is on this line of the input.
     pub fn enter(&self, id: &str, line: i64) -> Result<Entered> {
-        let sql = "INSERT INTO jobs (id, line) VALUES (?1, ?2)
-                   ON CONFLICT DO UPDATE SET line = coalesce(line, ?2)
+        let connection = self.0.lock();
+        // Most jobs are new, and are spared RETURNING, for which SQLite makes a temporary table.
+        let sql = "INSERT OR IGNORE INTO jobs (id, line) VALUES (?, ?)";
+        if connection.prepare_cached(sql)?.execute((id, line))? > 0 {
+            return Ok(Entered::New);
+        }
+        let sql = "UPDATE jobs SET line = coalesce(line, ?2) WHERE id = ?1
                    RETURNING line, is_finished, is_dry_run";
-        Ok(
-            match self.0.lock().prepare_cached(sql)?.query_row((id, line), |row| row.try_into())? {
-                (first, _, _) if first != line => Entered::Duplicate(first),
-                (_, true, is_dry_run) => Entered::Finished { is_dry_run },
-                (_, false, _) => Entered::New,
-            },
-        )
+        Ok(match connection.prepare_cached(sql)?.query_row((id, line), |row| row.try_into())? {
+            (first, _, _) if first != line => Entered::Duplicate(first),
+            (_, true, is_dry_run) => Entered::Finished { is_dry_run },
+            (_, false, _) => Entered::New,
+        })
     }
 
     /// Notes a job's latest run, unless the job has a result.
@@ -67,13 +70,14 @@ impl BatchIndex {
 
     /// Removes a job's latest run from the index, and returns its id and whether it had effects.
     pub fn take_run(&self, key: &str) -> Result<Option<(String, bool)>> {
-        self.0
-            .lock()
-            .prepare_cached(
-                "DELETE FROM runs WHERE key = ? AND run_id NOT NULL RETURNING run_id, has_effects",
-            )?
-            .query_row([key], |row| row.try_into())
-            .optional()
+        let connection = self.0.lock();
+        let sql = "SELECT run_id, has_effects FROM runs WHERE key = ? AND run_id NOT NULL";
+        let run =
+            connection.prepare_cached(sql)?.query_row([key], |row| row.try_into()).optional()?;
+        if run.is_some() {
+            connection.prepare_cached("DELETE FROM runs WHERE key = ?")?.execute([key])?;
+        }
+        Ok(run)
     }
 
     /// Counts the runs that had effects, whose jobs have no result and have not been taken up.
