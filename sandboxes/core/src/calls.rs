@@ -42,7 +42,7 @@ pub struct Calls {
 
 /// One request that goes on in the guest's own task. Most scripts make one call at a time, and a
 /// task for each would cost two more switches between threads, which makes a call of a Python
-/// function about a tenth slower.
+/// function nearly twice as slow.
 #[derive(Clone, Default)]
 pub struct Inline(Arc<Mutex<Option<(u32, InlineReply)>>>);
 
