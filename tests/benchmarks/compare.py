@@ -171,7 +171,10 @@ def measure(options):
     figures = {}
     for (name, runner), median in medians.items():
         parts = ROWS[name].parts
-        figures[name, runner] = (median - medians["start", runner]) / parts if parts else median
+        if not parts:
+            figures[name, runner] = median
+        elif ("start", runner) in medians:
+            figures[name, runner] = (median - medians["start", runner]) / parts
     return figures, failures
 
 

@@ -117,7 +117,7 @@ def open_eryx(stack, python):
 
     def prepare(code):
         code = prepared(code, waits="await ")
-        return lambda: sandbox.execute(code).stdout
+        return lambda: sandbox.execute(code).stdout.decode()
 
     return prepare
 
