@@ -16,14 +16,23 @@ from recipe import archives, bundles, packages, toolchain
 from recipe.steps import cached, files_in, run, sha256
 
 HERE = Path(__file__).resolve().parent
-INPUTS = ["build.py", "interpreter/*", "linker/src/*", "recipe/**/*"]
+INPUTS = ["build.py", "interpreter/*", "linker/src/*", "recipe/*.py", "recipe/[cp]*/**/*"]
 
 LIBRARY = "local/lib/python3.14"
 SITE = f"{LIBRARY}/site-packages"
 # These need a screen, a terminal, processes or a C compiler's help, none of which a sandbox has.
 LEFT_OUT = {
     *("antigravity.py", "config-3.14-wasm32-wasi", "ctypes", "curses"),
-    *("ensurepip", "idlelib", "site-packages", "test", "tkinter", "turtle.py", "turtledemo", "venv"),
+    *(
+        "ensurepip",
+        "idlelib",
+        "site-packages",
+        "test",
+        "tkinter",
+        "turtle.py",
+        "turtledemo",
+        "venv",
+    ),
 }
 # Each archive has to stay small enough to commit. The other packages go into `packages`.
 DATA_STACK = ("PIL", "contourpy", "fontTools", "matplotlib", "mpl_toolkits", "numpy", "pandas")
@@ -48,7 +57,11 @@ def library_files(
     # These change whenever any compiled code does, so they have a small archive of their own.
     for module, place in places.items():
         in_site = module.is_relative_to(site)
-        name = f"{SITE}/{module.relative_to(site)}" if in_site else f"{LIBRARY}/lib-dynload/{module.name}"
+        name = (
+            f"{SITE}/{module.relative_to(site)}"
+            if in_site
+            else f"{LIBRARY}/lib-dynload/{module.name}"
+        )
         found["modules"][name] = place
     return found
 
@@ -70,7 +83,7 @@ def pack_yaml(site: Path, target: Path) -> None:
 
 def record_inputs(target: Path) -> None:
     found = (file for pattern in INPUTS for file in HERE.glob(pattern))
-    files = sorted(file for file in found if file.is_file() and file.suffix != ".pyc")
+    files = sorted(file for file in found if file.is_file())
     hashes = {file.relative_to(HERE).as_posix(): sha256(file) for file in files}
     target.write_text(json.dumps({"patterns": INPUTS, "hashes": hashes}, indent=1) + "\n")
 

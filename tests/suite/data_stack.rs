@@ -75,7 +75,8 @@ async fn each_run_gets_its_own_random_numbers() {
 #[tokio::test]
 async fn what_one_run_does_to_a_package_does_not_reach_the_next() {
     let cell = cell().single_run(false).build().unwrap();
-    let code = "import numpy; print(numpy.pi > 3, hasattr(numpy, 'note')); numpy.pi = numpy.note = 0";
+    let code =
+        "import numpy; print(numpy.pi > 3, hasattr(numpy, 'note')); numpy.pi = numpy.note = 0";
     for _ in 0..3 {
         assert_eq!(cell.run(code).await.unwrap().output, "True False\n");
     }
@@ -98,7 +99,10 @@ async fn compiled_code_is_held_to_the_limits() {
     let cell = cell().limits(limits).build().unwrap();
     for (code, limit) in [
         ("import numpy; numpy.ones(1 << 27)", Limit::Memory),
-        ("import numpy; a = numpy.broadcast_to(1.0, (40_000, 40_000)); a[:2000] @ a[:, :2000]", Limit::Cpu),
+        (
+            "import numpy; a = numpy.broadcast_to(1.0, (40_000, 40_000)); a[:2000] @ a[:, :2000]",
+            Limit::Cpu,
+        ),
     ] {
         let result = cell.run(code).await.unwrap();
         assert_ne!(result.status, Status::Success);
@@ -108,7 +112,8 @@ async fn compiled_code_is_held_to_the_limits() {
 
 #[test]
 fn the_committed_guests_stay_small() {
-    let files = ["python", "javascript"].map(|guest| repository().join("guest-sdk").join(guest).join("dist"));
+    let files = ["python", "javascript"]
+        .map(|guest| repository().join("guest-sdk").join(guest).join("dist"));
     let files = files.iter().flat_map(|dist| fs::read_dir(dist).unwrap());
     let sizes = Vec::from_iter(files.map(|entry| entry.unwrap().metadata().unwrap().len()));
     assert!(sizes.iter().all(|size| *size < 25_000_000), "{sizes:?}");

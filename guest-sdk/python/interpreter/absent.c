@@ -9,12 +9,12 @@ typedef void *Word;
 
 int h_errno;
 
-#define REFUSED(name, ...)   \
-    int name(__VA_ARGS__) {  \
-        errno = ENOTSUP;     \
-        return -1;           \
+#define REFUSED(name, ...)                                                                         \
+    int name(__VA_ARGS__) {                                                                        \
+        errno = ENOTSUP;                                                                           \
+        return -1;                                                                                 \
     }
-#define NOT_FOUND(name, ...) \
+#define NOT_FOUND(name, ...)                                                                       \
     void *name(__VA_ARGS__) { return 0; }
 
 REFUSED(__wrap_accept, Word, Word, Word)

@@ -46,8 +46,10 @@ int __wrap_PyErr_CheckSignals(void) {
 }
 
 // The C library reports every failure of a sleep as ENOTSUP, and CPython waits for EINTR.
-int __real_clock_nanosleep(clockid_t clock, int flags, const struct timespec *time, struct timespec *left);
-int __wrap_clock_nanosleep(clockid_t clock, int flags, const struct timespec *time, struct timespec *left) {
+int __real_clock_nanosleep(clockid_t clock, int flags, const struct timespec *time,
+                           struct timespec *left);
+int __wrap_clock_nanosleep(clockid_t clock, int flags, const struct timespec *time,
+                           struct timespec *left) {
     int error = is_due ? 0 : __real_clock_nanosleep(clock, flags, time, left);
     return is_due ? EINTR : error;
 }

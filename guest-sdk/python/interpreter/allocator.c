@@ -47,7 +47,8 @@ static void add_to_list(Pool *pool) {
 
 static void remove_from_list(Pool *pool) {
     if (pool->next) pool->next->previous = pool->previous;
-    *(pool->previous ? &pool->previous->next : &available[pool->block_bytes / SIZE_STEP - 1]) = pool->next;
+    *(pool->previous ? &pool->previous->next : &available[pool->block_bytes / SIZE_STEP - 1]) =
+        pool->next;
 }
 
 // Gives a pool whose free blocks have run out its next unused one, or marks it as full.
@@ -133,15 +134,15 @@ void __wrap_PyMem_SetAllocator(PyMemAllocatorDomain domain, PyMemAllocatorEx *al
     if (domain != PYMEM_DOMAIN_RAW) is_pool_allocator_direct = allocator->malloc == allocate;
 }
 
-#define DIRECT_ALLOCATOR(family)                                                           \
-    void *__real_##family##_Malloc(size_t size);                                           \
-    void *__wrap_##family##_Malloc(size_t size) {                                          \
-        bool is_direct = is_pool_allocator_direct && size <= LARGEST_BLOCK;                \
-        return is_direct ? allocate_block(size) : __real_##family##_Malloc(size);          \
-    }                                                                                      \
-    void __real_##family##_Free(void *address);                                            \
-    void __wrap_##family##_Free(void *address) {                                           \
-        is_pool_allocator_direct ? free_block(address) : __real_##family##_Free(address);  \
+#define DIRECT_ALLOCATOR(family)                                                                   \
+    void *__real_##family##_Malloc(size_t size);                                                   \
+    void *__wrap_##family##_Malloc(size_t size) {                                                  \
+        bool is_direct = is_pool_allocator_direct && size <= LARGEST_BLOCK;                        \
+        return is_direct ? allocate_block(size) : __real_##family##_Malloc(size);                  \
+    }                                                                                              \
+    void __real_##family##_Free(void *address);                                                    \
+    void __wrap_##family##_Free(void *address) {                                                   \
+        is_pool_allocator_direct ? free_block(address) : __real_##family##_Free(address);          \
     }
 
 DIRECT_ALLOCATOR(PyMem)

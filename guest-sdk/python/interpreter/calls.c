@@ -26,7 +26,8 @@ static PyObject *exchange(PyObject *module, PyObject *const *arguments, Py_ssize
     char *request;
     Py_ssize_t size;
     if (count != 2) return PyErr_Format(PyExc_TypeError, "exchange takes an id and a request");
-    if (PyLong_AsUInt32(arguments[0], &id) < 0 || PyBytes_AsStringAndSize(arguments[1], &request, &size) < 0) {
+    if (PyLong_AsUInt32(arguments[0], &id) < 0 ||
+        PyBytes_AsStringAndSize(arguments[1], &request, &size) < 0) {
         return NULL;
     }
     int32_t length = host_exchange(id, request, size);

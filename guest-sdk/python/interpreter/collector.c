@@ -11,7 +11,12 @@
 #define LEAST_GROWTH_BYTES (8 << 20)
 
 // These are CPython's own declarations, from headers that depend on the C library's version.
-enum { YOUNG_OBJECTS = 0, ALL_OBJECTS = 2, BECAUSE_OF_ALLOCATION = 0, COLLECTION_SCHEDULED = 1 << 4 };
+enum {
+    YOUNG_OBJECTS = 0,
+    ALL_OBJECTS = 2,
+    BECAUSE_OF_ALLOCATION = 0,
+    COLLECTION_SCHEDULED = 1 << 4
+};
 Py_ssize_t _PyGC_Collect(PyThreadState *thread, int generation, int reason);
 
 static size_t heap_bytes;
@@ -23,7 +28,8 @@ static bool is_full_collection_due;
 
 static size_t after_more_growth(void) {
     size_t own_bytes = heap_bytes > baseline_bytes ? heap_bytes - baseline_bytes : 0;
-    return __builtin_elementwise_add_sat(heap_bytes, Py_MAX(own_bytes / 3, (size_t)LEAST_GROWTH_BYTES));
+    return __builtin_elementwise_add_sat(heap_bytes,
+                                         Py_MAX(own_bytes / 3, (size_t)LEAST_GROWTH_BYTES));
 }
 
 void reset_heap_baseline(void) {
@@ -46,7 +52,8 @@ static void *count(void *block) {
         next_full_collection_at = after_more_growth();
         is_full_collection_due = true;
         // There is no current thread while CPython does what it expects to block.
-        PyInterpreterState_ThreadHead(PyInterpreterState_Main())->eval_breaker |= COLLECTION_SCHEDULED;
+        PyInterpreterState_ThreadHead(PyInterpreterState_Main())->eval_breaker |=
+            COLLECTION_SCHEDULED;
     }
     return block;
 }

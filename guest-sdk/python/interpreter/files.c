@@ -36,7 +36,8 @@ int __wrap___wasilibc_nocwd_fstatat(int folder, const char *path, struct stat *f
 
 int __wrap___wasilibc_nocwd_faccessat(int folder, const char *path, int wanted, int flags) {
     struct stat found;
-    if (__wrap___wasilibc_nocwd_fstatat(folder, path, &found, flags & AT_SYMLINK_NOFOLLOW) < 0) return -1;
+    if (__wrap___wasilibc_nocwd_fstatat(folder, path, &found, flags & AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
     return fail_with((wanted & X_OK) && !(found.st_mode & 0111) ? EACCES : 0);
 }
 
@@ -90,9 +91,12 @@ int __wrap_chdir(const char *path) {
 }
 
 // The C library would take an empty path for the current directory, so that it would exist.
-int __real___wasilibc_find_relpath_alloc(const char *path, const char **prefix, char **rest, size_t *size, int can_grow);
-int __wrap___wasilibc_find_relpath_alloc(const char *path, const char **prefix, char **rest, size_t *size, int can_grow) {
-    return *path ? __real___wasilibc_find_relpath_alloc(path, prefix, rest, size, can_grow) : fail_with(ENOENT);
+int __real___wasilibc_find_relpath_alloc(const char *path, const char **prefix, char **rest,
+                                         size_t *size, int can_grow);
+int __wrap___wasilibc_find_relpath_alloc(const char *path, const char **prefix, char **rest,
+                                         size_t *size, int can_grow) {
+    return *path ? __real___wasilibc_find_relpath_alloc(path, prefix, rest, size, can_grow)
+                 : fail_with(ENOENT);
 }
 
 int dup2(int descriptor, int wanted) {
@@ -117,7 +121,8 @@ static PyObject *os_dup(PyObject *module, PyObject *argument) {
 static PyObject *os_dup2(PyObject *module, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"fd", "fd2", "inheritable", NULL};
     int descriptor, wanted, is_inheritable;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "ii|p", names, &descriptor, &wanted, &is_inheritable)) {
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "ii|p", names, &descriptor, &wanted,
+                                     &is_inheritable)) {
         return NULL;
     }
     return descriptor_or_error(dup2(descriptor, wanted));

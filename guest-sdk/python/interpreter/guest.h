@@ -28,7 +28,8 @@ void hold_alarm(bool should_hold);
 PyObject *take_message(size_t length);
 
 void use_pool_allocator(void);
-// While this is true, the next two functions may stand in for `PyObject_Malloc` and `PyObject_Free`.
+// While this is true, the next two functions may stand in for `PyObject_Malloc` and
+// `PyObject_Free`.
 extern bool is_pool_allocator_direct;
 void *allocate_block(size_t size);
 void free_block(void *address);

@@ -22,5 +22,6 @@ void HOST_IMPORT(set_creation_modes)(uint32_t file, uint32_t folder);
 int HOST_IMPORT(is_writable)(const char *path, size_t length);
 
 void HOST_IMPORT(load_bundle)(const char *name, size_t length);
-void HOST_IMPORT(set_alarm)(uint64_t nanoseconds, volatile void *first, volatile void *second, uint32_t bits);
+void HOST_IMPORT(set_alarm)(uint64_t nanoseconds, volatile void *first, volatile void *second,
+                            uint32_t bits);
 void HOST_IMPORT(unsupported)(const char *feature, size_t length);

@@ -35,7 +35,8 @@ INLINE PyObject *make_integer(int64_t value) {
     uint64_t magnitude = value < 0 ? -(uint64_t)value : value;
     if (magnitude >= TWO_DIGITS || !is_pool_allocator_direct) return PyLong_FromLongLong(value);
     size_t count = magnitude > PyLong_MASK ? 2 : 1;
-    PyLongObject *number = allocate_block(offsetof(PyLongObject, long_value.ob_digit) + count * sizeof(digit));
+    PyLongObject *number =
+        allocate_block(offsetof(PyLongObject, long_value.ob_digit) + count * sizeof(digit));
     if (!number) return PyErr_NoMemory();
     number->ob_base.ob_refcnt = 1;
     number->ob_base.ob_type = &PyLong_Type;
@@ -60,9 +61,13 @@ INLINE bool multiply(int64_t a, int64_t b, int64_t *result) {
 }
 
 // C rounds a quotient towards zero and Python rounds it down, which is the same for these operands.
-INLINE bool divide(int64_t a, int64_t b, int64_t *result) { return a >= 0 && b > 0 && (*result = a / b, true); }
+INLINE bool divide(int64_t a, int64_t b, int64_t *result) {
+    return a >= 0 && b > 0 && (*result = a / b, true);
+}
 
-INLINE bool modulo(int64_t a, int64_t b, int64_t *result) { return a >= 0 && b > 0 && (*result = a % b, true); }
+INLINE bool modulo(int64_t a, int64_t b, int64_t *result) {
+    return a >= 0 && b > 0 && (*result = a % b, true);
+}
 
 INLINE bool bitwise_and(int64_t a, int64_t b, int64_t *result) { return *result = a & b, true; }
 
@@ -70,20 +75,23 @@ INLINE bool bitwise_or(int64_t a, int64_t b, int64_t *result) { return *result =
 
 INLINE bool bitwise_xor(int64_t a, int64_t b, int64_t *result) { return *result = a ^ b, true; }
 
-INLINE bool shift_right(int64_t a, int64_t b, int64_t *result) { return 0 <= b && b < 64 && (*result = a >> b, true); }
+INLINE bool shift_right(int64_t a, int64_t b, int64_t *result) {
+    return 0 <= b && b < 64 && (*result = a >> b, true);
+}
 
 INLINE bool shift_left(int64_t a, int64_t b, int64_t *result) {
     return 0 <= b && b < 62 && multiply(a, INT64_C(1) << b, result);
 }
 
-#define SHORT_CUT(function, operation)                                                            \
-    PyObject *__real_##function(PyObject *left, PyObject *right);                                 \
-    PyObject *__wrap_##function(PyObject *left, PyObject *right) {                                \
-        int64_t a, b, result;                                                                     \
-        bool is_plain = read_integer(left, &a) && read_integer(right, &b) && operation(a, b, &result); \
-        return is_plain ? make_integer(result) : __real_##function(left, right);                  \
+#define SHORT_CUT(function, operation)                                                             \
+    PyObject *__real_##function(PyObject *left, PyObject *right);                                  \
+    PyObject *__wrap_##function(PyObject *left, PyObject *right) {                                 \
+        int64_t a, b, result;                                                                      \
+        bool is_plain =                                                                            \
+            read_integer(left, &a) && read_integer(right, &b) && operation(a, b, &result);         \
+        return is_plain ? make_integer(result) : __real_##function(left, right);                   \
     }
-#define SHORT_CUT_FOR_BOTH_FORMS(name, operation) \
+#define SHORT_CUT_FOR_BOTH_FORMS(name, operation)                                                  \
     SHORT_CUT(PyNumber_##name, operation) SHORT_CUT(PyNumber_InPlace##name, operation)
 
 // The interpreter calls these three directly once it has seen integers in an instruction.

@@ -22,4 +22,6 @@ void *dlopen(const char *path, int flags) {
 
 void *dlsym(void *handle, const char *name) { return handle; }
 
-char *dlerror(void) { return "the WASI sandbox cannot load a module that was compiled for another system"; }
+char *dlerror(void) {
+    return "the WASI sandbox cannot load a module that was compiled for another system";
+}

@@ -6,8 +6,10 @@
 // This stays NULL while the zone is UTC.
 static PyObject *describe_time;
 
-void __real___secs_to_zone(long long seconds, int is_local, int *is_summer, int *offset, long *other_offset, const char **name);
-void __wrap___secs_to_zone(long long seconds, int is_local, int *is_summer, int *offset, long *other_offset, const char **name) {
+void __real___secs_to_zone(long long seconds, int is_local, int *is_summer, int *offset,
+                           long *other_offset, const char **name);
+void __wrap___secs_to_zone(long long seconds, int is_local, int *is_summer, int *offset,
+                           long *other_offset, const char **name) {
     __real___secs_to_zone(seconds, is_local, is_summer, offset, other_offset, name);
     if (!describe_time) return;
     // SQLite and others call this while they have released the interpreter's lock.
@@ -18,7 +20,9 @@ void __wrap___secs_to_zone(long long seconds, int is_local, int *is_summer, int 
     PyObject *answer = PyObject_CallFunction(describe_time, "Li", seconds, is_local);
     hold_alarm(false);
     long unwanted;
-    if (answer) PyArg_ParseTuple(answer, "pils", is_summer, offset, other_offset ? other_offset : &unwanted, name);
+    if (answer)
+        PyArg_ParseTuple(answer, "pils", is_summer, offset, other_offset ? other_offset : &unwanted,
+                         name);
     if (PyErr_Occurred()) PyErr_WriteUnraisable(describe_time);
     Py_XDECREF(answer);
     PyErr_SetRaisedException(earlier_error);

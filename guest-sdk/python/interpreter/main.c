@@ -16,8 +16,9 @@ static PyObject *app;
 
 static int add_functions(PyObject *module) {
     PyMethodDef *lists[] = {
-        alarm_functions,   call_functions, file_functions,     local_time_functions, pbkdf2_functions,
-        process_functions, size_functions, snapshot_functions, type_code_functions,
+        alarm_functions,      call_functions,     file_functions,
+        local_time_functions, pbkdf2_functions,   process_functions,
+        size_functions,       snapshot_functions, type_code_functions,
     };
     for (size_t index = 0; index < Py_ARRAY_LENGTH(lists); index++) {
         if (PyModule_AddFunctions(module, lists[index]) < 0) return -1;

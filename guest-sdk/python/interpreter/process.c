@@ -10,7 +10,8 @@
 
 static uint64_t cpu_time(void) {
     __wasi_timestamp_t nanoseconds = 0;
-    return __wasi_clock_time_get(__WASI_CLOCKID_PROCESS_CPUTIME_ID, 1, &nanoseconds) ? 0 : nanoseconds;
+    return __wasi_clock_time_get(__WASI_CLOCKID_PROCESS_CPUTIME_ID, 1, &nanoseconds) ? 0
+                                                                                     : nanoseconds;
 }
 
 // The C library's own versions of these two count the time that has passed instead.

@@ -32,19 +32,20 @@ Py_ssize_t __wrap_PyLong_AsSsize_t(PyObject *number) {
 }
 
 // Wraps a function of CPython so that a size which does not fit raises OverflowError inside it.
-#define WITH_EXACT_SIZES(Result, name, parameters, arguments) \
-    Result __real_##name parameters;                          \
-    Result __wrap_##name parameters {                         \
-        bool before = needs_exact_size;                       \
-        needs_exact_size = true;                              \
-        Result result = __real_##name arguments;              \
-        needs_exact_size = before;                            \
-        return result;                                        \
+#define WITH_EXACT_SIZES(Result, name, parameters, arguments)                                      \
+    Result __real_##name parameters;                                                               \
+    Result __wrap_##name parameters {                                                              \
+        bool before = needs_exact_size;                                                            \
+        needs_exact_size = true;                                                                   \
+        Result result = __real_##name arguments;                                                   \
+        needs_exact_size = before;                                                                 \
+        return result;                                                                             \
     }
 
 WITH_EXACT_SIZES(Py_ssize_t, range_length, (PyObject * range), (range))
 WITH_EXACT_SIZES(Py_ssize_t, slot_sq_length, (PyObject * object), (object))
-WITH_EXACT_SIZES(PyObject *, itertools_count, (PyObject * type, PyObject *arguments, PyObject *keywords),
+WITH_EXACT_SIZES(PyObject *, itertools_count,
+                 (PyObject * type, PyObject *arguments, PyObject *keywords),
                  (type, arguments, keywords))
 WITH_EXACT_SIZES(PyObject *, enum_new_impl, (PyObject * type, PyObject *iterable, PyObject *start),
                  (type, iterable, start))
@@ -66,8 +67,8 @@ static PyObject *length_of(PyObject *module, PyObject *object) {
     if (length >= 0) return PyLong_FromSsize_t(length);
     if (!PyErr_ExceptionMatches(PyExc_OverflowError)) return NULL;
     PyObject *error = PyErr_GetRaisedException();
-    PyObject *exact =
-        PyRange_Check(object) ? Py_NewRef(length_of_range(object)) : PyObject_CallMethod(object, "__len__", NULL);
+    PyObject *exact = PyRange_Check(object) ? Py_NewRef(length_of_range(object))
+                                            : PyObject_CallMethod(object, "__len__", NULL);
     if (exact && is_wider_than(32, exact) && !is_wider_than(64, exact)) {
         Py_DECREF(error);
         return exact;
@@ -78,7 +79,8 @@ static PyObject *length_of(PyObject *module, PyObject *object) {
 }
 
 // Calls a function of `toolcell_wasi.sizes`.
-static PyObject *call_helper(const char *name, PyObject *const *arguments, size_t count, PyObject *keywords) {
+static PyObject *call_helper(const char *name, PyObject *const *arguments, size_t count,
+                             PyObject *keywords) {
     PyObject *helper = PyImport_ImportModuleAttrString("toolcell_wasi.sizes", name);
     PyObject *result = helper ? PyObject_Vectorcall(helper, arguments, count, keywords) : NULL;
     Py_XDECREF(helper);
@@ -90,20 +92,23 @@ static bool is_wide_search(PyObject *const *arguments, Py_ssize_t count, PyObjec
     if (count < 2) return true;
     if (PyList_Check(arguments[0]) || PyTuple_Check(arguments[0])) return false;
     // Of other sequences, only a class written in Python can have so many items.
-    if (!PyRange_Check(arguments[0])) return !PyType_HasFeature(Py_TYPE(arguments[0]), Py_TPFLAGS_IMMUTABLETYPE);
+    if (!PyRange_Check(arguments[0]))
+        return !PyType_HasFeature(Py_TYPE(arguments[0]), Py_TPFLAGS_IMMUTABLETYPE);
     bool is_wide = is_wider_than(32, length_of_range(arguments[0]));
-    for (Py_ssize_t index = 2; index < count + (keywords ? PyTuple_GET_SIZE(keywords) : 0); index++) {
+    for (Py_ssize_t index = 2; index < count + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
+         index++) {
         is_wide |= is_wider_than(32, arguments[index]);
     }
     return is_wide;
 }
 
-#define WITH_WIDE_INDEXES(name)                                                                            \
-    PyObject *__real__bisect_##name(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);                \
-    PyObject *__wrap__bisect_##name(PyObject *module, PyObject *const *arguments, Py_ssize_t count,        \
-                                    PyObject *keywords) {                                                  \
-        if (is_wide_search(arguments, count, keywords)) return call_helper(#name, arguments, count, keywords); \
-        return __real__bisect_##name(module, arguments, count, keywords);                                  \
+#define WITH_WIDE_INDEXES(name)                                                                    \
+    PyObject *__real__bisect_##name(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);        \
+    PyObject *__wrap__bisect_##name(PyObject *module, PyObject *const *arguments,                  \
+                                    Py_ssize_t count, PyObject *keywords) {                        \
+        if (is_wide_search(arguments, count, keywords))                                            \
+            return call_helper(#name, arguments, count, keywords);                                 \
+        return __real__bisect_##name(module, arguments, count, keywords);                          \
     }
 
 WITH_WIDE_INDEXES(bisect_left)
@@ -122,6 +127,7 @@ int __wrap_random_seed(PyObject *generator, PyObject *seed) {
 }
 
 PyMethodDef size_functions[] = {
-    {"len", length_of, METH_O, "len($module, obj, /)\n--\n\nReturn the number of items in a container."},
+    {"len", length_of, METH_O,
+     "len($module, obj, /)\n--\n\nReturn the number of items in a container."},
     {0},
 };

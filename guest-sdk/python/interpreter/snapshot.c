@@ -6,7 +6,8 @@
 // A short script fits in this much room, and so never has to grow the memory.
 #define SPARE_BYTES (2 << 20)
 
-// Makes an object immortal, and adds it to the list of those whose references are yet to be followed.
+// Makes an object immortal, and adds it to the list of those whose references are yet to be
+// followed.
 static int make_immortal(PyObject *object, void *pending) {
     if (!object || _Py_IsImmortal(object) || PyFrame_Check(object) || object == pending) return 0;
     // An interned string also records in its own state whether it is mortal.
@@ -33,7 +34,8 @@ static int follow_references(PyObject *object, PyObject *pending) {
             failed |= make_immortal(key, pending);
         }
     }
-    if (PyObject_IS_GC(object)) failed |= Py_TYPE(object)->tp_traverse(object, make_immortal, pending);
+    if (PyObject_IS_GC(object))
+        failed |= Py_TYPE(object)->tp_traverse(object, make_immortal, pending);
     return failed;
 }
 

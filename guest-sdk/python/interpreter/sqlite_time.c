@@ -53,14 +53,16 @@ static bool is_modifier(Value *value, const char *name) {
 int __real_isDate(Context *context, int count, Value **values, Date *date);
 int __wrap_isDate(Context *context, int count, Value **values, Date *date) {
     int last = count - 1;
-    while (last > 0 && !is_modifier(values[last], "localtime") && !is_modifier(values[last], "utc")) last--;
+    while (last > 0 && !is_modifier(values[last], "localtime") && !is_modifier(values[last], "utc"))
+        last--;
     if (last <= 0) return __real_isDate(context, count, values, date);
 
     Date before;
     if (__wrap_isDate(context, last, values, &before)) return 1;
     bool wants_utc = is_modifier(values[last], "utc");
     int64_t time = before.julian_milliseconds;
-    if (wants_utc ? !before.is_utc : !before.is_local) time = wants_utc ? to_utc(time) : to_local(time);
+    if (wants_utc ? !before.is_utc : !before.is_local)
+        time = wants_utc ? to_utc(time) : to_local(time);
 
     // The other modifiers start from the converted time. The result is a value that can hold it.
     Value *modifier = values[last];

@@ -19,13 +19,15 @@ typedef char Buffer[LONGEST_CONVERSION];
 size_t __real_wcsftime(wchar_t *text, size_t room, const wchar_t *format, const struct tm *time);
 size_t __wrap_wcsftime(wchar_t *text, size_t room, const wchar_t *format, const struct tm *time) {
     size_t length = wcslen(format);
-    if (!wcschr(format, '^') && !(length && format[length - 1] == '%')) return __real_wcsftime(text, room, format, time);
+    if (!wcschr(format, '^') && !(length && format[length - 1] == '%'))
+        return __real_wcsftime(text, room, format, time);
 
     wchar_t *plain = calloc(length + 1, LONGEST_CONVERSION * sizeof *plain), *end = plain;
     if (!plain) return 0;
     while (*format) {
         if (format[0] == '%' && format[1] == '^' && iswalpha(format[2])) {
-            size_t count = __real_wcsftime(end, LONGEST_CONVERSION, (wchar_t[]){'%', format[2], 0}, time);
+            size_t count =
+                __real_wcsftime(end, LONGEST_CONVERSION, (wchar_t[]){'%', format[2], 0}, time);
             for (; count; count--, end++) *end = towupper(*end);
             format += 3;
         } else if ((*end++ = *format++) == '%') {
@@ -64,10 +66,11 @@ static int write_zone_name(Buffer *buffer, bool is_summer) {
 
 // Returns the text of one conversion, and stores its length.
 const char *__real___strftime_fmt_1(Buffer *, size_t *, int, const struct tm *, locale_t, int);
-const char *__wrap___strftime_fmt_1(Buffer *buffer, size_t *length, int conversion, const struct tm *time,
-                                    locale_t locale, int padding) {
+const char *__wrap___strftime_fmt_1(Buffer *buffer, size_t *length, int conversion,
+                                    const struct tm *time, locale_t locale, int padding) {
     if (conversion == 'k' || conversion == 'l') {
-        return __real___strftime_fmt_1(buffer, length, conversion == 'k' ? 'H' : 'I', time, locale, padding ?: '_');
+        return __real___strftime_fmt_1(buffer, length, conversion == 'k' ? 'H' : 'I', time, locale,
+                                       padding ?: '_');
     } else if (conversion == 'P') {
         *length = sprintf(*buffer, time->tm_hour < 12 ? "am" : "pm");
     } else if (conversion == 's') {
@@ -76,10 +79,12 @@ const char *__wrap___strftime_fmt_1(Buffer *buffer, size_t *length, int conversi
     } else if (conversion == 'Z' && !time->__tm_zone && time->tm_isdst >= 0) {
         *length = write_zone_name(buffer, time->tm_isdst > 0);
     } else {
-        const char *text = __real___strftime_fmt_1(buffer, length, conversion, time, locale, padding);
+        const char *text =
+            __real___strftime_fmt_1(buffer, length, conversion, time, locale, padding);
         // The caller would read past the end of the format if a zero counted as a conversion.
         if (text || !conversion) return text;
-        *length = padding ? sprintf(*buffer, "%%%c%c", padding, conversion) : sprintf(*buffer, "%%%c", conversion);
+        *length = padding ? sprintf(*buffer, "%%%c%c", padding, conversion)
+                          : sprintf(*buffer, "%%%c", conversion);
     }
     return *buffer;
 }

@@ -5,8 +5,8 @@ blocks follow. A block holds the contents of several files and is compressed wit
 nearly as well as one stream and lets the host read a file without unpacking all.
 
 The index is plain text that is sorted by path, so that the host can search it where it lies.
-Each line of the index is `BLOCK_START BLOCK_END START END PATH`: where the block is after the index,
-where the file is in the unpacked block, and its path below `/usr`.
+Each line of the index is `BLOCK_START BLOCK_END START END PATH`: where the block is after the
+index, where the file is in the unpacked block, and its path below `/usr`.
 """
 
 import itertools

@@ -36,7 +36,14 @@ def link(toolchain: Toolchain, site: Path, folder: Path) -> Mapping[Path, Path]:
     ]
     folder.mkdir(exist_ok=True)
     places = output_of(
-        *("cargo", "run", "--quiet", "--release", "--manifest-path", RECIPE.parent / "linker/Cargo.toml"),
+        *(
+            "cargo",
+            "run",
+            "--quiet",
+            "--release",
+            "--manifest-path",
+            RECIPE.parent / "linker/Cargo.toml",
+        ),
         *("--", *(["--keep-names"] if os.environ.get("KEEP_NAMES") else []), folder),
         *(word for name in NAMES for word in ("--bundle", name, *libraries[name])),
     )

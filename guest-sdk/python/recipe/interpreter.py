@@ -38,7 +38,15 @@ def link_c_library(toolchain: Toolchain) -> Path:
 def compile_own_code(toolchain: Toolchain) -> Path:
     def compile_all(folder: Path) -> None:
         run(
-            *(toolchain.cc, "-std=gnu23", "-O3", "-flto", "-fPIC", "-fvisibility=default", "-DNDEBUG"),
+            *(
+                toolchain.cc,
+                "-std=gnu23",
+                "-O3",
+                "-flto",
+                "-fPIC",
+                "-fvisibility=default",
+                "-DNDEBUG",
+            ),
             *("-Wall", "-Werror", "-isystem", toolchain.python_include),
             *("-c", *sorted(SOURCES.glob("*.c"))),
             cwd=folder,

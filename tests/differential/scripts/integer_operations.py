@@ -3,9 +3,16 @@ import operator
 import random
 
 # The guest has short cuts for integers of up to 60 bits, so these lie around each edge.
-edges = [sign * ((1 << bits) + step) for bits in (0, 2, 8, 15, 29, 30, 31, 32, 59, 60, 61, 63, 64) for step in (-1, 0, 1) for sign in (1, -1)]
+edges = [
+    sign * ((1 << bits) + step)
+    for bits in (0, 2, 8, 15, 29, 30, 31, 32, 59, 60, 61, 63, 64)
+    for step in (-1, 0, 1)
+    for sign in (1, -1)
+]
 generator = random.Random(1)
-numbers = edges + [generator.getrandbits(generator.randrange(1, 66)) * generator.choice((1, -1)) for _ in range(80)]
+numbers = edges + [
+    generator.getrandbits(generator.randrange(1, 66)) * generator.choice((1, -1)) for _ in range(80)
+]
 
 for name in "add sub mul floordiv mod and_ or_ xor lshift rshift".split():
     symbol = {"add": "+", "sub": "-", "mul": "*"}.get(name)

@@ -34,7 +34,9 @@ def _as_json(value: Any) -> Any:
 
 
 scan = make_scanner(_Syntax)  # type: ignore[arg-type]
-encode_in_parts = make_encoder(None, _as_json, encode_basestring, None, ":", ",", False, False, False)
+encode_in_parts = make_encoder(
+    None, _as_json, encode_basestring, None, ":", ",", False, False, False
+)
 
 
 def dumps(value: object) -> str:

@@ -21,7 +21,13 @@ def warm_up(execute: Callable[[str], str]) -> None:
     atexit.unregister(logging.shutdown)
     atexit.unregister(_close_log_handlers)
     atexit.register(_close_log_handlers)
-    program = {"name": "warm-up", "source": _SCRIPT, "args": [], "local_imports": True, "last": True}
+    program = {
+        "name": "warm-up",
+        "source": _SCRIPT,
+        "args": [],
+        "local_imports": True,
+        "last": True,
+    }
     path = sys.path.copy()
     # Running the real exit handlers would remove them.
     run_exit_handlers, vars(atexit)["_run_exitfuncs"] = atexit._run_exitfuncs, _close_log_handlers

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import io
+from collections.abc import Callable
 from typing import Any
 
 _SALES = "day,region,amount\n2024-01-05,north,120.5\n2024-02-11,south,80\n"
@@ -27,7 +28,7 @@ def _use_pyplot(pyplot: Any) -> None:
     importlib.import_module("PIL.Image").preinit()
 
 
-_USES = {
+_USES: dict[str, Callable[[Any], None]] = {
     "numpy": _use_numpy,
     "pandas": _use_pandas,
     "matplotlib.pyplot": _use_pyplot,

@@ -10,6 +10,7 @@ mod bundles;
 mod descriptors;
 mod imports;
 mod library;
+mod links;
 mod memory;
 mod preview1;
 mod sandbox;
@@ -24,6 +25,7 @@ use wasmtime::{Instance, Linker, Memory, StoreContextMut};
 use self::alarm::Alarm;
 use self::bundles::Bundles;
 use self::descriptors::Descriptors;
+use self::links::AbsoluteLinks;
 pub use self::sandbox::PythonSandbox;
 use self::snapshots::Snapshots;
 use crate::compiler::Compiler;
@@ -70,6 +72,7 @@ struct Interpreter {
     /// The instance of each bundle that has been loaded, in the order of [`bundles::BUNDLES`].
     bundles: [Option<Instance>; bundles::BUNDLES.len()],
     descriptors: Descriptors,
+    absolute_links: AbsoluteLinks,
     /// The variables, each as `NAME=value` with a zero byte at its end.
     environment: Vec<String>,
     /// The modes of the files and of the folders that are made from now on.
@@ -88,6 +91,7 @@ impl Interpreter {
             memory: None,
             bundles: Default::default(),
             descriptors: Descriptors::default(),
+            absolute_links: AbsoluteLinks::default(),
             environment: spec.env.iter().map(|(name, value)| format!("{name}={value}\0")).collect(),
             creation_modes: (0o644, 0o755),
             message: String::new(),

@@ -9,7 +9,9 @@ print(np.ones(3, np.int8).sum().dtype, np.zeros(2, int).dtype, np.prod(np.arange
 
 np.random.seed(7)
 print(np.random.randint(0, 10**12, 2), np.random.rand(2).round(6), np.random.permutation(5))
-print(np.random.default_rng(7).integers(0, 100, 4), np.random.default_rng(7).normal(size=2).round(6))
+print(
+    np.random.default_rng(7).integers(0, 100, 4), np.random.default_rng(7).normal(size=2).round(6)
+)
 
 matrix = np.array([[2.0, 1.0], [1.0, 3.0]])
 print(np.linalg.solve(matrix, [3, 5]), np.linalg.eigvalsh(matrix).round(6))

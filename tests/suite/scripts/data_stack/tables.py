@@ -10,7 +10,12 @@ sales = pd.read_csv(
 )
 print(sales.groupby("region")["cents"].agg(["sum", "count"]))
 print(sales.set_index("day").resample("MS")["cents"].sum().tolist())
-print(sales.merge(pd.DataFrame({"region": ["north"], "manager": ["a"]}), how="left").isna().sum().sum())
+print(
+    sales.merge(pd.DataFrame({"region": ["north"], "manager": ["a"]}), how="left")
+    .isna()
+    .sum()
+    .sum()
+)
 print(sales["day"].dt.tz_localize("Europe/Berlin").dt.tz_convert("UTC").dt.hour.tolist())
 print(sales["cents"].rolling(2).mean().tolist(), sales["region"].value_counts().to_dict())
 print(sales[["region", "cents"]].to_markdown(index=False))

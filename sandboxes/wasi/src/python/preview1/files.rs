@@ -19,8 +19,10 @@ const RIGHT_TO_LIST: u64 = 1 << 14;
 pub const APPENDS: u32 = 1;
 
 const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
-/// Devices and the standard streams look like a pipe that anyone can read and write.
-const DEVICE_MODE: u64 = 0o010_666;
+/// The standard streams look like pipes, and the other devices like character devices. Anyone can
+/// read and write both.
+const PIPE_MODE: u64 = 0o010_666;
+const DEVICE_MODE: u64 = 0o020_666;
 /// This is POSIX's `IOV_MAX`.
 const MAX_BUFFERS: u32 = 1024;
 
@@ -33,15 +35,21 @@ pub fn file_type(kind: FileKind) -> u8 {
     }
 }
 
-/// Encodes a `filestat`, through the replay log. `None` stands for a device. WASI has no field for
+/// Encodes a `filestat`, through the replay log. `None` stands for the device
+/// `handle`. WASI has no field for
 /// the permission bits, so they take the place of the device's number.
-pub fn encode_stat(found: Option<Metadata>, replay_log: &ReplayLog) -> Vec<u8> {
+pub fn encode_stat(
+    found: Option<Metadata>,
+    handle: Option<&Handle>,
+    replay_log: &ReplayLog,
+) -> Vec<u8> {
+    let device_mode = if let Some(Handle::Bytes(_)) = handle { DEVICE_MODE } else { PIPE_MODE };
     let stat = convert::stat(found, replay_log);
     let time = |time: Option<Datetime>| {
         time.map_or(0, |it| it.seconds * NANOSECONDS_PER_SECOND + u64::from(it.nanoseconds))
     };
     let fields = [
-        found.map_or(DEVICE_MODE, |found| found.mode.into()),
+        found.map_or(device_mode, |found| found.mode.into()),
         convert::hash(found, replay_log).lower,
         found.map_or(0, |found| file_type(found.kind)).into(),
         stat.link_count,
@@ -82,8 +90,9 @@ pub fn fd_filestat_get(
     fd: u32,
     stat_out: u32,
 ) -> FsResult<()> {
-    let found = metadata(state, &*state.interface.descriptors.get(fd)?)?;
-    memory.write(stat_out, &encode_stat(found, &state.files.replay_log))
+    let description = state.interface.descriptors.get(fd)?;
+    let found = metadata(state, &description)?;
+    memory.write(stat_out, &encode_stat(found, description.handle().ok(), &state.files.replay_log))
 }
 
 pub fn fd_fdstat_get(

@@ -103,7 +103,8 @@ pub fn path_filestat_get(
         Some(inside) => Some(library::stat(&inside).ok_or(ErrorCode::NoEntry)?),
         None => state.files.metadata_at(&path, follow(lookup_flags))?,
     };
-    memory.write(stat_out, &encode_stat(found, &state.files.replay_log))
+    let device = Handle::device(&path, &state.files.replay_log);
+    memory.write(stat_out, &encode_stat(found, device.as_ref(), &state.files.replay_log))
 }
 
 /// Writes as many entries as fit, from the one numbered `cookie`. The last may be cut off.
@@ -164,7 +165,9 @@ pub fn path_readlink(
             .map_or(ErrorCode::NoEntry, |_| ErrorCode::Invalid)
             .into());
     }
-    let mut target = state.files.read_link(&path)?.into_bytes();
+    let stored = state.files.read_link(&path)?;
+    let links = &state.interface.absolute_links;
+    let mut target = links.as_given(&state.files.workspace, &path, stored).into_bytes();
     target.truncate(capacity as usize);
     memory.write(buffer, &target)?;
     memory.write(bytes_out, &(target.len() as u32).to_le_bytes())
@@ -232,7 +235,13 @@ pub async fn path_symlink(
 ) -> FsResult<()> {
     let target = memory.name(target, target_length)?.to_owned();
     let path = writable_path(state, fd, memory.name(path, length)?)?;
-    state.files.change(path, move |workspace, path| workspace.create_link(&target, path)).await
+    let given = target.clone();
+    state
+        .files
+        .change(path.clone(), move |workspace, path| workspace.create_link(&target, path))
+        .await?;
+    state.interface.absolute_links.note(&state.files.workspace, &path, given);
+    Ok(())
 }
 
 #[expect(clippy::too_many_arguments, reason = "WASI defines them")]
