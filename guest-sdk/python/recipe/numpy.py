@@ -22,13 +22,17 @@ def get_include():
 
 
 def build(toolchain: Toolchain) -> Files:
-    return meson.build(
+    files = meson.build(
         toolchain,
         sources.from_pypi(toolchain, "numpy"),
         options=OPTIONS,
         flags=includes(C_FOLDER / "numpy"),
         skipped_modules=["numpy._core._simd"],
     )
+    # np.show_config() would otherwise print the folder in which the guest was built.
+    config = Path("numpy/__config__.py")
+    text = files[config].read_text().replace(str(toolchain.work), ".")
+    return files | {config: write_if_changed(toolchain.work / "build/numpy-config.py", text)}
 
 
 def shared_objects(toolchain: Toolchain) -> list[Path]:
