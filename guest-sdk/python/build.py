@@ -12,7 +12,7 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from recipe import archives, bundles, packages, toolchain
+from recipe import archives, bundles, licenses, packages, toolchain
 from recipe.steps import cached, files_in, run, sha256
 
 HERE = Path(__file__).resolve().parent
@@ -98,6 +98,7 @@ def build(tools: toolchain.Toolchain, site: Path, dist: Path) -> None:
         block_bytes = 256 << 10 if name == "standard" else 2 << 20
         shutil.copyfile(archives.pack(tools, name, files, block_bytes), dist / f"{name}.files")
     pack_yaml(site, dist / "yaml.zip")
+    licenses.write(tools.work, dist / "licenses")
     record_inputs(dist / "inputs.json")
 
 

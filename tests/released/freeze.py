@@ -77,7 +77,7 @@ SKILL = {
 # In this order, these print every JSON object whose fields the docs name.
 JSON_COMMANDS = [
     ["run", "--json", "-c", "print('hello')"],
-    ["run", "--json", "-c", "import numpy"],
+    ["run", "--json", "-c", "import no_such_module"],
     ["run", "--json", "-c", "print('x' * 200)", "--max-output", "100"],
     ["run", "--json", "-c", "while True: pass", "--timeout", "0.2s"],
     ["run", "--json", "-c", "from host_tools import *\ntry: read_file('no')\nexcept ToolError: 0"],

@@ -99,10 +99,7 @@ async fn compiled_code_is_held_to_the_limits() {
     let cell = cell().limits(limits).build().unwrap();
     for (code, limit) in [
         ("import numpy; numpy.ones(1 << 27)", Limit::Memory),
-        (
-            "import numpy; a = numpy.broadcast_to(1.0, (40_000, 40_000)); a[:2000] @ a[:, :2000]",
-            Limit::Cpu,
-        ),
+        ("import numpy; a = numpy.ones((4000, 4000)); a @ a", Limit::Cpu),
     ] {
         let result = cell.run(code).await.unwrap();
         assert_ne!(result.status, Status::Success);

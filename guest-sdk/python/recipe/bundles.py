@@ -35,17 +35,13 @@ def link(toolchain: Toolchain, site: Path, folder: Path) -> Mapping[Path, Path]:
         *sorted(toolchain.work.glob("lib-dynload/*.so")),
     ]
     folder.mkdir(exist_ok=True)
+    arguments: list[str | Path] = ["--keep-names"] if os.environ.get("KEEP_NAMES") else []
+    arguments.append(folder)
+    for name in NAMES:
+        arguments += ["--bundle", name, *libraries[name]]
+    linker = RECIPE.parent / "linker/Cargo.toml"
     places = output_of(
-        *(
-            "cargo",
-            "run",
-            "--quiet",
-            "--release",
-            "--manifest-path",
-            RECIPE.parent / "linker/Cargo.toml",
-        ),
-        *("--", *(["--keep-names"] if os.environ.get("KEEP_NAMES") else []), folder),
-        *(word for name in NAMES for word in ("--bundle", name, *libraries[name])),
+        "cargo", "run", "-q", "--release", "--manifest-path", linker, "--", *arguments
     )
     return {
         Path(library): write_if_changed(folder / f"places/{slot}", f"bundle {bundle} slot {slot}\n")

@@ -48,7 +48,8 @@ def compile_own_code(toolchain: Toolchain) -> Path:
                 "-DNDEBUG",
             ),
             *("-Wall", "-Werror", "-isystem", toolchain.python_include),
-            *("-c", *sorted(SOURCES.glob("*.c"))),
+            "-c",
+            *sorted(SOURCES.glob("*.c")),
             cwd=folder,
         )
         toolchain.link_shared(sorted(folder.glob("*.o")), folder / "libtoolcell.so")

@@ -12,7 +12,6 @@ def build(toolchain: Toolchain) -> Path:
     """Fills these places in the scratch folder, and returns the first.
 
     - `site`: the site-packages folder.
-    - `site-tests`: the test suites of numpy and pandas, to be laid over `site`.
     - `lib-dynload`: extension modules of the standard library.
     - `lib/libc++.so`: what the extension modules import besides libc and libpython.
     """
@@ -26,5 +25,4 @@ def build(toolchain: Toolchain) -> Path:
 
     modules = [file for name, file in files.items() if name.name.endswith(MODULE_SUFFIX)]
     libcxx.link(toolchain, numpy.shared_objects(toolchain), modules, work / "lib/libc++.so")
-    mirror(trimming.tests(compiled), work / "site-tests")
     return mirror(trimming.shipped(files), work / "site")

@@ -4,11 +4,11 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
-from .compiling import MODULE_SUFFIX
 from .steps import Files
 
 # In these patterns, a star also matches a slash.
-TESTS = f"*/tests/* */conftest.py numpy/*_tests{MODULE_SUFFIX} pandas/pyproject.toml".split()
+# numpy's small extension modules for tests stay, so that its suite can run on the real guest.
+TESTS = "*/tests/* */conftest.py pandas/pyproject.toml".split()
 FOR_OTHER_PLATFORMS = "*-linux-gnu.so *.libs/* bin/* share/*".split()
 FOR_DEVELOPERS = """
     *.a *.c *.cpp *.h *.in *.ini *.pc *.pxd *.pxi *.pyc *.pyi *.pyx *.build */py.typed
@@ -38,10 +38,6 @@ METADATA = ["*.dist-info/METADATA", "*.dist-info/entry_points.txt", "*.dist-info
 def matching(files: Files, patterns: Iterable[str]) -> Files:
     pattern = re.compile("|".join(map(fnmatch.translate, patterns)))
     return {name: file for name, file in files.items() if pattern.match(name.as_posix())}
-
-
-def tests(files: Files) -> Files:
-    return matching(files, TESTS)
 
 
 def shipped(files: Files) -> Files:

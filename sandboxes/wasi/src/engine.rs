@@ -48,12 +48,6 @@ pub fn engine(guests: Guests, pooled: bool) -> wasmtime::Result<Engine> {
         .wasm_backtrace_max_frames(None)
         .generate_address_map(false)
         .native_unwind_info(false);
-    if std::env::var_os("PERFMAP").is_some() {
-        config.profiler(wasmtime::ProfilingStrategy::PerfMap);
-    } // TEMPORARY
-    if std::env::var_os("NOEPOCH").is_some() {
-        config.epoch_interruption(false);
-    } // TEMPORARY
     if pooled {
         // Zeroing also gives back the pages of a stack that one script made deep.
         match Engine::new(

@@ -1,13 +1,6 @@
 # on = ["wasi"]
-# [files]
-# "test_sum.py" = """
-# def test_right(tmp_path, capfd):
-#     print("one")
-#     assert capfd.readouterr().out == "one\\n" and tmp_path.is_dir()
-# def test_wrong():
-#     print("shown with the failure")
-#     assert sum([1, 2]) == 4
-# """
+# files."test_right.py" = "def test(tmp_path, capfd):\n print('one')\n assert capfd.readouterr().out == 'one\\n' and tmp_path.is_dir()"
+# files."test_wrong.py" = "def test():\n print('shown with the failure')\n assert sum([1, 2]) == 4"
 # [[run]]
 # has.output = "1 failed, 1 passed"
 # lacks.hint = "wasi"

@@ -118,7 +118,12 @@ fn no_json_field_is_gone_or_has_another_type() {
         let folder = folder_with_config_of(&release);
         for snapshot in read_json(&release.join("snapshots/results.json")).as_array().unwrap() {
             let arguments = snapshot["arguments"].as_array().unwrap();
-            let arguments = Vec::from_iter(arguments.iter().map(|word| word.as_str().unwrap()));
+            let arguments =
+                Vec::from_iter(arguments.iter().map(|word| match word.as_str().unwrap() {
+                    // 0.1.0 took numpy as its example of a missing module.
+                    "import numpy" => "import no_such_module",
+                    word => word,
+                }));
             let ran = folder.run(&arguments);
             let (subject, today) = (format!("{arguments:?}"), ran.json());
             assert_eq!(snapshot["exit_code"], ran.code, "{subject}: {today:#}");

@@ -65,7 +65,7 @@ fn could_differ(preset: &Preset, source: &str, spec: &SandboxSpec) -> bool {
         || spec.env.keys().any(|name| is_setting(name))
         || spec.env.get("PYTHONPATH").is_some_and(|path| path != PACKAGES_PATH)
         || spec.workspace.grant().packages.iter().any(|own| own.names.iter().any(is_bundled))
-        || (source.contains("environ") && source.split(['"', '\'']).any(|text| is_setting(text)))
+        || (source.contains("environ") && source.split(['"', '\'']).any(is_setting))
 }
 
 /// Returns the top-level names in what look like import statements. It does not parse the script.
