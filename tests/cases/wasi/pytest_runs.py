@@ -1,4 +1,4 @@
-# on = ["wasi"]
+# on = ["open", "wasi"]
 # files."test_right.py" = "def test(tmp_path, capfd):\n print('one')\n assert capfd.readouterr().out == 'one\\n' and tmp_path.is_dir()"
 # files."test_wrong.py" = "def test():\n print('shown with the failure')\n assert sum([1, 2]) == 4"
 # [[run]]

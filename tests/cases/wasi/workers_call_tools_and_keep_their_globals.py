@@ -1,4 +1,4 @@
-# on = ["wasi"]
+# on = ["open", "wasi"]
 # [files]
 # "counting.py" = "calls = []\n"
 # [[run]]

@@ -115,4 +115,6 @@ def _shut_down() -> None:
     # The collector may close a raw file before the buffer on top of it.
     _flush(_open_files())
     sys.modules["__main__"] = type(sys)("__main__")
+    # `multiprocessing` gives the module this second name, which would keep its variables alive.
+    sys.modules.pop("__mp_main__", None)
     gc.collect()
