@@ -15,6 +15,7 @@ mod memory;
 mod preview1;
 mod sandbox;
 mod snapshots;
+mod teardown;
 
 use std::sync::Arc;
 

@@ -13,7 +13,7 @@ use wasmtime::{AsContextMut, Store, format_err};
 
 use super::bundles::{self, INTERPRETER};
 use super::snapshots::{self, PLAIN};
-use super::{Python, PythonState};
+use super::{Python, PythonState, teardown};
 use crate::{advice, supervise};
 
 pub struct PythonSandbox {
@@ -21,7 +21,7 @@ pub struct PythonSandbox {
     spec: SandboxSpec,
     life: Life,
     // This field is dropped after `life`, so that the engine has room when the next sandbox starts.
-    _slot: OwnedSemaphorePermit,
+    slot: Option<OwnedSemaphorePermit>,
 }
 
 enum Life {
@@ -38,7 +38,7 @@ impl PythonSandbox {
             python.snapshot(PLAIN).await?.memory_bytes + python.table_bytes().await?;
         supervise::check_room_to_start("Python", needed_bytes, &spec.limits)?;
         let slot = python.slots.clone().acquire_owned().await.expect("the semaphore stays open");
-        Ok(Self { python, spec, life: Life::NotStarted, _slot: slot })
+        Ok(Self { python, spec, life: Life::NotStarted, slot: Some(slot) })
     }
 
     async fn make_store(
@@ -99,6 +99,14 @@ impl Sandbox for PythonSandbox {
 
     fn files(&self) -> Option<Arc<dyn Files>> {
         Some(self.spec.files())
+    }
+}
+
+impl Drop for PythonSandbox {
+    fn drop(&mut self) {
+        if let Life::Alive(store) = std::mem::replace(&mut self.life, Life::Ended) {
+            teardown::tear_down(store, self.slot.take());
+        }
     }
 }
 
