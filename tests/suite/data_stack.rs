@@ -29,6 +29,11 @@ fn pandas_gives_native_answers() {
 }
 
 #[test]
+fn arithmetic_on_positions_does_not_wrap() {
+    assert_prints_as_natively("positions");
+}
+
+#[test]
 fn matplotlib_draws_charts() {
     assert_prints_as_natively("charts");
 }

@@ -23,6 +23,7 @@ from toolcell_wasi import (
     local_time,
     pbkdf2,
     pool,
+    positions,
     preloading,
     randomness,
     signals,
@@ -38,7 +39,7 @@ from toolcell_wasi import (
 
 for part in (sizes, files, system, preloading, event_loop, pool, stand_ins, unsupported):
     part.install()
-for part in (local_time, pbkdf2, signals, sqlite):
+for part in (local_time, pbkdf2, positions, signals, sqlite):
     part.install()
 transport.install()
 

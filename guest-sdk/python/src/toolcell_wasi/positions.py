@@ -1,0 +1,98 @@
+"""Has pandas return positions to a script as 64-bit integers, as it does on 64-bit Linux.
+
+Inside pandas they have 32 bits, in which a script's arithmetic would wrap silently.
+`recipe/c/numpy/wide_positions.h` does the same for numpy.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType, FunctionType
+from typing import Any
+
+from toolcell_wasi import after_import
+
+# Each of these methods returns positions, or a tuple in which all arrays and numbers are positions.
+_METHODS = """
+    argmax argmin argsort asof_locs get_indexer get_indexer_for get_indexer_non_unique get_loc
+    get_locs get_slice_bound indexer_at_time indexer_between_time searchsorted slice_locs
+""".split()
+_INDEX_METHODS = ["join", "reindex", "sort_values", "sortlevel"]
+
+
+def _is_pandas(caller: FrameType | None) -> bool:
+    """Whether the nearest caller outside numpy is pandas."""
+    while caller:
+        package = str(caller.f_globals.get("__name__")).partition(".")[0]
+        if package != "numpy":
+            return package == "pandas"
+        caller = caller.f_back
+    return False
+
+
+def _widen(result: Any) -> Any:
+    if isinstance(result, tuple):
+        return tuple(map(_widen, result))
+    # An index holds a script's own values, which keep their type.
+    is_narrow = (
+        not isinstance(result, sys.modules["pandas"].Index)
+        and getattr(result, "dtype", None) == "int32"
+    )
+    return result.astype("int64") if is_narrow else result
+
+
+def _widen_first(result: Any) -> Any:
+    """The other items, such as unique values or the edges of bins, are not positions."""
+    return (_widen(result[0]), *result[1:]) if isinstance(result, tuple) else _widen(result)
+
+
+def _widen_values(groups: dict[Any, Any]) -> dict[Any, Any]:
+    return {key: _widen(positions) for key, positions in groups.items()}
+
+
+def _widening(function: Callable[..., Any], widen: Callable[[Any], Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        # A series is always meant for the script, as in `groups.transform(np.argsort)`.
+        is_series = isinstance(result, sys.modules["pandas"].Series)
+        return widen(result) if is_series or not _is_pandas(sys._getframe().f_back) else result
+
+    return wrapper
+
+
+def _family(base: type) -> Iterator[type]:
+    """Yields the class, and its subclasses with all of their bases."""
+    yield from base.__mro__
+    for subclass in base.__subclasses__():
+        yield from _family(subclass)
+
+
+def _change_methods(bases: list[type], names: list[str], widen: Callable[[Any], Any]) -> None:
+    for owner in {owner for base in bases for owner in _family(base)}:
+        for name in names:
+            if isinstance(method := vars(owner).get(name), FunctionType):
+                setattr(owner, name, _widening(method, widen))
+
+
+def _change_pandas(pandas: Any) -> None:
+    containers = [pandas.Series, pandas.Index, pandas.api.extensions.ExtensionArray]
+    _change_methods(containers, _METHODS, _widen)
+    _change_methods(containers, ["factorize"], _widen_first)
+    _change_methods([pandas.Index], _INDEX_METHODS, _widen)
+    for name in ("cut", "factorize", "qcut"):
+        setattr(pandas, name, _widening(getattr(pandas, name), _widen_first))
+    grouped = pandas.core.groupby.groupby.BaseGroupBy
+    grouped.indices = property(_widening(grouped.indices.fget, _widen_values))
+
+
+def _change_numpy(numpy: Any) -> None:
+    # C's `long` has 32 bits here, but a script that names it expects Linux's 64.
+    numpy.long, numpy.ulong = numpy.int64, numpy.uint64
+
+
+def install() -> None:
+    after_import.change("numpy", _change_numpy)
+    after_import.change("pandas", _change_pandas)
