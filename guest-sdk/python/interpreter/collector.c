@@ -46,6 +46,22 @@ void __wrap__Py_RunGC(PyThreadState *thread) {
     next_full_collection_at = Py_MIN(next_full_collection_at, after_more_growth());
 }
 
+static void (*clear_without_result)(PyObject *);
+
+static int clear_with_result(PyObject *object) {
+    clear_without_result(object);
+    return 0;
+}
+
+int mend_methodcaller(void) {
+    PyTypeObject *type =
+        (PyTypeObject *)PyImport_ImportModuleAttrString("operator", "methodcaller");
+    if (!type) return -1;
+    clear_without_result = (void (*)(PyObject *))type->tp_clear;
+    type->tp_clear = clear_with_result;
+    return 0;
+}
+
 static void *count(void *block) {
     heap_bytes += malloc_usable_size(block);
     if (heap_bytes > next_full_collection_at) {

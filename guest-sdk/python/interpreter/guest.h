@@ -37,5 +37,8 @@ void free_block(void *address);
 void retire_pools(void);
 // Makes the garbage collector measure the heap's growth from its present size.
 void reset_heap_baseline(void);
+// Lets the garbage collector clear an `operator.methodcaller`. CPython 3.14.0 gives that function
+// the wrong signature, and WebAssembly traps on such a call.
+int mend_methodcaller(void);
 // Arranges the heap so that a short script writes to few of its pages.
 void seal_heap(void);

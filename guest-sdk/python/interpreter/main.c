@@ -76,6 +76,7 @@ static void start_python(void) {
     thread->c_stack_soft_limit = STACK_SOFT_LIMIT;
     thread->c_stack_hard_limit = STACK_HARD_LIMIT;
 
+    if (mend_methodcaller() < 0) or_exit(NULL);
     app = or_exit(PyImport_ImportModule("toolcell_wasi.app"));
 }
 

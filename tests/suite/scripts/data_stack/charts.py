@@ -1,5 +1,7 @@
+import gc
 import io
 
+import kiwisolver
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib import ft2font
@@ -23,3 +25,9 @@ try:
     ft2font.FT2Font(io.BytesIO(b"not a font"))
 except RuntimeError as error:
     print(type(error).__name__)
+
+# The garbage collector has to clear an object of the layout's solver to break this cycle.
+variable = kiwisolver.Variable()
+variable.setContext(variable)
+del variable
+print(gc.collect() > 0)
