@@ -47,7 +47,7 @@ signal.signal(signal.SIGALRM, lambda *_: pytest.fail("it took too long"))
 # Tests write to the current folder, and the workspace is read-only.
 os.chdir("/tmp")
 options = ["-p", "no:cacheprovider", "-qq", "--no-summary", "--assert=plain", "--tb=line"]
-options += ["-m", "not slow and not network and not db and not clipboard", "--rootdir=/workspace"]
+options += ["-m", "not (slow or network or db or clipboard)", "--rootdir=/workspace"]
 if sys.argv[1].startswith("pandas"):
     options += ["--no-strict-data-files", "-c", "/workspace/pandas/pyproject.toml"]
 status = pytest.main([*options, f"/workspace/{sys.argv[1]}"], plugins=[Outcomes()])

@@ -1,4 +1,4 @@
-"""Runs numpy's or pandas's own test suite in the WASI guest, and prints the counts and the failures.
+"""Runs the test suite of numpy, pandas or scipy in the WASI guest, and prints the counts and failures.
 
 Usage: package_suite.py TOOLCELL SITE_PACKAGES FOLDER PACKAGE [PART_OF_A_PATH...]
 
@@ -55,12 +55,13 @@ def outcomes(file):
             capture_output=True,
         )
         lines = [json.loads(it[3:]) for it in ran.stdout.split(b"\n") if it.startswith(b"== [")]
+        is_stuck = all(test in found for test, _, _ in lines)
         ending = ran.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        for test, outcome, detail in lines or (
-            [] if ran.returncode == 0 else [(file, "crashed", "")]
-        ):
+        # A folder's `conftest.py` skips all its files, before pytest can report anything.
+        of_whole_file = [(file, "skipped" if ending.startswith("Skipped:") else "crashed", "")]
+        for test, outcome, detail in lines or (of_whole_file if ran.returncode else []):
             found[test] = (outcome, ending if outcome == "crashed" else detail)
-        if ran.returncode == 0 or not lines:
+        if ran.returncode == 0 or is_stuck:
             kept.parent.mkdir(parents=True, exist_ok=True)
             kept.write_text(json.dumps(found))
             return found
