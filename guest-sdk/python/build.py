@@ -9,6 +9,7 @@ import json
 import shutil
 import sys
 import zipfile
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -36,19 +37,20 @@ LEFT_OUT = {
 }
 # Each archive has to stay small enough to commit. The other packages go into `packages`.
 DATA_STACK = ("PIL", "contourpy", "fontTools", "matplotlib", "mpl_toolkits", "numpy", "pandas")
+ARCHIVE_OF = {**dict.fromkeys(DATA_STACK, "data"), "scipy": "scipy"}
 
 
 def library_files(
     tools: toolchain.Toolchain, site: Path, places: Mapping[Path, Path]
 ) -> dict[str, dict[str, Path]]:
     """Returns the files of each archive, by their paths below `/usr`."""
-    found: dict[str, dict[str, Path]] = {"standard": {}, "data": {}, "packages": {}, "modules": {}}
+    found: dict[str, dict[str, Path]] = defaultdict(dict)
     for path in files_in(tools.standard_library):
         if path.parts[0] not in LEFT_OUT and "__pycache__" not in path.parts:
             found["standard"][f"{LIBRARY}/{path}"] = tools.standard_library / path
     for path in files_in(site):
         if path.suffix != ".so":
-            archive = "data" if path.parts[0] in DATA_STACK else "packages"
+            archive = ARCHIVE_OF.get(path.parts[0], "packages")
             found[archive][f"{SITE}/{path}"] = site / path
     zones = site / "tzdata/zoneinfo"
     for path in files_in(zones):

@@ -34,6 +34,11 @@ fn arithmetic_on_positions_does_not_wrap() {
 }
 
 #[test]
+fn scipy_gives_native_answers() {
+    assert_prints_as_natively("science");
+}
+
+#[test]
 fn matplotlib_draws_charts() {
     assert_prints_as_natively("charts");
 }
@@ -67,6 +72,7 @@ async fn each_run_gets_its_own_random_numbers() {
     for code in [
         "import numpy; print(numpy.random.rand(), numpy.random.default_rng().random())",
         "import pandas, random; print(pandas.Series(range(10**5)).sample(4).sum(), random.random())",
+        "from scipy import stats; print(stats.norm.rvs(), stats.Normal().sample())",
         "import sympy.core.random as r, tempfile; print(r.random(), tempfile.mktemp())",
     ] {
         let mut drawn = BTreeSet::new();

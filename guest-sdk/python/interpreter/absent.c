@@ -62,3 +62,8 @@ const char *inet_ntoa(unsigned address) {
 void __wasi_init_tp(void) {}
 
 int pthread_getattr_np(Word, Word) { return ENOTSUP; }
+
+// The only thread never forks or ends, so what scipy asks to have called then is not kept.
+int pthread_atfork(Word, Word, Word) { return 0; }
+
+int __cxa_thread_atexit(Word, Word, Word) { return 0; }

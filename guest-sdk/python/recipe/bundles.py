@@ -14,6 +14,7 @@ PACKAGES = {
     "pandas": ["pandas"],
     "pillow": ["PIL"],
     "matplotlib": ["contourpy", "kiwisolver", "matplotlib"],
+    "scipy": ["scipy"],
 }
 NAMES = ["python", *PACKAGES]
 
@@ -28,6 +29,7 @@ def link(toolchain: Toolchain, site: Path, folder: Path) -> Mapping[Path, Path]:
         for bundle, packages in PACKAGES.items()
     }
     libraries["numpy"][:0] = toolchain.work.glob("lib/libc++.so")
+    libraries["scipy"].insert(0, toolchain.work / "lib/liblapack.so")
     libraries["python"] = [
         interpreter.link_c_library(toolchain),
         toolchain.libpython,

@@ -87,7 +87,8 @@ def debian_package(work: Path, name: str) -> Path:
     entry = pin("debian", name)
 
     def fetch(folder: Path) -> None:
-        apt_get(work, DEFAULT_SUITE, "download", f"{name}={entry['version']}", cwd=folder)
+        suite = entry.get("suite", DEFAULT_SUITE)
+        apt_get(work, suite, "download", f"{name}={entry['version']}", cwd=folder)
         check(name, sha256(next(folder.glob("*.deb"))), entry["sha256"])
 
     return next(cached(work / "downloads" / f"{name}-deb", [repr(entry)], fetch).glob("*.deb"))

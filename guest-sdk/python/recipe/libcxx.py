@@ -13,10 +13,10 @@ FOLDERS = """
     libcxx/include libcxx/src libcxx/vendor libcxxabi/include libcxxabi/src libunwind/include
     libunwind/src libc/hdr libc/include libc/shared libc/src/__support
 """.split()
-# These lists leave out what no package uses, such as regular expressions and the file system.
+# These lists leave out what no package uses, such as regular expressions.
 LIBCXX = """
     algorithm call_once chrono condition_variable condition_variable_destructor error_category
-    exception functional future hash ios ios.instantiations iostream locale memory mutex
+    exception fstream functional future hash ios ios.instantiations iostream locale memory mutex
     mutex_destructor new_handler new_helpers optional ostream shared_mutex stdexcept string
     system_error thread typeinfo variant vector verbose_abort
 """.split()

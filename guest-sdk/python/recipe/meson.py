@@ -46,7 +46,8 @@ def build(
     work, name = toolchain.work, source.name
     folder = work / "build" / name
     tools = downloads.wheels(work, toolchain.python, "build-tools")
-    path = [tools / "bin", toolchain.python.parent, os.environ["PATH"]]
+    programs = [packages / "bin" for packages in (tools, *python_path)]
+    path = [*programs, toolchain.python.parent, os.environ["PATH"]]
     env = {
         "PATH": os.pathsep.join(map(str, path)),
         "PYTHONPATH": os.pathsep.join(map(str, [tools, *python_path])),

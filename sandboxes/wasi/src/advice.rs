@@ -5,7 +5,7 @@
 use toolcell_protocol::Exception;
 
 const NATIVE: &str = "--backend local or --backend docker";
-const PACKAGES: &str = "numpy, pandas, matplotlib, PIL, sympy, openpyxl, bs4, yaml, dateutil, \
+const PACKAGES: &str = "numpy, pandas, scipy, matplotlib, PIL, sympy, openpyxl, bs4, yaml, dateutil, \
                         tabulate and pytest";
 
 /// A feature that a script tried to use, and that this backend lacks.
@@ -90,7 +90,7 @@ fn is_about_a_size(message: &str) -> bool {
 
 fn for_missing_module(module: &str) -> String {
     let instead = match module {
-        "scipy" | "sklearn" | "statsmodels" => "numpy, sympy, mpmath or statistics",
+        "sklearn" | "statsmodels" => "scipy and numpy",
         "seaborn" | "plotly" | "bokeh" | "altair" => "matplotlib",
         "polars" | "pyarrow" | "duckdb" => "pandas or sqlite3",
         "cv2" | "skimage" | "imageio" => "PIL and numpy",

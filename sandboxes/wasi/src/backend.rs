@@ -46,7 +46,7 @@ impl Backend for WasiBackend {
             vec![Language::JavaScript, Language::TypeScript, Language::Wasm];
         capabilities.is_confined = true;
         capabilities.description =
-            "Python 3.14 with numpy, pandas, matplotlib, PIL, sympy, openpyxl, \
+            "Python 3.14 with numpy, pandas, scipy, matplotlib, PIL, sympy, openpyxl, \
             bs4, dateutil, tabulate, yaml and pytest. No subprocesses, sockets or other packages."
                 .into();
         capabilities

@@ -1,6 +1,6 @@
-"""Has pandas return positions to a script as 64-bit integers, as it does on 64-bit Linux.
+"""Has pandas and scipy return positions to a script as 64-bit integers, as on 64-bit Linux.
 
-Inside pandas they have 32 bits, in which a script's arithmetic would wrap silently.
+In their compiled code, positions have 32 bits, in which a script's arithmetic would wrap silently.
 `recipe/c/numpy/wide_positions.h` does the same for numpy.
 """
 
@@ -20,6 +20,11 @@ _METHODS = """
     get_locs get_slice_bound indexer_at_time indexer_between_time searchsorted slice_locs
 """.split()
 _INDEX_METHODS = ["join", "reindex", "sort_values", "sortlevel"]
+_SCIPY_FUNCTIONS = {
+    "scipy.ndimage": ["value_indices"],
+    "scipy.optimize": ["linear_sum_assignment"],
+    "scipy.signal": ["find_peaks", "peak_prominences"],
+}
 
 
 def _is_pandas(caller: FrameType | None) -> bool:
@@ -32,14 +37,17 @@ def _is_pandas(caller: FrameType | None) -> bool:
     return False
 
 
+def _is_a(value: Any, pandas_class: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get("pandas"), pandas_class, ()))
+
+
 def _widen(result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(map(_widen, result))
+    if isinstance(result, dict):
+        return {key: _widen(value) for key, value in result.items()}
     # An index holds a script's own values, which keep their type.
-    is_narrow = (
-        not isinstance(result, sys.modules["pandas"].Index)
-        and getattr(result, "dtype", None) == "int32"
-    )
+    is_narrow = getattr(result, "dtype", None) == "int32" and not _is_a(result, "Index")
     return result.astype("int64") if is_narrow else result
 
 
@@ -48,22 +56,18 @@ def _widen_first(result: Any) -> Any:
     return (_widen(result[0]), *result[1:]) if isinstance(result, tuple) else _widen(result)
 
 
-def _widen_values(groups: dict[Any, Any]) -> dict[Any, Any]:
-    return {key: _widen(positions) for key, positions in groups.items()}
-
-
 def _widening(function: Callable[..., Any], widen: Callable[[Any], Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
         # A series is always meant for the script, as in `groups.transform(np.argsort)`.
-        is_series = isinstance(result, sys.modules["pandas"].Series)
-        return widen(result) if is_series or not _is_pandas(sys._getframe().f_back) else result
+        is_for_script = _is_a(result, "Series") or not _is_pandas(sys._getframe().f_back)
+        return widen(result) if is_for_script else result
 
     return wrapper
 
 
-def _family(base: type) -> Iterator[type]:
+def _family(base: Any) -> Iterator[type]:
     """Yields the class, and its subclasses with all of their bases."""
     yield from base.__mro__
     for subclass in base.__subclasses__():
@@ -85,7 +89,38 @@ def _change_pandas(pandas: Any) -> None:
     for name in ("cut", "factorize", "qcut"):
         setattr(pandas, name, _widening(getattr(pandas, name), _widen_first))
     grouped = pandas.core.groupby.groupby.BaseGroupBy
-    grouped.indices = property(_widening(grouped.indices.fget, _widen_values))
+    grouped.indices = property(_widening(grouped.indices.fget, _widen))
+
+
+def _taking_wide_bases(peak_widths: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets `peak_widths` take what `peak_prominences` has returned, which has been widened."""
+
+    @functools.wraps(peak_widths)
+    def wrapper(
+        x: Any, peaks: Any, rel_height: float = 0.5, prominence_data: Any = None, wlen: Any = None
+    ) -> Any:
+        if prominence_data is not None:
+            # Clipping leaves a position that does not fit out of bounds, which scipy reports.
+            prominence_data = [
+                part.clip(-1, 2**31 - 1).astype("int32")
+                if getattr(part, "dtype", 0) == "int64"
+                else part
+                for part in prominence_data
+            ]
+        return peak_widths(x, peaks, rel_height, prominence_data, wlen)
+
+    return wrapper
+
+
+def _change_scipy(module: Any) -> None:
+    for name in _SCIPY_FUNCTIONS[module.__name__]:
+        setattr(module, name, _widening(getattr(module, name), _widen))
+    if module.__name__ == "scipy.signal":
+        module.peak_widths = _taking_wide_bases(module.peak_widths)
+
+
+def _change_trees(spatial: Any) -> None:
+    _change_methods([spatial.KDTree], ["query", "query_pairs"], _widen)
 
 
 def _change_numpy(numpy: Any) -> None:
@@ -96,3 +131,6 @@ def _change_numpy(numpy: Any) -> None:
 def install() -> None:
     after_import.change("numpy", _change_numpy)
     after_import.change("pandas", _change_pandas)
+    after_import.change("scipy.spatial", _change_trees)
+    for name in _SCIPY_FUNCTIONS:
+        after_import.change(name, _change_scipy)

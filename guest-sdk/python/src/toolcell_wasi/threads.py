@@ -191,7 +191,7 @@ def install() -> None:
     _internals.Lock = Lock
     _internals.RLock = RLock
     _internals._allocate_lock = _Signal
-    _internals.get_ident = lambda: _ident_stack[-1]
+    _internals.get_ident = _internals.get_native_id = lambda: _ident_stack[-1]
     _internals.local = _threading_local.local
     vars(_threading_local)["RLock"] = RLock
     _internals.Thread.start = _start_thread

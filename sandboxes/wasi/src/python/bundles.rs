@@ -27,12 +27,13 @@ macro_rules! bundle {
 }
 
 /// A bundle may import from those before it. `guest-sdk/python/recipe/bundles.py` lists them too.
-pub static BUNDLES: [Embedded; 5] = [
+pub static BUNDLES: [Embedded; 6] = [
     bundle!("python", "Python"),
     bundle!("numpy", "numpy"),
     bundle!("pandas", "pandas"),
     bundle!("pillow", "Pillow"),
     bundle!("matplotlib", "matplotlib"),
+    bundle!("scipy", "scipy"),
 ];
 /// The position of the bundle that has CPython itself.
 pub const INTERPRETER: usize = 0;

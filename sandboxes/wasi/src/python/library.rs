@@ -15,8 +15,13 @@ macro_rules! archive {
     };
 }
 
-static ARCHIVES: [Archive; 4] =
-    [archive!("standard"), archive!("modules"), archive!("data"), archive!("packages")];
+static ARCHIVES: [Archive; 5] = [
+    archive!("standard"),
+    archive!("modules"),
+    archive!("data"),
+    archive!("scipy"),
+    archive!("packages"),
+];
 /// toolcell's own code is not in an archive, so that changing it needs no new build of the guest.
 static OWN_SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/python_sources.rs"));
 

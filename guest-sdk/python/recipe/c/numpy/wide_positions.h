@@ -39,7 +39,8 @@ static inline int is_called_by_pandas(void) {
 static inline PyObject *copy_as_int64(PyObject *positions) {
     if (!PyTuple_Check(positions)) {
         PyArrayObject *array = (PyArrayObject *)positions;
-        return PyArray_CastToType(array, PyArray_DescrFromType(NPY_INT64), PyArray_ISFORTRAN(array));
+        return PyArray_CastToType(array, PyArray_DescrFromType(NPY_INT64),
+                                  PyArray_ISFORTRAN(array));
     }
     PyObject *copies = PyTuple_New(PyTuple_GET_SIZE(positions));
     for (Py_ssize_t i = 0; copies && i < PyTuple_GET_SIZE(positions); i++) {

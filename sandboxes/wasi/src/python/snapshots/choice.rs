@@ -16,7 +16,15 @@ pub struct Preset {
 }
 
 /// The first preset that fits is taken, so those that save the most time come first.
-pub static PRESETS: [Preset; 11] = [
+pub static PRESETS: [Preset; 15] = [
+    Preset {
+        packages: &["scipy", "pandas", "matplotlib"],
+        modules: &["scipy.stats", "pandas", "matplotlib.pyplot"],
+    },
+    Preset { packages: &["scipy", "matplotlib"], modules: &["scipy.stats", "matplotlib.pyplot"] },
+    Preset { packages: &["scipy", "pandas"], modules: &["scipy.stats", "pandas"] },
+    // This module imports most of the others.
+    Preset { packages: &["scipy"], modules: &["scipy.stats"] },
     Preset { packages: &["pandas", "matplotlib"], modules: &["pandas", "matplotlib.pyplot"] },
     Preset { packages: &["matplotlib"], modules: &["matplotlib.pyplot"] },
     Preset { packages: &["pandas"], modules: &["pandas"] },
@@ -33,8 +41,18 @@ pub static PRESETS: [Preset; 11] = [
 pub const PLAIN: usize = PRESETS.len() - 1;
 
 /// The packages read variables that start like this while they are imported.
-const VARIABLE_PREFIXES: [&str; 9] =
-    ["MATPLOTLIB", "MPL", "MPMATH", "NPY", "NUMPY", "OPENPYXL", "PANDAS", "PILLOW", "SYMPY"];
+const VARIABLE_PREFIXES: [&str; 10] = [
+    "MATPLOTLIB",
+    "MPL",
+    "MPMATH",
+    "NPY",
+    "NUMPY",
+    "OPENPYXL",
+    "PANDAS",
+    "PILLOW",
+    "SCIPY",
+    "SYMPY",
+];
 
 impl Preset {
     pub fn name(&self) -> String {

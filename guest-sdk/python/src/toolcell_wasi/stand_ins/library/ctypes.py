@@ -17,6 +17,10 @@ class ArgumentError(Exception):
     pass
 
 
+class _CFuncPtr:
+    """scipy checks whether each function that it integrates is one of these, and none ever is."""
+
+
 class _ScalarType(type):
     _type_: str
 
