@@ -1,4 +1,4 @@
-"""Builds the reference BLAS and LAPACK for scipy. f2c translates them to C, which clang can compile.
+"""Builds the reference BLAS and LAPACK for scipy, from the C that f2c translates them to.
 
 Fortran passes the length of each text as a hidden argument. scipy leaves these out, which
 WebAssembly does not allow. So each routine that takes text gets an entry point without them.
