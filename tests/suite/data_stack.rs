@@ -105,6 +105,26 @@ fn the_workspaces_own_copy_of_a_package_wins() {
 }
 
 #[tokio::test]
+async fn a_limit_of_a_package_comes_with_a_hint() {
+    let cell = cell().single_run(false).build().unwrap();
+    for (code, words) in [
+        ("import pandas; pandas.DataFrame().to_parquet('/tmp/a')", "Use CSV"),
+        ("import numpy; numpy.zeros(2**29)", "below 2**31"),
+    ] {
+        assert_has(&cell.run(code).await.unwrap().hint.unwrap(), words);
+    }
+}
+
+#[tokio::test]
+async fn a_sample_can_be_drawn_from_more_than_32_bits() {
+    let code = "import numpy; print(numpy.random.default_rng(0).choice(10**10, 3, replace=False))";
+    assert_eq!(
+        cell().build().unwrap().run(code).await.unwrap().output,
+        "[2697867137  409735239 6369616871]\n"
+    );
+}
+
+#[tokio::test]
 async fn compiled_code_is_held_to_the_limits() {
     let limits = Limits::default().cpu_time(std::time::Duration::from_secs(2));
     let cell = cell().limits(limits).build().unwrap();

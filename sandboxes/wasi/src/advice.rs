@@ -57,6 +57,10 @@ impl MissingFeature {
 pub fn for_exception(exception: &Exception) -> Option<String> {
     let message = exception.message.as_str();
     match exception.kind.as_str() {
+        "ImportError" if message.starts_with("Unable to find a usable engine") => Some(format!(
+            "Use CSV, Excel or pickle files. The wasi backend lacks pyarrow, which pandas needs \
+             for Parquet; {NATIVE} can have it."
+        )),
         "ModuleNotFoundError" | "ImportError" => {
             let module = message.strip_prefix("No module named '")?.split(['\'', '.']).next()?;
             Some(for_missing_module(module))
@@ -85,7 +89,9 @@ pub fn for_exception(exception: &Exception) -> Option<String> {
 }
 
 fn is_about_a_size(message: &str) -> bool {
-    ["index-sized", "C ssize_t", "x <= sys.maxsize"].iter().any(|words| message.contains(words))
+    ["index-sized", "C ssize_t", "x <= sys.maxsize", "maximum possible size", "allowed dimension"]
+        .iter()
+        .any(|words| message.contains(words))
 }
 
 fn for_missing_module(module: &str) -> String {
@@ -101,8 +107,8 @@ fn for_missing_module(module: &str) -> String {
         _ => "another module",
     };
     format!(
-        "Use {instead} in place of '{module}'. The wasi backend has nearly all of the standard \
-         library, the workspace's modules, {PACKAGES}. The user can add a pure-Python wheel with \
-         --package, or any package with {NATIVE}."
+        "Use {instead} in place of '{module}'. The wasi backend has the workspace's modules, \
+         nearly the whole standard library, and {PACKAGES}. The user can add a pure-Python wheel \
+         with --package, or any package with {NATIVE}."
     )
 }
