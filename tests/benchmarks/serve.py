@@ -59,10 +59,11 @@ def crowd(runs=1000):
     before = footprint()
     with open(f"{folder}/lock", "w") as lock, ThreadPoolExecutor(runs) as pool:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        results = [
-            pool.submit(execute, {"code": "import host_tools; host_tools.wait()"})
-            for _ in range(runs)
-        ]
+        results = []
+        for _ in range(runs):
+            results.append(pool.submit(execute, {"code": "import host_tools; host_tools.wait()"}))
+            # The server closes connections once too many have yet to show their token.
+            time.sleep(0.005)
         waiting = Path(folder, "waiting")
         while not (waiting.exists() and waiting.stat().st_size == runs) and not any(
             it.done() for it in results
