@@ -17,8 +17,6 @@ from toolcell_wasi import after_import
 def _imitate_processes(multiprocessing: Any) -> None:
     """Makes every start method behave as `fork`, and that the default one."""
     multiprocessing.__path__.insert(0, f"{_FOLDER}/multiprocessing")
-    # This second name for `__main__` would keep the script's objects from being finalised.
-    sys.modules.pop("__mp_main__", None)
     context = multiprocessing.context
     context._default_context._default_context = context._concrete_contexts["fork"]
     context.ForkServerContext._check_available = context.BaseContext._check_available
