@@ -7,7 +7,7 @@ mod catalog;
 mod program;
 
 pub use catalog::{Entry, Parameter, Stub, Summary};
-pub use program::{Completion, Exception, Language, Program};
+pub use program::{Completion, Exception, Language, LastValue, Program, Role};
 
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,11 @@ pub trait Host {
     async fn search(query: String, limit: usize) -> Result<Vec<Summary>, CallError>;
     /// Adds a warning to the result, replacing any under the same key. No text withdraws it.
     async fn warn(key: String, text: Option<String>) -> Result<(), CallError>;
+    /// Adds an image, which is given in base64, to the result.
+    async fn show(data: String) -> Result<(), CallError>;
+    /// Passes a message between a solution and its tests, and returns the other side's next one.
+    /// There is none once the other side has ended.
+    async fn relay(message: Option<String>) -> Result<Option<String>, CallError>;
 }
 
 /// Why a request failed, in words that a model can act on.

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Json;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -29,6 +31,24 @@ pub struct Program {
     pub local_imports: bool,
     /// Nothing will run after it, so the guest does what an interpreter does on exit.
     pub last: bool,
+    /// Whether the working directory is `/mnt/data`, because the run has no workspace.
+    pub works_in_data: bool,
+    /// An object whose fields become global variables before the source runs.
+    pub inputs: Option<Json>,
+    #[doc(hidden)]
+    pub role: Role,
+}
+
+/// What a program is run for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    #[default]
+    Script,
+    /// Once the source has run, the guest lets tests in another sandbox use its top-level names.
+    Solution,
+    /// The source uses the names of a solution in another sandbox.
+    Tests,
 }
 
 /// A script can forge this, so it decides nothing but the wording of its own result.
@@ -37,11 +57,23 @@ pub struct Program {
 pub struct Completion {
     pub exit_code: u8,
     pub exception: Option<Exception>,
+    /// The value of the script's last expression, if it ended with one that has a value.
+    #[doc(hidden)]
+    pub value: Option<LastValue>,
+}
+
+/// The value of a script's last expression.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LastValue {
+    /// The value as JSON text, unless it has no such form or is too large.
+    pub json: Option<String>,
+    /// The start of the value's `repr`.
+    pub text: String,
 }
 
 impl Completion {
     pub fn new(exit_code: u8) -> Self {
-        Self { exit_code, exception: None }
+        Self { exit_code, ..Self::default() }
     }
 }
 

@@ -90,12 +90,22 @@ impl Caller<'_> {
         if let Some(Value::String(name)) = request.get_mut("session").filter(|name| *name != "") {
             *name = self.session(&format!(":{name}"));
         }
+        if let Some(Value::String(name)) = request.get_mut("fork_from").filter(|name| *name != "") {
+            *name = self.session(&format!(":{name}"));
+        }
         self.outcome.scripts += 1;
         let result = match self.executor.script_from_model(request.into()) {
             Ok(script) => self.run(script).await,
             Err(error) => error.to_result(),
         };
-        let text = Some(result.for_model()).filter(|text| !text.is_empty());
+        let mut text = result.for_model();
+        if !result.images.is_empty() {
+            text += &format!(
+                "\nYou cannot see images here. The user gets them with `toolcell runs files {} --out DIR`.",
+                result.run_id
+            );
+        }
+        let text = Some(text).filter(|text| !text.is_empty());
         CallResult {
             text: text.unwrap_or("(no output)".into()),
             has_failed: result.status != Status::Success,

@@ -14,14 +14,20 @@ use rmcp::model::{
     ProtocolVersion,
 };
 use rmcp::service::RequestContext;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use toolcell_runtime::ScriptInternals;
-use toolcell_runtime::{Answer, Approver, Dispatcher, RunError, RunResult, Status, Ticket};
+use toolcell_runtime::{
+    Answer, Approver, Dispatcher, RunError, RunResult, Status, Ticket, parse_bounded,
+};
 
 use crate::elicitation;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 const INPUT_KEY: &str = "approval";
+const RESULT_KEY: &str = "toolcell/result";
+const MAX_VALUE_BYTES: usize = 4000;
+const MAX_FILES_LISTED: usize = 50;
 /// How long after its question has expired a client can still collect a run's result.
 const RESULT_GRACE_PERIOD: Duration = Duration::from_secs(60);
 
@@ -43,13 +49,39 @@ struct ActiveRun {
 }
 
 fn respond(outcome: Result<RunResult, RunError>) -> CallToolResponse {
-    let result = outcome.unwrap_or_else(|error| error.to_result());
-    let text = Some(result.for_model()).filter(|text| !text.is_empty());
+    let mut result = outcome.unwrap_or_else(|error| error.to_result());
+    let images = std::mem::take(&mut result.images);
+    let text = match result.for_model() {
+        text if !text.is_empty() => text,
+        _ if images.is_empty() => "(no output)".into(),
+        _ => "(only images)".into(),
+    };
+    let blocks = images.iter().map(|image| ContentBlock::image(&image.data, &image.mime));
     let mut answer =
-        CallToolResult::success(vec![ContentBlock::text(text.unwrap_or("(no output)".into()))]);
+        CallToolResult::success([ContentBlock::text(text)].into_iter().chain(blocks).collect());
     answer.is_error = Some(result.status != Status::Success);
-    answer.structured_content = serde_json::to_value(result).ok();
+    // Some clients drop the images of a result that has structured content.
+    match structured(result) {
+        fields if images.is_empty() => answer.structured_content = Some(fields),
+        fields => answer.meta = serde_json::from_value(json!({RESULT_KEY: fields})).ok(),
+    }
     answer.into()
+}
+
+/// Returns the result's fields. Some clients show these to their model, so they lack what it must
+/// not be shown, and what could be long.
+fn structured(mut result: RunResult) -> Value {
+    result.advice = None;
+    // Parsing would round a long integer.
+    result.value.take_if(|value| {
+        value.get().len() > MAX_VALUE_BYTES || parse_bounded(value.get()).is_err()
+    });
+    result.files.truncate(MAX_FILES_LISTED);
+    let mut fields = serde_json::to_value(result).unwrap_or_default();
+    if let Some(fields) = fields.as_object_mut() {
+        fields.retain(|_, value| !value.is_null() && *value != json!([]));
+    }
+    fields
 }
 
 impl Executions {

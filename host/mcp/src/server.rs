@@ -1,11 +1,16 @@
-//! Serves `execute_code`, `search_tools` and `describe_tool` to an MCP client.
+//! Serves `execute_code`, `search_tools` and `describe_tool` to an MCP client, and the files that
+//! runs have made as its resources.
 
 use std::sync::{Arc, OnceLock};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, JsonObject,
-    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter,
-    Tool, ToolAnnotations, object,
+    ListResourceTemplatesResult, ListToolsResult, PaginatedRequestParams,
+    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ResourceContents,
+    ResourceTemplate, ServerCapabilities, ServerConfig, SubscriptionFilter, Tool, ToolAnnotations,
+    object,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -17,6 +22,8 @@ use toolcell_runtime::{Dispatcher, Toolbox};
 use crate::Executions;
 use crate::stdio::StdioTransport;
 
+const RUNS_URI: &str = "toolcell://runs/";
+const RUN_ID_BYTES: usize = 36;
 const MAX_HITS: usize = 50;
 const MAX_SUMMARY_CHARS: usize = 200;
 
@@ -93,8 +100,11 @@ impl Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        let capabilities =
-            ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build();
+        let capabilities = ServerCapabilities::builder()
+            .enable_tools()
+            .enable_tool_list_changed()
+            .enable_resources()
+            .build();
         ServerConfig::new(capabilities).with_server_info(crate::implementation())
     }
 
@@ -164,6 +174,40 @@ impl ServerHandler for Server {
             Err(why) => CallToolResult::error(masked(why)),
         };
         Ok(result.into())
+    }
+
+    async fn list_resource_templates(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListResourceTemplatesResult, ErrorData> {
+        let template = ResourceTemplate::new(
+            format!("{RUNS_URI}{{run_id}}/files/{{+path}}"),
+            "A file that a run made in /mnt/data",
+        );
+        Ok(ListResourceTemplatesResult::with_all_items(vec![template]))
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let missing = |why: String| ErrorData::resource_not_found(why, None);
+        let parts = request.uri.strip_prefix(RUNS_URI).and_then(|rest| rest.split_once("/files/"));
+        let (run, path) =
+            parts.ok_or_else(|| missing(format!("expected {RUNS_URI}ID/files/PATH")))?;
+        // The journal also has the runs of other hosts, which `last` or part of an id could reach.
+        if run.len() != RUN_ID_BYTES {
+            return Err(missing("the whole run_id is needed".into()));
+        }
+        let path = percent_decode_str(path).decode_utf8_lossy();
+        let found = self.executions.dispatcher.read_file(run, &path).await;
+        let found = found.map_err(|error| missing(error.to_string()))?;
+        let (bytes, mime) =
+            found.ok_or_else(|| missing("the run's result has no such file".into()))?;
+        let contents = ResourceContents::blob(BASE64_STANDARD.encode(bytes), &request.uri);
+        Ok(ReadResourceResult::new(vec![contents.with_mime_type(mime)]).into())
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {

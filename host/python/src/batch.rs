@@ -7,7 +7,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 use toolcell::{Job, JobPool, PoolSettings};
 
-use crate::convert::{invalid, to_exception, to_json};
+use crate::convert::{ResultParts, invalid, to_exception, to_json, to_parts};
 use crate::waiting::{runtime, wait};
 
 #[pyclass(frozen)]
@@ -65,12 +65,11 @@ impl Batch {
         Ok(())
     }
 
-    /// Waits for a job to end. Returns its result and what a model is shown of it, or `None` if no
-    /// job is running.
-    fn next(&self, py: Python<'_>) -> PyResult<Option<(String, String)>> {
+    /// Waits for a job to end. Returns its result, or `None` if no job is running.
+    fn next(&self, py: Python<'_>) -> PyResult<Option<ResultParts>> {
         let mut pool = self.pool()?;
         let ended = wait(py, None, pool.next())?;
-        ended.map(|ended| Ok((to_json(&ended)?, ended.result.for_model()))).transpose()
+        ended.map(|ended| to_parts(&ended, &ended.result)).transpose()
     }
 
     fn progress(&self) -> PyResult<String> {

@@ -7,11 +7,16 @@ use pyo3::types::{PyBytes, PyString};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use tokio::io::{AsyncReadExt, DuplexStream};
 use toolcell::{Answer, Call, Effects, Question, Tool, ToolError};
 use toolcell_runtime::relay::unblock;
+use toolcell_runtime::{ExactValues, tags};
 
 use crate::convert::to_json;
 use crate::thread_state;
+
+/// This much of each stream of output may wait for its callback.
+pub const OUTPUT_BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Deserialize)]
 pub struct ToolDeclaration {
@@ -32,7 +37,7 @@ pub fn tool(py: Python<'_>, declaration: ToolDeclaration, dispatch: &Py<PyAny>) 
         let in_python = move || {
             let call = call;
             let (dispatch, name) = &*callee;
-            let arguments = serde_json::to_string(&arguments)?;
+            let arguments = tags::exact_json(&arguments);
             let answer = Python::try_attach(|py| {
                 thread_state::keep(py);
                 let request = (&call.run_id, &call.idempotency_key, name, arguments);
@@ -46,7 +51,7 @@ pub fn tool(py: Python<'_>, declaration: ToolDeclaration, dispatch: &Py<PyAny>) 
     };
     let tool = Tool::with_call(declaration.name, declaration.description, handler);
     let tool = tool.input_schema(declaration.input_schema).output_schema(declaration.output_schema);
-    tool.effects(declaration.effects)
+    tool.effects(declaration.effects).taking(ExactValues::All)
 }
 
 /// Reads what `dispatch` returns: the result's JSON as bytes, or else the outcome of the failed call
@@ -73,4 +78,29 @@ pub async fn approval(ask: Arc<Py<PyAny>>, question: Question) -> Answer {
         serde_json::from_value(word.into()).ok()
     };
     tokio::task::spawn_blocking(in_python).await.ok().flatten().unwrap_or(Answer::Later)
+}
+
+/// Calls `write(run_id, stream, chunk)` with what a script prints, and with an empty chunk at the
+/// end. A slow callback holds the script back, and one that returns false interrupts it.
+pub async fn forward_output(
+    mut output: DuplexStream,
+    stream: &'static str,
+    run_id: String,
+    write: Arc<Py<PyAny>>,
+) {
+    loop {
+        let mut chunk = Vec::with_capacity(OUTPUT_BUFFER_BYTES);
+        let is_over = !matches!(output.read_buf(&mut chunk).await, Ok(1..));
+        let (write, run_id) = (write.clone(), run_id.clone());
+        let in_python = move || {
+            let call = |py: Python<'_>| {
+                write.call1(py, (run_id, stream, PyBytes::new(py, &chunk)))?.extract(py)
+            };
+            Python::try_attach(call)
+                .is_some_and(|goes_on: PyResult<bool>| goes_on.unwrap_or_default())
+        };
+        if !tokio::task::spawn_blocking(in_python).await.unwrap_or_default() || is_over {
+            return;
+        }
+    }
 }

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use serde_json::Map;
 use tokio_util::sync::CancellationToken;
 use toolcell::{Config, Finding};
-use toolcell_runtime::RunError;
+use toolcell_runtime::{RunError, parse_exact};
 
 use crate::batch::Batch;
 use crate::callbacks::{ToolDeclaration, approval, tool};
@@ -59,12 +59,12 @@ impl Cell {
 
     /// Prepares a run. The arguments may be a model's, so a mistake in them becomes the run's
     /// result.
-    fn prepare(&self, arguments: &str) -> Run {
-        let script = serde_json::from_str(arguments)
+    fn prepare(&self, arguments: &str, write: Option<Py<PyAny>>) -> Run {
+        let script = parse_exact(arguments)
             .map_err(bad_arguments)
             .and_then(|arguments| self.0.executor().script_from_model(arguments));
         match script {
-            Ok(script) => Run::new(&self.0, script, Origin::Arguments),
+            Ok(script) => Run::new(&self.0, script, Origin::Arguments, write),
             Err(mistake) => Run::refused(&mistake),
         }
     }
@@ -96,7 +96,7 @@ impl Cell {
             .map(|(call, result)| (call, Finding::Done(result)));
         let findings = done.chain(not_done.into_iter().map(|call| (call, Finding::NotDone)));
         let script = wait(py, None, self.0.resumption(run, findings))?.map_err(to_exception)?;
-        Ok(Run::new(&self.0, script, Origin::Journal))
+        Ok(Run::new(&self.0, script, Origin::Journal, None))
     }
 
     fn answer(&self, py: Python<'_>, question: &str, answer: String) -> PyResult<()> {
@@ -125,6 +125,32 @@ impl Cell {
         // recorded.
         let uninterrupted = CancellationToken::new();
         to_json(wait(py, Some(&uninterrupted), self.0.apply(run))?.map_err(to_exception)?)
+    }
+
+    fn check(&self, py: Python<'_>, code: &str) -> PyResult<String> {
+        to_json(wait(py, None, self.0.check(code))?.map_err(to_exception)?)
+    }
+
+    fn fork_session(&self, py: Python<'_>, parent: &str, name: &str) -> PyResult<()> {
+        wait(py, None, self.0.session(parent).fork(name))?.map(drop).map_err(to_exception)
+    }
+
+    fn apply_session(&self, py: Python<'_>, name: &str) -> PyResult<Vec<String>> {
+        // Nothing listens to the token. Passing one makes Ctrl-C wait until the changes are recorded.
+        wait(py, Some(&CancellationToken::new()), self.0.session(name).apply())?
+            .map_err(to_exception)
+    }
+
+    fn snapshot_session(&self, py: Python<'_>, name: &str) -> PyResult<Vec<u8>> {
+        wait(py, None, self.0.session(name).snapshot())?.map_err(to_exception)
+    }
+
+    fn restore_session(&self, py: Python<'_>, name: &str, snapshot: &[u8]) -> PyResult<()> {
+        wait(py, None, self.0.session(name).restore(snapshot.to_vec()))?.map_err(to_exception)
+    }
+
+    fn end_session(&self, py: Python<'_>, name: &str) -> PyResult<bool> {
+        wait(py, None, self.0.session(name).end())
     }
 
     /// Waits until the journal has every run. It uses no Tokio runtime, so that it works at exit

@@ -3,7 +3,8 @@
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use serde::de::DeserializeOwned;
-use toolcell::Error;
+use toolcell::{Error, RunResult};
+use toolcell_runtime::ResultInternals;
 
 pyo3::create_exception!(
     toolcell,
@@ -31,4 +32,19 @@ pub fn to_json(value: impl serde::Serialize) -> PyResult<String> {
 
 pub fn from_json<T: DeserializeOwned>(json: &str) -> PyResult<T> {
     serde_json::from_str(json).map_err(invalid)
+}
+
+/// What Python makes a `Result` from: its JSON, the text that a model is shown, the value with its
+/// tags, and the content of each file.
+pub type ResultParts = (String, String, Option<String>, Vec<Option<Vec<u8>>>);
+
+/// `whole` is the result itself, or that of the job which has it.
+pub fn to_parts(whole: impl serde::Serialize, result: &RunResult) -> PyResult<ResultParts> {
+    let contents = result.files.iter().map(|file| file.read().map(<[u8]>::to_vec));
+    Ok((
+        to_json(whole)?,
+        result.for_model(),
+        result.tagged_value().map(String::from),
+        contents.collect(),
+    ))
 }

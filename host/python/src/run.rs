@@ -1,5 +1,7 @@
 //! One run, which Python first prepares, so that it knows the run's id before any tool is called.
 
+use std::sync::Arc;
+
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use pyo3::prelude::*;
@@ -8,7 +10,8 @@ use toolcell::{RunResult, Script};
 use toolcell_runtime::RunError;
 use toolcell_runtime::relay::Relay;
 
-use crate::convert::{invalid, to_exception, to_json};
+use crate::callbacks::{OUTPUT_BUFFER_BYTES, forward_output};
+use crate::convert::{ResultParts, invalid, to_exception, to_parts};
 use crate::waiting::{runtime, wait};
 
 #[pyclass(frozen)]
@@ -27,14 +30,31 @@ pub enum Origin {
 }
 
 impl Run {
-    pub fn new(cell: &toolcell::Cell, script: Script, origin: Origin) -> Self {
+    /// `write` gets the script's output as it is printed.
+    pub fn new(
+        cell: &toolcell::Cell,
+        script: Script,
+        origin: Origin,
+        write: Option<Py<PyAny>>,
+    ) -> Self {
         let id = script.run_id().to_owned();
         let stop = CancellationToken::new();
-        let script = script.interrupt_on(stop.clone().cancelled_owned());
+        let mut script = script.interrupt_on(stop.clone().cancelled_owned());
+        let mut forwarding = Vec::new();
+        if let Some(write) = write.map(Arc::new) {
+            let [stdout, stderr] = ["stdout", "stderr"].map(|stream| {
+                let (writer, reader) = tokio::io::duplex(OUTPUT_BUFFER_BYTES);
+                forwarding.push(forward_output(reader, stream, id.clone(), write.clone()));
+                writer
+            });
+            script = script.stream_to(stdout, stderr);
+        }
         let cell = cell.clone();
         let work = async move {
             let executor = cell.executor();
-            executor.execute(script).await.or_else(|error| {
+            let (outcome, _) =
+                tokio::join!(executor.execute(script), futures::future::join_all(forwarding));
+            outcome.or_else(|error| {
                 let is_mistake =
                     origin == Origin::Arguments && executor.is_caused_by_arguments(&error);
                 if is_mistake { Ok(error.to_result()) } else { Err(error) }
@@ -50,20 +70,20 @@ impl Run {
         Self { id, stop: CancellationToken::new(), pending: Some(work.boxed()).into() }
     }
 
-    fn work(&self) -> PyResult<impl Future<Output = PyResult<(String, String)>> + use<>> {
+    fn work(&self) -> PyResult<impl Future<Output = PyResult<ResultParts>> + use<>> {
         let pending = self.pending.lock().ok().and_then(|mut pending| pending.take());
         let work = pending.ok_or_else(|| invalid("it has already run"))?;
         Ok(async move {
             let result = Relay::new(work).await.map_err(|error| to_exception(error.into()))?;
-            Ok((to_json(&result)?, result.for_model()))
+            to_parts(&result, &result)
         })
     }
 }
 
 #[pymethods]
 impl Run {
-    /// Waits for the run to end. Returns its result as JSON, and the text that a model is shown.
-    fn finish(&self, py: Python<'_>) -> PyResult<(String, String)> {
+    /// Waits for the run to end.
+    fn finish(&self, py: Python<'_>) -> PyResult<ResultParts> {
         wait(py, Some(&self.stop), self.work()?)?
     }
 

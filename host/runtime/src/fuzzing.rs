@@ -29,8 +29,8 @@ pub fn patch(bytes: &[u8]) {
 /// Checks that a batch line gives either a job with a valid id or a short error message.
 pub fn job(line: &[u8]) {
     match parse_job(line) {
-        Ok((id, Ok(_))) => assert!(id.is_string() || id.is_number()),
-        Ok((_, Err(why))) | Err(why) => assert!((1..1000).contains(&why.len()), "{why}"),
+        Ok((id, _, Ok(_))) => assert!(id.is_string() || id.is_number()),
+        Ok((_, _, Err(why))) | Err(why) => assert!((1..1000).contains(&why.len()), "{why}"),
     }
 }
 

@@ -10,6 +10,7 @@
 //! |---|---|
 //! | `util` | text, JSON, masking, output, threads and host processes; it knows nothing of runs |
 //! | `tools` | what a tool is, and how one is found |
+//! | `packages` | Python packages by name, and their cache |
 //! | `approval` | rules and questions |
 //! | `types` | a run's request, grant and result |
 //! | `journal` | what is recorded |
@@ -32,6 +33,7 @@ pub mod journal;
 #[cfg(test)]
 #[path = "../../../tests/fuzz/mutations.rs"]
 mod mutations;
+pub mod packages;
 mod recovery;
 mod run;
 mod tools;
@@ -46,23 +48,25 @@ pub use builtin::{
 pub use changes::FileRules;
 pub use recovery::{ApplyReport, Finding, UndoReport, history};
 pub use run::{
-    DirectCall, Dispatcher, Executor, Paired, QueuePlace, RefusalLog, Run, Sessions, Settings,
-    Ticket,
+    CheckReport, DirectCall, Dispatcher, Executor, Paired, Problem, QueuePlace, RefusalLog, Run,
+    SessionStorage, Sessions, Settings, Ticket, check_input_names,
 };
 pub use toolcell_protocol::{Json, Language};
 pub use tools::{
-    Call, CallScope, Catalog, Effect, Effects, Registry, RegistryError, SourceError, Tool,
-    ToolError, ToolInfo, ToolSource, Toolbox, declarations,
+    Call, CallScope, Catalog, Effect, Effects, ExactValues, Registry, RegistryError, SourceError,
+    Tool, ToolError, ToolInfo, ToolSource, Toolbox, declarations,
 };
 pub use types::{
-    Confinement, DirectAnswer, JobRequest, JournalError, MAX_JOB_BYTES, MAX_SCRIPT_BYTES,
-    MAX_WASM_BYTES, Placement, Preview, Receipt, ResultInternals, RunError, RunGrant, RunResult,
-    RunState, Script, ScriptInternals, SessionState, SkippedWrite, Status, parse_job, script_of,
+    Case, Confinement, DirectAnswer, FileText, Image, InputFiles, JobLabels, JobRequest,
+    JournalError, MAX_INPUT_BYTES, MAX_JOB_BYTES, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, OutputFile,
+    Placement, Preview, Receipt, ResultInternals, RunError, RunGrant, RunResult, RunState, Script,
+    ScriptInternals, SessionState, SkippedWrite, Status, Verdict, parse_job, script_of,
 };
 #[cfg(feature = "http")]
 pub use util::http::{cause, client_builder};
+pub use util::output::{MAX_RAW_BYTES, RawOutput};
 pub use util::{
     HostProcess, Secrets, as_text, check_bounds, clip, exit_codes, host_command, looks_secret,
-    named_files, optional_duration, parse_bounded, parse_duration, parse_size, parsed_if_json,
-    plain_text, relay, text, word,
+    named_files, optional_duration, parse_bounded, parse_duration, parse_exact, parse_size,
+    parsed_if_json, plain_text, relay, tags, text, word,
 };

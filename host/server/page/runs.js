@@ -92,8 +92,38 @@ function isAboutHeldChanges(asked) {
 // A question about a run's held changes is shown as their diff. Any other question shows all of
 // its arguments.
 function questionBody(asked) {
+  if (asked.tool === "patch") return patchView(asked.arguments);
   if (!isAboutHeldChanges(asked)) return make("pre", "", pretty(asked.arguments));
   return [make("p", "faint", asked.arguments.paths.join(", ")), diffView({ diff: asked.arguments.diff })];
+}
+
+function patchView(given) {
+  const others = { ...given };
+  let diff = "";
+  for (const [name, mark] of [["old_string", "-"], ["new_string", "+"], ["patch", ""]]) {
+    if (typeof given[name] !== "string") continue;
+    diff += given[name].split("\n").map((line) => `${mark}${line}\n`).join("");
+    delete others[name];
+  }
+  return [make("pre", "", pretty(others)), diffView({ diff })];
+}
+
+function imageView({ mime, data }, position) {
+  return Object.assign(make("img", "shown"), { src: `data:${mime};base64,${data}`, alt: `Image ${position + 1} of the run` });
+}
+
+// A file is saved and never opened, since a script wrote it and the page holds a token.
+function fileRow(run, file) {
+  const save = make("button", "", "Download");
+  save.onclick = async () => {
+    const path = file.path.split("/").map(encodeURIComponent).join("/");
+    const response = await fetch(`v1/runs/${run.run_id}/files/${path}`, { headers: { Authorization: `Bearer ${sessionStorage.token}` } });
+    if (!response.ok) return notify((await response.json()).error);
+    const href = URL.createObjectURL(new Blob([await response.arrayBuffer()], { type: "application/octet-stream" }));
+    Object.assign(make("a", ""), { href, download: file.path.split("/").pop() }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  };
+  return make("div", "actions", save, make("span", "", file.path), make("span", "faint", size(file.size)));
 }
 
 function applyButton(run) {
@@ -277,8 +307,13 @@ async function details(run) {
     section(run.dry_run && !run.applied ? "Changes that were not kept" : "Changes", diff && diffView(diff)),
     diff && run.can_apply && !run.approval && applyButton(run),
     section("Output", text(result?.output)),
+    section("Value", text(result?.value_text)),
+    section("Images", result?.images.length > 0 && result.images.map(imageView)),
+    section("Files", result?.files.length > 0 && result.files.map((file) => fileRow(run, file))),
+    section("Verdict", text(result?.verdict)),
     section("Error", !run.approval && text(result?.error)),
     section("Warning", text(result?.warning)),
+    section("Advice", text(result?.advice)),
     section("Receipt", result && receipt(result)),
   ].filter(Boolean);
 }
@@ -307,11 +342,11 @@ async function load() {
     if (byId("sign-in").hidden) askForToken();
     return;
   }
-  const { runs } = await request("");
+  const { runs } = await request(`?${new URLSearchParams({ query: byId("search").value, jobs: byId("jobs").checked })}`);
   if (!chosenRun() && runs.length) history.replaceState(null, "", `#run=${runs[0].run_id}`);
   const id = chosenRun();
   if (previewedUndo?.report.run_id !== id) previewedUndo = null;
-  await draw("list", [runs, id], () => (runs.length ? runs.map(listEntry) : [make("p", "faint", "No runs yet.")]));
+  await draw("list", [runs, id], () => (runs.length ? runs.map(listEntry) : [make("p", "faint", byId("search").value ? "No run matches." : "No runs yet.")]));
   if (!id) return;
   const summary = runs.find((run) => run.run_id === id);
   const fetchRun = () => request(`/${encodeURIComponent(id)}`);
@@ -354,6 +389,7 @@ byId("sign-out").onclick = () => {
   sessionStorage.removeItem("token");
   refresh();
 };
+byId("filter").oninput = refresh;
 addEventListener("hashchange", followAddress);
 followAddress();
 for (;;) {

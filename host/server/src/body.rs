@@ -8,9 +8,10 @@ use axum::response::Response;
 use futures::StreamExt;
 use http_body_util::BodyExt;
 use serde_json::{Map, Value};
+use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
-use toolcell_runtime::parse_bounded;
+use toolcell_runtime::parse_exact;
 
 use crate::App;
 use crate::problem::Problem;
@@ -67,6 +68,28 @@ impl App {
         Ok(buffer.into())
     }
 
+    /// Writes a body of up to `max_bytes` to a file that has no name, and returns that rewound.
+    pub async fn spool_body(&self, body: Body, max_bytes: u64) -> Result<std::fs::File, Problem> {
+        let failed =
+            |error: std::io::Error| Problem(StatusCode::INSUFFICIENT_STORAGE, error.to_string());
+        let mut file = tokio::fs::File::from_std(tempfile::tempfile().map_err(failed)?);
+        let mut reader = PacedReader::new(body);
+        let mut size = 0;
+        while let Some(chunk) =
+            reader.next().await.inspect_err(|problem| self.note_slow(problem))?
+        {
+            size += chunk.len() as u64;
+            if size > max_bytes {
+                reader.discard();
+                let why = format!("the body is larger than the limit of {max_bytes} bytes");
+                return Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, why));
+            }
+            file.write_all(&chunk).await.map_err(failed)?;
+        }
+        file.flush().await.and(file.rewind().await).map_err(failed)?;
+        Ok(file.into_std().await)
+    }
+
     /// A body reserves all the memory that it may need at once, so that half-read bodies cannot
     /// block each other.
     async fn reserve_buffer(&self, bytes: usize) -> Result<SemaphorePermit<'_>, Problem> {
@@ -97,7 +120,7 @@ impl App {
 pub fn json_object(body: &[u8]) -> Result<Map<String, Value>, Problem> {
     let refuse = |why| Problem::bad_request(format!("the body must be one JSON object: {why}"));
     let text = str::from_utf8(body).map_err(|error| refuse(error.to_string()))?;
-    match parse_bounded(text.trim_start_matches('\u{feff}')).map_err(refuse)? {
+    match parse_exact(text.trim_start_matches('\u{feff}')).map_err(refuse)? {
         Value::Object(fields) => Ok(fields),
         _ => Err(refuse("it is another kind of value".into())),
     }

@@ -14,7 +14,7 @@ use futures::{FutureExt, Stream, StreamExt, stream};
 use serde_json::{Map, Value, json};
 use tokio::io::DuplexStream;
 use tokio_util::io::ReaderStream;
-use toolcell_runtime::{Approver, QueuePlace, ScriptInternals, script_of};
+use toolcell_runtime::{Approver, FileText, QueuePlace, ScriptInternals, script_of};
 
 use crate::App;
 use crate::body::{discard, hold_until_sent, json_object};
@@ -67,7 +67,7 @@ async fn run(
         // With the journal off, no answer could ever arrive.
         app.dispatcher.executor.journal()?;
     }
-    let script = script_of(request)?.approver(approver);
+    let script = script_of(request, FileText::Base64)?.approver(approver);
     if !wants_stream {
         return Ok(Json(place.submit(script)?.result().await?).into_response());
     }

@@ -9,11 +9,12 @@ use axum::http::uri::Authority;
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 
 use crate::connections::Connection;
-use crate::page;
 use crate::problem::Problem;
+use crate::{page, run_code};
 
 /// The health checks need no token, since they reveal nothing and an orchestrator's probe has none.
 const OPEN_PATHS: [&str; 2] = ["/health", "/healthz"];
@@ -79,14 +80,39 @@ fn check_address(guard: &Guard, request: &Request) -> Result<(), Problem> {
     Ok(())
 }
 
+fn needs_approver(path: &str) -> bool {
+    match &Vec::from_iter(path.splitn(6, '/'))[..] {
+        // A script may give a file any name.
+        ["", "v1", "runs", _, "files", _] => false,
+        ["", "v1", "runs", ..] => APPROVER_ROUTES.iter().any(|ending| path.ends_with(ending)),
+        ["", "v1", "sessions", _, _, ..] => path.ends_with("/apply"),
+        _ => false,
+    }
+}
+
+/// Returns the token of a client that can be given only a URL: `?token=TOKEN`, or the password of
+/// `http://user:TOKEN@host`. URLs end up in logs, so only the route for such clients takes it.
+fn token_in_url(request: &Request) -> Option<String> {
+    if request.uri().path() != run_code::PATH {
+        return None;
+    }
+    let mut query =
+        url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    query.find(|(name, _)| name == "token").map(|(_, token)| token.into()).or_else(|| {
+        let basic =
+            request.headers().get(header::AUTHORIZATION)?.as_bytes().strip_prefix(b"Basic ")?;
+        let pair = String::from_utf8(BASE64_STANDARD.decode(basic).ok()?).ok()?;
+        Some(pair.split_once(':')?.1.to_owned())
+    })
+}
+
 /// Refuses a request that lacks the token which `path` needs.
 fn check_rights(
     Credentials { may_execute, may_approve }: Credentials,
     path: &str,
 ) -> Result<(), Problem> {
     let is_about_runs = path == "/v1/runs" || path.starts_with("/v1/runs/");
-    let needs_approver =
-        is_about_runs && APPROVER_ROUTES.iter().any(|ending| path.ends_with(ending));
+    let needs_approver = needs_approver(path);
     let (status, why) = match path {
         _ if OPEN_PATHS.contains(&path) || page::PATHS.contains(&path) => return Ok(()),
         _ if !may_execute && !may_approve => {
@@ -95,7 +121,7 @@ fn check_rights(
         _ if needs_approver && !may_approve => {
             (StatusCode::FORBIDDEN, "only the approval token can approve, deny, apply or undo")
         }
-        _ if !is_about_runs && !may_execute => {
+        _ if !is_about_runs && !needs_approver && !may_execute => {
             (StatusCode::FORBIDDEN, "the approval token is only for /v1/runs")
         }
         _ => return Ok(()),
@@ -112,7 +138,8 @@ impl Guard {
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| token);
         Credentials {
-            may_execute: is_token(bearer, &self.token),
+            may_execute: is_token(bearer, &self.token)
+                || is_token(token_in_url(request).as_deref(), &self.token),
             may_approve: is_token(bearer, &self.approval_token)
                 || is_token(header(APPROVAL_HEADER), &self.approval_token),
         }
@@ -169,6 +196,16 @@ mod tests {
             assert_eq!(status(APPROVER, &path), 200, "{path}");
             assert_eq!(status(BOTH, &path), 200, "{path}");
         }
+    }
+
+    #[test]
+    fn only_the_approval_token_applies_a_fork_and_any_name_suits_a_file_or_a_session() {
+        assert_eq!(status(AGENT, "/v1/sessions/a/apply"), 403);
+        assert_eq!(status(APPROVER, "/v1/sessions/a/apply"), 200);
+        assert_eq!(status(APPROVER, "/v1/sessions/a/fork"), 403);
+        assert_eq!(status(AGENT, "/v1/sessions/apply"), 200);
+        assert_eq!(status(AGENT, "/v1/runs/1/files/a/undo"), 200);
+        assert_eq!(status(AGENT, "/v1/runs/files/undo"), 403);
     }
 
     #[test]

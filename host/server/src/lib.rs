@@ -14,7 +14,7 @@
 //! | `guard` | check `Host`, `Origin` and the token |
 //! | `routes` | choose the handler |
 //! | `body` | read the body, within limits on size and pace |
-//! | `execute`, `runs`, `approvals`, `recovery`, `mcp`, `page`, `metrics` | answer |
+//! | `execute`, `run_code`, `runs`, `sessions`, `approvals`, `recovery`, `mcp`, `page`, `metrics` | answer |
 //! | `problem` | turn a refusal into a response |
 
 mod approvals;
@@ -29,7 +29,9 @@ mod page;
 mod problem;
 mod recovery;
 mod routes;
+mod run_code;
 mod runs;
+mod sessions;
 
 use std::io;
 use std::sync::Arc;

@@ -91,7 +91,7 @@ impl Metrics {
         let count_in = |state| runs.iter().filter(|run| run.state == state).count() as i64;
         self.running.set(count_in(RunState::Running));
         self.queued.set(count_in(RunState::Queued));
-        self.sessions.set(dispatcher.executor.sessions.list().len() as i64);
+        self.sessions.set(dispatcher.executor.sessions.count() as i64);
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)
             .expect("a string has room");

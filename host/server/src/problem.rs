@@ -30,7 +30,9 @@ impl From<RunError> for Problem {
         let status = match error {
             RunError::Invalid(_) | RunError::Unenforceable { .. } => StatusCode::BAD_REQUEST,
             RunError::Widened(_) => StatusCode::FORBIDDEN,
+            RunError::NoSession(_) => StatusCode::NOT_FOUND,
             RunError::Unsafe(_)
+            | RunError::SessionExists(_)
             | RunError::EditedSince(_)
             | RunError::WriteInDoubt { .. }
             | RunError::Journal(JournalError::Claimed) => StatusCode::CONFLICT,

@@ -1,7 +1,8 @@
-//! The table of routes, and the small handlers for tools, sessions, health and metrics.
+//! The table of routes, and the small handlers for tools, health and metrics.
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
@@ -10,33 +11,40 @@ use axum::{Json, Router, middleware};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
-use toolcell_runtime::ToolInfo;
+use toolcell_runtime::{CheckReport, ToolInfo};
 
+use crate::body::json_object;
 use crate::execute::execute;
 use crate::guard::{self, Guard};
 use crate::problem::Problem;
-use crate::{App, approvals, mcp, page, recovery, runs};
+use crate::{App, approvals, mcp, page, recovery, run_code, runs, sessions};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// A route that only the approval token may call must also be in `guard::APPROVER_ROUTES`.
+/// A route that only the approval token may call must also be in `guard::needs_approver`.
 pub fn router(app: App, guard: Guard, end_streams: CancellationToken) -> Router {
     let openapi = ([(header::CONTENT_TYPE, "application/json")], include_str!("../openapi.json"));
     Router::new()
         .route("/v1/execute", post(execute))
         .route("/v1/tools", get(tools))
         .route("/v1/tools/{*name}", get(tool))
-        .route("/v1/sessions", get(sessions))
-        .route("/v1/sessions/{name}", delete(end_session))
+        .route("/v1/check", post(check))
+        .route("/v1/sessions", get(sessions::list))
+        .route("/v1/sessions/{name}", delete(sessions::end))
+        .route("/v1/sessions/{name}/fork", post(sessions::fork))
+        .route("/v1/sessions/{name}/apply", post(sessions::apply))
+        .route("/v1/sessions/{name}/snapshot", get(sessions::snapshot).put(sessions::restore))
         .route("/v1/runs", get(runs::list))
         .route("/v1/runs/{id}", get(runs::show))
         .route("/v1/runs/{id}/diff", get(runs::diff))
+        .route("/v1/runs/{id}/files/{*path}", get(runs::file))
         .route("/v1/runs/{id}/cancel", post(runs::cancel))
         .route("/v1/runs/{id}/approve", post(approvals::approve))
         .route("/v1/runs/{id}/deny", post(approvals::deny))
         .route("/v1/runs/{id}/apply", post(recovery::apply))
         .route("/v1/runs/{id}/undo", post(recovery::undo))
         .route("/v1/runs/{id}/resume", post(recovery::resume))
+        .route(run_code::PATH, post(run_code::run_code))
         .merge(page::routes())
         .route("/health", get(health))
         .route("/healthz", get(health))
@@ -75,18 +83,12 @@ async fn tool(State(app): State<App>, Path(name): Path<String>) -> Result<Json<T
     catalog.describe(&name).map(Json).map_err(|problem| Problem(StatusCode::NOT_FOUND, problem))
 }
 
-async fn sessions(State(app): State<App>) -> Json<Value> {
-    Json(json!({"sessions": app.dispatcher.executor.sessions.list()}))
-}
-
-async fn end_session(
-    State(app): State<App>,
-    Path(name): Path<String>,
-) -> Result<StatusCode, Problem> {
-    if app.dispatcher.executor.sessions.end(&name).await {
-        Ok(StatusCode::NO_CONTENT)
-    } else {
-        Err(Problem::not_found("session"))
+async fn check(State(app): State<App>, body: Body) -> Result<Json<CheckReport>, Problem> {
+    // A check starts a process, so it takes a place in the queue as a run does.
+    let _place = app.reserve_place()?;
+    match json_object(&app.read_body(body).await?)?.get("code") {
+        Some(Value::String(code)) => Ok(Json(app.dispatcher.executor.check_code(code).await?)),
+        _ => Err(Problem::bad_body("the script goes in \"code\"")),
     }
 }
 

@@ -7,16 +7,19 @@ use std::collections::HashSet;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toolcell_runtime::journal::{JournalError, RunView};
-use toolcell_runtime::{Run, RunError, RunState, history};
+use toolcell_runtime::{Run, RunError, RunState, history, word};
 
 use crate::App;
 use crate::problem::Problem;
 
 const DEFAULT_LIMIT: usize = 200;
+/// A filter looks at this many of the latest runs.
+const MAX_SEARCHED: usize = 5000;
 /// Each call's arguments and result are cut to this size. `runs show --json` has them whole.
 const MAX_VALUE_BYTES: usize = 4 << 10;
 const MAX_DIFF_BYTES: usize = 4 << 20;
@@ -24,6 +27,21 @@ const MAX_DIFF_BYTES: usize = 4 << 20;
 #[derive(Deserialize)]
 pub struct ListQuery {
     limit: Option<usize>,
+    /// Only runs whose title, status or id has this text are listed.
+    #[serde(default)]
+    query: String,
+    /// With `false`, the jobs of batches are left out.
+    jobs: Option<bool>,
+}
+
+impl ListQuery {
+    fn accepts(&self, run: &RunView) -> bool {
+        // A job's run id is a UUID of version 8, and that of any other run has version 7.
+        let is_job = run.run_id.as_bytes().get(14) == Some(&b'8');
+        let text = format!("{} {} {}", run.title, word(run.status), run.run_id).to_lowercase();
+        !(is_job && self.jobs == Some(false))
+            && text.contains(self.query.trim().to_lowercase().as_str())
+    }
 }
 
 pub async fn list(
@@ -35,7 +53,9 @@ pub async fn list(
     let mut recorded = Vec::new();
     if let Ok(journal) = app.dispatcher.executor.journal() {
         admitted.retain(|run| run.result.is_none());
-        let summaries = journal.list(limit).await.map_err(RunError::from)?;
+        let is_filtered = !query.query.is_empty() || query.jobs == Some(false);
+        let searched = if is_filtered { limit.max(MAX_SEARCHED) } else { limit };
+        let summaries = journal.list(searched).await.map_err(RunError::from)?;
         // A run may have left the queue while the journal was read.
         let admitted_now = app.dispatcher.runs();
         recorded
@@ -43,6 +63,7 @@ pub async fn list(
     }
     let recorded_ids = HashSet::<_>::from_iter(recorded.iter().map(|run| &run.run_id));
     admitted.retain(|run| !recorded_ids.contains(&run.run_id));
+    recorded.retain(|run| query.accepts(run));
     for run in &mut admitted {
         run.result = None;
     }
@@ -66,13 +87,13 @@ fn find_admitted(app: &App, id: &str) -> Option<Run> {
     app.dispatcher.runs().into_iter().find(|run| run.run_id == id)
 }
 
-pub async fn show(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Value>, Problem> {
+pub async fn show(State(app): State<App>, Path(id): Path<String>) -> Result<Response, Problem> {
     let error = match app.dispatcher.executor.show(&id, MAX_VALUE_BYTES).await {
-        Ok(view) => return Ok(Json(json!(with_queue_state(view, &app.dispatcher.runs())))),
+        Ok(view) => return Ok(Json(with_queue_state(view, &app.dispatcher.runs())).into_response()),
         Err(error) => error,
     };
     match (find_admitted(&app, &id), error) {
-        (Some(run), _) => Ok(Json(json!(run))),
+        (Some(run), _) => Ok(Json(run).into_response()),
         (None, error @ RunError::Journal(JournalError::Failed(_))) => Err(error.into()),
         (None, _) => Err(Problem::not_found("run")),
     }
@@ -93,4 +114,26 @@ pub async fn diff(State(app): State<App>, Path(id): Path<String>) -> Result<Json
         history::diff(executor.journal()?.clone(), &id, &executor.settings.secrets, MAX_DIFF_BYTES)
             .await?;
     Ok(Json(json!({"diff": diff.text, "truncated": diff.is_cut})))
+}
+
+/// Sends a file that a run has made, byte for byte. A script wrote it, so the headers keep a browser
+/// from showing or running it under this server's origin, where the page's token is.
+pub async fn file(
+    State(app): State<App>,
+    Path((id, path)): Path<(String, String)>,
+) -> Result<Response, Problem> {
+    let found = app.dispatcher.read_file(&id, &path).await?;
+    let (bytes, mime) = found.ok_or_else(|| Problem::not_found("file in that run's result"))?;
+    let name = path.rsplit('/').next().unwrap_or_default();
+    let name = String::from_iter(url::form_urlencoded::byte_serialize(name.as_bytes()));
+    let name = name.replace('+', "%20").replace('*', "%2A");
+    let can_run = ["html", "xml", "script"].iter().any(|kind| mime.contains(kind))
+        && !mime.starts_with("application/vnd.");
+    let headers = [
+        (header::CONTENT_TYPE, if can_run { "application/octet-stream".into() } else { mime }),
+        (header::CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{name}")),
+        (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'".into()),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
+    ];
+    Ok((headers, bytes).into_response())
 }

@@ -60,8 +60,13 @@ impl Database {
         ending: Option<Ending<'_>>,
     ) -> Result<i64> {
         let masked = secrets.mask(start.name.as_deref().unwrap_or(script)).0;
-        let first_line =
-            masked.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+        let mut lines = masked.lines().map(str::trim).filter(|line| !line.is_empty());
+        let says_little = |line: &str| {
+            let is_import = line.starts_with("import ") || line.starts_with("from ");
+            (is_import && !line.contains("; ")) || line.starts_with("#!")
+        };
+        let telling = lines.clone().find(|line| !says_little(line));
+        let first_line = telling.or(lines.next()).unwrap_or_default();
         let title = String::from_iter(first_line.chars().take(MAX_TITLE_CHARS));
         let sql =
             "INSERT INTO runs (run_id, started_at, host, backend, workspace, is_dry_run, title,
@@ -101,6 +106,9 @@ impl Database {
             }
             Entry::Content { hash, bytes } => {
                 self.run("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", (run, hash, bytes))
+            }
+            Entry::File { key, bytes } => {
+                self.run("INSERT OR REPLACE INTO contents VALUES (?, ?, ?)", (run, key, &**bytes))
             }
             Entry::Before { path, state } => self.store_state_before(run, path, state),
             Entry::After { path, state } => self.run(

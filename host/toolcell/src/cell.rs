@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use toolcell_runtime::Executor;
 
-use crate::{Error, Limit, Mechanism, RunResult, Script, ToolInfo};
+use crate::{CheckReport, Error, Limit, Mechanism, RunResult, Script, ToolInfo};
 
 /// Runs scripts, each in a fresh sandbox or in that of its session. Clones of a cell share
 /// everything, and runs may overlap. A cell needs a Tokio runtime with timers and I/O.
@@ -62,16 +62,23 @@ impl Cell {
         Ok(self.executor.probe().await?)
     }
 
+    /// Finds unknown tools and wrong arguments in a Python script without running it, and lists the
+    /// tools with side effects that it names. It needs the type checker `ty`, and installs that in
+    /// the cache if it is not on the `PATH`.
+    pub async fn check(&self, code: &str) -> Result<CheckReport, Error> {
+        Ok(self.executor.check_code(code).await?)
+    }
+
     /// Returns the granted tools that match the keywords in `query`, best first. An empty query
     /// returns all of them.
     pub async fn tools(&self, query: &str) -> Vec<ToolInfo> {
         self.executor.settings.grant.tools.complete().await.search(query, usize::MAX)
     }
 
-    /// Ends the sessions and lets mounted servers exit cleanly. Dropping the cell kills them
-    /// instead.
+    /// Ends the sessions, or saves those that are to be kept, and lets mounted servers exit cleanly.
+    /// Dropping the cell kills them instead.
     pub async fn close(&self) {
-        self.executor.sessions.end_all().await;
+        self.executor.sessions.close().await;
         self.executor.settings.grant.tools.close().await;
         self.executor.backend.close().await;
         self.flush().await;

@@ -50,6 +50,7 @@ mod config;
 mod error;
 mod folders;
 mod runs;
+mod session;
 mod source;
 mod with;
 
@@ -61,14 +62,15 @@ pub use builder::CellBuilder;
 pub use cell::Cell;
 pub use config::Config;
 pub use error::Error;
+pub use session::Session;
 
 pub use toolcell_core::{Backend, Enforcement, Limit, Limits, Mechanism};
 #[cfg(feature = "mcp")]
 pub use toolcell_mcp::McpServer;
 pub use toolcell_runtime::{
-    Answer, ApplyReport, Call, Effect, Effects, Finding, Language, Preview, Question, Receipt,
-    Rule, RunResult, Script, SessionState, SkippedWrite, Status, Tool, ToolError, ToolInfo,
-    UndoReport,
+    Answer, ApplyReport, Call, Case, CheckReport, Effect, Effects, Finding, Image, Language,
+    OutputFile, Preview, Problem, Question, Receipt, Rule, RunResult, Script, SessionState,
+    SkippedWrite, Status, Tool, ToolError, ToolInfo, UndoReport, Verdict,
 };
 
 /// What it takes to implement a [`Backend`] of your own.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::io::{Read, Write};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,6 +42,16 @@ pub trait Backend: Send + Sync {
         self.start(spec).await
     }
 
+    /// Starts a sandbox in the state that [`Sandbox::save`] wrote. `spec` has its files already.
+    #[doc(hidden)]
+    async fn restore(
+        &self,
+        _spec: SandboxSpec,
+        _saved: Box<dyn Read + Send>,
+    ) -> Result<Box<dyn Sandbox>, BackendError> {
+        Err(BackendError::cannot_copy())
+    }
+
     /// Removes whatever the backend started in advance. It is called before the process exits. The
     /// default does nothing.
     async fn close(&self) {}
@@ -75,6 +86,34 @@ pub trait Sandbox: Send {
     /// `None`, for a sandbox that offers no files.
     fn files(&self) -> Option<Arc<dyn Files>> {
         None
+    }
+
+    /// Returns each view of the files in which `/mnt/data` is a different folder.
+    #[doc(hidden)]
+    fn data_views(&self) -> Vec<Arc<dyn Files>> {
+        self.files().into_iter().collect()
+    }
+
+    /// Lets a sandbox go whose last execution is over, once its files have been read.
+    #[doc(hidden)]
+    async fn shut_down_if_over(&mut self) {}
+
+    /// Whether [`fork`](Self::fork) and [`save`](Self::save) work.
+    #[doc(hidden)]
+    fn can_be_copied(&self) -> bool {
+        false
+    }
+
+    /// Starts a sandbox with a copy of this one's interpreter. `spec` has its files already.
+    #[doc(hidden)]
+    async fn fork(&mut self, _spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
+        Err(BackendError::cannot_copy())
+    }
+
+    /// Writes the interpreter's state, for [`Backend::restore`]. This call blocks.
+    #[doc(hidden)]
+    fn save(&mut self, _target: &mut dyn Write) -> Result<(), BackendError> {
+        Err(BackendError::cannot_copy())
     }
 
     /// Returns the changes that have yet to reach the workspace. The default returns `None`, for a
@@ -157,6 +196,9 @@ pub struct SandboxSpec {
     /// Whether another sandbox should be able to see the same files.
     #[doc(hidden)]
     pub share_files: bool,
+    /// Whether the sandbox gets the workspace's packages, which only one that runs scripts needs.
+    #[doc(hidden)]
+    pub has_packages: bool,
     /// Whether the workspace may change only through [`Self::files`], which keeps what undo needs.
     /// The default is false.
     pub is_transaction: bool,
@@ -176,13 +218,14 @@ impl SandboxSpec {
             env: BTreeMap::new(),
             network: false,
             share_files: false,
+            has_packages: true,
             is_transaction: false,
             replay_log: Arc::default(),
         }
     }
 
-    /// Returns the workspace and `/tmp` on this machine, behind the user's rules and the disk
-    /// limit.
+    /// Returns the workspace, `/mnt/data` and `/tmp` on this machine, behind the user's rules and
+    /// the disk limit.
     pub fn files(&self) -> Arc<dyn Files> {
         self.workspace.clone()
     }
@@ -212,6 +255,23 @@ pub struct Capabilities {
     pub is_confined: bool,
     /// The text that tells a model what the interpreter has and lacks.
     pub description: String,
+    /// Whether its Python sandboxes can be forked, saved and restored.
+    #[doc(hidden)]
+    pub can_fork: bool,
+    /// Returns what its Python is, if that is known without starting a sandbox.
+    #[doc(hidden)]
+    pub python: Option<fn() -> PythonInfo>,
+}
+
+/// What a resolver needs to know of a sandbox's Python.
+#[doc(hidden)]
+#[derive(Clone, Debug, serde::Deserialize)]
+pub struct PythonInfo {
+    pub version: String,
+    /// The platform of compiled wheels, as uv names it. Without one, only pure wheels work.
+    pub platform: Option<String>,
+    /// The version of each installed distribution, by its name.
+    pub installed: BTreeMap<String, String>,
 }
 
 /// One program, with everything that it is connected to.
@@ -298,19 +358,51 @@ pub struct Exit {
     pub ending: Ending,
     /// What the execution used.
     pub usage: Usage,
-    /// Advice about what this kind of sandbox cannot do, for a script that tried it.
+    /// What a script can do instead, if it tried something that this kind of sandbox cannot do.
+    /// The model reads these.
     pub hints: Vec<String>,
+    /// What the operator can change so that the script works as it is. The model is not shown these.
+    pub advice: Vec<String>,
     /// Problems that did not end the execution, and that the result should report.
     pub warnings: Vec<String>,
     /// Whether the sandbox was lost because its machine was needed for something else.
     #[doc(hidden)]
     pub was_evicted: bool,
+    /// Whether `/mnt/data` is known to be empty, which saves listing it.
+    #[doc(hidden)]
+    pub has_no_data: bool,
 }
 
 impl Exit {
     /// Creates an exit that has no hints and no warnings.
     pub fn new(ending: Ending, usage: Usage) -> Self {
-        Self { ending, usage, hints: Vec::new(), warnings: Vec::new(), was_evicted: false }
+        let (hints, advice, warnings) = Default::default();
+        Self { ending, usage, hints, advice, warnings, was_evicted: false, has_no_data: false }
+    }
+
+    #[doc(hidden)]
+    pub fn add_hints(&mut self, hints: impl IntoIterator<Item = Hint>) {
+        for Hint { for_model, for_operator } in hints {
+            self.hints.push(for_model);
+            self.advice.extend(for_operator);
+        }
+    }
+}
+
+/// The two ways past an obstacle: another script, or other settings.
+#[doc(hidden)]
+pub struct Hint {
+    pub for_model: String,
+    pub for_operator: Option<String>,
+}
+
+impl Hint {
+    pub fn new(for_model: impl Into<String>, for_operator: impl Into<String>) -> Self {
+        Self { for_model: for_model.into(), for_operator: Some(for_operator.into()) }
+    }
+
+    pub fn for_model(text: impl Into<String>) -> Self {
+        Self { for_model: text.into(), for_operator: None }
     }
 }
 
@@ -359,6 +451,14 @@ pub enum BackendError {
 }
 
 impl BackendError {
+    #[doc(hidden)]
+    pub fn cannot_copy() -> Self {
+        Self::Refused(
+            "only a Python session on the wasi backend, without --terminal, can be forked or saved"
+                .into(),
+        )
+    }
+
     /// Returns a function for `map_err` that wraps an error in [`BackendError::Failed`]. The
     /// message reads "cannot `action`: cause", so `action` is a phrase such as "start a thread".
     pub fn while_trying<E>(action: impl Into<String>) -> impl FnOnce(E) -> Self

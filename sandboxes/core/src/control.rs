@@ -43,6 +43,8 @@ struct Clock {
     pauses: usize,
     /// How many tool calls are running for the script.
     work_in_progress: usize,
+    /// How much more time may be given back for waits for a processor.
+    refundable: Duration,
 }
 
 impl Clock {
@@ -69,6 +71,9 @@ impl Clock {
 /// Timeouts are cut to this, which is longer than any run and short enough for every timer.
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
+/// On a busy host a run may take this many times its time limit, so that it still ends for certain.
+const MAX_SLOWDOWN: u32 = 100;
+
 impl Control {
     /// Starts the clock. A `timeout` of more than a year counts as a year.
     #[doc(hidden)]
@@ -78,12 +83,36 @@ impl Control {
             since: Instant::now(),
             pauses: 0,
             work_in_progress: 0,
+            refundable: Duration::ZERO,
         };
         Self(Arc::new(Shared {
             reason: OnceLock::new(),
             clock: Mutex::new(clock),
             changed: Notify::new(),
         }))
+    }
+
+    /// Leaves the time that the script waits for a processor out of its time limit, so that how it
+    /// ends does not depend on the host's load.
+    #[doc(hidden)]
+    pub fn discount_load(&self) {
+        let mut clock = self.0.clock.lock();
+        clock.refundable = clock.remaining * MAX_SLOWDOWN;
+    }
+
+    /// Whether the backend should report waits for a processor to [`refund`](Self::refund).
+    #[doc(hidden)]
+    pub fn discounts_load(&self) -> bool {
+        !self.0.clock.lock().refundable.is_zero()
+    }
+
+    /// Gives back time that the script was ready to run and had no processor.
+    #[doc(hidden)]
+    pub fn refund(&self, waited: Duration) {
+        let mut clock = self.0.clock.lock();
+        let refund = waited.min(clock.refundable);
+        clock.refundable -= refund;
+        clock.remaining += refund;
     }
 
     /// Asks for the execution to be killed. If this is called more than once, the first reason is

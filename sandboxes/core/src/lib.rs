@@ -13,6 +13,7 @@ mod control;
 mod exposure_guard;
 mod files;
 mod files_only;
+pub mod framing;
 mod limits;
 mod private_folder;
 mod refusal;
@@ -22,8 +23,8 @@ mod stderr_tail;
 pub mod workspace;
 
 pub use backend::{
-    Backend, BackendError, Bridge, Capabilities, Ending, Execution, Exit, Input, Output,
-    OutputStream, PendingChanges, Progress, Sandbox, SandboxSpec, Usage, root_cause,
+    Backend, BackendError, Bridge, Capabilities, Ending, Execution, Exit, Hint, Input, Output,
+    OutputStream, PendingChanges, Progress, PythonInfo, Sandbox, SandboxSpec, Usage, root_cause,
 };
 pub use calls::{Calls, CallsError, Inline};
 pub use control::{Control, Pause, Stop};

@@ -10,7 +10,9 @@ pub enum Refusal {
     Credential,
     #[error("it belongs to toolcell itself")]
     Reserved,
-    #[error("the workspace is read-only (write under /tmp, or have the user pass --write)")]
+    #[error(
+        "the workspace is read-only (write under /mnt/data or /tmp, or have the user pass --write)"
+    )]
     ReadOnly,
     #[error("the user made it read-only with --protect")]
     Protected,
@@ -31,7 +33,7 @@ pub enum Refusal {
     WiderMode,
     #[error("a link may not lead out of the workspace")]
     LinkLeadsOut,
-    #[error("it is outside the workspace and /tmp")]
+    #[error("it is outside the workspace, /mnt/data and /tmp")]
     Outside,
     #[error("it is a device, pipe or socket")]
     Special,

@@ -285,6 +285,11 @@ impl ReplayLog {
         now
     }
 
+    /// Makes the monotonic clock go on from a reading, as it must in a copy of a sandbox.
+    pub fn continue_monotonic_from(&self, nanoseconds: u64) {
+        self.state.lock().monotonic = (nanoseconds, Instant::now());
+    }
+
     pub fn fill_random(&self, bytes: &mut [u8]) {
         self.state.lock().random.fill(bytes);
     }

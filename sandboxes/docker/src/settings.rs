@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
 };
-use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
+use toolcell_core::workspace::{DATA_PATH, SCRATCH_PATH, WORKSPACE_PATH};
 use toolcell_native::{Binds, Plan, python_arguments};
 
 use crate::engine::EngineInfo;
@@ -81,7 +81,14 @@ fn in_memory_folders(
         // Podman would make these writable too.
         folders.extend(["/run", "/var/tmp"].map(|path| (path.into(), "ro,size=4k".into())));
     }
-    let writable = [(WORKSPACE_PATH, plan.copied_bytes()), (SCRATCH_PATH, 0), (SHARED_MEMORY, 0)];
+    let mut writable =
+        vec![(WORKSPACE_PATH, plan.copied_bytes()), (SCRATCH_PATH, 0), (SHARED_MEMORY, 0)];
+    if !plan.is_private {
+        writable.push((DATA_PATH, 0));
+    } else if plan.data.is_none() {
+        // An engine cannot mount one tmpfs twice, so the supervisor makes `/mnt/data` a link.
+        folders.insert("/mnt".into(), "rw,nosuid,nodev,mode=1777,size=4k".into());
+    }
     for (path, already_used) in writable {
         let pages = (plan.limits.disk_bytes + already_used) / 4096 + 1;
         let mut options = format!("rw,exec,nosuid,nodev,mode=1777,size={}", pages * 4096);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
-use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
+use toolcell_core::workspace::{DATA_PATH, SCRATCH_PATH, WORKSPACE_PATH};
 use toolcell_native::{Plan, python_arguments};
 
 use crate::KubernetesOptions;
@@ -22,6 +22,7 @@ pub struct PodResources {
     scratch_bytes: u64,
     workspace_bytes: u64,
     network: bool,
+    is_private: bool,
 }
 
 impl PodResources {
@@ -33,6 +34,7 @@ impl PodResources {
             scratch_bytes,
             workspace_bytes: scratch_bytes + plan.copied_bytes(),
             network: plan.network,
+            is_private: plan.is_private,
         }
     }
 }
@@ -48,6 +50,7 @@ pub fn pod(resources: PodResources, options: &KubernetesOptions) -> DynamicObjec
         let folder = json!({"medium": "Memory", "sizeLimit": bytes.to_string()});
         json!({"name": name, "emptyDir": folder})
     };
+    let data_volume = if resources.is_private { "workspace" } else { "data" };
     let deadline = options.timeout.saturating_add(DEADLINE_MARGIN);
     // With "wait", the boot script waits for the host to attach, since earlier output would be
     // lost.
@@ -80,6 +83,7 @@ pub fn pod(resources: PodResources, options: &KubernetesOptions) -> DynamicObjec
             "volumes": [
                 in_memory("workspace", resources.workspace_bytes),
                 in_memory("scratch", resources.scratch_bytes),
+                in_memory("data", resources.scratch_bytes),
             ],
             "containers": [{
                 "name": "sandbox",
@@ -102,6 +106,7 @@ pub fn pod(resources: PodResources, options: &KubernetesOptions) -> DynamicObjec
                 "volumeMounts": [
                     {"name": "workspace", "mountPath": WORKSPACE_PATH},
                     {"name": "scratch", "mountPath": SCRATCH_PATH},
+                    {"name": data_volume, "mountPath": DATA_PATH},
                 ],
             }],
         },
@@ -126,8 +131,13 @@ mod tests {
     use super::*;
 
     fn manifest(network: bool, timeout: Duration) -> Value {
-        let resources =
-            PodResources { memory_bytes: 300, scratch_bytes: 100, workspace_bytes: 200, network };
+        let resources = PodResources {
+            memory_bytes: 300,
+            scratch_bytes: 100,
+            workspace_bytes: 200,
+            network,
+            is_private: true,
+        };
         let options = KubernetesOptions {
             image: "tools".into(),
             python: "python3".into(),

@@ -94,7 +94,10 @@ impl NativeBackend {
             connection.teardown.clone().await;
             return Err(BackendError::while_trying("set up the sandbox")(Exposed(exposure)));
         }
-        Ok(Box::new(NativeSandbox::new(connection, plan, local, spec.clone(), self.single_run)))
+        let mut sandbox =
+            NativeSandbox::new(connection, plan, local, spec.clone(), self.single_run);
+        sandbox.send_packages().await?;
+        Ok(Box::new(sandbox))
     }
 }
 
@@ -109,9 +112,8 @@ impl Backend for NativeBackend {
         capabilities.has_shell = true;
         capabilities.is_confined = self.launcher.is_confined();
         capabilities.can_share_files = self.launcher.may_mount();
-        capabilities.description = "Python 3.9 or later with its standard library, yaml and \
-            whatever is installed there. Subprocesses and threads work."
-            .into();
+        capabilities.description =
+            "Python with its standard library and yaml. Subprocesses and threads work.".into();
         capabilities
     }
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::time::{Duration, SystemTime};
 
 use toolcell_core::PrivateFolder;
-use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
+use toolcell_core::workspace::{DATA_PATH, PACKAGES_PATH, SCRATCH_PATH, WORKSPACE_PATH};
 use toolcell_core::{BackendError, private_folder};
 
 use crate::Plan;
@@ -31,6 +31,12 @@ impl Binds {
         let mut binds = Self { binds: Vec::new(), placeholders: None };
         if let Some(scratch) = &plan.scratch {
             binds.add(scratch.clone(), SCRATCH_PATH.into(), true);
+        }
+        if let Some(data) = &plan.data {
+            binds.add(data.clone(), DATA_PATH.into(), true);
+        }
+        if let Some(packages) = &plan.packages {
+            binds.add(packages.clone(), PACKAGES_PATH.into(), false);
         }
         let Some(folder) = &plan.source else { return Ok(binds) };
         if plan.layer.is_none() {

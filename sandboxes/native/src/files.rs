@@ -3,9 +3,10 @@
 //! A file server in the sandbox resolves paths and moves bytes. The host applies the rules.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use nix::errno::Errno;
 use serde::de::DeserializeOwned;
@@ -22,6 +23,8 @@ use crate::workspace::listing::{Listing, Node};
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
 /// The most bytes that one request may return, unless the caller allows a larger single file.
 const MAX_BATCH_BYTES: u64 = 256 << 20;
+/// A folder is sent in requests of about this size.
+const SENT_BATCH_BYTES: usize = 4 << 20;
 
 #[derive(Serialize)]
 #[serde(tag = "operation", rename_all = "snake_case")]
@@ -33,6 +36,7 @@ enum Request<'a> {
     Read { paths: &'a [&'a str], max_bytes: u64 },
     ReadRange { path: &'a str, offset: u64, length: u64 },
     Write { path: &'a str },
+    WriteMany { files: &'a [(String, usize)] },
     Remove { path: &'a str },
     Rename { path: &'a str, to: &'a str },
 }
@@ -103,6 +107,30 @@ impl RemoteFiles {
         let ((), bytes) =
             self.exchange(&Request::ReadRange { path, offset, length }, &[], length)?;
         Ok(bytes)
+    }
+
+    /// Copies the files of a host folder into the sandbox, many in each round trip.
+    pub fn send_folder(&self, source: &Path, target: &str) -> FileResult<()> {
+        let (mut files, mut body) = (Vec::new(), Vec::new());
+        let mut folders = vec![(source.to_owned(), target.to_owned())];
+        while let Some((source, target)) = folders.pop() {
+            for entry in fs::read_dir(source)? {
+                let entry = entry?;
+                let path = format!("{target}/{}", entry.file_name().to_string_lossy());
+                if entry.file_type()?.is_dir() {
+                    folders.push((entry.path(), path));
+                    continue;
+                }
+                let content = fs::read(entry.path())?;
+                files.push((path, content.len()));
+                body.extend(content);
+                if body.len() >= SENT_BATCH_BYTES {
+                    self.request::<()>(&Request::WriteMany { files: &files }, &body)?;
+                    (files, body) = Default::default();
+                }
+            }
+        }
+        self.request(&Request::WriteMany { files: &files }, &body)
     }
 
     fn request<T: DeserializeOwned>(&self, request: &Request<'_>, body: &[u8]) -> FileResult<T> {

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::Serialize;
-use toolcell_core::workspace::read_git_file;
+use toolcell_core::workspace::{PACKAGES_PATH, read_git_file};
 use toolcell_core::{BackendError, Limit, PrivateFolder, SandboxSpec, private_folder};
 
 use crate::cipher::Key;
@@ -23,6 +23,8 @@ use crate::{Isolation, LauncherFeatures};
 /// How much is added to a container's limits for the supervisor and its file servers.
 const SUPERVISOR_BYTES: u64 = 24 << 20;
 const SUPERVISOR_PROCESSES: u64 = 2;
+/// Packages are sent to this folder if the host's folders cannot be mounted.
+pub(crate) const SENT_PACKAGES_PATH: &str = "/tmp/.site-packages";
 const UNWATCHED_WARNING: &str = "The workspace is on a network file system and too large to copy, \
     so a credential file that another machine saved there during the run was not hidden.";
 
@@ -51,6 +53,14 @@ pub struct Plan {
     /// The folder to mount as `/tmp`. Without one, `/tmp` is a tmpfs.
     pub scratch: Option<String>,
     scratch_inode: Option<u64>,
+    /// Whether the run has no workspace of the user's, so that `/mnt/data` is a second name for it.
+    pub is_private: bool,
+    /// The folder to mount as `/mnt/data`. Without one, that is a tmpfs.
+    pub data: Option<String>,
+    /// The folder of packages to mount, read-only, as `/site-packages`.
+    pub packages: Option<String>,
+    /// Where the script finds its packages, whether they are mounted or sent.
+    pub(crate) packages_path: Option<String>,
     pub(crate) writable: bool,
     /// Whether `source` is on the sandbox's own machine. The supervisor then asks for the masks.
     pub(crate) in_place: bool,
@@ -131,6 +141,10 @@ impl Plan {
             shares_layer: false,
             folder_for: None,
             scratch: None,
+            is_private: grant.is_private(),
+            data: None,
+            packages: None,
+            packages_path: None,
             writable: workspace.is_writable(),
             in_place: grant.remote_folder.is_some(),
             masks: Vec::new(),
@@ -145,6 +159,15 @@ impl Plan {
             return Err(BackendError::Refused(
                 "--unconfined cannot keep a remote workspace read-only; add --write".into(),
             ));
+        }
+        if let Some(packages) = grant.packages.as_ref().filter(|_| spec.has_packages) {
+            let folder = utf8_path(&packages.folder)?;
+            plan.packages_path = Some(match features.isolation {
+                _ if !features.mounts => SENT_PACKAGES_PATH.into(),
+                Isolation::None => folder.clone(),
+                _ => PACKAGES_PATH.into(),
+            });
+            plan.packages = features.mounts.then_some(folder);
         }
         let local = plan.place_files(spec, features, placement)?;
         if features.has_cgroup {
@@ -203,7 +226,9 @@ impl Plan {
         if (mounts && spec.share_files && !needs_tmpfs) || (features.mounts && !features.has_tmpfs)
         {
             let folders = workspace.host_folders();
-            let [folder, scratch] = folders.map_err(BackendError::while_trying("make a folder"))?;
+            let [folder, scratch, data] =
+                folders.map_err(BackendError::while_trying("make a folder"))?;
+            self.data = Some(utf8_path(data)?);
             self.scratch = Some(utf8_path(scratch)?);
             self.needs_owner = true;
             self.scratch_inode = Some(inode(scratch)?);
@@ -229,6 +254,7 @@ impl Plan {
             let watch = watcher.finish(&self.masks, grant.rules.clone()).inspect_err(log_unwatched);
             let Ok(watch) = watch else {
                 self.scratch = None;
+                self.data = None;
                 self.scratch_inode = None;
                 return self.place_files(spec, features, Placement::Copy);
             };
@@ -286,7 +312,7 @@ impl Plan {
         Ok((plan, Some(folder.into())))
     }
 
-    /// Whether the workspace and `/tmp` are both the folders of the host's `Workspace`.
+    /// Whether the workspace, `/mnt/data` and `/tmp` are the folders of the host's `Workspace`.
     pub(crate) fn shares_files(&self) -> bool {
         self.source.is_some() && self.scratch.is_some() && self.folder_for.is_none()
     }

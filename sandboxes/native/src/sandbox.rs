@@ -20,7 +20,7 @@ use toolcell_protocol::{Completion, MAX_MESSAGE_BYTES, Program};
 use crate::changes::ChangeTracker;
 use crate::connection::Connection;
 use crate::files::RemoteFiles;
-use crate::plan::LocalWorkspace;
+use crate::plan::{LocalWorkspace, SENT_PACKAGES_PATH};
 use crate::rpc::Rpc;
 use crate::shell::NativeShell;
 use crate::stream::{ChannelReader, Child, Instruction, Role, Stream, exit_code};
@@ -42,6 +42,8 @@ pub struct NativeSandbox {
     /// A warning about the workspace, which is added to the result of every execution.
     warning: Option<String>,
     waits_until_gone: bool,
+    /// Whether the last execution has left the sandbox unfit for another.
+    is_over: bool,
 }
 
 impl NativeSandbox {
@@ -78,7 +80,21 @@ impl NativeSandbox {
             tracker,
             warning: local.warning,
             waits_until_gone,
+            is_over: false,
         }
+    }
+
+    /// Sends the packages to a sandbox that cannot mount them.
+    pub async fn send_packages(&mut self) -> Result<(), BackendError> {
+        let is_needed = self.plan.packages_path.as_deref() == Some(SENT_PACKAGES_PATH);
+        let packages = self.spec.workspace.grant().packages.clone();
+        let Some(packages) = packages.filter(|_| is_needed) else { return Ok(()) };
+        let files = self.files.clone();
+        let send = move || files.send_folder(&packages.folder, SENT_PACKAGES_PATH);
+        let action = "send the packages, which count against --disk and --memory here";
+        let sent = tokio::task::spawn_blocking(send).await;
+        sent.map_err(BackendError::while_trying(action))?
+            .map_err(BackendError::while_trying(action))
     }
 
     fn begin(&self, control: &Control) -> Result<AbortOnDropHandle<()>, BackendError> {
@@ -125,6 +141,7 @@ impl NativeSandbox {
         }
 
         let mut exit = Exit::new(ending, Usage::default());
+        exit.has_no_data = !settled.as_ref().is_some_and(|settled| settled.has_data);
         if let Some(settled) = &settled {
             let cpu_time = Duration::try_from_secs_f64(settled.cpu_seconds).unwrap_or_default();
             exit.usage = Usage::new(cpu_time, settled.peak_memory_bytes);
@@ -164,12 +181,7 @@ impl NativeSandbox {
         if let Some(exposure) = self.tracker.exposure() {
             exit.ending = Ending::Lost(exposure);
         }
-        if is_over || control.reason().is_some() {
-            stream.end("its run is over".into());
-            if self.waits_until_gone {
-                self.connection.teardown.clone().await;
-            }
-        }
+        self.is_over = is_over || control.reason().is_some();
         exit
     }
 }
@@ -226,7 +238,7 @@ impl Sandbox for NativeSandbox {
             }
         };
         let mut exit = self.finish_execution(ending, program.last, &control, flush).await;
-        exit.hints.extend(hint);
+        exit.add_hints(hint);
         Ok(exit)
     }
 
@@ -243,6 +255,15 @@ impl Sandbox for NativeSandbox {
         };
         let ending = supervise(&self.connection.stream, &control, work).await;
         Ok(self.finish_execution(ending, is_last, &control, async {}).await)
+    }
+
+    async fn shut_down_if_over(&mut self) {
+        if self.is_over {
+            self.connection.stream.end("its run is over".into());
+            if self.waits_until_gone {
+                self.connection.teardown.clone().await;
+            }
+        }
     }
 
     fn files(&self) -> Option<Arc<dyn Files>> {

@@ -1,12 +1,13 @@
 //! Writes the hints for a script that tried to use something that WASI lacks.
 //!
-//! A model reads them and cannot change the backend, so each says first what the script can do.
+//! A model cannot change the backend, so its part says only what the script can do instead.
 
+use toolcell_core::Hint;
 use toolcell_protocol::Exception;
 
 const NATIVE: &str = "--backend local or --backend docker";
-const PACKAGES: &str = "numpy, pandas, scipy, matplotlib, PIL, sympy, openpyxl, bs4, yaml, dateutil, \
-                        tabulate and pytest";
+/// The built-in packages that a model is told of, by the names that a script imports.
+pub const PACKAGES: &str = "numpy, pandas, scipy, matplotlib, PIL, sympy, openpyxl, bs4, dateutil, tabulate, yaml and pytest";
 
 /// A feature that a script tried to use, and that this backend lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,36 +31,40 @@ impl MissingFeature {
     }
 
     /// Returns what the script can do without the feature, and where the feature is to be had.
-    pub fn hint(self) -> String {
+    pub fn hint(self) -> Hint {
         match self {
-            Self::Processes => format!(
-                "Do the work in Python, with pathlib, shutil or re, or call a tool. The wasi \
-                 backend cannot start processes; {NATIVE} can."
+            Self::Processes => Hint::new(
+                "Do the work in Python, with pathlib, shutil or re, or call a tool. This sandbox \
+                 cannot start processes.",
+                format!("Scripts can start processes with {NATIVE}."),
             ),
-            Self::Network => format!(
-                "Call a tool, such as http_request if you have it. The wasi backend has no \
-                 sockets; --allow-host grants that tool, and {NATIVE} takes --network."
+            Self::Network => Hint::new(
+                "Call a tool, such as http_request if you have it. This sandbox has no sockets.",
+                format!("--allow-host grants http_request, and {NATIVE} takes --network."),
             ),
-            Self::Threads => format!(
+            Self::Threads => Hint::new(
                 "Give each thread or process all of its input before waiting for it, or use a \
-                 pool's map or asyncio.gather. On the wasi backend each one starts when the script \
-                 waits, and then runs to its end; {NATIVE} runs them side by side."
+                 pool's map or asyncio.gather. Here each one starts when the script waits, and then \
+                 runs to its end.",
+                format!("Threads and processes run side by side with {NATIVE}."),
             ),
-            Self::TimeZone => format!(
-                "Add the zone's offset to UTC yourself. JavaScript on the wasi backend ignores TZ; \
-                 {NATIVE} follows it."
+            Self::TimeZone => Hint::new(
+                "Add the zone's offset to UTC yourself. JavaScript ignores TZ here.",
+                "Python follows TZ on every backend.",
             ),
         }
     }
 }
 
 /// Returns a hint if a Python exception is likely to come from a limit of this backend.
-pub fn for_exception(exception: &Exception) -> Option<String> {
+pub fn for_exception(exception: &Exception) -> Option<Hint> {
     let message = exception.message.as_str();
+    let natively = |what: &str| format!("{what} with {NATIVE}.");
     match exception.kind.as_str() {
-        "ImportError" if message.starts_with("Unable to find a usable engine") => Some(format!(
-            "Use CSV, Excel or pickle files. The wasi backend lacks pyarrow, which pandas needs \
-             for Parquet; {NATIVE} can have it."
+        "ImportError" if message.starts_with("Unable to find a usable engine") => Some(Hint::new(
+            "Use CSV, Excel or pickle files. This sandbox lacks pyarrow, which pandas needs for \
+             Parquet.",
+            natively("--with pyarrow adds it"),
         )),
         "ModuleNotFoundError" | "ImportError" => {
             let module = message.strip_prefix("No module named '")?.split(['\'', '.']).next()?;
@@ -70,19 +75,22 @@ pub fn for_exception(exception: &Exception) -> Option<String> {
             ["os", "signal", "socket", "select", "time", "shutil", "hashlib", "ctypes"]
                 .contains(&module)
                 .then(|| {
-                    format!(
-                        "Check the name, or do without it. The wasi backend lacks parts of \
-                         `{module}`; {NATIVE} has all of it."
+                    Hint::new(
+                        format!(
+                            "Check the name, or do without it. This sandbox lacks parts of `{module}`."
+                        ),
+                        natively("Scripts have all of the standard library"),
                     )
                 })
         }
-        "OverflowError" | "ValueError" if is_about_a_size(message) => Some(format!(
-            "Keep sizes and counts below 2**31, and pass sys.maxsize or None for no limit. On the \
-             wasi backend they have 32 bits; {NATIVE} has 64."
+        "OverflowError" | "ValueError" if is_about_a_size(message) => Some(Hint::new(
+            "Keep sizes and counts below 2**31, and pass sys.maxsize or None for no limit. They \
+             have 32 bits here.",
+            natively("Sizes have 64 bits"),
         )),
-        "DatabaseError" if message.contains("not a database") => Some(format!(
-            "If the database is in WAL mode, read an export of it. SQLite on the wasi backend \
-             cannot open that mode; {NATIVE} can."
+        "DatabaseError" if message.contains("not a database") => Some(Hint::new(
+            "If the database is in WAL mode, read an export of it. SQLite cannot open that mode here.",
+            natively("SQLite has WAL mode"),
         )),
         _ => None,
     }
@@ -94,7 +102,7 @@ fn is_about_a_size(message: &str) -> bool {
         .any(|words| message.contains(words))
 }
 
-fn for_missing_module(module: &str) -> String {
+fn for_missing_module(module: &str) -> Hint {
     let instead = match module {
         "sklearn" | "statsmodels" => "scipy and numpy",
         "seaborn" | "plotly" | "bokeh" | "altair" => "matplotlib",
@@ -106,9 +114,11 @@ fn for_missing_module(module: &str) -> String {
         "ssl" | "httpx" | "aiohttp" => "a tool, such as http_request if you have it,",
         _ => "another module",
     };
-    format!(
-        "Use {instead} in place of '{module}'. The wasi backend has the workspace's modules, \
-         nearly the whole standard library, and {PACKAGES}. The user can add a pure-Python wheel \
-         with --package, or any package with {NATIVE}."
+    Hint::new(
+        format!(
+            "Use {instead} in place of '{module}'. This sandbox has nearly the whole standard \
+             library, and {PACKAGES}."
+        ),
+        format!("--with NAME adds a pure-Python package, or any package with {NATIVE}."),
     )
 }

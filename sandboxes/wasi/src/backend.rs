@@ -1,5 +1,6 @@
 //! The [`Backend`] itself, which picks the guest for a script's language and starts it.
 
+use std::io::Read;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -7,10 +8,11 @@ use tokio::sync::OnceCell;
 use toolcell_core::{Backend, BackendError, Capabilities, FilesOnly, Sandbox, SandboxSpec};
 use toolcell_protocol::Language;
 
+use crate::advice::PACKAGES;
 use crate::command::{CommandSandbox, Commands};
 use crate::javascript::{JavaScript, JavaScriptSandbox};
 use crate::options::WasiOptions;
-use crate::python::{Python, PythonSandbox};
+use crate::python::{self, Python, PythonSandbox};
 
 /// The backend that runs each script in a WebAssembly instance of its own.
 pub struct WasiBackend {
@@ -45,10 +47,10 @@ impl Backend for WasiBackend {
         capabilities.more_languages =
             vec![Language::JavaScript, Language::TypeScript, Language::Wasm];
         capabilities.is_confined = true;
+        capabilities.can_fork = true;
+        capabilities.python = Some(python::info);
         capabilities.description =
-            "Python 3.14 with numpy, pandas, scipy, matplotlib, PIL, sympy, openpyxl, \
-            bs4, dateutil, tabulate, yaml and pytest. No subprocesses, sockets or other packages."
-                .into();
+            format!("Python 3.14 with {PACKAGES}. No subprocesses or sockets.");
         capabilities
     }
 
@@ -71,6 +73,15 @@ impl Backend for WasiBackend {
                 Box::new(JavaScriptSandbox::start(javascript.clone(), spec).await?)
             }
         })
+    }
+
+    async fn restore(
+        &self,
+        spec: SandboxSpec,
+        saved: Box<dyn Read + Send>,
+    ) -> Result<Box<dyn Sandbox>, BackendError> {
+        let python = self.python.get_or_try_init(async || Python::new(&self.options)).await?;
+        Ok(Box::new(PythonSandbox::restore(python.clone(), spec, saved).await?))
     }
 
     /// The file tools work on the host's own `Workspace`, so they need no guest.

@@ -29,11 +29,13 @@ pub struct State<Interface> {
     pub cpu: Arc<CpuMeter>,
     /// The nanoseconds that are added to the guest's CPU clock. A replay is quicker than its run,
     /// and the clock must not go back after it.
-    cpu_offset: u64,
+    pub cpu_offset: u64,
     pub memory: MemoryMeter,
     pub missing_features: BTreeSet<MissingFeature>,
     /// Whether the guest is doing nothing but wait for the host.
     pub is_waiting: Arc<AtomicBool>,
+    /// Whether the guest has let other tasks run, although it has work to do.
+    pub has_yielded: Arc<AtomicBool>,
     /// The requests and the control of the program that is running, if one is.
     pub execution: Option<(Calls, Control)>,
 }
@@ -49,6 +51,7 @@ impl<I: Interface> State<I> {
             memory: MemoryMeter::new(spec.limits.memory_bytes),
             missing_features: BTreeSet::new(),
             is_waiting: Arc::default(),
+            has_yielded: Arc::default(),
             execution: None,
         }
     }
@@ -59,6 +62,7 @@ impl<I: Interface> State<I> {
         store.set_hostcall_fuel(MAX_MESSAGE_BYTES);
         store.set_epoch_deadline(1);
         store.epoch_deadline_callback(|store| {
+            store.data().has_yielded.store(true, Relaxed);
             I::on_tick(store)?;
             // Tokio's own yield lets timers and I/O run first, which a plain wake-up does not.
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))

@@ -6,7 +6,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use toolcell_core::{
@@ -31,6 +31,7 @@ pub struct ActiveExecution {
     control: Control,
     inline: Inline,
     is_waiting: Arc<AtomicBool>,
+    has_yielded: Arc<AtomicBool>,
     cpu: Arc<CpuMeter>,
     cpu_before: Duration,
     cpu_allowed: Duration,
@@ -50,6 +51,7 @@ impl<Interface> State<Interface> {
             control,
             inline,
             is_waiting: self.is_waiting.clone(),
+            has_yielded: self.has_yielded.clone(),
             cpu: self.cpu.clone(),
             cpu_before,
             cpu_allowed: cpu_before.saturating_add(limits.cpu_time),
@@ -63,7 +65,8 @@ impl<Interface> State<Interface> {
         let own = || returned.unwrap_or_else(|trap| ending(&trap, self.memory.refusals > 0));
         let usage = Usage::new(self.cpu.used() - active.cpu_before, self.memory.peak_bytes);
         let mut exit = Exit::new(active.control.reason().map_or_else(own, Ending::Stopped), usage);
-        exit.hints.extend(
+        exit.has_no_data = self.files.workspace.has_no_data();
+        exit.add_hints(
             std::mem::take(&mut self.missing_features).into_iter().map(MissingFeature::hint),
         );
         exit.warnings.extend(self.files.take_failed_write());
@@ -116,11 +119,37 @@ pub async fn metered(
         }
         polled
     });
-    tokio::select! {
-        biased;
-        reason = control.stopped() => Ok(Ending::Stopped(reason)),
-        returned = metered => returned,
+    let supervised = async {
+        tokio::select! {
+            biased;
+            reason = control.stopped() => Ok(Ending::Stopped(reason)),
+            returned = metered => returned,
+        }
+    };
+    if control.discounts_load() {
+        refunding_waits(supervised, active).await
+    } else {
+        supervised.await
     }
+}
+
+/// Gives a guest back the time that it waits for a processor, both behind other tasks and behind
+/// other programs. That happens before each poll of `supervised`, which checks the deadline.
+async fn refunding_waits<T>(supervised: impl Future<Output = T>, active: &ActiveExecution) -> T {
+    let mut supervised = pin!(supervised);
+    let mut yielded_at: Option<Instant> = None;
+    poll_fn(|context| {
+        let (began_at, cpu_before) = (Instant::now(), active.cpu.used());
+        if let Some(yielded_at) = yielded_at {
+            active.control.refund(began_at - yielded_at);
+        }
+        let polled = supervised.as_mut().poll(context);
+        let ended_at = Instant::now();
+        active.control.refund((ended_at - began_at).saturating_sub(active.cpu.used() - cpu_before));
+        yielded_at = active.has_yielded.swap(false, Relaxed).then_some(ended_at);
+        polled
+    })
+    .await
 }
 
 fn ending(trap: &wasmtime::Error, was_refused_memory: bool) -> Ending {

@@ -7,7 +7,7 @@ import atexit
 import gc
 import sys
 
-from toolcell_guest import tracebacks
+from toolcell_guest import last_value, tracebacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,9 +42,9 @@ class Runner:
 
     def execute(self, program: dict[str, Any], directory: str) -> dict[str, Any]:
         """Takes the protocol's `Program`, and returns its `Completion`."""
-        exit_code, exception = 0, None
+        exit_code, exception, value = 0, None, None
         try:
-            self._run(program, directory)
+            value = self._run(program, directory)
         except SystemExit as request:
             exit_code, exception = _exit_status(request)
         except BaseException as error:
@@ -59,9 +59,10 @@ class Runner:
             except BaseException as error:
                 exit_code, exception = exit_code or 1, exception or tracebacks.report(error)
         _flush([sys.stdout, sys.stderr])
-        return {"exit_code": exit_code, "exception": exception}
+        return {"exit_code": exit_code, "exception": exception, "value": value}
 
-    def _run(self, program: dict[str, Any], directory: str) -> None:
+    def _run(self, program: dict[str, Any], directory: str) -> dict[str, Any] | None:
+        """Runs the program, and returns the description of its last expression's value."""
         name, source = program["name"], program["source"]
         path = f"{directory}/{name}"
         sys.argv = [name, *program["args"]]
@@ -76,9 +77,20 @@ class Runner:
         variables.setdefault("__builtins__", sys.modules["builtins"])
         variables["__file__"] = path
         variables["__loader__"] = tracebacks.SourceLoader(name, source)
+        variables.update(program["inputs"] or ())
+        if program["role"] == "script":
+            self._evaluate(last_value.keeping_value(source, name, _ALLOW_TOP_LEVEL_AWAIT), name)
+            return last_value.describe(variables.pop(last_value.VARIABLE, None))
+        from toolcell_guest.grading import solution, tests
+
+        side = solution if program["role"] == "solution" else tests
+        side.run(source, variables, lambda: self._evaluate(source, name))
+        return None
+
+    def _evaluate(self, source: Any, name: str) -> None:
         code = compile(source, name, "exec", _ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
         self._before_run(code)
-        body = eval(code, variables)
+        body = eval(code, vars(sys.modules["__main__"]))
         if code.co_flags & _IS_COROUTINE:
             import asyncio
 

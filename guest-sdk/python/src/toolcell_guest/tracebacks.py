@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from types import FrameType
 
 _OUR_MODULES = ("toolcell_", "host_tools", "hermes_tools")
+_SCRIPTS = ("__main__", "solution")
 # This limit only keeps the reply within that of a message. The host shortens the text further.
 _MAX_TEXT_CHARS = 1_000_000
 # Formatting a frame is slow on WASI, so a very deep recursion would run into the CPU limit.
@@ -64,7 +65,7 @@ def _trim(error: BaseException) -> None:
 def _clean(error: BaseException) -> None:
     # Top-level await puts asyncio's frames before the script's.
     entry = error.__traceback__
-    while entry is not None and entry.tb_frame.f_globals.get("__name__") != "__main__":
+    while entry is not None and entry.tb_frame.f_globals.get("__name__") not in _SCRIPTS:
         entry = entry.tb_next
     error.__traceback__ = entry
 
@@ -104,13 +105,17 @@ def show(text: str) -> None:
         return
 
 
-def report(error: BaseException) -> dict[str, str]:
-    """Prints an uncaught exception as the interpreter would, and describes it for the host."""
+def format_error(error: BaseException) -> str:
     import traceback
 
     _cache_sources()
     _clean(error)
-    text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    return "".join(traceback.format_exception(type(error), error, error.__traceback__))
+
+
+def report(error: BaseException) -> dict[str, str]:
+    """Prints an uncaught exception as the interpreter would, and describes it for the host."""
+    text = format_error(error)
     if sys.excepthook is sys.__excepthook__:
         show(text)
     else:

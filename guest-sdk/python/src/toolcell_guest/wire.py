@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from _json import encode_basestring, make_encoder, make_scanner
 
+from toolcell_guest import tags
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -18,30 +20,44 @@ MAX_REQUESTS_IN_FLIGHT = 128
 
 class _Syntax:
     strict = True
-    object_hook = object_pairs_hook = None
+    object_hook: Any = None
+    object_pairs_hook = None
     parse_float = parse_constant = float
     parse_int = int
 
 
+class _TaggedSyntax(_Syntax):
+    object_hook = staticmethod(tags.untag)
+
+
 def _as_json(value: Any) -> Any:
+    if tagged := tags.tag(value):
+        return tagged
     if hasattr(value, "__fspath__"):
         return value.__fspath__()
     if isinstance(value, (set, frozenset, range, type({}.keys()), type({}.values()))):
         return list(value)
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        return value.tolist()
     raise TypeError(
-        f"a {type(value).__name__} is not JSON; pass str, int, float, bool, None, list or dict"
+        f"a {type(value).__name__} is not JSON; pass str, int, float, bool, None, list, dict, "
+        "bytes, a date or a Decimal"
     )
 
 
-scan = make_scanner(_Syntax)  # type: ignore[arg-type]
+_scan_plain = make_scanner(_Syntax)  # type: ignore[arg-type]
+_scan_tagged = make_scanner(_TaggedSyntax)  # type: ignore[arg-type]
 encode_in_parts = make_encoder(
     None, _as_json, encode_basestring, None, ":", ",", False, False, False
 )
 
 
 def dumps(value: object) -> str:
-    return "".join(encode_in_parts(value, 0))
+    try:
+        return "".join(encode_in_parts(value, 0))
+    except ValueError:
+        return "".join(encode_in_parts(tags.with_long_integers_tagged(value), 0))
 
 
-def loads(text: str) -> Any:
-    return scan(text, 0)[0]
+def loads(text: str, start: int = 0) -> Any:
+    return (_scan_tagged if tags.KEY in text else _scan_plain)(text, start)[0]

@@ -23,21 +23,31 @@ class World:
     """The folders, environment and handles that the supervisor's children are given."""
 
     def __init__(
-        self, workspace: str, scratch: str, env: dict[str, str], rpc_fd: int | None, yaml_zip: bytes
+        self, folders: tuple[str, str, str], is_private: bool, rpc_fd: int | None, yaml_zip: bytes
     ) -> None:
-        self.workspace, self.scratch, self.env = workspace, scratch, env
+        self.workspace, self.scratch, self.data = folders
+        # Without a workspace of the user's, `workspace` and `data` are two names of one folder.
+        self.is_private = is_private
+        self.directory = self.data if is_private else self.workspace
+        self.env: dict[str, str] = {}
         self.rpc_fd, self.yaml_zip = rpc_fd, yaml_zip
         # A handle of the copied workspace without its masks. Only the refresh process gets it.
         self.writable_fd: int | None = None
 
     def real_path(self, path: str) -> str:
-        """Translates /workspace and /tmp, which are other folders in an unconfined sandbox."""
-        for name, real in (("/workspace", self.workspace), ("/tmp", self.scratch)):
-            if f"{path}/".startswith((f"{self.workspace}/", f"{self.scratch}/")):
-                break
+        """Translates the script's three folders, which are others in an unconfined sandbox."""
+        folders = {"/workspace": self.workspace, "/tmp": self.scratch, "/mnt/data": self.data}
+        if f"{path}/".startswith(tuple(f"{real}/" for real in folders.values())):
+            return path
+        for name, real in folders.items():
             if f"{path}/".startswith(f"{name}/"):
                 return real + path[len(name) :]
         return path
+
+    def under_first_name(self, path: str) -> str:
+        """Rewrites a path that uses the private folder's second name to use its first."""
+        is_second = self.is_private and f"{path}/".startswith(f"{self.data}/")
+        return self.workspace + path[len(self.data) :] if is_second else path
 
 
 def become(role: str, fds: list[int], world: World, meter: Meter) -> NoReturn:

@@ -23,20 +23,26 @@ class _Failure(Exception):
 class _Server:
     def __init__(self, world: World, watch: ChangeWatch) -> None:
         self._world, self._watch = world, watch
-        self._roots = {"/workspace": world.workspace, "/tmp": world.scratch}
+        self._roots = {
+            "/workspace": world.workspace,
+            "/tmp": world.scratch,
+            "/mnt/data": world.data,
+        }
         self.received = b""
         self.to_send: list[bytes] = []
 
     def _resolve(self, path: str, follow: bool = True) -> tuple[str, str]:
         """Returns where a path really leads, and the script's name for that place."""
         path = os.path.join(self._world.workspace, self._world.real_path(path))
+        path = self._world.under_first_name(path)
         folder, name = os.path.split(path)
         is_whole = follow or name in ("", ".", "..")
         real = os.path.realpath(path) if is_whole else f"{os.path.realpath(folder)}/{name}"
-        workspace = f"{self._world.workspace}/"
-        is_in_workspace = f"{os.path.normpath(path)}/".startswith(workspace)
-        if is_in_workspace and not f"{real}/".startswith(workspace):
-            raise _Failure("link_leads_out")
+        real = self._world.under_first_name(real)
+        named = self._world.under_first_name(os.path.normpath(path))
+        for root in (f"{self._world.workspace}/", f"{self._world.data}/"):
+            if f"{named}/".startswith(root) and not f"{real}/".startswith(root):
+                raise _Failure("link_leads_out")
         for shown, root in self._roots.items():
             if f"{real}/".startswith(f"{root}/"):
                 return real, shown + real[len(root) :]
@@ -95,6 +101,15 @@ class _Server:
             if os.path.exists(draft):
                 os.unlink(draft)
         return made_folder
+
+    def write_many(self, files: tuple[tuple[str, int], ...]) -> None:
+        rest = memoryview(self.received)
+        for path, size in files:
+            real = self._world.real_path(path)
+            _make_parents(real)
+            with open(real, "xb") as file:
+                file.write(rest[:size])
+            rest = rest[size:]
 
     def remove(self, path: str) -> None:
         os.unlink(self._resolve(path, follow=False)[0])

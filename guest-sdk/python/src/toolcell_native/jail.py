@@ -83,6 +83,8 @@ def build(setup: dict[str, Any]) -> None:
             _mount("tmpfs", path, "size=4k")
     _mount_devices()
     _mount_writable_folders(setup)
+    if setup["packages"]:
+        _bind(f"/host{setup['packages']}", "/site-packages", _READ_ONLY | _NO_SUID | _NO_DEVICES)
     for path, source in python.items():
         if not os.path.exists(path):
             _bind(f"/host{source}", path, _READ_ONLY)
@@ -162,7 +164,7 @@ def _mount_devices() -> None:
 
 
 def _mount_writable_folders(setup: dict[str, Any]) -> None:
-    """Mounts /workspace, /tmp and /dev/shm.
+    """Mounts /workspace, /tmp, /mnt/data and /dev/shm.
 
     Those that are not folders of the host share one file system, whose size is the disk limit.
     """
@@ -174,10 +176,14 @@ def _mount_writable_folders(setup: dict[str, Any]) -> None:
     for path, source in {
         "/workspace": setup["source"],
         "/tmp": setup["scratch"],
+        "/mnt/data": setup["data"],
         "/dev/shm": None,
     }.items():
         if path == "/workspace" and setup["layer"]:
             _mount_overlay(setup)
+            continue
+        if path == "/mnt/data" and setup["is_private"]:
+            _bind("/workspace", path, _NO_SUID | _NO_DEVICES)
             continue
         if not source:
             os.makedirs(f"/disk{path}")

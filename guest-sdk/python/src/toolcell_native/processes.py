@@ -15,6 +15,11 @@ class Process:
         self.cpu_seconds = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
         self.resident_bytes = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
 
+    def nanoseconds_waited(self) -> int:
+        """Returns how long the process has been ready to run, and had no processor."""
+        fields = _read(f"/proc/{self.pid}/schedstat").split()
+        return int(fields[1]) if fields else 0
+
     def own_bytes(self) -> int:
         """Measures memory with shared pages divided among their users, which is slower than RSS."""
         fields = _read(f"/proc/{self.pid}/smaps_rollup").split()

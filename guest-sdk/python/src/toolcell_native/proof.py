@@ -37,6 +37,8 @@ def _check_folders(setup: dict[str, Any]) -> None:
         raise WrongWorkspace("another folder was mounted in place of the workspace")
     if setup["source"] and not setup["copy"] and not setup["writable"]:
         _check_is_read_only("/workspace")
+    if setup["packages"]:
+        _check_is_read_only("/site-packages")
 
 
 def _is_found(witness: dict[str, Any]) -> bool:

@@ -9,7 +9,7 @@ import os
 import sys
 import time
 
-from toolcell_guest import rpc
+from toolcell_guest import display, rpc
 from toolcell_guest.runner import Runner
 from toolcell_native import messages, packages
 from toolcell_native.transport import StreamTransport
@@ -60,6 +60,7 @@ def _prepare(world: World) -> None:
     time.tzset()
     _signal.signal(_signal.SIGINT, _signal.default_int_handler)
     packages.install(world.env.get("PYTHONPATH", ""), world.yaml_zip)
+    display.install()
     gc.freeze()
 
 
@@ -79,7 +80,7 @@ def serve(world: World, supervisor_fd: int, programs_fd: int, *fds: int) -> None
         program = messages.receive(programs)[0]
         _take_standard_streams(supervisor)
         try:
-            completion = runner.execute(program, world.workspace)
+            completion = runner.execute(program, world.directory)
             if os.getpid() != own_pid:
                 os._exit(completion["exit_code"])
             messages.send(completions_fd, completion)

@@ -66,13 +66,16 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
 
         store = copy.open_store(cache, setup["copy"]["store"])
 
-    workspace, scratch = "/workspace", "/tmp"
+    workspace, scratch, data = "/workspace", "/tmp", "/mnt/data"
     if isolation == "container":
         groups = cgroups.of_container(limits)
+        if setup["is_private"] and not os.path.exists(data):
+            os.symlink(workspace, data)
+            data = workspace
     else:
         groups = cgroups.create(limits)
         if isolation == "none":
-            workspace, scratch = _start_unconfined(setup, groups)
+            workspace, scratch, data = _start_unconfined(setup, groups)
         else:
             _start_confined(setup, groups)
     _signal.signal(_signal.SIGALRM, lambda *_: os._exit(1))
@@ -90,7 +93,8 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
 
         # The masks have been mounted since, and must not look like the script's changes.
         listing = survey(workspace)
-    os.chdir(workspace)
+    world = World((workspace, scratch, data), setup["is_private"], rpc, yaml_zip)
+    os.chdir(world.directory)
     if setup["layer"]:
         from toolcell_native import layered
 
@@ -99,11 +103,12 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
         _send_handle(rpc, workspace)
 
     bounded = {scratch: not setup["scratch"], workspace: not setup["source"]}
+    bounded.setdefault(data, not setup["data"])
     # Docker gives /dev/shm a file system of its own, which counts towards the same limit.
     bounded["/dev/shm"] = bool(limits["container_memory_bytes"]) and not setup["is_pod"]
     disks = [path for path in bounded if bounded[path]] if isolation != "none" else []
     meter = Meter(limits, groups, disks, isolation != "none", setup["is_pod"])
-    world = World(workspace, scratch, _environment(setup, scratch), rpc, yaml_zip)
+    world.env = _environment(setup, world)
     world.writable_fd = writable_fd
     _signal.alarm(0)
     _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)
@@ -143,16 +148,18 @@ def _start_confined(setup: dict[str, Any], groups: cgroups.Groups) -> None:
         raise CannotConfine(problem) from None
 
 
-def _start_unconfined(setup: dict[str, Any], groups: cgroups.Groups) -> tuple[str, str]:
+def _start_unconfined(setup: dict[str, Any], groups: cgroups.Groups) -> tuple[str, str, str]:
     import tempfile
 
     folder = os.path.realpath(tempfile.mkdtemp(prefix="toolcell-run-"))
     processes.adopt_orphans()
     _fork_from_keeper(groups, folder)
     processes.adopt_orphans()
-    for name in ("workspace", "tmp"):
+    for name in ("workspace", "tmp", "data"):
         os.mkdir(f"{folder}/{name}")
-    return setup["source"] or f"{folder}/workspace", setup["scratch"] or f"{folder}/tmp"
+    workspace = setup["source"] or f"{folder}/workspace"
+    data = workspace if setup["is_private"] else setup["data"] or f"{folder}/data"
+    return workspace, setup["scratch"] or f"{folder}/tmp", data
 
 
 def _fork_from_keeper(groups: cgroups.Groups, folder: str | None) -> None:
@@ -200,8 +207,8 @@ def _seal(setup: dict[str, Any], groups: cgroups.Groups) -> int | None:
     return writable_fd
 
 
-def _environment(setup: dict[str, Any], scratch: str) -> dict[str, str]:
-    isolation = setup["isolation"]
+def _environment(setup: dict[str, Any], world: World) -> dict[str, str]:
+    isolation, scratch = setup["isolation"], world.scratch
     # A container's variables come from its image, not from the host, so they are kept.
     variables = dict(os.environ) if isolation == "container" else {}
     variables = {
@@ -215,7 +222,13 @@ def _environment(setup: dict[str, Any], scratch: str) -> dict[str, str]:
         variables.update(
             GIT_CONFIG_COUNT="1", GIT_CONFIG_KEY_0="safe.directory", GIT_CONFIG_VALUE_0="*"
         )
+    if isolation == "none":
+        variables["TOOLCELL_DATA"] = world.data
     variables.update(setup["env"])
+    if setup["packages_path"]:
+        packages = setup["packages"] if isolation == "none" else None
+        packages = packages or world.real_path(setup["packages_path"])
+        variables["PYTHONPATH"] = f"{variables.get('PYTHONPATH', '')}:{packages}".lstrip(":")
     if variables.get("HOME", "/tmp") == "/tmp":
         variables["HOME"] = scratch
     return variables

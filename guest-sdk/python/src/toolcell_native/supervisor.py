@@ -25,6 +25,13 @@ _SILENCE_SECONDS = 30
 _WORK_SECONDS, _WORK_SHARE = 0.5, 0.1
 
 
+def _has_entries(folder: str) -> bool:
+    try:
+        return bool(os.listdir(folder))
+    except OSError:
+        return True
+
+
 class Supervisor:
     def __init__(self, world: children.World, meter: Meter, watch: Watch | None) -> None:
         self._world, self._meter = world, meter
@@ -37,6 +44,8 @@ class Supervisor:
         self._is_watching = False
         self._last_heard = self._work_checked = time.monotonic()
         self._cpu_at_work_check = 0.0
+        # How long each process has waited for a processor. This is None unless the host asks.
+        self._waits: dict[int, int] | None = None
 
     def run(self) -> None:
         wakeups, waker = os.pipe()
@@ -51,6 +60,7 @@ class Supervisor:
                 if self._is_watching and now >= next_check:
                     self._check_limits()
                     self._report_work(now)
+                    self._report_waits()
                     next_check = time.monotonic() + _TICK_SECONDS
                 self._channels.exchange(sources, _TICK_SECONDS if self._is_watching else 5)
                 self._report_appearances()
@@ -76,6 +86,19 @@ class Supervisor:
             self._channels.report("Worked")
         self._work_checked, self._cpu_at_work_check = now, cpu_seconds
 
+    def _report_waits(self) -> None:
+        """Tells the host how much longer the script has waited for a processor than last time."""
+        if self._waits is None:
+            return
+        before = self._waits
+        self._waits = {
+            process.pid: process.nanoseconds_waited()
+            for process in processes.descendants(os.getpid())
+        }
+        added = max([0, *(waited - before.get(pid, 0) for pid, waited in self._waits.items())])
+        if added:
+            self._channels.report({"Waited": added})
+
     def _report_appearances(self) -> None:
         for appearance in self._watch.appearances() if self._watch else ():
             self._channels.report({"Appeared": appearance})
@@ -93,7 +116,8 @@ class Supervisor:
     def _on_finish(self, channel: int) -> None:
         self._channels.finish(channel)
 
-    def _on_begin(self) -> None:
+    def _on_begin(self, reports_waits: bool) -> None:
+        self._waits = {} if reports_waits else None
         self._meter.begin()
         self._is_watching = True
 
@@ -148,11 +172,9 @@ class Supervisor:
             self._kill_all()
             self._is_watching = False
             self._meter.exceeded([])
-        try:
-            has_files = bool(os.listdir(self._world.workspace))
-        except OSError:
-            has_files = True
-        self._channels.report({"Settled": {**self._meter.usage(), "has_files": has_files}})
+        world = self._world
+        found = {"has_files": _has_entries(world.workspace), "has_data": _has_entries(world.data)}
+        self._channels.report({"Settled": {**self._meter.usage(), **found}})
 
     def _pipes(self, inputs: list[int], outputs: list[int]) -> list[int]:
         return [*map(self._channels.add_input, inputs), *map(self._channels.add_output, outputs)]

@@ -15,7 +15,8 @@ import importlib
 import hermes_tools
 import host_skills
 import host_tools
-from toolcell_guest import documents, wire
+from toolcell_guest import display, documents, wire
+from toolcell_guest.grading import solution, tests
 from toolcell_guest.runner import Runner
 from toolcell_wasi import (
     event_loop,
@@ -42,6 +43,7 @@ for part in (sizes, files, system, preloading, event_loop, pool, stand_ins, unsu
 for part in (local_time, pbkdf2, positions, signals, sqlite):
     part.install()
 transport.install()
+display.install()
 
 _runner = Runner(preloading.let_workspace_shadow)
 _has_started = False
@@ -71,10 +73,12 @@ def _execute_in_new_sandbox(program: str) -> str:
 def execute(program: str) -> str:
     """Takes the JSON of the protocol's `Program`, and returns that of its `Completion`."""
     global _has_started
+    fields = wire.loads(program)
+    directory = system.DATA if fields["works_in_data"] else system.WORKSPACE
     if not _has_started:
         _has_started = True
         randomness.reseed()
-        system.start()
+        system.start(directory)
     else:
         system.renew_stdin()
-    return wire.dumps(_runner.execute(wire.loads(program), system.WORKSPACE))
+    return wire.dumps(_runner.execute(fields, directory))

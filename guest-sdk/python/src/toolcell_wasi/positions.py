@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType, FunctionType
 from typing import Any
 
-from toolcell_wasi import after_import
+from toolcell_guest import after_import
 
 # Each of these methods returns positions, or a tuple in which all arrays and numbers are positions.
 _METHODS = """

@@ -13,7 +13,7 @@ from toolcell_guest import runner, wire
 
 # Python specialises an instruction, which rewrites it, once it has run a few times.
 _WARM_UP_RUNS = 20
-_SCRIPT = "for n in [1]: print(f'{n}', n)"
+_SCRIPT = "for n in [1]: print(f'{n}', n)\n[n]"
 
 
 def warm_up(execute: Callable[[str], str]) -> None:
@@ -27,6 +27,9 @@ def warm_up(execute: Callable[[str], str]) -> None:
         "args": [],
         "local_imports": True,
         "last": True,
+        "works_in_data": True,
+        "inputs": None,
+        "role": "script",
     }
     path = sys.path.copy()
     # Running the real exit handlers would remove them.
@@ -35,7 +38,7 @@ def warm_up(execute: Callable[[str], str]) -> None:
         execute(wire.dumps(program))
         sys.path[:] = path
     vars(atexit)["_run_exitfuncs"] = run_exit_handlers
-    sys.path_importer_cache.pop("/workspace", None)
+    sys.path_importer_cache.pop("/mnt/data", None)
     sys.modules["linecache"].cache.pop("warm-up")
 
 

@@ -11,7 +11,7 @@ import time
 
 import _toolcell as host
 
-WORKSPACE = "/workspace"
+WORKSPACE, DATA = "/workspace", "/mnt/data"
 
 
 def install() -> None:
@@ -22,11 +22,13 @@ def install() -> None:
     # Every file has this owner, and pytest checks that its temporary folder is its own.
     vars(os).update(getuid=lambda: 0, getgid=lambda: 0)
     tempfile.tempdir = "/tmp"
-    os.chdir(WORKSPACE)
+    os.chdir(DATA)
 
 
-def start() -> None:
+def start(directory: str) -> None:
     """Takes in what differs from one sandbox to the next."""
+    if directory != DATA:
+        os.chdir(directory)
     variables = vars(os.environ)["_data"]
     host.load_environment(variables)
     if b"PYTHONPATH" in variables:

@@ -63,7 +63,7 @@ def _call(tool: str, arguments: dict[str, Any]) -> Any:
         # The general way explains what is wrong with the arguments, or waits beside an alarm.
         return _general_call(tool, arguments)
     if reply.startswith(_SUCCESS):
-        return wire.scan(reply, _RESULT_OFFSET)[0]
+        return wire.loads(reply, _RESULT_OFFSET)
     return rpc.unwrap(wire.loads(reply), tool)
 
 

@@ -10,7 +10,7 @@ import traceback
 from typing import Any, NoReturn
 
 import _toolcell as host
-from toolcell_wasi import after_import
+from toolcell_guest import after_import
 
 
 def _tell_host(feature: str) -> None:

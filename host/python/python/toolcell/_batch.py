@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-import os
+import math
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
 from typing import Any, NamedTuple
 
-from toolcell import _native
+from toolcell import _native, _values
 from toolcell._calls import Calls
 from toolcell._result import Result
 
@@ -83,15 +84,24 @@ def _fill(batch: _native.Batch, numbered: Iterator[tuple[int, Job]], needs_ids: 
             if not isinstance(job, str | Mapping):
                 raise TypeError(f"a job is a str or a dict, and not {type(job).__name__}")
             fields.update({"code": job} if isinstance(job, str) else job)
-            line = json.dumps(fields, default=_path_as_text, allow_nan=False)
-        except (TypeError, ValueError, RecursionError) as error:
+            line = _values.dumps_request(fields)
+        except (TypeError, ValueError, RecursionError, OSError) as error:
             shown_id = fields["id"] if isinstance(fields["id"], str | int) else position
             batch.refuse(json.dumps(shown_id), f"the job is not valid JSON: {error}")
         else:
             batch.submit(line, position)
 
 
-def _path_as_text(value: object) -> str:
-    if not isinstance(value, os.PathLike):
-        raise TypeError(f"a {type(value).__name__} is not JSON serializable")
-    return os.fsdecode(value)
+def pass_at_k(results: Iterable[Result], k: int = 1) -> float:
+    """Estimate the chance that one of `k` solutions of a task passes, from a batch's results.
+
+    Results without a verdict are left out. It raises ValueError unless every task has `k` verdicts.
+    """
+    tasks: defaultdict[str | None, list[bool]] = defaultdict(list)
+    for result in results:
+        if result.verdict is not None:
+            tasks[result.task].append(result.verdict == "passed")
+    if not 1 <= k <= min(map(len, tasks.values()), default=0):
+        raise ValueError(f"pass@{k} needs {k} verdicts for each task")
+    all_fail = [math.comb(it.count(False), k) / math.comb(len(it), k) for it in tasks.values()]
+    return 1 - sum(all_fail) / len(all_fail)

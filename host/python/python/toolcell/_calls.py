@@ -103,7 +103,7 @@ class Calls:
         signature = self._signatures[name]
         outcome = "unknown"
         try:
-            result = self._call(run_id, signature.call, arguments, key)
+            result = self.call(run_id, signature.call, arguments, key)
             outcome = "made"
             return signature.encode(result)
         except BaseException as error:
@@ -115,14 +115,15 @@ class Calls:
 
     def ask(self, approve: Callable[[dict[str, Any]], object], run_id: str, question: str) -> str:
         try:
-            return answer_name(self._call(run_id, approve, json.loads(question)))
+            return answer_name(self.call(run_id, approve, json.loads(question)))
         except BaseException:
             # An async callback is cancelled when its run is over, which is no failure.
             if self._find(run_id):
                 _log.warning("the approve callback failed, so the run is pending", exc_info=True)
             return "later"
 
-    def _call(self, run_id: str, function: Callable[..., Any], *arguments: object) -> Any:
+    def call(self, run_id: str, function: Callable[..., Any], *arguments: object) -> Any:
+        """Calls a function, sync or async, in the context of whoever started the run."""
         context = (self._runs.get(run_id) or self._run(run_id)).context.copy()
         result = context.run(function, *arguments)
         if type(result) in _PLAIN_TYPES or not isinstance(result, Awaitable):

@@ -9,16 +9,16 @@ import weakref
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from toolcell import _native
+from toolcell import _native, _values
 from toolcell._batch import Job, Progress, run_batch
 from toolcell._calls import Calls, answer_name
+from toolcell._output import OnOutput, OutputCallbacks
 from toolcell._result import Result
+from toolcell._session import Session
 from toolcell._tool import Tool
 
 if TYPE_CHECKING:
     from toolcell._signature import Signature
-
-_ENCODER = json.JSONEncoder(default=os.fspath, allow_nan=False)
 
 
 class Cell:
@@ -26,7 +26,8 @@ class Cell:
 
     `tools` are your functions, sync or async. `only_tools` is the command line's `--tools`, and
     the other options are its other flags and the config's tables: `workspace="data"`,
-    `backend="docker"`, `timeout=30`, `mcp={"git": {"command": "mcp-server-git"}}`.
+    `backend="docker"`, `timeout=30`, `mcp={"git": {"command": "mcp-server-git"}}`. `--with` is
+    `with_=["rich"]`.
 
     `approve`, sync or async, gets each call that needs approval as a dict with its `tool` and
     `arguments`. It returns True, "run" or "always" to approve, False to deny, or None to leave the
@@ -80,7 +81,8 @@ class Cell:
         signatures = [_signature(tool) for tool in tools]
         self._calls = Calls(signatures)
         declarations = json.dumps([signature.declaration for signature in signatures])
-        settings = _encode({**options, "tools": only_tools})
+        options = {"with" if name == "with_" else name: it for name, it in options.items()}
+        settings = _values.dumps_request({**options, "tools": only_tools})
         ask = functools.partial(self._calls.ask, approve) if approve else None
         dispatch = self._calls.dispatch
         self._native = _native.Cell(settings, source, home, declarations, dispatch, ask)
@@ -96,20 +98,28 @@ class Cell:
         reset: bool = False,
         input: str | None = None,
         args: Sequence[str] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        files: _values.Files | None = None,
+        on_stdout: OnOutput = None,
+        on_stderr: OnOutput = None,
         **limits: Any,
     ) -> Result:
         """Run a script. `limits` tighten the cell's own: `timeout=5`, `tools=["read_file"]`.
         Pass `lang="javascript"` or `lang="typescript"` for a script that is not Python.
+
+        `inputs` become global variables. `files` go into /mnt/data: a dict of each name's bytes,
+        text or Path, or a list of Paths. `on_stdout` and `on_stderr`, sync or async, get the output
+        as it is printed. With `tests` or `cases`, the script is graded as a batch's job is.
 
         The arguments may come straight from a model. A mistake in them is a result that says what
         is wrong, as a script that fails is, and a `timeout` above the cell's is lowered to it. Bad
         settings of the cell raise ValueError, and a sandbox that cannot start raises BackendError.
         Ctrl-C stops the script.
         """
-        run = self._prepare(
-            code=code, session=session, reset=reset, input=input, args=args, **limits
-        )
-        return self._finish(run)
+        limits.update(code=code, session=session, reset=reset, input=input, args=args)
+        limits.update(inputs=inputs, files=files)
+        run, output = self._prepare(limits, on_stdout, on_stderr)
+        return self._finish(run, output)
 
     async def arun(
         self,
@@ -120,16 +130,32 @@ class Cell:
         reset: bool = False,
         input: str | None = None,
         args: Sequence[str] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        files: _values.Files | None = None,
+        on_stdout: OnOutput = None,
+        on_stderr: OnOutput = None,
         **limits: Any,
     ) -> Result:
         """Run a script as `run` does, without blocking the event loop.
 
         Async tools run on the caller's loop, and cancelling the call stops the script.
         """
-        run = self._prepare(
-            code=code, session=session, reset=reset, input=input, args=args, **limits
-        )
-        return await self._afinish(run)
+        limits.update(code=code, session=session, reset=reset, input=input, args=args)
+        limits.update(inputs=inputs, files=files)
+        run, output = self._prepare(limits, on_stdout, on_stderr)
+        return await self._afinish(run, output)
+
+    def session(self, name: str | None = None) -> Session:
+        """Return the handle of a session, which need not exist yet. By default it is a new one."""
+        return Session(self, name)
+
+    def check(self, code: str) -> dict[str, Any]:
+        """Look for mistakes in a script's tool calls without running it, as `toolcell check` does.
+
+        The report has `errors`, `warnings`, and the tools with `side_effects` that it names.
+        """
+        report: dict[str, Any] = json.loads(self._native.check(code))
+        return report
 
     def batch(
         self,
@@ -210,12 +236,19 @@ class Cell:
             report: dict[str, Any] = json.loads(undo(run_id, keep_edits))
         return report
 
-    def _prepare(self, /, **arguments: Any) -> _native.Run:
+    def _prepare(
+        self, arguments: dict[str, Any], on_stdout: OnOutput, on_stderr: OnOutput
+    ) -> tuple[_native.Run, OutputCallbacks | None]:
+        output = None
         try:
-            encoded = _encode(arguments)
+            encoded = _values.dumps_request(arguments)
+            if on_stdout or on_stderr:
+                if not all(it is None or callable(it) for it in (on_stdout, on_stderr)):
+                    raise TypeError("on_stdout and on_stderr must be functions")
+                output = OutputCallbacks(self._calls, on_stdout, on_stderr)
         except (TypeError, ValueError, RecursionError) as error:
-            return self._native.refuse(str(error))
-        return self._native.prepare(encoded)
+            return self._native.refuse(str(error)), None
+        return self._native.prepare(encoded, output), output
 
     def _resumption(
         self, run_id: str, done: Mapping[int, Any] | None, not_done: Iterable[int]
@@ -223,15 +256,18 @@ class Cell:
         results = json.dumps(list((done or {}).items()), allow_nan=False)
         return self._native.resumption(run_id, results, list(not_done))
 
-    def _finish(self, run: _native.Run) -> Result:
+    def _finish(self, run: _native.Run, output: OutputCallbacks | None = None) -> Result:
         with self._calls.serving(run.id, None):
-            return Result(*run.finish())
+            parts = run.finish()
+        if output:
+            output.raise_failure()
+        return Result(*parts)
 
-    async def _afinish(self, run: _native.Run) -> Result:
+    async def _afinish(self, run: _native.Run, output: OutputCallbacks | None = None) -> Result:
         import asyncio
 
         loop = asyncio.get_running_loop()
-        ended: asyncio.Future[tuple[str, str] | Exception] = loop.create_future()
+        ended: asyncio.Future[_native._Parts | Exception] = loop.create_future()
         with self._calls.serving(run.id, loop):
             run.start(lambda outcome: loop.call_soon_threadsafe(ended.set_result, outcome))
             try:
@@ -242,6 +278,8 @@ class Cell:
                 raise
         if isinstance(outcome, Exception):
             raise outcome
+        if output:
+            output.raise_failure()
         return Result(*outcome)
 
     def tool_definition(
@@ -268,7 +306,7 @@ class Cell:
         return forms[form]
 
     def close(self) -> None:
-        """End the sessions, and let mounted servers exit."""
+        """End the sessions, or with `keep_sessions` save them, and let mounted servers exit."""
         self._native.close()
 
     def __enter__(self) -> Cell:
@@ -283,7 +321,3 @@ def _signature(tool: Callable[..., Any] | Tool) -> Signature:
     from toolcell._signature import Signature
 
     return Signature(tool if isinstance(tool, Tool) else Tool(tool))
-
-
-def _encode(fields: Mapping[str, Any]) -> str:
-    return _ENCODER.encode({name: value for name, value in fields.items() if value is not None})

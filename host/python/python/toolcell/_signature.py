@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
+import json
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import docstring_parser
 import pydantic
 import pydantic_core
+from toolcell import _tags, _values
 from toolcell._tool import NotMadeError, Tool
 
 _KEY = "idempotency_key"
@@ -19,20 +22,45 @@ _KEY = "idempotency_key"
 class Signature:
     def __init__(self, tool: Tool) -> None:
         self.function = tool.function
+        if not callable(tool.function):
+            raise TypeError(
+                f"a tool must be a function, and not a {type(tool.function).__name__}; "
+                "toolcell.adapters takes the tools of agent frameworks"
+            )
         inner = _defining_function(tool.function)
         self.name: str = tool.name or getattr(inner, "__name__", "")
-        if not tool.name and not self.name.isidentifier():
+        if not tool.name and (not self.name.isidentifier() or self.name == "__call__"):
             raise ValueError(f"{tool.function!r} needs a name: pass Tool(function, name=...)")
         doc = docstring_parser.parse(inspect.getdoc(inner) or "")
-        hints = _hints(inner)
+        text = "\n".join(filter(None, [doc.short_description, doc.long_description]))
         # What a partial has bound is the host's choice, and not the script's to replace.
-        bound = getattr(tool.function, "keywords", {})
+        self._bound = set(getattr(tool.function, "keywords", {}))
         parameters = inspect.signature(tool.function).parameters
         keyed = parameters.get(_KEY)
         self._wants_key = keyed is not None and keyed.kind is keyed.KEYWORD_ONLY
-        self._bound = set(bound)
         if self._wants_key:
             self._bound.add(_KEY)
+        self._model: type[pydantic.BaseModel] | None = None
+        self._positional: list[str] = []
+        if tool.input_schema is None:
+            input_schema, output_schema = self._read_hints(_hints(inner), parameters, doc)
+        else:
+            input_schema, output_schema = dict(tool.input_schema), {}
+        self.declaration = {
+            "name": self.name,
+            "description": tool.description or text,
+            "input_schema": input_schema,
+            "output_schema": dict(tool.output_schema or output_schema),
+            "effects": tool.effects,
+        }
+
+    def _read_hints(
+        self,
+        hints: dict[str, Any],
+        parameters: Mapping[str, inspect.Parameter],
+        doc: docstring_parser.Docstring,
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Makes the model that converts the arguments, and returns the two schemas."""
         given = [parameter for name, parameter in parameters.items() if name not in self._bound]
         named = [
             parameter
@@ -54,7 +82,7 @@ class Signature:
             input_schema = model.model_json_schema()
         except pydantic.PydanticUserError as error:
             raise TypeError(f"a parameter of {self.name} cannot be JSON: {error}") from None
-        self._validate = model.__pydantic_validator__.validate_json
+        self._model = model
         # Whatever does not depend on a call is worked out here, since a script may make thousands.
         self._fields = [
             (field, parameter.name, parameter.default, _needs_own_default(parameter))
@@ -63,27 +91,34 @@ class Signature:
         self._positional = [
             parameter.name for parameter in named if parameter.kind is parameter.POSITIONAL_ONLY
         ]
-        text = "\n".join(filter(None, [doc.short_description, doc.long_description]))
-        self.declaration = {
-            "name": self.name,
-            "description": tool.description or text,
-            "input_schema": input_schema,
-            "output_schema": _output_schema(hints.get("return", Any)),
-            "effects": tool.effects,
-        }
+        return input_schema, _output_schema(hints.get("return", Any))
 
-    def call(self, arguments: str, key: str) -> Any:
-        try:
-            parsed = self._validate(arguments)
-            kwargs = dict(parsed.__pydantic_extra__) if self._is_open else {}
-            if kwargs and (fixed := self._bound & kwargs.keys()):
-                raise TypeError(f"{fixed.pop()} cannot be passed")
-        except Exception as error:
-            raise NotMadeError(error) from error
+    def _convert(self, arguments: str) -> dict[str, Any]:
+        """Returns the keywords for a call, given the JSON of its arguments."""
+        if self._model is None:
+            return self._without_bound(_values.loads(arguments))
+        validator = self._model.__pydantic_validator__
+        if _tags.KEY in arguments:
+            parsed = validator.validate_python(_values.loads(arguments))
+        else:
+            parsed = validator.validate_json(arguments)
+        kwargs = self._without_bound(dict(parsed.__pydantic_extra__)) if self._is_open else {}
         values = parsed.__dict__
         for field, name, default, needs_own_default in self._fields:
             is_left_out = needs_own_default and field not in parsed.__pydantic_fields_set__
             kwargs[name] = default if is_left_out else values[field]
+        return kwargs
+
+    def _without_bound(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        if fixed := self._bound & kwargs.keys():
+            raise TypeError(f"{fixed.pop()} cannot be passed")
+        return kwargs
+
+    def call(self, arguments: str, key: str) -> Any:
+        try:
+            kwargs = self._convert(arguments)
+        except Exception as error:
+            raise NotMadeError(error) from error
         if self._wants_key:
             kwargs[_KEY] = key
         if self._positional:
@@ -92,7 +127,28 @@ class Signature:
 
     @staticmethod
     def encode(result: Any) -> bytes:
-        return pydantic_core.to_json(result, inf_nan_mode="strings")
+        try:
+            return _values.dumps(result, _ENCODER).encode()
+        except (TypeError, ValueError):
+            # pydantic also takes keys that are not text, and numbers that are not finite.
+            return pydantic_core.to_json(result, inf_nan_mode="strings")
+
+
+def _as_json(value: Any) -> Any:
+    """Takes an object apart so that the bytes and dates inside it keep their types."""
+    if tagged := _tags.tag(value):
+        return tagged
+    if isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(value):
+        return _ANY.dump_python(value, by_alias=True)
+    if isinstance(value, set | frozenset):
+        return list(value)
+    return pydantic_core.to_jsonable_python(value)
+
+
+_ANY: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(Any)
+_ENCODER = json.JSONEncoder(
+    default=_as_json, allow_nan=False, ensure_ascii=False, separators=(",", ":")
+)
 
 
 def _needs_own_default(parameter: inspect.Parameter) -> bool:

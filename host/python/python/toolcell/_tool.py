@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
@@ -19,6 +19,9 @@ class Tool:
 
     Its schemas come from its type hints, and its documentation from its docstring. `effects` are
     those of the config: `read_only=True`, `resource="order:{order_id}"`, `retries=3` and so on.
+
+    With `input_schema`, which is the JSON Schema of an object, the type hints are not used: the
+    function gets the arguments that fit the schema as keywords.
     """
 
     def __init__(
@@ -27,9 +30,13 @@ class Tool:
         *,
         name: str | None = None,
         description: str | None = None,
+        input_schema: Mapping[str, Any] | None = None,
+        output_schema: Mapping[str, Any] | None = None,
         **effects: Any,
     ) -> None:
         self.function = function
         self.name = name
         self.description = description
+        self.input_schema = input_schema
+        self.output_schema = output_schema
         self.effects = effects

@@ -84,8 +84,19 @@ impl Question {
                 "The script's changes to files need approval, since {reason}:\n{diff}"
             ));
         }
-        let arguments = serde_json::to_string_pretty(&self.arguments).unwrap_or_default();
-        plain_text(&format!("{} needs approval, since {}:\n{arguments}", self.tool, self.reason))
+        // The texts of a patch are shown line by line, each after a mark, so that none can pass
+        // for a line of the question itself.
+        let mut arguments = self.arguments.clone();
+        let mut lines = String::new();
+        for (name, mark) in [("old_string", "-"), ("new_string", "+"), ("patch", "| ")] {
+            if let Some(text) = self.arguments[name].as_str().filter(|_| self.tool == "patch") {
+                lines.extend(text.split('\n').map(|line| format!("\n{mark}{line}")));
+                arguments.as_object_mut().and_then(|fields| fields.shift_remove(name));
+            }
+        }
+        let arguments = serde_json::to_string_pretty(&arguments).unwrap_or_default();
+        let Self { tool, reason, .. } = self;
+        plain_text(&format!("{tool} needs approval, since {reason}:\n{arguments}{lines}"))
     }
 }
 

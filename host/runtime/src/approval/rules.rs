@@ -219,7 +219,8 @@ mod tests {
         let tool = Tool::from_schema("bank.pay", "", schema, |arguments| async { Ok(arguments) });
         let mut registry = Registry::default();
         registry.add(tool.effects(Effects::default().approval(true))).unwrap();
-        let call = PreparedCall::new(registry.tools["bank.pay"].clone(), arguments, true).unwrap();
+        let call =
+            PreparedCall::new(registry.tools["bank.pay"].clone(), (arguments, None), true).unwrap();
         Policy::new(rules.to_vec()).unwrap().judge(&call, true)
     }
 

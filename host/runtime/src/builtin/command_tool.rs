@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use toolcell_protocol::Json;
 
-use crate::tools::{Call, Tool, ToolError};
+use crate::tools::{Call, ExactValues, Tool, ToolError};
 use crate::util::{
     HostProcess, as_text, host_command, named_files, optional_duration, parsed_if_json,
 };
@@ -67,7 +67,8 @@ impl CommandTool {
         let tool = Tool::with_call(name, description, move |arguments, call| {
             command.clone().call(arguments, call)
         })
-        .input_schema(schema);
+        .input_schema(schema)
+        .taking(ExactValues::Integers);
         let tool = if read_only { tool.read_only() } else { tool };
         Ok(tool.timeout(timeout))
     }
@@ -143,7 +144,7 @@ impl CommandTool {
         let (mut process, mut stdin, stdout) = HostProcess::start(command)
             .map_err(|error| ToolError::new(format!("cannot run {program}: {error}")).not_made())?;
         let input = self.stdin.as_ref().map_or_else(
-            || arguments.to_string(),
+            || as_text(&arguments),
             |template| self.fill(template, &arguments).join("\n"),
         );
         // A failed write is ignored, because the program need not read its input.

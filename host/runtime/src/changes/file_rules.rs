@@ -113,6 +113,7 @@ impl FileRules {
             entry: self.write_file.clone(),
             // The slash keeps a file called `~` from being read as the home folder.
             arguments: json!({"path": format!("./{path}"), "content": content}),
+            exact: None,
             effect: Effect::Write,
             scope: CallScope::Files,
             location: None,

@@ -51,6 +51,8 @@ pub struct Conclusion {
     pub failure: Option<String>,
     /// The diff of a dry run.
     pub preview: Option<Diff>,
+    /// The paths in that diff.
+    pub previewed_paths: Vec<String>,
     /// Changes that wait for approval.
     pub unapproved: Option<Unapproved>,
 }
@@ -212,7 +214,11 @@ impl RunFiles {
         let mut outcome = Ok(());
         match (verdict, self.held.get()) {
             (Verdict::Deny(why), _) => return Err(not_kept(&why)),
-            (_, None) => conclusion.preview = Some(diff(max_diff_bytes)?),
+            (_, None) => {
+                conclusion.preview = Some(diff(max_diff_bytes)?);
+                conclusion.previewed_paths =
+                    proposed.changes.iter().map(|change| change.path.clone()).collect();
+            }
             (Verdict::Allow, Some(held)) => match held.commit(&proposed) {
                 Ok(()) => return Ok(()),
                 // The changes are still stored, so that `runs diff` can show what was lost.

@@ -113,7 +113,9 @@ impl Gate {
         if prepared.location.as_ref().is_some_and(|path| path.named != path.real) {
             return None;
         }
-        let arguments = arguments::check(&prepared.entry, as_written).ok()?;
+        let (arguments, None) = arguments::check(&prepared.entry, as_written).ok()? else {
+            return None;
+        };
         Some(StoredDigest {
             digest: approval::digest(
                 &prepared.tool().name,

@@ -1,32 +1,72 @@
 //! The host's side of the RPC service.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
 use tarpc::context::Context;
 use tarpc::server::Serve;
 use toolcell_core::Bridge;
-use toolcell_protocol::{CallError, Entry, Host, HostRequest, HostResponse, Json, Summary};
+use toolcell_protocol::{
+    CallError, CallErrorKind, Entry, Host, HostRequest, HostResponse, Json, Language, Summary,
+};
 
-use crate::gate::Gate;
+use crate::gate::{Gate, Peer};
+use crate::types::Image;
+use crate::util::tags::plain_json;
+
+/// Each image costs a model about a thousand tokens.
+const MAX_IMAGES: usize = 10;
+/// Model providers refuse an image that is longer than this in base64.
+const MAX_IMAGE_BYTES: usize = 5_000_000;
 
 /// Serves the requests of one execution. The gate enforces the deadline, so tarpc's context is
 /// never read.
 pub struct Service {
     gate: Arc<Gate>,
     context: Context,
+    language: Language,
+    /// The line to the other sandbox, if this one runs a solution or its tests.
+    peer: Option<Peer>,
+    images: Mutex<Vec<Image>>,
 }
 
 impl Service {
-    pub fn new(gate: Arc<Gate>) -> Arc<Self> {
-        Arc::new(Self { gate, context: Context::current() })
+    pub fn new(gate: Arc<Gate>, language: Language, peer: Option<Peer>) -> Arc<Self> {
+        let images = Mutex::default();
+        Arc::new(Self { gate, context: Context::current(), language, peer, images })
+    }
+
+    pub fn take_images(&self) -> Vec<Image> {
+        std::mem::take(&mut self.images.lock())
+    }
+
+    fn add_image(&self, data: String) -> Result<(), String> {
+        let mut images = self.images.lock();
+        if images.len() >= MAX_IMAGES {
+            return Err(format!("a run shows at most {MAX_IMAGES}"));
+        }
+        if data.len() > MAX_IMAGE_BYTES {
+            return Err(format!("it is larger than {} bytes", MAX_IMAGE_BYTES / 4 * 3));
+        }
+        images.push(Image::from_base64(data).ok_or("it is not PNG, JPEG, GIF or WebP")?);
+        Ok(())
     }
 }
 
 impl Host for &Service {
     async fn call(self, _: Context, name: String, arguments: Json) -> Result<Json, CallError> {
-        self.gate.clone().call(name, arguments).await
+        let result = self.gate.clone().call(name, arguments).await?;
+        // Only the Python guest turns tags into values.
+        if self.language != Language::Python
+            && let Cow::Owned(plain) = plain_json(result.get())
+        {
+            return Ok(RawValue::from_string(plain).expect("it is JSON with other JSON in places"));
+        }
+        Ok(result)
     }
 
     async fn lookup(self, _: Context, name: String) -> Result<Entry, CallError> {
@@ -61,6 +101,23 @@ impl Host for &Service {
     async fn warn(self, _: Context, key: String, text: Option<String>) -> Result<(), CallError> {
         self.gate.warn(&key, text.as_deref());
         Ok(())
+    }
+
+    async fn show(self, _: Context, data: String) -> Result<(), CallError> {
+        if let Err(why) = self.add_image(data) {
+            let warning =
+                format!("An image was left out, since {why}. Save it in /mnt/data instead.");
+            self.gate.warn(&why, Some(&warning));
+        }
+        Ok(())
+    }
+
+    async fn relay(self, _: Context, message: Option<String>) -> Result<Option<String>, CallError> {
+        let not_graded = || CallError::new(CallErrorKind::Denied, "this run has no tests");
+        let peer = self.peer.as_ref().ok_or_else(not_graded)?;
+        // The other side has a clock of its own, which runs meanwhile.
+        let _pause = self.gate.control.pause();
+        Ok(peer.exchange(message).await)
     }
 }
 

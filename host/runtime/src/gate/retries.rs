@@ -49,10 +49,8 @@ impl Gate {
         let mut result = loop {
             let pause = pauses.next();
             // The last attempt can have the arguments themselves, which may be large.
-            let arguments = match pause {
-                Some(_) => prepared.arguments.clone(),
-                None => prepared.arguments.take(),
-            };
+            let arguments = prepared.exact.as_mut().unwrap_or(&mut prepared.arguments);
+            let arguments = if pause.is_some() { arguments.clone() } else { arguments.take() };
             let has_permit = rate_permit.is_some() || call.order_permit.is_some();
             let permits = (rate_permit, call.order_permit.clone());
             let context = CallContext {

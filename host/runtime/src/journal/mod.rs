@@ -88,3 +88,15 @@ pub trait Journal: Send + Sync {
     /// Returns how many bytes of files' earlier contents one run may store.
     fn max_undo_bytes(&self) -> u64;
 }
+
+/// Returns a file that went into a run's `/mnt/data` or came out of it, if the journal has that.
+pub async fn stored_file(
+    journal: &Arc<dyn Journal>,
+    run_id: &str,
+    role: FileRole,
+    path: &str,
+) -> Result<Option<Vec<u8>>, JournalError> {
+    let (journal, run_id, key) = (journal.clone(), run_id.to_owned(), file_key(role, path));
+    let read = tokio::task::spawn_blocking(move || journal.content(&run_id, &key)).await;
+    read.map_err(|panic| JournalError::Failed(panic.to_string()))?
+}

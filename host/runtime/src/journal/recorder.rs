@@ -70,7 +70,8 @@ impl Recorder {
         let buffer = &mut *self.buffer.lock();
         let bytes = entry.bytes();
         let was_full = buffer.total_bytes > MAX_RUN_BYTES;
-        buffer.total_bytes += bytes;
+        // The files of `/mnt/data` have limits of their own.
+        buffer.total_bytes += if matches!(entry, Entry::File { .. }) { 0 } else { bytes };
         if buffer.total_bytes > MAX_RUN_BYTES {
             if !was_full {
                 buffer.entries.push(Entry::Final(TOO_LONG.into()));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 pub use toolcell_core::workspace::PathState;
 use toolcell_protocol::{CallError, CallErrorKind, Json, WriteOutcome};
 
@@ -26,6 +26,12 @@ pub struct Start {
     pub name: Option<String>,
     pub args: Vec<String>,
     pub has_input: bool,
+    /// The global variables that the request set.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub inputs: Map<String, Value>,
+    /// The names of the files that the request brought. Each has an [`Entry::File`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
     /// Whether the script is a list of the calls that a model made directly.
     #[serde(default)]
     pub is_direct: bool,
@@ -184,6 +190,12 @@ pub enum Entry {
         hash: String,
         bytes: Vec<u8>,
     },
+    /// A file that went into `/mnt/data` or came out of it, under a key from [`file_key`]. It
+    /// replaces any earlier one, and is read back as a chunk with that key for its hash.
+    File {
+        key: String,
+        bytes: Arc<[u8]>,
+    },
     Before {
         path: String,
         state: PathState,
@@ -231,11 +243,15 @@ impl Entry {
         match self {
             Self::Started { script, .. } => script.len(),
             Self::Call(call) => call.bytes(),
+            Self::File { bytes, .. } => bytes.len(),
             Self::ReplayLog(bytes) | Self::Input(bytes) | Self::Content { bytes, .. } => {
                 bytes.len()
             }
             Self::Ended { result, .. } => {
-                size_of::<RunResult>() + result.output.len() + result.stderr.len()
+                let images = result.images.iter().map(|image| image.data.len());
+                let value = result.value.iter().map(|value| value.get().len());
+                let texts = result.output.len() + result.stderr.len();
+                size_of::<RunResult>() + texts + images.chain(value).sum::<usize>()
             }
             _ => size_of::<Self>(),
         }
@@ -256,7 +272,7 @@ pub struct Summary {
     pub undone: Undone,
     pub calls: u64,
     pub files: u64,
-    /// The script's name or first line, with secrets masked.
+    /// The script's name or its first line that is no import, with secrets masked.
     pub title: String,
     pub has_question: bool,
     /// Whether the run has proposed changes that are stored and have not been applied.
@@ -284,6 +300,20 @@ pub struct Record {
 impl Record {
     pub fn open_question(&self) -> Option<&Question> {
         self.questions.iter().find(|(_, answer)| answer.is_none()).map(|(question, _)| question)
+    }
+}
+
+/// Whether a file went into `/mnt/data` or came out of it.
+#[derive(Clone, Copy)]
+pub enum FileRole {
+    Input,
+    Output,
+}
+
+pub fn file_key(role: FileRole, path: &str) -> String {
+    match role {
+        FileRole::Input => format!("input/{path}"),
+        FileRole::Output => format!("output/{path}"),
     }
 }
 

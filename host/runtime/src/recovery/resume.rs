@@ -5,10 +5,11 @@ use std::sync::Arc;
 use toolcell_protocol::{Json, Language};
 
 use crate::journal::{
-    self, CallState, Durability, Entry, Record, Recorder, ResumeState, cannot_resume,
+    self, CallState, Durability, Entry, FileRole, Record, Recorder, ResumeState, cannot_resume,
+    stored_file,
 };
 use crate::run::Executor;
-use crate::types::{RunError, Script, Stdin};
+use crate::types::{InputFiles, RunError, Script, Stdin};
 
 /// A finding says what the user has found out about a write whose outcome is unknown. A run with
 /// such a write cannot be resumed without one, unless the write is idempotent.
@@ -69,7 +70,17 @@ impl Executor {
         let (replay_log, input) = journal.replay(&recorder.run_id).await?;
         let changes = journal.changes(&recorder.run_id).await?;
         let start = &record.start;
+        let mut files = InputFiles::default();
+        for name in &start.files {
+            let stored = stored_file(journal, &recorder.run_id, FileRole::Input, name).await?;
+            files.insert(
+                name,
+                stored.ok_or_else(|| cannot_resume(format!("{name} was not stored")))?,
+            );
+        }
         let script = Script {
+            files,
+            inputs: start.inputs.clone(),
             id: recorder.run_id.to_string(),
             name: start.name.clone(),
             args: start.args.clone(),

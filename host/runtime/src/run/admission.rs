@@ -4,10 +4,10 @@ use futures::FutureExt;
 use toolcell_core::Limit;
 use toolcell_protocol::Language;
 
-use super::Executor;
-use super::sessions::SessionLease;
+use super::sessions::{Entering, SessionLease};
+use super::{Executor, source};
 use crate::changes::FileRules;
-use crate::types::{MAX_SCRIPT_BYTES, MAX_WASM_BYTES, RunError, RunGrant, Script};
+use crate::types::{Grading, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, RunError, RunGrant, Script};
 
 impl Executor {
     /// Returns what a script is granted, or refuses it. This starts nothing and waits for nothing.
@@ -30,7 +30,34 @@ impl Executor {
             _ if !script.is_compiled && script.code.len() > MAX_SCRIPT_BYTES => {
                 format!("the script is larger than the limit of {MAX_SCRIPT_BYTES} bytes")
             }
-            _ if script.code.trim().is_empty() && !script.only_ends_session() => {
+            _ if script.is_compiled && !script.inputs.is_empty() => {
+                "a compiled program has no variables to set; pass it input or args".into()
+            }
+            _ if script.fork_from.is_some() && script.session.is_none() => {
+                "fork_from needs a session, which names the copy".into()
+            }
+            _ if let Err(why) =
+                script.files.check().and(source::check_input_names(&script.inputs)) =>
+            {
+                why
+            }
+            _ if let Some(grading) = &script.grading => match grading.check() {
+                Err(why) => why,
+                Ok(()) if script.session.is_some() => {
+                    "a graded script cannot have a session".into()
+                }
+                Ok(())
+                    if language != Language::Python && matches!(grading, Grading::Tests { .. }) =>
+                {
+                    "tests need a solution in Python; use cases for another language".into()
+                }
+                // An empty solution is a wrong one, and no mistake of the caller's.
+                Ok(()) => return self.grant_for(script),
+            },
+            _ if script.code.trim().is_empty()
+                && !script.only_ends_session()
+                && !script.fills_session() =>
+            {
                 "the script is empty".into()
             }
             _ => return self.grant_for(script),
@@ -40,6 +67,12 @@ impl Executor {
 
     fn grant_for(&self, script: &Script) -> Result<RunGrant, RunError> {
         let mut grant = self.settings.grant.tightened(&script.restrictions)?;
+        // A program runs once for each case, so whatever it changed would be changed many times.
+        if let Some(Grading::Cases(_)) = script.grading {
+            grant.tools = grant.isolated().tools;
+            grant.workspace.writable = grant.workspace.is_private();
+            grant.workspace.is_dry_run = false;
+        }
         if script.is_direct || script.is_relay {
             grant.tools = grant.tools.for_model();
         }
@@ -59,7 +92,7 @@ impl Executor {
     }
 
     /// Sets how the run's changes to files are guarded, or refuses a run in which they cannot be.
-    fn guard_files(&self, mut grant: RunGrant) -> Result<RunGrant, RunError> {
+    pub(super) fn guard_files(&self, mut grant: RunGrant) -> Result<RunGrant, RunError> {
         let counts_paths = grant.limits.is_chosen(Limit::Writes);
         let workspace_grant = &mut grant.workspace;
         if workspace_grant.is_dry_run && self.settings.journal.is_none() {
@@ -84,6 +117,53 @@ impl Executor {
         Ok(grant)
     }
 
+    /// Does what may take a while before a run starts: it brings the session back from disk, checks
+    /// the script's tool calls, and prepares its packages. Returns the script's own requirements.
+    pub(super) async fn prepare(
+        &self,
+        script: &mut Script,
+        lease: Option<&mut SessionLease>,
+        grant: &mut RunGrant,
+    ) -> Result<Vec<String>, RunError> {
+        let mut kept_requirements = None;
+        if let Some(lease) = lease {
+            match script.reset {
+                true => self.sessions.make_room().await?,
+                false => self.load_session(lease).await?,
+            }
+            if let Some(kept) = lease.peek().filter(|_| !script.reset) {
+                if kept.facts.is_unapplied_fork {
+                    script.restrictions.dry_run = Some(true);
+                    *grant = self.grant_for(script)?;
+                }
+                kept_requirements = Some(kept.facts.requirements.clone());
+            }
+        }
+        if grant.language != Language::Python || script.is_direct || script.only_ends_session() {
+            return Ok(Vec::new());
+        }
+        if self.settings.checks_first && script.code.contains("host_tools") {
+            let report = self.check_against(&script.code, &grant.tools.complete().await).await?;
+            if !report.errors.is_empty() {
+                let errors = String::from_iter(report.errors.iter().map(|it| format!("\n  {it}")));
+                let why =
+                    format!("the script was not run, since its tool calls are wrong:{errors}");
+                return Err(RunError::Invalid(why));
+            }
+        }
+        let mut requirements = self.own_requirements(&script.code).await?;
+        if let Some(kept) = kept_requirements {
+            if let Some(new) = requirements.iter().find(|it| !kept.contains(it)) {
+                return Err(RunError::Invalid(format!(
+                    "packages are fixed when a session starts, and this one lacks {new}; pass reset too"
+                )));
+            }
+            requirements = kept;
+        }
+        grant.workspace.packages = self.packages(&requirements).await?;
+        Ok(requirements)
+    }
+
     /// Waits for the script's session and then for its slot, so that no slot is held by a run that
     /// cannot start yet. If the script is interrupted meanwhile, it stays so and gets no lease.
     pub(super) async fn wait_to_start(
@@ -93,12 +173,20 @@ impl Executor {
         if script.only_ends_session() {
             return Ok(None);
         }
-        let Script { session, slot, interrupt, .. } = script;
+        let is_python = script.restrictions.lang == Some(Language::Python);
+        let Script { session, slot, interrupt, fork_from, reset, .. } = script;
         let waiting = async {
-            let lease = match session {
-                Some(name) => Some(self.sessions.enter(name).await?),
-                None => None,
-            };
+            let mut lease = None;
+            if let Some(name) = session {
+                if let Some(parent) = fork_from.take().filter(|parent| parent != name) {
+                    if std::mem::take(reset) {
+                        self.sessions.end(name).await;
+                    }
+                    self.fork_session(&parent, name).await?;
+                }
+                let can_be_saved = is_python && self.backend.capabilities().can_fork;
+                lease = Some(self.sessions.enter(name, Entering::Any { can_be_saved }).await?);
+            }
             if let Some(slot) = slot {
                 slot.acquire().await;
             }

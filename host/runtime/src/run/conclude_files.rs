@@ -70,6 +70,7 @@ impl Executor {
                 run_blocking(move || Ok(files.settle(&shadow, has_diverged, max_bytes))).await;
             let mut conclusion = settled.unwrap_or_else(Into::into);
             report.exit.warnings.append(&mut conclusion.warnings);
+            report.previewed_paths = std::mem::take(&mut conclusion.previewed_paths);
             if let Some(diff) = conclusion.preview {
                 report.diff = Some((diff.text, diff.is_cut));
             }

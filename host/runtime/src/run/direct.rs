@@ -17,6 +17,7 @@ use super::Executor;
 use crate::gate::Gate;
 use crate::tools::Toolbox;
 use crate::types::{DirectAnswer, RunError, Script};
+use crate::util::tags::plain_json;
 use crate::util::{Secrets, as_text, clip, parse_bounded};
 
 /// This many direct calls may overlap, which is the same limit as a script's calls have.
@@ -152,10 +153,11 @@ fn answer_for_model(
         ),
     };
     let json = result.map_err(|error| show(&error.message))?;
-    Ok(match parse_bounded(json.get()) {
+    let json = plain_json(json.get());
+    Ok(match parse_bounded(&json) {
         // An empty text keeps its quotes, since providers refuse a result with no content.
         Ok(value) if value != "" => show(&as_text(&value)),
-        _ => show(json.get()),
+        _ => show(&json),
     })
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -12,12 +12,16 @@ use toolcell_protocol::Language;
 use tracing::Instrument;
 
 use super::conclude_files::FinishedScript;
+use super::grading::RUNS_WITH_TESTS;
 use super::live_sandbox::SandboxUse;
 use super::report::Report;
 use super::sessions::SessionLease;
-use super::{LiveSandbox, RunRecording, Sessions, Settings, description};
+use super::{LiveSandbox, RunRecording, Sessions, Settings, description, source};
 use crate::journal::ResumeState;
-use crate::types::{Interrupt, RunError, RunGrant, RunResult, Script, SessionState};
+use crate::types::{Grading, Interrupt, RunError, RunGrant, RunResult, Script, SessionState};
+
+/// The description waits this long to learn which packages a native backend has.
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Runs scripts on one backend, under one host's settings. Every entry point shares one.
 pub struct Executor {
@@ -40,6 +44,9 @@ impl Executor {
         let settings = &self.settings;
 
         // 1. The request is checked, and tightens the host's settings into this run's grant.
+        if let Some(code) = source::without_fence(&script.code) {
+            script.code = code;
+        }
         let mut grant = self.check(&script)?;
         script.restrictions.lang = Some(grant.language);
         let mut resume_state = ResumeState::take_from(&mut script);
@@ -48,8 +55,15 @@ impl Executor {
             return self.finish_held_run(script, state, &grant).await;
         }
 
-        // 2. The run waits for its session and, on a server, for a slot.
-        let lease = self.wait_to_start(&mut script).await?;
+        // 2. The run waits for its session and, on a server, for a slot. Its packages are prepared.
+        let _turn = match script.grading {
+            Some(Grading::Tests { .. }) => RUNS_WITH_TESTS.acquire().await.ok(),
+            _ => None,
+        };
+        let mut lease = self.wait_to_start(&mut script).await?;
+        let mut interrupt = script.take_interrupt().fuse();
+        let preparing = self.prepare(&mut script, lease.as_mut(), &mut grant);
+        let requirements = unless_interrupted(preparing, &mut interrupt).await.transpose()?;
         let started_at = Instant::now();
         let run_id = script.id.clone();
         let span = tracing::info_span!("run", id = run_id, backend = self.backend.name());
@@ -70,24 +84,37 @@ impl Executor {
                 let name = script.session.unwrap_or_default();
                 return Ok(self.end_session(name, &run_id, &grant).await);
             }
-            let mut interrupt = script.take_interrupt().fuse();
+            let interrupted = || Report::of(Ending::Stopped(Stop::Interrupted));
+            let Some(requirements) = requirements else {
+                return Ok(interrupted().into_result(&run_id, settings, &grant));
+            };
 
             // 4. The run takes its session's sandbox, or has the backend start a fresh one.
             let sandbox_use = SandboxUse::of(&script, &grant)?;
             let obtaining =
                 self.obtain_sandbox(lease, script.reset, sandbox_use, &mut grant, &recording);
             let Some(obtained) = unless_interrupted(obtaining, &mut interrupt).await else {
-                let report = Report::of(Ending::Stopped(Stop::Interrupted));
-                return Ok(report.into_result(&run_id, settings, &grant));
+                return Ok(interrupted().into_result(&run_id, settings, &grant));
             };
             let (mut sandbox, lease) = obtained?;
+            if sandbox.facts.runs == 0 {
+                sandbox.facts.restrictions = script.restrictions.clone();
+                sandbox.facts.requirements = requirements;
+            }
 
             // 5. The script runs. Each of its tool calls passes the gate.
             let finished_script = FinishedScript::of(&script);
             let is_reset = script.reset;
-            let mut report = sandbox
-                .run(script, resume_state, &mut interrupt, settings, &grant, &recording)
-                .await?;
+            let interrupt = &mut interrupt;
+            let running = match script.grading.take() {
+                None => sandbox
+                    .run(script, resume_state, interrupt, settings, &grant, &recording)
+                    .boxed(),
+                Some(grading) => {
+                    self.grade(grading, &mut sandbox, script, interrupt, &grant, &recording).boxed()
+                }
+            };
+            let mut report = running.await?;
             recording.note_ending(&report.counts);
 
             // 6. Its changes to files are approved, previewed or kept, and recorded for undo.
@@ -99,9 +126,13 @@ impl Executor {
                     &mut report,
                     &mut recording,
                     &grant,
-                    &mut interrupt,
+                    interrupt,
                 )
                 .await;
+            if !report.previewed_paths.is_empty() {
+                sandbox.facts.previewed_runs.push(run_id.clone());
+                sandbox.facts.previewed_paths.extend(report.previewed_paths.drain(..));
+            }
 
             // 7. The sandbox goes back to its session, or is destroyed.
             let session = release(sandbox, lease, files_agree, is_reset, &mut report).await;
@@ -161,9 +192,8 @@ impl Executor {
             }
             if let Some(kept) = lease.peek().filter(|_| !is_reset) {
                 grant.adopt_session_limits(&kept.grant)?;
-            } else if let Some(old) = lease.take() {
-                lease.give_back(None);
-                old.discard().await;
+            } else {
+                lease.clear().await;
             }
         }
         let sandbox = match lease.as_mut().and_then(SessionLease::take) {
@@ -180,7 +210,18 @@ impl Executor {
     pub async fn description(&self) -> String {
         let Settings { grant, secrets, .. } = &self.settings;
         let catalog = grant.tools.complete().await;
-        secrets.mask(&description::write(grant, &catalog, &self.backend.capabilities())).0
+        let capabilities = self.backend.capabilities();
+        // A backend that is down still gets a description, without its packages.
+        let python = match capabilities.python {
+            None if capabilities.has_shell && grant.language == Language::Python => {
+                tokio::time::timeout(DESCRIBE_TIMEOUT, self.python())
+                    .await
+                    .ok()
+                    .and_then(Result::ok)
+            }
+            _ => None,
+        };
+        secrets.mask(&description::write(&self.settings, &catalog, &capabilities, python)).0
     }
 
     /// Returns the reason for each source that has no usable tools, with secrets masked.
@@ -191,24 +232,37 @@ impl Executor {
 
     /// Runs an empty script, to learn whether the backend works and how it enforces each limit.
     pub async fn probe(&self) -> Result<BTreeMap<Limit, Mechanism>, RunError> {
-        let settings = &self.settings;
-        let mut never = std::future::pending().boxed().fuse();
-        // Nothing can be written, so nothing needs a record.
-        let recording = RunRecording::default();
-        let mut grant = settings.grant.clone();
+        let mut grant = self.settings.grant.clone();
         grant.workspace.writable &= !grant.workspace.is_dry_run;
         if grant.language == Language::Wasm {
             grant.language = Language::Python;
         }
         self.check_language(grant.language)?;
+        if grant.language == Language::Python {
+            grant.workspace.packages = self.packages(&[]).await?;
+        }
+        Ok(self.run_own_script("0", &grant).await?.1)
+    }
+
+    /// Runs a script of toolcell's own, which is not recorded and has to succeed. Returns its
+    /// output, and what enforced each limit.
+    pub(super) async fn run_own_script(
+        &self,
+        code: &str,
+        grant: &RunGrant,
+    ) -> Result<(String, BTreeMap<Limit, Mechanism>), RunError> {
+        let settings = &self.settings;
+        let mut never = std::future::pending().boxed().fuse();
+        let recording = RunRecording::default();
+        let script = Script { id: String::new(), ..Script::new(code) };
         let mut sandbox =
-            LiveSandbox::new(&*self.backend, SandboxUse::Script, settings, &grant, &recording)
+            LiveSandbox::new(&*self.backend, SandboxUse::Script, settings, grant, &recording)
                 .await?;
-        let report =
-            sandbox.run(Script::new("0"), None, &mut never, settings, &grant, &recording).await?;
-        match report.into_result("", settings, &settings.grant).error {
-            Some(error) => Err(BackendError::while_trying("run an empty script")(error).into()),
-            None => Ok(sandbox.mechanisms),
+        let report = sandbox.run(script, None, &mut never, settings, grant, &recording).await?;
+        let result = report.into_result("", settings, grant);
+        match result.error {
+            Some(error) => Err(BackendError::while_trying("run a script")(error).into()),
+            None => Ok((result.output, sandbox.mechanisms)),
         }
     }
 }
@@ -243,7 +297,8 @@ async fn release(
         warnings.push(format!("The session started afresh, since {cause}."));
     }
     let is_alive = files_agree && matches!(report.exit.ending, Ending::Finished(_));
-    let state = SessionState { name: lease.name.clone(), is_new: sandbox.runs == 1, is_alive };
+    let state =
+        SessionState { name: lease.name.clone(), is_new: sandbox.facts.runs == 1, is_alive };
     if is_alive {
         lease.give_back(Some(sandbox));
     } else {

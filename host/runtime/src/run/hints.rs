@@ -1,6 +1,6 @@
 //! Advice for the mistakes that models commonly make, on any backend.
 
-use toolcell_core::Limit;
+use toolcell_core::{Hint, Limit};
 use toolcell_protocol::Exception;
 
 use crate::tools::Catalog;
@@ -15,19 +15,19 @@ const ALREADY_CALLED: &str = "The call was already made: a plain call of a tool 
     returns its result, which needs no await. Only for calls that are still to be made, \
     `tool.aio(...)` gives something to await or gather.";
 
+/// `may_have_forgotten` says that the run had no session, although it could have had one.
 pub fn for_exception(
     exception: &Exception,
     catalog: &Catalog,
     called_tools: bool,
+    may_have_forgotten: bool,
 ) -> Option<String> {
     let message = exception.message.as_str();
     let quoted = message.split('\'').nth(1).unwrap_or_default();
     let is_tool = |name: &str| !name.is_empty() && catalog.lookup(name).is_ok();
     match exception.kind.as_str() {
         "ReferenceError" | "SyntaxError" if let Some(hint) = for_javascript(message, quoted, catalog) => Some(hint),
-        "SyntaxError" if exception.traceback.contains("```") => {
-            Some("Send the code alone, without Markdown fences.".into())
-        }
+        "SyntaxError" => for_bad_syntax(exception).map(String::from),
         "NameError" if is_tool(quoted) || quoted == "ToolError" => {
             Some(format!("Add `from host_tools import {quoted}`."))
         }
@@ -37,6 +37,12 @@ pub fn for_exception(
         "NameError" if ["host_tools", "hermes_tools"].contains(&quoted) => {
             Some(format!("Add `import {quoted}`."))
         }
+        "NameError" if let Some(import) = usual_import(quoted) => Some(format!("Add `{import}`.")),
+        "NameError" if may_have_forgotten && message.ends_with("is not defined") => Some(
+            "Each call starts afresh. To keep variables from one call to the next, give both the same \
+             `session`."
+                .into(),
+        ),
         "ImportError" if message.contains("'hermes_tools'") && is_tool(quoted) => {
             Some(format!("Use `from host_tools import {quoted}`."))
         }
@@ -54,11 +60,41 @@ pub fn for_exception(
                 .into(),
         ),
         "FileNotFoundError" if quoted.starts_with('/') && !is_in_sandbox(quoted) => Some(
-            "A script sees only its workspace (the current directory) and /tmp. Use a relative path."
+            "Use a relative path. A script sees only the current directory, /mnt/data and /tmp."
                 .into(),
         ),
         _ => None,
     }
+}
+
+fn for_bad_syntax(exception: &Exception) -> Option<&'static str> {
+    // The traceback quotes the line after the one that names the file.
+    let mut lines = exception.traceback.lines().skip_while(|line| !line.contains("File \""));
+    let line = lines.nth(1).unwrap_or_default().trim();
+    Some(if exception.traceback.contains("```") {
+        "Send the code alone, or as one fenced block with no text round it."
+    } else if line.starts_with(['!', '%']) && line.contains("pip ") {
+        "Leave that line out, and import only what the tool's description lists. This is plain \
+         Python, and cannot install packages."
+    } else if line.starts_with("%matplotlib") {
+        "Leave that line out. plt.show() shows a chart without it."
+    } else if line.starts_with(['!', '%']) {
+        "Write that line in Python. There are no notebook commands, such as ! or %."
+    } else if exception.message.starts_with("'return' outside function") {
+        "Print the result, or end the script with it as an expression, without `return`."
+    } else {
+        return None;
+    })
+}
+
+fn usual_import(name: &str) -> Option<String> {
+    Some(match name {
+        "np" => "import numpy as np".into(),
+        "pd" => "import pandas as pd".into(),
+        "plt" => "import matplotlib.pyplot as plt".into(),
+        "asyncio" | "json" | "math" | "os" | "re" | "sys" => format!("import {name}"),
+        _ => return None,
+    })
 }
 
 fn for_javascript(message: &str, quoted: &str, catalog: &Catalog) -> Option<String> {
@@ -97,22 +133,26 @@ fn is_dict_used_as_text(message: &str) -> bool {
 }
 
 fn is_in_sandbox(path: &str) -> bool {
-    path.starts_with("/workspace/") || path.starts_with("/tmp/")
+    ["/workspace/", "/mnt/data/", "/tmp/"].iter().any(|folder| path.starts_with(folder))
 }
 
-pub fn for_limit(limit: Limit) -> String {
+pub fn for_limit(limit: Limit, called_tools: bool) -> Hint {
     let remedy = match limit {
-        Limit::Time => {
-            "Overlap slow calls with asyncio.gather or Promise.all, or do less in one script"
+        Limit::Time if called_tools => {
+            "Overlap slow calls with asyncio.gather or Promise.all, or do less in one script."
         }
-        Limit::Cpu => "Look for an endless loop, or do less in one script",
-        Limit::Memory => "Process the data in pieces",
-        Limit::Disk => "Write less, or remove files when done with them",
-        Limit::ToolCalls => "Use fewer, broader calls",
-        Limit::Writes => {
-            "Write less, or change fewer files. A tool counts as a write unless the user lists it in read_only, or sets trust for its server"
-        }
-        _ => "Do less in one script",
+        Limit::Time | Limit::Cpu => "Look for an endless loop, or do less in one script.",
+        Limit::Memory => "Process the data in pieces.",
+        Limit::Disk => "Write less, or remove files when done with them.",
+        Limit::ToolCalls => "Use fewer, broader calls.",
+        Limit::Writes => "Write less, or change fewer files.",
+        _ => "Do less in one script.",
     };
-    format!("{remedy}. The user can raise the limit with {}.", limit.option())
+    let note = match limit {
+        Limit::Writes => {
+            " A tool counts as a write unless it is read_only, or its server has trust."
+        }
+        _ => "",
+    };
+    Hint::new(remedy, format!("{} raises the limit.{note}", limit.option()))
 }

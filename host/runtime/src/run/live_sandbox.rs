@@ -7,19 +7,21 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use toolcell_core::{
-    Backend, BackendError, Control, Ending, Enforcement, Execution, FilesOnly, Input, Limit,
-    Limits, Mechanism, ReplayLog, ReplayPhase, Sandbox, SandboxSpec, Stop, Workspace,
+    Backend, BackendError, Control, Ending, Enforcement, Execution, Exit, Files, FilesOnly, Input,
+    Limit, Limits, Mechanism, ReplayLog, ReplayPhase, Sandbox, SandboxSpec, Stop, Workspace,
 };
-use toolcell_protocol::{Language, Program};
+use toolcell_protocol::{Language, Program, Role};
 
+use super::data_folder::{Collected, DataFolder};
 use super::direct::{self, DirectRun};
 use super::report::Report;
 use super::run_output::{FinishedOutput, RunOutput};
-use super::{RunRecording, Settings};
-use crate::gate::{Flusher, Gate, SandboxAccess, Service, Suspension};
+use super::sessions::SessionFacts;
+use super::{RunRecording, Settings, source};
+use crate::gate::{Flusher, Gate, Peer, SandboxAccess, Service, Suspension};
 use crate::journal::{Entry, ResumeState, recorded_input};
 use crate::tools::Terminal;
-use crate::types::{Interrupt, RunError, RunGrant, Script, Stdin};
+use crate::types::{InputFiles, Interrupt, RunError, RunGrant, Script, Stdin};
 
 /// What a run needs a sandbox for.
 #[derive(Clone, Copy)]
@@ -49,7 +51,9 @@ pub struct LiveSandbox {
     pub terminal: Option<Arc<Terminal>>,
     pub grant: RunGrant,
     pub mechanisms: BTreeMap<Limit, Mechanism>,
-    pub runs: u64,
+    pub facts: SessionFacts,
+    /// The part that the next script has in grading, and its line to the other part.
+    pub peer: Option<(Role, Peer)>,
     /// The replay log of the session's first run. Later runs cannot be replayed.
     replay_log: Arc<ReplayLog>,
 }
@@ -62,8 +66,21 @@ impl LiveSandbox {
         grant: &RunGrant,
         recording: &RunRecording,
     ) -> Result<Self, RunError> {
+        let mut spec = Self::spec(settings, grant);
+        spec.is_transaction = recording.files.is_transaction(grant);
+        spec.replay_log = recording.replay_log.clone();
+        let sandbox = match sandbox_use {
+            SandboxUse::Script => backend.start(spec.clone()).await?,
+            SandboxUse::Tools => backend.start_for_tools(spec.clone()).await?,
+            SandboxUse::Nothing => Box::new(FilesOnly::new(&spec)),
+        };
+        Self::of(backend, sandbox, spec, grant, SessionFacts::default())
+    }
+
+    /// Returns what a sandbox with this grant is started with, which includes its own empty folders.
+    pub fn spec(settings: &Settings, grant: &RunGrant) -> SandboxSpec {
         let workspace = Arc::new(Workspace::new(grant.workspace.clone(), grant.limits.disk_bytes));
-        let mut spec = SandboxSpec::new(grant.limits.clone(), workspace.clone());
+        let mut spec = SandboxSpec::new(grant.limits.clone(), workspace);
         spec.env.clone_from(&settings.env);
         if grant.guards_changed_paths() {
             // Importing a module of the workspace must not count as changing it.
@@ -71,21 +88,25 @@ impl LiveSandbox {
         }
         spec.language = grant.language;
         spec.network = grant.network;
-        spec.is_transaction = recording.files.is_transaction(grant);
-        spec.replay_log = recording.replay_log.clone();
-        let sandbox = match sandbox_use {
-            SandboxUse::Script => backend.start(spec).await?,
-            SandboxUse::Tools => backend.start_for_tools(spec).await?,
-            SandboxUse::Nothing => Box::new(FilesOnly::new(&spec)),
-        };
+        spec
+    }
+
+    pub fn of(
+        backend: &dyn Backend,
+        sandbox: Box<dyn Sandbox>,
+        spec: SandboxSpec,
+        grant: &RunGrant,
+        facts: SessionFacts,
+    ) -> Result<Self, RunError> {
         Ok(Self {
             mechanisms: mechanisms(backend, &*sandbox, &grant.limits)?,
             terminal: sandbox.shell().map(|shell| Arc::new(Terminal::new(shell))),
             sandbox,
-            workspace,
+            workspace: spec.workspace,
             grant: grant.clone(),
-            runs: 0,
-            replay_log: recording.replay_log.clone(),
+            facts,
+            peer: None,
+            replay_log: spec.replay_log,
         })
     }
 
@@ -108,10 +129,21 @@ impl LiveSandbox {
         grant: &RunGrant,
         recording: &RunRecording,
     ) -> Result<Report, RunError> {
-        self.runs += 1;
-        let stale_warning = if self.runs > 1 { self.refresh(recording).await? } else { None };
+        self.facts.runs += 1;
+        let is_first = self.facts.runs == 1;
+        let stale_warning = if is_first { None } else { self.refresh(recording).await? };
+        // A script of toolcell's own has no id, and works on other files than the user's.
+        if is_first && !script.id.is_empty() {
+            settings.add_inputs(&mut script);
+        }
+        let data_views = self.sandbox.data_views();
+        let uploads = Vec::from_iter(script.files.0.keys().cloned());
+        self.fill_data(&data_views, std::mem::take(&mut script.files)).await?;
         // The clock starts here, since a first start may have to compile or download.
         let control = Control::new(grant.limits.timeout);
+        if script.job.is_some() || script.raw_output.is_some() || self.peer.is_some() {
+            control.discount_load();
+        }
         recording.files.attach(&self.workspace, grant, &control);
         let gate = self.gate(&script, resume_state.as_mut(), settings, grant, recording, &control);
         let output = RunOutput::new(&mut script, settings, grant, &control);
@@ -120,15 +152,17 @@ impl LiveSandbox {
         let direct_run = direct::calls_of(&script)?
             .map(|calls| DirectRun::new(calls, settings.secrets.clone(), max_bytes));
         let collector = output.collector.clone();
+        let (role, peer) = self.peer.take().unzip();
+        let service = Service::new(gate.clone(), grant.language, peer);
         let executing = if let Some(direct_run) = &direct_run {
             let is_last = script.session.is_none();
             direct_run
                 .execute(&mut *self.sandbox, gate.clone(), control.clone(), collector, is_last)
                 .boxed()
         } else {
-            let program = self.program(&script, grant.language);
-            let bridge = Service::new(gate.clone());
-            let mut execution = Execution::new(program, collector, bridge, control.clone());
+            let program = self.program(&mut script, grant.language, role.unwrap_or_default());
+            let mut execution =
+                Execution::new(program, collector, service.clone(), control.clone());
             execution.stdin = stdin(script.stdin, resume_state, recording, gate.clone());
             self.sandbox.execute(execution)
         };
@@ -154,6 +188,11 @@ impl LiveSandbox {
             exit.ending = Ending::Stopped(reason);
         }
 
+        let collected = self.collect_data(data_views, &exit).await;
+        self.sandbox.shut_down_if_over().await;
+        // The artifacts folder gets every file, whatever its size.
+        exit.warnings.extend(collected.warning.filter(|_| settings.artifacts.is_none()));
+
         let FinishedOutput { stdout, stderr, was_streamed } =
             output.finish(&mut exit, interrupt).await?;
         let mut counts = gate.counts();
@@ -163,8 +202,17 @@ impl LiveSandbox {
             counts.suspension.get_or_insert(Suspension::Failed(why));
         }
         exit.warnings.extend(stale_warning);
+        let mut changed_files = self.workspace.take_changed_files();
+        if self.workspace.grant().is_private() {
+            let was_changed = |path: &String| collected.files.iter().any(|file| file.path == *path);
+            changed_files.retain(|path| uploads.binary_search(path).is_err() || was_changed(path));
+        }
         Ok(Report {
-            can_resume: self.runs == 1 && recording.can_resume_after(&counts),
+            files: collected.files,
+            images: service.take_images(),
+            grade: None,
+            previewed_paths: Vec::new(),
+            can_resume: is_first && recording.can_resume_after(&counts),
             is_in_session: script.session.is_some(),
             direct_answers: direct_run.map(DirectRun::into_answers),
             exit,
@@ -175,9 +223,52 @@ impl LiveSandbox {
             stderr,
             was_streamed,
             refusals: self.workspace.take_refusals(),
-            changed_files: self.workspace.take_changed_files(),
+            changed_files,
             mechanisms: self.mechanisms.clone(),
         })
+    }
+
+    async fn fill_data(
+        &mut self,
+        views: &[Arc<dyn Files>],
+        files: InputFiles,
+    ) -> Result<(), RunError> {
+        let folders = &mut self.facts.data;
+        folders.resize_with(views.len(), DataFolder::default);
+        if !files.0.is_empty() {
+            if views.is_empty() {
+                return Err(RunError::Invalid("this backend takes no files".into()));
+            }
+            let (views, mut filled) = (views.to_vec(), folders.clone());
+            let fill = move || {
+                let mut pairs = filled.iter_mut().zip(&views);
+                pairs.try_for_each(|(folder, view)| folder.fill(&**view, &files)).map(|()| filled)
+            };
+            let outcome =
+                tokio::task::spawn_blocking(fill).await.map_err(|_| RunError::panicked())?;
+            *folders = outcome.map_err(RunError::Invalid)?;
+        }
+        folders.iter_mut().for_each(DataFolder::note_start);
+        Ok(())
+    }
+
+    async fn collect_data(&mut self, views: Vec<Arc<dyn Files>>, exit: &Exit) -> Collected {
+        let mut folders = std::mem::take(&mut self.facts.data);
+        // A sandbox is also lost when a credential has come into its view, which it may have copied.
+        if exit.has_no_data || matches!(exit.ending, Ending::Lost(_)) {
+            return Collected::default();
+        }
+        let collect = move || {
+            let mut collected = Collected::default();
+            for (folder, view) in folders.iter_mut().zip(&views) {
+                folder.collect(&**view, &mut collected);
+            }
+            (folders, collected)
+        };
+        let collected;
+        (self.facts.data, collected) =
+            tokio::task::spawn_blocking(collect).await.unwrap_or_default();
+        collected
     }
 
     /// Prepares a session's sandbox for a later run. Returns a warning if it could not take in what
@@ -229,25 +320,17 @@ impl LiveSandbox {
         Gate::new(setup)
     }
 
-    fn program(&self, script: &Script, language: Language) -> Program {
-        let extension = match language {
-            Language::JavaScript => "js",
-            Language::TypeScript => "ts",
-            Language::Wasm => "wasm",
-            _ => "py",
-        };
-        // A session's scripts get different names, since a traceback may pass through functions of
-        // its earlier ones.
-        let usual = || match self.runs {
-            1 => format!("script.{extension}"),
-            number => format!("script-{number}.{extension}"),
-        };
+    fn program(&self, script: &mut Script, language: Language, role: Role) -> Program {
+        let usual = || source::usual_name(language, self.facts.runs);
         let mut program = Program::default();
         program.language = language;
         program.name = script.name.clone().unwrap_or_else(usual);
         program.source = script.code.strip_prefix('\u{feff}').unwrap_or(&script.code).to_owned();
         program.args.clone_from(&script.args);
         program.local_imports = !script.is_relay;
+        program.works_in_data = self.workspace.grant().is_private();
+        program.inputs = source::inputs_json(std::mem::take(&mut script.inputs));
+        program.role = role;
         program.last = script.session.is_none();
         program
     }

@@ -1,27 +1,35 @@
 //! One run, from its request to its result. `Executor::take_steps` has the steps in their order.
 
 mod admission;
+mod check;
 pub mod conclude_files;
+mod data_folder;
 mod description;
 mod direct;
 mod dispatcher;
 mod executor;
+mod grading;
 pub mod held_changes;
 pub mod hints;
+mod last_value;
 mod live_sandbox;
 mod model_request;
+mod packages;
 mod paired;
 mod recording;
 mod report;
 mod run_output;
 mod sessions;
 mod settings;
+mod source;
 
+pub use self::check::{CheckReport, Problem};
 pub use self::direct::DirectCall;
 pub use self::dispatcher::{Dispatcher, QueuePlace, RefusalLog, Run, Ticket};
 pub use self::executor::Executor;
 pub(crate) use self::live_sandbox::LiveSandbox;
 pub use self::paired::Paired;
 pub(crate) use self::recording::RunRecording;
-pub use self::sessions::Sessions;
+pub use self::sessions::{SessionStorage, Sessions};
 pub use self::settings::Settings;
+pub use self::source::check_input_names;

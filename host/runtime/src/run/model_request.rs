@@ -3,8 +3,10 @@
 
 use serde_json::{Map, Value, json};
 
+use toolcell_protocol::Language;
+
 use crate::run::Executor;
-use crate::types::{RunError, Script, script_of};
+use crate::types::{FileText, RunError, Script, script_of};
 
 impl Executor {
     /// Returns the script that a model's call of `execute_code` asks for.
@@ -21,7 +23,7 @@ impl Executor {
         if seconds.is_some_and(|seconds| seconds > limit.as_secs_f64()) {
             request.remove("timeout");
         }
-        let mut script = script_of(request)?;
+        let mut script = script_of(request, FileText::Base64)?;
         script.restrictions.timeout.take_if(|timeout| *timeout > limit);
         Ok(script)
     }
@@ -30,6 +32,7 @@ impl Executor {
     pub fn is_caused_by_arguments(&self, error: &RunError) -> bool {
         match error {
             RunError::Widened(_) | RunError::Busy(_) => true,
+            RunError::NoSession(_) | RunError::SessionExists(_) => true,
             RunError::Invalid(_) => self.check(&Script::new("0")).is_ok(),
             RunError::Unenforceable { limit, .. } => !self.settings.grant.limits.is_chosen(*limit),
             _ => false,
@@ -44,7 +47,7 @@ impl Executor {
             0 => json!(limit.as_secs()),
             _ => json!(limit.as_secs_f64()),
         };
-        let properties = json!({
+        let mut properties = json!({
             "code": {"type": "string", "description": "The script."},
             "session": {
                 "type": "string",
@@ -54,6 +57,11 @@ impl Executor {
             "dry_run": {"type": "boolean", "description": "Show the diff and list the writes, without making them."},
             "timeout": {"type": "number", "maximum": max_seconds, "description": "Seconds, to stop sooner than the limit."},
         });
+        if self.backend.capabilities().can_fork && self.settings.grant.language == Language::Python
+        {
+            let description = "Start the session as a copy of this one, to try something out.";
+            properties["fork_from"] = json!({"type": "string", "description": description});
+        }
         [("type", "object".into()), ("properties", properties), ("required", json!(["code"]))]
             .map(|(key, value)| (key.to_owned(), value))
             .into_iter()

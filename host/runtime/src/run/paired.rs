@@ -41,6 +41,7 @@ impl Backend for Paired {
         capabilities.has_shell = self.terminal.capabilities().has_shell;
         capabilities.can_share_files = false;
         capabilities.is_replayable = false;
+        capabilities.can_fork = false;
         capabilities.is_confined &= self.terminal.capabilities().is_confined;
         if !self.may_share_files() {
             capabilities.description +=
@@ -52,6 +53,7 @@ impl Backend for Paired {
     async fn start(&self, mut spec: SandboxSpec) -> Result<Box<dyn Sandbox>, BackendError> {
         let mut for_terminal = spec.clone();
         for_terminal.language = toolcell_protocol::Language::Python;
+        for_terminal.has_packages = false;
         for_terminal.share_files = self.may_share_files();
         let terminal = self.terminal.start(for_terminal).await?;
 
@@ -78,6 +80,7 @@ impl Backend for Paired {
 impl Sandbox for PairedSandbox {
     async fn execute(&mut self, mut execution: Execution) -> Result<Exit, BackendError> {
         execution.program.local_imports &= self.shares_files;
+        execution.program.works_in_data &= self.shares_files;
         if let Some(shared) = self.terminal.shared_files() {
             shared.guard(&mut execution);
         }
@@ -99,6 +102,7 @@ impl Sandbox for PairedSandbox {
         exit.usage.peak_memory_bytes += terminal.usage.peak_memory_bytes;
         exit.warnings.extend(terminal.warnings);
         exit.was_evicted |= terminal.was_evicted;
+        exit.has_no_data = terminal.has_no_data && (self.shares_files || exit.has_no_data);
         if let Ending::Lost(cause) = terminal.ending {
             exit.ending = Ending::Lost(format!("its terminal is gone: {cause}"));
         }
@@ -115,6 +119,15 @@ impl Sandbox for PairedSandbox {
 
     fn files(&self) -> Option<Arc<dyn Files>> {
         if self.shares_files { self.script.files() } else { self.terminal.files() }
+    }
+
+    fn data_views(&self) -> Vec<Arc<dyn Files>> {
+        let terminal = self.terminal.files().filter(|_| !self.shares_files);
+        self.script.files().into_iter().chain(terminal).collect()
+    }
+
+    async fn shut_down_if_over(&mut self) {
+        tokio::join!(self.script.shut_down_if_over(), self.terminal.shut_down_if_over());
     }
 
     fn pending_changes(&self) -> Option<Arc<dyn PendingChanges>> {

@@ -9,8 +9,8 @@ use crate::approval::Question;
 use crate::changes::{self, Reversal, Rewound, RunFiles};
 use crate::gate::CallCounts;
 use crate::journal::{
-    self, CHANGED_NOTHING, Durability, Entry, FileChange, Recorder, ResumeState, Start,
-    cannot_resume,
+    self, CHANGED_NOTHING, Durability, Entry, FileChange, FileRole, Recorder, ResumeState, Start,
+    cannot_resume, file_key,
 };
 use crate::run::Settings;
 use crate::run::held_changes::pending_result;
@@ -101,6 +101,8 @@ impl RunRecording {
             name: script.name.clone(),
             args: script.args.clone(),
             has_input: !matches!(&script.stdin, Stdin::Whole(bytes) if bytes.is_empty()),
+            inputs: script.inputs.clone(),
+            files: script.files.0.keys().cloned().collect(),
             is_direct: script.is_direct,
             is_relay: script.is_relay,
             session: script.session.clone(),
@@ -122,7 +124,12 @@ impl RunRecording {
             vec![Entry::Started { at: journal::now(), script: script.code.clone(), start }];
         // Nothing else would show a resumed batch that this job may have had effects.
         let must_be_kept = why_final.is_some() && script.job.is_some();
+        let why_final = why_final.or(script.grading.as_ref().map(|_| "it was graded".into()));
         let is_resumable = why_final.is_none();
+        // Only a resumed run reads these.
+        entries.extend(script.files.0.iter().filter(|_| is_resumable).map(|(name, bytes)| {
+            Entry::File { key: file_key(FileRole::Input, name), bytes: bytes.clone() }
+        }));
         entries.extend(why_final.map(Entry::Final));
         if let Stdin::Whole(bytes) = &script.stdin
             && !bytes.is_empty()
@@ -201,6 +208,11 @@ impl RunRecording {
     /// Records the run's result, and releases the run. This may add a warning to `result`, or turn
     /// it into the result of a pending run.
     pub async fn close(mut self, result: &mut RunResult, settings: &Settings, grant: &RunGrant) {
+        for file in &result.files {
+            if let Some(bytes) = file.content.clone() {
+                self.note(Entry::File { key: file_key(FileRole::Output, &file.path), bytes });
+            }
+        }
         if let Some(question) = self.held_question.take() {
             self.note(Entry::HeldResult(Box::new(result.clone())));
             *result = pending_result(result, question, self.recorder.is_some());

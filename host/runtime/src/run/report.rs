@@ -9,9 +9,12 @@ use toolcell_protocol::{Completion, Exception};
 
 use crate::approval::Question;
 use crate::gate::{CallCounts, Listing, Suspension};
-use crate::run::{Settings, hints};
+use crate::run::grading::Grade;
+use crate::run::{Settings, hints, last_value};
 use crate::tools::{Catalog, READ_OUTPUT};
-use crate::types::{DirectAnswer, Preview, Receipt, RunGrant, RunResult, Status};
+use crate::types::{
+    DirectAnswer, Image, OutputFile, Preview, Receipt, RunGrant, RunResult, Status,
+};
 use crate::util::exit_codes::{FAILED, INTERRUPTED, KILLED, PENDING, TIMED_OUT};
 use crate::util::output::{Capture, Captured, MAX_STDERR_BYTES, with_commas};
 use crate::util::{Secrets, clip};
@@ -43,6 +46,11 @@ pub struct Report {
     pub is_in_session: bool,
     /// For a run of direct calls, the answer to each call that has one.
     pub direct_answers: Option<Vec<Option<DirectAnswer>>>,
+    pub files: Vec<OutputFile>,
+    pub images: Vec<Image>,
+    pub grade: Option<Grade>,
+    /// The paths in the diff of a dry run.
+    pub previewed_paths: Vec<String>,
 }
 
 impl Report {
@@ -62,6 +70,10 @@ impl Report {
             can_resume: false,
             is_in_session: false,
             direct_answers: None,
+            files: Vec::new(),
+            images: Vec::new(),
+            grade: None,
+            previewed_paths: Vec::new(),
         }
     }
 
@@ -71,6 +83,7 @@ impl Report {
         let secrets = &settings.secrets;
         let mut result = RunResult::default();
         let mut hints = self.exit.hints.clone();
+        let mut advice = self.exit.advice.clone();
 
         let mut exception = None;
         match self.take_suspension() {
@@ -86,9 +99,17 @@ impl Report {
         }
         if let Some(limit) = result.limit {
             self.apply_limit(limit, grant, &mut result);
-            hints.push(hints::for_limit(limit));
+            let hint = hints::for_limit(limit, self.counts.made > 0);
+            hints.push(hint.for_model);
+            advice.extend(hint.for_operator);
         }
         self.apply_failed_save(&mut result);
+        if let Some(grade) = self.grade.take() {
+            grade.apply(&mut result);
+        }
+        if let Ending::Finished(Completion { value: Some(value), .. }) = &self.exit.ending {
+            last_value::add_to(&mut result, value, grant.limits.max_output_bytes, secrets);
+        }
 
         let side_effects = self.side_effects(result.status, grant, secrets);
         let will_resume = result.status == Status::PendingApproval && self.can_resume;
@@ -97,7 +118,15 @@ impl Report {
         }
         if let Some(exception) = &exception {
             let called_tools = self.counts.made > 0;
-            hints.extend(hints::for_exception(exception, &catalog, called_tools));
+            // Only a host that keeps cut output for later scripts has sessions to offer.
+            let may_have_forgotten =
+                settings.overflow.is_some() && !self.is_in_session && result.verdict.is_none();
+            hints.extend(hints::for_exception(
+                exception,
+                &catalog,
+                called_tools,
+                may_have_forgotten,
+            ));
         }
         hints.extend(self.keep_cut_output(run_id, settings, &catalog));
 
@@ -107,6 +136,10 @@ impl Report {
         let error = result.error.take().unwrap_or_default();
         result.error = mask_and_cut(&error, MAX_STDERR_BYTES + 200, secrets);
         result.hint = mask_and_cut(&hints.join("\n"), MAX_NOTE_BYTES, secrets);
+        result.advice = mask_and_cut(&advice.join("\n"), MAX_NOTE_BYTES, secrets);
+        for file in &mut self.files {
+            file.path = secrets.mask(&file.path).0;
+        }
         result.warning = [side_effects, warnings]
             .into_iter()
             .filter_map(|lines| mask_and_cut(&lines.join("\n"), MAX_NOTE_BYTES, secrets))
@@ -221,6 +254,8 @@ impl Report {
             stdout_bytes_omitted: kept.omitted_bytes,
             receipt: self.receipt(),
             direct_answers: self.direct_answers.unwrap_or_default(),
+            files: self.files,
+            images: self.images,
             output: self.stdout.kept.text,
             stderr: self.stderr.kept.text,
             ..result
@@ -317,7 +352,7 @@ impl Report {
                 result.limit = (exception.kind == "MemoryError").then_some(Limit::Memory);
                 result.error = Some(exception.traceback.clone());
             }
-            // A model is not shown stderr, which is where a script says why it gave up.
+            // Stderr is where a script says why it gave up.
             None => {
                 let text = &self.stderr.kept.text;
                 let error = format!("Script exited with code {}\n{text}", completion.exit_code);

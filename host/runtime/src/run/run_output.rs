@@ -48,8 +48,9 @@ impl RunOutput {
         // Only a later script of the same model has a use for what was cut, and the jobs of a batch
         // have nothing to do with each other.
         let keeps_whole = settings.overflow.is_some() && !script.is_direct && script.job.is_none();
-        let collector =
+        let mut collector =
             Collector::new(grant.limits.max_output_bytes, keeps_whole, &settings.secrets, live);
+        collector.raw = script.raw_output.take();
         Self { collector: Arc::new(collector), streaming, is_for_server: script.slot.is_some() }
     }
 

@@ -12,13 +12,20 @@ use crate::builtin::CutOutputs;
 use crate::changes::{FileRules, FileSettings};
 use crate::gate::{CallLog, GateSetup, SandboxAccess};
 use crate::journal::{Journal, Recorder};
-use crate::types::RunGrant;
+use crate::packages::PackageSettings;
+use crate::types::{InputFiles, RunGrant, Script};
 use crate::util::Secrets;
 
 pub struct Settings {
     /// The most that a run is granted. A request can only tighten it.
     pub grant: RunGrant,
     pub env: BTreeMap<String, String>,
+    /// The files and the global variables that every sandbox starts with.
+    pub files: InputFiles,
+    pub inputs: serde_json::Map<String, serde_json::Value>,
+    pub packages: PackageSettings,
+    /// Whether each script's tool calls are type-checked before it runs.
+    pub checks_first: bool,
     pub secrets: Arc<Secrets>,
     /// The folder in which the files of a private workspace are kept after a run.
     pub artifacts: Option<Grant>,
@@ -38,6 +45,16 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Gives a sandbox's first script the host's files and variables, unless it has its own.
+    pub(crate) fn add_inputs(&self, script: &mut Script) {
+        for (name, content) in &self.files.0 {
+            script.files.0.entry(name.clone()).or_insert_with(|| content.clone());
+        }
+        for (name, value) in &self.inputs {
+            script.inputs.entry(name).or_insert_with(|| value.clone());
+        }
+    }
+
     pub(crate) fn for_files(&self) -> FileSettings<'_> {
         FileSettings {
             secrets: &self.secrets,

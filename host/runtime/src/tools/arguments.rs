@@ -4,22 +4,33 @@ use jsonschema::error::{ValidationError, ValidationErrorKind};
 use serde_json::Value;
 use toolcell_protocol::{CallError, CallErrorKind, Json};
 
-use crate::tools::Registered;
 use crate::tools::catalog::closest;
 use crate::tools::stubs::{is_required, properties};
-use crate::util::{clip, parse_bounded};
+use crate::tools::tagged_arguments::make_plain;
+use crate::tools::{ExactValues, Registered};
+use crate::util::{clip, parse_exact, tags};
 
 const MAX_PROBLEMS_LISTED: usize = 5;
 
-/// Parses a call's arguments, and checks them against the tool's schema.
-pub fn check(entry: &Registered, arguments: &Json) -> Result<Value, CallError> {
+/// Parses a call's arguments, and checks them against the tool's schema. Returns them as plain
+/// JSON, and also with their tags if they have any that the tool takes.
+pub fn check(entry: &Registered, json: &Json) -> Result<(Value, Option<Value>), CallError> {
     let validator = entry.validator().map_err(|problem| {
         let message = format!("{} has an unusable schema: {problem}", entry.tool.name);
         CallError::new(CallErrorKind::Failed, message)
     })?;
-    let mut arguments =
-        parse_bounded(arguments.get()).map_err(|problem| invalid(entry, &problem))?;
+    let refuse = |problem: String| invalid(entry, &problem);
+    let mut arguments = parse_exact(json.get()).map_err(refuse)?;
     let schema: &Value = &entry.tool.input_schema;
+    let takes = entry.tool.exact_values;
+    let mut exact = None;
+    if has_tags(&arguments) {
+        exact = (takes != ExactValues::None).then(|| arguments.clone());
+        if let Some(exact) = exact.as_mut().filter(|_| takes == ExactValues::Integers) {
+            make_plain(exact, schema, takes, true).map_err(refuse)?;
+        }
+        make_plain(&mut arguments, schema, takes, false).map_err(refuse)?;
+    }
     let is_valid = validator.is_valid(&arguments);
     let Some(fields) = arguments.as_object_mut() else {
         return Err(invalid(entry, "they must be a dict"));
@@ -36,7 +47,18 @@ pub fn check(entry: &Registered, arguments: &Json) -> Result<Value, CallError> {
             return Err(invalid(entry, &problems.join("; ")));
         }
     }
-    Ok(arguments)
+    if let Some(Value::Object(fields)) = &mut exact {
+        fields.retain(|key, _| arguments.get(key).is_some());
+    }
+    Ok((arguments, exact))
+}
+
+fn has_tags(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_tags),
+        Value::Object(fields) => tags::parts(value).is_some() || fields.values().any(has_tags),
+        _ => false,
+    }
 }
 
 /// Returns the error for bad arguments, which shows how the tool is called.

@@ -136,8 +136,14 @@ impl Catalog {
 
     fn unknown(&self, name: &str) -> CallError {
         let name = clip(name, 200);
+        let member = format!(".{name}");
+        let in_group = self.tools().find(|entry| entry.path.ends_with(&member));
         let guess = closest(&name, self.tools().map(|entry| entry.tool.name.as_str()));
         let guess = match &*name {
+            _ if let Some(Registered { path, .. }) = in_group.map(Arc::as_ref) => {
+                let group = path.split('.').next().unwrap_or_default();
+                format!(" Did you mean {path}? Import {group}, and call {path}(...).")
+            }
             "terminal" | "process" => {
                 " The user can add it with --terminal local or docker.".into()
             }
@@ -183,8 +189,10 @@ impl Catalog {
                 words.iter().map(|found| similarity(found, word)).fold(0.0, f64::max)
             };
             let weights: Vec<f64> = (scored.iter().map(|(_, entry)| entry.words()))
-                .map(|SearchWords { name, description }| {
-                    has(name) * (2.0 + 2.0 / name.len().max(1) as f64) + has(description)
+                .map(|SearchWords { name, description, arguments }| {
+                    has(name) * (2.0 + 2.0 / name.len().max(1) as f64)
+                        + has(description)
+                        + has(arguments) / 2.0
                 })
                 .collect();
             let tools_with_word = weights.iter().filter(|weight| **weight > 0.0).count().max(1);
@@ -220,12 +228,12 @@ pub(crate) fn words(text: &str) -> impl Iterator<Item = String> {
     WORD.find_iter(text).map(|word| word.as_str().to_lowercase())
 }
 
-/// Scores how alike two words are. Words with one stem, such as "file" and "files", score a little
+/// Scores how alike two words are. One that starts the other, as "sql" does "sqlite", scores a little
 /// less than equal words do.
-fn similarity(one: &str, other: &str) -> f64 {
-    let shares_stem =
-        one.len().min(other.len()) >= 4 && (one.starts_with(other) || other.starts_with(one));
-    if one == other { 1.0 } else { 0.9 * f64::from(shares_stem) }
+fn similarity(found: &str, wanted: &str) -> f64 {
+    let shares_stem = (wanted.len() >= 3 && found.starts_with(wanted))
+        || (found.len() >= 4 && wanted.starts_with(found));
+    if found == wanted { 1.0 } else { 0.9 * f64::from(shares_stem) }
 }
 
 /// Returns the candidate that `typed` is most likely a misspelling of.

@@ -74,9 +74,11 @@ pub fn tidy_glob(glob: &str, may_be_anywhere: bool) -> Result<Vec<String>, Strin
         && !first.contains(['*', '?', '[', '{'])
         && ![WORKSPACE_PATH, SCRATCH_PATH, PACKAGES_PATH].contains(&&*format!("/{first}"))
     {
-        return Err(format!(
-            "a script has no folder /{first}; write the path relative to the workspace"
-        ));
+        let problem = match *first {
+            "mnt" => "no rule covers /mnt/data".into(),
+            _ => format!("a script has no folder /{first}"),
+        };
+        return Err(format!("{problem}; write the path relative to the workspace"));
     }
     let tidied = format!("{root}{}", names.join("/"));
     let contents = glob.ends_with('/').then(|| format!("{}/*", tidied.trim_end_matches('/')));

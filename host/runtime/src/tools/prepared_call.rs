@@ -65,6 +65,9 @@ pub struct PreparedCall {
     pub entry: Arc<Registered>,
     /// The arguments that the handler gets. They fit the schema, and the tool has normalised them.
     pub arguments: Value,
+    /// The same arguments with their tags, if they have any that the tool takes. The handler then
+    /// gets these, and a person approves these.
+    pub exact: Option<Value>,
     pub effect: Effect,
     pub scope: CallScope,
     /// Where the call's path leads. Finding out can cost a round trip to the sandbox, so the gate
@@ -77,11 +80,13 @@ impl PreparedCall {
     /// `is_confined` says whether a shell command can change only the sandbox's files.
     pub fn new(
         entry: Arc<Registered>,
-        mut arguments: Value,
+        (mut arguments, mut exact): (Value, Option<Value>),
         is_confined: bool,
     ) -> Result<Self, ToolError> {
         let tool = &entry.tool;
-        restore_integers(&mut arguments, &tool.input_schema);
+        for form in exact.iter_mut().chain([&mut arguments]) {
+            restore_integers(form, &tool.input_schema);
+        }
         if let Some(normalise) = tool.normalise {
             normalise(&mut arguments)?;
         }
@@ -93,7 +98,7 @@ impl PreparedCall {
             }
             Effect::Write => CallScope::Write,
         };
-        Ok(Self { entry, arguments, effect, scope, location: None })
+        Ok(Self { entry, arguments, exact, effect, scope, location: None })
     }
 
     pub fn tool(&self) -> &Tool {
@@ -140,7 +145,7 @@ impl PreparedCall {
 
     /// Returns the arguments as they are shown to a person who is asked about the call.
     pub fn shown_arguments(&self) -> Value {
-        let mut shown = self.arguments.clone();
+        let mut shown = self.exact.as_ref().unwrap_or(&self.arguments).clone();
         for (name, kind) in self.tool().argument_kinds {
             let Some(value) = self.argument(name) else { continue };
             let is_implied = shown.get(name).is_none()

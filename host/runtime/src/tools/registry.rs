@@ -64,6 +64,8 @@ pub(crate) struct Registered {
 pub(crate) struct SearchWords {
     pub name: Vec<String>,
     pub description: Vec<String>,
+    /// The words of the arguments' names and descriptions.
+    pub arguments: Vec<String>,
 }
 
 fn check_name(name: &str) -> Result<(), RegistryError> {
@@ -199,6 +201,10 @@ impl Registered {
         self.words.get_or_init(|| SearchWords {
             name: words(&self.tool.name).collect(),
             description: words(&self.tool.description).collect(),
+            arguments: stubs::properties(&self.tool.input_schema)
+                .flat_map(|(key, field)| [key, field["description"].as_str().unwrap_or_default()])
+                .flat_map(words)
+                .collect(),
         })
     }
 

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use toolcell_protocol::Json;
 
-use crate::tools::{ArgumentKind, CallContext, Effects, OrderPermit, ToolError};
+use crate::tools::{ArgumentKind, CallContext, Effects, ExactValues, OrderPermit, ToolError};
 use crate::util::relay::unblock;
 
 /// Whether calling a tool can change anything.
@@ -66,6 +66,7 @@ pub struct Tool {
     pub(crate) normalise: Option<Normalise>,
     /// The arguments that are more than plain values, by name.
     pub(crate) argument_kinds: &'static [(&'static str, ArgumentKind)],
+    pub(crate) exact_values: ExactValues,
     pub(crate) uses_files: bool,
     pub(crate) uses_shell: bool,
     pub(crate) handler: Box<Handler>,
@@ -191,6 +192,7 @@ impl Tool {
             effect_by: None,
             normalise: None,
             argument_kinds: &[],
+            exact_values: ExactValues::None,
             uses_files: false,
             uses_shell: false,
             handler: Box::new(handler),
@@ -250,6 +252,11 @@ impl Tool {
     /// By default it comes from the type of the function's result.
     pub fn output_schema(self, schema: Value) -> Self {
         Self { output_schema: LazyLock::new(Box::new(|| schema)), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn taking(self, exact_values: ExactValues) -> Self {
+        Self { exact_values, ..self }
     }
 
     pub(crate) fn using_files(self) -> Self {

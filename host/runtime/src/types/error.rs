@@ -16,6 +16,10 @@ pub enum RunError {
     /// The host has no room for the run now, and the same request may work later.
     #[error("{0}")]
     Busy(String),
+    #[error("there is no session {0:?}")]
+    NoSession(String),
+    #[error("there is a session {0:?} already; end it, or choose another name")]
+    SessionExists(String),
     /// An earlier run cannot safely be resumed, approved or undone.
     #[error("{0}")]
     Unsafe(String),
@@ -49,6 +53,8 @@ impl RunError {
             self,
             Self::Invalid(_)
                 | Self::Widened(_)
+                | Self::NoSession(_)
+                | Self::SessionExists(_)
                 | Self::Journal(JournalError::NotFound(_) | JournalError::Claimed)
         );
         RunResult::not_run(self.to_string(), if is_bad_usage { BAD_USAGE } else { FAILED })

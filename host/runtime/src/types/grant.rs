@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use toolcell_core::workspace::Grant;
+use toolcell_core::workspace::{Grant, Rules};
 use toolcell_core::{Limit, Limits};
 use toolcell_protocol::Language;
 
@@ -39,8 +39,8 @@ pub struct Restrictions {
     max_writes: Option<u64>,
     #[serde(deserialize_with = "optional_size")]
     max_output: Option<u64>,
-    tools: Option<Vec<String>>,
-    write: Option<bool>,
+    pub(crate) tools: Option<Vec<String>>,
+    pub(crate) write: Option<bool>,
     network: Option<bool>,
     pub(crate) dry_run: Option<bool>,
 }
@@ -75,6 +75,14 @@ impl RunGrant {
             || workspace_grant.is_held
             || self.limits.is_chosen(Limit::Writes);
         is_guarded && workspace_grant.writable && workspace_grant.folder.is_some()
+    }
+
+    /// Returns a grant for Python with these limits and packages, and no tools, files or network.
+    pub(crate) fn isolated(&self) -> Self {
+        let mut workspace = Grant::new(None, true, Rules::none());
+        workspace.packages.clone_from(&self.workspace.packages);
+        let tools = self.tools.only(&[]).expect("no name can be unknown");
+        Self { language: Language::Python, tools, workspace, network: false, ..self.clone() }
     }
 
     pub(crate) fn tightened(&self, asked: &Restrictions) -> Result<Self, RunError> {

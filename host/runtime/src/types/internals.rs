@@ -1,10 +1,13 @@
 //! The methods of a script or a result that only toolcell's own entry points use. They are in
 //! traits that `toolcell` does not export, so that they are no part of those public types.
 
+use std::sync::Arc;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::approval::Approver;
 use crate::types::{DirectAnswer, RunResult, Script, Stdin};
+use crate::util::output::RawOutput;
 use toolcell_protocol::Language;
 
 pub trait ScriptInternals {
@@ -19,6 +22,9 @@ pub trait ScriptInternals {
 
     /// Marks the script as the job of a batch that has this id.
     fn job(self, id: String) -> Self;
+
+    /// Also copies the script's output to `target`, uncut and unmasked.
+    fn raw_output(self, target: Arc<RawOutput>) -> Self;
 
     /// Copies the request for another run.
     fn again(&self, run_id: String) -> Self;
@@ -46,6 +52,10 @@ impl ScriptInternals for Script {
         Self { job: Some(id), ..self }
     }
 
+    fn raw_output(self, target: Arc<RawOutput>) -> Self {
+        Self { raw_output: Some(target), ..self }
+    }
+
     fn again(&self, run_id: String) -> Self {
         Self {
             id: run_id,
@@ -57,6 +67,9 @@ impl ScriptInternals for Script {
             args: self.args.clone(),
             restrictions: self.restrictions.clone(),
             is_compiled: self.is_compiled,
+            files: self.files.clone(),
+            inputs: self.inputs.clone(),
+            grading: self.grading.clone(),
             ..Self::new(&self.code)
         }
     }
@@ -80,6 +93,9 @@ pub trait ResultInternals {
 
     /// Returns what remains to be told to someone who has watched the streamed stdout and stderr.
     fn for_terminal(&self) -> String;
+
+    /// Returns the value of the last expression as JSON that still has its tags.
+    fn tagged_value(&self) -> Option<&str>;
 }
 
 impl ResultInternals for RunResult {
@@ -104,6 +120,11 @@ impl ResultInternals for RunResult {
     }
 
     fn for_terminal(&self) -> String {
-        self.notes(!self.error_is_on_stderr)
+        let advice = self.advice.iter().map(|advice| format!("advice: {advice}\n"));
+        self.notes(!self.error_is_on_stderr) + &String::from_iter(advice)
+    }
+
+    fn tagged_value(&self) -> Option<&str> {
+        self.tagged_value.as_deref()
     }
 }

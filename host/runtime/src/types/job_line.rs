@@ -3,8 +3,8 @@
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use crate::types::{Script, Stdin, script_of};
-use crate::util::parse_bounded;
+use crate::types::{FileText, Script, Stdin, script_of};
+use crate::util::{as_text, parse_exact};
 
 /// A line may be this long, which leaves room for the largest script and an input beside it.
 pub const MAX_JOB_BYTES: usize = 16 << 20;
@@ -18,7 +18,24 @@ pub struct JobRequest {
     pub is_dry_run: bool,
 }
 
+/// What a job's result repeats of its line, even if the rest of the line is wrong.
+#[derive(Default)]
+pub struct JobLabels {
+    pub meta: Option<Value>,
+    /// Whether the line has tests or cases.
+    pub is_graded: bool,
+}
+
 impl JobRequest {
+    pub fn is_graded(&self) -> bool {
+        self.script.grading.is_some()
+    }
+
+    /// Returns a text that is equal for jobs with the same tests or cases, if this one has any.
+    pub fn grading_digest(&self) -> Option<String> {
+        self.script.grading.as_ref().map(|grading| grading.digest())
+    }
+
     /// Makes a job of a script that a program has put together. A job may have to be started more
     /// than once, so it cannot be connected to anything that works only once.
     pub fn of(script: Script) -> Result<Self, String> {
@@ -35,7 +52,7 @@ impl JobRequest {
 
 /// Returns a line's id, and the job that it asks for. The outer error is for a line with no usable
 /// id.
-pub fn parse_job(line: &[u8]) -> Result<(Value, Result<JobRequest, String>), String> {
+pub fn parse_job(line: &[u8]) -> Result<(Value, JobLabels, Result<JobRequest, String>), String> {
     if line.strip_suffix(b"\n").unwrap_or(line).len() > MAX_JOB_BYTES {
         return Err(format!("it is longer than the limit of {MAX_JOB_BYTES} bytes"));
     }
@@ -48,7 +65,7 @@ pub fn parse_job(line: &[u8]) -> Result<(Value, Result<JobRequest, String>), Str
     let text = str::from_utf8(line).map_err(|_| "it is not UTF-8 text; save the file as UTF-8")?;
     // Files that were joined have a byte order mark in the middle.
     let text = text.trim_start_matches('\u{feff}').trim();
-    let mut fields = match parse_bounded(text) {
+    let mut fields = match parse_exact(text) {
         Ok(Value::Object(fields)) => fields,
         parsed => {
             let cause = match (common_mistake(text), parsed) {
@@ -59,11 +76,15 @@ pub fn parse_job(line: &[u8]) -> Result<(Value, Result<JobRequest, String>), Str
             return Err(format!("each line must be one JSON object{cause}"));
         }
     };
+    // Exported tables have every column in every row.
+    fields.retain(|_, value| !value.is_null());
+    let is_graded = fields.contains_key("tests") || fields.contains_key("cases");
+    let labels = JobLabels { meta: fields.remove("meta"), is_graded };
     match fields.remove("id") {
         Some(Value::String(id)) if (1..=MAX_ID_BYTES).contains(&id.len()) => {
-            Ok((id.into(), request(fields)))
+            Ok((id.into(), labels, request(fields)))
         }
-        Some(Value::Number(id)) if !id.is_f64() => Ok((id.into(), request(fields))),
+        Some(Value::Number(id)) if !id.is_f64() => Ok((id.into(), labels, request(fields))),
         _ => {
             Err(format!("it needs an \"id\": a whole number, or text of 1 to {MAX_ID_BYTES} bytes"))
         }
@@ -104,8 +125,6 @@ fn common_mistake(text: &str) -> Option<&'static str> {
 }
 
 fn request(mut fields: Map<String, Value>) -> Result<JobRequest, String> {
-    // Exported tables have every column in every row.
-    fields.retain(|_, value| !value.is_null());
     if fields.contains_key("session") {
         return Err(NO_SESSION.into());
     }
@@ -115,7 +134,7 @@ fn request(mut fields: Map<String, Value>) -> Result<JobRequest, String> {
         _ => return Err("it needs either \"code\" or \"file\", as text".into()),
     };
     if let Some(input) = fields.get_mut("input").filter(|input| !input.is_string()) {
-        *input = input.to_string().into();
+        *input = as_text(input).into();
     }
     // Exported tables also write the whole numbers of a column with gaps as floats.
     for value in fields.values_mut() {
@@ -125,6 +144,6 @@ fn request(mut fields: Map<String, Value>) -> Result<JobRequest, String> {
             *value = (whole as u64).into();
         }
     }
-    let script = script_of(fields).map_err(|error| error.to_string())?;
+    let script = script_of(fields, FileText::Literal).map_err(|error| error.to_string())?;
     Ok(JobRequest { is_dry_run: script.restrictions.dry_run == Some(true), script, file })
 }

@@ -2,6 +2,8 @@
 
 mod confinement;
 mod error;
+mod files;
+mod grading;
 mod grant;
 mod internals;
 mod job_line;
@@ -12,9 +14,11 @@ mod slot;
 
 pub use self::confinement::{Confinement, Placement};
 pub use self::error::{JournalError, RunError};
+pub use self::files::{FileText, Image, InputFiles, MAX_FILES, MAX_INPUT_BYTES, OutputFile};
+pub use self::grading::{Case, Grading, Verdict};
 pub use self::grant::{Restrictions, RunGrant};
 pub use self::internals::{ResultInternals, ScriptInternals};
-pub use self::job_line::{JobRequest, MAX_JOB_BYTES, parse_job};
+pub use self::job_line::{JobLabels, JobRequest, MAX_JOB_BYTES, parse_job};
 pub use self::request::script_of;
 pub use self::result::{
     DirectAnswer, Preview, Receipt, RunResult, RunState, SessionState, SkippedWrite, Status,

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::types::{Restrictions, RunError, Script};
+use crate::types::{Case, FileText, Grading, InputFiles, Restrictions, RunError, Script};
 use crate::util::clip;
 
 #[derive(Deserialize)]
@@ -14,6 +14,42 @@ struct Request {
     args: Option<Vec<String>>,
     session: Option<String>,
     reset: Option<bool>,
+    fork_from: Option<String>,
+    inputs: Option<Map<String, Value>>,
+    tests: Option<Tests>,
+    entry_point: Option<String>,
+    cases: Option<Vec<Case>>,
+    tolerance: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "tests must be Python code, or a list of its lines")]
+enum Tests {
+    Code(String),
+    /// MBPP has its assertions in this form.
+    Lines(Vec<String>),
+}
+
+impl Request {
+    fn take_grading(&mut self) -> Result<Option<Grading>, &'static str> {
+        let (entry_point, tolerance) = (self.entry_point.take(), self.tolerance);
+        match (self.tests.take(), self.cases.take()) {
+            (Some(_), Some(_)) => Err("give either tests or cases"),
+            (None, _) if entry_point.is_some() => Err("entry_point needs tests"),
+            (_, None) if tolerance.is_some() => Err("tolerance needs cases"),
+            (Some(Tests::Code(code)), None) => Ok(Some(Grading::Tests { code, entry_point })),
+            (Some(Tests::Lines(lines)), None) => {
+                Ok(Some(Grading::Tests { code: lines.join("\n"), entry_point }))
+            }
+            (None, Some(mut cases)) => {
+                for case in &mut cases {
+                    case.tolerance = case.tolerance.or(tolerance);
+                }
+                Ok(Some(Grading::Cases(cases)))
+            }
+            (None, None) => Ok(None),
+        }
+    }
 }
 
 fn parse<T: for<'a> Deserialize<'a>>(
@@ -26,11 +62,16 @@ fn parse<T: for<'a> Deserialize<'a>>(
 }
 
 /// Reads a script and its restrictions from a JSON request. An unknown field is an error.
-pub fn script_of(request: Map<String, Value>) -> Result<Script, RunError> {
+pub fn script_of(mut request: Map<String, Value>, strings: FileText) -> Result<Script, RunError> {
+    let files = request.remove("files").filter(|files| !files.is_null());
+    let files = files.map(|files| InputFiles::from_json(files, strings)).transpose();
+    let files = files.map_err(RunError::Invalid)?.unwrap_or_default();
     let request = Value::Object(request);
     let mut unused_by_script = Vec::new();
     let mut unused_by_restrictions = Vec::new();
-    let Request { code, input, args, session, reset } = parse(&request, &mut unused_by_script)?;
+    let mut parsed: Request = parse(&request, &mut unused_by_script)?;
+    let grading = parsed.take_grading().map_err(|why| RunError::Invalid(why.into()))?;
+    let Request { code, input, args, session, reset, fork_from, inputs, .. } = parsed;
     let restrictions: Restrictions = parse(&request, &mut unused_by_restrictions)?;
     // A misspelt limit must not leave the run without it.
     let is_unknown = |field: &&String| unused_by_restrictions.contains(field);
@@ -39,8 +80,16 @@ pub fn script_of(request: Map<String, Value>) -> Result<Script, RunError> {
         return Err(RunError::Invalid(format!("there is no field {:?}{advice}", clip(field, 100))));
     }
     // Models often send an empty string for what they mean to leave out.
-    let session = session.filter(|name| !name.is_empty());
-    let script =
-        Script { session, reset: reset.unwrap_or_default(), restrictions, ..Script::new(code) };
+    let [session, fork_from] = [session, fork_from].map(|name| name.filter(|it| !it.is_empty()));
+    let script = Script {
+        session,
+        reset: reset.unwrap_or_default(),
+        fork_from,
+        restrictions,
+        files,
+        inputs: inputs.unwrap_or_default(),
+        grading,
+        ..Script::new(code)
+    };
     Ok(script.args(args.unwrap_or_default()).input(input.unwrap_or_default()))
 }

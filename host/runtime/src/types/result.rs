@@ -7,9 +7,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolcell_core::{Enforcement, Limit};
 
+use toolcell_protocol::Json;
+
 use crate::approval::Question;
+use crate::types::{Image, OutputFile, Verdict};
+use crate::util::output::Bounded;
 
 const MAX_WRITES_LISTED: usize = 25;
+/// A model is shown this much of the stderr of a run that has succeeded.
+const MAX_SHOWN_STDERR_BYTES: usize = 1000;
 
 /// A run's status says how it ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +69,23 @@ pub struct RunResult {
     /// Advice on how to correct a common mistake, or on what to do next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
+    /// What whoever operates toolcell could change so that the script works. A model is not shown it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advice: Option<String>,
+    /// How a graded script did. It is `None` for any other, and if toolcell or the tests failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
+    /// The value of the script's last expression, unless that has no form in JSON or is over 1 MiB.
+    /// It is kept as text so that no integer is rounded. Secrets are masked.
+    pub value: Option<Json>,
+    /// The start of that value's `repr`.
+    pub value_text: Option<String>,
+    /// The files that the script made or changed in `/mnt/data`.
+    #[serde(default)]
+    pub files: Vec<OutputFile>,
+    /// The images that the script showed.
+    #[serde(default)]
+    pub images: Vec<Image>,
     /// The limit that ended the run, if one did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<Limit>,
@@ -95,6 +118,8 @@ pub struct RunResult {
     /// The preview shows what a dry run would have changed. Other runs have none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preview: Option<Preview>,
+    #[serde(skip)]
+    pub(crate) tagged_value: Option<String>,
     #[serde(skip)]
     pub(crate) writes_made: u64,
     #[serde(skip)]
@@ -189,18 +214,25 @@ pub struct Receipt {
 }
 
 impl RunResult {
-    /// Returns the text that a model is shown: the output, and then whichever of the preview,
-    /// error, warning and hint the result has.
+    /// Returns the text that a model is shown: the output or, if there is none, the last
+    /// expression's value. Whichever of the preview, error, warning and hint the result has follow,
+    /// as does the start and the end of a successful run's stderr.
     pub fn for_model(&self) -> String {
-        let preview = self.preview.as_ref().map(Preview::to_string).unwrap_or_default();
-        let notes = preview + &self.notes(true);
-        let separator = if notes.is_empty() || self.output.is_empty() || self.output.ends_with('\n')
-        {
-            ""
-        } else {
-            "\n"
+        let mut text = match &self.value_text {
+            Some(value) if self.output.is_empty() => format!("{value}\n"),
+            _ => self.output.clone(),
         };
-        format!("{}{separator}{notes}", self.output)
+        let mut notes = self.preview.as_ref().map(Preview::to_string).unwrap_or_default();
+        if self.status == Status::Success && !self.stderr.trim().is_empty() {
+            let mut stderr = Bounded::new(MAX_SHOWN_STDERR_BYTES);
+            stderr.push(self.stderr.trim());
+            notes += &format!("stderr: {}\n", stderr.finish().text);
+        }
+        notes += &self.notes(true);
+        if !(notes.is_empty() || text.is_empty() || text.ends_with('\n')) {
+            text.push('\n');
+        }
+        text + &notes
     }
 
     pub(crate) fn notes(&self, with_error: bool) -> String {

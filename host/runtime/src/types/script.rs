@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse};
+use serde_json::{Map, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
 use toolcell_core::Input;
 use toolcell_protocol::Language;
 
 use crate::approval::Approver;
-use crate::types::{Restrictions, ScriptInternals, Slot};
-use crate::util::output::Writers;
+use crate::types::{Case, Grading, InputFiles, Restrictions, ScriptInternals, Slot};
+use crate::util::output::{RawOutput, Writers};
 
 /// This limit is far above what a model can write, and small enough that a larger script is refused
 /// before any work is done.
@@ -43,7 +44,13 @@ pub struct Script {
     pub(crate) interrupt: BoxFuture<'static, ()>,
     pub(crate) session: Option<String>,
     pub(crate) reset: bool,
+    /// The session of which the script's own session starts as a copy.
+    pub(crate) fork_from: Option<String>,
     pub(crate) restrictions: Restrictions,
+    pub(crate) files: InputFiles,
+    pub(crate) inputs: Map<String, Value>,
+    pub(crate) grading: Option<Grading>,
+    pub(crate) raw_output: Option<Arc<RawOutput>>,
     /// The gate counts the run's calls here, for whoever reports its progress.
     pub(crate) calls_made: Arc<AtomicU64>,
     pub(crate) approver: Option<Approver>,
@@ -77,7 +84,12 @@ impl Script {
             interrupt: std::future::pending().boxed(),
             session: None,
             reset: false,
+            fork_from: None,
             restrictions: Restrictions::default(),
+            files: InputFiles::default(),
+            inputs: Map::new(),
+            grading: None,
+            raw_output: None,
             calls_made: Arc::default(),
             approver: None,
             is_direct: false,
@@ -118,7 +130,37 @@ impl Script {
     }
 
     pub(crate) fn only_ends_session(&self) -> bool {
-        self.reset && self.session.is_some() && self.code.trim().is_empty()
+        self.reset && self.session.is_some() && self.code.trim().is_empty() && !self.fills_session()
+    }
+
+    /// Whether the request gives its session something, and so has a point even without code.
+    pub(crate) fn fills_session(&self) -> bool {
+        self.session.is_some()
+            && !(self.files.0.is_empty() && self.inputs.is_empty() && self.fork_from.is_none())
+    }
+
+    /// Puts a file into `/mnt/data` before the script runs. `name` is its path in that folder.
+    pub fn file(mut self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        self.files.insert(name, content.as_ref());
+        self
+    }
+
+    /// Sets a global variable before the script runs.
+    pub fn var(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.inputs.insert(name.into(), value.into());
+        self
+    }
+
+    /// Grades the script by Python tests, which run in a second sandbox and use its top-level
+    /// names. The result then has a [`verdict`](crate::RunResult::verdict).
+    pub fn tests(self, code: impl Into<String>) -> Self {
+        Self { grading: Some(Grading::Tests { code: code.into(), entry_point: None }), ..self }
+    }
+
+    /// Grades the script by what it prints for each case's input, in a fresh sandbox each time.
+    /// The result then has a [`verdict`](crate::RunResult::verdict).
+    pub fn cases(self, cases: impl IntoIterator<Item = Case>) -> Self {
+        Self { grading: Some(Grading::Cases(cases.into_iter().collect())), ..self }
     }
 
     /// Stops the script sooner than the cell's time limit, which is the default. A longer time is

@@ -1,10 +1,12 @@
 //! Converts between JSON and text, and limits the depth and size of untrusted JSON.
 
+use std::ops::Range;
+
 use serde::Serialize;
 use serde_json::Value;
 use toolcell_protocol::Json;
 
-use crate::util::clip;
+use crate::util::{clip, tags};
 
 /// The number of values is limited because parsed JSON can take 70 times as much of the host's
 /// memory as its text.
@@ -15,8 +17,28 @@ const MAX_DEPTH: usize = 127;
 /// Parses untrusted JSON. Fails if it is too deep, has too many values, or holds an integer that
 /// does not fit in 64 bits.
 pub fn parse_bounded(json: &str) -> Result<Value, String> {
-    scan(json, check_integer_fits)?;
+    scan(json, |place| check_integer_fits(&json[place]))?;
     serde_json::from_str(json).map_err(|error| error.to_string())
+}
+
+/// Works like [`parse_bounded`], and turns an integer that does not fit into a tagged one.
+pub fn parse_exact(json: &str) -> Result<Value, String> {
+    let mut tagged = String::new();
+    let mut copied_to = 0;
+    scan(json, |place| {
+        let digits = &json[place.clone()];
+        if check_integer_fits(digits).is_err() && tags::is_decimal_integer(digits) {
+            tagged += &json[copied_to..place.start];
+            tagged += &format!(r#"{{"{}":"int","value":"{digits}"}}"#, tags::KEY);
+            copied_to = place.end;
+        }
+        Ok(())
+    })?;
+    let parsed = match copied_to {
+        0 => serde_json::from_str(json),
+        _ => serde_json::from_str(&(tagged + &json[copied_to..])),
+    };
+    parsed.map_err(|error| error.to_string())
 }
 
 /// Checks untrusted JSON against the limits on depth and values, before a library parses it.
@@ -24,9 +46,12 @@ pub fn check_bounds(json: &str) -> Result<(), String> {
     scan(json, |_| Ok(()))
 }
 
-/// Checks the limits without allocating, and passes each number of more than 18 characters to
-/// `check_long_number`.
-fn scan(json: &str, check_long_number: fn(&str) -> Result<(), String>) -> Result<(), String> {
+/// Checks the limits without allocating, and passes the place of each number of more than 18
+/// characters to `check_long_number`.
+fn scan(
+    json: &str,
+    mut check_long_number: impl FnMut(Range<usize>) -> Result<(), String>,
+) -> Result<(), String> {
     let mut values = 0;
     let mut digits = 0;
     let mut in_string = false;
@@ -43,7 +68,7 @@ fn scan(json: &str, check_long_number: fn(&str) -> Result<(), String>) -> Result
             digits += 1;
         } else {
             if digits > 18 {
-                check_long_number(&json[number_start..at])?;
+                check_long_number(number_start..at)?;
             }
             digits = 0;
             in_string = byte == b'"';
@@ -87,7 +112,7 @@ pub fn parsed_if_json(text: &str) -> Json {
 
 /// Returns a string without its quotes, and any other value as JSON.
 pub fn as_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value.as_str().map_or_else(|| tags::exact_json(value), str::to_owned)
 }
 
 /// Returns the name that an enum's variant has in JSON.

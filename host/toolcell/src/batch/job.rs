@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use toolcell_runtime::exit_codes::BAD_USAGE;
-use toolcell_runtime::{JobRequest, ResultInternals, as_text, parse_job};
+use toolcell_runtime::{JobLabels, JobRequest, Json, ResultInternals, as_text, parse_job, tags};
 
 use crate::{RunResult, Script, Status};
 
@@ -14,6 +15,7 @@ pub struct Job {
     pub(super) id: Value,
     /// The job's line, if it was read from a file.
     pub(super) line: Option<i64>,
+    pub(super) labels: JobLabels,
     /// A request that cannot be run becomes the job's result, and stops no other job.
     pub(super) request: Result<JobRequest, String>,
 }
@@ -30,14 +32,39 @@ impl Job {
             Value::Number(number) if !number.is_f64() => JobRequest::of(script.into()),
             _ => Err("a job's id must be a whole number, or text that is not empty".into()),
         };
-        Self { id, line: None, request }
+        let is_graded = request.as_ref().is_ok_and(JobRequest::is_graded);
+        Self { id, line: None, labels: JobLabels { meta: None, is_graded }, request }
+    }
+
+    /// Attaches any data to the job, which its result repeats.
+    pub fn meta(mut self, meta: impl Into<Value>) -> Self {
+        self.labels.meta = Some(meta.into());
+        self
+    }
+
+    /// Returns the job's result, with all that it repeats of the job and nothing of a run yet.
+    pub(super) fn blank_result(&self, dry_run: bool) -> JobResult {
+        let JobLabels { meta, is_graded } = &self.labels;
+        let task = is_graded.then(|| {
+            let named = meta.as_ref().and_then(|meta| meta.get("task_id")).map(as_text);
+            named.or_else(|| self.request.as_ref().ok()?.grading_digest()).unwrap_or_default()
+        });
+        let meta =
+            meta.as_ref().and_then(|meta| RawValue::from_string(tags::exact_json(meta)).ok());
+        JobResult {
+            id: self.id.clone(),
+            meta,
+            task,
+            dry_run,
+            ..JobResult::refused(Value::Null, String::new())
+        }
     }
 
     /// Reads a job in the form of a line of a batch file. It fails only if there is no usable id.
     #[doc(hidden)]
     pub fn from_json(json: &[u8]) -> Result<Self, String> {
-        let (id, request) = parse_job(json)?;
-        Ok(Self { id, line: None, request })
+        let (id, labels, request) = parse_job(json)?;
+        Ok(Self { id, line: None, labels, request })
     }
 
     pub fn id(&self) -> &Value {
@@ -74,6 +101,15 @@ impl fmt::Debug for Job {
 #[non_exhaustive]
 pub struct JobResult {
     pub id: Value,
+    /// The job's own [`meta`](Job::meta), as JSON text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub meta: Option<Json>,
+    /// For a graded job, the task that it is a solution of. See [`Batch::pass_at`](crate::Batch::pass_at).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    /// This writes `"verdict": null` for a graded job whose result has no verdict.
+    #[serde(rename = "verdict", skip_serializing_if = "Option::is_none")]
+    missing_verdict: Option<()>,
     /// Whether the job was a dry run. One whose script never started has no preview to show that.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
@@ -83,7 +119,13 @@ pub struct JobResult {
 
 impl JobResult {
     pub(super) fn refused(id: Value, why: String) -> Self {
-        Self { id, dry_run: false, result: RunResult::not_run(why, BAD_USAGE) }
+        let result = RunResult::not_run(why, BAD_USAGE);
+        Self { id, meta: None, task: None, missing_verdict: None, dry_run: false, result }
+    }
+
+    pub(super) fn with_result(self, result: RunResult) -> Self {
+        let missing_verdict = (self.task.is_some() && result.verdict.is_none()).then_some(());
+        Self { result, missing_verdict, ..self }
     }
 }
 

@@ -10,6 +10,7 @@ pub mod lines;
 mod pool;
 mod results;
 mod runner;
+pub mod scores;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -80,6 +81,13 @@ impl<Jobs: Iterator<Item = Job>> Batch<Jobs> {
     /// Returns how many jobs have ended so far, and how.
     pub fn progress(&self) -> BatchProgress {
         self.pool.as_ref().map(JobPool::progress).unwrap_or_default()
+    }
+
+    /// Estimates the chance that one of `k` solutions of a task passes, from the verdicts so far.
+    /// Jobs are of one task if they have the same `task_id` in their [`meta`](Job::meta), or else
+    /// the same tests or cases. It is `None` unless every task has `k` verdicts.
+    pub fn pass_at(&self, k: u64) -> Option<f64> {
+        self.pool.as_ref()?.scores().pass_at(k)
     }
 
     /// Returns the next job that ends, or `None` after the last.

@@ -16,6 +16,7 @@ use toolcell_store::{BatchIndex, Entered};
 use super::checkpoint::{Checkpoint, Earlier};
 use super::results::ResultsFile;
 use super::runner::Runner;
+use super::scores::Scores;
 use super::{BatchProgress, Job, JobResult};
 use crate::builder::grant::paths_inside;
 use crate::{Cell, Error};
@@ -38,6 +39,7 @@ pub struct JobPool {
     refused: VecDeque<JobResult>,
     results: Option<ResultsFile>,
     progress: BatchProgress,
+    scores: Scores,
     jobs_seen: i64,
     /// Why the batch cannot go on. The jobs that are running still get to their end.
     failure: Option<Error>,
@@ -62,10 +64,12 @@ impl JobPool {
         };
         let batch_index = Arc::new(BatchIndex::new().map_err(Error::failed)?);
         let mut progress = BatchProgress::default();
+        let mut scores = Scores::default();
         let mut results = None;
         if let Some(path) = &results_file {
             check_out_of_reach(cell, path)?;
-            results = Some(ResultsFile::open(path, resume, &batch_index, &mut progress)?);
+            results =
+                Some(ResultsFile::open(path, resume, &batch_index, (&mut progress, &mut scores))?);
         }
         let mut checkpoint = Checkpoint::new(results_file.as_deref(), cell);
         checkpoint.begin(earlier, cell, &batch_index).await?;
@@ -83,6 +87,7 @@ impl JobPool {
             refused: VecDeque::new(),
             results,
             progress,
+            scores,
             jobs_seen: 0,
             failure: None,
         })
@@ -104,6 +109,10 @@ impl JobPool {
 
     pub fn progress(&self) -> BatchProgress {
         BatchProgress { running: self.running.len() as u64, ..self.progress }
+    }
+
+    pub(crate) fn scores(&self) -> &Scores {
+        &self.scores
     }
 
     pub fn has_room(&self) -> bool {
@@ -148,9 +157,9 @@ impl JobPool {
             Ok(Entered::New) => {
                 let runner = self.runner.clone();
                 self.running.spawn(async move {
-                    let id = job.id.clone();
+                    let blank = job.blank_result(is_dry_run);
                     let result = runner.run(job, is_dry_run).await?;
-                    Ok(result.map(|result| JobResult { id, dry_run: is_dry_run, result }))
+                    Ok(result.map(|result| blank.with_result(result)))
                 });
             }
             Ok(Entered::Finished { is_dry_run: true }) if !is_dry_run => {
@@ -190,6 +199,9 @@ impl JobPool {
                 results.add(ended)?;
             }
             self.progress.count(ended.result.status);
+            if let Some(task) = &ended.task {
+                self.scores.count(task, ended.result.verdict);
+            }
         }
         Ok(ended)
     }

@@ -11,8 +11,9 @@ use toolcell_runtime::as_text;
 use toolcell_store::BatchIndex;
 
 use super::checkpoint::key_of;
+use super::scores::Scores;
 use super::{BatchProgress, JobResult};
-use crate::{Error, Status};
+use crate::{Error, Status, Verdict};
 
 pub struct ResultsFile {
     file: File,
@@ -29,6 +30,8 @@ struct EarlierResult {
     #[serde(default)]
     dry_run: bool,
     preview: Option<IgnoredAny>,
+    task: Option<String>,
+    verdict: Option<Verdict>,
 }
 
 impl ResultsFile {
@@ -36,14 +39,14 @@ impl ResultsFile {
         path: &Path,
         resume: bool,
         batch_index: &BatchIndex,
-        progress: &mut BatchProgress,
+        counts: (&mut BatchProgress, &mut Scores),
     ) -> Result<Self, Error> {
-        let mut open = || {
+        let open = || {
             let file = File::options().read(true).append(true).create(true).open(path)?;
             if file.metadata()?.is_file() {
                 file.try_lock().map_err(|_| io::Error::other("another batch is writing to it"))?;
                 if resume {
-                    read_earlier_results(&file, batch_index, progress)?;
+                    read_earlier_results(&file, batch_index, counts)?;
                 } else if file.metadata()?.len() > 0 {
                     return Err(io::Error::other(
                         "it is not empty; pass --resume to add what is missing, or remove it to run every job again",
@@ -84,7 +87,7 @@ impl ResultsFile {
 fn read_earlier_results(
     mut file: &File,
     batch_index: &BatchIndex,
-    progress: &mut BatchProgress,
+    (progress, scores): (&mut BatchProgress, &mut Scores),
 ) -> io::Result<()> {
     let mut reader = BufReader::new(file);
     let mut line = Vec::new();
@@ -96,7 +99,10 @@ fn read_earlier_results(
         }
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         match serde_json::from_slice(text) {
-            Ok(EarlierResult { id, status, dry_run, preview }) => {
+            Ok(EarlierResult { id, status, dry_run, preview, task, verdict }) => {
+                if let Some(task) = task {
+                    scores.count(&task, verdict);
+                }
                 let name = as_text(&id);
                 batch_index
                     .finish(&name, &key_of(&name), dry_run || preview.is_some())

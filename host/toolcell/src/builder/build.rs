@@ -1,13 +1,16 @@
 //! Makes a cell from its builder.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use toolcell_core::workspace::{Grant, PACKAGES_PATH, SCRATCH_PATH};
+use toolcell_runtime::packages::{self as package_cache, PackageSettings};
 use toolcell_runtime::{
     Confinement, CutOutputs, Executor, FileRules, Paired, Placement, Policy, Registry,
-    RegistryError, RunGrant, Sessions, Settings, Toolbox, file_tools, looks_secret,
-    occasional_tools, terminal_tools, web_tools,
+    RegistryError, RunGrant, SessionStorage, Sessions, Settings, Toolbox, check_input_names,
+    file_tools, looks_secret, occasional_tools, terminal_tools, web_tools,
 };
 
 use super::{CellBuilder, grant, packages, patterns};
@@ -17,7 +20,7 @@ use crate::{Backend, BackendChoice, Cell, Error, folders};
 const LOCK_FILE: &str = "workspaces.lock";
 /// A backend prepares for this many jobs at once if their number is not known yet.
 const USUAL_JOBS: usize = 8;
-const DEFAULT_MAX_SESSIONS: usize = 16;
+const SESSION_KEY_VARIABLE: &str = "TOOLCELL_SESSION_KEY";
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 fn placement(choice: &BackendChoice, backend: &dyn Backend) -> Placement {
@@ -29,12 +32,69 @@ fn placement(choice: &BackendChoice, backend: &dyn Backend) -> Placement {
 }
 
 impl CellBuilder {
+    fn cache_folder(&self) -> Result<PathBuf, Error> {
+        let cache = self.cache.clone().or_else(folders::cache);
+        cache.ok_or_else(|| Error::invalid("this user has no cache folder; set TOOLCELL_CACHE"))
+    }
+
+    fn build_packages(&mut self) -> Result<PackageSettings, Error> {
+        let cache = std::path::absolute(self.cache_folder()?)?.join(package_cache::CACHE_FOLDER);
+        let mut settings = PackageSettings::new(cache);
+        settings.progress = self.progress.clone();
+        for requirement in &self.requirements {
+            settings
+                .with
+                .push(requirement.parse().map_err(|why| Error::invalid(format!("--with {why}")))?);
+        }
+        for name in &self.allowed_packages {
+            let stem = name.strip_suffix('*').unwrap_or(name);
+            if stem.contains(|it: char| !it.is_ascii_alphanumeric() && !"-_.".contains(it)) {
+                let why = "write only a package's name, or the start of names and a *";
+                return Err(Error::invalid(format!("--allow-package {name:?}: {why}")));
+            }
+            settings.allowed.push(package_cache::normalise(name));
+        }
+        // A native backend has the packages of its own Python.
+        if self.backend.kind().is_some_and(|kind| !kind.has_shell) && !self.packages.is_empty() {
+            settings.local = Some(packages::gather(&self.packages)?);
+            let path = self.env.entry("PYTHONPATH".into()).or_default();
+            *path = format!("{path}:{PACKAGES_PATH}").trim_start_matches(':').into();
+        }
+        Ok(settings)
+    }
+
+    /// Sessions that outlast the cell are kept apart by its grants, since a session has in its
+    /// memory whatever its scripts could read. Only the tools and hosts may change.
+    fn build_sessions(&self, backend: &dyn Backend, grants: &BTreeMap<String, String>) -> Sessions {
+        let state = self.side_effects.home_folder().ok().map(|home| home.join(folders::STATE));
+        let is_kept = self.keeps_sessions == Some(true) && backend.capabilities().can_fork;
+        let folder = state.as_ref().filter(|_| is_kept).map(|state| {
+            let mut grants = grants.clone();
+            grants
+                .retain(|name, _| !["the list of tools", "--allow-host"].contains(&name.as_str()));
+            let hash = blake3::hash(format!("{grants:?} {:?}", self.env).as_bytes());
+            state.join("sessions").join(&hash.to_hex()[..16])
+        });
+        let storage = SessionStorage {
+            folder,
+            shared_key: std::env::var(SESSION_KEY_VARIABLE)
+                .ok()
+                .filter(|key| !key.trim().is_empty()),
+            key_file: state.map(|state| state.join("session.key")),
+        };
+        Sessions::new(
+            self.max_sessions,
+            self.session_timeout.unwrap_or(DEFAULT_SESSION_TIMEOUT),
+            storage,
+        )
+    }
+
     fn build_backend(&mut self) -> Result<(Arc<dyn Backend>, Confinement), Error> {
-        let cache = (self.cache.take().or_else(folders::cache))
-            .ok_or_else(|| Error::invalid("this user has no cache folder; set TOOLCELL_CACHE"))?;
+        let cache = self.cache_folder()?;
         self.rules.reserved.extend([
             cache.join(toolcell_wasi::CACHE_FOLDER),
             cache.join(toolcell_core::NATIVE_CACHE_FOLDER),
+            cache.join(package_cache::CACHE_FOLDER),
             cache.clone(),
         ]);
         for home in [folders::home(), self.side_effects.home.clone()].into_iter().flatten() {
@@ -47,7 +107,7 @@ impl CellBuilder {
             single_run: self.single_run,
             batch_jobs: self.is_for_batch.then(|| self.batch_concurrency.unwrap_or(USUAL_JOBS)),
             timeout: self.limits.timeout,
-            progress: self.progress.take(),
+            progress: self.progress.clone(),
             trusted: Vec::new(),
         };
         let mut backend = self.backend.clone().build(&mut context)?;
@@ -177,12 +237,8 @@ impl CellBuilder {
             .map(|home| home.join(folders::STATE).join(LOCK_FILE));
         workspace.lock_file.clone_from(&lock_file);
         workspace.is_dry_run = self.side_effects.is_dry_run;
-        // A native backend has the packages of its own Python.
-        if kind.is_some_and(|kind| !kind.has_shell) && !self.packages.is_empty() {
-            workspace.packages = Some(Arc::new(packages::gather(&self.packages)?));
-            let path = self.env.entry("PYTHONPATH".into()).or_default();
-            *path = format!("{path}:{PACKAGES_PATH}").trim_start_matches(':').into();
-        }
+        let packages = self.build_packages()?;
+        self.files.check().and(check_input_names(&self.inputs)).map_err(Error::invalid)?;
         // Output that was cut is kept for a later script to read. A single run has no later script,
         // and the jobs of a batch must not see each other's output.
         let overflow = (!self.single_run && !self.is_for_batch).then(Arc::<CutOutputs>::default);
@@ -191,7 +247,7 @@ impl CellBuilder {
                 .concat();
         let policy = Arc::new(self.build_policy(&workspace)?);
         let tools = self.build_tools(&*backend, overflow.clone(), policy.clone())?;
-        let artifacts = self.artifacts.map(|path| {
+        let artifacts = self.artifacts.take().map(|path| {
             let role = "artifacts folder";
             std::fs::create_dir_all(&path).map_err(|cause| Error::Folder {
                 role,
@@ -220,17 +276,24 @@ impl CellBuilder {
         let grant = RunGrant {
             language: self.language,
             tools,
-            limits: self.limits,
+            limits: self.limits.clone(),
             workspace,
             network: self.network,
             confinement,
         };
         let journal_home = store.as_ref().and_then(|_| self.side_effects.home_folder().ok());
+        let mut grants = grant::summary(&*backend, &grant, &self.rules, &self.env, &hosts);
+        grants.extend(grant::summary_of_inputs(&packages, &self.files, &self.inputs));
+        let sessions = self.build_sessions(&*backend, &grants);
         let settings = Settings {
             file_rules: FileRules::new(&policy, &grant.tools),
-            grants: Arc::new(grant::summary(&*backend, &grant, &self.rules, &self.env, &hosts)),
+            grants: Arc::new(grants),
             grant,
             env: self.env,
+            files: self.files,
+            inputs: self.inputs,
+            packages,
+            checks_first: self.checks_first,
             secrets: Arc::new(self.secrets),
             artifacts: artifacts.transpose()?,
             overflow,
@@ -241,8 +304,6 @@ impl CellBuilder {
             keeps_undo: self.side_effects.keeps_undo,
             options: Arc::new(self.side_effects.invocation),
         };
-        let idle = self.session_timeout.unwrap_or(DEFAULT_SESSION_TIMEOUT);
-        let sessions = Sessions::new(self.max_sessions.unwrap_or(DEFAULT_MAX_SESSIONS), idle);
         Ok(Cell {
             executor: Arc::new(Executor { backend, settings, sessions }),
             store,

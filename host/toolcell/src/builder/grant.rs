@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use serde_json::{Map, Value};
 use toolcell_core::PRIVATE_FOLDER_PREFIX;
 use toolcell_core::workspace::{Grant, Rules};
-use toolcell_runtime::RunGrant;
+use toolcell_runtime::packages::{PackageSettings, importable_names};
+use toolcell_runtime::{InputFiles, RunGrant};
 
 use super::patterns::{self, Root};
 use crate::{Backend, Error};
@@ -141,13 +143,30 @@ pub fn summary(
         ("--network", grant.network.to_string()),
         ("--env", list(&Vec::from_iter(env.iter().map(variable)))),
         ("--allow-host", list(hosts)),
-        (
-            "--package",
-            list(workspace_grant.packages.as_ref().map_or(&[], |packages| &packages.names)),
-        ),
         ("the list of tools", format!("[{}]", grant.tools.summary())),
     ];
     all.map(|(name, value)| (name.to_owned(), value)).into()
+}
+
+/// Works like [`summary`], for the packages, files and variables that every sandbox starts with.
+pub fn summary_of_inputs(
+    packages: &PackageSettings,
+    files: &InputFiles,
+    inputs: &Map<String, Value>,
+) -> [(String, String); 4] {
+    let list = |items: Vec<String>| format!("{:?}", std::collections::BTreeSet::from_iter(items));
+    let with_hash =
+        |name: &str, content: &[u8]| format!("{name}#{}", &blake3::hash(content).to_hex()[..8]);
+    let local = packages.local.iter().flat_map(|folder| importable_names(folder.path()));
+    let variables =
+        inputs.iter().map(|(name, value)| with_hash(name, value.to_string().as_bytes()));
+    [
+        ("--package", list(local.collect())),
+        ("--with", list(packages.with.iter().map(|it| it.text.clone()).collect())),
+        ("--file", list(files.0.iter().map(|(name, content)| with_hash(name, content)).collect())),
+        ("--var", list(variables.collect())),
+    ]
+    .map(|(name, value)| (name.to_owned(), value))
 }
 
 /// Returns an anchored pattern that matches exactly this path.

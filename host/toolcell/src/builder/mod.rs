@@ -11,8 +11,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::{Map, Value};
 use toolcell_core::Progress;
-use toolcell_runtime::{Secrets, ToolSource, WebSettings};
+use toolcell_runtime::{InputFiles, Secrets, ToolSource, WebSettings};
 
 use self::grant::FolderRules;
 use self::side_effects::SideEffectSettings;
@@ -39,12 +40,18 @@ pub struct CellBuilder {
     remote_workspace: Option<String>,
     writable: bool,
     artifacts: Option<PathBuf>,
+    files: InputFiles,
+    inputs: Map<String, Value>,
     packages: Vec<PathBuf>,
+    requirements: Vec<String>,
+    allowed_packages: Vec<String>,
+    checks_first: bool,
     sources: Vec<Arc<dyn ToolSource>>,
     effects: BTreeMap<String, Effects>,
     pub(crate) web: WebSettings,
     max_sessions: Option<usize>,
     session_timeout: Option<Duration>,
+    pub(crate) keeps_sessions: Option<bool>,
     pub(crate) rules: FolderRules,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) secrets: Secrets,
@@ -137,7 +144,48 @@ impl CellBuilder {
         self
     }
 
-    /// Sets how many sessions may be alive at once. The default is 16.
+    /// Installs a package and its dependencies for every script, from a requirement such as
+    /// `rich>=13`. Only wheels are taken, and on `wasi` only those of pure Python.
+    pub fn with_package(mut self, requirement: impl Into<String>) -> Self {
+        self.requirements.push(requirement.into());
+        self
+    }
+
+    /// Lets a script ask for a package in its PEP 723 block. A `*` at the end of the name stands for
+    /// any text. By default a script can have nothing downloaded.
+    pub fn allow_package(mut self, name: impl Into<String>) -> Self {
+        self.allowed_packages.push(name.into());
+        self
+    }
+
+    /// Has each script's tool calls type-checked, and refuses a script in which one is wrong. By
+    /// default a wrong call fails only when the script comes to it.
+    pub fn check(self, checks_first: bool) -> Self {
+        Self { checks_first, ..self }
+    }
+
+    /// Puts a file into the `/mnt/data` of every sandbox. [`Script::file`](crate::Script::file) does
+    /// that for one run.
+    pub fn file(mut self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        self.files.insert(name, content.as_ref());
+        self
+    }
+
+    /// Sets a global variable in every sandbox. [`Script::var`](crate::Script::var) does that for one
+    /// run.
+    pub fn var(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.inputs.insert(name.into(), value.into());
+        self
+    }
+
+    /// Keeps sessions of Python on `wasi` in the home folder, so that a later cell with the same
+    /// grants finds them. By default they end with the cell.
+    pub fn keep_sessions(self, keeps_sessions: bool) -> Self {
+        Self { keeps_sessions: Some(keeps_sessions), ..self }
+    }
+
+    /// Sets how many sessions there may be at once. By default there may be 20,000 of Python on
+    /// `wasi`, which go to disk while they are idle, and 16 of any other kind.
     pub fn max_sessions(self, count: usize) -> Self {
         Self { max_sessions: Some(count), ..self }
     }
@@ -158,7 +206,7 @@ impl CellBuilder {
     }
 
     /// Makes a folder the script's current directory. It is read-only unless you make it
-    /// [`writable`](Self::writable). By default a script starts in an empty private folder.
+    /// [`writable`](Self::writable). By default a script starts in its private `/mnt/data`.
     pub fn workspace(self, folder: impl Into<PathBuf>) -> Self {
         Self { workspace: Some(folder.into()), ..self }
     }

@@ -4,39 +4,46 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use toolcell_core::private_folder;
-use toolcell_core::workspace::Packages;
+use toolcell_core::{PrivateFolder, private_folder};
 
 use crate::Error;
 
 const MAX_WHEEL_BYTES: u128 = 512 << 20;
 const MAX_FILES: usize = 50_000;
 
-pub fn gather(sources: &[PathBuf]) -> Result<Packages, Error> {
+pub fn gather(sources: &[PathBuf]) -> Result<PrivateFolder, Error> {
     let unusable =
         |path: &Path, cause| Error::Folder { role: "package", path: path.to_owned(), cause };
     let folder = private_folder().map_err(|cause| unusable(&std::env::temp_dir(), cause))?;
     for source in sources {
         add(source, folder.path()).map_err(|cause| unusable(source, cause))?;
     }
-    let entries = fs::read_dir(folder.path()).map_err(|cause| unusable(folder.path(), cause))?;
-    let files = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-    let mut names: Vec<_> = files.map(|name| name.trim_end_matches(".py").to_owned()).collect();
-    names.retain(|name| !name.contains(['.', '-']) && !name.starts_with('_'));
-    names.sort();
-    Ok(Packages { folder, names })
+    Ok(folder)
 }
 
 fn add(source: &Path, target: &Path) -> io::Result<()> {
+    let is_only_a_name =
+        !source.exists() && source.components().count() == 1 && source.extension().is_none();
+    if is_only_a_name {
+        return Err(io::Error::other(
+            "there is no such folder; to install a package by name, use --with",
+        ));
+    }
     let source = source.canonicalize()?;
     let name = source.file_name().unwrap_or_default();
     if source.is_dir() {
         // The folder is either a package itself, or holds packages as `pip install --target` leaves
-        // them.
+        // them, or holds wheels.
         let is_package = source.join("__init__.py").exists();
+        for entry in fs::read_dir(&source)?.filter(|_| !is_package) {
+            let path = entry?.path();
+            if is_wheel(&path) {
+                add(&path, target)?;
+            }
+        }
         return copy(&source, &if is_package { target.join(name) } else { target.to_owned() });
     }
-    if source.extension().is_none_or(|extension| extension != "whl") {
+    if !is_wheel(&source) {
         return Err(io::Error::other("it is neither a wheel nor a folder"));
     }
     let mut wheel = zip::ZipArchive::new(File::open(&source)?)?;
@@ -55,12 +62,16 @@ fn add(source: &Path, target: &Path) -> io::Result<()> {
     Ok(wheel.extract(target)?)
 }
 
-/// Copies a folder, leaving out links, hidden files and bytecode.
+fn is_wheel(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "whl")
+}
+
+/// Copies a folder, leaving out links, hidden files, wheels and bytecode.
 fn copy(source: &Path, target: &Path) -> io::Result<()> {
     let mut walk = ignore::WalkBuilder::new(source);
     walk.standard_filters(false)
         .hidden(true)
-        .filter_entry(|entry| entry.file_name() != "__pycache__");
+        .filter_entry(|entry| entry.file_name() != "__pycache__" && !is_wheel(entry.path()));
     for (count, entry) in walk.build().enumerate() {
         if count > MAX_FILES {
             return Err(io::Error::other(format!("it has more than {MAX_FILES} files")));

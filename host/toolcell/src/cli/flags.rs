@@ -27,15 +27,15 @@ fn is_shown(path: &str, option: &OptionInfo) -> bool {
                 || among("backend terminal env secret network dry_run ask deny journal undo")
         }
         "doctor" => in_groups(&[NativeBackends, Setup]) || among("backend terminal"),
-        "tools" => {
+        "tools" | "check" => {
             in_groups(&[Setup])
-                || (in_groups(&[Grants]) && !among("env secret network"))
+                || (in_groups(&[Grants]) && !among("var env secret network"))
                 || among("backend terminal lang")
         }
         "bench speed" => among("backend image ssh_host ssh_config python config"),
         "bench tokens" => in_groups(&[Model, Setup]) && !among("mode"),
         "runs list" | "runs approvals" | "runs revoke" => among("profile"),
-        "runs show" | "runs diff" | "runs deny" => among("profile workspace"),
+        "runs show" | "runs diff" | "runs files" | "runs deny" => among("profile workspace"),
         "runs apply" | "runs undo" => in_groups(&[Setup]) || among("workspace dry_run"),
         "runs approve" | "runs resume" => {
             in_groups(&[Limits, Setup]) || among("workspace secret ask deny allow")

@@ -6,6 +6,7 @@ mod agent;
 mod batch;
 #[cfg(feature = "bench")]
 mod bench;
+mod check;
 mod console;
 mod doctor;
 mod exec;
@@ -53,6 +54,8 @@ struct Cli {
 enum Command {
     /// Run a script once
     Run(run::Arguments),
+    /// Check a script's tool calls without running it
+    Check(check::Arguments),
     /// Run one shell command in a sandbox
     Exec(exec::Arguments),
     /// Run many scripts, each in its own sandbox
@@ -133,6 +136,7 @@ impl Command {
     async fn execute(self, config: &Config) -> Result<u8, Error> {
         match self {
             Self::Run(arguments) => run::run(arguments, config).await,
+            Self::Check(arguments) => check::check(arguments, config).await,
             Self::Exec(arguments) => exec::exec(arguments, config).await,
             Self::Batch(arguments) => batch::run(arguments, config).await,
             Self::Runs(arguments) => runs::act(arguments, config).await,

@@ -8,7 +8,7 @@ use toolcell_runtime::{ResultInternals, ScriptInternals, plain_text};
 
 use crate::cli::cell_builder;
 use crate::cli::console::Console;
-use crate::cli::printing::{print_diff, print_json, tell};
+use crate::cli::printing::{print, print_diff, print_json, tell};
 use crate::cli::signals::asked_to_stop;
 use crate::source::{read_text, with_file};
 use crate::with::With;
@@ -59,11 +59,23 @@ pub async fn run_and_report(
         print_json(&result)?;
         return Ok(result.exit_code);
     }
+    if let Some(value) = result.value_text.as_ref().filter(|_| result.stdout_bytes_total == 0) {
+        print(&format!("{}\n", plain_text(value)))?;
+    }
     if let Some(preview) = &result.preview {
         print_diff(&preview.to_string())?;
         if !preview.diff.is_empty() && cell.executor.settings.grant.workspace.folder.is_some() {
             tell(&format!("to make these changes: toolcell runs apply {}", result.run_id));
         }
+    }
+    // A program that reads stderr is told only of images, which have no other way of being noticed.
+    let has_news =
+        !result.images.is_empty() || (!result.files.is_empty() && io::stderr().is_terminal());
+    if has_news && cell.store.is_some() {
+        tell(&format!(
+            "to save its files and images: toolcell runs files {} --out DIR",
+            result.run_id
+        ));
     }
     io::stderr().write_all(plain_text(&result.for_terminal()).as_bytes()).ok();
     Ok(result.exit_code)

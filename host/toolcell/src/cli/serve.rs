@@ -9,7 +9,7 @@ use toolcell_runtime::Dispatcher;
 
 use super::signals::asked_to_stop;
 use crate::cli::cell_builder;
-use crate::{Cell, Config, Error};
+use crate::{Cell, CellBuilder, Config, Error};
 
 const TOKEN_VARIABLE: &str = "TOOLCELL_TOKEN";
 const APPROVAL_TOKEN_VARIABLE: &str = "TOOLCELL_APPROVAL_TOKEN";
@@ -29,6 +29,13 @@ fn runs_queued(config: &Config) -> usize {
     config.options.queue.unwrap_or(DEFAULT_QUEUE).into()
 }
 
+/// A server's sessions survive a restart, unless the user wants nothing of a run stored.
+fn server_builder(config: &Config) -> Result<CellBuilder, Error> {
+    let mut builder = cell_builder(config)?;
+    builder.keeps_sessions.get_or_insert(config.options.journal != Some(false));
+    Ok(builder)
+}
+
 /// Prepares the cell in the background, so that the first request waits neither for a compile nor
 /// for a mounted server.
 fn warm_up(cell: &Cell) {
@@ -44,7 +51,7 @@ fn warm_up(cell: &Cell) {
 }
 
 pub async fn mcp(config: &Config) -> Result<u8, Error> {
-    let cell = cell_builder(config)?.build()?;
+    let cell = server_builder(config)?.build()?;
     warm_up(&cell);
     let dispatcher =
         Dispatcher::new(cell.executor.clone(), [runs_at_once(config), runs_queued(config)], |_| {});
@@ -76,7 +83,7 @@ pub async fn http(config: &Config) -> Result<u8, Error> {
     if token == approval_token {
         return Err(Error::invalid("TOOLCELL_APPROVAL_TOKEN must differ from TOOLCELL_TOKEN"));
     }
-    let cell = cell_builder(config)?
+    let cell = server_builder(config)?
         .mask(TOKEN_VARIABLE, &token)
         .mask(APPROVAL_TOKEN_VARIABLE, &approval_token)
         .build()?;

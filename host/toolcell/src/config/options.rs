@@ -64,9 +64,17 @@ options! {
         lang "NAME": Option<Language>,
         /// For wasi: a pure-Python wheel, or a folder of packages, that scripts can import
         package "WHEEL_OR_DIR": Vec<PathBuf>,
+        /// Install a package for every script, such as rich or 'rich>=13'
+        with "PACKAGE": Vec<String>,
+        /// Packages that a script's PEP 723 block may add; a last * matches any ending
+        allow_package "NAMES": Vec<String> [with_commas],
+        /// Refuse a script whose tool calls the type checker finds wrong
+        check "BOOL": Option<bool>,
     }
     Files {
-        /// A folder to be the script's current directory [default: an empty private one]
+        /// A file to put in /mnt/data
+        file "PATH": Vec<PathBuf>,
+        /// A folder to be the script's current directory [default: /mnt/data]
         workspace "DIR": Option<PathBuf>,
         /// For ssh and command: work in place in this folder there, instead of on a copy
         remote_workspace "DIR": Option<String>,
@@ -106,6 +114,8 @@ options! {
         mcp_config "FILE": Vec<PathBuf>,
         /// A host that the web tools may reach: example.com, *.example.com, * or 10.0.0.0/8
         allow_host "HOST": Vec<String> [with_commas],
+        /// Set a global variable of the script, to JSON or else to text
+        var "NAME=VALUE": Vec<String>,
         /// Set a variable in the sandbox, or pass the host's on
         env "NAME[=VALUE]": Vec<String>,
         /// Like --env, and mask the value in what is shown or logged
@@ -160,10 +170,12 @@ options! {
         jobs "N": Option<NonZeroU16>,
         /// Runs that may wait; more are refused [default: 64]
         queue "N": Option<u16>,
-        /// Live sessions [default: 16]
+        /// Sessions [default: 20000 of Python on wasi, and 16 of others]
         max_sessions "N": Option<usize>,
         /// A session ends after this long without a call [default: 30m]
         session_timeout "TIME": Option<Duration>,
+        /// Let sessions of Python on wasi survive a restart [default: true for serve and mcp]
+        keep_sessions "BOOL": Option<bool>,
     }
     Http {
         /// The address to serve on, with port 0 for any [default: 127.0.0.1:8722]

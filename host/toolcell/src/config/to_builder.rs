@@ -1,9 +1,12 @@
 //! Makes a cell's builder from the settings. Each option of a run has its line here.
 
 use bytesize::ByteSize;
+use serde_json::Value;
+use toolcell_runtime::parse_exact;
 
 use super::Config;
 use crate::backends::{BACKENDS, BackendKind, Target};
+use crate::source::read_files;
 use crate::with::With;
 use crate::{BackendChoice, Cell, CellBuilder, Error, Limits, Rule};
 
@@ -32,6 +35,11 @@ impl Config {
             .backend(backend)
             .with(options.lang, CellBuilder::language)
             .with(&options.package, CellBuilder::package)
+            .with(&options.with, CellBuilder::with_package)
+            .with(names(&options.allow_package), CellBuilder::allow_package)
+            .with(options.check, CellBuilder::check)
+            .with(read_files(&options.file)?, |cell, (name, content)| cell.file(&name, content))
+            .with(globals(&options.var)?, |cell, (name, value)| cell.var(name, value))
             .with(&options.workspace, CellBuilder::workspace)
             .with(&options.remote_workspace, CellBuilder::remote_workspace)
             .with(options.write, CellBuilder::writable)
@@ -56,6 +64,7 @@ impl Config {
             .with(bytes(options.journal_size), CellBuilder::journal_size)
             .with(options.max_sessions, CellBuilder::max_sessions)
             .with(options.session_timeout, CellBuilder::session_timeout)
+            .with(options.keep_sessions, CellBuilder::keep_sessions)
             .with(&options.config, CellBuilder::reserve)
             .with(self.home().ok(), CellBuilder::home);
         builder.batch_concurrency = options.jobs.map(|jobs| jobs.get().into());
@@ -141,6 +150,27 @@ fn variables(flag: &str, settings: &[String]) -> Result<Vec<(String, String)>, E
             Ok(value) => Ok((setting.clone(), value)),
             Err(error) => Err(Error::invalid(format!("{flag} {setting}: {error}"))),
         },
+    };
+    settings.iter().map(read).collect()
+}
+
+/// Reads each `NAME=VALUE`. A value that is not JSON is text, so that `city=Oslo` needs no quotes.
+fn globals(settings: &[String]) -> Result<Vec<(String, Value)>, Error> {
+    let read = |setting: &String| {
+        let (name, text) = (setting.split_once('='))
+            .ok_or_else(|| Error::invalid(format!("--var {setting}: expected NAME=VALUE")))?;
+        let value = match parse_exact(text) {
+            // A list or dict with a mistake in it must not quietly become text.
+            Err(why) if text.trim_start().starts_with(['[', '{']) => {
+                return Err(Error::invalid(format!("--var {name} is not valid JSON: {why}")));
+            }
+            parsed => parsed.unwrap_or_else(|_| match text {
+                "True" | "False" => (text == "True").into(),
+                "None" => Value::Null,
+                _ => text.into(),
+            }),
+        };
+        Ok((name.trim().to_owned(), value))
     };
     settings.iter().map(read).collect()
 }

@@ -1,4 +1,4 @@
-//! The files of one run: `/workspace` and `/tmp`, behind one set of rules.
+//! The files of one run: `/workspace`, `/mnt/data` and `/tmp`, behind one set of rules.
 //!
 //! The file tools and the WASI file system both come through here. The rules are checked against
 //! the place to which a path really leads, every added byte is counted, and an [`Observer`] is told
@@ -7,6 +7,7 @@
 mod apply;
 mod attributes;
 mod contents;
+mod copies;
 mod disk_usage;
 mod drafts;
 mod exposure;
@@ -43,6 +44,7 @@ pub use self::apply::{
 };
 pub use self::attributes::Attributes;
 pub use self::contents::{Contents, FolderContents, SavedContents};
+pub use self::copies::CopiedEntry;
 use self::disk_usage::{DiskUsage, Edit};
 pub use self::exposure::Watch;
 use self::file_checks::FileChecks;
@@ -63,11 +65,14 @@ pub use self::state::{
     CHUNK_BYTES, FileId, FileState, Found, PathState, Stamp, chunk_hash, file_id,
 };
 pub use self::write_budget::WriteBudget;
+use crate::FileError;
 pub use crate::refusal::Refusal;
-use crate::{FileError, PrivateFolder};
 
-/// Where a script finds its workspace. It is also its current directory.
+/// Where a script finds its workspace.
 pub const WORKSPACE_PATH: &str = "/workspace";
+/// The private folder for the files that go into a run and come out of it. Without a workspace of
+/// the user's, this and [`WORKSPACE_PATH`] are two names of one folder.
+pub const DATA_PATH: &str = "/mnt/data";
 /// A script's private scratch folder, and its home.
 pub const SCRATCH_PATH: &str = "/tmp";
 /// Where a script finds the packages that the user has granted it.
@@ -116,7 +121,7 @@ impl fmt::Debug for DeniedPaths {
 /// A folder of importable modules.
 #[derive(Debug)]
 pub struct Packages {
-    pub folder: PrivateFolder,
+    pub folder: PathBuf,
     pub names: Vec<String>,
 }
 
@@ -141,6 +146,8 @@ pub struct Workspace {
     /// The folder that the script sees at [`WORKSPACE_PATH`].
     project: Mount,
     scratch: Mount,
+    /// This is unused if the project is private, since that is then the folder at [`DATA_PATH`].
+    data: Mount,
     packages: Option<Mount>,
     disk_usage: Arc<DiskUsage>,
     refusals: Arc<Mutex<BTreeMap<String, Refusal>>>,
@@ -161,6 +168,7 @@ impl Workspace {
         Self {
             project: Mount::of_project(&grant),
             scratch: Mount::new(SCRATCH_PATH, None),
+            data: Mount::new(DATA_PATH, None),
             packages: Mount::of_packages(&grant),
             grant,
             disk_usage: Arc::new(DiskUsage::new(disk_bytes)),
@@ -181,6 +189,7 @@ impl Workspace {
         Self {
             project: Mount::new(WORKSPACE_PATH, None),
             scratch: Mount::new(SCRATCH_PATH, None),
+            data: Mount::new(DATA_PATH, None),
             packages: Mount::of_packages(&self.grant),
             grant: Grant { packages: self.grant.packages.clone(), ..Grant::default() },
             disk_usage: self.disk_usage.clone(),
@@ -196,26 +205,27 @@ impl Workspace {
     }
 
     /// Returns a workspace over `view`, which is a terminal's view of this one. The terminal will
-    /// bring the changes back. Both workspaces have the same scratch folder.
+    /// bring the changes back. Both workspaces have the same private folders.
     pub fn seen_through(&self, view: OwnedFd) -> Result<Self, FileError> {
         Ok(Self {
             project: Mount::of_project(&self.grant).opened_as(view.into()),
             scratch: Mount::new(SCRATCH_PATH, None).opened_as(self.scratch.handle()?),
+            data: Mount::new(DATA_PATH, None).opened_as(self.data.handle()?),
             refusals: self.refusals.clone(),
             ..Self::new(self.grant.clone(), self.disk_usage.limit_bytes)
         })
     }
 
-    /// Returns the paths of the workspace and the scratch folder on this machine, in that order,
-    /// for a sandbox that mounts them.
-    pub fn host_folders(&self) -> Result<[&Path; 2], FileError> {
-        Ok([self.project.host_path()?, self.scratch.host_path()?])
+    /// Returns the paths on this machine of the workspace, the scratch folder and the data folder,
+    /// in that order, for a sandbox that mounts them.
+    pub fn host_folders(&self) -> Result<[&Path; 3], FileError> {
+        Ok([self.project.host_path()?, self.scratch.host_path()?, self.data_mount().host_path()?])
     }
 
-    /// Checks the rules for a path whose links a sandbox has already resolved. A path that starts
-    /// with neither [`WORKSPACE_PATH`] nor [`SCRATCH_PATH`] is refused.
+    /// Checks the rules for a path whose links a sandbox has already resolved. A path outside the
+    /// three folders of [`host_folders`](Self::host_folders) is refused.
     pub fn check_resolved(&self, path: &str, is_change: bool) -> Result<(), Refusal> {
-        for mount in [&self.project, &self.scratch] {
+        for mount in [&self.project, &self.scratch, self.data_mount()] {
             if let Ok(inside) = Path::new(path).strip_prefix(mount.guest_path) {
                 let check = if is_change { Self::check_change } else { Self::check_read };
                 return check(self, mount, &inside.to_string_lossy());
@@ -296,7 +306,24 @@ impl Workspace {
     }
 
     fn mounts(&self) -> impl Iterator<Item = &Mount> {
-        self.packages.iter().chain([&self.scratch, &self.project])
+        self.packages.iter().chain([&self.scratch, &self.project, &self.data])
+    }
+
+    fn data_mount(&self) -> &Mount {
+        if self.grant.is_private() && !self.is_elsewhere { &self.project } else { &self.data }
+    }
+
+    /// Whether nothing has used `/mnt/data` yet.
+    pub fn has_no_data(&self) -> bool {
+        self.data_mount().is_untouched()
+    }
+
+    /// Rewrites an absolute path that uses the private folder's second name to use its first.
+    pub fn under_first_name(&self, path: &str) -> String {
+        match path.strip_prefix(DATA_PATH).filter(|rest| rest.starts_with('/')) {
+            Some(rest) => format!("{}{rest}", self.data_mount().guest_path),
+            None => path.to_owned(),
+        }
     }
 
     fn is_project(&self, mount: &Mount) -> bool {

@@ -40,7 +40,7 @@ impl Mount {
     }
 
     pub fn of_packages(grant: &Grant) -> Option<Self> {
-        Some(Self::new(PACKAGES_PATH, Some(grant.packages.as_ref()?.folder.path().to_owned())))
+        Some(Self::new(PACKAGES_PATH, Some(grant.packages.as_ref()?.folder.clone())))
     }
 
     /// Makes the mount use a folder that is already open.

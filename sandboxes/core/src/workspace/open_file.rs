@@ -82,7 +82,7 @@ impl Workspace {
             Place::Entry(entry) => entry,
             Place::Outside if options.create => return Err(Refusal::Outside.into()),
             Place::Outside => return Err(Errno::ENOENT.into()),
-            Place::Top | Place::MountRoot(_) => return Err(Errno::EISDIR.into()),
+            Place::Top(_) | Place::MountRoot(_) => return Err(Errno::EISDIR.into()),
         };
         let writes = options.write || options.truncate;
         match entry.metadata.map(|found| found.kind) {

@@ -18,7 +18,8 @@ use crate::{DirEntry, FileKind, FileResult, Metadata};
 impl Workspace {
     pub fn stat(&self, path: &str, follow: Follow) -> FileResult<Metadata> {
         match self.resolve(path, follow)? {
-            Place::Top => Ok(virtual_folder(1)),
+            Place::Top("/") => Ok(virtual_folder(1)),
+            Place::Top(_) => Ok(virtual_folder(u32::MAX.into())),
             Place::Outside => Err(Errno::ENOENT.into()),
             Place::MountRoot(mount) => {
                 // A mount gets a fixed identity, which must not change when its private folder is
@@ -40,7 +41,7 @@ impl Workspace {
     /// Returns the absolute path to which `path` leads, with links resolved.
     pub fn canonical(&self, path: &str, follow: Follow) -> FileResult<String> {
         match self.resolve(path, follow)? {
-            Place::Top => Ok("/".into()),
+            Place::Top(path) => Ok(path.into()),
             Place::Outside => Err(Errno::ENOENT.into()),
             Place::MountRoot(mount) => Ok(mount.guest_path.into()),
             Place::Entry(entry) => Ok(entry.guest_path()),
@@ -49,13 +50,17 @@ impl Workspace {
 
     pub fn read_folder(&self, path: &str) -> FileResult<Vec<DirEntry>> {
         match self.resolve(path, Follow::Yes)? {
-            Place::Top => self
-                .mounts()
-                .map(|mount| {
-                    let metadata = self.stat(mount.guest_path, Follow::No)?;
-                    Ok(DirEntry { name: mount.guest_path[1..].into(), metadata })
-                })
-                .collect(),
+            Place::Top(top) => {
+                let mut names = Vec::from_iter(self.mounts().filter_map(|mount| {
+                    mount.guest_path.strip_prefix(top)?.split('/').find(|name| !name.is_empty())
+                }));
+                names.sort_unstable();
+                let entry = |name: &str| {
+                    let metadata = self.stat(&format!("{top}/{name}"), Follow::No)?;
+                    Ok(DirEntry { name: name.into(), metadata })
+                };
+                names.into_iter().map(entry).collect()
+            }
             Place::Outside => Err(Errno::ENOENT.into()),
             Place::MountRoot(mount) if mount.is_untouched() => {
                 self.check_is_here(mount)?;
@@ -91,7 +96,7 @@ impl Workspace {
         match self.resolve(path, Follow::No)? {
             Place::Entry(entry) => entry.link_target(),
             Place::Outside => Err(Errno::ENOENT.into()),
-            Place::Top | Place::MountRoot(_) => Err(Errno::EINVAL.into()),
+            Place::Top(_) | Place::MountRoot(_) => Err(Errno::EINVAL.into()),
         }
     }
 
@@ -108,7 +113,8 @@ impl Workspace {
 
     pub fn create_link(&self, target: &str, path: &str) -> FileResult<()> {
         let entry = self.resolve_to_create(path)?;
-        let target = link_target_for_host(entry.mount.guest_path, &entry.path, target)?;
+        let target = self.under_first_name(target);
+        let target = link_target_for_host(entry.mount.guest_path, &entry.path, &target)?;
         let make = || symlinkat(target.as_str(), &entry.parent, entry.name());
         self.change(&entry, Edit::Create, FileKind::Link, || self.disk_usage.create(make))
     }

@@ -36,9 +36,9 @@ pub enum Follow {
 
 /// Where a path leads.
 pub(super) enum Place<'w> {
-    /// `/`, which only lists the mounts.
-    Top,
-    /// A name in `/` that is not a mount.
+    /// `/` or `/mnt`, which only list what is mounted in them.
+    Top(&'static str),
+    /// A name in one of those that is not a mount.
     Outside,
     MountRoot(&'w Mount),
     Entry(Entry<'w>),
@@ -107,6 +107,8 @@ impl Entry<'_> {
 struct Walk<'w> {
     workspace: &'w Workspace,
     mount: Option<&'w Mount>,
+    /// The folder of [`Place::Top`] that the walk is in, or from which it entered the mount.
+    top: &'static str,
     /// The folders entered below the mount's root.
     folders: Vec<(String, Arc<OwnedFd>)>,
     /// The names still to visit, last first, each with whether a link supplied it.
@@ -122,6 +124,7 @@ impl Workspace {
         let mut walk = Walk {
             workspace: self,
             mount: (!path.starts_with('/')).then_some(&self.project),
+            top: "/",
             folders: Vec::new(),
             ahead: Vec::new(),
             links_followed: 0,
@@ -145,7 +148,7 @@ impl Workspace {
                 Ok(entry)
             }
             Place::Outside => Err(Refusal::Outside.into()),
-            Place::Top | Place::MountRoot(_) => Err(Errno::EISDIR.into()),
+            Place::Top(_) | Place::MountRoot(_) => Err(Errno::EISDIR.into()),
         }
     }
 }
@@ -164,14 +167,21 @@ impl<'w> Walk<'w> {
                     if from_link {
                         return Err(Refusal::LinkLeadsOut.into());
                     }
-                    self.mount = None;
+                    if self.mount.take().is_none() {
+                        self.top = "/";
+                    }
                 }
                 continue;
             }
             let Some(mount) = self.mount else {
-                self.mount = self.workspace.mounts().find(|mount| mount.guest_path[1..] == name);
-                if self.mount.is_none() {
-                    return Ok(Place::Outside);
+                let named = |mount: &&Mount| mount.guest_path[1..] == name;
+                match (self.top, name.as_str()) {
+                    ("/", "mnt") => self.top = "/mnt",
+                    ("/mnt", "data") => self.mount = Some(self.workspace.data_mount()),
+                    ("/", _) if let Some(mount) = self.workspace.mounts().find(named) => {
+                        self.mount = Some(mount);
+                    }
+                    _ => return Ok(Place::Outside),
                 }
                 continue;
             };
@@ -188,7 +198,7 @@ impl<'w> Walk<'w> {
             }
         }
         Ok(match (self.mount, self.folders.pop()) {
-            (None, _) => Place::Top,
+            (None, _) => Place::Top(self.top),
             (Some(mount), None) => Place::MountRoot(mount),
             (Some(mount), Some((name, _))) => Place::Entry(self.entry(mount, &name)?),
         })

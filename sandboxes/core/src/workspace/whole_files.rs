@@ -85,7 +85,7 @@ impl Files for Workspace {
         let start = match place {
             Place::Entry(entry) => entry.guest_path(),
             Place::MountRoot(mount) => mount.guest_path.to_owned(),
-            Place::Top => "/".to_owned(),
+            Place::Top(top) => top.to_owned(),
             Place::Outside => return Err(Refusal::Outside.into()),
         };
         Ok(start + &path[known.len()..])

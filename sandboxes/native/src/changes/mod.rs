@@ -91,7 +91,9 @@ impl ChangeTracker {
             Some(folder) => WriteTarget::Mounted(folder.into()),
             None => WriteTarget::Staged,
         };
-        let mut sampled_folders = Vec::from_iter(plan.scratch.iter().map(PathBuf::from));
+        let own_data = plan.data.iter().filter(|_| !plan.is_private);
+        let mut sampled_folders =
+            Vec::from_iter(plan.scratch.iter().chain(own_data).map(PathBuf::from));
         let mut bytes_at_start = 0;
         if let WriteTarget::Mounted(folder) = &write_target {
             sampled_folders.push(folder.clone());

@@ -148,6 +148,7 @@ pub fn sync_back(
     let removed = differences.iter().filter(|difference| difference.after.is_none());
     let removed = Vec::from_iter(removed.filter_map(|difference| origin.get(difference.path)));
     let builder = ChangeBuilder {
+        workspace,
         chunks: source.read(&files)?,
         names_by_inode,
         removed_modes: removed
@@ -207,6 +208,7 @@ fn note_narrowed_mode(workspace: &Workspace, difference: &Difference<'_>, given:
 
 /// Turns the differences that a sandbox listed into changes that are safe to make on the host.
 struct ChangeBuilder<'a> {
+    workspace: &'a Workspace,
     chunks: HashMap<u64, Vec<String>>,
     names_by_inode: HashMap<u64, usize>,
     /// The modes and link targets of the user's removed entries. An entry that was moved keeps
@@ -240,7 +242,11 @@ impl ChangeBuilder<'_> {
                 let target = match target.starts_with('/') && self.removed_links.contains(&**target)
                 {
                     true => target.clone(),
-                    false => link_target_for_host(WORKSPACE_PATH, path, target)?,
+                    false => link_target_for_host(
+                        WORKSPACE_PATH,
+                        path,
+                        &self.workspace.under_first_name(target),
+                    )?,
                 };
                 change.wanted = PathState::Link { target, owner: None };
             }

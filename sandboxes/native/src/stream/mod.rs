@@ -203,7 +203,7 @@ impl Stream {
             control.stop(Stop::Limit(limit));
         }
         state.control = Some(control.clone());
-        self.send_instruction(&Instruction::Begin);
+        self.send_instruction(&Instruction::Begin { reports_waits: control.discounts_load() });
     }
 
     /// Asks the supervisor to check the limits once more and report the usage. With `kill`, it also
@@ -349,6 +349,11 @@ impl Stream {
             Event::Worked => {
                 if let Some(control) = &state.control {
                     control.note_work();
+                }
+            }
+            Event::Waited(nanoseconds) => {
+                if let Some(control) = &state.control {
+                    control.refund(Duration::from_nanos(nanoseconds));
                 }
             }
             Event::Appeared(change) => {

@@ -10,7 +10,10 @@ use crate::workspace::watch::PathChange;
 #[serde(tag = "order", rename_all = "snake_case")]
 pub enum Instruction {
     Heartbeat,
-    Begin,
+    /// Starts an execution. With `reports_waits`, the supervisor sends [`Event::Waited`].
+    Begin {
+        reports_waits: bool,
+    },
     Spawn {
         child: u32,
         role: Role,
@@ -61,6 +64,8 @@ pub enum Event {
     Settled(Settled),
     /// The sandbox's processes have lately been using the CPU.
     Worked,
+    /// The script has waited this many more nanoseconds for a processor.
+    Waited(u64),
     /// A path has changed in a workspace that is used in place.
     Appeared(PathChange),
 }
@@ -72,4 +77,6 @@ pub struct Settled {
     pub peak_memory_bytes: u64,
     /// Whether the workspace holds anything.
     pub has_files: bool,
+    /// Whether `/mnt/data` holds anything.
+    pub has_data: bool,
 }

@@ -7,7 +7,7 @@ mod streams;
 
 use toolcell_core::Files;
 use toolcell_core::SandboxSpec;
-use toolcell_core::workspace::{SCRATCH_PATH, WORKSPACE_PATH};
+use toolcell_core::workspace::{DATA_PATH, SCRATCH_PATH, WORKSPACE_PATH};
 use wasmtime::Engine;
 use wasmtime::component::{HasSelf, Linker, ResourceTable};
 use wasmtime_wasi::p2::bindings::{cli, filesystem, random};
@@ -65,6 +65,7 @@ impl ComponentState {
             (".", WORKSPACE_PATH),
             (WORKSPACE_PATH, WORKSPACE_PATH),
             (SCRATCH_PATH, SCRATCH_PATH),
+            (DATA_PATH, DATA_PATH),
         ];
         let mut state = Self::new(spec, Preview2 { wasi: wasi.build(), table, preopens });
         if spec.env.contains_key("TZ") {

@@ -25,6 +25,8 @@ pub enum Target {
 /// What `open` makes, and `dup` shares.
 pub struct Description {
     pub target: Target,
+    /// The path by which it was opened, with which a copy of the sandbox opens it again.
+    pub path: String,
     pub can_read: bool,
     pub can_write: bool,
     pub position: AtomicU64,
@@ -35,8 +37,8 @@ pub struct Description {
 
 impl Description {
     pub fn new(target: Target, can_read: bool, can_write: bool) -> Self {
-        let (position, appends, listing) = Default::default();
-        Self { target, can_read, can_write, position, appends, listing }
+        let (path, position, appends, listing) = Default::default();
+        Self { target, path, can_read, can_write, position, appends, listing }
     }
 
     /// Returns the handle through which this can be changed, which no file of the library has.
@@ -48,7 +50,7 @@ impl Description {
     }
 }
 
-pub struct Descriptors(Vec<Option<Arc<Description>>>);
+pub struct Descriptors(pub(super) Vec<Option<Arc<Description>>>);
 
 impl Default for Descriptors {
     fn default() -> Self {

@@ -57,7 +57,7 @@ impl LibraryFile {
         archived.map(Self::Archived).chain(own_files()).find(|file| file.path() == path)
     }
 
-    fn path(&self) -> &'static str {
+    pub fn path(&self) -> &'static str {
         match self {
             Self::Own(path, _) => path,
             Self::Archived(entry) => entry.path,

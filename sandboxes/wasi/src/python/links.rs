@@ -16,6 +16,18 @@ const MAX_LINKS: usize = 4096;
 pub struct AbsoluteLinks(HashMap<(String, String), String>);
 
 impl AbsoluteLinks {
+    /// Returns each link's path, its stored target and its given target.
+    pub fn to_list(&self) -> Vec<[String; 3]> {
+        let entry = |((path, stored), given): (&(String, String), &String)| {
+            [path, stored, given].map(String::clone)
+        };
+        self.0.iter().map(entry).collect()
+    }
+
+    pub fn from_list(links: Vec<[String; 3]>) -> Self {
+        Self(links.into_iter().map(|[path, stored, given]| ((path, stored), given)).collect())
+    }
+
     /// Notes a link that the script has just made.
     pub fn note(&mut self, workspace: &Workspace, path: &str, target: String) {
         let (Ok(path), Ok(stored)) =

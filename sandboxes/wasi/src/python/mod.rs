@@ -7,6 +7,7 @@
 mod alarm;
 mod archive;
 mod bundles;
+mod copying;
 mod descriptors;
 mod imports;
 mod library;
@@ -20,7 +21,8 @@ mod teardown;
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
-use toolcell_core::{BackendError, SandboxSpec};
+use toolcell_core::workspace::PACKAGES_PATH;
+use toolcell_core::{BackendError, PythonInfo, SandboxSpec};
 use wasmtime::{Instance, Linker, Memory, StoreContextMut};
 
 use self::alarm::Alarm;
@@ -34,6 +36,17 @@ use crate::engine::{Guests, MAX_INSTANCES, engine, failed};
 use crate::options::WasiOptions;
 use crate::state::{Interface, State};
 use crate::ticker::Ticker;
+
+/// The pins from which the guest's packages were built, one `name==version` on each line.
+const WHEELS: &str = include_str!("../../../../guest-sdk/python/recipe/pins/wheels.txt");
+/// These packages are built from their sources alone, so [`WHEELS`] lacks them.
+const COMPILED: [(&str, &str); 3] = [("numpy", "2.5.5"), ("pandas", "3.1.2"), ("scipy", "1.18.1")];
+
+pub fn info() -> PythonInfo {
+    let pinned = WHEELS.lines().filter_map(|line| line.split(' ').next()?.split_once("=="));
+    let installed = pinned.chain(COMPILED).map(|(name, version)| (name.into(), version.into()));
+    PythonInfo { version: "3.14.0".into(), platform: None, installed: installed.collect() }
+}
 
 /// What all the Python sandboxes of a backend share.
 pub struct Python {
@@ -87,13 +100,20 @@ struct Interpreter {
 
 impl Interpreter {
     fn new(python: Arc<Python>, spec: &SandboxSpec) -> Self {
+        let mut env = spec.env.clone();
+        if spec.workspace.grant().packages.is_some() {
+            let path = env.entry("PYTHONPATH".into()).or_default();
+            if !path.ends_with(PACKAGES_PATH) {
+                *path = format!("{path}:{PACKAGES_PATH}").trim_start_matches(':').into();
+            }
+        }
         Self {
             python,
             memory: None,
             bundles: Default::default(),
             descriptors: Descriptors::default(),
             absolute_links: AbsoluteLinks::default(),
-            environment: spec.env.iter().map(|(name, value)| format!("{name}={value}\0")).collect(),
+            environment: env.iter().map(|(name, value)| format!("{name}={value}\0")).collect(),
             creation_modes: (0o644, 0o755),
             message: String::new(),
             completion: None,

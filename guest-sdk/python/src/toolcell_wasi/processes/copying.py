@@ -16,6 +16,7 @@ from typing import Any
 
 Variables = dict[str, Any]
 
+_OWN_FOLDERS = ("/workspace/", "/mnt/data/")
 _DATA_PACKAGES = {"array", "collections", "functools", "numpy", "pandas", "random", "types"}
 
 
@@ -25,7 +26,7 @@ def script_modules() -> dict[str, Variables]:
     return {
         name: variables
         for name, variables in found.items()
-        if name == "__main__" or str(variables.get("__file__")).startswith("/workspace/")
+        if name == "__main__" or str(variables.get("__file__")).startswith(_OWN_FOLDERS)
     }
 
 

@@ -9,7 +9,7 @@ import concurrent.futures
 import sys
 from typing import Any
 
-from toolcell_wasi import after_import
+from toolcell_guest import after_import
 
 (_FOLDER,) = __path__
 

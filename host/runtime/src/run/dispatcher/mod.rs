@@ -22,11 +22,14 @@ use tokio_util::task::TaskTracker;
 use toolcell_core::BackendError;
 
 pub use self::refusals::RefusalLog;
+use crate::journal::{FileRole, stored_file};
 use crate::run::Executor;
-use crate::types::{RunError, RunResult, Script, Status};
+use crate::types::{OutputFile, RunError, RunResult, Script, Status};
 use crate::types::{RunState, Slot};
 
 const MAX_FINISHED_KEPT: usize = 200;
+/// The files and images of the finished runs that are kept may take this much memory.
+const MAX_FINISHED_BYTES: usize = 256 << 20;
 
 pub struct Dispatcher {
     pub executor: Arc<Executor>,
@@ -101,8 +104,38 @@ impl Dispatcher {
         Ok(QueuePlace { dispatcher: self.clone(), permit })
     }
 
+    /// Works like [`reserve`](Self::reserve), and waits while the queue is full.
+    pub async fn reserve_or_wait(self: &Arc<Self>) -> QueuePlace {
+        let permit = self.places.clone().acquire_owned().await.expect("the semaphore stays open");
+        QueuePlace { dispatcher: self.clone(), permit }
+    }
+
+    /// Returns a file that a run has made, if this server still holds it in memory. It holds none
+    /// that the journal has.
+    fn file_in_memory(&self, run_id: &str, path: &str) -> Option<OutputFile> {
+        let result = self.runs.lock().iter().find(|run| run.run_id == run_id)?.result.clone()?;
+        result.files.iter().find(|file| file.path == path && file.read().is_some()).cloned()
+    }
+
+    /// Returns the bytes and the media type of a file that a run has made in `/mnt/data`.
+    pub async fn read_file(
+        &self,
+        id: &str,
+        path: &str,
+    ) -> Result<Option<(Vec<u8>, String)>, RunError> {
+        if let Some(file) = self.file_in_memory(id, path) {
+            return Ok(file.read().map(|bytes| (bytes.to_vec(), file.mime.clone())));
+        }
+        let Ok(journal) = self.executor.journal() else { return Ok(None) };
+        let bytes = stored_file(journal, &journal.find(id).await?, FileRole::Output, path).await?;
+        Ok(bytes.map(|bytes| (bytes, OutputFile::new(path.into(), 0, None).mime)))
+    }
+
     /// The run is found by its slot, since a run that was resumed has its id in the list twice.
-    fn finish(&self, slot: &Arc<Slot>, result: RunResult) {
+    fn finish(&self, slot: &Arc<Slot>, mut result: RunResult) {
+        if self.executor.journal().is_ok() {
+            result.files.iter_mut().for_each(|file| file.content = None);
+        }
         let mut runs = self.runs.lock();
         if let Some(run) = runs.iter_mut().find(|run| Arc::ptr_eq(&run.slot, slot)) {
             // A run that failed before its script started still has its slot.
@@ -111,10 +144,13 @@ impl Dispatcher {
             run.status = Some(result.status);
             run.result = Some(Arc::new(result));
         }
-        let mut finished = 0;
+        let (mut finished, mut bytes) = (0, 0);
         runs.retain(|run| {
-            finished += usize::from(run.state == RunState::Finished);
-            run.state != RunState::Finished || finished <= MAX_FINISHED_KEPT
+            let Some(result) = &run.result else { return true };
+            let files = result.files.iter().flat_map(OutputFile::read).map(<[u8]>::len);
+            bytes += files.chain(result.images.iter().map(|image| image.data.len())).sum::<usize>();
+            finished += 1;
+            finished <= MAX_FINISHED_KEPT && bytes <= MAX_FINISHED_BYTES
         });
     }
 

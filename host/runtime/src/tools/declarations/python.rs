@@ -108,8 +108,13 @@ impl Writer {
                 if parameter.required { "" } else { " = ..." }
             )
         }));
+        let is_open = match &schema["additionalProperties"] {
+            Value::Null => schema["properties"].is_null(),
+            others => *others != false,
+        };
+        let more = if is_open { ", **_more: _t.Any" } else { "" };
         let rest = format!(
-            "(_self, /{parameters}) -> {}: ...",
+            "(_self, /{parameters}{more}) -> {}: ...",
             self.write(&Type::of(&entry.tool.output_schema))
         );
         format!("{}\ndef __call__{rest}\nasync def aio{rest}", quoted(&stub.doc))

@@ -3,6 +3,7 @@
 mod bounded;
 mod capture;
 mod live;
+mod raw;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use toolcell_core::{Output, OutputStream};
 pub use self::bounded::{Bounded, BoundedText, with_commas};
 pub use self::capture::{Capture, Captured};
 pub use self::live::{LiveOutput, Writers};
+pub use self::raw::{MAX_RAW_BYTES, RawOutput};
 use crate::util::Secrets;
 
 pub const MAX_STDERR_BYTES: usize = 10_000;
@@ -24,6 +26,7 @@ pub struct Collector {
     /// The captures of stdout and stderr, in that order. This is `None` once the run is over.
     captures: Mutex<Option<[Capture; 2]>>,
     live: Option<Arc<LiveOutput>>,
+    pub raw: Option<Arc<RawOutput>>,
 }
 
 impl Collector {
@@ -38,7 +41,7 @@ impl Collector {
             stdout.whole = Some(Bounded::new(MAX_WHOLE_BYTES));
         }
         let stderr = Capture::new(MAX_STDERR_BYTES, secrets.clone());
-        Self { captures: Mutex::new(Some([stdout, stderr])), live }
+        Self { captures: Mutex::new(Some([stdout, stderr])), live, raw: None }
     }
 
     /// Stops collecting, and returns stdout and stderr in that order.
@@ -69,6 +72,9 @@ impl Output for Collector {
     fn write(&self, stream: OutputStream, bytes: &[u8]) {
         if let Some(captures) = &mut *self.captures.lock() {
             captures[stream as usize].push(bytes);
+            if let Some(raw) = &self.raw {
+                raw.push(stream, bytes);
+            }
             if let Some(live) = &self.live {
                 live.write(stream, bytes);
             }

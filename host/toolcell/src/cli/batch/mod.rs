@@ -23,6 +23,7 @@ const GRACE: Duration = Duration::from_secs(2);
 #[derive(Args)]
 #[command(
     after_help = r#"Each line is a job: {"id": "a", "code": "print(input())", "input": "hi", "timeout": 5}
+To grade it, add "tests" (Python code) or "cases": [{"input": "hi", "expected_output": "hi"}].
 
 Examples:
   toolcell batch jobs.jsonl --out results.jsonl
@@ -63,10 +64,14 @@ pub async fn run(Arguments { file, out, resume }: Arguments, config: &Config) ->
     };
     cell.close().await;
     display.finish(pool.progress(), matches!(outcome, Ok(true)), has_out);
+    let scores = pool.scores();
+    if !scores.is_empty() {
+        display.tell(&scores.to_string());
+    }
     if !outcome? {
         return Ok(INTERRUPTED);
     }
-    Ok(display.has_failures(pool.progress()).into())
+    Ok(display.has_failures(pool.progress(), scores.not_passed).into())
 }
 
 /// Submits the jobs as the pool has room, until it has none left to run. Returns false if the user

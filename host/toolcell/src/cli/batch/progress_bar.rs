@@ -89,8 +89,9 @@ impl BatchDisplay {
         }
     }
 
-    pub fn has_failures(&self, progress: BatchProgress) -> bool {
-        progress.finished > progress.succeeded || self.refused > 0
+    /// A solution that was graded and has not passed is an answer, and no failure of the batch.
+    pub fn has_failures(&self, progress: BatchProgress, not_passed: u64) -> bool {
+        progress.finished > progress.succeeded + not_passed || self.refused > 0
     }
 
     pub fn finish(&self, progress: BatchProgress, is_whole: bool, can_resume: bool) {

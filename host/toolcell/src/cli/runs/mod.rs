@@ -1,8 +1,10 @@
 //! `toolcell runs`, which looks at the runs in the journal and acts on them.
 
+mod files;
 mod recover;
 mod text;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, Subcommand, ValueEnum};
@@ -58,6 +60,15 @@ enum Action {
         /// Show only how many lines of each file changed
         #[arg(long)]
         stat: bool,
+    },
+    /// List or save the files that a run made in /mnt/data, and its images
+    #[command(after_help = "Example:\n  toolcell runs files last --out results")]
+    Files {
+        /// The run's id, its first or last characters, or `last`
+        run: String,
+        /// Save them in this folder
+        #[arg(long, short, value_name = "DIR")]
+        out: Option<PathBuf>,
     },
     /// Make the changes to files that a dry run showed, without running its script again
     #[command(after_help = "Example:\n  toolcell runs apply last")]
@@ -145,7 +156,13 @@ impl Arguments {
     /// Whether the command changes something, and cannot keep the promise of `--dry-run`. `resume`
     /// is not among these, since it checks that its grants are those of the run.
     pub fn has_no_preview(&self) -> bool {
-        matches!(self.action, Action::Approve { .. } | Action::Deny(_) | Action::Revoke { .. })
+        matches!(
+            self.action,
+            Action::Approve { .. }
+                | Action::Deny(_)
+                | Action::Revoke { .. }
+                | Action::Files { out: Some(_), .. }
+        )
     }
 
     /// Whether even a failure should be printed as a result.
@@ -159,6 +176,7 @@ impl Action {
         match self {
             Self::Show { run }
             | Self::Diff { run, .. }
+            | Self::Files { run, .. }
             | Self::Apply { run }
             | Self::Undo { run, .. }
             | Self::Approve { question: Asked { run, .. }, .. }
@@ -222,6 +240,9 @@ pub async fn act(arguments: Arguments, config: &Config) -> Result<u8, Error> {
                 (false, true) => printer.print(&json!({"diff": diff.text}), String::new),
                 (false, false) => Ok(print_diff(&diff.text).map(|()| 0)?),
             }
+        }
+        Action::Files { run, out } => {
+            files::list_or_save(store, &run, out.as_deref(), printer).await
         }
         Action::Apply { run } => runs.apply(&run).await,
         Action::Undo { run, keep_edits } => runs.undo(&run, keep_edits).await,

@@ -71,10 +71,11 @@ pub async fn path_open(
     let target = match library::inside(&path) {
         Some(inside) => open_in_library(&inside, wants_folder)?,
         None => Target::Handle(
-            state.files.open(path, follow(lookup_flags), options, wants_folder).await?,
+            state.files.open(path.clone(), follow(lookup_flags), options, wants_folder).await?,
         ),
     };
-    let description = Description::new(target, rights & RIGHT_TO_READ != 0, options.write);
+    let can_read = rights & RIGHT_TO_READ != 0;
+    let description = Description { path, ..Description::new(target, can_read, options.write) };
     description.appends.store(flags & APPENDS != 0, Relaxed);
     let opened = state.interface.descriptors.add(Arc::new(description))?;
     memory.write(fd_out, &opened.to_le_bytes())

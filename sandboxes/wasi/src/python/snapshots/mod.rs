@@ -6,7 +6,7 @@
 mod choice;
 mod making;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -19,7 +19,7 @@ use super::{Interpreter, Python, PythonState, bundles};
 use crate::engine::failed;
 
 /// This is the hash of all that a snapshot is made from.
-const GUEST_HASH: &str = env!("HASH_OF_PYTHON_GUEST");
+pub const GUEST_HASH: &str = env!("HASH_OF_PYTHON_GUEST");
 
 #[derive(Default)]
 pub struct Snapshots([OnceCell<Snapshot>; PRESETS.len()]);
@@ -30,6 +30,8 @@ pub struct Snapshot {
     pub memory_bytes: u64,
     /// The digest by which the replay log tells this guest from others.
     pub digest: u64,
+    /// The hash of the memory itself, which only a saved sandbox needs.
+    pub memory_hash: OnceLock<String>,
 }
 
 impl Python {
@@ -75,6 +77,7 @@ impl Snapshot {
         Self {
             memory_bytes: memory.map_or(0, |memory| memory.minimum() * memory.page_size()),
             digest: u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("it has 32 bytes")),
+            memory_hash: OnceLock::new(),
             module,
         }
     }

@@ -1,0 +1,1 @@
+../../../../guest-sdk/python/src/toolcell_guest/tags.py

@@ -1,0 +1,43 @@
+//! Finds the pages of a sandbox's memory that may differ from its snapshot.
+//!
+//! The memory is a private mapping of the snapshot's file, so the kernel knows which pages have
+//! been written to. Asking it is a hundred times as quick as comparing them.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+const IS_PRESENT: u64 = 1 << 63;
+const IS_SWAPPED: u64 = 1 << 62;
+const IS_OF_A_FILE: u64 = 1 << 61;
+
+/// Returns ranges of `memory` that cover every change. Where the system cannot tell, as on macOS,
+/// that is all of it.
+pub fn changed(memory: &[u8]) -> Vec<Range<usize>> {
+    // Every script writes to the stack, so a system that reports no page does not keep track.
+    let reported = ask_kernel(memory).ok().filter(|ranges| !ranges.is_empty());
+    reported.unwrap_or_else(|| std::iter::once(0..memory.len()).collect())
+}
+
+fn ask_kernel(memory: &[u8]) -> io::Result<Vec<Range<usize>>> {
+    let page_bytes = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)?;
+    let page_bytes = page_bytes.ok_or(io::ErrorKind::Unsupported)? as usize;
+    let mut entries = vec![0; memory.len() / page_bytes * size_of::<u64>()];
+    let offset = memory.as_ptr().addr() / page_bytes * size_of::<u64>();
+    File::open("/proc/self/pagemap")?.read_exact_at(&mut entries, offset as u64)?;
+
+    let mut ranges = Vec::<Range<usize>>::new();
+    for (page, entry) in entries.as_chunks().0.iter().enumerate() {
+        let flags = u64::from_ne_bytes(*entry);
+        if flags & (IS_PRESENT | IS_SWAPPED) == 0 || flags & IS_OF_A_FILE != 0 {
+            continue;
+        }
+        let start = page * page_bytes;
+        match ranges.last_mut() {
+            Some(last) if last.end == start => last.end += page_bytes,
+            _ => ranges.push(start..start + page_bytes),
+        }
+    }
+    Ok(ranges)
+}
