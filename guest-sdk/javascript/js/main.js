@@ -11,6 +11,9 @@ export const jsonModuleSource = (text) => `export default JSON.parse(${JSON.stri
 
 // As in Node.js.
 const UNSETTLED = 13;
+const TAG = "$toolcell";
+const MAX_JSON_CHARS = 1 << 20;
+const MAX_TEXT_CHARS = 20_000;
 
 class Exit {}
 
@@ -74,6 +77,41 @@ export function begin(program) {
     argv: ["toolcell", program.name, ...program.args],
     exitCode: undefined,
   });
+  Object.defineProperty(globalThis, "$last", { value: undefined, writable: true, configurable: true });
+  if (program.inputs) Object.assign(globalThis, JSON.parse(JSON.stringify(program.inputs), untag));
+}
+
+// An integer that a number would round becomes a BigInt, and any other tagged value its text.
+function untag(_, value) {
+  if (typeof value?.[TAG] !== "string" || typeof value.value !== "string") return value;
+  if (value[TAG] !== "int") return value.value;
+  return value.value.startsWith("-") ? -BigInt(value.value.slice(1)) : BigInt(value.value);
+}
+
+function asData(_, value) {
+  if (typeof value === "bigint") return { [TAG]: "int", value: `${value}` };
+  if (value instanceof Set) return [...value];
+  if (value instanceof Map) return Object.fromEntries(value);
+  if (typeof value === "number" && !Number.isFinite(value)) throw new RangeError();
+  return value;
+}
+
+// Returns the protocol's `LastValue`. The script has succeeded, so nothing here may fail it.
+function describe(value) {
+  if (value === undefined || value instanceof Promise || run.exception) return undefined;
+  const attempt = (work) => {
+    try {
+      return work();
+    } catch {
+      return undefined;
+    }
+  };
+  const json = attempt(() => JSON.stringify(value, asData));
+  const text = attempt(() => native.load("toolcell:inspect").inspect(value)) ?? typeof value;
+  return {
+    json: json?.length <= MAX_JSON_CHARS ? json : undefined,
+    text: text.slice(0, MAX_TEXT_CHARS).toWellFormed(),
+  };
 }
 
 export function fail(error) {
@@ -120,5 +158,6 @@ export function end(script) {
   return JSON.stringify({
     exit_code: (run.exitCode ?? process.exitCode) & 0xff,
     exception: run.exception,
+    value: describe(globalThis.$last),
   });
 }

@@ -7,11 +7,12 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use oxc::allocator::Allocator;
+use oxc::ast::ast::Statement;
 use oxc::codegen::{Codegen, CodegenOptions};
 use oxc::diagnostics::OxcDiagnostic;
 use oxc::parser::Parser;
 use oxc::semantic::SemanticBuilder;
-use oxc::span::SourceType;
+use oxc::span::{GetSpan, SourceType};
 use oxc::transformer::{TransformOptions, Transformer};
 use rquickjs::{Ctx, Error, Result};
 
@@ -82,6 +83,22 @@ pub fn origin(file: String, line: u32, column: u32) -> Vec<u32> {
             before.last().into_iter().chain(after.first()).find(|(now, _)| now[0] == line);
         nearest.map_or([line, column], |(_, written)| *written).into()
     })
+}
+
+/// Returns the source with its last statement, if that is an expression, stored in `$last`.
+pub fn keeping_last_value(source: String) -> String {
+    // Parsing costs more than a short script, and the usual ending needs none.
+    if source.trim_end().rsplit('\n').next().is_some_and(|line| line.starts_with("console.")) {
+        return source;
+    }
+    let allocator = Allocator::default();
+    let parsed = Parser::new(&allocator, &source, SourceType::mjs()).parse();
+    let body = if parsed.diagnostics.is_empty() { &parsed.program.body[..] } else { &[] };
+    let [earlier @ .., Statement::ExpressionStatement(last)] = body else { return source.clone() };
+    // The assignment opens on the line before, so that the expression's columns stay as they are.
+    let start = earlier.last().map_or(last.span.start, |before| before.span().end) as usize;
+    let end = last.expression.span().end as usize;
+    format!("{};$last=({}){}", &source[..start], &source[start..end], &source[end..])
 }
 
 /// Code to append, through which a session's later scripts reach this one's top-level variables.

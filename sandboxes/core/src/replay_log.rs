@@ -60,6 +60,8 @@ pub enum ReplayPhase {
 pub struct ReplayLog {
     state: Mutex<State>,
     phase: watch::Sender<ReplayPhase>,
+    /// Whether the clocks stand still. See [`ReplayLog::unchanging`].
+    is_unchanging: bool,
 }
 
 struct State {
@@ -104,6 +106,19 @@ impl State {
     }
 }
 
+/// The year stays right, since libraries read it when they are imported, as dateutil does to
+/// complete a year of two digits.
+fn unchanging_number(event: ReplayEvent, real: u64) -> u64 {
+    const YEAR: u64 = 31_556_952_000_000_000;
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+    match event {
+        ReplayEvent::CpuClock => 0,
+        // Of a file's numbers, only the time stamp of one that has just been made is near this.
+        _ if real.abs_diff(now) < YEAR / 365 => now / YEAR * YEAR + YEAR / 2,
+        _ => real,
+    }
+}
+
 impl Default for ReplayLog {
     /// Creates a log that records nothing.
     fn default() -> Self {
@@ -127,7 +142,15 @@ impl ReplayLog {
             random: blake3::Hasher::new_keyed(seed).finalize_xof(),
             monotonic: (1_000_000_000, Instant::now()),
         };
-        Self { state: Mutex::new(state), phase: watch::Sender::new(phase) }
+        Self { state: Mutex::new(state), phase: watch::Sender::new(phase), is_unchanging: false }
+    }
+
+    /// Creates a log that records nothing, and gives the same randomness and times on every machine
+    /// for a whole year. It is for making snapshots, which saved sessions depend on byte for byte.
+    pub fn unchanging() -> Self {
+        let replay_log = Self { is_unchanging: true, ..Self::new(&[0; 32], Vec::new()) };
+        replay_log.stop();
+        replay_log
     }
 
     /// Says which guest runs the script, as a digest of all that decides what it asks of the log.
@@ -248,6 +271,9 @@ impl ReplayLog {
 
     /// Returns the recorded number during a replay. Otherwise it records `real` and returns that.
     pub fn number(&self, event: ReplayEvent, real: u64) -> u64 {
+        if self.is_unchanging {
+            return unchanging_number(event, real);
+        }
         self.play(event).unwrap_or_else(|| {
             self.record(event, real);
             real
@@ -282,7 +308,7 @@ impl ReplayLog {
         let (reading, at) = self.state.lock().monotonic;
         let now = reading + at.elapsed().as_nanos() as u64;
         self.record(ReplayEvent::MonotonicClock, now);
-        now
+        if self.is_unchanging { reading } else { now }
     }
 
     /// Makes the monotonic clock go on from a reading, as it must in a copy of a sandbox.

@@ -329,7 +329,7 @@ impl LiveSandbox {
         program.args.clone_from(&script.args);
         program.local_imports = !script.is_relay;
         program.works_in_data = self.workspace.grant().is_private();
-        program.inputs = source::inputs_json(std::mem::take(&mut script.inputs));
+        program.inputs = source::inputs_json(std::mem::take(&mut script.inputs), language);
         program.role = role;
         program.last = script.session.is_none();
         program

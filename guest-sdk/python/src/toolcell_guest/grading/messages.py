@@ -200,8 +200,8 @@ class Link:
         if isinstance(value, dict):
             items = [part for pair in value.items() for part in pair]
             return [(name if name in _MAPPINGS else "dict", items)]
-        if isinstance(value, tuple) and hasattr(kind, "_fields"):
-            return [("namedtuple", [name, [*value._fields], [*value]])]
+        if isinstance(value, tuple) and (fields := getattr(kind, "_fields", None)):
+            return [("namedtuple", [name, [*fields], [*value]])]
         for base_name, base in _SEQUENCES.items():
             if isinstance(value, base):
                 return [(base_name, [*value])]  # type: ignore[misc]

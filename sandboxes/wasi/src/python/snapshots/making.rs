@@ -83,10 +83,9 @@ fn spec_without_grants() -> SandboxSpec {
     let workspace = Arc::new(Workspace::new(Grant::default(), limits.disk_bytes));
     let mut spec = SandboxSpec::new(limits, workspace);
     spec.env.insert("HOME".into(), SCRATCH_PATH.into());
-    // A fixed seed makes a snapshot the same each time, so that a run can be replayed after the
-    // cache has been emptied. The guest seeds its generators afresh in each sandbox.
-    spec.replay_log = Arc::new(ReplayLog::new(&[0; 32], Vec::new()));
-    spec.replay_log.stop();
+    // A snapshot must be the same each time, so that a run can be replayed and a session restored
+    // after the cache has been emptied. The guest seeds its generators afresh in each sandbox.
+    spec.replay_log = Arc::new(ReplayLog::unchanging());
     spec
 }
 
