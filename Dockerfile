@@ -4,6 +4,8 @@ COPY . .
 RUN cargo install --locked --path host/toolcell --root /usr/local
 
 FROM debian:bookworm-slim
+# Packages by name and checks need uv and ty, which pip installs on first use.
+RUN apt-get update && apt-get install --yes --no-install-recommends python3-pip && rm -r /var/lib/apt/lists
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /usr/local/bin/toolcell /usr/local/bin/
 COPY LICENSE guest-sdk/javascript/dist/NOTICE.txt guest-sdk/python/dist/NOTICE.md /usr/share/doc/toolcell/

@@ -12,7 +12,7 @@ use crate::rig::{Rig, RunFolder};
 use crate::{files_in, repository, trial};
 
 /// A result leaves out these text fields when they are empty.
-const OPTIONAL_TEXTS: [&str; 4] = ["error", "warning", "hint", "limit"];
+const OPTIONAL_TEXTS: [&str; 5] = ["error", "warning", "hint", "advice", "limit"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

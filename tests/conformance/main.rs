@@ -9,7 +9,9 @@ mod direct_calls;
 mod docker;
 mod endings;
 mod file_changes;
+mod grading;
 mod host_tools;
+mod interpreter;
 mod kubernetes;
 mod rig;
 mod sessions;
@@ -55,7 +57,9 @@ fn main() {
             docker::trials,
             endings::trials,
             file_changes::trials,
+            grading::trials,
             host_tools::trials,
+            interpreter::trials,
             kubernetes::trials,
             sessions::trials,
             ssh::trials,

@@ -59,8 +59,14 @@ impl Client {
         serde_json::from_str(&(&mut self.replies).lines().next().unwrap().unwrap()).unwrap()
     }
 
+    /// Returns the whole answer of `execute_code`, with the `content` that a model is shown.
+    pub fn answer(&mut self, arguments: Value) -> Value {
+        let call = json!({"name": "execute_code", "arguments": arguments});
+        self.ask("tools/call", call)["result"].take()
+    }
+
     pub fn call(&mut self, arguments: Value) -> Value {
-        self.ask("tools/call", json!({"name": "execute_code", "arguments": arguments}))["result"]["structuredContent"].take()
+        self.answer(arguments)["structuredContent"].take()
     }
 
     #[track_caller]

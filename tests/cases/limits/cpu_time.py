@@ -1,7 +1,7 @@
 # [[run]]
 # flags = "--cpu-time 1s -- spin"
 # is = { status = "timeout", limit = "cpu", exit_code = 124, output = "awake\n" }
-# has.hint = "--cpu-time"
+# has = { hint = "endless loop", advice = "--cpu-time" }
 # [[run]]
 # flags = "--cpu-time 1s -- rest"
 # is.output = "awake\n"

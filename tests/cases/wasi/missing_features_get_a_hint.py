@@ -2,11 +2,13 @@
 # [[run]]
 # flags = "-- process"
 # is.status = "error"
-# has.hint = "cannot start processes; --backend local"
+# has = { hint = "Do the work in Python", advice = "--backend local" }
+# lacks.hint = "--"
 # [[run]]
 # flags = "-- socket"
 # is.status = "error"
-# has.hint = "--network"
+# has.advice = "--network"
+# lacks.hint = "--"
 # [[run]]
 # flags = "-- http"
 # is.status = "error"

@@ -18,6 +18,7 @@ _MAX_TEXT_CHARS = 20_000
 _MAX_JSON_BYTES = 1 << 20
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", dict: "{}"}
 _NO_VALUE = ("print(", "import ", "from ", "assert ")
+_BLOCKS = ("for ", "if ", "else:", "while ", "with ", "def ", "except", "finally:")
 
 
 def keeping_value(source: str, name: str, flags: int) -> Any:
@@ -25,6 +26,8 @@ def keeping_value(source: str, name: str, flags: int) -> Any:
     last_line = source.rstrip().rpartition("\n")[2]
     # A syntax tree costs more than a short script, and the usual endings need none.
     if last_line.endswith(";") or (last_line.startswith(_NO_VALUE) and _is_simple(last_line)):
+        return source
+    if last_line.startswith((" ", "\t")) and _ends_in_a_block(source):
         return source
     tree: Any = compile(source, name, "exec", flags | _ast.PyCF_ONLY_AST, dont_inherit=True)
     if tree.body and isinstance(last := tree.body[-1], _ast.Expr):
@@ -37,6 +40,16 @@ def keeping_value(source: str, name: str, flags: int) -> Any:
 def _is_simple(line: str) -> bool:
     """Whether a line is certainly one statement, and not the end of a longer string."""
     return not (";" in line or '"""' in line or "'''" in line or " or " in line or ")," in line)
+
+
+def _ends_in_a_block(source: str) -> bool:
+    """Whether the last statement is certainly a compound one, such as a loop."""
+    for line in reversed(source.split("\n")):
+        if '"""' in line or "'''" in line or "\r" in line.rstrip():
+            return False
+        if line[:1].strip():
+            return line.startswith(_BLOCKS) and line.rstrip().endswith(":")
+    return False
 
 
 def describe(value: Any) -> dict[str, Any] | None:

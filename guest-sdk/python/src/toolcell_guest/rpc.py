@@ -79,6 +79,11 @@ def request(method: str, **fields: Any) -> Any:
     return unwrap(transport.exchange(_encode(method, fields, "")), "")
 
 
+def relay(message: str | None) -> Any:
+    """Sends a message between a solution and its tests, and returns the other side's next one."""
+    return request("Relay", message=message)
+
+
 def call(tool: str, arguments: dict[str, Any]) -> Any:
     message = _encode("Call", {"name": tool, "arguments": arguments}, tool)
     return unwrap(transport.exchange(message), tool)

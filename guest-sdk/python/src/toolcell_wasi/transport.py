@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from _json import encode_basestring
+from _json import encode_basestring, scanstring
 from typing import Any
 
 import _toolcell as host
@@ -12,8 +12,10 @@ from toolcell_wasi import scheduler
 
 _SUCCESS = '{"Call":{"Ok":'
 _RESULT_OFFSET = len(_SUCCESS)
+_RELAYED = '{"Relay":{"Ok":"'
 
 _general_call = rpc.call
+_general_relay = rpc.relay
 
 
 class ImportTransport:
@@ -67,6 +69,22 @@ def _call(tool: str, arguments: dict[str, Any]) -> Any:
     return rpc.unwrap(wire.loads(reply), tool)
 
 
+def _relay(message: str | None) -> Any:
+    """Works like `rpc.relay`, with the same short cut as `_call`."""
+    if message is None or scheduler.reply_handlers or scheduler.running:
+        return _general_relay(message)
+    # A message is ASCII, so its length is that of its bytes.
+    request = f'{{"Relay":{{"message":{encode_basestring(message)}}}}}'
+    reply = None
+    if len(request) <= wire.MAX_MESSAGE_BYTES:
+        reply = host.exchange(scheduler.next_request_id(), request.encode())
+    if reply is None:
+        return _general_relay(message)
+    if reply.startswith(_RELAYED):
+        return scanstring(reply, len(_RELAYED))[0]
+    return rpc.unwrap(wire.loads(reply), "")
+
+
 def install() -> None:
     rpc.transport = ImportTransport()
-    vars(rpc)["call"] = _call
+    vars(rpc).update(call=_call, relay=_relay)

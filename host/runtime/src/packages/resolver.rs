@@ -27,7 +27,7 @@ impl PackageSettings {
         target: &Path,
     ) -> Result<(), String> {
         let mut uv = Command::new(UV.find(&self.cache).await?);
-        uv.args(["pip", "install", "--quiet", "--color=never", "--only-binary=:all:", "--system"]);
+        uv.args(["pip", "install", "--quiet", "--color=never", "--only-binary=:all:"]);
         uv.args(["--no-python-downloads", "--link-mode=copy", "--no-compile-bytecode"]);
         uv.args(["--python-version", &python.version, "--python-platform"]);
         uv.arg(python.platform.as_deref().unwrap_or(PURE_PLATFORM));

@@ -130,7 +130,7 @@ class Link:
     def call(self, function: Handle, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result, same_as, changes = self.ask("call", function, [*args], kwargs or None)
         given = [*args, *kwargs.values()]
-        for position, content in changes:
+        for position, content in changes or ():
             _replace_content(given[position], content)
         return result if same_as is None else given[same_as]
 
@@ -138,7 +138,7 @@ class Link:
         """Sends a message, and answers the other side's requests until it sends something else."""
         text = self.dumps(message) if message else None
         while True:
-            received = rpc.request("Relay", message=text)
+            received = rpc.relay(text)
             if received is None:
                 raise self.ended()
             kind, *rest = self._scan(received, 0)[0]
@@ -155,6 +155,8 @@ class Link:
     def perform_call(self, function: Any, args: list[Any], kwargs: dict[str, Any] | None) -> Any:
         """Calls a function, and returns also what it has done to the copies that it was given."""
         given = [*args, *(kwargs or {}).values()]
+        if _SCALARS.issuperset(map(type, given)):
+            return [function(*args, **(kwargs or {})), None, None]
         before = [
             (position, self.dumps(value))
             for position, value in enumerate(given)
@@ -165,7 +167,7 @@ class Link:
         for position, _ in before:
             if given[position] is result:
                 return [None, position, changes]
-        return [result, None, changes]
+        return [result, None, changes or None]
 
     def dumps(self, value: Any) -> str:
         try:
@@ -183,7 +185,7 @@ class Link:
         if isinstance(value, list):
             if kind is list and scalars.issuperset(map(type, value)):
                 return value
-            return [self._pack(item, scalars) for item in value]
+            return [it if type(it) in scalars else self._pack(it, scalars) for it in value]
         for name, parts in self._take_apart(value, kind):
             return {name: self._pack(parts, scalars)}
         if id(value) not in self._numbers:
