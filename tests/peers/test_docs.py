@@ -14,8 +14,9 @@ from conftest import HERE, output
 
 ROOT = HERE.parents[1]
 DOCS = sorted(ROOT.glob("docs/*.md"))
-# The tutorial's blocks build on each other, so test_tutorial.py runs them.
-PAGES_WITH_EXAMPLES = [ROOT / "README.md", *(page for page in DOCS if page.name != "tutorial.md")]
+# The blocks of these pages build on each other, so tests of their own run them.
+RUN_WHOLE = ["tutorial.md", "walkthroughs.md"]
+PAGES_WITH_EXAMPLES = [ROOT / "README.md", *(page for page in DOCS if page.name not in RUN_WHOLE)]
 TOP_PAGES = [ROOT / f"{name}.md" for name in ["README", "CONTRIBUTING", "SECURITY", "CHANGELOG"]]
 # They need a model, a remote host, an image, a pending run or a free port, which other tests have.
 ONLY_PARSED = re.compile(r"toolcell (agent|serve)|--ssh-host|--backend|RUN|--live|bench speed")

@@ -157,6 +157,13 @@ impl Script {
         Self { grading: Some(Grading::Tests { code: code.into(), entry_point: None }), ..self }
     }
 
+    /// Grades the script as [`tests`](Self::tests) does, by tests that define `check(candidate)`, as
+    /// HumanEval's do. `check` is called with the function named `entry_point`.
+    pub fn tests_of(self, entry_point: impl Into<String>, code: impl Into<String>) -> Self {
+        let tests = Grading::Tests { code: code.into(), entry_point: Some(entry_point.into()) };
+        Self { grading: Some(tests), ..self }
+    }
+
     /// Grades the script by what it prints for each case's input, in a fresh sandbox each time.
     /// The result then has a [`verdict`](crate::RunResult::verdict).
     pub fn cases(self, cases: impl IntoIterator<Item = Case>) -> Self {
