@@ -55,6 +55,9 @@ def test_answers_match_the_openapi_file(serve):
     assert checked("get", "/v1/tools", "/v1/tools?query=patch")["tools"][0]["name"] == "patch"
     assert checked("get", "/v1/tools/{name}", "/v1/tools/read_file")["effect"] == "read"
     assert checked("get", "/v1/sessions")["sessions"][0]["name"] == "a/b"
+    checked("post", "/v1/sessions/{name}/fork", "/v1/sessions/a%2Fb/fork", json={"as": "c"})
+    assert checked("post", "/v1/check", json={"code": "len(1)"})["warnings"]
+    assert checked("post", "/run_code", json={"code": "", "language": "python"})["run_result"]
     assert [api.delete("/v1/sessions/a%2Fb").status_code for _ in range(2)] == [204, 404]
     assert checked("get", "/health") == {"status": "ok"}
 
@@ -64,7 +67,7 @@ def test_answers_match_the_openapi_file(serve):
         for family in families
         for sample in family.samples
     }
-    assert samples["toolcell_runs_total", "success"] == 1
+    assert samples["toolcell_runs_total", "success"] == 2
 
 
 def test_only_the_token_and_our_own_origin_get_in(serve):

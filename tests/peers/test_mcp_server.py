@@ -49,7 +49,7 @@ async def text(client, tool, **arguments):
 
 
 async def test_a_client_runs_scripts(connect):
-    async with connect() as client:
+    async with connect("--workspace=.") as client:
         assert (client.protocol_version == "2026-07-28") == connect.is_newer
         tools = (await client.list_tools()).tools
         assert [tool.name for tool in tools] == ["execute_code", "search_tools", "describe_tool"]

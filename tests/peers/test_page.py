@@ -169,3 +169,20 @@ print("wired", wire())
     expect(page.get_by_role("alert")).to_contain_text("Not undone: call 2, wire")
     expect(status).to_have_text("success, partly undone")
     assert notes.read_text() == f"{MARKUP}\n" and MARKUP in Path("refunded").read_text()
+
+
+def test_a_chart_and_a_file_are_shown_and_runs_are_searched(serve, page):
+    api = serve()
+    execute(api, "print('unrelated')")
+    chart = "import matplotlib.pyplot as plt\n# Chart the sales\nplt.bar('ab', 1); plt.show()\n"
+    execute(api, chart + f"open('report.html', 'w').write({MARKUP!r})\n{MARKUP!r}")
+    page.goto(str(api.base_url))
+    sign_in(page, api.headers["Authorization"])
+    expect(page.locator("img")).to_have_js_property("naturalWidth", 640)
+    with page.expect_download() as download:
+        page.get_by_role("button", name="report.html").click()
+    assert download.value.path().read_text() == MARKUP
+    assert page.locator("b").count() == 0
+    photograph(page, "chart")
+    page.get_by_role("searchbox").fill("unrelated")
+    expect(page.locator("nav a")).to_have_count(1)

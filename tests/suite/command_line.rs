@@ -102,7 +102,8 @@ fn the_json_log_has_a_span_for_each_run_and_call() {
 fn tools_are_listed_as_granted() {
     let folder = TestFolder::new();
     assert_has(&folder.run(&["tools"]).stdout, "search_files(pattern: str");
-    let description = folder.run(&["tools", "--description", "--tools", "read_file"]).stdout;
+    let description =
+        folder.run(&["tools", "--description", "--tools=read_file", "--workspace=."]).stdout;
     assert_has(&description, "read_file(path: str");
     assert!(!description.contains("write_file"));
 }

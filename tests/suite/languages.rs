@@ -51,7 +51,8 @@ fn typescript_runs_and_its_errors_name_its_own_lines() {
 fn failures_are_reported_with_their_cause() {
     let folder = TestFolder::new();
     for (code, lang, exit_code, field, part) in [
-        ("1;\nnull.x", "js", 1, "error", "script.js:2:"),
+        ("1;\nnull.x", "js", 1, "error", "script.js:2:1"),
+        ("const a = null\n  1 + a.x", "js", 1, "error", "script.js:2:7"),
         ("1;\nlet = = 2", "js", 1, "error", "script.js:2:"),
         ("let a: number;\n\nlet b: = 2", "ts", 1, "error", "script.ts:3:8"),
         ("throw { code: 5 }", "js", 1, "error", "Uncaught { code: 5 }"),

@@ -12,9 +12,9 @@ use regex::Regex;
 use crate::support::repository;
 
 /// Each folder of the runtime may import those before it.
-const RUNTIME_LAYERS: [&str; 10] = [
-    "util", "tools", "approval", "types", "journal", "changes", "gate", "builtin", "run",
-    "recovery",
+const RUNTIME_LAYERS: [&str; 11] = [
+    "util", "tools", "approval", "types", "journal", "changes", "gate", "builtin", "packages",
+    "run", "recovery",
 ];
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\w+|\S").unwrap());

@@ -109,7 +109,7 @@ fn evaluate<'js>(
     if program.get::<_, String>("language")? == "typescript" {
         source = syntax::strip_types(ctx, &name, &source)?;
     }
-    source = syntax::keeping_last_value(source);
+    source = syntax::keeping_last_value(&name, source);
     if !program.get::<_, bool>("last")? {
         source += &syntax::export_of_bindings(&source);
     }

@@ -22,7 +22,11 @@ type Place = [u32; 2];
 thread_local! {
     /// By file and in order, where each token is now, and where it was written.
     static ORIGINS: RefCell<HashMap<String, Vec<(Place, Place)>>> = RefCell::default();
+    /// By file, where `KEEP_VALUE` was put in.
+    static INSERTIONS: RefCell<HashMap<String, Place>> = RefCell::default();
 }
+
+const KEEP_VALUE: &str = ";$last=(";
 
 pub fn strip_types(ctx: &Ctx<'_>, name: &str, source: &str) -> Result<String> {
     let check = |first: Option<&OxcDiagnostic>| {
@@ -75,6 +79,12 @@ fn syntax_error(ctx: &Ctx<'_>, name: &str, source: &str, problem: &OxcDiagnostic
 
 /// Where the user wrote what now stands here.
 pub fn origin(file: String, line: u32, column: u32) -> Vec<u32> {
+    let column = match INSERTIONS.with_borrow(|all| all.get(&file).copied()) {
+        Some([at_line, at]) if at_line == line && column > at => {
+            column.saturating_sub(KEEP_VALUE.len() as u32).max(at)
+        }
+        _ => column,
+    };
     ORIGINS.with_borrow(|all| {
         let origins = all.get(&file).map_or(&[][..], Vec::as_slice);
         let (before, after) =
@@ -86,7 +96,8 @@ pub fn origin(file: String, line: u32, column: u32) -> Vec<u32> {
 }
 
 /// Returns the source with its last statement, if that is an expression, stored in `$last`.
-pub fn keeping_last_value(source: String) -> String {
+pub fn keeping_last_value(name: &str, source: String) -> String {
+    INSERTIONS.with_borrow_mut(|all| all.remove(name));
     // Parsing costs more than a short script, and the usual ending needs none.
     if source.trim_end().rsplit('\n').next().is_some_and(|line| line.starts_with("console.")) {
         return source;
@@ -94,11 +105,15 @@ pub fn keeping_last_value(source: String) -> String {
     let allocator = Allocator::default();
     let parsed = Parser::new(&allocator, &source, SourceType::mjs()).parse();
     let body = if parsed.diagnostics.is_empty() { &parsed.program.body[..] } else { &[] };
-    let [earlier @ .., Statement::ExpressionStatement(last)] = body else { return source.clone() };
-    // The assignment opens on the line before, so that the expression's columns stay as they are.
-    let start = earlier.last().map_or(last.span.start, |before| before.span().end) as usize;
-    let end = last.expression.span().end as usize;
-    format!("{};$last=({}){}", &source[..start], &source[start..end], &source[end..])
+    let [.., Statement::ExpressionStatement(last)] = body else { return source.clone() };
+    let (before, rest) = source.split_at(last.span.start as usize);
+    let (expression, after) =
+        rest.split_at((last.expression.span().end - last.span.start) as usize);
+    let (line, start) =
+        (before.split('\n').count(), before.rsplit('\n').next().unwrap_or_default());
+    INSERTIONS
+        .with_borrow_mut(|all| all.insert(name.into(), [line as u32, start.len() as u32 + 1]));
+    format!("{before}{KEEP_VALUE}{expression}){after}")
 }
 
 /// Code to append, through which a session's later scripts reach this one's top-level variables.

@@ -118,7 +118,7 @@ async fn no_hint_leads_to_a_second_charge() {
         (python("await asyncio.gather(*(charge(n) for n in range(2)))"), "already made"),
         (python("await asyncio.gather(charge(0)['paid'])"), "already made"),
         (python("charge(0).paid"), "Tools return dicts"),
-        (python("for n in range(9): charge(n)"), "--max-writes"),
+        (python("for n in range(9): charge(n)"), "Write less"),
         (Script::new(javascript).language(Language::JavaScript), ""),
     ] {
         let text = cell.run(script).await.unwrap().for_model();
