@@ -119,8 +119,17 @@ def test_values_on_the_command_line():
 
 def test_a_secret_is_masked_in_a_value(monkeypatch):
     monkeypatch.setenv("PIN", "hunter2-hunter2")
-    result = run("import os; {'pin': os.environ['PIN']}", "--secret", "PIN", "--env", "PIN")
-    assert result["status"] == "success" and "hunter2" not in json.dumps(result)
+    result = run("import os; pin = os.environ['PIN']; {pin: pin.encode()}", "--secret", "PIN")
+    assert result["value"] == {"[secret:PIN]": base64.b64encode(b"[secret:PIN]").decode()}
+    assert "hunter2" not in json.dumps(result)
+
+
+def test_missing_numbers_do_not_cost_the_rest_of_a_value():
+    code = "import numpy as np, pandas as pd; [np.array([np.nan, 1]), pd.NaT, float('inf')]"
+    assert run(code)["value"] == [[None, 1], None, None]
+    infinite = toolcell.Cell().run("[x * 2]", inputs={"x": float("-inf")})
+    assert infinite.value == [float("-inf")]
+    assert run("{1: 'a', '1': 'b'}")["value"] is None
 
 
 def test_output_is_streamed_before_the_script_ends():

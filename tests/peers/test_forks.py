@@ -44,6 +44,7 @@ def test_a_fork_changes_the_workspace_only_once_it_is_applied():
     base = toolcell.Cell(workspace="work", write=True).session()
     base.run("def fix(text): open('a.txt', 'w').write(text)")
     one, two = base.fork(), base.fork()
+    one.run("open('early.txt', 'w').close()")
     assert "+one" in str(one.run("fix('one')"))
     one.run("fix('real')", dry_run=False)
     two.run("fix('two')")
@@ -54,8 +55,23 @@ def test_a_fork_changes_the_workspace_only_once_it_is_applied():
     assert [path.read_text() for path in Path("work").iterdir()] == ["two", "two"]
     with pytest.raises(ValueError, match="a.txt"):
         one.apply()
+    assert not Path("work/early.txt").exists()
     two.run("fix('at once')")
     assert Path("work/a.txt").read_text() == "at once"
+
+
+def test_a_fork_that_starts_afresh_is_still_a_dry_run():
+    Path("work").mkdir()
+    base = toolcell.Cell(workspace="work", write=True).session()
+    base.run("x = 1")
+    fork = base.fork()
+    assert fork.run("while True: pass", timeout=0.1).status == "timeout"
+    fork.run("open('a', 'w').close()")
+    fork.run("open('b', 'w').close()", reset=True)
+    assert list(Path("work").iterdir()) == []
+    assert fork.apply() == ["b"]
+    fork.run("open('c', 'w').close()")
+    assert Path("work/c").exists()
 
 
 def test_a_snapshot_is_taken_only_with_its_signature(monkeypatch):

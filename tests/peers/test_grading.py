@@ -37,9 +37,53 @@ def test_human_eval_runs_unchanged():
 
 def test_a_list_of_assertions_and_a_job_that_toolcell_cannot_run():
     good = {"code": "def sum(a, b): return a + b", "tests": ["assert sum(1, 2) == 3"]}
-    bad = [{**good, "memory": "lots"}, {**good, "tests": "assert ("}]
+    unusable = ["assert (", "def main(): assert sum(1, 2)", "def test_sum(): yield sum(1, 2)"]
+    bad = [{**good, "memory": "lots"}, *({**good, "tests": tests} for tests in unusable)]
     results = sorted(toolcell.Cell().batch([good, *bad]), key=lambda result: result.id)
-    assert [result.to_dict()["verdict"] for result in results] == ["passed", None, None]
+    assert [result.to_dict()["verdict"] for result in results] == ["passed"] + [None] * 4
+
+
+PYTEST = """
+import sys, pytest
+
+class TestDouble:
+    def setup_method(self):
+        self.one = 1
+
+    @pytest.mark.parametrize("x, y", [(0, 0), pytest.param(2, 4)])
+    def test_double(self, x, y):
+        assert double(x * self.one) == y
+
+@pytest.mark.skip
+def test_later():
+    assert False
+"""
+FRAMES = """
+import numpy as np, pandas as pd
+frame = pd.DataFrame(
+    {"n": [1, 2], "x": [0.5, None], "s": ["a", None], "c": pd.Categorical(["b", "a"], ["b", "a"])},
+    index=pd.date_range("2024-01-01", periods=2, name="day"),
+)
+frame["when"] = pd.to_datetime(["2024-01-01", None])
+pd.testing.assert_frame_equal(double(frame[["n"]]), frame[["n"]] * 2)
+pd.testing.assert_frame_equal(same(frame), frame)
+sums = frame.groupby(["c", "n"]).x.sum()
+pd.testing.assert_series_equal(same(sums), sums)
+array = np.array([1])
+for changed in array, frame:
+    clear(changed)
+assert array[0] == 0 and frame.empty
+"""
+
+
+@pytest.mark.parametrize("tests", [PYTEST, PYTEST + "sys.exit(pytest.main([__file__]))", FRAMES])
+def test_tests_as_people_write_them(tests):
+    code = """
+def same(x): return x.copy()
+def clear(x): x.fill(0) if x.ndim == 1 else x.drop(x.index, inplace=True)
+def double(x): return x * """
+    right, wrong = (toolcell.Cell().run(code + factor, tests=tests) for factor in "23")
+    assert (right.verdict, wrong.verdict) == ("passed", "wrong"), right.error
 
 
 @pytest.mark.parametrize("backend", ["wasi", "local"])
@@ -69,7 +113,7 @@ def run_code(api, code, **more):
 
 
 def test_run_code(serve):
-    api = serve()
+    api = serve("--workspace=.")
     ran = run_code(api, "print(input() * 100_000)", stdin="ab")
     assert (ran["status"], ran["compile_result"]) == ("Success", None)
     assert ran["run_result"].pop("execution_time") > 0

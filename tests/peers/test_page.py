@@ -180,7 +180,7 @@ def test_a_chart_and_a_file_are_shown_and_runs_are_searched(serve, page):
     sign_in(page, api.headers["Authorization"])
     expect(page.locator("img")).to_have_js_property("naturalWidth", 640)
     with page.expect_download() as download:
-        page.get_by_role("button", name="report.html").click()
+        page.get_by_role("button", name="Download").click()
     assert download.value.path().read_text() == MARKUP
     assert page.locator("b").count() == 0
     photograph(page, "chart")

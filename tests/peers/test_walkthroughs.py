@@ -10,10 +10,12 @@ from test_docs import ROOT, blocks
 
 STEP = re.compile(r"^```(sh|python|text)\n(.*?)^```\n", re.S | re.M)
 # It stands in for Anthropic's client. Its model writes one script, and reads the answer from it.
-FAKE_ANTHROPIC = r"""
+FAKE_ANTHROPIC = (
+    r"""
 from types import SimpleNamespace
 
-SCRIPT = """ + repr("""
+SCRIPT = """
+    + repr("""
 import pandas as pd
 import matplotlib.pyplot as plt
 
@@ -21,7 +23,8 @@ totals = pd.read_excel("/mnt/data/sales.xlsx").groupby("region")["sales"].sum()
 totals.plot.bar()
 plt.show()
 print(totals.idxmax(), totals.max())
-""") + r"""
+""")
+    + r"""
 
 
 class Anthropic:
@@ -37,6 +40,7 @@ class Anthropic:
             block = dict(type="text", text="The {} sold most, with {}.".format(*text["text"].split()))
         return SimpleNamespace(content=[SimpleNamespace(**block)])
 """
+)
 
 
 @pytest.mark.parametrize("page", ["walkthroughs.md", "files.md", "sessions.md"])

@@ -60,7 +60,7 @@ pub async fn run_code(
 
 async fn run(executor: &Executor, place: QueuePlace, request: Request) -> Result<Value, String> {
     let raw = Arc::new(RawOutput::default());
-    let script = script(executor, &request)?.raw_output(raw.clone());
+    let script = script(executor, &request)?.isolated().raw_output(raw.clone());
     let result =
         async { place.submit(script)?.result().await }.await.map_err(|it| it.to_string())?;
     if result.status == Status::Interrupted {
@@ -68,8 +68,7 @@ async fn run(executor: &Executor, place: QueuePlace, request: Request) -> Result
     }
     // Output is masked only if the sandbox was given a secret, since it cannot otherwise have one.
     let settings = &executor.settings;
-    let may_have_secret = !settings.grant.workspace.is_private()
-        || !settings.files.0.is_empty()
+    let may_have_secret = !settings.files.0.is_empty()
         || settings.env.values().any(|value| settings.secrets.mask(value).1 > 0);
     let text = |stream| {
         let text = raw.take(stream).ok_or(format!("the output is over {MAX_RAW_BYTES} bytes"))?;
@@ -120,7 +119,6 @@ fn script(executor: &Executor, request: &Request) -> Result<Script, String> {
         "lang": lang,
         "args": args,
         "input": request.stdin,
-        "tools": [],
         "timeout": (timeout < limits.timeout.as_secs_f64()).then_some(timeout),
         "memory": memory.map(|bytes| (bytes as u64).min(limits.memory_bytes)),
         "files": BTreeMap::from_iter(files),

@@ -44,7 +44,7 @@ pub fn of(
         memory_swap: memory,
         pids_limit: plan.limits.container_processes.map(|count| count as i64),
         mounts: Some(overlay.map(Overlay::mount).into_iter().chain(mounts).collect()),
-        tmpfs: Some(in_memory_folders(plan, binds, engine, image)),
+        tmpfs: Some(in_memory_folders(plan, binds, engine, image, user)),
         // A log would put every tool result and file on the engine's disk.
         log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
         auto_remove: Some(true),
@@ -74,6 +74,7 @@ fn in_memory_folders(
     binds: &Binds,
     engine: &EngineInfo,
     image: &Image,
+    user: &str,
 ) -> HashMap<String, String> {
     let mut folders: HashMap<_, _> =
         image.volumes.iter().map(|path| (path.clone(), "ro,size=4k".to_owned())).collect();
@@ -87,7 +88,10 @@ fn in_memory_folders(
         writable.push((DATA_PATH, 0));
     } else if plan.data.is_none() {
         // An engine cannot mount one tmpfs twice, so the supervisor makes `/mnt/data` a link.
-        folders.insert("/mnt".into(), "rw,nosuid,nodev,mode=1777,size=4k".into());
+        // runc gives a tmpfs the mode of the image's folder, so the script's user has to own it.
+        let uid = user.split(':').next().unwrap_or(user);
+        let owner = if engine.is_podman { "U".into() } else { format!("uid={uid}") };
+        folders.insert("/mnt".into(), format!("rw,nosuid,nodev,size=4k,{owner}"));
     }
     for (path, already_used) in writable {
         let pages = (plan.limits.disk_bytes + already_used) / 4096 + 1;

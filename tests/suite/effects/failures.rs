@@ -126,7 +126,7 @@ async fn no_hint_leads_to_a_second_charge() {
         assert_has(&text, "hint: Do not run the whole script again");
         assert_has(&text, hint);
     }
-    assert_eq!(cell.run(python("charge(0)")).await.unwrap().for_model(), "");
+    assert_eq!(cell.run(python("charge(0);")).await.unwrap().for_model(), "");
     assert_eq!(cell.run(python("1 / 0")).await.unwrap().hint, None);
 }
 

@@ -79,13 +79,23 @@ def _as_data(value: Any, room: list[int]) -> Any:
     room[0] -= len(value) + 1 if isinstance(value, (str, bytes, bytearray)) else size
     if room[0] < 0:
         raise OverflowError
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        room[0] += size
+        return _as_data(value.tolist(), room)
+    if isinstance(value, float):
+        return tags.tag_if_not_finite(value)
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
     if isinstance(value, dict):
-        return {_as_key(key): _as_data(item, room) for key, item in value.items()}
+        fields = {_as_key(key): _as_data(item, room) for key, item in value.items()}
+        if len({str(key) for key in fields}) < len(value):
+            raise ValueError("two keys would be the same in JSON")
+        return fields
     if isinstance(value, (list, tuple, set, frozenset, range)):
         return [_as_data(item, room) for item in value]
     if type(value) is not type and hasattr(type(value), "__dataclass_fields__"):
-        fields = sys.modules["dataclasses"].fields(value)
-        return {field.name: _as_data(getattr(value, field.name), room) for field in fields}
+        names = [field.name for field in sys.modules["dataclasses"].fields(value)]
+        return {name: _as_data(getattr(value, name), room) for name in names}
     return value
 
 

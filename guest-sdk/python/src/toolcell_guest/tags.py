@@ -37,6 +37,11 @@ def tag(value: object) -> dict[str, str] | None:
     return None
 
 
+def tag_if_not_finite(number: float) -> Any:
+    """Only a run's inputs and value have this tag. A tool is refused a number that JSON lacks."""
+    return number if number - number == 0 else {KEY: "float", "value": repr(float(number))}
+
+
 def with_long_integers_tagged(value: Any) -> Any:
     """Returns a copy for a JSON encoder, which offers no hook for integers."""
     if isinstance(value, dict):
@@ -54,6 +59,8 @@ def untag(fields: dict[str, Any]) -> Any:
     try:
         if kind == "int":
             return int(text, 0)
+        if kind == "float":
+            return float(text)
         if kind == "bytes":
             return __import__("binascii").a2b_base64(text)
         if kind == "decimal":

@@ -53,7 +53,19 @@ def dumps_request(fields: Mapping[str, Any]) -> str:
     given = {name: value for name, value in fields.items() if value is not None}
     if "files" in given:
         given["files"] = _encode_files(given["files"])
+    if "inputs" in given:
+        given["inputs"] = _with_floats_tagged(given["inputs"])
     return dumps(given)
+
+
+def _with_floats_tagged(value: Any) -> Any:
+    if type(value).__module__ == "numpy":
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _with_floats_tagged(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_floats_tagged(item) for item in value]
+    return _tags.tag_if_not_finite(value) if isinstance(value, float) else value
 
 
 def _encode_files(files: Any) -> dict[str, Any]:

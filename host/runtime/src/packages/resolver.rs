@@ -49,11 +49,11 @@ impl PackageSettings {
             let words = Vec::from_iter(stderr.split_whitespace()).join(" ");
             let note = match python.platform {
                 None if words.contains("wheel") => {
-                    " The wasi backend takes only pure-Python wheels."
+                    "the wasi backend takes only pure-Python wheels, and --backend local takes any. "
                 }
                 _ => "",
             };
-            return Err(format!("{}{note}", clip(&words, MAX_MESSAGE_BYTES)));
+            return Err(format!("{note}{}", clip(&words, MAX_MESSAGE_BYTES)));
         }
         for folder in stand_ins.iter().filter(|folder| folder.join(STAND_IN_MARK).exists()) {
             fs::remove_dir_all(folder).map_err(|error| error.to_string())?;

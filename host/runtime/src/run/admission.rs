@@ -73,6 +73,10 @@ impl Executor {
             grant.workspace.writable = grant.workspace.is_private();
             grant.workspace.is_dry_run = false;
         }
+        if script.is_isolated {
+            let isolated = grant.isolated();
+            (grant.tools, grant.workspace) = (isolated.tools, isolated.workspace);
+        }
         if script.is_direct || script.is_relay {
             grant.tools = grant.tools.for_model();
         }
@@ -131,18 +135,20 @@ impl Executor {
                 true => self.sessions.make_room().await?,
                 false => self.load_session(lease).await?,
             }
+            if lease.is_unapplied_fork() {
+                script.restrictions.dry_run = Some(true);
+                *grant = self.grant_for(script)?;
+            }
             if let Some(kept) = lease.peek().filter(|_| !script.reset) {
-                if kept.facts.is_unapplied_fork {
-                    script.restrictions.dry_run = Some(true);
-                    *grant = self.grant_for(script)?;
-                }
                 kept_requirements = Some(kept.facts.requirements.clone());
             }
         }
         if grant.language != Language::Python || script.is_direct || script.only_ends_session() {
             return Ok(Vec::new());
         }
-        if self.settings.checks_first && script.code.contains("host_tools") {
+        // A solution that was refused would get no verdict, and so would not count as a failure.
+        let is_graded = script.grading.is_some();
+        if self.settings.checks_first && !is_graded && script.code.contains("host_tools") {
             let report = self.check_against(&script.code, &grant.tools.complete().await).await?;
             if !report.errors.is_empty() {
                 let errors = String::from_iter(report.errors.iter().map(|it| format!("\n  {it}")));
@@ -151,7 +157,10 @@ impl Executor {
                 return Err(RunError::Invalid(why));
             }
         }
-        let mut requirements = self.own_requirements(&script.code).await?;
+        let mut requirements = match self.own_requirements(&script.code).await {
+            Err(RunError::Invalid(_)) if is_graded => Vec::new(),
+            found => found?,
+        };
         if let Some(kept) = kept_requirements {
             if let Some(new) = requirements.iter().find(|it| !kept.contains(it)) {
                 return Err(RunError::Invalid(format!(

@@ -100,6 +100,8 @@ impl Executor {
             if sandbox.facts.runs == 0 {
                 sandbox.facts.restrictions = script.restrictions.clone();
                 sandbox.facts.requirements = requirements;
+                sandbox.facts.is_unapplied_fork |=
+                    lease.as_ref().is_some_and(|lease| lease.is_unapplied_fork());
             }
 
             // 5. The script runs. Each of its tool calls passes the gate.

@@ -1,6 +1,7 @@
 //! Changes to files that a run has only proposed: asking about them once its script has ended, and
 //! committing them from the journal.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -75,6 +76,26 @@ impl Executor {
         let secrets = self.settings.secrets.with(&record.secrets);
         let committed = tokio::task::spawn_blocking(commit).await.map_err(refusal)?;
         committed.map_err(|why| refusal(secrets.mask(&why).0))
+    }
+
+    /// Fails unless the workspace is as these runs, which build on each other, have found it. One
+    /// that would be refused must not come to light after others have been applied.
+    pub(crate) async fn check_proposals_together(&self, runs: &[String]) -> Result<(), RunError> {
+        let Some(first) = runs.first() else { return Ok(()) };
+        let journal = self.journal()?;
+        let mut net = BTreeMap::<String, FileChange>::new();
+        for run_id in runs {
+            for change in journal.proposed(run_id).await? {
+                let after = change.after.clone();
+                net.entry(change.path.clone()).or_insert(change).after = after;
+            }
+        }
+        let folder = journal.load(first).await?.start.workspace.unwrap_or_default();
+        let workspace = changes::open_folder(&folder, &self.settings.grant).map_err(refusal)?;
+        let set = changes::change_set(&Vec::from_iter(net.into_values()), None);
+        let plan = move || workspace.plan(&set).map(drop).map_err(|error| error.to_string());
+        let planned = tokio::task::spawn_blocking(plan).await.map_err(refusal)?;
+        planned.map_err(|why| refusal(self.settings.secrets.mask(&why).0))
     }
 
     /// Resumes a run whose script has ended, and whose changes wait for approval.

@@ -63,6 +63,18 @@ pub fn for_exception(
             "Use a relative path. A script sees only the current directory, /mnt/data and /tmp."
                 .into(),
         ),
+        "FileNotFoundError" if !quoted.is_empty() && message.contains("No such file") => Some(
+            "Check the name with os.listdir(). Files that the user has given are in /mnt/data."
+                .into(),
+        ),
+        "UnicodeDecodeError" if message.starts_with("'utf-8' codec") => Some(
+            "The data is not UTF-8. Pass its encoding, which for a file from Windows is often \
+             \"cp1252\" or \"utf-16\"."
+                .into(),
+        ),
+        "EOFError" if message.contains("reading a line") => {
+            Some("There is no more input, and nobody to ask. Put the values in the script.".into())
+        }
         _ => None,
     }
 }

@@ -26,6 +26,9 @@ pub trait ScriptInternals {
     /// Also copies the script's output to `target`, uncut and unmasked.
     fn raw_output(self, target: Arc<RawOutput>) -> Self;
 
+    /// Keeps the host's tools and its workspace from the script.
+    fn isolated(self) -> Self;
+
     /// Copies the request for another run.
     fn again(&self, run_id: String) -> Self;
 }
@@ -54,6 +57,10 @@ impl ScriptInternals for Script {
 
     fn raw_output(self, target: Arc<RawOutput>) -> Self {
         Self { raw_output: Some(target), ..self }
+    }
+
+    fn isolated(self) -> Self {
+        Self { is_isolated: true, ..self }
     }
 
     fn again(&self, run_id: String) -> Self {

@@ -51,6 +51,8 @@ pub struct Script {
     pub(crate) inputs: Map<String, Value>,
     pub(crate) grading: Option<Grading>,
     pub(crate) raw_output: Option<Arc<RawOutput>>,
+    /// Whether the script gets neither the host's tools nor its workspace.
+    pub(crate) is_isolated: bool,
     /// The gate counts the run's calls here, for whoever reports its progress.
     pub(crate) calls_made: Arc<AtomicU64>,
     pub(crate) approver: Option<Approver>,
@@ -90,6 +92,7 @@ impl Script {
             inputs: Map::new(),
             grading: None,
             raw_output: None,
+            is_isolated: false,
             calls_made: Arc::default(),
             approver: None,
             is_direct: false,

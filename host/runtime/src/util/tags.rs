@@ -31,14 +31,15 @@ pub fn is_decimal_integer(text: &str) -> bool {
         && (digits == "0" || !digits.starts_with('0'))
 }
 
-/// Rewrites JSON for a reader that knows no tags. An integer becomes its digits, and every other
-/// kind its text: base64, ISO 8601 or a decimal number.
+/// Rewrites JSON for a reader that knows no tags. An integer becomes its digits, a float that is not
+/// finite null, and every other kind its text: base64, ISO 8601 or a decimal number.
 pub fn plain_json(json: &str) -> Cow<'_, str> {
     if !json.contains(KEY) {
         return json.into();
     }
     TAGGED.replace_all(json, |found: &Captures<'_>| match (&found[1], &found[2]) {
         ("int", digits) if is_decimal_integer(digits) => digits.to_owned(),
+        ("float", _) => "null".into(),
         (_, text) => format!("\"{text}\""),
     })
 }

@@ -10,6 +10,7 @@ import sys
 from _json import encode_basestring_ascii, make_encoder, make_scanner
 
 from toolcell_guest import rpc, tags
+from toolcell_guest.grading import tables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ _RECORDS = {
     "timedelta": ("datetime", "days", "seconds", "microseconds"),
 }
 _MAPPINGS = ("OrderedDict", "Counter")
+_MUTABLE = ("deque", "ndarray", "DataFrame", "Series")
 _VIEWS = {type({}.keys()): "keys", type({}.values()): "values", type({}.items()): "items"}
 _TYPES = {kind.__name__: kind for kind in (*_SCALARS, list, dict, bytes, *_SEQUENCES.values())}
 
@@ -75,7 +77,7 @@ def _forward_between_handles(operation: str) -> Callable[..., Any]:
 FUNCTIONS = "len iter next reversed bool str repr hash int float abs setattr".split()
 OPERATORS = "getitem setitem delitem neg pos invert".split()
 BINARY_OPERATORS = "lt le gt ge add sub mul matmul truediv floordiv mod pow and or xor".split()
-for _name in (*FUNCTIONS, *OPERATORS, "enter", "exit", "instancecheck", "copy"):
+for _name in (*FUNCTIONS, *OPERATORS, "enter", "exit", "instancecheck", "subclasscheck", "copy"):
     setattr(Handle, f"__{_name}__", _forward(_name))
 for _name in BINARY_OPERATORS:
     setattr(Handle, f"__{_name}__", _forward_between_handles(_name))
@@ -141,7 +143,12 @@ class Link:
             received = rpc.relay(text)
             if received is None:
                 raise self.ended()
-            kind, *rest = self._scan(received, 0)[0]
+            try:
+                kind, *rest = self._scan(received, 0)[0]
+            except Exception as error:
+                raise self.raised(
+                    ValueError(f"its message cannot be read: {error!r}"), ""
+                ) from None
             if kind != "ask":
                 return [kind, *rest]
             try:
@@ -160,7 +167,7 @@ class Link:
         before = [
             (position, self.dumps(value))
             for position, value in enumerate(given)
-            if isinstance(value, (list, dict, set, bytearray))
+            if isinstance(value, (list, dict, set, bytearray)) or type(value).__name__ in _MUTABLE
         ]
         result = function(*args, **(kwargs or {}))
         changes = [[at, given[at]] for at, text in before if self.dumps(given[at]) != text]
@@ -194,7 +201,7 @@ class Link:
         number = self._numbers[id(value)]
         if isinstance(value, type) and issubclass(value, Exception):
             return {"error": self._pack([number, value.__name__, value.__base__], scalars)}
-        return {"mine": number}
+        return {"coroutine" if kind.__name__ == "coroutine" else "mine": number}
 
     def _take_apart(self, value: Any, kind: type) -> list[tuple[str, Any]]:
         """Returns the name and parts of a value that is copied, or nothing for any other."""
@@ -213,6 +220,10 @@ class Link:
             return [("type", value.__name__)] if is_common or is_error else []
         if module == "numpy" and name == "ndarray":
             return [("array", [value.tolist(), value.dtype.str, value.shape])]
+        if module.startswith("pandas") and name in ("DataFrame", "Series"):
+            return [("table", tables.take_apart(value))]
+        if module.startswith("pathlib") and name.endswith("Path"):
+            return [("path", str(value))]
         if module == "numpy" and hasattr(value, "item"):
             return [("same", value.item())]
         if isinstance(value, int):
@@ -237,11 +248,16 @@ class Link:
             if parts not in self._handles:
                 self._handles[parts] = Handle(self, parts)
             return self._handles[parts]
+        if name == "coroutine":
+            return self._awaited(Handle(self, parts))
         if name == "yours":
             return self._own[parts]
         if name == "error":
             return self._error_class(*parts)
         return _put_together(name, parts)
+
+    async def _awaited(self, coroutine: Handle) -> Any:
+        return self.ask("await", coroutine)
 
     def _error_class(self, number: int, name: str, base: Any) -> type:
         """Returns a class of this side that stands for an exception class of the other."""
@@ -269,6 +285,10 @@ def _put_together(name: str, parts: Any) -> Any:
         return __import__("collections").namedtuple(*parts[:2], rename=True)(*parts[2])
     if name == "deque":
         return __import__("collections").deque(parts)
+    if name == "table":
+        return tables.put_together(*parts)
+    if name == "path":
+        return __import__("pathlib").Path(parts)
     if name == "array":
         return __import__("numpy").array(parts[0], str(parts[1])).reshape(parts[2])
     if name in _VIEWS.values():
@@ -280,8 +300,16 @@ def _put_together(name: str, parts: Any) -> Any:
 
 def _replace_content(original: Any, content: Any) -> None:
     """Makes an argument show what the function did to its copy."""
+    kind = type(original).__name__
     if isinstance(original, (list, bytearray)):
         original[:] = content
+    elif kind == "ndarray":
+        original[...] = content
+    elif kind in ("DataFrame", "Series"):
+        original.__init__(content)
+    elif kind == "deque":
+        original.clear()
+        original.extend(content)
     elif isinstance(original, (dict, set)):
         original.clear()
         original.update(content)

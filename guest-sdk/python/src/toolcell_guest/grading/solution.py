@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _io
 import _operator
 import builtins
 import sys
@@ -25,6 +26,8 @@ _OPERATIONS: dict[str, Any] = {
     "copy": lambda value: __import__("copy").copy(value),
     "deepcopy": lambda value: __import__("copy").deepcopy(value),
     "instancecheck": lambda kind, value: isinstance(value, kind),
+    "subclasscheck": lambda kind, other: issubclass(other, kind),
+    "await": lambda coroutine: __import__("asyncio").run(coroutine),
 }
 
 
@@ -36,10 +39,17 @@ class _Solution(messages.Link):
     def __init__(self, variables: dict[str, Any]) -> None:
         super().__init__()
         self._variables = variables
+        self._stdout = sys.stdout
 
     def perform(self, operation: str, *args: Any) -> Any:
         if operation == "call":
             return self.perform_call(*args)
+        if operation == "capture":
+            sys.stdout = _io.StringIO()
+            return None
+        if operation == "release":
+            captured, sys.stdout = sys.stdout, self._stdout
+            return captured.getvalue() if isinstance(captured, _io.StringIO) else ""
         if operation == "get":
             return self._variables[args[0]]
         return _OPERATIONS[operation](*args)

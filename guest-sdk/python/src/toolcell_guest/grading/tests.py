@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import _io
 import builtins
 import sys
 
-from toolcell_guest.grading import messages
+from toolcell_guest.grading import defined_tests, messages
+from toolcell_guest.grading.defined_tests import FUNCTION, BadTests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_FUNCTION: Any = type(lambda: None)
 _USUAL_ALIASES = {"np": "numpy", "pd": "pandas"}
+# Tests often use these without an import, to judge an answer. Each is listed with its module.
+_HELPERS = {
+    **dict.fromkeys(["Counter", "OrderedDict", "defaultdict"], "collections"),
+    **dict.fromkeys(["allclose", "array_equal"], "numpy"),
+    "isclose": "math",
+    "deepcopy": "copy",
+    "Decimal": "decimal",
+    "Fraction": "fractions",
+}
 # Python 3.9 has no list of its modules, so it gets one of those that tests are known to use.
 _MODULES = getattr(sys, "stdlib_module_names", None) or frozenset(
     "cmath collections copy decimal functools heapq itertools json math operator os random re "
@@ -21,7 +31,7 @@ _MODULES = getattr(sys, "stdlib_module_names", None) or frozenset(
 )
 
 
-# The host tells the verdict from the names of these three classes, and of AssertionError.
+# The host tells the verdict from the names of these two classes, BadTests and AssertionError.
 class SolutionEnded(BaseException):
     pass
 
@@ -30,15 +40,26 @@ class SolutionFailed(Exception):
     pass
 
 
-class BadTests(Exception):
-    pass
-
-
 class _Tests(messages.Link):
+    def __init__(self) -> None:
+        super().__init__()
+        self._stdout = sys.stdout
+
+    def call(self, function: messages.Handle, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Tests that have redirected their stdout get what the solution prints during the call."""
+        if sys.stdout is self._stdout:
+            return super().call(function, args, kwargs)
+        self.ask("capture")
+        try:
+            return super().call(function, args, kwargs)
+        finally:
+            sys.stdout.write(str(self.ask("release")))
+
     def perform(self, operation: str, target: Any = None, *args: Any) -> Any:
         """Lets the solution use what the tests have passed to it, and reach nothing behind that."""
         is_public = operation in ("getattr", "setattr") and not str(args[0]).startswith("_")
-        is_own_object = type(target).__module__ == "__main__"
+        is_own_object = type(target).__module__ in ("__main__", "unittest.mock")
+        is_own_object |= type(target) in (_io.StringIO, _io.BytesIO)
         if operation == "call":
             return self.perform_call(target, *args)
         if operation in ("iter", "next", "len", "bool") or (is_public and is_own_object):
@@ -68,6 +89,8 @@ class _Names(dict):  # type: ignore[type-arg]
         # A solution must not be able to supply the `math` of `math.isclose`.
         if name in _USUAL_ALIASES or (name in _MODULES and f"{name}." in self._source):
             return __import__(_USUAL_ALIASES.get(name, name))
+        if name in _HELPERS:
+            return getattr(__import__(_HELPERS[name]), name)
         return self.of_solution(name, KeyError)
 
     def of_solution(self, name: str, missing: type[Exception] = AttributeError) -> Any:
@@ -81,7 +104,7 @@ def _builtin_under_test(source: str, names: list[str]) -> str | None:
 
     The tests must use no other name of the solution. Otherwise a solution could replace `abs`.
     """
-    taken = {name for name in names if name in vars(builtins)}
+    taken = {name for name in names if name in vars(builtins) or name in _HELPERS}
     if not taken:
         return None
     import symtable
@@ -95,36 +118,12 @@ def _builtin_under_test(source: str, names: list[str]) -> str | None:
             if symbol.is_global() or table is tables[0]:
                 is_defined = symbol.is_assigned() or symbol.is_imported()
                 (defined if is_defined else used).add(symbol.get_name())
+    # Tests that import the solution say for themselves what they want of it.
+    if any(f"{word} solution" in " ".join(source.split()) for word in ("from", "import")):
+        return None
     used -= defined | _MODULES
-    only_builtins = used <= vars(builtins).keys()
+    only_builtins = used <= vars(builtins).keys() | _HELPERS.keys()
     return (taken & used).pop() if only_builtins and len(taken & used) == 1 else None
-
-
-def _run_uncalled(variables: dict[str, Any], source: str, is_unused: bool) -> None:
-    """Runs tests that are only defined, as they are for pytest and unittest.
-
-    `is_unused` says that nothing has used the solution yet, so that no test can have run.
-    """
-    for name, value in list(variables.items()):
-        is_test = type(value) is _FUNCTION and value.__globals__ is variables
-        if is_test and name.startswith("test") and (is_unused or source.count(name) == 1):
-            if value.__code__.co_argcount > len(value.__defaults__ or ()):
-                raise BadTests(f"{name} takes arguments, and fixtures are not supported")
-            value()
-    if "TestCase" in source:
-        import unittest
-
-        suite = unittest.defaultTestLoader.loadTestsFromModule(sys.modules["__main__"])
-        if not unittest.TextTestRunner(verbosity=0).run(suite).wasSuccessful():
-            raise AssertionError("a unit test failed")
-    for name, value in list(variables.items()):
-        if (
-            type(value) is type
-            and name.startswith("Test")
-            and (is_unused or source.count(name) == 1)
-        ):
-            for method in [it for it in vars(value) if it.startswith("test")]:
-                getattr(value(), method)()
 
 
 def run(source: str, variables: dict[str, Any], run_source: Callable[[], None]) -> None:
@@ -132,7 +131,9 @@ def run(source: str, variables: dict[str, Any], run_source: Callable[[], None]) 
     entry_point = variables.pop("__entry_point__", None)
     _, offered, functions = link.converse(None)
     names = _Names(link, source, offered, functions)
-    if under_test := entry_point or _builtin_under_test(source, offered):
+    # An entry point may also be an expression, as in LeetCode's `Solution().twoSum`.
+    first_name = entry_point and entry_point.replace("(", ".").partition(".")[0]
+    if under_test := first_name or _builtin_under_test(source, offered):
         if under_test not in offered:
             raise SolutionFailed(f"the solution does not define {under_test}")
         names[under_test] = names.of_solution(under_test)
@@ -140,16 +141,26 @@ def run(source: str, variables: dict[str, Any], run_source: Callable[[], None]) 
     variables["__builtins__"] = names
     module = sys.modules["solution"] = type(sys)("solution")
     vars(module).update(__getattr__=names.of_solution, __all__=_safe_to_export(offered, names))
+    if "pytest.main" in source:
+        # There is no file for pytest to collect, so its call runs what the tests have defined.
+        def run_defined(*_: object) -> int:
+            defined_tests.run(variables, source, True)
+            return 0
+
+        vars(__import__("pytest"))["main"] = run_defined
     try:
-        run_source()
+        has_exited = _run_until_exit(run_source)
         check: Any = variables.get("check")
         # HumanEval's tests only define this function, and leave it to the grader to call it.
         is_unused = not link.requests_made
-        if type(check) is _FUNCTION and is_unused:
+        if type(check) is FUNCTION and is_unused:
             if not entry_point:
                 raise BadTests('nothing calls check(); give the job an "entry_point"')
-            check(names[entry_point])
-        _run_uncalled(variables, source, is_unused)
+            check(eval(entry_point, {"__builtins__": names}))
+        if is_unused or not (has_exited or "pytest.main" in source):
+            defined_tests.run(variables, source, is_unused)
+        if not link.requests_made:
+            raise BadTests("the tests ended without using the solution")
     except Exception as error:
         if (where := vars(error).get("__from_solution__")) is None:
             raise
@@ -157,7 +168,18 @@ def run(source: str, variables: dict[str, Any], run_source: Callable[[], None]) 
         raise failure.with_traceback(error.__traceback__) from None
 
 
+def _run_until_exit(run_source: Callable[[], None]) -> bool:
+    """Returns whether the tests have ended by exiting with 0, as `unittest.main` does."""
+    try:
+        run_source()
+    except SystemExit as request:
+        if request.code:
+            raise
+        return True
+    return False
+
+
 def _safe_to_export(offered: list[str], names: _Names) -> list[str]:
     """Returns the names for `from solution import *`, which must not replace `abs` or `math`."""
-    taken = names.keys() | _MODULES | _USUAL_ALIASES.keys()
+    taken = names.keys() | _HELPERS.keys() | _MODULES | _USUAL_ALIASES.keys()
     return [name for name in offered if name not in taken]

@@ -32,7 +32,7 @@ impl Executor {
         for (number, case) in (1..).zip(cases) {
             let output = Arc::new(RawOutput::default());
             let mut script = solution.again(solution.id.clone()).raw_output(output.clone());
-            script.stdin = Stdin::Whole(case.input.clone().into_bytes());
+            script.stdin = Stdin::Whole(case.input.replace("\r\n", "\n").into_bytes());
             let mut later_sandbox = None;
             if number > 1 {
                 let starting = LiveSandbox::new(
@@ -107,9 +107,9 @@ fn lines_agree(line: &str, wanted: &str, tolerance: Option<f64>) -> bool {
             }
             _ => false,
         };
-        // Two long integers that differ can be the same float.
-        word == wanted
-            || (is_close && (tolerance > 0.0 || word.contains('.') || wanted.contains('.')))
+        // An integer is exact, so two that differ are never close.
+        let is_integer = |text: &str| text.bytes().all(|it| it.is_ascii_digit() || it == b'-');
+        word == wanted || (is_close && !(is_integer(word) && is_integer(wanted)))
     };
     let [words, wanted] = [line, wanted].map(str::split_whitespace);
     words.clone().count() == wanted.clone().count() && words.zip(wanted).all(words_agree)
@@ -135,8 +135,15 @@ mod tests {
     #[test]
     fn a_tolerance_is_absolute_for_small_numbers_and_relative_for_large_ones() {
         let case = || Case::new("", "x 0.5 1000000").tolerance(1e-3);
-        assert!(agrees("x 0.5009 1000900", case()));
-        for printed in ["x 0.502 1000000", "y 0.5 1000000", "x nan 1000000", "x 0.5 inf", "x 0.5"] {
+        assert!(agrees("x 0.5009 1000900.0", case()));
+        for printed in [
+            "x 0.5 1000001",
+            "x 0.502 1000000",
+            "y 0.5 1000000",
+            "x nan 1000000",
+            "x 0.5 inf",
+            "x 0.5",
+        ] {
             assert!(!agrees(printed, case()), "{printed:?}");
         }
     }

@@ -51,7 +51,7 @@ impl State {
         let Some(live) = self.sandbox.as_mut().filter(|_| !self.is_saved) else { return Ok(()) };
         let entries = live.workspace.list_for_copy(&live.facts.previewed_paths);
         let entries = entries.map_err(io::Error::other)?;
-        folder.write(name, |target| {
+        folder.write(name, live.facts.is_unapplied_fork, |target| {
             framing::write(target, &(&live.facts, &entries))?;
             for entry in &entries {
                 io::copy(
@@ -77,7 +77,7 @@ impl Executor {
         let mut facts = original.facts.clone();
         facts.is_unapplied_fork = workspace_grant.writable && !workspace_grant.is_private();
         child.take_end_cause();
-        child.give_back(Some(self.copy(original, facts).await?));
+        child.give_copy(self.copy(original, facts).await?);
         Ok(())
     }
 
@@ -86,25 +86,34 @@ impl Executor {
     pub async fn apply_session(&self, name: &str) -> Result<Vec<String>, RunError> {
         let mut lease = self.enter_copyable(name).await?;
         let mut facts = lease.peek().expect("it has just been loaded").facts.clone();
-        let mut applied = BTreeSet::new();
+        if facts.is_unapplied_fork {
+            // A fork that has started afresh has this among what its first run asked for.
+            facts.restrictions.dry_run = None;
+        }
+        let mut runs = Vec::new();
         for run_id in std::mem::take(&mut facts.previewed_runs) {
             // A fork shares its parent's earlier runs, which another fork may have applied.
             if !self.journal()?.load(&run_id).await?.summary.is_applied {
-                let report = self.apply(&run_id).await.map_err(|error| match applied.len() {
-                    0 => error,
-                    count => RunError::Unsafe(format!(
-                        "{error}. That was run {run_id}; earlier runs have changed {count} paths"
-                    )),
-                });
-                applied.extend(report?.applied);
+                runs.push(run_id);
             }
+        }
+        self.check_proposals_together(&runs).await?;
+        let mut applied = BTreeSet::new();
+        for run_id in runs {
+            let report = self.apply(&run_id).await.map_err(|error| match applied.len() {
+                0 => error,
+                count => RunError::Unsafe(format!(
+                    "{count} paths were changed, and then run {run_id} was refused: {error}"
+                )),
+            });
+            applied.extend(report?.applied);
         }
         facts.previewed_paths.clear();
         facts.is_unapplied_fork = false;
         let original = lease.state().sandbox.as_mut().expect("it has just been loaded");
         let copy = self.copy(original, facts).await?;
         lease.clear().await;
-        lease.give_back(Some(copy));
+        lease.give_copy(copy);
         Ok(applied.into_iter().collect())
     }
 
@@ -187,7 +196,7 @@ impl Executor {
             Err(BackendError::Refused(why)) => (self.backend.start(spec.clone()).await?, Some(why)),
             Err(error) => return Err(error.into()),
         };
-        lease.give_back(Some(LiveSandbox::of(&*self.backend, sandbox, spec, &grant, facts)?));
+        lease.give_copy(LiveSandbox::of(&*self.backend, sandbox, spec, &grant, facts)?);
         Ok(why_lost)
     }
 

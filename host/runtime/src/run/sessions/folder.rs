@@ -34,9 +34,11 @@ pub struct SessionStorage {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Header {
+pub struct Header {
     toolcell_session: u32,
-    name: String,
+    pub name: String,
+    /// This repeats a fact of the signed part, so that it is known of a session that is never read.
+    pub is_unapplied_fork: bool,
 }
 
 pub struct SessionFolder {
@@ -57,9 +59,9 @@ fn make_private_folder(path: &Path) -> io::Result<()> {
 }
 
 impl SessionFolder {
-    /// Returns the folder, and the name and idle time of each session in it that has not expired.
-    /// This call blocks.
-    pub fn open(storage: SessionStorage, timeout: Duration) -> (Self, Vec<(String, Duration)>) {
+    /// Returns the folder, and the header and idle time of each session that was in it. The files of
+    /// those that have expired are removed. This call blocks.
+    pub fn open(storage: SessionStorage, timeout: Duration) -> (Self, Vec<(Header, Duration)>) {
         let opened = storage.folder.as_deref().map(|folder| {
             make_private_folder(folder)?;
             let lock = File::open(folder)?;
@@ -115,9 +117,10 @@ impl SessionFolder {
     pub fn write(
         &self,
         name: &str,
+        is_unapplied_fork: bool,
         fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
-        self.replace(name, |file| {
+        self.replace(name, is_unapplied_fork, |file| {
             let signing = Signing { file, hasher: blake3::Hasher::new_keyed(self.key()) };
             let mut stream = zstd::Encoder::new(signing, 1)?;
             fill(&mut stream)?;
@@ -129,18 +132,20 @@ impl SessionFolder {
     /// Takes a file from another host as a session's own. It is checked when it is read.
     pub fn adopt(&self, name: &str, source: impl Read) -> io::Result<()> {
         let mut source = BufReader::new(source);
-        read_header(&mut source)?;
-        self.replace(name, |file| io::copy(&mut source, file).map(drop))
+        let Header { is_unapplied_fork, .. } = read_header(&mut source)?;
+        self.replace(name, is_unapplied_fork, |file| io::copy(&mut source, file).map(drop))
     }
 
     fn replace(
         &self,
         name: &str,
+        is_unapplied_fork: bool,
         fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
         let draft = NamedTempFile::new_in(self.root()?)?;
         let mut file = BufWriter::new(draft.as_file());
-        serde_json::to_writer(&mut file, &Header { toolcell_session: VERSION, name: name.into() })?;
+        let header = Header { toolcell_session: VERSION, name: name.into(), is_unapplied_fork };
+        serde_json::to_writer(&mut file, &header)?;
         file.write_all(b"\n")?;
         fill(&mut file)?;
         file.into_inner()?;
@@ -198,19 +203,22 @@ fn age(path: &Path) -> io::Result<Duration> {
     Ok(path.metadata()?.modified()?.elapsed().unwrap_or_default())
 }
 
-/// Removes expired sessions and the drafts of a host that was killed, and returns the rest.
-fn find_sessions(folder: &Path, timeout: Duration) -> io::Result<Vec<(String, Duration)>> {
+/// Removes expired sessions and the drafts of a host that was killed.
+fn find_sessions(folder: &Path, timeout: Duration) -> io::Result<Vec<(Header, Duration)>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         let idle_for = age(&path)?;
-        if idle_for >= timeout || path.extension().is_none_or(|extension| extension != EXTENSION) {
+        if path.extension().is_none_or(|extension| extension != EXTENSION) {
             fs::remove_file(path)?;
             continue;
         }
         match read_header(&mut BufReader::new(File::open(&path)?)) {
-            Ok(header) => found.push((header.name, idle_for)),
-            Err(error) => tracing::warn!("{} is left alone, since {error}", path.display()),
+            Ok(header) => found.push((header, idle_for)),
+            Err(error) => tracing::warn!("{} cannot be used, since {error}", path.display()),
+        }
+        if idle_for >= timeout {
+            fs::remove_file(path)?;
         }
     }
     Ok(found)

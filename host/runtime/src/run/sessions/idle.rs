@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep_until;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::folder::SessionFolder;
+use super::folder::{Header, SessionFolder};
 use super::{Entry, Sessions, Shared, State};
 use crate::types::RunError;
 
@@ -27,7 +27,13 @@ impl Sessions {
             let (storage, timeout) = (self.0.storage.clone(), self.0.idle_timeout);
             let opened = tokio::task::spawn_blocking(move || SessionFolder::open(storage, timeout));
             let (folder, found) = opened.await.expect("opening the folder does not panic");
-            for (name, idle_for) in found {
+            for (Header { name, is_unapplied_fork, .. }, idle_for) in found {
+                if is_unapplied_fork {
+                    self.0.table.lock().unapplied_forks.push_back(name.clone());
+                }
+                if idle_for >= timeout {
+                    continue;
+                }
                 let last_used = Instant::now().checked_sub(idle_for).unwrap_or_else(Instant::now);
                 let entry = Entry {
                     state: Arc::new(State { sandbox: None, is_saved: true }.into()),

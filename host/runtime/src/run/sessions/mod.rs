@@ -53,6 +53,9 @@ struct Table {
     loaded: BTreeSet<String>,
     /// The name of each session that has ended unnoticed, and the cause, with the newest first.
     end_causes: VecDeque<(String, String)>,
+    /// The forks that have not been applied, with the newest first. A name stays here when a limit,
+    /// a reset or expiry ends its sandbox, so that a retry cannot change the workspace.
+    unapplied_forks: VecDeque<String>,
 }
 
 struct Entry {
@@ -131,10 +134,12 @@ impl Sessions {
     /// Ends a session, after waiting for any run that holds it. Returns whether there was such a
     /// session.
     pub async fn end(&self, name: &str) -> bool {
-        match self.enter(name, Entering::Existing).await {
+        let existed = match self.enter(name, Entering::Existing).await {
             Ok(mut lease) => lease.clear().await,
             Err(_) => false,
-        }
+        };
+        self.0.table.lock().mark_unapplied_fork(name, false);
+        existed
     }
 
     /// Saves the sessions that are to outlast this host, and ends the others.
@@ -203,6 +208,14 @@ impl Sessions {
 }
 
 impl Table {
+    fn mark_unapplied_fork(&mut self, name: &str, is_unapplied: bool) {
+        self.unapplied_forks.retain(|other| other != name);
+        if is_unapplied {
+            self.unapplied_forks.truncate(DEFAULT_MAX_SESSIONS.max(2 * self.entries.len()));
+            self.unapplied_forks.push_front(name.to_owned());
+        }
+    }
+
     fn note_end_cause(&mut self, name: String, cause: String) {
         self.end_causes.truncate(MAX_END_CAUSES_KEPT - 1);
         self.end_causes.push_front((name, cause));
@@ -216,6 +229,17 @@ impl SessionLease {
 
     fn folder(&self) -> Arc<SessionFolder> {
         self.sessions.0.folder.get().expect("entering a session opens the folder").clone()
+    }
+
+    pub fn is_unapplied_fork(&self) -> bool {
+        self.peek().is_some_and(|live| live.facts.is_unapplied_fork)
+            || self.sessions.0.table.lock().unapplied_forks.contains(&self.name)
+    }
+
+    /// Gives the session a sandbox that is a copy, and remembers whether that is an unapplied fork.
+    fn give_copy(&mut self, copy: LiveSandbox) {
+        self.sessions.0.table.lock().mark_unapplied_fork(&self.name, copy.facts.is_unapplied_fork);
+        self.give_back(Some(copy));
     }
 
     pub fn peek(&self) -> Option<&LiveSandbox> {
