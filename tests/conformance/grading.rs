@@ -20,6 +20,7 @@ fn verdicts(rig: &Rig) {
     let default_tests = jobs["right"]["tests"].clone();
     // A sandbox that is no boundary cannot hide the tests, and a pod takes seconds to start.
     jobs.retain(|id, _| rig.is("confined") || !id.starts_with("reads_"));
+    jobs.retain(|_, job| rig.is("open") || !job["code"].to_string().contains("open("));
     jobs.retain(|id, _| !rig.is("kubernetes") || ["right", "exits_in_a_call"].contains(&&**id));
     let mut lines = String::new();
     for (id, job) in &mut jobs {

@@ -1,11 +1,12 @@
 //! Tests what goes into a run and comes out of it besides text: files, images and values.
 
 use std::fs;
+use std::io::Write;
 
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, RunFolder, stdout_of};
+use crate::rig::{RIGS_VARIABLE, Rig, RunFolder, stdout_of};
 use crate::sessions::Client;
 use crate::trial;
 
@@ -13,14 +14,22 @@ use crate::trial;
 const PIXEL: &str = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7";
 
 pub fn trials(rig: &Rig) -> Vec<Trial> {
-    vec![
-        trial(rig, "interpreter::files_go_in_and_come_out", files_go_in_and_come_out),
+    let mut trials = vec![
         trial(rig, "interpreter::files_stay_out_of_a_workspace", files_stay_out_of_a_workspace),
-        trial(rig, "interpreter::sessions_keep_files_apart", sessions_keep_files_apart),
-        trial(rig, "interpreter::no_script_changes_a_package", no_script_changes_a_package),
-        trial(rig, "interpreter::the_model_gets_short_notes", the_model_gets_short_notes),
-        trial(rig, "interpreter::a_fork_is_made_or_refused", a_fork_is_made_or_refused),
-    ]
+        trial(rig, "interpreter::no_script_changes_a_package", no_script_changes_a_package)
+            .with_ignored_flag(std::env::var_os(RIGS_VARIABLE).is_none()),
+    ];
+    if rig.is("open") {
+        trials.extend([
+            trial(rig, "interpreter::files_go_in_and_come_out", files_go_in_and_come_out),
+            trial(rig, "interpreter::sessions_keep_files_apart", sessions_keep_files_apart),
+            trial(rig, "interpreter::a_fork_is_made_or_refused", a_fork_is_made_or_refused),
+        ]);
+    }
+    if rig.is("open") && rig.is("confined") {
+        trials.push(trial(rig, "interpreter::the_model_gets_short_notes", short_notes));
+    }
+    trials
 }
 
 fn data_folder(rig: &Rig) -> &'static str {
@@ -60,7 +69,8 @@ fn files_stay_out_of_a_workspace(rig: &Rig) {
         "data = {}\nopen(data + '/made.txt', 'w').write(open(data + '/upload.txt').read() * 2)",
         data_folder(rig)
     );
-    for flags in [&[][..], &["--write"], &["--write", "--dry-run"]] {
+    let ways = [&[][..], &["--write"], &["--write", "--dry-run"]];
+    for flags in ways.into_iter().filter(|flags| rig.is("confined") || flags == &["--write"]) {
         let flags = [&["--file", "upload.txt", "--workspace", "workspace"], flags].concat();
         let result = run(&run_folder, &code, &flags);
         let expected = json!([{"path": "made.txt", "size": 4, "mime": "text/plain"}]);
@@ -90,18 +100,38 @@ fn sessions_keep_files_apart(rig: &Rig) {
     client.leave(&run_folder);
 }
 
+/// This needs the uv that tests/rigs/run provides.
 fn no_script_changes_a_package(rig: &Rig) {
     let run_folder = RunFolder::new(rig);
-    fs::create_dir(run_folder.path("mine")).unwrap();
-    fs::write(run_folder.path("mine/__init__.py"), "N = 7").unwrap();
-    let code = "import contextlib, mine\n\
-                with contextlib.suppress(OSError): open(mine.__file__, 'w').write('N = 0')\nmine.N";
-    for _ in 0..2 {
-        assert_eq!(run(&run_folder, code, &["--package", "mine"])["value"], 7);
+    // A version of its own keeps the package from being found in the shared cache.
+    let version = rand::random::<u32>();
+    let path = run_folder.path(&format!("mine-{version}-py3-none-any.whl"));
+    let mut wheel = zip::ZipWriter::new(fs::File::create(path).unwrap());
+    let info = |name| format!("mine-{version}.dist-info/{name}");
+    for (name, content) in [
+        ("mine.py".into(), "N = 7".into()),
+        (info("METADATA"), format!("Metadata-Version: 2.1\nName: mine\nVersion: {version}\n")),
+        (info("WHEEL"), "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n".into()),
+        (info("RECORD"), String::new()),
+    ] {
+        wheel.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+        wheel.write_all(content.as_bytes()).unwrap();
+    }
+    wheel.finish().unwrap();
+
+    let code = "import contextlib, mine\nprint(mine.N)\n\
+                with contextlib.suppress(OSError): open(mine.__file__, 'w').write('N = 0')";
+    // An unconfined script can change whatever its account can.
+    for _ in 0..if rig.is("confined") { 2 } else { 1 } {
+        let mut command = run_folder.toolcell();
+        command.env("UV_OFFLINE", "1").env("UV_FIND_LINKS", run_folder.path(""));
+        command.env("UV_PYTHON", run_folder.expand("{rigs}/python/bin/python3"));
+        command.args(["run", "-c", code, "--with", &format!("mine=={version}")]);
+        assert_eq!(stdout_of(&mut command), "7\n");
     }
 }
 
-fn the_model_gets_short_notes(rig: &Rig) {
+fn short_notes(rig: &Rig) {
     let run_folder = RunFolder::new(rig);
     let mut client = Client::new(&run_folder, &[]);
     let mut text = |arguments: Value| {

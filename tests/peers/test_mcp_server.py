@@ -141,7 +141,8 @@ async def test_sessions_expire_and_are_capped():
         )
         await execute(client, "", session="a", reset=True)
         assert not (await execute(client, "1", session="b")).is_error
-    async with Client(stdio("--max-sessions", "1", "--session-timeout", "200ms")) as client:
+    flags = ["--max-sessions=1", "--session-timeout=200ms", "--keep-sessions=false"]
+    async with Client(stdio(*flags)) as client:
         await execute(client, "n = 1", session="a")
         while (await execute(client, "", session="b", reset=True)).is_error or (
             await execute(client, "import os; os._exit(0)", session="b")

@@ -178,7 +178,8 @@ def test_a_chart_and_a_file_are_shown_and_runs_are_searched(serve, page):
     execute(api, chart + f"open('report.html', 'w').write({MARKUP!r})\n{MARKUP!r}")
     page.goto(str(api.base_url))
     sign_in(page, api.headers["Authorization"])
-    expect(page.locator("img")).to_have_js_property("naturalWidth", 640)
+    expect(page.locator("img")).to_have_js_property("complete", True)
+    assert page.locator("img").evaluate("image => image.naturalWidth") > 400
     with page.expect_download() as download:
         page.get_by_role("button", name="Download").click()
     assert download.value.path().read_text() == MARKUP

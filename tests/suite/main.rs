@@ -14,6 +14,7 @@ mod data_stack;
 mod effects;
 mod files;
 mod help;
+mod interpreter;
 mod journal;
 mod languages;
 mod layers;
