@@ -47,14 +47,10 @@ pub fn write(
     let grant = &settings.grant;
     let RunGrant { limits, workspace, .. } = grant;
     let folder = match (workspace.is_private(), workspace.writable) {
-        (true, _) => {
-            "The current directory is /mnt/data, and the user can fetch what is saved there."
-        }
-        (false, true) => {
-            "The current directory is the user's workspace, and is writable. So is /mnt/data, for files to hand over."
-        }
+        (true, _) => "The current directory is /mnt/data, whose files the user can fetch.",
+        (false, true) => "The current directory is the user's workspace, and is writable.",
         (false, false) => {
-            "The current directory is the user's workspace, read-only. Save files for the user in /mnt/data."
+            "The current directory is the user's workspace, read-only. /mnt/data is writable."
         }
     };
     let folder = [

@@ -59,7 +59,7 @@ impl Executor {
         });
         if self.backend.capabilities().can_fork && self.settings.grant.language == Language::Python
         {
-            let description = "Start the session as a copy of this one, to try something out.";
+            let description = "A session to start this one as a copy of.";
             properties["fork_from"] = json!({"type": "string", "description": description});
         }
         [("type", "object".into()), ("properties", properties), ("required", json!(["code"]))]
