@@ -27,7 +27,7 @@ def test_a_batch_yields_each_result_and_reports_progress():
         {"id": "echo", "code": "print(input())", "input": "hi"},
         {"id": "slow", "code": "while True: pass", "timeout": 0.2},
         {"id": "typo", "code": "pass", "timout": 1},
-        {"id": "odd", "code": "pass", "input": {1, 2}},
+        {"id": "odd", "code": "pass", "input": object()},
         42,
     ]
     reports = []
