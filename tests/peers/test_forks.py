@@ -74,6 +74,18 @@ def test_a_fork_that_starts_afresh_is_still_a_dry_run():
     assert Path("work/c").exists()
 
 
+def test_a_fork_can_be_applied_after_many_other_runs():
+    Path("work").mkdir()
+    cell = toolcell.Cell(workspace="work", write=True)
+    base = cell.session()
+    base.run("x = 1")
+    fork = base.fork()
+    fork.run("open('a', 'w').close()")
+    for _ in range(1500):
+        cell.run("x = 1")
+    assert fork.apply() == ["a"]
+
+
 def test_a_snapshot_is_taken_only_with_its_signature(monkeypatch):
     def cell(key):
         monkeypatch.setenv("TOOLCELL_SESSION_KEY", key)

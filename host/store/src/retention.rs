@@ -55,7 +55,9 @@ impl Database {
             self.forget_abandoned_batches(limit)?;
         }
         if is_sweep_due {
-            let which = "NOT has_effects ORDER BY id DESC LIMIT -1 OFFSET ?";
+            // A dry run that can still be applied is spared, since a fork's changes are in such runs.
+            let which = "NOT has_effects AND id NOT IN (SELECT run FROM proposed_files)
+                         ORDER BY id DESC LIMIT -1 OFFSET ?";
             self.forget_while(which, [RUNS_WITHOUT_EFFECTS], || Ok(true))?;
             self.host.remove_stale_lock_files();
         }
