@@ -1,10 +1,12 @@
 //! Writes the description of `execute_code` from what a run is really granted.
 
+use std::time::Duration;
+
 use toolcell_core::{Capabilities, PythonInfo};
 
 use crate::packages::importable_names;
-use crate::run::Settings;
 use crate::run::tool_listing::ToolListing;
+use crate::run::{Executor, Settings};
 use crate::tools::Catalog;
 use crate::types::RunGrant;
 use crate::util::clip;
@@ -19,6 +21,9 @@ const MIN_TOOLS_BYTES: usize = 500;
 /// The room for each list of names, such as the packages. The first that leaves the tools theirs is used.
 const LIST_BYTES: [usize; 3] = [300, 120, 40];
 const MAX_BACKEND_BYTES: usize = 400;
+
+/// The description waits this long to learn which packages a native backend has.
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// These come first among a Python's packages, since there may be too many to list.
 const WELL_KNOWN: [&str; 12] = [
@@ -36,18 +41,43 @@ const WELL_KNOWN: [&str; 12] = [
     "requests",
 ];
 
+impl Executor {
+    /// Returns the description of `execute_code` that a model reads.
+    pub async fn description(&self) -> String {
+        self.description_for(&self.settings.grant).await
+    }
+
+    /// Returns the description for a model whose scripts get `grant`, which may be less than the
+    /// host's.
+    pub async fn description_for(&self, grant: &RunGrant) -> String {
+        let catalog = grant.tools.complete().await;
+        let capabilities = self.backend.capabilities();
+        // A backend that is down still gets a description, without its packages.
+        let python = match capabilities.python {
+            None if capabilities.has_shell && grant.language == Language::Python => {
+                tokio::time::timeout(DESCRIBE_TIMEOUT, self.python())
+                    .await
+                    .ok()
+                    .and_then(Result::ok)
+            }
+            _ => None,
+        };
+        write(&self.settings, grant, &catalog, &capabilities, python)
+    }
+}
+
 /// `python` is given if the backend's own description does not say what is installed.
-pub fn write(
+fn write(
     settings: &Settings,
+    grant: &RunGrant,
     catalog: &Catalog,
     capabilities: &Capabilities,
     python: Option<&PythonInfo>,
 ) -> String {
-    let grant = &settings.grant;
     let is_python = ![Language::JavaScript, Language::TypeScript].contains(&grant.language);
     let mut text = String::new();
     for list_bytes in LIST_BYTES {
-        text = Introduction { settings, capabilities, python, list_bytes }.write(is_python);
+        text = Introduction { settings, grant, capabilities, python, list_bytes }.write(is_python);
         if text.len() + MIN_TOOLS_BYTES <= MAX_BYTES {
             break;
         }
@@ -65,6 +95,7 @@ pub fn write(
 /// All that the description says before it lists the tools.
 struct Introduction<'a> {
     settings: &'a Settings,
+    grant: &'a RunGrant,
     capabilities: &'a Capabilities,
     python: Option<&'a PythonInfo>,
     list_bytes: usize,
@@ -72,7 +103,8 @@ struct Introduction<'a> {
 
 impl Introduction<'_> {
     fn write(&self, is_python: bool) -> String {
-        let Settings { grant, files, inputs, .. } = self.settings;
+        let Settings { files, inputs, .. } = self.settings;
+        let grant = self.grant;
         let RunGrant { limits, workspace, .. } = grant;
         let folder = match (workspace.is_private(), workspace.writable) {
             (true, _) => "The current directory is /mnt/data, whose files the user can fetch.",

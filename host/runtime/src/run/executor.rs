@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -16,12 +16,9 @@ use super::grading::RUNS_WITH_TESTS;
 use super::live_sandbox::SandboxUse;
 use super::report::Report;
 use super::sessions::SessionLease;
-use super::{LiveSandbox, RunRecording, Sessions, Settings, description, source};
+use super::{LiveSandbox, RunRecording, Sessions, Settings, source};
 use crate::journal::ResumeState;
 use crate::types::{Grading, Interrupt, RunError, RunGrant, RunResult, Script, SessionState};
-
-/// The description waits this long to learn which packages a native backend has.
-const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Runs scripts on one backend, under one host's settings. Every entry point shares one.
 pub struct Executor {
@@ -206,24 +203,6 @@ impl Executor {
             }
         };
         Ok((sandbox, lease))
-    }
-
-    /// Returns the description of `execute_code` that a model reads.
-    pub async fn description(&self) -> String {
-        let grant = &self.settings.grant;
-        let catalog = grant.tools.complete().await;
-        let capabilities = self.backend.capabilities();
-        // A backend that is down still gets a description, without its packages.
-        let python = match capabilities.python {
-            None if capabilities.has_shell && grant.language == Language::Python => {
-                tokio::time::timeout(DESCRIBE_TIMEOUT, self.python())
-                    .await
-                    .ok()
-                    .and_then(Result::ok)
-            }
-            _ => None,
-        };
-        description::write(&self.settings, &catalog, &capabilities, python)
     }
 
     /// Returns the reason for each source that has no usable tools, with secrets masked.

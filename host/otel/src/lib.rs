@@ -1,0 +1,1 @@
+//! Exports the agent's events as OpenTelemetry traces.
