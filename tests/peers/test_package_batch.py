@@ -110,7 +110,7 @@ def test_from_config_reads_the_file_then_variables_then_keywords(home, monkeypat
 
     (home / "config.toml").write_text("timeout = 11\nmax_tool_calls = 7")
     assert "11s, 7 tool calls" in limits(Cell.from_config())
-    assert "300s" in limits(Cell())
+    assert "Limits" not in limits(Cell())
     monkeypatch.setenv("TOOLCELL_TIMEOUT", "22")
     assert "22s, 7 tool calls" in limits(Cell.from_config())
     assert "33s, 7 tool calls" in limits(Cell.from_config(timeout=33))

@@ -153,8 +153,7 @@ impl Backend for NativeBackend {
         capabilities.has_shell = true;
         capabilities.is_confined = self.launcher.is_confined();
         capabilities.can_share_files = self.launcher.may_mount();
-        capabilities.description =
-            "Python with its standard library and yaml. Subprocesses and threads work.".into();
+        capabilities.description = "Python with yaml. Subprocesses work.".into();
         capabilities
     }
 

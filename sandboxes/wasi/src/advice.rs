@@ -7,7 +7,7 @@ use toolcell_protocol::Exception;
 
 const NATIVE: &str = "--backend local or --backend docker";
 /// The built-in packages that a model is told of, by the names that a script imports.
-pub const PACKAGES: &str = "numpy, pandas, scipy, matplotlib, PIL, sympy, openpyxl, bs4, dateutil, tabulate, yaml and pytest";
+const PACKAGES: &str = "numpy, pandas, scipy, matplotlib, PIL, sympy, openpyxl, bs4, dateutil, tabulate, yaml and pytest";
 
 /// A feature that a script tried to use, and that this backend lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -8,7 +8,6 @@ use tokio::sync::OnceCell;
 use toolcell_core::{Backend, BackendError, Capabilities, FilesOnly, Sandbox, SandboxSpec};
 use toolcell_protocol::Language;
 
-use crate::advice::PACKAGES;
 use crate::command::{CommandSandbox, Commands};
 use crate::javascript::{JavaScript, JavaScriptSandbox};
 use crate::options::WasiOptions;
@@ -49,8 +48,10 @@ impl Backend for WasiBackend {
         capabilities.is_confined = true;
         capabilities.can_fork = true;
         capabilities.python = Some(python::info);
+        // The hint for a missing module names every package.
         capabilities.description =
-            format!("Python 3.14 with {PACKAGES}. No subprocesses or sockets.");
+            "Python with numpy, pandas, scipy, matplotlib, yaml and more. No subprocesses or sockets."
+                .into();
         capabilities
     }
 

@@ -1,8 +1,11 @@
 //! Writes the description of `execute_code` from what a run is really granted.
+//!
+//! Every request of a conversation pays for this text, so it has only what a first script needs.
+//! The rest, such as the full list of packages, is in the hint of the error that calls for it.
 
 use std::time::Duration;
 
-use toolcell_core::{Capabilities, PythonInfo};
+use toolcell_core::{Capabilities, Limits, PythonInfo};
 
 use crate::packages::importable_names;
 use crate::run::tool_listing::ToolListing;
@@ -104,32 +107,45 @@ struct Introduction<'a> {
 impl Introduction<'_> {
     fn write(&self, is_python: bool) -> String {
         let Settings { files, inputs, .. } = self.settings;
-        let grant = self.grant;
-        let RunGrant { limits, workspace, .. } = grant;
+        let RunGrant { language, workspace, tools, .. } = self.grant;
         let folder = match (workspace.is_private(), workspace.writable) {
-            (true, _) => "The current directory is /mnt/data, whose files the user can fetch.",
-            (false, true) => "The current directory is the user's workspace, and is writable.",
-            (false, false) => {
-                "The current directory is the user's workspace, read-only. /mnt/data is writable."
+            (true, _) if is_python => {
+                "The user gets what plt.show() shows, and the files in /mnt/data, the current directory."
             }
+            (true, _) => "The user gets the files in /mnt/data, the current directory.",
+            (false, true) => "The current directory is the user's, writable.",
+            (false, false) => "The current directory is the user's, read-only.",
         };
-        let folder = [
-            folder.to_owned(),
+        let template = if is_python { PYTHON } else { JAVASCRIPT };
+        [
+            template
+                .trim_end()
+                .replace("{language}", &format!("{language:?}"))
+                .replace("{workspace}", folder)
+                .replace("{runtime}", &self.runtime()),
             self.sentence("/mnt/data has", files.0.keys().cloned()),
             self.sentence("These globals are set", inputs.keys().cloned()),
+            self.lowered_limits(),
+            self.sentence("Not available", tools.problems()),
+            "\n".into(),
+        ]
+        .concat()
+    }
+
+    /// Names the limits that are below their defaults. A script seldom reaches a default, and its
+    /// result says so when it does.
+    fn lowered_limits(&self) -> String {
+        let Limits { timeout, max_tool_calls, max_output_bytes, .. } = self.grant.limits;
+        let usual = Limits::default();
+        let lowered = [
+            (timeout < usual.timeout).then(|| format!("{timeout:?}")),
+            (max_tool_calls < usual.max_tool_calls).then(|| format!("{max_tool_calls} tool calls")),
+            (max_output_bytes < usual.max_output_bytes)
+                .then(|| format!("{max_output_bytes} bytes of output")),
         ];
-        let limits = format!(
-            "{:?}, {} tool calls, {} bytes of output",
-            limits.timeout, limits.max_tool_calls, limits.max_output_bytes
-        );
-        let text = (if is_python { PYTHON } else { JAVASCRIPT })
-            .replace("{language}", &format!("{:?}", grant.language))
-            .replace("{limits}", &limits)
-            .replace("{runtime}", &self.runtime())
-            .replace("{workspace}", &folder.concat());
-        match self.sentence("Not available", grant.tools.problems()).trim_start() {
-            "" => text,
-            problems => format!("{text}{problems}\n"),
+        match Vec::from_iter(lowered.into_iter().flatten()).join(", ") {
+            list if list.is_empty() => list,
+            list => format!(" Limits: {list}."),
         }
     }
 

@@ -40,7 +40,7 @@ impl Executor {
     }
 
     /// Returns the JSON Schema of `execute_code`, which has only the fields of a request that a
-    /// model needs.
+    /// model needs. Every request pays for it, so a field whose name explains it has no description.
     pub fn execute_code_schema(&self) -> Map<String, Value> {
         let limit = self.settings.grant.limits.timeout;
         let max_seconds = match limit.subsec_nanos() {
@@ -48,19 +48,15 @@ impl Executor {
             _ => json!(limit.as_secs_f64()),
         };
         let mut properties = json!({
-            "code": {"type": "string", "description": "The script."},
-            "session": {
-                "type": "string",
-                "description": "Calls with the same name share variables, imports and files. Without it each call is fresh.",
-            },
-            "reset": {"type": "boolean", "description": "Start the session afresh; with empty code, end it."},
-            "dry_run": {"type": "boolean", "description": "Show the diff and list the writes, without making them."},
-            "timeout": {"type": "number", "maximum": max_seconds, "description": "Seconds, to stop sooner than the limit."},
+            "code": {"type": "string"},
+            "session": {"type": "string", "description": "Reuse a name to keep variables."},
+            "reset": {"type": "boolean"},
+            "dry_run": {"type": "boolean"},
+            "timeout": {"type": "number", "maximum": max_seconds},
         });
         if self.backend.capabilities().can_fork && self.settings.grant.language == Language::Python
         {
-            let description = "A session to start this one as a copy of.";
-            properties["fork_from"] = json!({"type": "string", "description": description});
+            properties["fork_from"] = json!({"type": "string"});
         }
         [("type", "object".into()), ("properties", properties), ("required", json!(["code"]))]
             .map(|(key, value)| (key.to_owned(), value))

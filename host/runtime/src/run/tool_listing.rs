@@ -2,13 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use toolcell_protocol::Parameter;
+
+use crate::tools::declarations::python::literal;
 use crate::tools::declarations::types::Type;
 use crate::tools::declarations::typescript;
 use crate::tools::{Catalog, READ_OUTPUT, Registered};
 use crate::util::clip;
 use crate::util::mask::Secrets;
 
-const HEADING: &str = "`host_tools.describe(name)` explains a tool's arguments. Import these by name (for a.b, import a):\n";
+const PYTHON_USAGE: &str = include_str!("description_tools.md");
+const JAVASCRIPT_USAGE: &str = include_str!("description_tools_javascript.md");
+/// The usual calls of the built-in file tools in Python, a line each. Their whole signatures take
+/// more than twice the tokens.
+const FILE_TOOLS: &str = include_str!("description_file_tools.txt");
+const GROUPS: &str = " For a.b, import a.";
+const MORE: &str = " host_tools.describe(name) says more.";
 const MAX_SUMMARY_BYTES: usize = 200;
 const MAX_SHORT_SUMMARY_BYTES: usize = 80;
 
@@ -36,12 +45,15 @@ impl ToolListing<'_> {
     /// detail before any gets the next. If even the names do not fit, it tells the model to search.
     pub fn write(&self, max_bytes: usize) -> String {
         let mut listed = Vec::new();
-        let mut used = HEADING.len();
+        let usage = if self.is_python { PYTHON_USAGE } else { JAVASCRIPT_USAGE }.trim_end();
+        let has_groups = self.catalog.tools().any(|entry| entry.path.contains('.'));
+        let heading = format!("{usage}{}", if has_groups { GROUPS } else { "" });
+        let mut used = heading.len() + MORE.len();
         for entry in self.catalog.tools() {
             let name = self.text(entry, Detail::Name);
             used += name.len();
             if used > max_bytes {
-                return self.overview(max_bytes);
+                return self.overview(&heading, max_bytes);
             }
             listed.push((entry, name));
         }
@@ -67,29 +79,46 @@ impl ToolListing<'_> {
                 break;
             }
         }
+        let says_all = listed.iter().all(|(entry, text)| self.says_all(entry, text));
+        let more = if says_all { "" } else { MORE };
         let texts = listed.into_iter().map(|(_, text)| text);
         let (lines, names): (String, String) = texts.partition(|text| text.starts_with('\n'));
-        format!("{HEADING}{lines}{}", names.replacen(", ", "\n", 1))
+        format!("{heading}{more}{lines}{}", names.replacen(", ", "\n", 1))
+    }
+
+    /// Whether `text` has everything that `host_tools.describe` would tell of the tool.
+    fn says_all(&self, entry: &Registered, text: &str) -> bool {
+        text == self.text(entry, Detail::Types) && text.contains(entry.stub().doc.trim())
     }
 
     /// Returns a tool's text with the separator before it: a comma for a name, and otherwise a newline.
     fn text(&self, entry: &Registered, detail: Detail) -> String {
         let masked = |text: &str| self.secrets.mask(text).0;
+        let comment = if self.is_python { "#" } else { "//" };
         let with_summary = |call: String, max_bytes| {
             let summary = masked(entry.tool.description.trim());
             match summary.lines().next() {
-                Some(summary) => format!("\n{}\n    {}", masked(&call), clip(summary, max_bytes)),
+                Some(summary) => {
+                    format!("\n{} {comment} {}", masked(&call), clip(summary, max_bytes))
+                }
                 None => format!("\n{}", masked(&call)),
             }
         };
         match detail {
             Detail::Name => format!(", {}", masked(&entry.path)),
             Detail::Parameters => format!("\n{}", masked(&self.untyped_call(entry))),
+            _ if self.is_python
+                && let Some(call) = usual_call(entry) =>
+            {
+                format!("\n{call}")
+            }
             Detail::Summary => with_summary(
                 self.untyped_call(entry) + &result_keys(entry),
                 MAX_SHORT_SUMMARY_BYTES,
             ),
-            Detail::Types if self.is_python => with_summary(entry.signature(), MAX_SUMMARY_BYTES),
+            Detail::Types if self.is_python => {
+                with_summary(python_signature(entry), MAX_SUMMARY_BYTES)
+            }
             Detail::Types => with_summary(typescript::signature(entry), MAX_SUMMARY_BYTES),
         }
     }
@@ -107,7 +136,7 @@ impl ToolListing<'_> {
     }
 
     /// Names the groups, with the number of tools in each, and says how to search.
-    fn overview(&self, max_bytes: usize) -> String {
+    fn overview(&self, heading: &str, max_bytes: usize) -> String {
         let mut top_level_names: BTreeMap<_, usize> = BTreeMap::new();
         for entry in self.catalog.tools() {
             let group = entry.path.split_once('.').map(|(group, _)| (false, group));
@@ -118,8 +147,8 @@ impl ToolListing<'_> {
         });
         let print = if self.is_python { "print" } else { "console.log" };
         let text = format!(
-            "Find tools with `{print}(host_tools.search(\"some words\"))`, and read about one with \
-             `{print}(host_tools.describe(name))`. For a.b, import a.\nThere are {} tools: {}.",
+            "{heading} Find one with {print}(host_tools.search(\"some words\")).{MORE}\n\
+             There are {} tools: {}.",
             self.catalog.tools().count(),
             Vec::from_iter(names).join(", "),
         );
@@ -129,6 +158,27 @@ impl ToolListing<'_> {
 
 fn is_for_files(entry: &Registered) -> bool {
     entry.tool.uses_files || entry.tool.name == READ_OUTPUT
+}
+
+/// Returns the tool's line in [`FILE_TOOLS`], unless it is a user's tool of the same name.
+fn usual_call(entry: &Registered) -> Option<&'static str> {
+    let is_named = |line: &&str| line.split('(').next() == Some(&entry.path);
+    FILE_TOOLS.lines().find(is_named).filter(|_| entry.tool.uses_files)
+}
+
+/// Returns a signature such as `find(text: str, limit: int = 10, after?: str) -> list[str]`.
+fn python_signature(entry: &Registered) -> String {
+    let stub = entry.stub();
+    let parameters = stub.parameters.iter().map(|parameter| {
+        let Parameter { identifier, annotation, required, default, .. } = parameter;
+        match (required, default.is_null()) {
+            (true, _) => format!("{identifier}: {annotation}"),
+            (false, true) => format!("{identifier}?: {}", annotation.trim_end_matches(" | None")),
+            (false, false) => format!("{identifier}: {annotation} = {}", literal(default)),
+        }
+    });
+    let call = format!("{}({})", entry.path, Vec::from_iter(parameters).join(", "));
+    if stub.returns == "Any" { call } else { format!("{call} -> {}", stub.returns) }
 }
 
 /// Returns the keys that a tool's result always has, as in ` -> {content, truncated}`.
