@@ -1,4 +1,7 @@
-"""Fetches the test model and writes it as GGUF, for which conda's llama.cpp has no tool."""
+"""Fetches a SmolLM2 model and writes it as GGUF, for which conda's llama.cpp has no tool.
+
+Usage: convert_model.py MODEL OUTPUT
+"""
 
 import json
 import sys
@@ -9,12 +12,12 @@ import ml_dtypes  # noqa: F401 (it teaches numpy bfloat16)
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL, OUTPUT = sys.argv[1:]
 FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 
 config_file, tokenizer_file, _, weights_file = (Path(hf_hub_download(MODEL, it)) for it in FILES)
 config = json.loads(config_file.read_text())
-writer = gguf.GGUFWriter(sys.argv[1], arch="llama")
+writer = gguf.GGUFWriter(OUTPUT, arch="llama")
 for add, key in [
     (writer.add_block_count, "num_hidden_layers"),
     (writer.add_context_length, "max_position_embeddings"),

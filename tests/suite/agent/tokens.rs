@@ -22,8 +22,20 @@ fn every_task_is_solved_by_every_strategy() {
     let turns = ["sequential", "parallel", "expert", "code"]
         .map(|strategy| &cases[0]["strategies"][strategy]["turns"]);
     assert_eq!(turns, [5.0, 3.0, 2.0, 2.0]);
-    assert!(cases[9..].iter().all(|case| case["savings"]["parallel"].as_f64().unwrap() < 0.0));
     assert_has(&folder.read("chart.svg"), "at 3 items, scripted moves");
+}
+
+#[test]
+fn a_script_saves_most_of_an_audit_and_less_than_doubles_one_lookup() {
+    let command =
+        "bench tokens config_audit one_lookup --items 100 --strategy parallel,code --json";
+    let report = TestFolder::new().run(&Vec::from_iter(command.split(' '))).exits(0).json();
+    let cases = report["cases"].as_array().unwrap();
+    let [.., audit, lookup] = &cases[..] else { panic!("{report}") };
+    let saved = |case: &Value| case["savings"]["parallel"].as_f64().unwrap();
+    assert!(saved(audit) >= 0.95, "{audit}");
+    assert!((-1.0..0.0).contains(&saved(lookup)), "{lookup}");
+    assert_eq!(report["break_even"], json!({"config_audit": {"parallel": 1}}));
 }
 
 #[test]

@@ -49,6 +49,9 @@ pub struct TokenArguments {
     /// The sizes to measure [default: 10,100,1000, or 10 with --live]
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = value_parser!(u32).range(1..=10_000))]
     items: Vec<u32>,
+    /// Try only these of sequential, parallel, expert and code
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = strategy)]
+    strategy: Vec<tokens::Strategy>,
     /// Use the agent's real model and its reported usage, at your cost, instead of scripted moves
     #[arg(long)]
     live: bool,
@@ -77,6 +80,11 @@ pub struct TokenArguments {
     printer: Printer,
 }
 
+fn strategy(name: &str) -> Result<tokens::Strategy, &'static str> {
+    let found = tokens::Strategy::ALL.into_iter().find(|known| serde_json::json!(known) == name);
+    found.ok_or("expected sequential, parallel, expert or code")
+}
+
 fn price(text: &str) -> Result<f64, &'static str> {
     let price = text.parse().ok().filter(|price: &f64| price.is_finite() && *price >= 0.0);
     price.ok_or("expected a number such as 1.25")
@@ -102,6 +110,7 @@ async fn measure_tokens(
     let settings = tokens::Settings {
         tasks: arguments.tasks,
         items: arguments.items,
+        strategies: arguments.strategy,
         live: arguments.live,
         trials: arguments.trials,
         seed: arguments.seed,

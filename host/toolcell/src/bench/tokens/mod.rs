@@ -14,7 +14,7 @@ use toolcell_core::Progress;
 pub use self::report::Prices;
 use self::report::{Case, Figures, Report};
 use self::task::Task;
-use self::trial::Strategy;
+pub use self::trial::Strategy;
 use crate::agent::Ending;
 use crate::{Config, Error};
 
@@ -28,6 +28,8 @@ pub struct Settings {
     pub tasks: Vec<String>,
     /// The sizes to measure. With none, the usual ones are.
     pub items: Vec<u32>,
+    /// The strategies to try. With none, all are tried.
+    pub strategies: Vec<Strategy>,
     /// Whether a real model makes the moves, and not the task's own script of them.
     pub live: bool,
     /// How often a live model tries each case.
@@ -43,6 +45,11 @@ impl Settings {
             [] => [10, 100, 1000].into(),
             given => given.iter().copied().collect(),
         }
+    }
+
+    fn strategies(&self) -> impl Iterator<Item = Strategy> {
+        let chosen = &self.strategies;
+        Strategy::ALL.into_iter().filter(|strategy| chosen.is_empty() || chosen.contains(strategy))
     }
 
     /// Returns the one measured size that a chart shows.
@@ -77,8 +84,9 @@ pub async fn measure(
     let mut break_even = BTreeMap::new();
     for task in if named.is_empty() { Task::all() } else { named } {
         let measured = bench.task(&task).await?;
-        if measured.len() > 1 {
-            break_even.insert(task.name, report::break_even(&measured));
+        let points = report::break_even(&measured);
+        if measured.len() > 1 && !points.is_empty() {
+            break_even.insert(task.name, points);
         }
         cases.extend(measured);
     }
@@ -112,7 +120,7 @@ impl Bench<'_> {
         let Settings { live, trials, seed, prices, .. } = *self.settings;
         let mut strategies = BTreeMap::new();
         let mut fixture_bytes = 0;
-        for strategy in Strategy::ALL {
+        for strategy in self.settings.strategies() {
             let mut done = Vec::new();
             for _ in 0..if live { trials } else { 1 } {
                 let fixture = task.build(items.unwrap_or(1), seed, self.progress.clone()).await?;

@@ -117,5 +117,10 @@ pub fn break_even(cases: &[Case]) -> BTreeMap<Strategy, Option<u32>> {
             .last()?
             .items
     };
-    Strategy::DIRECT.into_iter().map(|direct| (direct, wins_from(direct))).collect()
+    let was_tried = |strategy| cases.iter().any(|case| case.strategies.contains_key(&strategy));
+    Strategy::DIRECT
+        .into_iter()
+        .filter(|direct| was_tried(*direct) && was_tried(Strategy::Code))
+        .map(|direct| (direct, wins_from(direct)))
+        .collect()
 }
