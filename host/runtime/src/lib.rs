@@ -46,7 +46,8 @@ pub use builtin::{
     terminal_tools, web_tools,
 };
 pub use changes::FileRules;
-pub use recovery::{ApplyReport, Finding, UndoReport, history};
+pub use gate::CallInternals;
+pub use recovery::{ApplyReport, Finding, Recovery, UndoReport, history};
 pub use run::{
     CheckReport, DirectCall, Dispatcher, Executor, Paired, Problem, QueuePlace, RefusalLog, Run,
     SessionStorage, Sessions, Settings, Ticket, check_input_names,
@@ -54,13 +55,14 @@ pub use run::{
 pub use toolcell_protocol::{Json, Language};
 pub use tools::{
     Call, CallScope, Catalog, Effect, Effects, ExactValues, Registry, RegistryError, SourceError,
-    Tool, ToolError, ToolInfo, ToolSource, Toolbox, declarations,
+    Tool, ToolError, ToolInfo, ToolInternals, ToolSource, Toolbox, declarations,
 };
 pub use types::{
     Case, Confinement, DirectAnswer, FileText, Image, InputFiles, JobLabels, JobRequest,
     JournalError, MAX_INPUT_BYTES, MAX_JOB_BYTES, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, OutputFile,
-    Placement, Preview, Receipt, ResultInternals, RunError, RunGrant, RunResult, RunState, Script,
-    ScriptInternals, SessionState, SkippedWrite, Status, Verdict, parse_job, script_of,
+    Placement, Preview, Receipt, Restrictions, ResultInternals, RunContext, RunError, RunGrant,
+    RunResult, RunState, Script, ScriptInternals, SessionState, SkippedWrite, Slots, Status,
+    Verdict, parse_job, script_of,
 };
 #[cfg(feature = "http")]
 pub use util::http::{cause, client_builder, is_loopback};

@@ -34,3 +34,16 @@ ALTER TABLE scripts ADD COLUMN held_result TEXT;
 -- An undo has put the path back. Format 1 kept this only for the whole run.
 ALTER TABLE files ADD COLUMN is_restored INTEGER NOT NULL DEFAULT 0;
 UPDATE files SET is_restored = 1 WHERE run IN (SELECT id FROM runs WHERE undone != 'no');
+
+-- The run that started this one, and the number of the call by which it did. The `files` of a run
+-- include the changes of its descendants.
+ALTER TABLE runs ADD COLUMN parent INTEGER REFERENCES runs ON DELETE CASCADE;
+ALTER TABLE runs ADD COLUMN parent_call INTEGER;
+CREATE INDEX runs_by_parent ON runs (parent) WHERE parent NOT NULL;
+
+-- The call costs money, so it is kept even when its run starts afresh.
+ALTER TABLE calls ADD COLUMN asks_model INTEGER NOT NULL DEFAULT 0;
+
+-- One row, with the start of the newest run that had effects and was forgotten.
+CREATE TABLE newest_forgotten (started_at INTEGER NOT NULL) STRICT;
+INSERT INTO newest_forgotten VALUES (0);

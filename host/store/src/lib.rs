@@ -14,6 +14,7 @@ mod hosts;
 mod questions;
 mod read;
 mod retention;
+mod run_trees;
 mod short_runs;
 mod sqlite;
 mod worker;
@@ -22,7 +23,8 @@ mod write;
 use std::path::PathBuf;
 
 use toolcell_runtime::journal::{
-    Batch, Durability, FileChange, Journal, JournalError, Pending, Record, Summary,
+    Batch, Descendant, Durability, FileChange, Journal, JournalError, Pending, Record, Summary,
+    Time,
 };
 use toolcell_runtime::{Answer, Question};
 
@@ -99,6 +101,14 @@ impl Journal for Store {
 
     fn load(&self, run_id: &str) -> Pending<Record> {
         self.ask_about_run(run_id, |database, run| database.load(run))
+    }
+
+    fn descendants(&self, run_id: &str) -> Pending<Vec<Descendant>> {
+        self.ask_about_run(run_id, |database, run| database.descendants(run))
+    }
+
+    fn has_forgotten_since(&self, time: Time) -> Pending<bool> {
+        self.worker.ask(move |database| database.has_forgotten_since(time))
     }
 
     fn changes(&self, run_id: &str) -> Pending<Vec<FileChange>> {

@@ -1,22 +1,22 @@
 //! Finding and loading runs.
 
 use rusqlite::Row;
-use toolcell_runtime::journal::{CallRecord, FileChange, Record, Summary};
+use toolcell_runtime::journal::{CallRecord, FileChange, Parent, Record, Summary};
 
 use crate::columns::{Json, VariantName};
 use crate::database::{Database, Error, Result};
 
 const MIN_ID_CHARS: usize = 4;
-const SUMMARIES: &str =
-    "SELECT run_id, started_at, ended_at, status, host, backend, is_dry_run, undone, title,
+pub const SUMMARY_COLUMNS: &str =
+    "run_id, started_at, ended_at, status, host, backend, is_dry_run, undone, title,
     (SELECT count(*) FROM calls WHERE run = id AND number > 0),
     (SELECT count(*) FROM (
         SELECT path FROM files WHERE run = id
         UNION SELECT path FROM proposed_files WHERE run = id)),
     EXISTS (SELECT 1 FROM questions WHERE run = id AND answer IS NULL),
     EXISTS (SELECT 1 FROM proposed_files WHERE run = id),
-    is_dry_run AND EXISTS (SELECT 1 FROM files WHERE run = id)
-    FROM runs";
+    is_dry_run AND EXISTS (SELECT 1 FROM files WHERE run = id),
+    (SELECT run_id FROM runs AS other WHERE other.id = runs.parent), parent_call";
 
 fn no_such_run() -> Error {
     Error::Refused("there is no such run; `toolcell runs list` shows those that are kept".into())
@@ -28,11 +28,16 @@ impl Database {
             .ok_or_else(no_such_run)
     }
 
-    /// Returns the id of the run whose id is, starts with or ends with `id`. `last` is the newest.
+    /// Returns the id of the run whose id is, starts with or ends with `id`. `last` is the newest
+    /// that has no parent.
     pub fn find(&self, id: &str) -> Result<String> {
         let run_id = |row: &Row<'_>| row.get(0);
         let mut found = match id {
-            "last" => self.all("SELECT run_id FROM runs ORDER BY id DESC LIMIT 1", (), run_id)?,
+            "last" => self.all(
+                "SELECT run_id FROM runs WHERE parent IS NULL ORDER BY id DESC LIMIT 1",
+                (),
+                run_id,
+            )?,
             _ => self.all("SELECT run_id FROM runs WHERE run_id = ?", [id], run_id)?,
         };
         if found.is_empty() && id.len() >= MIN_ID_CHARS {
@@ -47,7 +52,7 @@ impl Database {
         found.pop().ok_or_else(no_such_run)
     }
 
-    fn summary(&self, row: &Row<'_>) -> rusqlite::Result<Summary> {
+    pub fn summary(&self, row: &Row<'_>) -> rusqlite::Result<Summary> {
         Ok(Summary {
             run_id: row.get(0)?,
             started_at: row.get(1)?,
@@ -63,18 +68,21 @@ impl Database {
             has_question: row.get(11)?,
             has_proposal: row.get(12)?,
             is_applied: row.get(13)?,
+            parent: Option::zip(row.get(14)?, row.get(15)?)
+                .map(|(run_id, call)| Parent { run_id, call }),
         })
     }
 
     pub fn list(&self, limit: usize) -> Result<Vec<Summary>> {
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-        self.all(&format!("{SUMMARIES} ORDER BY id DESC LIMIT ?"), [limit], |row| self.summary(row))
+        let sql = format!("SELECT {SUMMARY_COLUMNS} FROM runs ORDER BY id DESC LIMIT ?");
+        self.all(&sql, [limit], |row| self.summary(row))
     }
 
     pub fn load(&self, run: i64) -> Result<Record> {
         self.read(|| {
-            let summary =
-                self.first(&format!("{SUMMARIES} WHERE id = ?"), [run], |row| self.summary(row))?;
+            let sql = format!("SELECT {SUMMARY_COLUMNS} FROM runs WHERE id = ?");
+            let summary = self.first(&sql, [run], |row| self.summary(row))?;
             let sql = "SELECT script, start, result, held_result, why_final
                        FROM scripts JOIN runs ON id = run WHERE run = ?";
             let texts = self.first(sql, [run], |row| row.try_into())?;
@@ -124,7 +132,8 @@ impl Database {
     }
 
     pub fn last_in(&self, workspace: &str) -> Result<String> {
-        let sql = "SELECT run_id FROM runs WHERE workspace = ? ORDER BY id DESC LIMIT 1";
+        let sql = "SELECT run_id FROM runs WHERE workspace = ? AND parent IS NULL
+                   ORDER BY id DESC LIMIT 1";
         let none =
             || Error::Refused(format!("the journal has no run in the workspace {workspace}"));
         self.first(sql, [workspace], |row| row.get(0))?.ok_or_else(none)
@@ -159,6 +168,7 @@ fn call(row: &Row<'_>) -> rusqlite::Result<CallRecord> {
         arguments: row.get::<_, Json<_>>("arguments")?.0,
         scope: row.get::<_, VariantName<_>>("reach")?.0,
         may_repeat: row.get("may_repeat")?,
+        asks_model: row.get("asks_model")?,
         state: row.get::<_, VariantName<_>>("state")?.0,
         outcome: result.or(error),
         started_at: row.get("started_at")?,

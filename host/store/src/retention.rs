@@ -1,12 +1,13 @@
-//! Forgetting old runs.
+//! Forgetting old runs. A run that another has started is forgotten only with its root.
 
 use std::time::Duration;
 
 use rusqlite::Params;
-use toolcell_runtime::journal::now;
+use toolcell_runtime::journal::{Time, now};
 
 use crate::database::{Database, Result};
 use crate::hosts::heartbeat_file;
+use crate::run_trees::WITH_TREE;
 
 const RUNS_WITHOUT_EFFECTS: i64 = 1000;
 
@@ -19,9 +20,11 @@ const IS_UNFINISHED: &str = "has_effects AND undone = 'no'
 /// starting.
 const IS_LATEST: &str = "id IN (
     SELECT max(id) FROM runs
-    UNION SELECT coalesce(max(id), 0) FROM runs WHERE has_effects AND ended_at NOT NULL
     UNION SELECT coalesce(max(id), 0) FROM runs
-        WHERE ended_at NOT NULL AND undone = 'no' AND EXISTS (SELECT 1 FROM files WHERE run = id)
+        WHERE has_effects AND ended_at NOT NULL AND parent IS NULL
+    UNION SELECT coalesce(max(id), 0) FROM runs
+        WHERE ended_at NOT NULL AND undone = 'no' AND parent IS NULL
+            AND EXISTS (SELECT 1 FROM files WHERE run = id)
     UNION SELECT coalesce(max(run), 0) FROM proposed_files JOIN runs ON id = run WHERE is_dry_run)";
 
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +49,8 @@ impl Database {
         let limit =
             now().saturating_sub(retention.max_age.as_micros().try_into().unwrap_or(i64::MAX));
         let sql = format!(
-            "SELECT started_at FROM runs WHERE NOT {HAS_OPEN_QUESTION} ORDER BY id LIMIT 1"
+            "SELECT started_at FROM runs WHERE parent IS NULL AND NOT {HAS_OPEN_QUESTION}
+             ORDER BY id LIMIT 1"
         );
         let oldest = self.first(&sql, (), |row| row.get::<_, i64>(0))?;
         if oldest.is_some_and(|oldest| oldest < limit) {
@@ -82,23 +86,44 @@ impl Database {
         should_continue: impl Fn() -> Result<bool>,
     ) -> Result<()> {
         let sql = format!(
-            "SELECT id, run_id, host, has_effects FROM runs
-             WHERE NOT {HAS_OPEN_QUESTION} AND {which}"
+            "SELECT id, host, has_effects FROM runs
+             WHERE parent IS NULL AND NOT {HAS_OPEN_QUESTION} AND {which}"
         );
-        let runs: Vec<(i64, String, Option<String>, bool)> =
+        let runs: Vec<(i64, Option<String>, bool)> =
             self.all(&sql, parameters, |row| row.try_into())?;
-        for (run, run_id, host, has_effects) in runs {
+        for (run, host, has_effects) in runs {
             if !should_continue()? {
                 break;
             }
             if !self.host.is_alive(host.as_deref()) {
-                self.run("DELETE FROM runs WHERE id = ?", [run])?;
+                // A run that has children has asked a model, and so has effects.
                 if has_effects {
-                    self.note_forgotten_run(&run_id)?;
-                    std::fs::remove_file(heartbeat_file(&self.folder, &run_id)).ok();
+                    self.note_forgotten_tree(run)?;
                 }
+                self.run("DELETE FROM runs WHERE id = ?", [run])?;
             }
         }
         Ok(())
+    }
+
+    /// Keeps what must be known of a run with effects and of its descendants once they are gone,
+    /// and removes their files.
+    fn note_forgotten_tree(&self, root: i64) -> Result<()> {
+        let sql = format!(
+            "{WITH_TREE} SELECT run_id, started_at FROM tree CROSS JOIN runs
+             WHERE id = member AND has_effects"
+        );
+        let runs: Vec<(String, Time)> = self.all(&sql, [root], |row| row.try_into())?;
+        for (run_id, started_at) in runs {
+            self.note_forgotten_run(&run_id)?;
+            self.run("UPDATE newest_forgotten SET started_at = max(started_at, ?)", [started_at])?;
+            std::fs::remove_file(heartbeat_file(&self.folder, &run_id)).ok();
+        }
+        Ok(())
+    }
+
+    pub fn has_forgotten_since(&self, time: Time) -> Result<bool> {
+        let sql = "SELECT 1 FROM newest_forgotten WHERE started_at >= ?";
+        Ok(self.first(sql, [time], |_| Ok(()))?.is_some())
     }
 }

@@ -88,6 +88,10 @@ impl Database {
             ),
         )?;
         let run = self.last_row();
+        if let Some(parent) = &start.parent {
+            let sql = "UPDATE runs SET parent = ?, parent_call = ? WHERE id = ?";
+            self.run(sql, (self.row_of(&parent.run_id)?, parent.call, run))?;
+        }
         self.run(
             "INSERT INTO scripts (run, script, start, result) VALUES (?, ?, ?, ?)",
             (run, script, Json(start), ending.map(|ending| Json(ending.result))),
@@ -115,6 +119,9 @@ impl Database {
                 "UPDATE files SET after = ? WHERE run = ? AND path = ?",
                 (Json(state), run, path),
             ),
+            Entry::ChangedAgain { path } => {
+                self.run("UPDATE files SET after = NULL WHERE run = ? AND path = ?", (run, path))
+            }
             Entry::Unchanged { path } => {
                 self.run("DELETE FROM files WHERE run = ? AND path = ?", (run, path))
             }
@@ -153,6 +160,7 @@ impl Database {
             Entry::Undone(undone) => {
                 self.run("UPDATE runs SET undone = ? WHERE id = ?", (VariantName(undone), run))
             }
+            Entry::Discarded => self.run("DELETE FROM runs WHERE id = ?", [run]),
             Entry::Released => self.run(
                 "UPDATE runs SET host = NULL WHERE id = ? AND host = ?",
                 (run, &self.host.name),
@@ -170,6 +178,9 @@ impl Database {
     fn store_call(&self, run: i64, call: &CallRecord) -> Result<usize> {
         if call.scope == CallScope::Write && call.state == CallState::Started {
             self.note_effects(run)?;
+        } else if call.asks_model && call.state == CallState::Started {
+            // Even a dry run pays for such a call.
+            self.run("UPDATE runs SET has_effects = 1 WHERE id = ? AND NOT has_effects", [run])?;
         }
         let outcome = call.outcome.as_ref().map(|outcome| outcome.as_ref());
         let values = params![
@@ -186,13 +197,14 @@ impl Database {
             call.arguments.get(),
             outcome.and_then(|outcome| outcome.ok()).map(|result| result.get()),
             outcome.and_then(|outcome| outcome.err()).map(Json),
+            call.asks_model,
         ];
         // Replacing the row would rewrite a page of its index too.
         self.run(
-            "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)
+            "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
              ON CONFLICT DO UPDATE SET tool = ?3, reach = ?4, may_repeat = ?5, state = ?6,
                  started_at = ?7, ended_at = ?8, approved_by = ?9, digest = ?10, arguments = ?11,
-                 result = ?12, error = ?13",
+                 result = ?12, error = ?13, asks_model = ?14",
             values,
         )
     }
@@ -220,7 +232,9 @@ impl Database {
         let mut conflict = None;
         let mut is_mixed = false;
         for (other, run_id, host, has_ended, is_changing_it) in others {
-            if !has_ended && !self.host.is_alive(host.as_deref()) {
+            let has_crashed = !has_ended && !self.host.is_alive(host.as_deref());
+            // A run's record includes its descendants' changes, so those are no conflict.
+            if has_crashed || self.are_in_line(run, other)? {
                 continue;
             }
             if is_changing_it {
@@ -243,7 +257,9 @@ impl Database {
 
     fn reopen(&self, run: i64, keeps_calls: bool) -> Result<usize> {
         if !keeps_calls {
-            self.run("DELETE FROM calls WHERE run = ?", [run])?;
+            let sql = "DELETE FROM calls
+                       WHERE run = ? AND (NOT asks_model OR state IN ('waiting', 'refused'))";
+            self.run(sql, [run])?;
         }
         self.run("DELETE FROM questions WHERE run = ? AND answer IS NULL", [run])?;
         self.close_proposal(run)?;

@@ -167,6 +167,27 @@ impl Control {
         (!clock.is_paused()).then(|| clock.since + clock.remaining)
     }
 
+    /// Returns how long it is until the deadline, if the clock does not pause.
+    #[doc(hidden)]
+    pub fn time_left(&self) -> Duration {
+        let clock = self.0.clock.lock();
+        let unpaid = if clock.is_paused() { Duration::ZERO } else { clock.since.elapsed() };
+        clock.remaining.saturating_sub(unpaid)
+    }
+
+    /// Completes when the clock runs, and the deadline is no more than `left` away.
+    #[doc(hidden)]
+    pub async fn until_left(&self, left: Duration) {
+        loop {
+            let changed = self.0.changed.notified();
+            match self.deadline() {
+                Some(deadline) if deadline <= Instant::now() + left => return,
+                Some(deadline) => drop(tokio::time::timeout_at(deadline - left, changed).await),
+                None => changed.await,
+            }
+        }
+    }
+
     /// Completes with the reason when the execution must stop, whether on request or at its
     /// deadline. At the deadline the reason is [`Limit::Time`].
     pub async fn stopped(&self) -> Stop {

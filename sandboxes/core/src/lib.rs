@@ -7,6 +7,7 @@
 //! granted. [`Workspace`] enforces that: `workspace/resolve.rs` finds where a path really leads,
 //! one name at a time, and the rules are checked against that place.
 
+mod allowance;
 mod backend;
 mod calls;
 mod control;
@@ -23,6 +24,7 @@ mod shell;
 mod stderr_tail;
 pub mod workspace;
 
+pub use allowance::Allowance;
 pub use backend::{
     Backend, BackendError, Bridge, Capabilities, Ending, Execution, Exit, Hint, Input, Output,
     OutputStream, PendingChanges, Progress, PythonInfo, Sandbox, SandboxSpec, Usage, root_cause,

@@ -2,6 +2,7 @@
 
 mod active_changes;
 mod artifacts;
+mod child_changes;
 mod diff;
 mod file_rules;
 mod held;
@@ -11,22 +12,26 @@ mod renames;
 mod reversal;
 mod run_files;
 mod undo_log;
+mod undo_logs;
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use toolcell_core::Workspace;
 use toolcell_core::workspace::{Contents, Grant, Rules};
 
 pub use self::artifacts::folder_name;
+pub use self::child_changes::ChildChanges;
 pub use self::diff::{Diff, FileStat};
 pub use self::file_rules::FileRules;
 pub use self::held::HeldChanges;
 pub use self::proposal::change_set;
-pub use self::reversal::{Reversal, Rewound};
-pub use self::run_files::{FileSettings, RunFiles, Unapproved};
+pub use self::reversal::Reversal;
+pub use self::run_files::{EarlierFiles, FileSettings, RunFiles, Unapproved};
 pub use self::undo_log::UndoLog;
-use crate::journal::Journal;
+pub use self::undo_logs::UndoLogs;
+use crate::journal::{Journal, Recorder};
 use crate::types::RunGrant;
 
 /// Opens a recorded run's folder with no rules and no disk limit. The host uses it only for paths
@@ -41,14 +46,21 @@ pub fn open_folder(folder: &str, host_grant: &RunGrant) -> io::Result<Workspace>
     Ok(Workspace::new(workspace_grant, u64::MAX))
 }
 
-/// Reads the chunks of file content that the journal has stored for one run.
-pub struct StoredContents<'a> {
+/// Reads the chunks of file content that the journal has stored for any of some runs.
+pub struct StoredContents<'a, Id> {
     pub journal: &'a dyn Journal,
-    pub run_id: &'a str,
+    pub run_ids: &'a [Id],
 }
 
-impl Contents for StoredContents<'_> {
+impl<'a> StoredContents<'a, Arc<str>> {
+    pub fn of(recorder: &'a Recorder) -> Self {
+        Self { journal: &*recorder.journal, run_ids: std::slice::from_ref(&recorder.run_id) }
+    }
+}
+
+impl<Id: AsRef<str>> Contents for StoredContents<'_, Id> {
     fn chunk(&self, hash: &str) -> io::Result<Option<Vec<u8>>> {
-        self.journal.content(self.run_id, hash).map_err(io::Error::other)
+        let of_run = |run_id: &Id| self.journal.content(run_id.as_ref(), hash).transpose();
+        self.run_ids.iter().find_map(of_run).transpose().map_err(io::Error::other)
     }
 }

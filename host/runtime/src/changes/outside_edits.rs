@@ -71,6 +71,15 @@ impl EditWatch {
         }
     }
 
+    /// Takes whatever is at a path as the run's own, as it is after a set of changes.
+    pub fn accept(&mut self, path: &str, now: Option<&Metadata>) {
+        self.paths.remove(path);
+        let Some(now) = now else { return };
+        if let Some(file) = self.files.get_mut(&now.identity) {
+            (file.stamp, file.was_edited) = (Stamp::from(now), false);
+        }
+    }
+
     /// Notes that the run is about to change a path. Returns whether the path
     /// [`was_edited`](Self::was_edited).
     pub fn before_change(&mut self, path: &str, now: Option<&Metadata>) -> bool {

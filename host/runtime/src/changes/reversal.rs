@@ -98,8 +98,8 @@ impl<'a> Reversal<'a> {
         Ok(Expected::State(state))
     }
 
-    pub fn stored_contents(&self) -> StoredContents<'a> {
-        StoredContents { journal: &*self.recorder.journal, run_id: &self.recorder.run_id }
+    pub fn stored_contents(&self) -> StoredContents<'a, Arc<str>> {
+        StoredContents::of(self.recorder)
     }
 
     /// Restores all the paths, or none.
@@ -131,6 +131,17 @@ impl<'a> Reversal<'a> {
             }
             applied => applied,
         }
+    }
+
+    /// Completes the record of a crashed run whose files are to stay as they are.
+    pub fn complete_record(&self) -> Result<(), ApplyError> {
+        self.record_final_states().map_err(ApplyError::Record)?;
+        let is_conflict = |change: &&Change| matches!(change.expected, Expected::Conflict(_));
+        let edited = self.set.changes.iter().filter(is_conflict);
+        let mut batch = EntryBatch::new(self.recorder);
+        batch
+            .add_together(edited.map(|change| Entry::EditedByOthers { path: change.path.clone() }));
+        batch.save(Durability::Committed).map_err(ApplyError::Record)
     }
 
     fn record_final_states(&self) -> io::Result<()> {

@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use toolcell_core::workspace::{Grant, Rules, WriteBudget};
-use toolcell_core::{Control, Limit, Workspace};
+use toolcell_core::{Allowance, Control, Limit, Workspace};
 
 use super::proposal::Proposal;
 use super::reversal::Rewound;
-use super::{Diff, HeldChanges, StoredContents, UndoLog, artifacts};
+use super::{ChildChanges, Diff, HeldChanges, StoredContents, UndoLog, UndoLogs, artifacts};
 use crate::approval::Verdict;
 use crate::changes::FileRules;
 use crate::journal::{Entry, FileChange, Recorder};
@@ -27,6 +27,10 @@ pub struct RunFiles {
     rules: Option<FileRules>,
     /// Records the changes to the real workspace, or else those to the artifacts folder.
     undo_log: Option<Arc<UndoLog>>,
+    /// That log together with those of the run's ancestors.
+    pub undo_logs: UndoLogs,
+    /// The changes of a resumed run's children, if they were rewound.
+    pub child_changes: Option<Arc<ChildChanges>>,
     /// Tracks the changes to a shadow of the workspace.
     proposal: Option<Arc<Proposal>>,
     has_stored_proposal: AtomicBool,
@@ -41,6 +45,16 @@ pub struct FileSettings<'a> {
     pub rules: Option<&'a FileRules>,
     pub keeps_undo: bool,
     pub has_artifacts: bool,
+    pub logs_of_ancestors: UndoLogs,
+}
+
+/// What a resumed run has done to files before.
+#[derive(Default)]
+pub struct EarlierFiles {
+    /// The changes that the journal still has, after any rewinding.
+    pub changes: Vec<FileChange>,
+    pub rewound: Option<Rewound>,
+    pub child_changes: Option<ChildChanges>,
 }
 
 /// What the result must say about a run's files.
@@ -64,29 +78,36 @@ pub struct Unapproved {
 }
 
 impl RunFiles {
-    /// For a resumed run, `rewound` is the result of rewinding its files, and `earlier` holds the
-    /// changes that the journal still has after that.
     pub fn new(
         run_id: &str,
         settings: FileSettings<'_>,
         grant: &RunGrant,
         recorder: Option<Arc<Recorder>>,
-        earlier: &[FileChange],
-        rewound: Option<Rewound>,
+        earlier: EarlierFiles,
     ) -> Arc<Self> {
         let workspace_grant = &grant.workspace;
         let has_workspace = workspace_grant.writable && workspace_grant.folder.is_some();
         let makes_real_changes =
             (has_workspace || settings.has_artifacts) && !workspace_grant.is_dry_run;
         let undo_log = recorder.clone().filter(|_| makes_real_changes && settings.keeps_undo);
+        let undo_log = undo_log.map(|recorder| UndoLog::new(recorder, &earlier.changes));
+        if let Some(log) = undo_log.as_ref().filter(|_| earlier.rewound.is_none()) {
+            log.continue_from(&earlier.changes);
+        }
+        let undo_logs = settings.logs_of_ancestors.with(undo_log.clone());
+        if let Some(child_changes) = &earlier.child_changes {
+            undo_logs.observe(&child_changes.workspace);
+        }
         Arc::new(Self {
-            undo_log: undo_log.map(|recorder| UndoLog::new(recorder, earlier)),
+            undo_log,
+            undo_logs,
+            child_changes: earlier.child_changes.map(Arc::new),
             proposal: (has_workspace && workspace_grant.is_shadowed())
                 .then(|| Proposal::new(run_id)),
             recorder,
             secrets: settings.secrets.clone(),
             rules: settings.rules.cloned(),
-            rewound: Mutex::new(rewound),
+            rewound: Mutex::new(earlier.rewound),
             ..Self::default()
         })
     }
@@ -99,13 +120,19 @@ impl RunFiles {
 
     /// Connects the write limit and the observer of changes to a workspace. Call this just before
     /// the script starts.
-    pub fn attach(&self, workspace: &Arc<Workspace>, grant: &RunGrant, control: &Control) {
+    pub fn attach(
+        &self,
+        workspace: &Arc<Workspace>,
+        grant: &RunGrant,
+        writes: &Arc<Allowance>,
+        control: &Control,
+    ) {
         let workspace_grant = workspace.grant();
         if workspace_grant.folder.is_none() {
             return;
         }
         let limits = &grant.limits;
-        let new_budget = || Arc::new(WriteBudget::new(limits.max_writes, control.clone()));
+        let new_budget = || Arc::new(WriteBudget::new(writes.clone(), control.clone()));
         let budget = limits.is_chosen(Limit::Writes).then(|| self.budget.get_or_init(new_budget));
         workspace.limit_writes(budget.cloned());
         if let Some(rewound) = &*self.rewound.lock() {
@@ -113,7 +140,7 @@ impl RunFiles {
         }
         match (&self.proposal, &self.undo_log) {
             (Some(proposal), _) => workspace.observe(proposal.clone()),
-            (None, Some(log)) => workspace.observe(log.clone()),
+            (None, Some(_)) => self.undo_logs.observe(workspace),
             (None, None) => {}
         }
         if workspace_grant.is_held
@@ -131,9 +158,7 @@ impl RunFiles {
         let mut real_grant = Grant::new(workspace_grant.folder.clone(), true, Rules::none());
         real_grant.lock_file.clone_from(&workspace_grant.lock_file);
         let real = Workspace::new(real_grant, u64::MAX);
-        if let Some(log) = &self.undo_log {
-            real.observe(log.clone());
-        }
+        self.undo_logs.observe(&real);
         real
     }
 
@@ -282,12 +307,15 @@ impl RunFiles {
         let workspace = self.real_folder(workspace_grant);
         let mut warnings = Vec::new();
         if let Some(rewound) = self.rewound.lock().take().filter(|_| has_diverged) {
-            let stored = StoredContents { journal: &*recorder.journal, run_id: &recorder.run_id };
+            let stored = StoredContents::of(recorder);
             if let Err(error) = rewound.put_back(&workspace, log, &stored) {
                 warnings.push(format!(
                     "The files could not all be put back as they were before the replay: {error}."
                 ));
             }
+        }
+        if let Some(child_changes) = self.child_changes.as_ref().filter(|_| !has_diverged) {
+            warnings.extend(child_changes.restore_rest());
         }
         warnings.extend(log.finish(&workspace));
         warnings

@@ -75,6 +75,13 @@ impl UndoLog {
         })
     }
 
+    /// Takes the final states of `earlier` as those in which the paths still are.
+    pub fn continue_from(&self, earlier: &[FileChange]) {
+        let states =
+            earlier.iter().filter_map(|change| Some((change.path.clone(), change.after.clone()?)));
+        self.recorded.lock().committed.extend(states);
+    }
+
     pub fn has_changes(&self) -> bool {
         self.watch.get().is_some() || !self.recorded.lock().committed.is_empty()
     }
@@ -245,6 +252,28 @@ impl UndoLog {
         Ok(())
     }
 
+    /// Prepares for a change in place to a path that a set has changed before. Returns whether
+    /// somebody else has edited the path in between.
+    fn change_again(
+        &self,
+        path: &str,
+        now: Option<&Metadata>,
+        look: &dyn Fn() -> FileResult<Found>,
+    ) -> io::Result<bool> {
+        let Some(left) = self.recorded.lock().committed.get(path).cloned() else {
+            return Ok(false);
+        };
+        let found = look().map_err(io::Error::other)?.into_state(|_, _| Ok(()))?;
+        let mut batch = EntryBatch::new(&self.recorder);
+        batch.add(Entry::ChangedAgain { path: path.to_owned() })?;
+        batch.save(Durability::Committed)?;
+        self.recorded.lock().committed.remove(path);
+        if let Some(watch) = self.watch.get() {
+            watch.lock().accept(path, now);
+        }
+        Ok(!found.is_like(&left))
+    }
+
     fn start_watch(&self) -> io::Result<&Mutex<EditWatch>> {
         let _one_at_a_time = self.storage.lock();
         if let Some(watch) = self.watch.get() {
@@ -302,8 +331,9 @@ impl Observer for UndoLog {
         if !self.is_recorded(path) {
             self.record_original(path, look).map_err(|error| self.refuse(path, error))?;
         }
-        let was_edited =
-            self.watch.get().is_some_and(|watch| watch.lock().before_change(path, now));
+        let mut was_edited =
+            self.change_again(path, now, look).map_err(|error| self.refuse(path, error))?;
+        was_edited |= self.watch.get().is_some_and(|watch| watch.lock().before_change(path, now));
         if was_edited && self.recorded.lock().edited_by_others.insert(path.to_owned()) {
             let entry = Entry::EditedByOthers { path: path.to_owned() };
             drop(self.recorder.save(vec![entry], Durability::Committed));

@@ -6,6 +6,7 @@ use toolcell_protocol::{CallError, Json};
 use super::{Gate, Suspension};
 use crate::journal::{self, CallRecord, CallState, Durability, Entry};
 use crate::tools::{CallScope, Effect, OrderPermit, PreparedCall};
+use crate::types::Parked;
 
 /// A call that is passing the gate. If it is dropped before its end, it is recorded as far as it
 /// came.
@@ -18,7 +19,9 @@ pub struct ActiveCall<'g> {
     /// The permit is kept until the call is recorded, so that the journal never has a later call on
     /// the same resource without this one.
     pub order_permit: Option<OrderPermit>,
-    in_flight: Option<TaskTrackerToken>,
+    /// A write has a token from its own run and from each ancestor, since any may be suspended.
+    in_flight: Vec<TaskTrackerToken>,
+    parked: Option<Parked<'g>>,
     is_recorded: bool,
 }
 
@@ -36,6 +39,7 @@ impl<'g> ActiveCall<'g> {
             arguments,
             scope: CallScope::Read,
             may_repeat: false,
+            asks_model: false,
             state: CallState::Waiting,
             outcome: None,
             started_at: journal::now(),
@@ -48,7 +52,8 @@ impl<'g> ActiveCall<'g> {
             record,
             is_replayed,
             order_permit: None,
-            in_flight: None,
+            in_flight: Vec::new(),
+            parked: None,
             is_recorded: is_replayed,
         }
     }
@@ -58,6 +63,12 @@ impl<'g> ActiveCall<'g> {
         self.record.tool.clone_from(&prepared.tool().name);
         self.record.scope = prepared.scope;
         self.record.may_repeat = prepared.may_repeat();
+        self.record.asks_model = prepared.tool().asks_model;
+    }
+
+    /// Leaves the run's slot to others until the call has ended.
+    pub fn lend_slot(&mut self) {
+        self.parked = self.gate.approvals.slot.as_ref().map(|slot| slot.park());
     }
 
     /// Returns how durably the call must be stored before the run continues, or `None` if it can
@@ -67,6 +78,7 @@ impl<'g> ActiveCall<'g> {
             _ if self.is_replayed => None,
             CallScope::Write => Some(Durability::Synced),
             CallScope::Files if self.gate.has_lasting_effects => Some(Durability::Committed),
+            _ if self.record.asks_model => Some(Durability::Committed),
             _ => None,
         }
     }
@@ -76,12 +88,18 @@ impl<'g> ActiveCall<'g> {
     pub async fn start(&mut self, effect: Effect) {
         let gate = self.gate;
         let is_write = effect == Effect::Write;
-        let token = is_write.then(|| gate.log.writes_in_flight.token());
-        if gate.log.writes_in_flight.is_closed() && self.in_flight.is_none() {
-            drop(token);
+        let gates = || gate.ancestors().map(|call| &*call.gate).chain([gate]);
+        let tokens = Vec::from_iter(
+            gates().filter(|_| is_write).map(|gate| gate.log.writes_in_flight.token()),
+        );
+        if gates().any(|gate| gate.log.writes_in_flight.is_closed()) && self.in_flight.is_empty() {
+            drop(tokens);
             return std::future::pending().await;
         }
         let is_first = self.record.state == CallState::Waiting;
+        if self.record.scope == CallScope::Write {
+            gate.note_write_in_ancestors(&self.record.tool);
+        }
         if let Some(durability) = self.durability() {
             let intent = CallRecord {
                 state: CallState::Started,
@@ -90,8 +108,8 @@ impl<'g> ActiveCall<'g> {
             };
             gate.log.note(Entry::Call(Box::new(intent)));
             if let Err(error) = gate.log.flush(durability).await {
-                drop(token);
-                self.in_flight = None;
+                drop(tokens);
+                self.in_flight.clear();
                 let tool = &self.record.tool;
                 return gate
                     .suspend(Suspension::Failed(format!(
@@ -100,7 +118,8 @@ impl<'g> ActiveCall<'g> {
                     .await;
             }
         }
-        if gate.control.reason().is_some() {
+        if gate.is_stopping() {
+            drop(tokens);
             return std::future::pending().await;
         }
         if is_first {
@@ -108,8 +127,9 @@ impl<'g> ActiveCall<'g> {
             self.record.started_at = journal::now();
         }
         gate.count_start(is_write);
-        gate.counts.lock().has_effects |= self.record.scope == CallScope::Write;
-        self.in_flight = token.or(self.in_flight.take());
+        gate.counts.lock().has_effects |=
+            self.record.scope == CallScope::Write || self.record.asks_model;
+        self.in_flight.extend(tokens);
     }
 
     pub async fn end(&mut self, outcome: &Result<Json, CallError>) {
@@ -131,6 +151,9 @@ impl<'g> ActiveCall<'g> {
             // If this flush fails, so will those of the next intent and of the run's end, and they
             // report it.
             self.gate.log.flush(Durability::Committed).await.ok();
+        }
+        if let Some(parked) = self.parked.take() {
+            parked.resume().await;
         }
     }
 }

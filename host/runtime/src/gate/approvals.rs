@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use serde_json::Value;
+use toolcell_core::Control;
 use toolcell_protocol::{CallError, CallErrorKind, Json};
 
 use super::{ActiveCall, Gate, Suspension};
@@ -131,6 +133,39 @@ impl Gate {
     /// Finds an answer that was given before, or asks for one. If nobody answers, this suspends the
     /// run as pending and never returns.
     pub async fn get_approval(&self, request: ApprovalRequest) -> Result<Approval, Denial> {
+        let Some(root) = self.ancestors().last() else {
+            return self.get_own_approval(request).await;
+        };
+        // A resumed child has the approvals of the calls that it had not finished.
+        let mut answers = tokio::task::unconstrained(self.approvals.answers.lock()).await;
+        if let Some(at) = answers.iter().position(|(digest, _)| *digest == request.digest) {
+            let (digest, (_, by)) = answers.remove(at);
+            return Ok(Approval { by, digest });
+        }
+        drop(answers);
+        self.ask_through(&root.gate, request).boxed().await
+    }
+
+    /// Asks a child's question as the root's own. Only the root can be resumed by a person, so it is
+    /// the root that waits for the answer in the journal.
+    async fn ask_through(&self, root: &Gate, request: ApprovalRequest) -> Result<Approval, Denial> {
+        let clocks = self.ancestors().flat_map(|call| [&call.clock, &call.gate.control]);
+        let _pauses = Vec::from_iter(clocks.chain([&self.control]).map(Control::pause));
+        let parked = self.approvals.slot.as_ref().map(|slot| slot.park());
+        // The child's replay must lead to the same question, even after a crash.
+        drop(self.log.flush(Durability::Committed));
+        let approval = root.get_own_approval(request).await;
+        // An answer for one call must be stored as used up before that call is made.
+        if let Err(error) = root.log.flush(Durability::Committed).await {
+            return self.suspend(Suspension::Failed(error.to_string())).await;
+        }
+        if let Some(parked) = parked {
+            parked.resume().await;
+        }
+        approval
+    }
+
+    async fn get_own_approval(&self, request: ApprovalRequest) -> Result<Approval, Denial> {
         // The lock is fair, so questions are asked one at a time, in the order issued.
         let mut answers = tokio::task::unconstrained(self.approvals.answers.lock()).await;
         let stored_digest = request.stored_digest.as_ref().map(|stored| &stored.digest);

@@ -34,7 +34,7 @@ struct Admitted {
 impl Gate {
     /// Makes a call under the next number.
     pub async fn call(self: Arc<Self>, name: String, arguments: Json) -> Result<Json, CallError> {
-        let number = self.log.next_number();
+        let number = self.log.number_for(&name, &arguments);
         self.call_as(number, name, arguments).await
     }
 
@@ -48,6 +48,9 @@ impl Gate {
     ) -> Result<Json, CallError> {
         let span = tracing::info_span!("call", tool = self.quote(&name));
         let started = Instant::now();
+        if self.children.earlier_changes.is_some() {
+            self.restore_child_changes(number, &name).boxed().await;
+        }
         let (result, state) = match self.log.recorded_answer(number) {
             Some((call, outcome)) => {
                 self.replay(call, outcome.is_ok()).await;
@@ -132,7 +135,11 @@ impl Gate {
         let _permits = context.call.permits.clone();
         let _cancel_on_drop = context.abandoned.clone().drop_guard();
         // A tool that runs for the script uses its time, even while another call awaits approval.
-        let _work = (!tool.uses_files).then(|| self.control.begin_work());
+        // A tool that starts runs does not, since that call may be a child's.
+        let is_free = tool.asks_model && self.timing.is_waiting_free;
+        let is_work = !(tool.uses_files || tool.starts_runs || is_free);
+        let _work = is_work.then(|| self.control.begin_work());
+        let _pause = is_free.then(|| self.control.pause());
 
         let handled =
             AssertUnwindSafe(async { (tool.handler)(arguments, context).await }).catch_unwind();
@@ -142,7 +149,13 @@ impl Gate {
                 CallError::new(CallErrorKind::Timeout, format!("no answer within {timeout:?}"))
             })?,
         };
-        match handled.unwrap_or_else(|_| Err(ToolError::new("the tool panicked"))) {
+        let answer = handled.unwrap_or_else(|_| Err(ToolError::new("the tool panicked")));
+        // What such a tool says once it has been told to stop must not be recorded as its answer,
+        // or a resumed run would never finish the work.
+        if tool.asks_model && (tool.starts_runs || answer.is_err()) && self.is_stopping() {
+            return std::future::pending().await;
+        }
+        match answer {
             Ok(json) if json.get().len() <= MAX_RESULT_BYTES => Ok(json),
             Ok(json) => {
                 let message = format!(

@@ -1,11 +1,12 @@
 //! The gate's side of the journal: it numbers the calls, records them, and knows those that a
 //! resumed run made before.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use futures::FutureExt;
+use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 use toolcell_core::ReplayLog;
 use toolcell_protocol::{CallError, Json};
@@ -23,6 +24,17 @@ pub struct CallLog {
     /// suspended waits for them, so that none is left in doubt.
     pub(super) writes_in_flight: TaskTracker,
     calls_issued: AtomicI64,
+    /// If the run has started afresh, the numbers of the recorded calls that it has yet to repeat,
+    /// by their tool and arguments.
+    unrepeated: Option<Mutex<HashMap<blake3::Hash, VecDeque<i64>>>>,
+}
+
+fn digest(tool: &str, arguments: &Json) -> blake3::Hash {
+    blake3::Hasher::new()
+        .update(tool.as_bytes())
+        .update(b"\0")
+        .update(arguments.get().as_bytes())
+        .finalize()
 }
 
 impl CallLog {
@@ -34,17 +46,42 @@ impl CallLog {
             recorded: HashMap::new(),
             writes_in_flight: TaskTracker::new(),
             calls_issued: AtomicI64::new(0),
+            unrepeated: None,
         }
     }
 
-    /// Gives the log its script's replay log, and the calls that the journal is to answer.
-    pub fn follow(&mut self, replay_log: Arc<ReplayLog>, recorded: HashMap<i64, CallRecord>) {
+    pub fn follow(&mut self, replay_log: Arc<ReplayLog>) {
         self.replay_log = replay_log;
-        self.recorded = recorded;
     }
 
-    pub(super) fn next_number(&self) -> i64 {
-        self.calls_issued.fetch_add(1, Relaxed) + 1
+    /// Gives the log the calls that the journal is to answer. A replay makes them in the same order.
+    /// A script that starts afresh need not, so its calls are found by their tool and arguments.
+    pub fn recall(&mut self, recorded: HashMap<i64, CallRecord>, is_replay: bool) {
+        self.recorded = recorded;
+        if is_replay {
+            return;
+        }
+        let mut calls = Vec::from_iter(self.recorded.values());
+        calls.sort_by_key(|call| call.number);
+        let mut unrepeated = HashMap::<_, VecDeque<_>>::new();
+        for call in calls {
+            unrepeated
+                .entry(digest(&call.tool, &call.arguments))
+                .or_default()
+                .push_back(call.number);
+        }
+        self.unrepeated = (!unrepeated.is_empty()).then(|| Mutex::new(unrepeated));
+    }
+
+    /// Returns the number of a script's next call.
+    pub(super) fn number_for(&self, tool: &str, arguments: &Json) -> i64 {
+        let next = || self.calls_issued.fetch_add(1, Relaxed) + 1;
+        let Some(unrepeated) = &self.unrepeated else { return next() };
+        let earlier =
+            unrepeated.lock().get_mut(&digest(tool, arguments)).and_then(VecDeque::pop_front);
+        let unused =
+            || std::iter::repeat_with(next).find(|number| !self.recorded.contains_key(number));
+        earlier.or_else(unused).expect("the numbers never run out")
     }
 
     /// Returns a call and its answer, if it had one before the run was resumed.

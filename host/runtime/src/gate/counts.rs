@@ -1,6 +1,6 @@
 //! What the gate counts and notes about a run's calls, for the run's result.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::writes::WriteLog;
 use crate::approval::Question;
 use crate::journal::{CallRecord, CallState};
 use crate::tools::WarningSink;
-use crate::types::SkippedWrite;
+use crate::types::{ChildEffects, SkippedWrite};
 use crate::util::{as_text, clip};
 
 const MAX_WARNINGS: usize = 10;
@@ -35,11 +35,19 @@ pub struct CallCounts {
     pub first_failure: Option<String>,
     /// The warnings for the result, each under the key by which it can be replaced or withdrawn.
     pub warnings: BTreeMap<String, String>,
-    /// Whether a write has reached beyond the sandbox, or the script could make one unseen.
+    /// Whether a write has reached beyond the sandbox, a model has been paid, or the script could
+    /// make a write unseen.
     pub has_effects: bool,
     /// The writes that a dry run did not make.
     pub skipped: Vec<SkippedWrite>,
     pub suspension: Option<Suspension>,
+    /// The writes of the descendants that have ended since the run was last started.
+    pub child_writes: WriteLog,
+    pub child_effects: ChildEffects,
+    /// Whether a descendant has made a write that starting afresh could repeat.
+    pub has_descendant_write: bool,
+    /// The ids of the descendants of a dry run that would have changed files.
+    pub previewing_children: BTreeSet<String>,
 }
 
 /// Why the gate ended a run that may go on later.

@@ -43,10 +43,12 @@ impl Gate {
     /// most tools never look at the workspace, and the script may yet remove a path that is
     /// refused.
     pub(super) async fn flush_changes_for(&self, tool: &Tool) {
-        if tool.uses_files || tool.uses_shell {
-            return;
+        if !(tool.uses_files || tool.uses_shell) {
+            self.flush_changes(&tool.name).await;
         }
-        let tool = &tool.name;
+    }
+
+    pub(super) async fn flush_changes(&self, tool: &str) {
         let mut obstacle = match &self.sandbox.flusher {
             Some(flusher) => flusher.flush().await.err(),
             None => None,

@@ -7,9 +7,11 @@ mod bridge;
 mod budget;
 mod call;
 mod call_log;
+mod children;
 mod counts;
 mod flush;
 mod judging;
+mod model_call;
 mod order;
 mod peer;
 mod replay;
@@ -28,10 +30,13 @@ use self::active_call::ActiveCall;
 pub use self::approvals::ApprovalRequest;
 use self::approvals::{Approvals, GivenAnswer};
 pub use self::bridge::Service;
-use self::budget::Budget;
+pub use self::budget::Budget;
 pub use self::call_log::CallLog;
+pub use self::children::Children;
 pub use self::counts::{CallCounts, Suspension};
 pub use self::flush::Flusher;
+use self::model_call::Timing;
+pub use self::model_call::{CallInternals, ModelCall, RunFacts};
 use self::order::CallOrder;
 pub use self::peer::Peer;
 pub use self::writes::Listing;
@@ -53,12 +58,17 @@ pub struct GateSetup<'a> {
     pub earlier_answers: Vec<(String, GivenAnswer)>,
     /// A server's run lends this to other runs while it waits for an approval.
     pub slot: Option<Arc<Slot>>,
+    pub budget: Budget,
     /// This is present if changed paths count against the limit on writes too.
     pub write_budget: Option<Arc<WriteBudget>>,
     pub sandbox: SandboxAccess,
     pub log: CallLog,
     /// The gate keeps this up to date, for whoever reports the run's progress.
     pub calls_made: Arc<AtomicU64>,
+    pub run: RunFacts,
+    /// The call of another run that has started this one.
+    pub parent: Option<Arc<ModelCall>>,
+    pub children: Children,
 }
 
 /// What tools can reach of the run's sandbox. All of it is absent if the run has none.
@@ -80,6 +90,11 @@ pub struct Gate {
     secrets: Arc<Secrets>,
     sandbox: SandboxAccess,
     budget: Budget,
+    write_budget: Option<Arc<WriteBudget>>,
+    timing: Timing,
+    run: Arc<RunFacts>,
+    parent: Option<Arc<ModelCall>>,
+    children: Children,
     order: CallOrder,
     approvals: Approvals,
     log: CallLog,
@@ -102,7 +117,12 @@ impl Gate {
             control: setup.control,
             secrets: setup.secrets,
             sandbox: setup.sandbox,
-            budget: Budget::new(&grant.limits, setup.write_budget),
+            budget: setup.budget,
+            write_budget: setup.write_budget,
+            timing: Timing::new(grant, &setup.run),
+            run: Arc::new(setup.run),
+            parent: setup.parent,
+            children: setup.children,
             order: CallOrder::default(),
             approvals: Approvals {
                 policy: setup.policy,

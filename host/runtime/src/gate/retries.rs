@@ -1,14 +1,15 @@
 //! The attempts at one call: each waits for the tool's rate limit, and the first is journalled.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio_util::sync::CancellationToken;
-use toolcell_core::Files;
+use toolcell_core::{Control, Files};
 use toolcell_protocol::{CallError, CallErrorKind, Json, WriteOutcome};
 
-use super::{ActiveCall, Gate};
+use super::{ActiveCall, Gate, ModelCall};
 use crate::journal::idempotency_key;
 use crate::tools::{Call, CallContext, CallScope, Effect, OrderPermit, PreparedCall};
 
@@ -41,6 +42,9 @@ impl Gate {
             .with_jitter()
             .build();
 
+        if entry.tool.asks_model {
+            call.lend_slot();
+        }
         let mut rate_permit = self.tools.rate_limiter().wait(&entry.tool).await;
         call.start(prepared.effect).await;
         let ticket = (prepared.scope == CallScope::Write)
@@ -53,17 +57,35 @@ impl Gate {
             let arguments = if pause.is_some() { arguments.clone() } else { arguments.take() };
             let has_permit = rate_permit.is_some() || call.order_permit.is_some();
             let permits = (rate_permit, call.order_permit.clone());
+            let abandoned = match entry.tool.asks_model {
+                true => self.children.run_ended.child_token(),
+                false => CancellationToken::new(),
+            };
+            let number = call.record.number;
+            let model_call = entry.tool.asks_model.then(|| {
+                let model_call: Arc<dyn Any + Send + Sync> = Arc::new(ModelCall {
+                    gate: self.clone(),
+                    number,
+                    starts_runs: entry.tool.starts_runs,
+                    abandoned: abandoned.clone(),
+                    clock: Control::new(Duration::MAX),
+                });
+                (model_call, self.children.calls.token())
+            });
             let context = CallContext {
                 call: Call {
                     run_id: self.log.run_id.clone(),
-                    idempotency_key: idempotency_key(&self.log.run_id, call.record.number),
+                    idempotency_key: idempotency_key(&self.log.run_id, number),
                     may_repeat: prepared.may_repeat(),
                     permits: has_permit.then(|| Arc::new(permits) as OrderPermit),
+                    number,
+                    run: self.run.clone(),
+                    model_call,
                 },
                 files: files.clone(),
                 terminal: self.sandbox.terminal.clone(),
                 warnings: self.clone(),
-                abandoned: CancellationToken::new(),
+                abandoned,
                 redirect_check: redirect_check.clone(),
             };
             let result = self.run_handler(prepared, arguments, context).await;

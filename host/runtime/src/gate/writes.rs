@@ -25,6 +25,11 @@ pub struct Listing {
 }
 
 impl Listing {
+    pub fn add(&mut self, other: &Self) {
+        self.count += other.count;
+        self.first.extend(other.first.iter().take(MAX_KEPT - self.first.len()).cloned());
+    }
+
     fn push(&mut self, item: String) {
         self.count += 1;
         if self.first.len() < MAX_KEPT {
@@ -49,6 +54,12 @@ impl WriteLog {
             WriteOutcome::Made => self.made.push(description),
             WriteOutcome::Unknown => self.unknown.push(description),
         }
+    }
+
+    /// Adds the writes of another run, which has ended.
+    pub fn add(&mut self, other: &Self) {
+        self.made.add(&other.made);
+        self.unknown.add(&other.unknown());
     }
 
     pub fn unknown(&self) -> Listing {

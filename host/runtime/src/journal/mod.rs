@@ -18,7 +18,7 @@ pub(crate) use self::entry_batch::EntryBatch;
 pub(crate) use self::input::recorded_input;
 pub(crate) use self::recorder::Recorder;
 pub use self::records::*;
-pub(crate) use self::resume_state::ResumeState;
+pub(crate) use self::resume_state::{ChildRun, ResumeState};
 pub use self::view::{CallView, RunView};
 use crate::approval::Answer;
 pub use crate::tools::CallScope;
@@ -60,11 +60,15 @@ pub trait Journal: Send + Sync {
     /// may.
     fn append_and_wait(&self, batch: Batch, durability: Durability) -> Result<(), JournalError>;
     /// Returns the id of the run whose id is, starts with or ends with `id`. `last` finds the
-    /// newest run.
+    /// newest run that has no parent.
     fn find(&self, id: &str) -> Pending<String>;
     /// Lists runs, with the newest first.
     fn list(&self, limit: usize) -> Pending<Vec<Summary>>;
     fn load(&self, run_id: &str) -> Pending<Record>;
+    /// Lists the run's children, their children and so on, with the oldest first.
+    fn descendants(&self, run_id: &str) -> Pending<Vec<Descendant>>;
+    /// Whether a run with effects that started at this time or later is no longer in the journal.
+    fn has_forgotten_since(&self, time: Time) -> Pending<bool>;
     /// Returns the changes that the run has made to the real workspace, sorted by path.
     fn changes(&self, run_id: &str) -> Pending<Vec<FileChange>>;
     /// Returns the changes that the run has made only in a shadow of the workspace, sorted by path.

@@ -52,10 +52,24 @@ pub struct Start {
     pub is_replayable: bool,
     pub seed: [u8; 32],
     pub request: Restrictions,
+    /// The restrictions of the run's conversation and of its ancestors.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bounds: Option<Restrictions>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Parent>,
     /// The settings that must be the same for the run to be resumed, by their names.
     pub grants: Arc<BTreeMap<String, String>>,
     /// The options from which the command line made the cell.
     pub options: Arc<Value>,
+}
+
+/// The run that started another, and the number of the call by which it did.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Parent {
+    pub run_id: String,
+    pub call: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,6 +95,8 @@ pub struct CallRecord {
     pub arguments: Json,
     pub scope: CallScope,
     pub may_repeat: bool,
+    /// Whether the tool asks a model. Such a call is kept even when its run starts afresh.
+    pub asks_model: bool,
     pub state: CallState,
     pub outcome: Option<Result<Json, CallError>>,
     pub started_at: Time,
@@ -124,6 +140,11 @@ fn outcome_of_untyped_failure(error: &CallError) -> WriteOutcome {
 }
 
 impl Start {
+    /// Returns the request's restrictions together with its bounds.
+    pub(crate) fn all_restrictions(&self) -> Restrictions {
+        self.request.and(&self.bounds.clone().unwrap_or_default())
+    }
+
     /// Returns the folder that the paths of the run's changes are relative to.
     pub fn changed_folder(&self) -> Option<&str> {
         self.workspace.as_deref().or(self.artifacts.as_deref())
@@ -204,6 +225,10 @@ pub enum Entry {
         path: String,
         state: PathState,
     },
+    /// The path is being changed once more, so the state in which the run leaves it is unknown.
+    ChangedAgain {
+        path: String,
+    },
     Unchanged {
         path: String,
     },
@@ -234,6 +259,8 @@ pub enum Entry {
         result: Box<RunResult>,
     },
     Undone(Undone),
+    /// The run has left no trace, and is removed so that another can have its id.
+    Discarded,
     Released,
 }
 
@@ -279,6 +306,15 @@ pub struct Summary {
     pub has_proposal: bool,
     /// Whether this was a dry run whose changes have since been applied.
     pub is_applied: bool,
+    pub parent: Option<Parent>,
+}
+
+/// A run that another has started, directly or through its children.
+pub struct Descendant {
+    pub summary: Summary,
+    /// How many of its own calls were writes outside the sandbox, and how many changed its files.
+    pub write_calls: u64,
+    pub file_calls: u64,
 }
 
 pub struct Record {

@@ -28,6 +28,11 @@ pub struct RunView {
     pub tool_calls: u64,
     pub paths_changed: u64,
     pub awaits_approval: bool,
+    /// The run that started this one, and the number of the call by which it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_run: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_call: Option<i64>,
     #[serde(flatten)]
     pub details: Option<Details>,
 }
@@ -38,6 +43,11 @@ pub struct Details {
     pub args: Vec<String>,
     pub workspace: Option<String>,
     pub session: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<String>,
+    /// The runs that this one has started, with the oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<RunView>,
     pub calls: Vec<CallView>,
     pub files: Vec<String>,
     /// The question that waits for an answer, if there is one.
@@ -99,6 +109,8 @@ impl From<Summary> for RunView {
             tool_calls: run.calls,
             paths_changed: run.files,
             awaits_approval: run.has_question,
+            parent_call: run.parent.as_ref().map(|parent| parent.call),
+            parent_run: run.parent.map(|parent| parent.run_id),
             details: None,
         }
     }
@@ -107,7 +119,13 @@ impl From<Summary> for RunView {
 impl RunView {
     /// Makes the detailed view of a run. A call's arguments or result become text, and are cut, if
     /// they pass `max_bytes`.
-    pub fn of(record: Record, changes: Vec<FileChange>, known: &Secrets, max_bytes: usize) -> Self {
+    pub fn of(
+        record: Record,
+        changes: Vec<FileChange>,
+        children: Vec<Summary>,
+        known: &Secrets,
+        max_bytes: usize,
+    ) -> Self {
         let secrets = known.with(&record.secrets);
         let mask = |text: &str| secrets.mask(text).0;
         let call = |call| CallView::of(call, &record.summary, &secrets, max_bytes);
@@ -126,6 +144,8 @@ impl RunView {
             cannot_resume: record.why_not_resumable(),
             workspace: record.start.workspace,
             session: record.start.session,
+            conversation: record.start.conversation,
+            children: children.into_iter().map(Self::from).collect(),
             result: record.result,
         };
         Self { details: Some(details), ..record.summary.into() }

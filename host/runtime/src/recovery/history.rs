@@ -7,7 +7,8 @@ use crate::approval::{Answer, Question};
 use crate::changes::StoredContents;
 pub use crate::changes::{Diff, FileStat};
 use crate::journal::{
-    self, Durability, Entry, FileChange, Journal, Record, Recorder, RunView, Summary, Undone,
+    self, Descendant, Durability, Entry, FileChange, Journal, Record, Recorder, RunView, Summary,
+    Undone,
 };
 use crate::run::Executor;
 use crate::types::{RunError, RunResult, Status};
@@ -131,22 +132,31 @@ pub async fn show(
 ) -> Result<RunView, RunError> {
     let run_id = journal.find(id).await?;
     let record = journal.load(&run_id).await?;
-    let changes = all_changes(journal, &run_id).await?;
-    Ok(RunView::of(record, changes, secrets, max_bytes))
+    let changes = all_changes(journal, &run_id, std::slice::from_ref(&run_id)).await?;
+    let descendants = journal.descendants(&run_id).await?.into_iter().map(|run| run.summary);
+    let is_child =
+        |run: &Summary| run.parent.as_ref().is_some_and(|parent| parent.run_id == run_id);
+    Ok(RunView::of(record, changes, descendants.filter(is_child).collect(), secrets, max_bytes))
 }
 
-/// Returns what a run has changed and what it proposes to change, as one set, sorted by path.
-async fn all_changes(journal: &dyn Journal, run_id: &str) -> Result<Vec<FileChange>, RunError> {
+/// Returns what a run has changed and what `proposers` propose to change, as one set, sorted by path.
+async fn all_changes(
+    journal: &dyn Journal,
+    run_id: &str,
+    proposers: &[String],
+) -> Result<Vec<FileChange>, RunError> {
     let by_path = |change: FileChange| (change.path.clone(), change);
     let mut changes = BTreeMap::from_iter(journal.changes(run_id).await?.into_iter().map(by_path));
-    for proposed in journal.proposed(run_id).await? {
-        let after = proposed.after.clone();
-        changes.entry(proposed.path.clone()).or_insert(proposed).after = after;
+    for proposer in proposers {
+        for proposed in journal.proposed(proposer).await? {
+            let after = proposed.after.clone();
+            changes.entry(proposed.path.clone()).or_insert(proposed).after = after;
+        }
     }
     Ok(changes.into_values().collect())
 }
 
-/// Returns the diff of a run's changes to files, which is cut soon after `max_bytes`.
+/// Returns the diff of the changes to files of a run and its descendants, which is cut soon after `max_bytes`.
 pub async fn diff(
     journal: Arc<dyn Journal>,
     id: &str,
@@ -155,17 +165,25 @@ pub async fn diff(
 ) -> Result<Diff, RunError> {
     let run_id = journal.find(id).await?;
     let record = journal.load(&run_id).await?;
-    let changed = all_changes(&*journal, &run_id).await?;
+    // The changes that descendants have made are in the run's own record, but their proposals are not.
+    let mut run_ids = vec![run_id.clone()];
+    let mut secrets = secrets.with(&record.secrets);
+    for Descendant { summary, .. } in journal.descendants(&run_id).await? {
+        if summary.has_proposal {
+            secrets = secrets.with(&journal.load(&summary.run_id).await?.secrets);
+            run_ids.push(summary.run_id);
+        }
+    }
+    let changed = all_changes(&*journal, &run_id, &run_ids).await?;
     if let Some(why) = record.start.no_undo.filter(|_| changed.is_empty()) {
         return Err(RunError::Unsafe(format!("the run's changes were not recorded: {why}")));
     }
-    let secrets = secrets.with(&record.secrets);
     let unfinished = changed.iter().filter(|change| change.after.is_none());
     let notes = String::from_iter(unfinished.map(|change| {
         format!("# the run has not recorded how it left {:?}\n", secrets.mask(&change.path).0)
     }));
     let write = move || {
-        let contents = StoredContents { journal: &*journal, run_id: &run_id };
+        let contents = StoredContents { journal: &*journal, run_ids: &run_ids };
         Diff::of(&changed, &contents, &secrets, max_bytes)
     };
     let written =

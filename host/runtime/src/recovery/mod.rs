@@ -2,10 +2,14 @@
 //! it.
 
 mod apply;
+mod children;
 pub mod history;
+mod recover;
 mod resume;
+mod side_effects;
 mod undo;
 
 pub use self::apply::ApplyReport;
+pub use self::recover::Recovery;
 pub use self::resume::Finding;
 pub use self::undo::UndoReport;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use toolcell_protocol::{Json, Language};
 
 use crate::journal::{
-    self, CallState, Durability, Entry, FileRole, Record, Recorder, ResumeState, cannot_resume,
-    stored_file,
+    self, CallState, Durability, Entry, FileRole, Parent, Record, Recorder, ResumeState,
+    cannot_resume, stored_file,
 };
 use crate::run::Executor;
 use crate::types::{InputFiles, RunError, Script, Stdin};
@@ -54,7 +54,23 @@ impl Executor {
         let mut record = journal.load(&recorder.run_id).await?;
         self.check_resumable(&record)?;
         let entries = apply_findings(&mut record, findings)?;
+        let noted = if entries.is_empty() { "" } else { "the findings are recorded, but " };
         recorder.save(entries, Durability::Synced).await?;
+        if let Some(Parent { run_id, .. }) = &record.start.parent {
+            return Err(cannot_resume(format!(
+                "{noted}it goes on only as a part of run {run_id}; resume that"
+            )));
+        }
+        self.script_to_resume(recorder, record).await
+    }
+
+    /// Returns the script that resumes a run, which is claimed and has passed `check_resumable`.
+    pub(super) async fn script_to_resume(
+        &self,
+        recorder: Arc<Recorder>,
+        mut record: Record,
+    ) -> Result<Script, RunError> {
+        let journal = self.journal()?;
         let in_doubt = record.calls.iter().find(|call| call.is_unknown_write());
         if let Some(call) = in_doubt.filter(|_| record.held_result.is_none()) {
             let secrets = self.settings.secrets.with(&record.secrets);
@@ -70,6 +86,7 @@ impl Executor {
         }
         let (replay_log, input) = journal.replay(&recorder.run_id).await?;
         let changes = journal.changes(&recorder.run_id).await?;
+        let children = self.children_to_resume(&record).await?;
         let start = &record.start;
         let mut files = InputFiles::default();
         for name in &start.files {
@@ -87,6 +104,8 @@ impl Executor {
             args: start.args.clone(),
             stdin: if start.has_input { Stdin::Gone } else { Stdin::Whole(Vec::new()) },
             restrictions: start.request.clone(),
+            bounds: start.bounds.clone(),
+            conversation: start.conversation.clone(),
             is_direct: start.is_direct,
             is_relay: start.is_relay,
             is_compiled: start.request.lang == Some(Language::Wasm),
@@ -99,6 +118,7 @@ impl Executor {
                 changes,
                 replay_log,
                 input,
+                children,
             })),
             ..script
         })

@@ -1,5 +1,7 @@
 //! What comes before a run starts: refusing a bad request, and waiting for a session and a slot.
 
+use std::sync::Arc;
+
 use futures::FutureExt;
 use toolcell_core::Limit;
 use toolcell_protocol::Language;
@@ -7,12 +9,48 @@ use toolcell_protocol::Language;
 use super::sessions::{Entering, SessionLease};
 use super::{Executor, source};
 use crate::changes::FileRules;
-use crate::types::{Grading, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, RunError, RunGrant, Script};
+use crate::gate::{CallInternals, ModelCall};
+use crate::journal::{ResumeState, cannot_resume};
+use crate::types::{
+    Grading, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, Restrictions, RunError, RunGrant, Script,
+    ScriptInternals, Slot,
+};
+
+/// Gives a child run its parent's restrictions, slots and stop, and any run its claim on a slot.
+pub(super) fn connect(
+    mut script: Script,
+    resumed: Option<&ResumeState>,
+) -> Result<Script, RunError> {
+    if let Some(state) = resumed {
+        let recorded = state.record.start.parent.as_ref().map(|parent| &parent.run_id);
+        if recorded != script.parent.as_ref().map(|call| &call.run_id) {
+            return Err(cannot_resume("it goes on only under the run that started it"));
+        }
+    }
+    if let Some(call) = script.parent.clone() {
+        let no_parent = || RunError::Invalid("that call's tool does not start runs".into());
+        let parent = ModelCall::of(&call).filter(|call| call.starts_runs).ok_or_else(no_parent)?;
+        script.slots = parent.slots().or(script.slots);
+        let interrupt = futures::future::select(script.take_interrupt(), call.stopped().boxed());
+        script = script.within(&call.restrictions()).interrupt_on(interrupt.map(drop));
+    }
+    if let Some(slots) = script.slots.take() {
+        script.slot.get_or_insert_with(|| Arc::new(Slot::new(slots)));
+    }
+    Ok(script)
+}
 
 impl Executor {
+    /// Returns what a script would be granted within these bounds.
+    pub fn grant_within(&self, bounds: &Restrictions) -> Result<RunGrant, RunError> {
+        self.guard_files(self.settings.grant.tightened(bounds)?)
+    }
+
     /// Returns what a script is granted, or refuses it. This starts nothing and waits for nothing.
     pub(crate) fn check(&self, script: &Script) -> Result<RunGrant, RunError> {
-        let language = script.restrictions.lang.unwrap_or(self.settings.grant.language);
+        let chosen =
+            script.restrictions.lang.or(script.bounds.as_ref().and_then(|bounds| bounds.lang));
+        let language = chosen.unwrap_or(self.settings.grant.language);
         self.check_language(language)?;
         let problem = match script {
             _ if script.is_direct => return self.grant_for(script),
@@ -66,7 +104,12 @@ impl Executor {
     }
 
     fn grant_for(&self, script: &Script) -> Result<RunGrant, RunError> {
-        let mut grant = self.settings.grant.tightened(&script.restrictions)?;
+        // Only the bounds may name a tool that steers the agent.
+        if let Some(names) = &script.restrictions.tools {
+            let known = self.settings.grant.tools.only(names);
+            known.map_err(|error| RunError::Widened(error.to_string()))?;
+        }
+        let mut grant = self.settings.grant.tightened(&script.all_restrictions())?;
         // A program runs once for each case, so whatever it changed would be changed many times.
         if let Some(Grading::Cases(_)) = script.grading {
             grant.tools = grant.isolated().tools;

@@ -7,7 +7,7 @@ use toolcell_core::{Ending, Stop, Workspace};
 use crate::approval::Approver;
 use crate::changes::{Unapproved, folder_name};
 use crate::gate::Suspension;
-use crate::run::held_changes::{Decision, request_for};
+use crate::run::held_changes::{Asker, Decision, request_for};
 use crate::run::report::Report;
 use crate::run::{Executor, RunRecording};
 use crate::types::{Interrupt, RunGrant, Script};
@@ -127,9 +127,10 @@ impl Executor {
         let mut decision = None;
         if !was_cut_off {
             let request = request_for(unapproved, grant);
-            decision = self
-                .ask(run_id, approver, recording.recorder.clone(), grant, request, interrupt)
-                .await;
+            let RunRecording { recorder, parent, .. } = &*recording;
+            let asker =
+                Asker { run_id, approver, recorder: recorder.clone(), parent: parent.clone() };
+            decision = self.ask(asker, grant, request, interrupt).await;
         }
         let not_kept = |why| format!("the script's changes to files were not kept: {why}");
         match decision {

@@ -15,6 +15,7 @@ use toolcell_protocol::{CallError, Json, Language};
 
 use super::Executor;
 use crate::gate::Gate;
+use crate::journal::Record;
 use crate::tools::Toolbox;
 use crate::types::{DirectAnswer, RunError, Script};
 use crate::util::tags::plain_json;
@@ -55,6 +56,22 @@ impl Executor {
 pub fn calls_of(script: &Script) -> Result<Option<Vec<DirectCall>>, RunError> {
     let unreadable = |error| RunError::Invalid(format!("the run's calls cannot be read: {error}"));
     script.is_direct.then(|| serde_json::from_str(&script.code).map_err(unreadable)).transpose()
+}
+
+/// Returns the answers that the journal has for a run of direct calls. Any other run has none.
+pub fn recorded_answers(
+    record: &Record,
+    secrets: &Secrets,
+    max_bytes: usize,
+) -> Vec<Option<DirectAnswer>> {
+    let calls =
+        record.start.is_direct.then(|| serde_json::from_str::<Vec<DirectCall>>(&record.script));
+    let count = calls.into_iter().flatten().flatten().count() as i64;
+    let answer = |number| {
+        let call = record.calls.iter().find(|call| call.number == number)?;
+        Some(answer_for_model(call.outcome.clone()?, secrets, max_bytes))
+    };
+    (1..=count).map(answer).collect()
 }
 
 pub fn needs_sandbox(calls: &[DirectCall], tools: &Toolbox) -> bool {

@@ -11,6 +11,7 @@ use toolcell_core::{Backend, BackendError, Ending, Limit, Mechanism, Stop};
 use toolcell_protocol::Language;
 use tracing::Instrument;
 
+use super::admission::connect;
 use super::conclude_files::FinishedScript;
 use super::grading::RUNS_WITH_TESTS;
 use super::live_sandbox::SandboxUse;
@@ -44,9 +45,12 @@ impl Executor {
         if let Some(code) = source::without_fence(&script.code) {
             script.code = code;
         }
+        let mut resume_state = ResumeState::take_from(&mut script);
+        let mut script = connect(script, resume_state.as_ref())?;
+        // A parent does not end while its call lives, so it ends after this run.
+        let _parent_call = script.parent.clone();
         let mut grant = self.check(&script)?;
         script.restrictions.lang = Some(grant.language);
-        let mut resume_state = ResumeState::take_from(&mut script);
         if let Some(state) = resume_state.take_if(|state| state.record.held_result.is_some()) {
             // This run's script has ended before, and only its changes to files are left.
             return self.finish_held_run(script, state, &grant).await;
@@ -74,6 +78,9 @@ impl Executor {
             resume_state.as_mut(),
         )
         .await?;
+        if let Some(parent) = &recording.parent {
+            parent.refund_child(&run_id);
+        }
 
         // Steps 4 to 7 are one future, so that step 8 follows whether they succeed, fail or panic.
         let steps = async {
@@ -95,7 +102,7 @@ impl Executor {
             };
             let (mut sandbox, lease) = obtained?;
             if sandbox.facts.runs == 0 {
-                sandbox.facts.restrictions = script.restrictions.clone();
+                sandbox.facts.restrictions = script.all_restrictions();
                 sandbox.facts.requirements = requirements;
                 sandbox.facts.is_unapplied_fork |=
                     lease.as_ref().is_some_and(|lease| lease.is_unapplied_fork());

@@ -12,8 +12,8 @@ use toolcell_core::workspace::{Contents, PathState};
 use toolcell_core::{Control, Limit, Stop};
 
 use crate::approval::{self, Approver, Question, Verdict, WRITE_FILE};
-use crate::changes::{self, FileRules, StoredContents, Unapproved, UndoLog};
-use crate::gate::{ApprovalRequest, Gate, Suspension};
+use crate::changes::{self, FileRules, StoredContents, Unapproved, UndoLog, UndoLogs};
+use crate::gate::{ApprovalRequest, Gate, ModelCall, Suspension};
 use crate::journal::{self, Durability, Entry, FileChange, Record, Recorder, ResumeState};
 use crate::run::Executor;
 use crate::types::{RunError, RunGrant, RunResult, Script, Status};
@@ -33,6 +33,14 @@ pub(crate) enum Decision {
     Pending(Question),
 }
 
+/// The run that asks a question outside its script.
+pub(crate) struct Asker<'a> {
+    pub run_id: &'a str,
+    pub approver: Option<Approver>,
+    pub recorder: Option<Arc<Recorder>>,
+    pub parent: Option<Arc<ModelCall>>,
+}
+
 fn refusal(why: impl std::fmt::Display) -> RunError {
     RunError::Unsafe(format!("nothing was applied: {why}"))
 }
@@ -44,6 +52,7 @@ impl Executor {
         &self,
         recorder: &Arc<Recorder>,
         record: &Record,
+        logs_of_ancestors: UndoLogs,
         is_preview: bool,
     ) -> Result<Vec<String>, RunError> {
         if let Some(why) = record.why_not_applicable() {
@@ -55,17 +64,17 @@ impl Executor {
         let folder = record.start.workspace.as_deref().unwrap_or_default();
         let workspace = changes::open_folder(folder, &self.settings.grant).map_err(refusal)?;
         if record.start.no_undo.is_none() {
-            workspace.observe(UndoLog::new(recorder.clone(), &earlier));
+            let log = UndoLog::new(recorder.clone(), &earlier);
+            logs_of_ancestors.with(Some(log)).observe(&workspace);
         }
         let recorder = recorder.clone();
         let folder = PathBuf::from(folder);
         let grant = self.settings.grant.clone();
         let rules = self.settings.file_rules.clone();
         let commit = move || {
-            let Recorder { journal, run_id, .. } = &*recorder;
-            let contents = StoredContents { journal: &**journal, run_id };
+            let contents = StoredContents::of(&recorder);
             check_allowed(&grant, rules.as_ref(), &folder, &proposed, &contents)?;
-            let set = changes::change_set(&proposed, Some(run_id.to_string()));
+            let set = changes::change_set(&proposed, Some(recorder.run_id.to_string()));
             let paths = match is_preview {
                 true => workspace.plan(&set).map(|plan| plan.paths().map(str::to_owned).collect()),
                 false => (workspace.apply(&set, &contents))
@@ -130,14 +139,14 @@ impl Executor {
         let Question { tool, arguments, reason, digest, .. } = question;
         let request = ApprovalRequest { tool, arguments, reason, digest, stored_digest: None };
         let interrupt = script.take_interrupt();
-        let asked = self.ask(
-            &script.id,
-            script.approver,
-            Some(recorder.clone()),
-            grant,
-            request,
-            interrupt,
-        );
+        let parent = script.parent.as_ref().and_then(ModelCall::of);
+        let asker = Asker {
+            run_id: &script.id,
+            approver: script.approver,
+            recorder: Some(recorder.clone()),
+            parent: parent.clone(),
+        };
+        let asked = self.ask(asker, grant, request, interrupt);
         let (result, why_final) = match asked.await {
             None | Some(Decision::Pending(_)) => {
                 recorder.release(Durability::Committed).await?;
@@ -157,8 +166,9 @@ impl Executor {
                 )
             }
             Some(Decision::Approved) => {
-                let committed = self.commit_proposal(&recorder, &record, false).await;
-                if let (Err(_), Some(question)) = (&committed, pending.approval) {
+                let logs = parent.as_deref().map(ModelCall::undo_logs).unwrap_or_default();
+                let committed = self.commit_proposal(&recorder, &record, logs, false).await;
+                if let (Err(_), Some(question), None) = (&committed, pending.approval, &parent) {
                     // The run is still pending, so it must be possible to answer it again.
                     recorder.note(Entry::Settled(question.digest.clone()));
                     recorder.note(Entry::Asked(question));
@@ -168,27 +178,32 @@ impl Executor {
             }
         };
         close_proposal(&recorder, &record, why_final, Some(result.clone())).await?;
+        if let Some(parent) = parent {
+            parent.add_result_of_child(&result);
+        }
         Ok(result)
     }
 
     /// Asks a question when no script is running. Returns `None` if it is interrupted.
     pub(crate) async fn ask(
         &self,
-        run_id: &str,
-        approver: Option<Approver>,
-        recorder: Option<Arc<Recorder>>,
+        Asker { run_id, approver, recorder, parent }: Asker<'_>,
         grant: &RunGrant,
         request: ApprovalRequest,
         interrupt: impl Future<Output = ()>,
     ) -> Option<Decision> {
         // The question has a timeout of its own, and nothing else is being timed.
         let control = Control::new(NO_DEADLINE);
-        let gate = Gate::new(self.settings.gate_setup(run_id, grant, &control, approver, recorder));
+        let mut setup = self.settings.gate_setup(run_id, grant, &control, approver, recorder);
+        setup.parent.clone_from(&parent);
+        let gate = Gate::new(setup);
+        let digest = request.digest.clone();
         tokio::select! {
             biased;
             () = interrupt => {
                 control.stop(Stop::Interrupted);
-                None
+                // A child whose question nobody answers is interrupted when its root stops for it.
+                parent?.pending_question(&digest).map(Decision::Pending)
             }
             approval = gate.get_approval(request) => Some(match approval {
                 Ok(_) => Decision::Approved,

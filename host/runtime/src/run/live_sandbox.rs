@@ -1,6 +1,6 @@
 //! Starts a sandbox, and runs one script at a time in it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
@@ -18,8 +18,10 @@ use super::report::Report;
 use super::run_output::{FinishedOutput, RunOutput};
 use super::sessions::SessionFacts;
 use super::{RunRecording, Settings, source};
-use crate::gate::{Flusher, Gate, Peer, SandboxAccess, Service, Suspension};
-use crate::journal::{Entry, ResumeState, recorded_input};
+use crate::gate::{
+    CallInternals, Flusher, Gate, Peer, RunFacts, SandboxAccess, Service, Suspension,
+};
+use crate::journal::{Durability, Entry, ResumeState, recorded_input};
 use crate::tools::Terminal;
 use crate::types::{InputFiles, Interrupt, RunError, RunGrant, Script, Stdin};
 
@@ -144,7 +146,6 @@ impl LiveSandbox {
         if script.job.is_some() || script.raw_output.is_some() || self.peer.is_some() {
             control.discount_load();
         }
-        recording.files.attach(&self.workspace, grant, &control);
         let gate = self.gate(&script, resume_state.as_mut(), settings, grant, recording, &control);
         let output = RunOutput::new(&mut script, settings, grant, &control);
 
@@ -181,6 +182,7 @@ impl LiveSandbox {
         if let Some(slot) = &script.slot {
             slot.release();
         }
+        gate.end_children().await;
         let mut exit = executed
             .map_err(|_| BackendError::while_trying("run the script")("the backend panicked"))??;
         // A script that finishes before its kill arrives must not report success.
@@ -275,6 +277,8 @@ impl LiveSandbox {
     /// others have changed in the workspace.
     async fn refresh(&mut self, recording: &RunRecording) -> Result<Option<String>, RunError> {
         recording.note(Entry::Final("it depends on the earlier calls of its session".into()));
+        // The record of a change to a file does not wait in the buffer, and must not get there first.
+        drop(recording.recorder.as_ref().map(|recorder| recorder.flush(Durability::Soon)));
         self.replay_log.stop();
         if self.workspace.grant().is_held {
             let workspace = self.workspace.clone();
@@ -286,7 +290,7 @@ impl LiveSandbox {
         Ok(self.sandbox.refresh().await)
     }
 
-    /// Makes the gate of a run in this sandbox.
+    /// Makes the gate of a run in this sandbox, and connects the run to the workspace.
     fn gate(
         &self,
         script: &Script,
@@ -299,15 +303,31 @@ impl LiveSandbox {
         let recorder = recording.recorder.clone();
         let mut setup =
             settings.gate_setup(&script.id, grant, control, script.approver.clone(), recorder);
-        let mut recorded_calls = HashMap::new();
+        if let Some(parent) = &recording.parent {
+            setup.budget = parent.budget_for_child(&script.id, &grant.limits);
+        }
+        recording.files.attach(&self.workspace, grant, &setup.budget.writes, control);
+        setup.log.follow(recording.replay_log.clone());
+        let mut earlier_children = Vec::new();
         if let Some(state) = resume_state {
             setup.earlier_answers = state.approvals();
             // Direct calls are fixed in advance, so they are replayed without a replay log.
             let is_replay =
                 script.is_direct || recording.replay_log.phase() == ReplayPhase::Playing;
-            recorded_calls = state.take_calls(is_replay);
+            setup.log.recall(state.take_calls(is_replay), is_replay);
+            earlier_children = std::mem::take(&mut state.children);
         }
-        setup.log.follow(recording.replay_log.clone(), recorded_calls);
+        setup.run = RunFacts {
+            conversation: script.conversation.clone(),
+            context: script.context.clone().unwrap_or_default(),
+            depth: script.parent.as_ref().map_or(0, |call| call.depth() + 1),
+            is_direct: script.is_direct,
+            restrictions: script.all_restrictions(),
+        };
+        setup.parent.clone_from(&recording.parent);
+        setup.children.undo_logs = recording.files.undo_logs.clone();
+        setup.children.earlier_changes.clone_from(&recording.files.child_changes);
+        setup.children.starts_afresh = !recording.is_replayable;
         setup.slot.clone_from(&script.slot);
         setup.calls_made = script.calls_made.clone();
         setup.write_budget = recording.files.budget();
@@ -317,7 +337,9 @@ impl LiveSandbox {
             flusher: self.sandbox.pending_changes().map(Flusher::new),
             held_changes: recording.files.held(),
         };
-        Gate::new(setup)
+        let gate = Gate::new(setup);
+        gate.count_earlier_children(&earlier_children);
+        gate
     }
 
     fn program(&self, script: &mut Script, language: Language, role: Role) -> Program {

@@ -18,6 +18,7 @@ mod packages;
 mod paired;
 mod recording;
 mod report;
+mod rewind;
 mod run_output;
 mod sessions;
 mod settings;
@@ -26,6 +27,7 @@ mod tool_listing;
 
 pub use self::check::{CheckReport, Problem};
 pub use self::direct::DirectCall;
+pub(crate) use self::direct::recorded_answers;
 pub use self::dispatcher::{Dispatcher, QueuePlace, RefusalLog, Run, Ticket};
 pub use self::executor::Executor;
 pub(crate) use self::live_sandbox::LiveSandbox;

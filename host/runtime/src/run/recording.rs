@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use toolcell_core::workspace::OnConflict;
 use toolcell_core::{Backend, ReplayLog, ReplayPhase};
 
 use crate::approval::Question;
-use crate::changes::{self, Reversal, Rewound, RunFiles};
-use crate::gate::CallCounts;
+use crate::changes::{EarlierFiles, RunFiles};
+use crate::gate::{CallCounts, ModelCall};
 use crate::journal::{
-    self, CHANGED_NOTHING, Durability, Entry, FileChange, FileRole, Recorder, ResumeState, Start,
-    cannot_resume, file_key,
+    self, CHANGED_NOTHING, Durability, Entry, FileRole, Parent, Recorder, ResumeState, Start,
+    file_key,
 };
 use crate::run::Settings;
 use crate::run::held_changes::pending_result;
+use crate::run::rewind::rewind;
 use crate::types::{RunError, RunGrant, RunResult, Script, Status, Stdin};
 
 /// What the journal is told of one run. It has no recorder if the journal is off.
@@ -22,6 +22,8 @@ pub struct RunRecording {
     pub recorder: Option<Arc<Recorder>>,
     pub replay_log: Arc<ReplayLog>,
     pub files: Arc<RunFiles>,
+    /// The call of another run that has started this one.
+    pub parent: Option<Arc<ModelCall>>,
     /// The open question about the run's changes to files, once its script has ended.
     pub held_question: Option<Question>,
     /// Whether the script and its commands can change nothing but the sandbox's files.
@@ -29,7 +31,7 @@ pub struct RunRecording {
     /// Whether the run is recorded, its workspace can be put back, and it acts only where the
     /// journal sees it.
     is_resumable: bool,
-    is_replayable: bool,
+    pub is_replayable: bool,
     is_resumed: bool,
     has_run: bool,
     /// Whether the final state of the run's files has been recorded.
@@ -51,9 +53,12 @@ impl RunRecording {
         let capabilities = backend.capabilities();
         let workspace_grant = &grant.workspace;
         let is_confined = grant.is_confined();
+        let parent = script.parent.as_ref().and_then(ModelCall::of);
+        let file_settings = settings.for_files(parent.as_deref());
         let Some(journal) = &settings.journal else {
-            let files = RunFiles::new(&script.id, settings.for_files(), grant, None, &[], None);
-            return Ok(Self { is_confined, files, ..Self::default() });
+            let files =
+                RunFiles::new(&script.id, file_settings, grant, None, EarlierFiles::default());
+            return Ok(Self { is_confined, files, parent, ..Self::default() });
         };
         let no_undo = settings.why_no_undo(grant);
         let is_replayable = script.is_direct || capabilities.is_replayable;
@@ -68,18 +73,13 @@ impl RunRecording {
                 &resume_state.record.start.seed,
                 std::mem::take(&mut resume_state.replay_log),
             );
-            let (earlier, rewound) = rewind(resume_state, settings, script.job.is_some()).await?;
+            let logs = &file_settings.logs_of_ancestors;
+            let earlier = rewind(resume_state, settings, logs, script.job.is_some()).await?;
             resume_state.recorder.follow(Some(replay_log.clone()));
             let recorder = Some(resume_state.recorder.clone());
             return Ok(Self {
-                files: RunFiles::new(
-                    &script.id,
-                    settings.for_files(),
-                    grant,
-                    recorder.clone(),
-                    &earlier,
-                    rewound,
-                ),
+                files: RunFiles::new(&script.id, file_settings, grant, recorder.clone(), earlier),
+                parent,
                 recorder,
                 replay_log,
                 is_confined,
@@ -115,6 +115,10 @@ impl RunRecording {
             is_replayable,
             seed: rand::random(),
             request: script.restrictions.clone(),
+            bounds: script.bounds.clone(),
+            conversation: script.conversation.clone(),
+            parent: (script.parent.as_ref())
+                .map(|call| Parent { run_id: call.run_id.clone(), call: call.number }),
             grants: settings.grants.clone(),
             options: settings.options.clone(),
         });
@@ -122,8 +126,10 @@ impl RunRecording {
         let recorder = Recorder::new(journal.clone(), &script.id, settings.secrets.clone());
         let mut entries =
             vec![Entry::Started { at: journal::now(), script: script.code.clone(), start }];
-        // Nothing else would show a resumed batch that this job may have had effects.
-        let must_be_kept = why_final.is_some() && script.job.is_some();
+        // Nothing else would show whoever recovers the run that it may have had effects.
+        let will_be_recovered =
+            script.job.is_some() || script.conversation.is_some() || parent.is_some();
+        let must_be_kept = why_final.is_some() && will_be_recovered;
         let why_final = why_final.or(script.grading.as_ref().map(|_| "it was graded".into()));
         let is_resumable = why_final.is_none();
         // Only a resumed run reads these.
@@ -146,16 +152,16 @@ impl RunRecording {
         recorder.follow(Some(replay_log.clone()));
         let files = RunFiles::new(
             &script.id,
-            settings.for_files(),
+            file_settings,
             grant,
             Some(recorder.clone()),
-            &[],
-            None,
+            EarlierFiles::default(),
         );
         Ok(Self {
             recorder: Some(recorder),
             replay_log,
             files,
+            parent,
             is_confined,
             is_resumable,
             is_replayable,
@@ -182,7 +188,7 @@ impl RunRecording {
     /// afresh, which would repeat any write that it has made.
     pub fn can_resume_after(&self, counts: &CallCounts) -> bool {
         let writes = counts.writes.made.count + counts.writes.unknown().count;
-        self.is_resumable && (self.is_replayable || writes == 0)
+        self.is_resumable && (self.is_replayable || (writes == 0 && !counts.has_descendant_write))
     }
 
     /// Notes what [`close`](Self::close) needs to know of the run's calls. Call it when the script
@@ -191,6 +197,9 @@ impl RunRecording {
         self.has_run = true;
         self.has_effects = counts.has_effects;
         self.was_held = counts.suspension.is_some();
+        if let Some(parent) = &self.parent {
+            parent.add_lists_of_child(counts);
+        }
     }
 
     /// Records the state in which the run has left its files, and returns any warnings.
@@ -217,12 +226,19 @@ impl RunRecording {
             self.note(Entry::HeldResult(Box::new(result.clone())));
             *result = pending_result(result, question, self.recorder.is_some());
         }
+        if let Some(parent) = &self.parent {
+            parent.add_result_of_child(result);
+        }
         let Some(recorder) = self.recorder.clone() else { return };
         // A resumed run whose sandbox did not start can be resumed again.
         let never_ran = self.is_resumed && !self.has_run;
         self.record_files(settings, grant).await;
         let has_changes = self.files.has_changes() || self.files.has_proposal();
-        let is_worth_keeping = self.has_effects || has_changes || self.was_held || self.is_resumed;
+        // A child may have been stopped because its question waits for an answer under its root.
+        let is_stopped_child =
+            self.parent.is_some() && self.has_run && result.status == Status::Interrupted;
+        let is_worth_keeping =
+            self.has_effects || has_changes || self.was_held || self.is_resumed || is_stopped_child;
         let was_cut_short = self.was_held
             || never_ran
             || matches!(result.status, Status::Interrupted | Status::Timeout);
@@ -244,35 +260,4 @@ impl RunRecording {
                 Some(format!("{earlier}The end of this run was not recorded: {error}."));
         }
     }
-}
-
-/// Puts the workspace back as the run found it. Returns the changes that the journal still has for
-/// the run, and the state in which the run had left its files. `is_job` says whether the run is a
-/// job of a batch.
-async fn rewind(
-    state: &mut ResumeState,
-    settings: &Settings,
-    is_job: bool,
-) -> Result<(Vec<FileChange>, Option<Rewound>), RunError> {
-    let mut changed = std::mem::take(&mut state.changes);
-    let start = &state.record.start;
-    let mut rewound = None;
-    if let Some(folder) = start.changed_folder().filter(|_| !changed.is_empty()) {
-        let workspace = changes::open_folder(folder, &settings.grant).map_err(cannot_resume)?;
-        let recorder = state.recorder.clone();
-        let changes = changed.clone();
-        let shares_folders = is_job && start.is_replayable && start.workspace.is_some();
-        let rewind = move || {
-            Reversal::new(&workspace, &recorder, &changes, OnConflict::Refuse)?
-                .rewind(shares_folders)
-        };
-        let outcome = tokio::task::spawn_blocking(rewind).await.map_err(cannot_resume)?;
-        let done =
-            outcome.map_err(|error| cannot_resume(settings.secrets.mask(&error.to_string()).0))?;
-        changed.retain(|change| done.kept_folders.contains(&change.path));
-        rewound = Some(done);
-    }
-    let reopened = Entry::Reopened { keeps_calls: start.is_replayable };
-    state.recorder.save(vec![reopened], Durability::Committed).await?;
-    Ok((changed, rewound))
 }

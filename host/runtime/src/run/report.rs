@@ -248,6 +248,7 @@ impl Report {
         RunResult {
             tool_calls_made: self.counts.made,
             writes_made: self.counts.writes_started,
+            child_effects: self.counts.child_effects,
             stdout_truncated: kept.omitted_bytes > 0,
             stdout_bytes_captured: kept.total_bytes - kept.omitted_bytes,
             stdout_bytes_total: kept.total_bytes,
@@ -297,6 +298,15 @@ impl Report {
                 if count == 0 { ".".into() } else { format!(":{}", list(&first, count, secrets)) }
             ));
         }
+        if ended_early && self.counts.child_effects.are_possible() {
+            let mut writes = self.counts.child_writes.made.clone();
+            writes.add(&self.counts.child_writes.unknown());
+            let heading = "The runs that it started have made writes or changed files";
+            lines.push(match writes.count {
+                0 => format!("{heading}."),
+                count => format!("{heading}:{}", list(&writes.first, count, secrets)),
+            });
+        }
         let workspace_grant = &grant.workspace;
         let session_lives = self.is_in_session && matches!(self.exit.ending, Ending::Finished(_));
         let files_last =
@@ -327,7 +337,14 @@ impl Report {
             is_cut = true;
         }
         let skipped_writes = std::mem::take(&mut self.counts.skipped);
+        let children = Vec::from_iter(std::mem::take(&mut self.counts.previewing_children));
+        if !children.is_empty() {
+            let ids = list(&children, children.len(), &Secrets::default());
+            let heading = "These runs that it started would change files too, as runs diff shows:";
+            warnings.insert(0, format!("{heading}{ids}"));
+        }
         let gaps = [
+            (!children.is_empty(), "it leaves out the changes of the runs that it started"),
             (
                 !skipped_writes.is_empty(),
                 "the script got placeholders for the writes that were not made, and may act otherwise on their real results (if a tool only reads, declare it read_only, or trust its server)",

@@ -10,7 +10,7 @@ use toolcell_core::workspace::Grant;
 use crate::approval::{Approver, Policy};
 use crate::builtin::CutOutputs;
 use crate::changes::{FileRules, FileSettings};
-use crate::gate::{CallLog, GateSetup, SandboxAccess};
+use crate::gate::{Budget, CallLog, Children, GateSetup, ModelCall, RunFacts, SandboxAccess};
 use crate::journal::{Journal, Recorder};
 use crate::packages::PackageSettings;
 use crate::types::{InputFiles, RunGrant, Script};
@@ -55,12 +55,13 @@ impl Settings {
         }
     }
 
-    pub(crate) fn for_files(&self) -> FileSettings<'_> {
+    pub(crate) fn for_files(&self, parent: Option<&ModelCall>) -> FileSettings<'_> {
         FileSettings {
             secrets: &self.secrets,
             rules: self.file_rules.as_ref(),
             keeps_undo: self.keeps_undo,
             has_artifacts: self.artifacts.is_some(),
+            logs_of_ancestors: parent.map(ModelCall::undo_logs).unwrap_or_default(),
         }
     }
 
@@ -83,10 +84,14 @@ impl Settings {
             approval_timeout: self.approval_timeout,
             earlier_answers: Vec::new(),
             slot: None,
+            budget: Budget::new(&grant.limits, None),
             write_budget: None,
             sandbox: SandboxAccess::default(),
             log: CallLog::new(run_id, recorder),
             calls_made: Arc::default(),
+            run: RunFacts::default(),
+            parent: None,
+            children: Children::default(),
         }
     }
 

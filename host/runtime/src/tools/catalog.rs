@@ -50,6 +50,14 @@ pub(crate) fn is_within(name: &str, group: &str) -> bool {
     name.strip_prefix(group).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
+/// In an allow-list, this stands for every tool that is granted by default.
+pub(crate) const ALL_TOOLS: &str = "*";
+
+/// Whether an entry of an allow-list covers the tool or group `name`.
+pub(crate) fn allows(entry: &str, name: &str) -> bool {
+    entry == ALL_TOOLS || is_within(name, entry)
+}
+
 impl Catalog {
     pub(crate) fn new(
         registry: Arc<Registry>,
@@ -67,10 +75,7 @@ impl Catalog {
             .is_some_and(|entry| entry.tool.effects.steers_agent == Some(true));
         let is_named = self.registry.granted_by_name.iter().any(|allowed| allowed == name);
         (is_named || self.may_steer || !steers)
-            && self
-                .allow_lists
-                .iter()
-                .all(|list| list.iter().any(|allowed| is_within(name, allowed)))
+            && self.allow_lists.iter().all(|list| list.iter().any(|allowed| allows(allowed, name)))
     }
 
     pub(crate) fn knows(&self, name: &str) -> bool {

@@ -30,6 +30,6 @@ pub use self::registry::{Registry, RegistryError};
 pub use self::rule_check::ToolRule;
 pub use self::tagged_arguments::ExactValues;
 pub use self::terminal::Terminal;
-pub use self::tool::{Call, Effect, Tool};
+pub use self::tool::{Call, Effect, Tool, ToolInternals};
 pub use self::tool_error::ToolError;
 pub use self::toolbox::{READ_OUTPUT, SourceError, ToolSource, Toolbox};

@@ -1,5 +1,6 @@
 //! A tool, and the ways to make one from a Rust function.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -11,6 +12,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use toolcell_protocol::Json;
 
 use crate::tools::{ArgumentKind, CallContext, Effects, ExactValues, OrderPermit, ToolError};
@@ -42,6 +44,31 @@ pub struct Call {
     pub may_repeat: bool,
     /// The call's permits from the rate limiter and from the order of calls on its resource.
     pub(crate) permits: Option<OrderPermit>,
+    pub(crate) number: i64,
+    /// The gate's `RunFacts`. Its type is hidden, since the gate is a layer above this one.
+    pub(crate) run: Arc<dyn Any + Send + Sync>,
+    /// The gate's `ModelCall`, if the tool asks a model. The run does not end while the token lives.
+    pub(crate) model_call: Option<(Arc<dyn Any + Send + Sync>, TaskTrackerToken)>,
+}
+
+/// The declarations that only toolcell's own tools make. `toolcell` does not export this trait.
+pub trait ToolInternals {
+    /// Declares that the tool asks a model. It changes nothing but costs money, so each answer is
+    /// committed to the journal, and a resumed run does not ask again.
+    fn asks_model(self) -> Self;
+
+    /// Declares that the tool asks a model, and also starts runs as children of the calling run.
+    fn starts_runs(self) -> Self;
+}
+
+impl ToolInternals for Tool {
+    fn asks_model(self) -> Self {
+        Self { asks_model: true, ..self }.read_only()
+    }
+
+    fn starts_runs(self) -> Self {
+        Self { starts_runs: true, ..self }.asks_model()
+    }
 }
 
 type Handler =
@@ -69,6 +96,8 @@ pub struct Tool {
     pub(crate) exact_values: ExactValues,
     pub(crate) uses_files: bool,
     pub(crate) uses_shell: bool,
+    pub(crate) asks_model: bool,
+    pub(crate) starts_runs: bool,
     pub(crate) handler: Box<Handler>,
 }
 
@@ -195,6 +224,8 @@ impl Tool {
             exact_values: ExactValues::None,
             uses_files: false,
             uses_shell: false,
+            asks_model: false,
+            starts_runs: false,
             handler: Box::new(handler),
         }
     }

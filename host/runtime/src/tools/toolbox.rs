@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use toolcell_protocol::{CallError, CallErrorKind};
 
-use crate::tools::catalog::is_within;
+use crate::tools::catalog::{ALL_TOOLS, allows, is_within};
 use crate::tools::{Catalog, RateLimiter, Registry, RegistryError, Tool};
 
 /// The name of the built-in tool that reads the output that a result had no room for.
@@ -142,7 +142,8 @@ impl Toolbox {
     pub fn only(&self, names: &[String]) -> Result<Self, RegistryError> {
         let catalog = self.now();
         for name in names {
-            let is_known = catalog.tools().any(|entry| is_within(&entry.tool.name, name))
+            let is_known = name == ALL_TOOLS
+                || catalog.tools().any(|entry| is_within(&entry.tool.name, name))
                 || (self
                     .shared
                     .sources
@@ -157,8 +158,14 @@ impl Toolbox {
         Ok(Self { allow_lists, ..self.clone() })
     }
 
+    /// Works like [`only`](Self::only), and also accepts the names of tools that steer the agent.
+    /// Naming one here keeps it for the model, and does not give it to scripts.
+    pub(crate) fn only_for_agent(&self, names: &[String]) -> Result<Self, RegistryError> {
+        Ok(Self { may_steer: self.may_steer, ..self.for_model().only(names)? })
+    }
+
     fn may_grant(&self, name: &str) -> bool {
-        let overlaps = |allowed: &String| is_within(name, allowed) || is_within(allowed, name);
+        let overlaps = |allowed: &String| allows(allowed, name) || is_within(allowed, name);
         self.allow_lists.iter().all(|list| list.iter().any(overlaps))
     }
 

@@ -1,15 +1,11 @@
 //! What one run is granted: the host's settings, tightened by its request.
 
-use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
 use toolcell_core::workspace::{Grant, Rules};
 use toolcell_core::{Limit, Limits};
 use toolcell_protocol::Language;
 
 use crate::tools::Toolbox;
-use crate::types::{Confinement, RunError};
-use crate::util::{as_seconds, optional_duration, optional_size};
+use crate::types::{Confinement, Restrictions, RunError};
 
 #[derive(Clone)]
 pub struct RunGrant {
@@ -19,30 +15,6 @@ pub struct RunGrant {
     pub workspace: Grant,
     pub network: bool,
     pub confinement: Confinement,
-}
-
-/// The settings that a request may tighten. The names are those of the command line's options.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Restrictions {
-    pub(crate) lang: Option<Language>,
-    #[serde(deserialize_with = "optional_duration", serialize_with = "as_seconds")]
-    pub(crate) timeout: Option<Duration>,
-    #[serde(deserialize_with = "optional_duration", serialize_with = "as_seconds")]
-    cpu_time: Option<Duration>,
-    #[serde(deserialize_with = "optional_size")]
-    memory: Option<u64>,
-    #[serde(deserialize_with = "optional_size")]
-    disk: Option<u64>,
-    max_processes: Option<u64>,
-    max_tool_calls: Option<u64>,
-    max_writes: Option<u64>,
-    #[serde(deserialize_with = "optional_size")]
-    max_output: Option<u64>,
-    pub(crate) tools: Option<Vec<String>>,
-    pub(crate) write: Option<bool>,
-    network: Option<bool>,
-    pub(crate) dry_run: Option<bool>,
 }
 
 /// Calls `apply` if a request asks for less than is allowed, and fails if it asks for more.
@@ -110,8 +82,10 @@ impl RunGrant {
         })?;
         tighten("network", asked.network, self.network, |network| grant.network = network)?;
         if let Some(names) = &asked.tools {
-            grant.tools =
-                self.tools.only(names).map_err(|error| RunError::Widened(error.to_string()))?;
+            grant.tools = self
+                .tools
+                .only_for_agent(names)
+                .map_err(|error| RunError::Widened(error.to_string()))?;
         }
         if asked.dry_run == Some(false) && self.workspace.is_dry_run {
             return Err(RunError::Widened("this host makes only dry runs".into()));

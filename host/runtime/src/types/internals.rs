@@ -6,7 +6,8 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::approval::Approver;
-use crate::types::{DirectAnswer, RunResult, Script, Stdin};
+use crate::tools::Call;
+use crate::types::{DirectAnswer, Restrictions, RunContext, RunResult, Script, Slots, Stdin};
 use crate::util::output::RawOutput;
 use toolcell_protocol::Language;
 
@@ -17,7 +18,8 @@ pub trait ScriptInternals {
 
     fn chosen_language(&self) -> Option<Language>;
 
-    /// Sets who is asked about the script's calls, in place of the cell's own approver.
+    /// Sets who is asked about the script's calls, in place of the cell's own approver. A child run
+    /// always asks the approver of its root.
     fn approver(self, approver: Option<Approver>) -> Self;
 
     /// Marks the script as the job of a batch that has this id.
@@ -31,6 +33,24 @@ pub trait ScriptInternals {
 
     /// Copies the request for another run.
     fn again(&self, run_id: String) -> Self;
+
+    fn with_id(self, run_id: String) -> Self;
+
+    /// Adds restrictions that the request cannot lift. They also hold when the run is resumed.
+    fn within(self, bounds: &Restrictions) -> Self;
+
+    /// Marks the script as part of the conversation that has this id.
+    fn conversation(self, id: String) -> Self;
+
+    /// Sets the value that the run's tools find in their [`Call`].
+    fn context(self, context: RunContext) -> Self;
+
+    /// Makes the run a child of the run that made `call`, whose tool must start runs. The child has
+    /// its parent's restrictions, budgets, slots and approver, and is interrupted when the call is.
+    fn child_of(self, call: &Call) -> Self;
+
+    /// Makes the script wait for one of these slots, and for no place in a queue.
+    fn slots(self, slots: Slots) -> Self;
 }
 
 impl ScriptInternals for Script {
@@ -77,8 +97,34 @@ impl ScriptInternals for Script {
             files: self.files.clone(),
             inputs: self.inputs.clone(),
             grading: self.grading.clone(),
+            bounds: self.bounds.clone(),
             ..Self::new(&self.code)
         }
+    }
+
+    fn with_id(self, run_id: String) -> Self {
+        Self { id: run_id, ..self }
+    }
+
+    fn within(self, bounds: &Restrictions) -> Self {
+        let all = self.bounds.as_ref().map_or_else(|| bounds.clone(), |own| own.and(bounds));
+        Self { bounds: Some(all), ..self }
+    }
+
+    fn conversation(self, id: String) -> Self {
+        Self { conversation: Some(id), ..self }
+    }
+
+    fn context(self, context: RunContext) -> Self {
+        Self { context: Some(context), ..self }
+    }
+
+    fn child_of(self, call: &Call) -> Self {
+        Self { parent: Some(call.clone()), ..self }
+    }
+
+    fn slots(self, slots: Slots) -> Self {
+        Self { slots: Some(slots), ..self }
     }
 }
 
@@ -90,6 +136,9 @@ pub trait ResultInternals {
 
     /// Returns how many calls with side effects reached a tool.
     fn writes_made(&self) -> u64;
+
+    /// Whether the run or one of its descendants may have made a write or changed a file.
+    fn may_have_effects(&self) -> bool;
 
     /// Whether the run's sandbox was evicted before the script had changed anything.
     fn may_run_again(&self) -> bool;
@@ -116,6 +165,11 @@ impl ResultInternals for RunResult {
 
     fn writes_made(&self) -> u64 {
         self.writes_made
+    }
+
+    fn may_have_effects(&self) -> bool {
+        let own = self.writes_made + self.receipt.files_changed;
+        self.preview.is_none() && (own > 0 || self.child_effects.are_possible())
     }
 
     fn may_run_again(&self) -> bool {

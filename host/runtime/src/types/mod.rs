@@ -8,6 +8,7 @@ mod grant;
 mod internals;
 mod job_line;
 mod request;
+mod restrictions;
 mod result;
 mod script;
 mod slot;
@@ -16,12 +17,15 @@ pub use self::confinement::{Confinement, Placement};
 pub use self::error::{JournalError, RunError};
 pub use self::files::{FileText, Image, InputFiles, MAX_FILES, MAX_INPUT_BYTES, OutputFile};
 pub use self::grading::{Case, Grading, Verdict};
-pub use self::grant::{Restrictions, RunGrant};
+pub use self::grant::RunGrant;
 pub use self::internals::{ResultInternals, ScriptInternals};
 pub use self::job_line::{JobLabels, JobRequest, MAX_JOB_BYTES, parse_job};
 pub use self::request::script_of;
+pub use self::restrictions::Restrictions;
 pub use self::result::{
-    DirectAnswer, Preview, Receipt, RunResult, RunState, SessionState, SkippedWrite, Status,
+    ChildEffects, DirectAnswer, Preview, Receipt, RunResult, RunState, SessionState, SkippedWrite,
+    Status,
 };
-pub use self::script::{Interrupt, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, Script, Stdin};
-pub(crate) use self::slot::Slot;
+pub use self::script::{Interrupt, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, RunContext, Script, Stdin};
+pub use self::slot::Slots;
+pub(crate) use self::slot::{Parked, Slot};

@@ -52,7 +52,7 @@ impl Request {
     }
 }
 
-fn parse<T: for<'a> Deserialize<'a>>(
+pub(super) fn parse<T: for<'a> Deserialize<'a>>(
     request: &Value,
     unused: &mut Vec<String>,
 ) -> Result<T, RunError> {

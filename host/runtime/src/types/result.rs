@@ -124,6 +124,8 @@ pub struct RunResult {
     #[serde(skip)]
     pub(crate) writes_made: u64,
     #[serde(skip)]
+    pub(crate) child_effects: ChildEffects,
+    #[serde(skip)]
     pub(crate) may_run_again: bool,
     /// For a run of direct calls, the answer to each call that has one.
     #[serde(skip)]
@@ -131,6 +133,21 @@ pub struct RunResult {
     /// Whether the error is the script's own, and has already gone to its stderr.
     #[serde(skip)]
     pub(crate) error_is_on_stderr: bool,
+}
+
+/// What the descendants of a run have done.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ChildEffects {
+    pub writes: u64,
+    pub files: u64,
+    /// Whether they may have done more, which only the journal knows.
+    pub is_incomplete: bool,
+}
+
+impl ChildEffects {
+    pub fn are_possible(&self) -> bool {
+        self.writes + self.files > 0 || self.is_incomplete
+    }
 }
 
 /// A preview shows what a dry run would have changed.

@@ -14,7 +14,8 @@ use toolcell_core::Input;
 use toolcell_protocol::Language;
 
 use crate::approval::Approver;
-use crate::types::{Case, Grading, InputFiles, Restrictions, ScriptInternals, Slot};
+use crate::tools::Call;
+use crate::types::{Case, Grading, InputFiles, Restrictions, ScriptInternals, Slot, Slots};
 use crate::util::output::{RawOutput, Writers};
 
 /// This limit is far above what a model can write, and small enough that a larger script is refused
@@ -24,6 +25,9 @@ pub const MAX_WASM_BYTES: usize = 32 << 20;
 
 /// Completes when the run is to be interrupted. It may be polled again after that.
 pub type Interrupt = Fuse<BoxFuture<'static, ()>>;
+
+/// A value that the tools of one run share. Whoever starts the run, or one of its tools, fills it.
+pub type RunContext = Arc<tokio::sync::OnceCell<Arc<dyn Any + Send + Sync>>>;
 
 pub enum Stdin {
     Whole(Vec<u8>),
@@ -47,6 +51,8 @@ pub struct Script {
     /// The session of which the script's own session starts as a copy.
     pub(crate) fork_from: Option<String>,
     pub(crate) restrictions: Restrictions,
+    /// The restrictions that the script's author cannot lift, such as those of its conversation.
+    pub(crate) bounds: Option<Restrictions>,
     pub(crate) files: InputFiles,
     pub(crate) inputs: Map<String, Value>,
     pub(crate) grading: Option<Grading>,
@@ -70,6 +76,13 @@ pub struct Script {
     pub(crate) resume_state: Option<Box<dyn Any + Send>>,
     /// A server's run must hold this slot while its script runs, which limits how many run at once.
     pub(crate) slot: Option<Arc<Slot>>,
+    /// A run that is not in a server's queue takes its slot from these.
+    pub(crate) slots: Option<Slots>,
+    /// The id of the conversation whose model wrote the script.
+    pub(crate) conversation: Option<String>,
+    pub(crate) context: Option<RunContext>,
+    /// The call of another run that starts this one.
+    pub(crate) parent: Option<Call>,
 }
 
 impl Script {
@@ -88,6 +101,7 @@ impl Script {
             reset: false,
             fork_from: None,
             restrictions: Restrictions::default(),
+            bounds: None,
             files: InputFiles::default(),
             inputs: Map::new(),
             grading: None,
@@ -101,6 +115,10 @@ impl Script {
             job: None,
             resume_state: None,
             slot: None,
+            slots: None,
+            conversation: None,
+            context: None,
+            parent: None,
         }
     }
 
@@ -130,6 +148,14 @@ impl Script {
     /// default is `false`.
     pub fn reset(self, reset: bool) -> Self {
         Self { reset, ..self }
+    }
+
+    /// Returns the request's restrictions together with its bounds.
+    pub(crate) fn all_restrictions(&self) -> Restrictions {
+        match &self.bounds {
+            Some(bounds) => self.restrictions.and(bounds),
+            None => self.restrictions.clone(),
+        }
     }
 
     pub(crate) fn only_ends_session(&self) -> bool {

@@ -1,11 +1,13 @@
 //! A limit on writes that tool calls and changed paths both count against.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
-use crate::{Control, FileError, FileResult, Limit, Stop};
+use crate::{Allowance, Control, FileError, FileResult, Limit, Stop};
 
 pub struct WriteBudget {
-    limit: u64,
+    pub allowance: Arc<Allowance>,
     control: Control,
     spent: Mutex<Spent>,
 }
@@ -17,11 +19,18 @@ struct Spent {
     paths: u64,
 }
 
+impl Spent {
+    /// A call of a file tool and the path that it changes are one write, not two.
+    fn writes(self) -> u64 {
+        self.other_calls + self.file_calls.max(self.paths)
+    }
+}
+
 impl WriteBudget {
-    /// Creates a budget of `limit` writes. Changing a path beyond the limit stops the run through
-    /// `control`.
-    pub fn new(limit: u64, control: Control) -> Self {
-        Self { limit, control, spent: Mutex::default() }
+    /// Creates a budget that spends `allowance`. Changing a path beyond its limit stops the run
+    /// through `control`.
+    pub fn new(allowance: Arc<Allowance>, control: Control) -> Self {
+        Self { allowance, control, spent: Mutex::default() }
     }
 
     /// Counts a tool call with side effects. Returns false, and counts nothing, at the limit.
@@ -36,7 +45,7 @@ impl WriteBudget {
     pub(super) fn spend_paths(&self, paths: u64) -> FileResult<()> {
         // Folders are not counted, so that `write_file` stays one write. But a limit of zero allows
         // no change, not even to a folder.
-        if self.limit > 0 && self.try_to_spend(|spent| spent.paths = paths) {
+        if self.allowance.limit() > 0 && self.try_to_spend(|spent| spent.paths = paths) {
             return Ok(());
         }
         self.control.stop(Stop::Limit(Limit::Writes));
@@ -47,8 +56,8 @@ impl WriteBudget {
         let mut spent = self.spent.lock();
         let mut next = *spent;
         spend(&mut next);
-        // A call of a file tool and the path that it changes are one write, not two.
-        let fits = next.other_calls + next.file_calls.max(next.paths) <= self.limit;
+        self.allowance.refund(spent.writes().saturating_sub(next.writes()));
+        let fits = self.allowance.try_spend(next.writes().saturating_sub(spent.writes()));
         if fits {
             *spent = next;
         }

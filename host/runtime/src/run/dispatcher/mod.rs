@@ -1,8 +1,9 @@
 //! Admits the runs of many clients, through a bounded queue, and remembers the latest.
 //!
 //! A run takes a place in the queue, then its session, then a slot, always in that order. It gives
-//! the slot back when its script stops or waits for an approval, and the place when it has its
-//! result. A run with a slot waits for no other run, so a run that needs one again always gets it.
+//! the slot back when its script stops or waits for an approval or a model, and the place when
+//! it has its result. A run with a slot waits for no other run, so a run that needs one again
+//! always gets it.
 
 mod refusals;
 
@@ -25,7 +26,7 @@ pub use self::refusals::RefusalLog;
 use crate::journal::{FileRole, stored_file};
 use crate::run::Executor;
 use crate::types::{OutputFile, RunError, RunResult, Script, Status};
-use crate::types::{RunState, Slot};
+use crate::types::{RunState, Slot, Slots};
 
 const MAX_FINISHED_KEPT: usize = 200;
 /// The files and images of the finished runs that are kept may take this much memory.
@@ -34,7 +35,7 @@ const MAX_FINISHED_BYTES: usize = 256 << 20;
 pub struct Dispatcher {
     pub executor: Arc<Executor>,
     pub refusals: RefusalLog,
-    slots: Arc<Semaphore>,
+    slots: Slots,
     /// There is one place for each run that may be running or queued.
     places: Arc<Semaphore>,
     /// The runs that are queued or running, and the latest that have finished, with the newest
@@ -83,12 +84,17 @@ impl Dispatcher {
         Arc::new(Self {
             executor,
             refusals: RefusalLog::default(),
-            slots: Arc::new(Semaphore::new(at_once)),
+            slots: Slots::new(at_once),
             places: Arc::new(Semaphore::new(at_once + queued)),
             runs: Mutex::default(),
             tasks: TaskTracker::new(),
             on_result: Box::new(on_result),
         })
+    }
+
+    /// Returns the slots, for scripts that share them without passing the queue.
+    pub fn slots(&self) -> Slots {
+        self.slots.clone()
     }
 
     /// Reserves a place for one run. Fails at once if the queue is full or the server is shutting

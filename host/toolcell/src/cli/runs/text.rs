@@ -57,6 +57,7 @@ pub fn list(runs: &[RunView]) -> String {
     let rows = runs.iter().map(|run| {
         let calls = run.tool_calls.to_string();
         let files = run.paths_changed.to_string();
+        let mark = if run.parent_run.is_some() { "(child) " } else { "" };
         row([
             &run.run_id,
             &to_the_second(&run.created_at),
@@ -64,7 +65,7 @@ pub fn list(runs: &[RunView]) -> String {
             &run.backend,
             &calls,
             &files,
-            &run.title,
+            &format!("{mark}{}", run.title),
         ])
     });
     row(["RUN", "STARTED (UTC)", "STATUS", "BACKEND", "CALLS", "FILES", "SCRIPT"])
@@ -86,6 +87,11 @@ fn call(call: &CallView) -> String {
     )
 }
 
+fn child(run: &RunView) -> String {
+    let call = run.parent_call.unwrap_or_default();
+    format!("call {call}: {}  {:16}  {}", run.run_id, outcome(run), run.title)
+}
+
 pub fn run(run: &RunView) -> String {
     let mut text = format!(
         "Run {}: {}, on {}, started {} UTC\n",
@@ -97,9 +103,13 @@ pub fn run(run: &RunView) -> String {
     let Some(details) = &run.details else { return text };
     text += &section("Workspace", &details.workspace);
     text += &section("Session", &details.session);
+    text += &section("Conversation", &details.conversation);
+    let parent = run.parent_run.as_ref().zip(run.parent_call);
+    text += &section("Started by", parent.map(|(id, call)| format!("call {call} of run {id}")));
     text += &section("Script", details.script.lines());
     text += &section("Arguments", &details.args);
     text += &section("Calls", details.calls.iter().map(call));
+    text += &paths("Runs started", &Vec::from_iter(details.children.iter().map(child)));
     text += &paths("Files changed", &details.files);
     if let Some(result) = &details.result {
         let receipt = &result.receipt;

@@ -1,0 +1,1 @@
+//! Runs that a tool starts on behalf of the run that calls it.
