@@ -1,1 +1,8 @@
 //! Runs that a tool starts on behalf of the run that calls it.
+
+mod approvals;
+mod crashes;
+mod host;
+mod limits;
+mod recovery;
+mod undo;

@@ -177,6 +177,10 @@ pub trait PendingChanges: Send + Sync {
     /// Makes all of the changes in the workspace, or makes none and returns the reason. This call
     /// blocks.
     fn flush(&self) -> Result<(), String>;
+
+    /// Takes in what others have changed in the workspace, while the script waits for a tool. Call
+    /// it only after a flush has succeeded. This call blocks.
+    fn take_in(&self) -> Result<(), String>;
 }
 
 /// What a sandbox is granted. It gets nothing else.

@@ -4,8 +4,9 @@
 //! changes out too. Finished children do not run again, so their changes are made again from the
 //! journal, when the script repeats the call that started them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -21,6 +22,9 @@ use crate::journal::{ChildRun, Durability, Entry, EntryBatch, FileChange, Record
 pub struct ChildChanges {
     recorder: Arc<Recorder>,
     pub workspace: Workspace,
+    /// The numbers of the calls whose children had changed files.
+    calls: HashSet<i64>,
+    /// This lock is held while changes are made, so that none is under way when the run ends.
     by_call: Mutex<BTreeMap<i64, CallChanges>>,
 }
 
@@ -80,32 +84,44 @@ impl ChildChanges {
             of_call.changes.extend(child.changes.iter().cloned());
         }
         batch.save(Durability::Synced).map_err(ApplyError::Record)?;
-        Ok(Self { recorder, workspace, by_call: Mutex::new(by_call) })
+        let calls = by_call.keys().copied().collect();
+        Ok(Self { recorder, workspace, calls, by_call: Mutex::new(by_call) })
     }
 
     pub fn has_changes_of(&self, call: i64) -> bool {
-        self.by_call.lock().contains_key(&call)
+        self.calls.contains(&call)
     }
 
     /// Makes the changes of one call's children again. Fails, and changes nothing, unless each path
     /// is as one of those children found it.
     pub fn restore(&self, call: i64) -> Result<(), ApplyError> {
-        let changes = self.by_call.lock().remove(&call);
-        changes.map_or(Ok(()), |changes| self.apply(&changes, OnConflict::Refuse))
+        let by_call = &mut *self.by_call.lock();
+        let Some(of_call) = by_call.remove(&call) else { return Ok(()) };
+        self.apply(&of_call, by_call, OnConflict::Refuse)
+    }
+
+    /// Makes no more changes, since the workspace is about to be put back as it was.
+    pub fn abandon(&self) {
+        self.by_call.lock().clear();
     }
 
     /// Makes the changes of the calls that the script has not repeated. Returns a warning for each
     /// call whose changes could not all be made.
     pub fn restore_rest(&self) -> Vec<String> {
         let rest = std::mem::take(&mut *self.by_call.lock());
-        let problems = rest.into_iter().filter_map(|(call, changes)| {
-            let error = self.apply(&changes, OnConflict::Skip).err()?;
+        let problems = rest.iter().filter_map(|(call, changes)| {
+            let error = self.apply(changes, &rest, OnConflict::Skip).err()?;
             Some(format!("Not all changes of the runs of call {call} were put back: {error}."))
         });
         problems.collect()
     }
 
-    fn apply(&self, of_call: &CallChanges, on_conflict: OnConflict) -> Result<(), ApplyError> {
+    fn apply(
+        &self,
+        of_call: &CallChanges,
+        others: &BTreeMap<i64, CallChanges>,
+        on_conflict: OnConflict,
+    ) -> Result<(), ApplyError> {
         let mut net = BTreeMap::<&str, (Vec<&PathState>, &PathState)>::new();
         for FileChange { path, before, after, .. } in &of_call.changes {
             let after = after.as_ref().unwrap_or(before);
@@ -120,9 +136,27 @@ impl ChildChanges {
             let found = befores.iter().find(|before| before.is_like(&now)).unwrap_or(&befores[0]);
             changes.push(Change::new(path, Expected::State((*found).clone()), after.clone()));
         }
+        changes.extend(folders_for(&changes, others));
         let set = ChangeSet { changes, on_conflict, run_id: None };
         let stored = StoredContents { journal: &*self.recorder.journal, run_ids: &of_call.run_ids };
         let conflicts = self.workspace.apply(&set, &stored)?.conflicts;
         if conflicts.is_empty() { Ok(()) } else { Err(ApplyError::Conflicts(conflicts)) }
     }
+}
+
+/// Returns the new folders that these changes need, and that the child of a later call has made.
+fn folders_for(changes: &[Change], others: &BTreeMap<i64, CallChanges>) -> Vec<Change> {
+    let above = changes.iter().flat_map(|change| Path::new(&change.path).ancestors().skip(1));
+    let mut needed = HashSet::<&Path>::from_iter(above);
+    for change in changes {
+        needed.remove(Path::new(&change.path));
+    }
+    let later = others.values().flat_map(|of_call| &of_call.changes);
+    let folders = later.filter_map(|FileChange { path, before, after, .. }| {
+        let folder =
+            after.clone().filter(|after| after.is_folder() && *before == PathState::Nothing)?;
+        let change = || Change::new(path, Expected::State(PathState::Nothing), folder);
+        needed.remove(Path::new(path)).then(change)
+    });
+    folders.collect()
 }

@@ -73,6 +73,17 @@ impl HeldChanges {
         !self.is_waiting.load(Relaxed)
     }
 
+    /// Shows the script what others have changed in the real workspace, and returns whether it
+    /// could. Call it only while the script waits for a tool.
+    pub async fn take_in(self: &Arc<Self>) -> bool {
+        let held = self.clone();
+        let refresh = move || {
+            let _one_at_a_time = held.committing.lock();
+            held.proposal.refresh(&held.shadow)
+        };
+        tokio::task::spawn_blocking(refresh).await.unwrap_or(false)
+    }
+
     /// Refuses new changes, and blocks until any commit that has begun has finished.
     pub fn close(&self) {
         self.proposal.close();

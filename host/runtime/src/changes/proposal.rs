@@ -110,6 +110,19 @@ impl Proposal {
         }
     }
 
+    /// Shows the shadow the real workspace as it is now, unless it has changes of its own. Returns
+    /// whether it did. This blocks.
+    pub fn refresh(&self, shadow: &Workspace) -> bool {
+        let refresh = || {
+            let mut paths = self.paths.lock();
+            paths.touched.is_empty() && {
+                paths.bases.clear();
+                shadow.refresh_shadow().is_ok()
+            }
+        };
+        self.active_changes.if_idle(refresh) == Some(true)
+    }
+
     fn save_text(&self, state: &PathState, contents: &dyn Contents) -> io::Result<()> {
         let [hash] = state.chunks() else { return Ok(()) };
         match contents.chunk(hash)?.filter(|bytes| is_text(bytes)) {

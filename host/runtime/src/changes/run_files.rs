@@ -306,6 +306,11 @@ impl RunFiles {
         log.close();
         let workspace = self.real_folder(workspace_grant);
         let mut warnings = Vec::new();
+        match &self.child_changes {
+            Some(child_changes) if has_diverged => child_changes.abandon(),
+            Some(child_changes) => warnings.extend(child_changes.restore_rest()),
+            None => {}
+        }
         if let Some(rewound) = self.rewound.lock().take().filter(|_| has_diverged) {
             let stored = StoredContents::of(recorder);
             if let Err(error) = rewound.put_back(&workspace, log, &stored) {
@@ -313,9 +318,6 @@ impl RunFiles {
                     "The files could not all be put back as they were before the replay: {error}."
                 ));
             }
-        }
-        if let Some(child_changes) = self.child_changes.as_ref().filter(|_| !has_diverged) {
-            warnings.extend(child_changes.restore_rest());
         }
         warnings.extend(log.finish(&workspace));
         warnings

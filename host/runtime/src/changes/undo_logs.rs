@@ -14,16 +14,31 @@ use super::UndoLog;
 /// The undo logs of a run and its ancestors. The root's comes first, so that no crash leaves a
 /// change in a child's record that the root's lacks.
 #[derive(Clone, Default)]
-pub struct UndoLogs(Vec<Arc<UndoLog>>);
+pub struct UndoLogs {
+    logs: Vec<Arc<UndoLog>>,
+    /// The ids of those runs, one on each line, after which drafts are named.
+    run_ids: String,
+}
 
 impl UndoLogs {
     pub fn with(&self, log: Option<Arc<UndoLog>>) -> Self {
-        Self(self.0.iter().cloned().chain(log).collect())
+        let Some(log) = log else { return self.clone() };
+        let run_ids = self.run_ids_with(log.run_id());
+        Self { logs: self.logs.iter().cloned().chain([log]).collect(), run_ids }
+    }
+
+    /// Returns what the drafts of a child of these runs are named after.
+    pub fn run_ids_with(&self, child_id: &str) -> String {
+        if self.logs.is_empty() {
+            child_id.to_owned()
+        } else {
+            format!("{}\n{child_id}", self.run_ids)
+        }
     }
 
     /// Has every log record the changes that are made through `workspace`.
     pub fn observe(&self, workspace: &Workspace) {
-        match &self.0[..] {
+        match &self.logs[..] {
             [] => {}
             [only] => workspace.observe(only.clone()),
             _ => workspace.observe(Arc::new(self.clone())),
@@ -33,17 +48,17 @@ impl UndoLogs {
 
 impl Observer for UndoLogs {
     fn run_id(&self) -> &str {
-        self.0.last().map_or("", |log| log.run_id())
+        &self.run_ids
     }
 
     fn begin(&self) -> io::Result<()> {
-        self.0.iter().enumerate().try_for_each(|(begun, log)| {
-            log.begin().inspect_err(|_| self.0[..begun].iter().for_each(|log| log.end()))
+        self.logs.iter().enumerate().try_for_each(|(begun, log)| {
+            log.begin().inspect_err(|_| self.logs[..begun].iter().for_each(|log| log.end()))
         })
     }
 
     fn end(&self) {
-        self.0.iter().for_each(|log| log.end());
+        self.logs.iter().for_each(|log| log.end());
     }
 
     fn before(
@@ -52,22 +67,22 @@ impl Observer for UndoLogs {
         now: Option<&Metadata>,
         look: &dyn Fn() -> FileResult<Found>,
     ) -> io::Result<()> {
-        self.0.iter().try_for_each(|log| log.before(path, now, look))
+        self.logs.iter().try_for_each(|log| log.before(path, now, look))
     }
 
     fn wrote(&self, file: &Metadata, is_open: bool) {
-        self.0.iter().for_each(|log| log.wrote(file, is_open));
+        self.logs.iter().for_each(|log| log.wrote(file, is_open));
     }
 
     fn closed(&self, file: &Metadata) {
-        self.0.iter().for_each(|log| log.closed(file));
+        self.logs.iter().for_each(|log| log.closed(file));
     }
 
     fn before_commit(&self, set: &[Transition<'_>], contents: &dyn Contents) -> io::Result<()> {
-        self.0.iter().try_for_each(|log| log.before_commit(set, contents))
+        self.logs.iter().try_for_each(|log| log.before_commit(set, contents))
     }
 
     fn after_commit(&self, set: &[Transition<'_>], was_made: bool) {
-        self.0.iter().for_each(|log| log.after_commit(set, was_made));
+        self.logs.iter().for_each(|log| log.after_commit(set, was_made));
     }
 }

@@ -60,6 +60,9 @@ impl Gate {
                 let mut call = ActiveCall::new(&self, number, name.clone(), arguments, false);
                 let result = self.dispatch(&mut call).instrument(span.clone()).await;
                 call.end(&result).await;
+                if call.record.asks_model {
+                    self.take_in_child_changes().boxed().await;
+                }
                 (result, call.record.state)
             }
         };
@@ -115,7 +118,9 @@ impl Gate {
 
         // 9. The call waits for its tool's rate limit, and the journal records the intent. Then
         //    `run_handler` is called, and called again after a failure that is safe to retry.
+        let unanswered = prepared.tool().starts_runs.then(|| self.children.unanswered.token());
         let answer = self.call_with_retries(&mut prepared, call).await;
+        drop(unanswered);
         Ok(Admitted { prepared, answer })
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -34,6 +35,11 @@ pub struct Children {
     pub(super) run_ended: CancellationToken,
     /// What each child has spent, by its id.
     budgets: Mutex<HashMap<String, Budget>>,
+    /// Whether children have changed files that the run's sandbox has not taken in yet.
+    pub(super) have_changed_files: AtomicBool,
+    pub(super) taking_in: tokio::sync::Mutex<()>,
+    /// Each call that starts runs holds a token of this tracker until its tool has answered.
+    pub(super) unanswered: TaskTracker,
 }
 
 impl Gate {
@@ -89,6 +95,8 @@ impl Gate {
         if !matches!(tokio::task::spawn_blocking(restore).await, Ok(Ok(()))) {
             std::future::pending().await
         }
+        self.children.have_changed_files.store(true, Relaxed);
+        self.take_in_child_changes().await;
     }
 
     /// Before a write, rules out resuming any ancestor that would start afresh and repeat it.
@@ -180,6 +188,7 @@ impl ModelCall {
             child_effects.writes += child.writes_made + child.child_effects.writes;
             child_effects.files += child.receipt.files_changed + child.child_effects.files;
             child_effects.is_incomplete |= child.child_effects.is_incomplete;
+            self.gate.children.have_changed_files.store(true, Relaxed);
         } else if self.gate.is_dry_run && child.receipt.files_changed > 0 {
             previewing_children.insert(child.run_id.clone());
         }

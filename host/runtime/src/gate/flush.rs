@@ -1,6 +1,8 @@
-//! Lets a tool that runs on the host see what the script has written to the workspace so far.
+//! Lets a tool that runs on the host see what the script has written to the workspace so far, and
+//! lets the script see what its children have written.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use toolcell_core::PendingChanges;
@@ -49,16 +51,7 @@ impl Gate {
     }
 
     pub(super) async fn flush_changes(&self, tool: &str) {
-        let mut obstacle = match &self.sandbox.flusher {
-            Some(flusher) => flusher.flush().await.err(),
-            None => None,
-        };
-        if let Some(held) = &self.sandbox.held_changes
-            && !held.commit_if_permitted().await
-        {
-            obstacle.get_or_insert_with(|| "they were held back for the user's rules".into());
-        }
-        if let Some(why) = obstacle {
+        if let Err(why) = self.try_to_flush().await {
             let warning =
                 format!("{tool} could not see the script's latest changes to files: {why}.");
             self.warn(&format!("files seen by {tool}"), Some(&warning));
@@ -67,5 +60,49 @@ impl Gate {
         if self.control.reason().is_some() {
             std::future::pending().await
         }
+    }
+
+    async fn try_to_flush(&self) -> Result<(), String> {
+        let flushed = match &self.sandbox.flusher {
+            Some(flusher) => flusher.flush().await,
+            None => Ok(()),
+        };
+        match &self.sandbox.held_changes {
+            Some(held) if !held.commit_if_permitted().await => {
+                flushed.and(Err("they were held back for the user's rules".into()))
+            }
+            _ => flushed,
+        }
+    }
+
+    /// Brings a sandbox that has its own view of the workspace up to date, if children have changed
+    /// files since that was last done. If it cannot, the result has a warning.
+    pub(super) async fn take_in_child_changes(&self) {
+        let children = &self.children;
+        let _one_at_a_time = children.taking_in.lock().await;
+        if !children.have_changed_files.swap(false, Relaxed) {
+            return;
+        }
+        if let Err(why) = self.try_to_take_in().await {
+            children.have_changed_files.store(true, Relaxed);
+            let warning =
+                format!("The script may not have seen the files that its children changed: {why}.");
+            self.warn("files of children", Some(&warning));
+        }
+    }
+
+    async fn try_to_take_in(&self) -> Result<(), String> {
+        let unsaved = |why| format!("its own changes were not made, since {why}");
+        self.try_to_flush().await.map_err(unsaved)?;
+        if let Some(held) = &self.sandbox.held_changes {
+            // A script whose other calls are under way may be reading the shadow at this moment.
+            if !self.children.unanswered.is_empty() || !held.take_in().await {
+                return Err("it was still at work on its own copy of the workspace".into());
+            }
+        }
+        let Some(flusher) = &self.sandbox.flusher else { return Ok(()) };
+        let changes = flusher.changes.clone();
+        let taken_in = tokio::task::spawn_blocking(move || changes.take_in()).await;
+        taken_in.unwrap_or_else(|panic| Err(panic.to_string()))
     }
 }

@@ -43,7 +43,6 @@ impl Timing {
 /// One attempt at a call of a tool that asks a model. It is the parent of any runs that it starts.
 pub struct ModelCall {
     pub gate: Arc<Gate>,
-    pub number: i64,
     pub starts_runs: bool,
     /// This token is cancelled once nobody waits for the call's answer.
     pub(super) abandoned: CancellationToken,
@@ -54,6 +53,12 @@ pub struct ModelCall {
 impl ModelCall {
     pub fn of(call: &Call) -> Option<Arc<Self>> {
         call.model_call.as_ref()?.0.clone().downcast().ok()
+    }
+
+    /// Makes a parent for a gate that only has to ask its questions through `gate`, as in an undo.
+    pub fn standing_for(gate: Arc<Gate>) -> Arc<Self> {
+        let (abandoned, clock) = (CancellationToken::new(), Control::new(Duration::MAX));
+        Arc::new(Self { gate, starts_runs: false, abandoned, clock })
     }
 
     pub(super) fn is_stopped(&self) -> bool {

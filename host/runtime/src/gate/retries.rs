@@ -65,7 +65,6 @@ impl Gate {
             let model_call = entry.tool.asks_model.then(|| {
                 let model_call: Arc<dyn Any + Send + Sync> = Arc::new(ModelCall {
                     gate: self.clone(),
-                    number,
                     starts_runs: entry.tool.starts_runs,
                     abandoned: abandoned.clone(),
                     clock: Control::new(Duration::MAX),

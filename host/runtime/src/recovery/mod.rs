@@ -3,6 +3,7 @@
 
 mod apply;
 mod children;
+mod compensate;
 pub mod history;
 mod recover;
 mod resume;

@@ -1,24 +1,22 @@
 //! Undoes a run: first its changes to files, and then its other writes, by their compensations.
+//! The record of its files includes the changes of its descendants, which are undone with it.
 
 use std::sync::Arc;
 
 use serde::Serialize;
+use toolcell_core::Workspace;
 use toolcell_core::workspace::{ApplyError, Conflict, Contents, OnConflict};
-use toolcell_core::{Control, Workspace};
-use toolcell_protocol::{Json, WriteOutcome};
 
+use super::compensate::ClaimedRun;
 use crate::approval::{Approver, Question};
 use crate::changes;
 use crate::changes::{Diff, Reversal};
-use crate::gate::{Gate, Suspension};
 use crate::journal::{
-    CallRecord, Durability, Entry, FileChange, Record, Recorder, Undone, idempotency_key,
+    CallScope, Descendant, Durability, Entry, FileChange, Record, Recorder, Undone,
 };
 use crate::run::Executor;
-use crate::tools::CallScope;
 use crate::types::RunError;
-use crate::util::tags::exact_json;
-use crate::util::{Secrets, parse_recorded};
+use crate::util::Secrets;
 
 /// This report says what an undo did, and what it could not do.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -126,9 +124,10 @@ impl Executor {
         keeps_edits: bool,
         approver: Option<Approver>,
     ) -> Result<UndoReport, RunError> {
-        let (recorder, record, mut report) = self.claim_to_undo(id).await?;
-        let secrets = self.settings.secrets.with(&record.secrets);
-        if let Some(files) = self.files_to_undo(&recorder, &record, keeps_edits).await? {
+        let (root, mut report) = self.claim_to_undo(id).await?;
+        let (descendants, secrets) = self.claim_descendants(&root).await?;
+        let ClaimedRun { recorder, record } = &root;
+        if let Some(files) = self.files_to_undo(recorder, record, keeps_edits).await? {
             let restore = move || files.with_reversal(|reversal, _| reversal.apply_making_room());
             match tokio::task::spawn_blocking(restore).await.map_err(refusal)? {
                 Ok(applied) => {
@@ -154,24 +153,37 @@ impl Executor {
         {
             recorder.note(Entry::Settled(question.digest.clone()));
         }
+        for ClaimedRun { recorder, .. } in &descendants {
+            // Whatever is left of their changes is the root's to restore from now on.
+            for change in recorder.journal.changes(&recorder.run_id).await? {
+                recorder.note(Entry::Restored { path: change.path });
+            }
+            recorder.note(Entry::Undone(Undone::Partly));
+            drop(recorder.flush(Durability::Soon));
+        }
         recorder.note(Entry::Undone(Undone::Partly));
         recorder.flush(Durability::Synced).await?;
 
-        self.compensate(&recorder, &record, &secrets, approver, &mut report).await;
+        self.compensate(&root, &descendants, &secrets, approver, &mut report).await;
         if report.not_undone.is_empty() {
-            recorder.note(Entry::Undone(Undone::Wholly));
+            for run in descendants.iter().chain([&root]) {
+                run.recorder.note(Entry::Undone(Undone::Wholly));
+            }
         }
+        drop(descendants);
         recorder.release(Durability::Committed).await?;
-        Ok(report.with_unrecorded_files(&record).masked(&secrets))
+        Ok(report.with_unrecorded_files(record).masked(&secrets))
     }
 
     /// Reports what [`undo`](Self::undo) would do now. It changes nothing, and refuses where `undo`
     /// would.
     pub async fn preview_undo(&self, id: &str, keeps_edits: bool) -> Result<UndoReport, RunError> {
-        let (recorder, record, mut report) = self.claim_to_undo(id).await?;
-        let secrets = Arc::new(self.settings.secrets.with(&record.secrets));
+        let (root, mut report) = self.claim_to_undo(id).await?;
+        let (descendants, secrets) = self.claim_descendants(&root).await?;
+        let ClaimedRun { recorder, record } = &root;
+        let secrets = Arc::new(secrets);
         report.dry_run = true;
-        if let Some(files) = self.files_to_undo(&recorder, &record, keeps_edits).await? {
+        if let Some(files) = self.files_to_undo(recorder, record, keeps_edits).await? {
             let known = secrets.clone();
             let preview = move || {
                 files.with_reversal(|reversal, workspace| preview(reversal, workspace, &known))
@@ -184,15 +196,13 @@ impl Executor {
             report.add_files(paths, &in_conflict);
             report.diff = Some(diff.text);
         }
-        self.compensate(&recorder, &record, &secrets, None, &mut report).await;
+        self.compensate(&root, &descendants, &secrets, None, &mut report).await;
+        drop(descendants);
         recorder.release(Durability::Committed).await?;
-        Ok(report.with_unrecorded_files(&record).masked(&secrets))
+        Ok(report.with_unrecorded_files(record).masked(&secrets))
     }
 
-    async fn claim_to_undo(
-        &self,
-        id: &str,
-    ) -> Result<(Arc<Recorder>, Record, UndoReport), RunError> {
+    async fn claim_to_undo(&self, id: &str) -> Result<(ClaimedRun, UndoReport), RunError> {
         let journal = self.journal()?;
         let recorder = Arc::new(Recorder::claim(journal, id, &self.settings.secrets).await?);
         let record = journal.load(&recorder.run_id).await?;
@@ -203,7 +213,29 @@ impl Executor {
             return Err(refusal("the run has been undone already"));
         }
         let report = UndoReport { run_id: recorder.run_id.to_string(), ..UndoReport::default() };
-        Ok((recorder, record, report))
+        Ok((ClaimedRun { recorder, record }, report))
+    }
+
+    /// Claims the descendants that are left to undo. Also returns the secrets of the whole tree.
+    async fn claim_descendants(
+        &self,
+        root: &ClaimedRun,
+    ) -> Result<(Vec<ClaimedRun>, Secrets), RunError> {
+        let journal = self.journal()?;
+        let mut secrets = root.record.secrets.clone();
+        let mut claimed = Vec::new();
+        for Descendant { summary, .. } in journal.descendants(&root.recorder.run_id).await? {
+            if summary.undone == Undone::Wholly || summary.is_dry_run {
+                continue;
+            }
+            let recorder =
+                Recorder::claim(journal, &summary.run_id, &self.settings.secrets).await?;
+            let mut record = journal.load(&summary.run_id).await?;
+            record.calls.retain(|call| call.scope != CallScope::Read || call.number < 0);
+            secrets.append(&mut record.secrets);
+            claimed.push(ClaimedRun { recorder: Arc::new(recorder), record });
+        }
+        Ok((claimed, self.settings.secrets.with(&secrets)))
     }
 
     /// Returns the paths that no earlier undo has restored, if there are any.
@@ -227,109 +259,4 @@ impl Executor {
             on_conflict: if skips { OnConflict::Skip } else { OnConflict::Refuse },
         }))
     }
-
-    /// Makes the compensation of each write that the run has made, starting with the last to end.
-    /// If the report is that of a dry run, it only lists them.
-    async fn compensate(
-        &self,
-        recorder: &Arc<Recorder>,
-        record: &Record,
-        secrets: &Secrets,
-        approver: Option<Approver>,
-        report: &mut UndoReport,
-    ) {
-        let mut grant = self.settings.grant.clone();
-        // A compensation is the user's declaration, and need not be granted to scripts.
-        grant.tools = grant.tools.unrestricted();
-        grant.workspace.is_dry_run = false;
-        grant.limits.max_tool_calls = u64::MAX;
-        grant.limits.max_writes = u64::MAX;
-
-        let is_made = |call: &CallRecord| call.write_outcome() != WriteOutcome::NotMade;
-        let writes = record
-            .calls
-            .iter()
-            .filter(|call| call.number > 0 && call.scope == CallScope::Write && is_made(call));
-        let mut writes = Vec::from_iter(writes);
-        writes.sort_by_key(|call| {
-            std::cmp::Reverse((call.ended_at.unwrap_or(i64::MAX), call.number))
-        });
-        let describe = |tool: &str, arguments: &Json| {
-            format!("{tool} {}", exact_json(&secrets.mask_json(arguments.get(), 300)))
-        };
-        for call in writes {
-            let earlier = record.calls.iter().find(|other| other.number == -call.number);
-            if earlier.is_some_and(|earlier| earlier.write_outcome() == WriteOutcome::Made) {
-                continue;
-            }
-            let control = Control::new(grant.limits.timeout);
-            let gate = Gate::new(self.settings.gate_setup(
-                &recorder.run_id,
-                &grant,
-                &control,
-                approver.clone(),
-                Some(recorder.clone()),
-            ));
-            let made = async {
-                if report.approval.is_some() {
-                    return Err("a later write's compensation needs approval first".into());
-                } else if earlier.is_some_and(|earlier| is_made(earlier) && !earlier.may_repeat) {
-                    return Err("the outcome of its compensation is unknown".into());
-                }
-                let (tool, arguments) = compensation(&gate, call, &recorder.run_id).await?;
-                let made = describe(&tool, &arguments);
-                if report.dry_run {
-                    return Ok(made);
-                }
-                tokio::select! {
-                    result = gate.clone().call_as(-call.number, tool, arguments) => match result {
-                        Err(error) if error.outcome != Some(WriteOutcome::Made) => {
-                            Err(format!("{made} failed: {}", error.message))
-                        }
-                        _ => Ok(made.clone()),
-                    },
-                    _ = control.stopped() => Err(match gate.counts().suspension {
-                        Some(Suspension::Pending(question)) => {
-                            report.approval = Some(question);
-                            format!("{made} needs approval")
-                        }
-                        Some(Suspension::Failed(why)) => why,
-                        None => format!("{made} got no answer in time"),
-                    }),
-                }
-            };
-            match made.await {
-                Ok(made) => report.compensated.push(format!("call {}: {made}", call.number)),
-                Err(why) => report.not_undone.push(format!(
-                    "call {}, {}: {why}",
-                    call.number,
-                    describe(&call.tool, &call.arguments)
-                )),
-            }
-        }
-    }
-}
-
-/// Returns the tool and the arguments of the call that compensates a write.
-async fn compensation(
-    gate: &Gate,
-    call: &CallRecord,
-    run_id: &str,
-) -> Result<(String, Json), String> {
-    if call.write_outcome() == WriteOutcome::Unknown {
-        return Err("its outcome is unknown".into());
-    }
-    let catalog = gate.tools.with(&call.tool).await.map_err(|error| error.message)?;
-    let tool = &catalog.admit(&call.tool).map_err(|_| "this host does not have that tool")?.tool;
-    let declared = tool.effects.compensate.as_ref().ok_or("it declares no compensation")?;
-    let parse = |json: &Json| parse_recorded(json.get());
-    let key = idempotency_key(run_id, call.number);
-    // A write can have been made although its result was lost.
-    let result = call.outcome.iter().flatten().next().map(parse).transpose()?;
-    let arguments =
-        declared.arguments(&parse(&call.arguments)?, &tool.input_schema, result.as_ref(), &key)?;
-    Ok((
-        declared.tool.clone(),
-        serde_json::value::RawValue::from_string(exact_json(&arguments)).expect("a value is JSON"),
-    ))
 }

@@ -67,6 +67,7 @@ impl Executor {
             let log = UndoLog::new(recorder.clone(), &earlier);
             logs_of_ancestors.with(Some(log)).observe(&workspace);
         }
+        let run_ids = logs_of_ancestors.run_ids_with(run_id);
         let recorder = recorder.clone();
         let folder = PathBuf::from(folder);
         let grant = self.settings.grant.clone();
@@ -74,7 +75,7 @@ impl Executor {
         let commit = move || {
             let contents = StoredContents::of(&recorder);
             check_allowed(&grant, rules.as_ref(), &folder, &proposed, &contents)?;
-            let set = changes::change_set(&proposed, Some(recorder.run_id.to_string()));
+            let set = changes::change_set(&proposed, Some(run_ids));
             let paths = match is_preview {
                 true => workspace.plan(&set).map(|plan| plan.paths().map(str::to_owned).collect()),
                 false => (workspace.apply(&set, &contents))

@@ -41,8 +41,10 @@ pub async fn rewind(
             let shares_folders = is_job && start.is_replayable && start.workspace.is_some();
             let rewinding = folder.work_in(move |workspace| {
                 logs.observe(&workspace);
-                Reversal::new(&workspace, &recorder, &changes, OnConflict::Refuse)?
-                    .rewind(shares_folders)
+                let mut reversal =
+                    Reversal::new(&workspace, &recorder, &changes, OnConflict::Refuse)?;
+                reversal.set.run_id = Some(logs.run_ids_with(&recorder.run_id));
+                reversal.rewind(shares_folders)
             });
             let rewound = rewinding.await?;
             earlier.changes.retain(|change| rewound.kept_folders.contains(&change.path));

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub struct Slots(Arc<Semaphore>);
 
 impl Slots {
-    pub(crate) fn new(count: usize) -> Self {
+    pub fn new(count: usize) -> Self {
         Self(Arc::new(Semaphore::new(count)))
     }
 

@@ -2,9 +2,11 @@
 
 use super::Workspace;
 
-/// Returns the prefix with which the names of a run's drafts start.
+/// Returns the prefix with which the names of a run's drafts start. For a child run, `run_id` has
+/// a line for each ancestor first, so that looking for an ancestor's drafts finds the child's too.
 pub(super) fn prefix(run_id: &str) -> String {
-    format!(".toolcell-{}-", &blake3::hash(run_id.as_bytes()).to_hex()[..12])
+    let part = |id: &str| format!("{}-", &blake3::hash(id.as_bytes()).to_hex()[..12]);
+    format!(".toolcell-{}", String::from_iter(run_id.split('\n').map(part)))
 }
 
 pub(super) fn new_name(prefix: &str) -> String {

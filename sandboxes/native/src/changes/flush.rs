@@ -33,6 +33,10 @@ impl PendingChanges for ChangeTracker {
             None => failed_flush.as_ref().map_or(Ok(()), |failed| Err(failed.why.clone())),
         }
     }
+
+    fn take_in(&self) -> Result<(), String> {
+        self.refresh().map_err(|error| error.to_string())
+    }
 }
 
 impl ChangeTracker {

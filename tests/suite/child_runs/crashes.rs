@@ -1,0 +1,88 @@
+//! The host is killed at random points of a tree of runs, and the root is recovered each time.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::host::{Host, assert_printed, script, start_or_recover};
+use crate::support::TestFolder;
+
+/// This names the folder of a host that the test has started as a process, in order to kill it.
+const FOLDER_VARIABLE: &str = "TOOLCELL_TEST_TREE_FOLDER";
+const TEST_NAME: &str =
+    "child_runs::crashes::no_change_is_repeated_or_lost_and_no_answer_paid_twice";
+const STEPS: usize = 12;
+
+/// At each step the root, a child and a grandchild append to one file, which the root reads between.
+const TREE: &str = r#"for step in range(STEPS):
+    seen = len(get('log'))
+    add('log', f'r{step} ')
+    inner = f"add('log', 'g{step} '); put('out/{step}', ask('g{step}'))"
+    child(f"add('log', 'c{step} '); child({inner!r}); add('log', ask('c{step}') + ' ')")
+    assert len(get('log')) > seen
+print('done')"#;
+
+async fn run_tree(host: &Host) {
+    let tree = script(&TREE.replace("STEPS", &STEPS.to_string()));
+    let result = start_or_recover(&host.cell, "root", tree, |script| script).await;
+    assert_printed(&result.unwrap(), "done\n");
+}
+
+/// Starts a host, and kills it at a random point. Returns whether it was still alive to be killed.
+fn kill_somewhere(host: &Host, random: &mut StdRng) -> bool {
+    std::fs::remove_file(host.folder.join("ready")).ok();
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", TEST_NAME]).env(FOLDER_VARIABLE, &host.folder);
+    let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
+    // With no answer to wait for, the kill hits the rewinding of the workspace or the replay.
+    let due = host.calls_of("ask").len() + random.random_range(0..3);
+    let started = Instant::now();
+    while !(host.folder.join("ready").exists() && host.calls_of("ask").len() >= due)
+        && process.try_wait().unwrap().is_none()
+        && started.elapsed() < Duration::from_secs(120)
+    {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    std::thread::sleep(Duration::from_micros(random.random_range(0..60_000)));
+    process.kill().unwrap();
+    let ended = process.wait_with_output().unwrap();
+    let was_killed = ended.status.code().is_none();
+    assert!(was_killed || ended.status.success(), "{}", String::from_utf8_lossy(&ended.stdout));
+    was_killed
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_change_is_repeated_or_lost_and_no_answer_paid_twice() {
+    if let Some(folder) = std::env::var_os(FOLDER_VARIABLE) {
+        let host = Host::at(folder.into(), |builder| builder);
+        host.cell.probe().await.unwrap();
+        std::fs::write(host.folder.join("ready"), "").unwrap();
+        return run_tree(&host).await;
+    }
+    let seed = std::env::var("TOOLCELL_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let mut random = StdRng::seed_from_u64(seed);
+    let folder = TestFolder::new();
+    folder.write("work/log", "");
+    let host = Host::new(&folder);
+    let mut kills = 0;
+    while kill_somewhere(&host, &mut random) {
+        kills += 1;
+    }
+    run_tree(&host).await;
+
+    let log = String::from_iter((0..STEPS).map(|step| format!("r{step} c{step} g{step} C{step} ")));
+    let outputs = (0..STEPS).map(|step| format!("out/{step}=G{step}"));
+    let mut expected = Vec::from_iter(outputs.chain([format!("log={log}")]));
+    expected.sort();
+    assert_eq!(host.files(), expected);
+    // A kill can only cost the one answer that was on its way.
+    let mut asked = host.calls_of("ask");
+    assert!(kills >= 3 && asked.len() <= 2 * STEPS + kills, "{kills} kills, {asked:?}");
+    asked.dedup();
+    assert_eq!(asked.len(), 2 * STEPS);
+
+    host.cell.undo("root", false).await.unwrap();
+    assert_eq!(host.files(), ["log="]);
+}
