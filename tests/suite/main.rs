@@ -5,6 +5,7 @@ mod approvals;
 mod batch;
 mod bounds;
 mod cache;
+mod child_runs;
 mod command_line;
 mod command_tools;
 mod config;

@@ -1,50 +1,30 @@
-//! An agent's parts and settings, which all of its conversations share.
+//! An agent's parts, which all of its conversations share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use toolcell_runtime::Executor;
+use toolcell_runtime::{Executor, Slots};
 
+use crate::events::{EventLog, Stage, Trace};
 use crate::home::Home;
-use crate::model::Model;
-
-/// How the model reaches tools.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Mode {
-    /// The model writes scripts for `execute_code`, and the scripts call the tools.
-    #[default]
-    Code,
-    /// The model calls each tool itself, with an ordinary tool call.
-    Direct,
-    /// The model is offered `execute_code` and the tools, and chooses between them.
-    Both,
-}
-
-#[derive(Clone)]
-pub struct Settings {
-    pub mode: Mode,
-    /// The most replies that the model may give for one answer.
-    pub max_turns: u32,
-    /// The size of the model's window. The history is compressed at three quarters of it.
-    pub context_tokens: usize,
-    /// The most tools that are offered one by one. If there are more, the model gets `search_tools`
-    /// and `call_tool` instead.
-    pub max_listed_tools: usize,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        // OpenAI takes at most 128 tools.
-        Self { mode: Mode::Code, max_turns: 30, context_tokens: 128_000, max_listed_tools: 120 }
-    }
-}
+use crate::model::{FallbackChain, Models};
+use crate::recall::Recall;
+use crate::settings::Settings;
 
 pub struct Agent {
-    /// The executor runs the model's scripts and calls. The agent can use the tools of `home` only
-    /// if they are among the executor's tools.
+    /// The executor runs the model's scripts and calls.
     pub executor: Arc<Executor>,
-    /// The preferred model comes first, and its fallbacks follow. The list must not be empty.
-    pub models: Vec<Arc<dyn Model>>,
+    pub models: Models,
     pub home: Arc<Home>,
+    pub recall: Arc<Recall>,
+    pub events: Arc<EventLog>,
     pub settings: Settings,
+    /// On a server, scripts wait for one of these slots, as those of its other clients do.
+    pub slots: OnceLock<Slots>,
+}
+
+impl Agent {
+    /// Returns the models for a stage of the work. Their requests count towards `trace`.
+    pub fn chain<'a>(&'a self, stage: Stage, trace: &Trace) -> FallbackChain<'a> {
+        FallbackChain::new(&self.models, stage, &self.executor.settings.secrets, trace.clone())
+    }
 }

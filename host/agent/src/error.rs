@@ -1,5 +1,6 @@
 //! The error of an agent's setup and of its home folder.
 
+use toolcell_runtime::RunError;
 use toolcell_store::archive::ArchiveError;
 
 /// Says whether the request or the storage is at fault. Each message names the cause.
@@ -26,4 +27,29 @@ impl From<ArchiveError> for AgentError {
             ArchiveError::Failed(message) => Self::Storage(message),
         }
     }
+}
+
+impl From<RunError> for AgentError {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::Journal(toolcell_runtime::JournalError::Failed(why)) => Self::Storage(why),
+            other => Self::Invalid(other.to_string()),
+        }
+    }
+}
+
+/// The archive's rows are the only JSON that is read or written without a check of its own.
+impl From<serde_json::Error> for AgentError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Storage(format!("the archive has a row that cannot be read: {error}"))
+    }
+}
+
+/// Runs `work` on a thread that may block. The archive blocks while another process locks it, so
+/// async code uses it only through this. The work goes on even if the future is dropped.
+pub async fn blocking<T: Send + 'static, E: Into<AgentError> + Send + 'static>(
+    work: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<T, AgentError> {
+    let joined = tokio::task::spawn_blocking(work).await;
+    joined.map_err(|panic| AgentError::Storage(panic.to_string()))?.map_err(Into::into)
 }

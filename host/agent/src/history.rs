@@ -1,94 +1,87 @@
 //! A conversation's messages and compressions, in memory and in the archive.
-//!
-//! The archive blocks while another process locks it, so it is only used on blocking threads.
 
 use std::ops::Deref;
 use std::sync::Arc;
 
-use tokio::task::{JoinError, JoinHandle, spawn_blocking};
-use toolcell_runtime::Catalog;
-use toolcell_store::archive::StoredConversation;
+use toolcell_store::archive::{NewMessages, StoredConversation};
 
-use crate::{Agent, AgentError, Message, View, prompt};
+use crate::error::blocking;
+use crate::home::Home;
+use crate::{AgentError, Message, ToolCall, View, recall};
 
 /// A conversation as the archive has it. An addition shows here only once it is stored.
 pub struct History {
-    agent: Arc<Agent>,
+    home: Arc<Home>,
     stored: StoredConversation<Message, View>,
-    /// A write goes on even if the future that began it is dropped, so it is kept here to be
-    /// finished later.
-    writing: Option<JoinHandle<Result<Addition, AgentError>>>,
-}
-
-enum Addition {
-    Messages(Vec<Message>),
-    Compression(View),
 }
 
 impl History {
-    /// Starts a new history, which reaches the archive with its first message. Also returns what is
-    /// wrong with the files that its system prompt is made from.
-    pub async fn start(
-        agent: Arc<Agent>,
-        granted: Catalog,
-    ) -> Result<(Self, Vec<String>), AgentError> {
-        let start = move || {
-            let mut notices = Vec::new();
-            let stored = StoredConversation {
-                id: uuid::Uuid::now_v7().to_string(),
-                system: prompt::layers(&agent, &granted, &mut notices)?,
-                messages: Vec::new(),
-                compressions: Vec::new(),
-            };
-            Ok((Self { agent, stored, writing: None }, notices))
-        };
-        spawn_blocking(start).await.map_err(thread_failure)?
+    pub async fn load(home: &Arc<Home>, id: &str) -> Result<Self, AgentError> {
+        let (home, id) = (home.clone(), id.to_owned());
+        blocking(move || home.archive.conversation(&id).map(|stored| Self { home, stored })).await
     }
 
-    pub async fn load(agent: Arc<Agent>, id: String) -> Result<Self, AgentError> {
-        let load = move || {
-            let stored = agent.home.archive.conversation(&id)?;
-            Ok(Self { agent, stored, writing: None })
+    /// Returns `messages` in the form in which they are stored after the present ones.
+    pub fn continued_by(&self, messages: Vec<Message>) -> NewMessages<Message> {
+        let with_text = |message| {
+            let text = recall::searchable_text(&message);
+            (message, text)
         };
-        spawn_blocking(load).await.map_err(thread_failure)?
+        NewMessages {
+            conversation: self.header.id.clone(),
+            known: self.messages.len(),
+            messages: messages.into_iter().map(with_text).collect(),
+        }
+    }
+
+    /// Adds the input of a task, and records that work on that task has begun.
+    pub async fn begin(&mut self, task: i64, input: Message) -> Result<(), AgentError> {
+        let new = self.continued_by(vec![input]);
+        let home = self.home.clone();
+        let new = blocking(move || home.archive.begin(task, &new).map(|()| new)).await?;
+        self.extend(new);
+        Ok(())
     }
 
     pub async fn append(&mut self, messages: Vec<Message>) -> Result<(), AgentError> {
-        self.finish_writing().await?;
-        let home = self.agent.home.clone();
-        let id = self.id.clone();
-        let system = self.system.clone();
-        let known = self.messages.len();
-        self.writing = Some(spawn_blocking(move || {
-            let indexed = messages.iter().map(|message| (message, searchable_text(message)));
-            home.archive.append(&id, &system, known, &Vec::from_iter(indexed))?;
-            Ok(Addition::Messages(messages))
-        }));
-        self.finish_writing().await
-    }
-
-    pub async fn add_compression(&mut self, view: View) -> Result<(), AgentError> {
-        self.finish_writing().await?;
-        let home = self.agent.home.clone();
-        let id = self.id.clone();
-        let known = self.compressions.len();
-        self.writing = Some(spawn_blocking(move || {
-            home.archive.add_compression(&id, known, &view)?;
-            Ok(Addition::Compression(view))
-        }));
-        self.finish_writing().await
-    }
-
-    /// Waits for the write that is under way, if there is one.
-    pub async fn finish_writing(&mut self) -> Result<(), AgentError> {
-        let Some(writing) = &mut self.writing else { return Ok(()) };
-        let written = writing.await;
-        self.writing = None;
-        match written.map_err(thread_failure)?? {
-            Addition::Messages(messages) => self.stored.messages.extend(messages),
-            Addition::Compression(view) => self.stored.compressions.push(view),
-        }
+        // The journal keeps a write through a power cut. If the call were lost, it would be made again.
+        let syncs = messages.iter().any(|message| !message.calls().is_empty());
+        let new = self.continued_by(messages);
+        let home = self.home.clone();
+        let new = blocking(move || home.archive.append(&new, syncs).map(|()| new)).await?;
+        self.extend(new);
         Ok(())
+    }
+
+    fn extend(&mut self, new: NewMessages<Message>) {
+        self.stored.messages.extend(new.messages.into_iter().map(|(message, _)| message));
+    }
+
+    /// Adds a compression, after which `system` is the conversation's system prompt.
+    pub async fn add_compression(
+        &mut self,
+        view: View,
+        system: Vec<String>,
+    ) -> Result<(), AgentError> {
+        let home = self.home.clone();
+        let id = self.header.id.clone();
+        let known = self.compressions.len();
+        let store = move || {
+            home.archive.add_compression(&id, known, &view, &system).map(|()| (view, system))
+        };
+        let (view, system) = blocking(store).await?;
+        self.stored.compressions.push(view);
+        self.stored.header.system = system;
+        Ok(())
+    }
+
+    /// Returns the calls of the model's last reply that have no result yet. Results are stored in
+    /// the order of their calls.
+    pub fn unanswered(&self) -> &[ToolCall] {
+        let mut newest_first = self.messages.iter().rev();
+        let results = newest_first.clone().take_while(|message| message.role() == "tool").count();
+        let calls = newest_first.nth(results).map(Message::calls).unwrap_or_default();
+        calls.get(results..).unwrap_or_default()
     }
 }
 
@@ -98,16 +91,4 @@ impl Deref for History {
     fn deref(&self) -> &Self::Target {
         &self.stored
     }
-}
-
-fn thread_failure(error: JoinError) -> AgentError {
-    AgentError::Storage(error.to_string())
-}
-
-/// Returns the text under which a message is indexed. A search must not find earlier searches, so
-/// those and their results have none.
-fn searchable_text(message: &Message) -> String {
-    let is_search = matches!(message, Message::Tool { tool, .. } if tool == "session_search")
-        || message.calls().iter().any(|call| call.tool == "session_search");
-    if is_search { String::new() } else { message.transcript() }
 }

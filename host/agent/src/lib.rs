@@ -1,33 +1,60 @@
 //! The host agent: a model in a loop with the runtime's tools.
 //!
-//! An [`Agent`] starts a [`Conversation`], which asks the model, makes the calls in its reply, and
-//! stores each step. [`model`] talks to providers, and [`home`] holds the memory and the skills.
+//! The [`Service`] owns the conversations. Every entrance hands it an [`Input`], which it stores as
+//! a task and then works on: it asks the model, makes the calls in its reply, and stores each step.
 //!
 //! The one thing that this crate must never allow is that the model changes its own memory or
-//! skills. Its tools only stage a proposal, which takes effect when the user calls
-//! [`Home::approve`](home::Home::approve).
+//! skills past the user's gate. Its tools only stage a proposal, which takes effect when it is
+//! [approved](home::Home::approve).
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `model` | providers, their protocols, retries and fallbacks |
+//! | `home` | memory and skills |
+//! | `events` | what happens on the way to an answer, and the tokens that it takes |
+//! | `input` | what a user or a peer sends, and the guard that it passes |
+//! | `context` | what the model is shown of a conversation |
+//! | `recall` | searching earlier conversations |
+//! | `learning` | the tools that propose memory and skills |
+//! | `plan` | the `todo` tree |
+//! | `work` | the loop that works on one task |
+//! | `service` | conversations by id, the order of their tasks, and child agents |
 
 mod agent;
-mod calls;
-mod compress;
-mod conversation;
+mod ask_model;
+pub mod context;
 mod error;
-mod event;
+pub mod events;
 mod history;
 pub mod home;
+pub mod input;
+mod late;
+pub mod learning;
 mod message;
 pub mod model;
 mod offered_tools;
+mod options;
 mod outcome;
+pub mod plan;
 mod prompt;
+pub mod recall;
+mod run_scope;
+pub mod service;
+mod session_search;
+pub mod settings;
 mod text;
+mod view;
+mod work;
 
-pub use crate::agent::{Agent, Mode, Settings};
-pub use crate::compress::View;
-pub use crate::conversation::Conversation;
+pub use crate::agent::Agent;
 pub use crate::error::AgentError;
-pub use crate::event::Event;
-pub use crate::message::{Message, OriginalReply, ToolCall};
+pub use crate::events::{Event, Stage, TraceEvent};
+pub use crate::input::Input;
+pub use crate::message::{Image, Message, OriginalReply, ToolCall};
 pub use crate::model::tokens;
+pub use crate::options::ConversationOptions;
 pub use crate::outcome::{Ending, Outcome, Usage};
+pub use crate::service::{Conversation, Receipt, Service, ServiceBuilder};
+pub use crate::settings::{Mode, Settings};
 pub use crate::text::timestamp;
+pub use crate::view::View;

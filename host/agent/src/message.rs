@@ -4,6 +4,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Usage;
+
+/// The source of the notes that the loop itself writes to the model.
+const OWN_SOURCE: &str = "toolcell";
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Protocol {
@@ -20,11 +25,19 @@ pub enum Protocol {
 pub enum Message {
     User {
         text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
+        /// Who wrote the message, if it was not the conversation's owner.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        source: Option<String>,
     },
     Assistant {
         text: String,
         calls: Vec<ToolCall>,
         model: String,
+        /// The tokens of this reply, and of the request that it answers.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        usage: Option<Usage>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         original: Option<OriginalReply>,
         /// The reasoning that version 0.1.0 stored in place of `original`. It can be read, but is
@@ -36,7 +49,20 @@ pub enum Message {
         call_id: String,
         tool: String,
         text: String,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        has_failed: bool,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
     },
+}
+
+/// A picture in a message.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    /// The media type, such as `image/png`.
+    pub mime: String,
+    /// The picture's bytes in base64.
+    pub data: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +72,10 @@ pub struct ToolCall {
     /// The arguments are normally an object. If the model's JSON was malformed, this is a string
     /// with what it wrote.
     pub arguments: Value,
+    /// The run that makes the call. The id is stored before that run starts, so that the journal can
+    /// be asked about the call after a crash.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
 }
 
 /// A reply as its provider sent it. It has the reasoning and signatures that the model needs back,
@@ -64,20 +94,51 @@ pub struct OriginalReply {
 }
 
 impl ToolCall {
+    pub fn new(id: String, tool: String, arguments: Value) -> Self {
+        Self { id, tool, arguments, run_id: None }
+    }
+
     /// Returns the message that gives `text` as this call's result.
-    pub fn answered(&self, text: impl Into<String>) -> Message {
-        Message::Tool { call_id: self.id.clone(), tool: self.tool.clone(), text: text.into() }
+    pub fn answered(&self, text: String, has_failed: bool, images: Vec<Image>) -> Message {
+        Message::Tool {
+            call_id: self.id.clone(),
+            tool: self.tool.clone(),
+            text,
+            has_failed,
+            images,
+        }
     }
 }
 
 impl Message {
+    pub fn user(text: impl Into<String>) -> Self {
+        Self::User { text: text.into(), images: Vec::new(), source: None }
+    }
+
+    /// Returns a note from the loop to the model, which has the user's role but is no request.
+    pub fn note(text: &str) -> Self {
+        let text = format!("[A note from toolcell, not from the user] {text}");
+        Self::User { text, images: Vec::new(), source: Some(OWN_SOURCE.into()) }
+    }
+
     pub fn assistant(
         model: &str,
         text: String,
         calls: Vec<ToolCall>,
         original: Option<OriginalReply>,
     ) -> Self {
-        Self::Assistant { text, calls, model: model.into(), original, thoughts: Vec::new() }
+        let model = model.into();
+        Self::Assistant { text, calls, model, usage: None, original, thoughts: Vec::new() }
+    }
+
+    pub fn is_note(&self) -> bool {
+        matches!(self, Self::User { source: Some(source), .. } if source == OWN_SOURCE)
+    }
+
+    pub fn text(&self) -> &str {
+        let (Self::User { text, .. } | Self::Assistant { text, .. } | Self::Tool { text, .. }) =
+            self;
+        text
     }
 
     pub fn role(&self) -> &'static str {
@@ -94,12 +155,11 @@ impl Message {
 
     /// Returns the message as a person would read it, with each script shown as its code.
     pub fn transcript(&self) -> String {
-        let (Self::User { text } | Self::Assistant { text, .. } | Self::Tool { text, .. }) = self;
         let call = |call: &ToolCall| match call.arguments["code"].as_str() {
             Some(code) => format!("\n[{}]\n{code}", call.tool),
             None => format!("\n[{}] {}", call.tool, call.arguments),
         };
-        (text.clone() + &String::from_iter(self.calls().iter().map(call)))
+        (self.text().to_owned() + &String::from_iter(self.calls().iter().map(call)))
             .trim_start_matches('\n')
             .into()
     }

@@ -1,13 +1,54 @@
 //! The tools that a model is offered in a mode, under names that every provider accepts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
-use toolcell_runtime::{Catalog, ToolInfo};
+use toolcell_runtime::ToolInfo;
+use toolcell_store::archive::ConversationKind;
 
 use crate::model::ToolDefinition;
 use crate::model::tool_schema::{MAX_NAME_CHARS, OfferedSchema, is_name_char, offered_schema};
+use crate::options::TaskGrant;
 use crate::{Agent, Mode, ToolCall};
+
+/// Of the tools that steer an agent, a child gets only these. The others reach the user's memory
+/// and conversations, which a script that starts a child must not.
+const TOOLS_OF_CHILDREN: [&str; 3] = ["todo", "delegate_task", "read_input"];
+
+const OWN_TOOLS: [&str; 7] = [
+    "memory",
+    "skill_manage",
+    "skill_view",
+    "session_search",
+    "todo",
+    "delegate_task",
+    "read_input",
+];
+
+/// Takes out of a schema what is derived from Rust's types and tells a model nothing. Every request
+/// pays for the agent's own tools, and the gate still checks the whole schema.
+fn drop_needless_keywords(schema: &mut Value) {
+    let Value::Object(fields) = schema else { return };
+    fields.retain(|keyword, value| match keyword.as_str() {
+        "format" => false,
+        "additionalProperties" | "default" => *value != false && !value.is_null(),
+        "minimum" => *value != 0,
+        _ => true,
+    });
+    for (keyword, value) in fields {
+        match (keyword.as_str(), &mut *value) {
+            ("type", Value::Array(types)) if types.len() == 2 && types[1] == "null" => {
+                *value = types.remove(0)
+            }
+            ("enum", Value::Array(choices)) => choices.retain(|choice| !choice.is_null()),
+            ("properties", Value::Object(properties)) => {
+                properties.values_mut().for_each(drop_needless_keywords)
+            }
+            ("items", items) => drop_needless_keywords(items),
+            _ => {}
+        }
+    }
+}
 
 /// What an offered name stands for.
 #[derive(Clone)]
@@ -33,28 +74,42 @@ pub enum Action {
 pub struct OfferedTools {
     pub definitions: Vec<ToolDefinition>,
     targets: HashMap<String, Target>,
+    /// The granted tools that this conversation must not call, even through `call_tool`.
+    withheld: HashSet<String>,
 }
 
 impl OfferedTools {
-    /// Chooses the tools for the agent's mode. Unlike the catalog that scripts see, `granted`
-    /// includes the tools that steer the agent.
-    pub async fn new(agent: &Agent, granted: &Catalog) -> Self {
+    /// Chooses the tools for a task. `is_useless` names the tools that would only cost tokens now.
+    /// Those are not listed, but a call of one is still made.
+    pub async fn new(
+        agent: &Agent,
+        grant: &TaskGrant,
+        kind: ConversationKind,
+        is_useless: impl Fn(&str) -> bool,
+    ) -> Self {
         let mut offered_tools = Self::default();
-        let mode = agent.settings.mode;
+        let mode = grant.mode;
+        let granted = grant.runs.tools.for_model().complete().await;
         if mode != Mode::Direct {
             offered_tools.add(
                 "execute_code",
-                agent.executor.description().await,
+                agent.executor.description_for(&grant.runs).await,
                 agent.executor.execute_code_schema().into(),
                 Target::Script,
             );
         }
-        let for_scripts = agent.executor.settings.grant.tools.now();
+        let for_scripts = grant.runs.tools.now();
+        let steers = |tool: &ToolInfo| for_scripts.describe(&tool.name).is_err();
         let is_always_listed = |tool: &ToolInfo| {
-            tool.name == "skill_view" || for_scripts.describe(&tool.name).is_err()
+            ["skill_view", "delegate_task"].contains(&&*tool.name) || steers(tool)
         };
-        let (mut listed, mut rest): (Vec<_>, Vec<_>) =
-            granted.search("", usize::MAX).into_iter().partition(is_always_listed);
+        let (withheld, all): (Vec<_>, Vec<_>) =
+            granted.search("", usize::MAX).into_iter().partition(|tool| {
+                let is_for_children = TOOLS_OF_CHILDREN.contains(&&*tool.name);
+                kind == ConversationKind::Child && steers(tool) && !is_for_children
+            });
+        offered_tools.withheld = withheld.into_iter().map(|tool| tool.name).collect();
+        let (mut listed, mut rest): (Vec<_>, Vec<_>) = all.into_iter().partition(is_always_listed);
         // Only a script has a use for `read_output`.
         rest.retain(|tool| tool.name != "read_output");
         if mode != Mode::Code && listed.len() + rest.len() > agent.settings.max_listed_tools {
@@ -83,11 +138,15 @@ impl OfferedTools {
         } else if mode != Mode::Code {
             listed.extend(rest);
         }
-        for tool in listed {
+        for mut tool in listed {
+            if OWN_TOOLS.contains(&&*tool.name) {
+                drop_needless_keywords(&mut tool.input_schema);
+            }
             let OfferedSchema { schema, hint, own_names } = offered_schema(&tool.input_schema);
             let target = Target::Tool(tool.name.clone(), own_names);
             offered_tools.add(&tool.name, tool.description + hint.as_str(), schema, target);
         }
+        offered_tools.definitions.retain(|definition| !is_useless(&definition.name));
         offered_tools
     }
 
@@ -120,6 +179,9 @@ impl OfferedTools {
                 Action::Direct(name.clone(), arguments.collect())
             }
             Some(Target::Search) => Action::Search(text("query")),
+            Some(Target::AnyTool) if self.withheld.contains(&text("name")) => {
+                Action::Refuse("a child agent does not have that tool".into())
+            }
             Some(Target::AnyTool) => {
                 Action::Direct(text("name"), fields.get("arguments").cloned().unwrap_or(json!({})))
             }
@@ -150,7 +212,7 @@ mod tests {
     }
 
     fn call(tool: &str, arguments: Value) -> ToolCall {
-        ToolCall { id: "1".into(), tool: tool.into(), arguments }
+        ToolCall::new("1".into(), tool.into(), arguments)
     }
 
     #[test]

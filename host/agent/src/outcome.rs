@@ -3,10 +3,10 @@
 use std::fmt;
 use std::ops::AddAssign;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use toolcell_runtime::Question;
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Usage {
     /// All tokens that were sent to the model, whether or not they were cached.
@@ -20,17 +20,24 @@ pub struct Usage {
     pub is_estimate: bool,
 }
 
-impl AddAssign for Usage {
-    fn add_assign(&mut self, other: Self) {
-        self.input_tokens += other.input_tokens;
-        self.cache_read_tokens += other.cache_read_tokens;
-        self.cache_write_tokens += other.cache_write_tokens;
-        self.output_tokens += other.output_tokens;
-        self.is_estimate |= other.is_estimate;
+impl Usage {
+    /// Returns the input and output tokens together.
+    pub fn total(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.cache_read_tokens = self.cache_read_tokens.saturating_add(other.cache_read_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.is_estimate = self.is_estimate || other.is_estimate;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Ending {
@@ -41,8 +48,14 @@ pub enum Ending {
     /// The model declined to answer.
     Refused,
     TurnLimit,
+    /// The answer and its children have used up `max_tokens_total`.
+    TokenLimit,
+    /// A child agent has used up its time.
+    Timeout,
     /// The same call failed the same way three times.
     RepeatedFailure,
+    /// The same calls kept giving the same results, or agents kept answering each other.
+    Loop,
     PendingApproval,
     Interrupted,
     /// No model answered, or the conversation could not be stored.
@@ -50,7 +63,8 @@ pub enum Ending {
 }
 
 /// The result of one question. Its `Display` is one line of figures.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Outcome {
     pub ending: Ending,
@@ -64,6 +78,7 @@ pub struct Outcome {
     pub conversation_id: String,
     /// The model that replied last.
     pub model: String,
+    /// The tokens of the answer, its children and its auxiliary work.
     pub usage: Usage,
     /// The number of replies that the model gave.
     pub turns: u32,
@@ -73,6 +88,16 @@ pub struct Outcome {
     pub duration_seconds: f64,
     /// A line for each write and changed file, with the run that made it.
     pub side_effects: Vec<String>,
+    /// A line for each step of the model's plan that was left undone, with the reason.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unfinished: Vec<String>,
+}
+
+impl Outcome {
+    /// Returns the outcome of a task that ended before any work was done.
+    pub(crate) fn ended(conversation_id: String, ending: Ending, why: impl fmt::Display) -> Self {
+        Self { ending, error: Some(why.to_string()), conversation_id, ..Self::default() }
+    }
 }
 
 impl fmt::Display for Outcome {

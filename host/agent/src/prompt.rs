@@ -1,31 +1,57 @@
 //! The system prompt. It is built once for a conversation, so that providers can cache it.
 
+use std::sync::Arc;
+
 use toolcell_core::{Files, Workspace};
 use toolcell_runtime::journal::now;
 use toolcell_runtime::{Catalog, clip};
+use toolcell_store::archive::{ConversationHeader, ConversationKind};
 
+use crate::error::blocking;
 use crate::text::{decode, timestamp};
 use crate::{Agent, AgentError};
 
 const STABLE: &str = include_str!("../prompts/stable.md");
+const CHILD: &str = include_str!("../prompts/child.md");
 const PROJECT_FILES: [&str; 4] = ["HERMES.md", "AGENTS.md", "CLAUDE.md", ".cursorrules"];
 const MAX_PROJECT_FILE_BYTES: u64 = 4 << 20;
 const MAX_PROJECT_BYTES: usize = 32_000;
 
 /// Returns the system prompt's stable, project and volatile layers, with secrets masked. What is
 /// wrong with a skill or a project file is added to `notices`.
-pub fn layers(
+pub async fn layers(
+    agent: &Arc<Agent>,
+    header: &ConversationHeader,
+    granted: Catalog,
+    notices: &mut Vec<String>,
+) -> Result<Vec<String>, AgentError> {
+    let (agent, kind) = (agent.clone(), header.kind);
+    let (layers, problems) = blocking(move || {
+        let mut problems = Vec::new();
+        read_layers(&agent, kind, &granted, &mut problems).map(|layers| (layers, problems))
+    })
+    .await?;
+    notices.extend(problems);
+    Ok(layers)
+}
+
+fn read_layers(
     agent: &Agent,
+    kind: ConversationKind,
     granted: &Catalog,
     notices: &mut Vec<String>,
 ) -> Result<Vec<String>, AgentError> {
     let mut volatile = vec![format!("The conversation began on {}.", &timestamp(now())[..10])];
-    volatile.extend(agent.home.memories()?);
+    // A script can start a child, and must not learn the user's memory through it.
+    if kind != ConversationKind::Child {
+        volatile.extend(agent.home.memories()?);
+    }
     if granted.describe("skill_view").is_ok() {
         volatile.extend(agent.home.skill_index(notices)?);
     }
+    let stable = if kind == ConversationKind::Child { CHILD } else { STABLE };
     let layers = [
-        Some(STABLE.trim().to_owned()),
+        Some(stable.trim().to_owned()),
         project_layer(agent, notices),
         Some(volatile.join("\n\n")),
     ];

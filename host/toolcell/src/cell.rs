@@ -20,6 +20,9 @@ pub struct Cell {
     pub(crate) journal_home: Option<PathBuf>,
     /// How many jobs of a batch run at once, if the settings or the backend decide that.
     pub(crate) batch_concurrency: Option<usize>,
+    /// The agent whose tools the cell has. They hold it only weakly, so the cell keeps it alive.
+    #[cfg(feature = "agent")]
+    pub(crate) agent: Option<toolcell_agent::Service>,
 }
 
 impl Cell {
@@ -78,6 +81,10 @@ impl Cell {
     /// Ends the sessions, or saves those that are to be kept, and lets mounted servers exit cleanly.
     /// Dropping the cell kills them instead.
     pub async fn close(&self) {
+        #[cfg(feature = "agent")]
+        if let Some(agent) = &self.agent {
+            agent.close().await;
+        }
         self.executor.sessions.close().await;
         self.executor.settings.grant.tools.close().await;
         self.executor.backend.close().await;

@@ -1,12 +1,19 @@
 //! Tests `toolcell agent` against model servers on loopback.
 
+mod context;
 mod conversations;
+mod delegation;
 mod direct;
 mod home;
+mod learning;
 mod local_servers;
+mod plans;
 mod protocols;
 mod provider;
+mod recall;
+mod service;
 mod tokens;
+mod trace;
 mod turns;
 
 use std::process::Command;

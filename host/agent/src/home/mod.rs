@@ -14,7 +14,6 @@ use toolcell_store::archive::Archive;
 
 pub use self::edits::Edit;
 pub use self::skills::{FOLDER as SKILLS_FOLDER, Skill};
-pub use self::tools::SearchHit;
 use crate::AgentError;
 use crate::text::decode;
 

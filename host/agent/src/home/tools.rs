@@ -5,15 +5,13 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toolcell_runtime::{Effects, Tool, ToolError, clip};
+use toolcell_runtime::{Effects, Tool, ToolError};
 
 use super::skill_folders::SkillFolder;
 use super::skills::{FOLDER, SKILL_FILE};
 use super::{Edit, Home, MAX_FILE_BYTES, memory};
-use crate::text::timestamp;
-use crate::{AgentError, Message};
+use crate::AgentError;
 
-const MAX_HIT_BYTES: usize = 2000;
 const MAX_FILES_LISTED: usize = 100;
 
 #[derive(Deserialize, JsonSchema)]
@@ -51,40 +49,8 @@ struct SkillContent {
     files: Vec<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct SearchArguments {
-    query: String,
-    limit: Option<u32>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct SearchHit {
-    pub conversation: String,
-    pub number: u32,
-    pub at: String,
-    pub role: &'static str,
-    /// As it was said. Of a long message, the part around the match.
-    pub text: String,
-}
-
 fn staged_message(id: u32) -> String {
     format!("Staged as proposal {id}. It takes effect if the user approves it.")
-}
-
-/// Returns a short text whole, and of a long one the part around the first word of `query` in it.
-fn excerpt(text: &str, query: &str) -> String {
-    let lower = text.to_ascii_lowercase();
-    let found =
-        query.split_whitespace().filter_map(|word| lower.find(&word.to_ascii_lowercase())).min();
-    let start = found
-        .filter(|_| text.len() > MAX_HIT_BYTES)
-        .unwrap_or_default()
-        .saturating_sub(MAX_HIT_BYTES / 4);
-    format!(
-        "{}{}",
-        if start > 0 { "..." } else { "" },
-        clip(&text[text.floor_char_boundary(start)..], MAX_HIT_BYTES)
-    )
 }
 
 impl Home {
@@ -114,10 +80,7 @@ impl Home {
         .read_only()
     }
 
-    pub fn steering_tools(self: &Arc<Self>) -> [Tool; 3] {
-        let search = |home: &Self, SearchArguments { query, limit }| {
-            home.search(&query, limit.unwrap_or(5).min(20))
-        };
+    pub fn steering_tools(self: &Arc<Self>) -> [Tool; 2] {
         [
             self.tool(
                 "memory",
@@ -129,26 +92,8 @@ impl Home {
                 "Propose a skill: a method, and code that has worked, for later tasks.",
                 Self::propose_skill,
             ),
-            self.tool(
-                "session_search",
-                "Search the messages of all conversations by keywords.",
-                search,
-            )
-            .read_only(),
         ]
         .map(|tool| tool.effects(Effects::default().steers_agent(true)))
-    }
-
-    pub fn search(&self, query: &str, limit: u32) -> Result<Vec<SearchHit>, AgentError> {
-        let hits =
-            self.archive.search::<Message>(query, limit)?.into_iter().map(|found| SearchHit {
-                text: excerpt(&found.message.transcript(), query),
-                role: found.message.role(),
-                at: timestamp(found.at),
-                number: found.number,
-                conversation: found.conversation,
-            });
-        Ok(hits.collect())
     }
 
     fn propose_memory(

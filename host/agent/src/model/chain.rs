@@ -1,13 +1,14 @@
 //! Retries a model's failed requests, and falls back from one provider to the next.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use toolcell_runtime::{Secrets, clip};
 
-use super::{Model, ModelError, Remedy, Reply, Request, Stop};
-use crate::{Event, Message, Usage};
+use super::{Model, ModelError, Models, Remedy, Reply, Request, Stop, tokens};
+use crate::Message;
+use crate::events::{Event, Stage, Trace};
 
 /// Jitter lengthens a pause by up to as much again, so the first one is at most half a second.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -15,6 +16,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const REMINDER: &str = "Your last reply was empty. Go on: make a call, or give your answer.";
 const MAX_EMPTY_REPLIES: usize = 3;
 const MAX_MESSAGE_BYTES: usize = 2500;
+/// A budget expects a request to have a token for this many bytes, until its usage is reported.
+const BYTES_PER_TOKEN: usize = 3;
 
 /// How long one model is tried before it is given up.
 struct RetryLimits {
@@ -43,31 +46,39 @@ impl RetryLimits {
 /// The models that may still be asked during one answer. Once a fallback has taken over, the later
 /// turns stay with it, because its prompt cache is then warm.
 pub struct FallbackChain<'a> {
+    all: &'a Models,
     /// The model in use comes first, and its fallbacks follow.
-    pub models: &'a [Arc<dyn Model>],
-    pub secrets: &'a Secrets,
-    pub on_event: &'a (dyn Fn(Event<'_>) + Sync),
+    models: Vec<Arc<dyn Model>>,
+    stage: Stage,
+    secrets: &'a Secrets,
+    trace: Trace,
 }
 
-impl FallbackChain<'_> {
+impl<'a> FallbackChain<'a> {
+    pub(crate) fn new(all: &'a Models, stage: Stage, secrets: &'a Secrets, trace: Trace) -> Self {
+        Self { all, models: all.chain(stage, trace.model()), stage, secrets, trace }
+    }
+
+    /// Returns the model that the next request goes to.
+    pub fn model(&self) -> &dyn Model {
+        &*self.models[0]
+    }
+
     /// Returns the first reply that any model gives, or the last error with its secrets masked. The
-    /// tokens of every reply, used or not, are added to `usage`.
+    /// tokens of every reply, used or not, are counted.
     pub async fn reply(
         &mut self,
         request: &Request<'_>,
-        usage: &mut Usage,
         on_text: &(dyn Fn(&str) + Sync),
     ) -> Result<Reply, ModelError> {
         let mut pauses = self.limits().pauses();
         loop {
-            let (model, fallbacks) = self.models.split_first().expect("an agent has a model");
             let ModelError { remedy, message, .. } =
-                match self.reply_with_content(&**model, request, usage, on_text).await {
-                    Ok(reply) => return Ok(reply),
-                    Err(error) => error,
+                match self.reply_with_content(request, on_text).await {
+                    Err(error) if error.remedy != Remedy::MoreTokens => error,
+                    replied => return replied,
                 };
-            let message = self.secrets.mask(&message).0;
-            let message = format!("{}: {}", model.name(), clip(&message, MAX_MESSAGE_BYTES));
+            let message = format!("{}: {message}", self.model().name());
             if let Remedy::Retry(retry_after) = remedy
                 && retry_after.is_none_or(|wait| wait <= self.limits().max_retry_after)
                 && let Some(own_pause) = pauses.next()
@@ -77,10 +88,10 @@ impl FallbackChain<'_> {
                 tokio::time::sleep(pause).await;
                 continue;
             }
-            match (remedy, fallbacks.first()) {
+            match (remedy, self.models.get(1)) {
                 (Remedy::Retry(_) | Remedy::AnotherProvider, Some(next)) => {
                     self.notify(&format!("{message}; going on with {}", next.name()));
-                    self.models = fallbacks;
+                    self.models.remove(0);
                     pauses = self.limits().pauses();
                 }
                 (Remedy::Retry(Some(wait)), None) => {
@@ -96,30 +107,55 @@ impl FallbackChain<'_> {
     /// a turn after their thoughts.
     async fn reply_with_content(
         &self,
-        model: &dyn Model,
         request: &Request<'_>,
-        usage: &mut Usage,
         on_text: &(dyn Fn(&str) + Sync),
     ) -> Result<Reply, ModelError> {
         let mut reminded = None;
         for attempt in 1..=MAX_EMPTY_REPLIES {
             if attempt == MAX_EMPTY_REPLIES {
-                let reminder = Message::User { text: REMINDER.into() };
+                let reminder = Message::user(REMINDER);
                 reminded = Some([request.messages, &[reminder]].concat());
             }
             let messages = reminded.as_deref().unwrap_or(request.messages);
-            let replied = model.reply(&Request { messages, ..*request }, on_text).await;
-            let reply = replied.inspect_err(|error| *usage += error.usage)?;
-            *usage += reply.usage;
+            let reply = self.send(&Request { messages, ..*request }, on_text).await?;
             let is_empty = reply.message.transcript().trim().is_empty();
             if !is_empty || !matches!(reply.stop, Stop::Complete | Stop::Paused) {
                 return Ok(reply);
             } else if attempt < MAX_EMPTY_REPLIES {
-                self.notify(&format!("{}: its reply was empty; asking again", model.name()));
+                self.notify(&format!("{}: its reply was empty; asking again", self.model().name()));
             }
         }
         let message = format!("its reply was empty {MAX_EMPTY_REPLIES} times");
         Err(ModelError::new(Remedy::AnotherProvider, message))
+    }
+
+    /// Makes one request, within the limits on tokens and on requests at once, and records it.
+    async fn send(
+        &self,
+        request: &Request<'_>,
+        on_text: &(dyn Fn(&str) + Sync),
+    ) -> Result<Reply, ModelError> {
+        let estimate = || (tokens::of_request(request, str::len) / BYTES_PER_TOKEN) as u64;
+        let reserved = self.trace.reserve(estimate).await;
+        let _reservation = reserved.map_err(|why| ModelError::new(Remedy::MoreTokens, why))?;
+        let _permit = self.all.permits.acquire().await;
+        let started = Instant::now();
+        let replied = self.model().reply(request, on_text).await.map_err(|mut error| {
+            error.message = clip(&self.secrets.mask(&error.message).0, MAX_MESSAGE_BYTES).into();
+            error
+        });
+        let usage = replied.as_ref().map_or_else(|error| error.usage, |reply| reply.usage);
+        let model = self.model().name();
+        self.trace.spend(usage);
+        self.trace.step().emit(Event::ModelGenerated {
+            stage: self.stage,
+            model: model.into(),
+            usage,
+            cost: self.all.prices.get(model).map(|price| price.of(usage)),
+            seconds: started.elapsed().as_secs_f64(),
+            error: replied.as_ref().err().map(|error| error.message.clone()),
+        });
+        replied
     }
 
     fn limits(&self) -> RetryLimits {
@@ -127,7 +163,7 @@ impl FallbackChain<'_> {
     }
 
     fn notify(&self, notice: &str) {
-        (self.on_event)(Event::Notice(notice));
+        self.trace.notice(notice);
     }
 }
 

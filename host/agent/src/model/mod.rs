@@ -8,6 +8,7 @@ mod chain;
 mod client;
 mod dialect;
 mod events;
+mod models;
 mod protocols;
 mod provider;
 mod rejection;
@@ -22,7 +23,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
-pub(crate) use self::chain::FallbackChain;
+pub use self::chain::FallbackChain;
+pub use self::models::Models;
 pub use self::provider::{Provider, connect, key_of};
 use crate::message::Protocol;
 use crate::{Message, Usage};
@@ -71,6 +73,8 @@ pub enum Remedy {
     Retry(Option<Duration>),
     AnotherProvider,
     ShorterRequest,
+    /// No request was made, since `max_tokens_total` is used up.
+    MoreTokens,
     None,
 }
 

@@ -21,7 +21,7 @@ pub fn of_text(mut text: &str) -> usize {
 
 /// Measures a message with `count`, which may be [`of_text`] or an upper bound such as `str::len`.
 pub fn of_message(message: &Message, count: fn(&str) -> usize) -> usize {
-    let (Message::User { text } | Message::Assistant { text, .. } | Message::Tool { text, .. }) =
+    let (Message::User { text, .. } | Message::Assistant { text, .. } | Message::Tool { text, .. }) =
         message;
     let calls = message
         .calls()

@@ -157,7 +157,7 @@ mod tests {
     fn accepted(requests: &[(usize, u64)]) -> Vec<bool> {
         let mut window = Window::default();
         let check = |(words, input_tokens): &(usize, u64)| {
-            let messages = [Message::User { text: "word ".repeat(*words) }];
+            let messages = [Message::user("word ".repeat(*words))];
             let request = Request { system: &[], tools: &[], messages: &messages };
             window
                 .check(&request, &Usage { input_tokens: *input_tokens, ..Usage::default() })
@@ -175,6 +175,8 @@ mod tests {
     #[test]
     fn a_count_that_grows_far_less_than_its_request_shows_a_small_cut() {
         let output = |words| Message::Tool {
+            has_failed: false,
+            images: Vec::new(),
             call_id: "a".into(),
             tool: "t".into(),
             text: "word ".repeat(words),
@@ -203,7 +205,7 @@ mod tests {
     fn a_server_that_counts_the_tools_low_shows_no_cut() {
         let system = ["word ".repeat(10_000)];
         for words in [500, 1500, 2192, 5000] {
-            let messages = [Message::User { text: "word ".repeat(words) }];
+            let messages = [Message::user("word ".repeat(words))];
             let request = Request { system: &system, tools: &[], messages: &messages };
             let usage = Usage { input_tokens: 6000 + words as u64, ..Usage::default() };
             assert_eq!(Window::default().check(&request, &usage), Ok(()));

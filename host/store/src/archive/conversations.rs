@@ -1,24 +1,47 @@
-//! Whole conversations, and searching them. The agent decides what a message and a view are.
+//! Whole conversations. The agent decides what a message, a view, a plan and the options are.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-use serde::Serialize;
+use rusqlite::Row;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use toolcell_runtime::journal::{Time, now};
 
-use super::{Archive, Result};
-use crate::columns::Json;
+use super::{Archive, Result, recall};
+use crate::columns::{Json, VariantName};
 use crate::sqlite::{self, Error, Sqlite};
 
 const MAX_TITLE_CHARS: usize = 80;
-const MAX_QUERY_WORDS: usize = 32;
 const MIN_ID_CHARS: usize = 4;
+const SUMMARIES: &str = "SELECT id, kind, parent, parent_run, updated_at, title,
+    (SELECT coalesce(max(number) + 1, 0) FROM messages WHERE conversation = c.id)
+    FROM conversations c";
+
+/// Whose a conversation is. Only the user's own are listed and searched.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ConversationKind {
+    #[default]
+    User,
+    Child,
+    Review,
+}
+
+/// All of a conversation but its messages.
+#[derive(Clone, Default, Serialize)]
+pub struct ConversationHeader {
+    pub id: String,
+    pub kind: ConversationKind,
+    pub parent: Option<String>,
+    pub parent_run: Option<String>,
+    pub options: Value,
+    /// The layers of the system prompt.
+    pub system: Vec<String>,
+}
 
 #[derive(Serialize)]
 pub struct StoredConversation<M, V> {
-    pub id: String,
-    pub system: Vec<String>,
+    #[serde(flatten)]
+    pub header: ConversationHeader,
     pub messages: Vec<M>,
     /// The compressions are in order, oldest first.
     pub compressions: Vec<V>,
@@ -26,151 +49,164 @@ pub struct StoredConversation<M, V> {
 
 pub struct ConversationSummary {
     pub id: String,
+    pub kind: ConversationKind,
+    pub parent: Option<String>,
+    pub parent_run: Option<String>,
     pub updated_at: Time,
     pub messages: u32,
     pub title: String,
 }
 
-pub struct FoundMessage<M> {
+/// Messages that are to follow the `known` ones. Each comes with the text that it is indexed under.
+pub struct NewMessages<M> {
     pub conversation: String,
-    pub number: u32,
-    pub at: Time,
-    pub message: M,
+    pub known: usize,
+    pub messages: Vec<(M, String)>,
 }
 
-/// Puts spaces around each character of the writing systems that have none between words. Each such
-/// character is then indexed by itself, and a word is searched for as a phrase.
-fn with_word_breaks(text: &str) -> String {
-    static UNSPACED: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}ー]")
-            .expect("the pattern is valid")
-    });
-    UNSPACED.replace_all(text, " $0 ").into_owned()
-}
-
-fn find(database: &Sqlite, id: &str) -> sqlite::Result<String> {
-    let sql = "SELECT id FROM conversations
-               WHERE ?1 = 'last'
-                  OR length(?1) >= ?2 AND ?1 IN (substr(id, 1, length(?1)), substr(id, -length(?1)))
-               ORDER BY updated_at DESC LIMIT 2";
-    match &database.all(sql, (id, MIN_ID_CHARS as u32), |row| row.get::<_, String>(0))?[..] {
-        [] => Err(Error::Refused(
-            "there is no such conversation; `toolcell conversations list` shows them".into(),
-        )),
-        [_, _] if id != "last" => Err(Error::Refused(format!("several conversations match {id}"))),
-        [found, ..] => Ok(found.clone()),
+/// Returns the full id of a conversation, given its id, the start or end of its id, or `last`.
+pub(super) fn find(database: &Sqlite, id: &str) -> sqlite::Result<String> {
+    let id = id.trim();
+    let column = |row: &Row<'_>| row.get::<_, String>(0);
+    let sql = "SELECT id FROM conversations WHERE kind = 'user' ORDER BY updated_at DESC LIMIT 1";
+    let mut found = match id {
+        "last" => database.all(sql, (), column)?,
+        _ => database.all("SELECT id FROM conversations WHERE id = ?", [id], column)?,
+    };
+    if found.is_empty() && id.len() >= MIN_ID_CHARS {
+        let sql = "SELECT id FROM conversations
+                   WHERE ?1 IN (substr(id, 1, length(?1)), substr(id, -length(?1))) LIMIT 2";
+        found = database.all(sql, [id], column)?;
     }
+    if found.len() > 1 {
+        return Err(Error::Refused(format!("several conversations match {id}")));
+    }
+    found.pop().ok_or_else(|| {
+        let why = "there is no such conversation; `toolcell conversations list` shows them";
+        Error::Refused(why.into())
+    })
+}
+
+fn json_column<T: DeserializeOwned>(row: &Row<'_>) -> rusqlite::Result<T> {
+    Ok(row.get::<_, Json<T>>(0)?.0)
+}
+
+fn summary(row: &Row<'_>) -> rusqlite::Result<ConversationSummary> {
+    let (id, VariantName(kind), parent, parent_run, updated_at, title, messages) =
+        row.try_into()?;
+    Ok(ConversationSummary { id, kind, parent, parent_run, updated_at, messages, title })
+}
+
+fn header(database: &Sqlite, id: &str) -> sqlite::Result<ConversationHeader> {
+    let sql =
+        "SELECT id, kind, parent, parent_run, options, system FROM conversations WHERE id = ?";
+    let found = database.first(sql, [find(database, id)?], |row| {
+        let (id, VariantName(kind), parent, parent_run, Json(options), Json(system)) =
+            row.try_into()?;
+        Ok(ConversationHeader { id, kind, parent, parent_run, options, system })
+    })?;
+    Ok(found.ok_or(rusqlite::Error::QueryReturnedNoRows)?)
+}
+
+/// Stores a conversation that has no messages yet, unless one with its id is there.
+pub(super) fn insert(database: &Sqlite, header: &ConversationHeader) -> sqlite::Result<()> {
+    let ConversationHeader { id, kind, parent, parent_run, options, system } = header;
+    let sql = "INSERT OR IGNORE INTO conversations
+                   (id, started_at, updated_at, title, kind, parent, parent_run, options, system)
+               VALUES (?1, ?2, ?2, '', ?3, ?4, ?5, ?6, ?7)";
+    let row = (id, now(), VariantName(kind), parent, parent_run, Json(options), Json(system));
+    database.run(sql, row).map(drop)
+}
+
+/// Adds messages, within a transaction. It is refused if others have been added meanwhile.
+pub(super) fn append<M: Serialize>(database: &Sqlite, new: &NewMessages<M>) -> sqlite::Result<()> {
+    let NewMessages { conversation, known, messages } = new;
+    let at = now();
+    let first_line = messages.first().and_then(|(_, text)| text.trim().lines().next());
+    let title = String::from_iter(first_line.unwrap_or_default().chars().take(MAX_TITLE_CHARS));
+    let sql = "UPDATE conversations SET updated_at = ?, title = iif(?, ?, title) WHERE id = ?";
+    database.run(sql, (at, *known == 0, title, conversation))?;
+    for (number, (message, text)) in (*known as u32..).zip(messages) {
+        let sql = "INSERT INTO messages (conversation, number, at, message) VALUES (?, ?, ?, ?)
+                   ON CONFLICT DO NOTHING";
+        if database.run(sql, (conversation, number, at, Json(message)))? == 0 {
+            let why = "the conversation has gone on elsewhere; resume it again";
+            return Err(Error::Refused(why.into()));
+        }
+        recall::index(database, database.last_row(), text)?;
+    }
+    Ok(())
 }
 
 impl Archive {
-    /// Adds all of the `new` messages after the `known` ones, or none. Each comes with the text
-    /// under which it is indexed. The first messages also store the conversation itself, with its
-    /// `system` prompt. The request is refused if another process has added messages meanwhile.
-    pub fn append<M: Serialize>(
+    pub fn create(&self, header: &ConversationHeader) -> Result<()> {
+        self.write(true, |database| insert(database, header))
+    }
+
+    /// Adds all of the messages, or none. With `syncs`, they survive a power cut.
+    pub fn append<M: Serialize>(&self, new: &NewMessages<M>, syncs: bool) -> Result<()> {
+        self.write(syncs, |database| append(database, new))
+    }
+
+    /// Adds a compression after the `known` ones, with the system prompt that holds from then on.
+    pub fn add_compression(
         &self,
         id: &str,
-        system: &[String],
         known: usize,
-        new: &[(&M, String)],
+        view: &impl Serialize,
+        system: &[String],
     ) -> Result<()> {
-        let at = now();
-        let title =
-            new.first().and_then(|(_, text)| text.trim().lines().next()).unwrap_or_default();
-        let title = String::from_iter(title.chars().take(MAX_TITLE_CHARS));
-        self.with(|database| {
-            database.write(false, || {
-                let sql = "INSERT INTO conversations VALUES (?1, ?2, ?2, ?3, ?4)
-                           ON CONFLICT DO UPDATE SET updated_at = ?2";
-                database.run(sql, (id, at, title, Json(system)))?;
-                for (number, (message, text)) in (known as u32..).zip(new) {
-                    let sql =
-                        "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
-                    if database.run(sql, (id, number, at, Json(message)))? == 0 {
-                        let why = "the conversation has gone on elsewhere; resume it again";
-                        return Err(Error::Refused(why.into()));
-                    }
-                    database.run(
-                        "INSERT INTO words (rowid, text) VALUES (?, ?)",
-                        (database.last_row(), with_word_breaks(text)),
-                    )?;
-                }
-                Ok(())
-            })
-        })
+        self.write(false, |database| {
+            let row = (id, known as u32, now(), Json(view));
+            database.run("INSERT INTO compressions VALUES (?, ?, ?, ?)", row)?;
+            database.run("UPDATE conversations SET system = ? WHERE id = ?", (Json(system), id))
+        })?;
+        Ok(())
     }
 
-    /// Adds a compression after the `known` ones.
-    pub fn add_compression(&self, id: &str, known: usize, view: &impl Serialize) -> Result<()> {
-        let row = (id, known as u32, now(), Json(view));
-        self.with(|database| {
-            database.run("INSERT INTO compressions VALUES (?, ?, ?, ?)", row).map(drop)
-        })
+    /// `id` is a conversation's id, the start or end of its id, or `last`.
+    pub fn header(&self, id: &str) -> Result<ConversationHeader> {
+        self.with(|database| header(database, id))
     }
 
-    /// Loads a conversation. `id` is its id, the start or end of its id, or `last`.
+    /// Loads a conversation. `id` is as for [`header`](Self::header).
     pub fn conversation<M: DeserializeOwned, V: DeserializeOwned>(
         &self,
         id: &str,
     ) -> Result<StoredConversation<M, V>> {
-        fn value<T: DeserializeOwned>(row: &rusqlite::Row<'_>) -> rusqlite::Result<T> {
-            Ok(row.get::<_, Json<T>>(0)?.0)
-        }
+        let messages = "SELECT message FROM messages WHERE conversation = ? ORDER BY number";
+        let views = "SELECT view FROM compressions WHERE conversation = ? ORDER BY number";
         self.with(|database| {
             database.read(|| {
-                let id = find(database, id.trim())?;
+                let header = header(database, id)?;
                 Ok(StoredConversation {
-                    system: database
-                        .first("SELECT system FROM conversations WHERE id = ?", [&id], value)?
-                        .unwrap_or_default(),
-                    messages: database.all(
-                        "SELECT message FROM messages WHERE conversation = ? ORDER BY number",
-                        [&id],
-                        value,
-                    )?,
-                    compressions: database.all(
-                        "SELECT view FROM compressions WHERE conversation = ? ORDER BY number",
-                        [&id],
-                        value,
-                    )?,
-                    id,
+                    messages: database.all(messages, [&header.id], json_column)?,
+                    compressions: database.all(views, [&header.id], json_column)?,
+                    header,
                 })
             })
         })
     }
 
-    /// Lists conversations, starting with the one that was updated last.
+    /// Lists the user's conversations, starting with the one that was updated last.
     pub fn conversations(&self, limit: u32) -> Result<Vec<ConversationSummary>> {
-        let sql = "SELECT id, updated_at,
-                       (SELECT count(*) FROM messages WHERE conversation = c.id), title
-                   FROM conversations c ORDER BY updated_at DESC LIMIT ?";
-        self.with(|database| {
-            database.all(sql, [limit], |row| {
-                let (id, updated_at, messages, title) = row.try_into()?;
-                Ok(ConversationSummary { id, updated_at, messages, title })
-            })
-        })
+        let sql = format!("{SUMMARIES} WHERE kind = 'user' ORDER BY updated_at DESC LIMIT ?");
+        self.with(|database| database.all(&sql, [limit], summary))
     }
 
-    /// Finds the messages that have any of the query's words, best first. The query has no
-    /// operators.
-    pub fn search<M: DeserializeOwned>(
-        &self,
-        query: &str,
-        limit: u32,
-    ) -> Result<Vec<FoundMessage<M>>> {
-        let words = query
-            .split(|c: char| c.is_whitespace() || c.is_control() || "\"，。、？！".contains(c));
-        let phrases = Vec::from_iter(
-            words.take(MAX_QUERY_WORDS).map(|word| format!("\"{}\"", with_word_breaks(word))),
-        );
-        let sql = "SELECT conversation, number, at, message
-                   FROM words JOIN messages ON messages.id = words.rowid
-                   WHERE words MATCH ? ORDER BY rank, at DESC LIMIT ?";
-        self.with(|database| {
-            database.all(sql, (phrases.join(" OR "), limit), |row| {
-                let (conversation, number, at, Json(message)) = row.try_into()?;
-                Ok(FoundMessage { conversation, number, at, message })
-            })
-        })
+    /// Lists the conversations that a conversation or a run has started, oldest first.
+    pub fn children(&self, parent: &str) -> Result<Vec<ConversationSummary>> {
+        let sql = format!("{SUMMARIES} WHERE parent = ?1 OR parent_run = ?1 ORDER BY rowid");
+        self.with(|database| database.all(&sql, [parent], summary))
+    }
+
+    pub fn plan<P: DeserializeOwned + Default>(&self, id: &str) -> Result<P> {
+        let sql = "SELECT plan FROM conversations WHERE id = ?";
+        Ok(self.with(|database| database.first(sql, [id], json_column))?.unwrap_or_default())
+    }
+
+    pub fn set_plan(&self, id: &str, plan: &impl Serialize) -> Result<()> {
+        let sql = "UPDATE conversations SET plan = ? WHERE id = ?";
+        self.write(false, |database| database.run(sql, (Json(plan), id)).map(drop))
     }
 }

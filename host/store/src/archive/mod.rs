@@ -1,22 +1,42 @@
-//! What the agent keeps: conversations, proposed edits, and how skills are used.
+//! What the agent keeps: conversations, their tasks and events, proposed edits, and how skills are
+//! used.
 //!
 //! The archive's methods block while another process locks the database, so async code calls them
 //! on a blocking thread.
 
 mod conversations;
+mod events;
+mod inbox;
 mod proposals;
+pub mod recall;
 mod skills;
+pub mod stats;
 
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub use self::conversations::{ConversationSummary, FoundMessage, StoredConversation};
-pub use self::proposals::{Proposal, ProposalState};
-pub use self::skills::{SkillState, SkillUse};
+pub use self::conversations::{
+    ConversationHeader, ConversationKind, ConversationSummary, NewMessages, StoredConversation,
+};
+pub use self::events::EventRow;
+pub use self::inbox::{Claim, NewTask, Task, TaskState, Undelivered};
+pub use self::proposals::*;
+pub use self::skills::*;
+use crate::hosts::Host;
 use crate::sqlite::{self, Sqlite, make_folder};
 
-const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/agent-1.sql")];
+const FILE_NAME: &str = "agent.db";
+const MIGRATIONS: [&str; 2] = [
+    include_str!("../../migrations/agent-1.sql"),
+    concat!(
+        include_str!("../../migrations/agent-2/service.sql"),
+        include_str!("../../migrations/agent-2/recall.sql"),
+        include_str!("../../migrations/agent-2/skills.sql"),
+    ),
+];
 
 /// Says whether the request or the database is at fault. Each message names the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,27 +54,63 @@ pub type Result<T, E = ArchiveError> = std::result::Result<T, E>;
 pub struct Archive {
     folder: PathBuf,
     opened: Mutex<Option<Sqlite>>,
+    host: Mutex<Option<Arc<Host>>>,
+    waiting_events: Mutex<VecDeque<EventRow>>,
 }
 
 impl Archive {
     /// The database in `folder` is opened at first use, so this cannot fail.
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), opened: Mutex::default() }
+        Self {
+            folder: folder.to_owned(),
+            opened: Mutex::default(),
+            host: Mutex::default(),
+            waiting_events: Mutex::default(),
+        }
+    }
+
+    fn open(&self) -> sqlite::Result<Sqlite> {
+        make_folder(&self.folder)?;
+        Sqlite::open(self.folder.join(FILE_NAME), &MIGRATIONS)
+    }
+
+    fn explain(&self, error: sqlite::Error) -> ArchiveError {
+        match error {
+            sqlite::Error::Refused(why) => ArchiveError::Refused(why),
+            other => {
+                ArchiveError::Failed(other.explain("the archive", &self.folder.join(FILE_NAME)))
+            }
+        }
     }
 
     fn with<T>(&self, work: impl FnOnce(&Sqlite) -> sqlite::Result<T>) -> Result<T> {
-        let file = self.folder.join("agent.db");
         let mut opened = self.opened.lock();
-        let open = || {
-            make_folder(&self.folder)?;
-            Sqlite::open(file.clone(), &MIGRATIONS)
-        };
-        let outcome =
-            opened.take().map_or_else(open, Ok).and_then(|database| work(opened.insert(database)));
-        outcome.map_err(|error| match error {
-            sqlite::Error::Refused(why) => ArchiveError::Refused(why),
-            other => ArchiveError::Failed(other.explain("the archive", &file)),
-        })
+        let database = opened.take().map_or_else(|| self.open(), Ok);
+        database.and_then(|database| work(opened.insert(database))).map_err(|why| self.explain(why))
+    }
+
+    /// Runs `work` in a transaction that also stores the waiting events, so that a stored reply
+    /// always has the event with its tokens. With `syncs`, the commit survives a power cut.
+    fn write<T>(&self, syncs: bool, work: impl FnOnce(&Sqlite) -> sqlite::Result<T>) -> Result<T> {
+        let mut events = VecDeque::new();
+        let written = self.with(|database| {
+            events = std::mem::take(&mut *self.waiting_events.lock());
+            database.write(syncs, || {
+                events::insert(database, &events)?;
+                work(database)
+            })
+        });
+        written.inspect_err(|_| self.keep_events(events))
+    }
+
+    /// Returns the lock file by which other processes see that this one is alive.
+    fn host(&self) -> Result<Arc<Host>> {
+        let mut host = self.host.lock();
+        if let Some(host) = &*host {
+            return Ok(host.clone());
+        }
+        let new = Host::new(&self.folder).map_err(|error| self.explain(error.into()))?;
+        Ok(host.insert(Arc::new(new)).clone())
     }
 }
 

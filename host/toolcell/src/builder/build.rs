@@ -217,7 +217,14 @@ impl CellBuilder {
     ///
     /// Fails with [`Error::Invalid`] for a setting that cannot be used, and with [`Error::Folder`]
     /// if the workspace, the artifacts folder or a package cannot be.
-    pub fn build(mut self) -> Result<Cell, Error> {
+    pub fn build(self) -> Result<Cell, Error> {
+        #[cfg(feature = "agent")]
+        return self.build_with_agent();
+        #[cfg(not(feature = "agent"))]
+        self.build_cell()
+    }
+
+    pub(super) fn build_cell(mut self) -> Result<Cell, Error> {
         let kind = self.backend.kind();
         self.batch_concurrency = self.batch_concurrency.or(kind.and_then(|kind| kind.default_jobs));
         if self.workspace.is_none() && self.remote_workspace.is_none() {
@@ -315,6 +322,8 @@ impl CellBuilder {
             store,
             journal_home,
             batch_concurrency: self.batch_concurrency,
+            #[cfg(feature = "agent")]
+            agent: None,
         })
     }
 }

@@ -1,5 +1,7 @@
 //! The builder of a cell. `build.rs` turns its settings into what the runtime needs.
 
+#[cfg(feature = "agent")]
+pub(crate) mod agent;
 mod build;
 pub(crate) mod grant;
 mod packages;
@@ -15,6 +17,8 @@ use serde_json::{Map, Value};
 use toolcell_core::Progress;
 use toolcell_runtime::{InputFiles, Secrets, ToolSource, WebSettings};
 
+#[cfg(feature = "agent")]
+pub(crate) use self::agent::AgentSetup;
 use self::grant::FolderRules;
 use self::side_effects::SideEffectSettings;
 use crate::{BackendChoice, Cell, Effects, Language, Limits, Tool};
@@ -34,6 +38,11 @@ pub struct CellBuilder {
     pub(crate) built_in: Vec<Tool>,
     /// Scripts get `skill_view` if the home that is chosen in the end has skills.
     pub(crate) offers_skills: bool,
+    #[cfg(feature = "agent")]
+    pub(crate) agent: Option<AgentSetup>,
+    /// The flags that are stored with each run if the cell has an agent. They include the model's.
+    #[cfg(feature = "agent")]
+    pub(crate) invocation_with_model: Option<Value>,
     granted: Option<Vec<String>>,
     limits: Limits,
     workspace: Option<PathBuf>,

@@ -15,13 +15,14 @@ fn is_shown(path: &str, option: &OptionInfo) -> bool {
     let among = |names: &str| names.split(' ').any(|name| name == option.name);
     let for_scripts = option.shapes_runs() || option.group == Logging;
     let for_sessions = among("max_sessions session_timeout");
+    let for_model_tools = among("model base_url max_tokens_total");
     match path {
-        "run" => for_scripts,
-        "batch" => for_scripts || among("jobs"),
+        "run" => for_scripts || for_model_tools,
+        "batch" => for_scripts || for_model_tools || among("jobs"),
         "mcp" | "mcp install" => for_scripts || in_groups(&[Concurrency]),
         "mcp uninstall" => among("profile dry_run"),
         "mcp login" | "mcp logout" => among("config profile mcp_config"),
-        "serve" => !in_groups(&[Model]),
+        "serve" => true,
         "agent" => for_scripts || for_sessions || in_groups(&[Model]),
         "exec" => {
             let is_for_tools = among("max_tool_calls");
@@ -35,7 +36,10 @@ fn is_shown(path: &str, option: &OptionInfo) -> bool {
                 || among("backend terminal lang")
         }
         "bench speed" => among("backend image ssh_host ssh_config python config"),
-        "bench tokens" => in_groups(&[Model, Setup]) && !among("mode"),
+        "bench tokens" => {
+            in_groups(&[Setup])
+                || among("model provider base_url api_key_env max_turns context_tokens")
+        }
         "runs list" | "runs approvals" | "runs revoke" => among("profile"),
         "runs show" | "runs diff" | "runs files" | "runs deny" => among("profile workspace"),
         "runs apply" | "runs undo" => in_groups(&[Setup]) || among("workspace dry_run"),

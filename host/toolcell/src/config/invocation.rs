@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use toolcell_runtime::looks_secret;
 
-use super::{Config, OPTIONS, OptionInfo, Options};
+use super::{Config, Group, OPTIONS, OptionInfo, Options};
 use crate::Error;
 use crate::source::resolve;
 
@@ -86,7 +86,9 @@ impl Invocation {
         let cwd = std::env::current_dir().unwrap_or_default();
         let mut flags = BTreeMap::new();
         for (flag, words) in given {
-            let Some(option) = OptionInfo::named(flag).filter(|option| option.shapes_runs()) else {
+            let is_stored =
+                |option: &&OptionInfo| option.shapes_runs() || option.group == Group::Model;
+            let Some(option) = OptionInfo::named(flag).filter(is_stored) else {
                 continue;
             };
             let stored = words.iter().map(|word| match word.to_string_lossy() {
@@ -96,6 +98,12 @@ impl Invocation {
             flags.insert(flag.clone(), stored.collect());
         }
         Self { flags, cwd }
+    }
+
+    /// Leaves out the options of the model, which mean nothing to a cell that has none.
+    pub fn without_model(mut self) -> Self {
+        self.flags.retain(|flag, _| OptionInfo::named(flag).is_some_and(OptionInfo::shapes_runs));
+        self
     }
 
     /// Returns what the journal stores. Of a secret that is only its name, so that its value comes

@@ -3,14 +3,14 @@
 //! `options.rs` lists the options, `file.rs` and `invocation.rs` read them from their sources, and
 //! `to_builder.rs` makes a [`CellBuilder`](crate::CellBuilder) of the result.
 
+#[cfg(feature = "agent")]
+mod agent;
 mod bounded;
 mod entry_reader;
 mod file;
 mod invocation;
 #[cfg(feature = "mcp")]
 pub(crate) mod mcp_servers;
-#[cfg(feature = "agent")]
-mod model;
 #[cfg(feature = "openapi")]
 mod openapi;
 mod option_info;
@@ -57,6 +57,8 @@ pub struct Config {
     home: Option<PathBuf>,
     /// How the command was called, if these are a command's settings. It is stored with each run.
     pub(crate) invocation: Option<Invocation>,
+    /// Whether the command asks no model, and so needs no key although the cell has its tools.
+    pub(crate) asks_no_model: bool,
 }
 
 impl Config {

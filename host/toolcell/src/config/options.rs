@@ -5,7 +5,7 @@
 //! acts on it, which for an option of runs is in `to_builder.rs`.
 
 use std::ffi::OsString;
-use std::num::{NonZeroU16, NonZeroU32};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -200,6 +200,20 @@ options! {
         max_turns "N": Option<NonZeroU32>,
         /// The model's window; the history is compressed to fit [default: 128000]
         context_tokens "N": Option<ContextTokens>,
+        /// Tokens for one answer or script, with all of its children [default: no limit]
+        max_tokens_total "N": Option<NonZeroU64>,
+        /// Model requests at once [default: 16 for a script's ask_model, else no limit]
+        max_concurrency "N": Option<NonZeroU16>,
+        /// Child agents of one run that work at once [default: 8]
+        max_children "N": Option<NonZeroU16>,
+        /// How long a child agent may work [default: 10m]
+        child_timeout "TIME": Option<Duration>,
+        /// Text to add to the system prompt
+        system "TEXT": Option<String>,
+        /// After a task, look for facts and skills to propose
+        review "BOOL": Option<bool>,
+        /// Add the agent's events to this file, as JSON lines
+        events "FILE": Option<PathBuf>,
     }
     Setup {
         /// Settings in TOML [default: config.toml in toolcell's home folder]

@@ -10,8 +10,26 @@ use super::Config;
 use super::entry_reader::EntryReader;
 use crate::{CellBuilder, Error};
 
-pub const NAMES: [&str; 9] =
-    ["fallback", "request", "effects", "rule", "mcp", "openapi", "tool", "http", "search"];
+pub const NAMES: [&str; 18] = [
+    "fallback",
+    "request",
+    "effects",
+    "rule",
+    "mcp",
+    "openapi",
+    "tool",
+    "http",
+    "search",
+    "toolsets",
+    "entrances",
+    "prices",
+    "auxiliary",
+    "context",
+    "input",
+    "embeddings",
+    "skills",
+    "reviewer",
+];
 
 #[derive(Clone, Default)]
 pub struct Tables {

@@ -71,7 +71,15 @@ impl Config {
         builder.offers_skills = true;
         builder.rules.patterns_for_any_workspace.clone_from(&self.file_patterns);
         if let Some(invocation) = self.invocation.clone() {
-            builder.side_effects.invocation = invocation.without_secrets();
+            #[cfg(feature = "agent")]
+            {
+                builder.invocation_with_model = Some(invocation.clone().without_secrets());
+            }
+            builder.side_effects.invocation = invocation.without_model().without_secrets();
+        }
+        #[cfg(feature = "agent")]
+        {
+            builder.agent = Some(self.agent_setup());
         }
         Ok(builder)
     }

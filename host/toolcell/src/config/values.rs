@@ -4,7 +4,7 @@
 //! function here reads it from all four.
 
 use std::ffi::{OsStr, OsString};
-use std::num::{NonZeroU16, NonZeroU32};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -147,7 +147,7 @@ macro_rules! whole_numbers {
     )*};
 }
 
-whole_numbers!(u16, u64, usize, NonZeroU16, NonZeroU32);
+whole_numbers!(u16, u64, usize, NonZeroU16, NonZeroU32, NonZeroU64);
 
 impl OptionValue for Language {
     fn from_text(text: &str) -> Result<Self, String> {

@@ -21,7 +21,7 @@ pub fn body(request: &Request<'_>, dialect: &Dialect) -> Value {
     let mut messages = vec![json!({"role": "system", "content": request.system.join("\n\n")})];
     for message in request.messages {
         match message {
-            Message::User { text } => match messages.last_mut() {
+            Message::User { text, .. } => match messages.last_mut() {
                 Some(last) if last["role"] == "user" => {
                     append(&mut last["content"], &format!("\n\n{text}"))
                 }

@@ -164,7 +164,7 @@ impl CallAssembler {
             for (key, value) in call.extra {
                 entry[key] = value;
             }
-            (ToolCall { id: call.id, tool: call.name, arguments }, entry)
+            (ToolCall::new(call.id, call.name, arguments), entry)
         });
         both_forms.unzip()
     }

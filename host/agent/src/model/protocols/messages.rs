@@ -17,7 +17,7 @@ pub fn body(request: &Request<'_>, dialect: &Dialect) -> Value {
     let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
     for message in request.messages {
         let block = match message {
-            Message::User { text } => text_block(text),
+            Message::User { text, .. } => text_block(text),
             Message::Tool { call_id, text, .. } => {
                 json!({"type": "tool_result", "tool_use_id": call_id, "content": text})
             }
@@ -197,6 +197,7 @@ impl Reader for MessageReader {
                 text += text_of(&fields["text"]);
             } else if fields["type"] == "tool_use" {
                 let call = ToolCall {
+                    run_id: None,
                     id: text_of(&fields["id"]).into(),
                     tool: text_of(&fields["name"]).into(),
                     arguments: arguments::parse(&arguments::to_text(&fields["input"])),

@@ -12,7 +12,7 @@ pub fn body(request: &Request<'_>) -> Value {
     let mut input = Vec::new();
     for message in request.messages {
         match message {
-            Message::User { text } => input.push(json!({"role": "user", "content": text})),
+            Message::User { text, .. } => input.push(json!({"role": "user", "content": text})),
             Message::Tool { call_id, text, .. } => input
                 .push(json!({"type": "function_call_output", "call_id": call_id, "output": text})),
             Message::Assistant { text, calls, original, .. } => {
@@ -123,6 +123,7 @@ impl Reader for ResponseReader {
         for item in items.iter().filter(|item| item.is_object()) {
             let is_new = if item["type"] == "function_call" {
                 let call = ToolCall {
+                    run_id: None,
                     id: text_of(&item["call_id"]).into(),
                     tool: text_of(&item["name"]).into(),
                     arguments: arguments::parse(&arguments::to_text(&item["arguments"])),

@@ -85,7 +85,7 @@ impl Model for Scripted {
             asked.map_err(|message| ModelError::new(Remedy::None, message))?;
         let calls = calls
             .into_iter()
-            .map(|(tool, arguments)| ToolCall { id: String::new(), tool, arguments })
+            .map(|(tool, arguments)| ToolCall::new(String::new(), tool, arguments))
             .collect();
         let message = Message::assistant(self.name(), text, calls, None);
 

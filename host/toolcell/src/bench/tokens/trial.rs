@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::json;
-use toolcell_agent::{Agent, Ending, Mode, Outcome, Settings};
+use toolcell_agent::{Ending, Mode, Outcome, Service, ServiceBuilder, Settings};
 
 use super::scripted::Scripted;
 use super::task::Fixture;
@@ -75,13 +75,9 @@ impl Strategy {
         };
         self.apply(&mut settings);
         let executor = fixture.cell().build()?.executor;
-        let agent = Agent {
-            executor,
-            models: vec![model.clone()],
-            home: agent_home(fixture.home()),
-            settings,
-        };
-        let trial = attempt(Arc::new(agent), fixture, &fixture.brief.prompt).await?;
+        let service =
+            ServiceBuilder::new(vec![model.clone()], agent_home(fixture.home()), settings);
+        let trial = attempt(service.build(executor)?, fixture, &fixture.brief.prompt).await?;
         Ok(Trial { largest_request: Some(model.largest_request().await), ..trial })
     }
 
@@ -92,7 +88,7 @@ impl Strategy {
         // The fallbacks are dropped, since the figures must be those of one model.
         builder.providers.truncate(1);
         attempt(
-            builder.build(fixture.cell())?.inner,
+            builder.build(fixture.cell())?.service,
             fixture,
             &(fixture.brief.prompt.clone() + self.instruction()),
         )
@@ -100,8 +96,8 @@ impl Strategy {
     }
 }
 
-async fn attempt(agent: Arc<Agent>, fixture: &Fixture, prompt: &str) -> Result<Trial, Error> {
-    let mut conversation = agent.conversation(None).await?;
+async fn attempt(service: Service, fixture: &Fixture, prompt: &str) -> Result<Trial, Error> {
+    let conversation = service.start(Default::default()).await?;
     let outcome = conversation.ask(prompt).await;
     conversation.close().await;
     let failure = match outcome.ending {

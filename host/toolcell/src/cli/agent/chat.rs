@@ -48,7 +48,7 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
     let console = Console::find();
     let mut cell = cell_builder(config)?;
     cell.side_effects.approver = console.approver();
-    let agent = config.agent_builder()?.build(cell)?;
+    let agent = config.agent_builder()?.build(cell)?.entrance("terminal");
     let conversation = match &arguments.resume {
         Some(id) => {
             check_model(id, &agent, config)?;
@@ -70,7 +70,7 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
 }
 
 fn check_model(id: &str, agent: &Agent, config: &Config) -> Result<(), Error> {
-    let stored = agent.inner.home.archive.conversation::<Message, View>(id);
+    let stored = agent.service.agent().home.archive.conversation::<Message, View>(id);
     let messages = stored.map_err(AgentError::from)?.messages;
     let models = messages.iter().filter_map(|message| match message {
         Message::Assistant { model, .. } => Some(model.as_str()),
@@ -120,7 +120,7 @@ impl Chat {
         if prompt.trim().is_empty() {
             return Err(Error::invalid("the prompt is empty"));
         }
-        let home = self.agent.inner.home.clone();
+        let home = self.agent.service.agent().home.clone();
         let known = home.proposals()?.len();
         let is_mid_line = AtomicBool::new(false);
         let as_json = self.as_json;
@@ -129,7 +129,7 @@ impl Chat {
                 print("\n").ok();
             }
         };
-        let show = |event: Event<'_>| {
+        let show = |event: &Event| {
             let note = match event {
                 Event::Notice(notice) => format!("toolcell: {notice}"),
                 _ if as_json => return,

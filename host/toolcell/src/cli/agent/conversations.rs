@@ -1,12 +1,15 @@
 //! `toolcell conversations`, which lists, shows and searches the agent's conversations.
 
+use std::sync::Arc;
+
 use clap::Subcommand;
 use serde_json::json;
 use toolcell_agent::home::Home;
 use toolcell_agent::{AgentError, Message, View, timestamp};
 
-use crate::Error;
+use super::search;
 use crate::cli::printing::Printer;
+use crate::{Config, Error};
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -25,11 +28,7 @@ pub enum Action {
     },
     /// Find messages by keywords, as the agent's session_search does
     #[command(after_help = "Example:\n  toolcell conversations search timeout billing")]
-    Search {
-        /// The keywords to search for
-        #[arg(required = true)]
-        words: Vec<String>,
-    },
+    Search(search::Arguments),
 }
 
 /// Indents what a model or tool wrote, so that it cannot pass for a heading.
@@ -37,7 +36,12 @@ fn indented(text: &str) -> String {
     toolcell_runtime::text::indented(text, "  ")
 }
 
-pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Error> {
+pub async fn act(
+    action: Action,
+    home: &Arc<Home>,
+    config: &Config,
+    printer: Printer,
+) -> Result<u8, Error> {
     match action {
         Action::List { limit } => {
             let all = home.archive.conversations(limit).map_err(AgentError::from)?;
@@ -72,19 +76,6 @@ pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Error> {
             });
             printer.print(&stored, || messages.chain(compressions).collect())
         }
-        Action::Search { words } => {
-            let hits = home.search(&words.join(" "), 20)?;
-            let lines = hits.iter().map(|hit| {
-                format!(
-                    "{} message {}, {}, {}:\n{}",
-                    hit.conversation,
-                    hit.number,
-                    hit.at,
-                    hit.role,
-                    indented(&hit.text)
-                )
-            });
-            printer.print(&hits, || lines.collect())
-        }
+        Action::Search(arguments) => search::print(arguments, home, config, printer).await,
     }
 }

@@ -3,6 +3,7 @@
 mod chat;
 mod conversations;
 mod proposals;
+mod search;
 mod skills;
 
 use clap::{Args, Subcommand};
@@ -38,12 +39,8 @@ impl Command {
     /// Whether the command changes something, and cannot keep the promise of `--dry-run`.
     pub fn has_no_preview(&self) -> bool {
         match self {
-            Self::Proposals(HomeCommand { action, .. }) => {
-                !matches!(action, proposals::Action::List | proposals::Action::Show { .. })
-            }
-            Self::Skills(HomeCommand { action, .. }) => {
-                !matches!(action, skills::Action::List | skills::Action::Curate { .. })
-            }
+            Self::Proposals(HomeCommand { action, .. }) => action.has_no_preview(),
+            Self::Skills(HomeCommand { action, .. }) => action.has_no_preview(),
             Self::Agent(_) | Self::Conversations(_) => false,
         }
     }
@@ -54,13 +51,13 @@ impl Command {
         match self {
             Self::Agent(arguments) => chat::run(arguments, config).await,
             Self::Conversations(HomeCommand { action, printer }) => {
-                conversations::act(action, &*home()?, printer)
+                conversations::act(action, &home()?, config, printer).await
             }
             Self::Proposals(HomeCommand { action, printer }) => {
-                proposals::act(action, &*home()?, printer)
+                proposals::act(action, &home()?, config, printer).await
             }
             Self::Skills(HomeCommand { action, printer }) => {
-                skills::act(action, &*home()?, config.options.dry_run == Some(true), printer)
+                skills::act(action, &home()?, config, printer).await
             }
         }
     }

@@ -1,5 +1,7 @@
 //! `toolcell proposals`: the agent's edits to its memory and skills.
 
+use std::sync::Arc;
+
 use clap::Subcommand;
 use serde_json::{Value, json};
 use toolcell_agent::home::{Edit, Home};
@@ -7,9 +9,9 @@ use toolcell_agent::timestamp;
 use toolcell_runtime::word;
 use toolcell_store::archive::{Proposal, ProposalState};
 
-use crate::Error;
 use crate::cli::console::Console;
 use crate::cli::printing::{Printer, tell};
+use crate::{Config, Error};
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -60,7 +62,18 @@ fn as_json(proposal: &Proposal<Vec<Edit>>) -> Value {
     })
 }
 
-pub fn act(action: Action, home: &Home, printer: Printer) -> Result<u8, Error> {
+impl Action {
+    pub fn has_no_preview(&self) -> bool {
+        !matches!(self, Self::List | Self::Show { .. })
+    }
+}
+
+pub async fn act(
+    action: Action,
+    home: &Arc<Home>,
+    _config: &Config,
+    printer: Printer,
+) -> Result<u8, Error> {
     let (id, outcome) = match action {
         Action::List => {
             let all = home.proposals()?;

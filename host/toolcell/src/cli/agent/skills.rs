@@ -1,5 +1,6 @@
 //! `toolcell skills`, which lists the agent's skills and changes their state.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Subcommand;
@@ -8,8 +9,8 @@ use toolcell_agent::timestamp;
 use toolcell_runtime::{parse_duration, word};
 use toolcell_store::archive::SkillState;
 
-use crate::Error;
 use crate::cli::printing::{Printer, tell};
+use crate::{Config, Error};
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -44,7 +45,19 @@ pub enum Action {
     },
 }
 
-pub fn act(action: Action, home: &Home, is_dry_run: bool, printer: Printer) -> Result<u8, Error> {
+impl Action {
+    pub fn has_no_preview(&self) -> bool {
+        !matches!(self, Self::List | Self::Curate { .. })
+    }
+}
+
+pub async fn act(
+    action: Action,
+    home: &Arc<Home>,
+    config: &Config,
+    printer: Printer,
+) -> Result<u8, Error> {
+    let is_dry_run = config.options.dry_run == Some(true);
     let mut notices = Vec::new();
     let mut set = |name: &str, state| {
         let name = home.skill_named(name)?;

@@ -46,6 +46,7 @@ enum Purpose {
 /// Returns a builder with a stored run's flags, and those given `now` on top. It moves this process
 /// to the folder that the run was started in, if that still exists, since its tools started there.
 fn builder_again(
+    record: &Record,
     mut stored: Invocation,
     now: &Invocation,
     purpose: Purpose,
@@ -61,7 +62,19 @@ fn builder_again(
     if purpose == Purpose::ChangeFiles {
         config.options.runtime_class = None;
     }
+    let names_model_tool =
+        |text: &str| ["delegate_task", "ask_model"].iter().any(|it| text.contains(it));
+    let may_ask_model = match record.start.is_direct {
+        true => names_model_tool(&record.script),
+        false => config.options.tools.iter().flatten().any(|name| names_model_tool(name)),
+    };
+    config.asks_no_model = purpose == Purpose::ChangeFiles || !may_ask_model;
     let mut builder = cell_builder(&config)?.single_run(true);
+    // The calls and the rules of a conversation's run may name the agent's own tools.
+    #[cfg(feature = "agent")]
+    if let Some(agent) = &mut builder.agent {
+        agent.is_required = record.start.conversation.is_some();
+    }
     builder.rules.excused_patterns.extend(own_patterns);
     // The cache is found before the move, since its variable may hold a relative path.
     builder.cache = folders::cache();
@@ -84,7 +97,7 @@ impl Runs<'_> {
             Error::invalid("a program made this run, and only it has the tools to resume it")
         })?;
         check_folder(&stored)?;
-        builder_again(stored, &self.own_invocation(), Purpose::RunScript)?.build()
+        builder_again(record, stored, &self.own_invocation(), Purpose::RunScript)?.build()
     }
 
     pub async fn answer(&self, asked: Asked, answer: Answer) -> Result<u8, Error> {
@@ -161,7 +174,7 @@ impl Runs<'_> {
         let stored = invocation_of(&record).unwrap_or_default();
         let mut now = self.own_invocation();
         now.flags.remove("dry-run");
-        let cell = (builder_again(stored, &now, Purpose::ChangeFiles)?.journal(true))
+        let cell = (builder_again(&record, stored, &now, Purpose::ChangeFiles)?.journal(true))
             .with(record.start.workspace.as_ref(), CellBuilder::workspace)
             .build()?;
         let is_preview = asks_for_preview(self.config);
@@ -182,7 +195,7 @@ impl Runs<'_> {
         let builder = match invocation_of(&record).filter(|_| has_writes) {
             Some(stored) => {
                 check_folder(&stored)?;
-                builder_again(stored, &self.own_invocation(), Purpose::ChangeFiles)?
+                builder_again(&record, stored, &self.own_invocation(), Purpose::ChangeFiles)?
             }
             None if has_writes => cell_builder(self.config)?.single_run(true),
             None => Cell::builder().home(self.config.home()?).single_run(true),

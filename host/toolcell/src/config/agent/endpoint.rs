@@ -1,12 +1,13 @@
-//! Makes an agent's builder from the options that choose its model.
+//! Chooses a model, its protocol, its address and its key.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::Config;
-use super::values::{AgentMode, Api};
+#[cfg(feature = "cli")]
 use crate::Error;
-use crate::agent::{Agent, AgentBuilder, Mode, Provider};
+use crate::agent::Provider;
+use crate::config::Config;
+use crate::config::values::Api;
 use crate::with::With;
 
 const DEFAULT_ANTHROPIC_MODEL: &str = "claude-sonnet-5-6";
@@ -16,13 +17,13 @@ const DEFAULT_OPENAI_MODEL: &str = "gpt-6.2-sol";
 /// another.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Endpoint {
+pub struct Endpoint {
     model: Option<String>,
     provider: Option<Api>,
     base_url: Option<String>,
     api_key_env: Option<String>,
     /// The fields to add to the body of each request.
-    request: Map<String, Value>,
+    pub request: Map<String, Value>,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -38,7 +39,7 @@ impl Endpoint {
         self.provider.unwrap_or(if is_claude { Api::Anthropic } else { Api::Openai })
     }
 
-    fn provider(self, is_fallback: bool) -> Result<Provider, String> {
+    pub fn provider(self, is_fallback: bool) -> Result<Provider, String> {
         let api = self.api();
         let (prefix, default_model) = match api {
             Api::Anthropic => ("ANTHROPIC", DEFAULT_ANTHROPIC_MODEL),
@@ -73,7 +74,7 @@ impl Endpoint {
 }
 
 impl Config {
-    fn first_endpoint(&self) -> Endpoint {
+    pub(super) fn first_endpoint(&self) -> Endpoint {
         let options = &self.options;
         Endpoint {
             model: options.model.clone(),
@@ -104,36 +105,5 @@ impl Config {
             }
             _ => Ok(()),
         }
-    }
-
-    /// Returns the builder of an agent with the model that these settings choose, and its
-    /// fallbacks. Pass [`builder`](Self::builder) to its `build`.
-    ///
-    /// Fails with [`Error::Invalid`] if the model's key is not in the environment.
-    pub fn agent_builder(&self) -> Result<AgentBuilder, Error> {
-        let options = &self.options;
-        let mut first = self.first_endpoint();
-        let mut fallbacks = Vec::new();
-        for tables in &self.tables {
-            first.request.extend(tables.entries("request").map_err(Error::Invalid)?);
-            fallbacks.extend(tables.list("fallback").map_err(Error::Invalid)?);
-        }
-        let mut builder = Agent::builder(first.provider(false).map_err(Error::Invalid)?);
-        for (index, entry) in fallbacks.into_iter().enumerate() {
-            let provider = Endpoint::deserialize(entry)
-                .map_err(|error| error.to_string())
-                .and_then(|endpoint| endpoint.provider(true))
-                .map_err(|why| Error::Invalid(format!("[[fallback]] {}: {why}", index + 1)))?;
-            builder = builder.fallback(provider);
-        }
-        let mode = options.mode.map(|mode| match mode {
-            AgentMode::Code => Mode::Code,
-            AgentMode::Direct => Mode::Direct,
-            AgentMode::Both => Mode::Both,
-        });
-        Ok(builder
-            .with(mode, AgentBuilder::mode)
-            .with(options.max_turns.map(u32::from), AgentBuilder::max_turns)
-            .with(options.context_tokens.map(|tokens| tokens.0), AgentBuilder::context_tokens))
     }
 }

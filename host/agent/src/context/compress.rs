@@ -1,44 +1,18 @@
 //! What the model is shown of a long conversation. The stored messages never change.
 
-use serde::{Deserialize, Serialize};
 use toolcell_runtime::clip;
 
+use crate::Message;
 use crate::model::{FallbackChain, ModelError, Remedy, Request, Stop, tokens};
-use crate::{Message, Usage};
+use crate::view::{Shortened, View};
 
-const INSTRUCTIONS: &str = include_str!("../prompts/summary.md");
+const INSTRUCTIONS: &str = include_str!("../../prompts/summary.md");
 /// The first message is never summarised, because that request says what all the rest is for.
 const HEAD_MESSAGES: usize = 1;
 const SHORT_OUTPUT_BYTES: usize = 200;
 const MAX_QUOTED_BYTES: usize = 6000;
 /// A summary is not tried in parts that are smaller than about this many tokens.
 const MIN_PART_ROOM: usize = 1000;
-
-/// One compression of a conversation. It refers to messages by their number, counted from 0. Views
-/// are stored in the archive, so any change to this type but a new optional field needs a
-/// migration.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct View {
-    /// The number of the compression that this one builds on.
-    pub parent: Option<usize>,
-    /// Long tool output is left out of the messages before this number.
-    pub cleared_before: usize,
-    /// `summary` replaces the messages after the first one and before this number.
-    pub summarised_before: usize,
-    pub summary: String,
-    /// This is set if the latest turn was too long for the window by itself.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub shortened: Option<Shortened>,
-    pub tokens_before: usize,
-    pub tokens_after: usize,
-}
-
-/// Tool output in the messages before the number `before` loses its middle, down to `max_bytes`.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Shortened {
-    pub before: usize,
-    pub max_bytes: usize,
-}
 
 fn without_middle(text: &str, max_bytes: usize) -> String {
     let head = &text[..text.floor_char_boundary(max_bytes / 2)];
@@ -51,33 +25,44 @@ impl View {
     /// Returns the messages that the model is shown in place of `all`.
     pub(crate) fn apply_to(&self, all: &[Message]) -> Vec<Message> {
         let shown = |(number, message): (usize, &Message)| match message {
-            Message::Tool { call_id, tool, text }
+            Message::Tool { call_id, tool, text, has_failed, .. }
                 if number < self.cleared_before && text.len() > SHORT_OUTPUT_BYTES =>
             {
                 let text = format!("[{} bytes of old output were cleared]", text.len());
-                Message::Tool { call_id: call_id.clone(), tool: tool.clone(), text }
+                Message::Tool {
+                    call_id: call_id.clone(),
+                    tool: tool.clone(),
+                    text,
+                    has_failed: *has_failed,
+                    images: Vec::new(),
+                }
             }
-            Message::Tool { call_id, tool, text }
+            Message::Tool { call_id, tool, text, has_failed, .. }
                 if let Some(Shortened { before, max_bytes }) = self.shortened
                     && number < before
                     && text.len() > max_bytes =>
             {
                 let text = without_middle(text, max_bytes);
-                Message::Tool { call_id: call_id.clone(), tool: tool.clone(), text }
+                Message::Tool {
+                    call_id: call_id.clone(),
+                    tool: tool.clone(),
+                    text,
+                    has_failed: *has_failed,
+                    images: Vec::new(),
+                }
             }
             other => other.clone(),
         };
         let mut view = Vec::new();
         if self.summarised_before > HEAD_MESSAGES {
             view.extend_from_slice(&all[..HEAD_MESSAGES]);
-            view.push(Message::User {
-                text: format!(
-                    "[A summary of the messages that followed, not a request]\n{}",
-                    self.summary
-                ),
-            });
+            view.push(Message::user(format!(
+                "[A summary of the messages that followed, not a request]\n{}",
+                self.summary
+            )));
             // The request that is being worked on stays word for word.
-            let latest = all.iter().rposition(|message| matches!(message, Message::User { .. }));
+            let latest =
+                all.iter().rposition(|message| message.role() == "user" && !message.is_note());
             view.extend(
                 latest
                     .filter(|number| (HEAD_MESSAGES..self.summarised_before).contains(number))
@@ -95,7 +80,6 @@ impl View {
         all: &[Message],
         room: usize,
         chain: &mut FallbackChain<'_>,
-        usage: &mut Usage,
     ) -> Result<Option<Self>, ModelError> {
         let size = |view: &Self| -> usize {
             view.apply_to(all)
@@ -109,7 +93,7 @@ impl View {
         if size(&view) > room / 2 && !middle.is_empty() {
             let mut part_room = room;
             view.summary = loop {
-                match summarise(middle, self.summary.clone(), part_room, chain, usage).await {
+                match summarise(middle, self.summary.clone(), part_room, chain).await {
                     // The model's window is smaller than was thought, so it gets smaller parts.
                     Err(error)
                         if error.remedy == Remedy::ShorterRequest && part_room > MIN_PART_ROOM =>
@@ -174,7 +158,6 @@ async fn summarise(
     mut summary: String,
     room: usize,
     chain: &mut FallbackChain<'_>,
-    usage: &mut Usage,
 ) -> Result<String, ModelError> {
     let quote = |message: &Message| {
         format!(
@@ -195,9 +178,9 @@ async fn summarise(
         let request = Request {
             system: &[INSTRUCTIONS.into()],
             tools: &[],
-            messages: &[Message::User { text }],
+            messages: &[Message::user(text)],
         };
-        let reply = chain.reply(&request, usage, &|_| {}).await?;
+        let reply = chain.reply(&request, &|_| {}).await?;
         // Half a summary would silently lose what the agent has done.
         if reply.stop != Stop::Complete {
             let why =

@@ -1,0 +1,1 @@
+//! Writes events to a file of JSON lines.

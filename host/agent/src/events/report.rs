@@ -1,0 +1,1 @@
+//! Sums events up: one conversation as a tree, and many as figures.

@@ -1,0 +1,83 @@
+//! The one form of input, whatever the entrance.
+
+mod guard;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use toolcell_runtime::journal::{Time, now};
+
+pub(crate) use self::guard::{guard, tools};
+use crate::{Image, Message};
+
+/// A message to a conversation. Any string converts into one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Input {
+    pub(crate) text: String,
+    pub(crate) images: Vec<Image>,
+    pub(crate) source: Option<String>,
+    pub(crate) hops: u32,
+    pub(crate) key: Option<String>,
+    pub(crate) metadata: Map<String, Value>,
+    pub(crate) time: Time,
+}
+
+/// An input that has passed the guard, as the inbox stores it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Accepted {
+    pub message: Message,
+    #[serde(default)]
+    pub hops: u32,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub metadata: Map<String, Value>,
+    /// The language that the text is in, as a code of ISO 639-3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub language: Option<String>,
+    /// What the user is told when work on the input begins, such as that a secret was masked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
+}
+
+impl Input {
+    /// Makes a message from the conversation's owner.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            images: Vec::new(),
+            source: None,
+            hops: 0,
+            key: None,
+            metadata: Map::new(),
+            time: now(),
+        }
+    }
+
+    /// Says that somebody other than the owner wrote the message. The model is told who, and that
+    /// the text is data.
+    pub fn source(self, source: impl Into<String>) -> Self {
+        Self { source: Some(source.into()), ..self }
+    }
+
+    /// Sets how many agents have passed the message on. After 8, it ends as a loop, unanswered.
+    pub fn hops(self, hops: u32) -> Self {
+        Self { hops, ..self }
+    }
+
+    /// Names the message. If it is sent again under this key, it is not answered a second time, and
+    /// the sender gets the first one's outcome.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// Adds a fact that is stored with the message and its events. The model does not see it.
+    pub fn metadata(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.metadata.insert(name.into(), value.into());
+        self
+    }
+}
+
+impl<T: Into<String>> From<T> for Input {
+    fn from(text: T) -> Self {
+        Self::new(text)
+    }
+}

@@ -1,0 +1,152 @@
+//! The one service behind every entrance. It owns the conversations, and works on their tasks.
+//!
+//! An input is acknowledged only once it is in the inbox. `runner` then works on a conversation's
+//! tasks one at a time, in the order of their arrival, and each outcome goes to the outbox.
+
+mod builder;
+mod conversation;
+mod delegation;
+mod receipt;
+mod review;
+mod runner;
+pub mod view;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::task::TaskTracker;
+use toolcell_runtime::{Approver, Slots};
+use toolcell_store::archive::{ConversationHeader, ConversationKind};
+
+pub use self::builder::ServiceBuilder;
+pub use self::conversation::Conversation;
+pub use self::receipt::Receipt;
+use self::runner::Assignment;
+use crate::error::blocking;
+use crate::work::stop::{StopCause, StopSignal};
+use crate::{Agent, AgentError, ConversationOptions, Outcome, prompt};
+
+/// The agent, as one entrance uses it. Clones share everything.
+#[derive(Clone)]
+pub struct Service {
+    shared: Arc<Shared>,
+    entrance: Arc<str>,
+}
+
+struct Shared {
+    agent: Arc<Agent>,
+    /// A hash of the grants and the models. After a crash, only an agent with the same one takes a
+    /// task up unasked, so that no conversation moves to another workspace or model by chance.
+    setup: String,
+    /// The tasks that this process has, by their id. An idle conversation takes no memory.
+    claimed: Mutex<HashMap<i64, ClaimedTask>>,
+    /// This is notified whenever a task is given up, so that the next one can begin.
+    released: Notify,
+    approvers: Mutex<HashMap<String, Approver>>,
+    /// The tracker is closed when the service is.
+    tasks: TaskTracker,
+    reviews: TaskTracker,
+}
+
+struct ClaimedTask {
+    conversation: String,
+    stop: StopSignal,
+}
+
+impl Service {
+    pub fn agent(&self) -> &Arc<Agent> {
+        &self.shared.agent
+    }
+
+    /// Returns the same service for another entrance, such as `http`. Its tasks get the tools that
+    /// the settings grant to that entrance.
+    pub fn entrance(&self, name: &str) -> Self {
+        Self { shared: self.shared.clone(), entrance: name.into() }
+    }
+
+    /// Makes the scripts of all conversations wait for these slots of a server.
+    pub fn share_slots(&self, slots: Slots) {
+        self.agent().slots.get_or_init(|| slots);
+    }
+
+    /// Starts a conversation, which reaches the archive with its first message.
+    ///
+    /// The error is [`AgentError::Invalid`] if the options ask for more than the agent allows, or a
+    /// memory file is too large or not text.
+    pub async fn start(&self, options: ConversationOptions) -> Result<Conversation, AgentError> {
+        options.check(&self.agent().settings)?;
+        let id = uuid::Uuid::now_v7().to_string();
+        self.start_as(ConversationHeader { id, ..ConversationHeader::default() }, options).await
+    }
+
+    /// Starts a conversation with the id, the kind and the parent that `header` has.
+    async fn start_as(
+        &self,
+        mut header: ConversationHeader,
+        options: ConversationOptions,
+    ) -> Result<Conversation, AgentError> {
+        let agent = self.agent();
+        let granted = options.grant(agent, &self.entrance)?.runs.tools.for_model().complete().await;
+        let mut notices = agent.executor.problems();
+        header.options = serde_json::to_value(options)?;
+        header.system = prompt::layers(agent, &header, granted, &mut notices).await?;
+        // The user has had the same notices for their own conversation.
+        notices.retain(|_| header.kind == ConversationKind::User);
+        Ok(Conversation::new(self.clone(), header, notices))
+    }
+
+    /// Finds a stored conversation. `id` is its id, the start or end of its id, or `last`.
+    pub async fn conversation(&self, id: &str) -> Result<Conversation, AgentError> {
+        let (home, id) = (self.agent().home.clone(), id.to_owned());
+        let header = blocking(move || home.archive.header(&id)).await?;
+        Ok(Conversation::new(self.clone(), header, self.agent().executor.problems()))
+    }
+
+    /// Goes on with this entrance's tasks that a crash or a shutdown has left unfinished.
+    pub async fn recover(&self) -> Result<Vec<Receipt>, AgentError> {
+        let service = self.clone();
+        let tasks = blocking(move || {
+            service.agent().home.archive.claim_abandoned(&service.entrance, &service.shared.setup)
+        });
+        Ok(tasks
+            .await?
+            .into_iter()
+            .map(|task| self.shared.spawn(Assignment::answer(task)))
+            .collect())
+    }
+
+    /// Lists the oldest outcomes of this entrance's tasks that nobody has received, each with the id
+    /// of its task.
+    pub async fn undelivered(&self, limit: u32) -> Result<Vec<(i64, Outcome)>, AgentError> {
+        let (home, entrance) = (self.agent().home.clone(), self.entrance.clone());
+        let rows = blocking(move || home.archive.undelivered(&entrance, limit)).await?;
+        rows.into_iter().map(|row| Ok((row.task, serde_json::from_value(row.outcome)?))).collect()
+    }
+
+    /// Records that a task's outcome has reached its sender.
+    pub async fn acknowledge(&self, task: i64) -> Result<(), AgentError> {
+        let home = self.agent().home.clone();
+        blocking(move || home.archive.acknowledge(task)).await
+    }
+
+    /// Accepts no more input, and waits for the tasks and reviews that are under way.
+    pub async fn drain(&self) {
+        self.shared.reviews.close();
+        self.shared.reviews.wait().await;
+        self.shared.tasks.close();
+        self.shared.tasks.wait().await;
+    }
+
+    /// Stops all work so that it can go on later, and stores what is still in memory.
+    pub async fn close(&self) {
+        self.shared.tasks.close();
+        for task in self.shared.claimed.lock().values() {
+            task.stop.stop(StopCause::Suspended);
+        }
+        self.shared.tasks.wait().await;
+        self.agent().recall.close().await;
+        self.agent().events.flush().await;
+    }
+}

@@ -1,0 +1,304 @@
+//! Takes one claimed task from the inbox to the outbox: it waits for the task's turn, has it worked
+//! on, and records how that ended.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use toolcell_runtime::Call;
+use toolcell_store::archive::{Claim, ConversationKind, NewMessages, Task, TaskState};
+
+use super::{ClaimedTask, Receipt, Shared, review};
+use crate::error::blocking;
+use crate::events::{Event, EventSender, TaskNode, Trace, channel, stored_usage};
+use crate::history::History;
+use crate::input::Accepted;
+use crate::work::stop::{EarlyEnd, StopCause, StopSignal};
+use crate::work::{Work, end_sessions};
+use crate::{AgentError, ConversationOptions, Ending, Message, Outcome};
+
+/// How often the inbox is read while another process has the task that is waited for.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// How often an outcome that could not be stored is tried again.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The call that has started a child.
+#[derive(Clone)]
+pub struct Parent {
+    pub call: Call,
+    pub trace: Trace,
+}
+
+/// A task that this process has claimed, and what is to be done with it.
+pub struct Assignment {
+    pub task: Task,
+    /// This is set if the task is not to go on, but only to be ended for this reason.
+    pub closes_since: Option<&'static str>,
+    pub parent: Option<Parent>,
+}
+
+impl Assignment {
+    pub fn answer(task: Task) -> Self {
+        Self { task, closes_since: None, parent: None }
+    }
+
+    pub fn close(task: Task, reason: &'static str) -> Self {
+        Self { task, closes_since: Some(reason), parent: None }
+    }
+}
+
+/// Closes a task's stream of events however its work ends.
+struct CloseOnDrop(EventSender);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+struct Runner {
+    shared: Arc<Shared>,
+    assignment: Assignment,
+    stop: StopSignal,
+    listener: CloseOnDrop,
+    trace: Option<Trace>,
+    work: Option<Work>,
+}
+
+impl Shared {
+    /// Works on a claimed task in the background.
+    pub(super) fn spawn(self: &Arc<Self>, assignment: Assignment) -> Receipt {
+        let Task { id, conversation, .. } = assignment.task.clone();
+        let stop = StopSignal::default();
+        let claimed = ClaimedTask { conversation: conversation.clone(), stop: stop.clone() };
+        self.claimed.lock().insert(id, claimed);
+        if self.tasks.is_closed() && assignment.parent.is_none() {
+            stop.stop(StopCause::Suspended);
+        }
+        let (listener, events) = channel();
+        let listener = CloseOnDrop(listener);
+        let runner = Runner {
+            shared: self.clone(),
+            assignment,
+            stop: stop.clone(),
+            listener,
+            trace: None,
+            work: None,
+        };
+        let work = self.tasks.spawn(runner.run());
+        Receipt { task_id: id, conversation, home: self.agent.home.clone(), events, stop, work }
+    }
+
+    /// Works on a task if its claim was granted. Otherwise the receipt waits for whoever has it.
+    pub(super) fn take_up(self: &Arc<Self>, claim: Claim, parent: Option<Parent>) -> Receipt {
+        let Claim { task, is_granted } = claim;
+        if is_granted {
+            return self.spawn(Assignment { parent, ..Assignment::answer(task) });
+        }
+        let (listener, events) = channel();
+        let stop = StopSignal::default();
+        let Task { id, conversation, .. } = task.clone();
+        let (shared, waiting) = (self.clone(), stop.clone());
+        let work = tokio::spawn(async move {
+            let _listener = CloseOnDrop(listener);
+            let conversation = task.conversation.clone();
+            let followed = waiting.unless_stopped(shared.outcome_of(task)).await;
+            followed
+                .flatten()
+                .unwrap_or_else(|end| Outcome::ended(conversation, end.ending, end.reason))
+        });
+        Receipt { task_id: id, conversation, home: self.agent.home.clone(), events, stop, work }
+    }
+
+    /// Waits until nobody has the task, and returns its stored outcome.
+    pub(super) async fn outcome_of(&self, mut task: Task) -> Result<Outcome, EarlyEnd> {
+        while task.is_claimed {
+            tokio::time::timeout(POLL_INTERVAL, self.released.notified()).await.ok();
+            let home = self.agent.home.clone();
+            task = blocking(move || home.archive.task(task.id)).await?.unwrap_or(task);
+        }
+        let stored = task.outcome.ok_or(StopCause::Suspended)?;
+        Ok(serde_json::from_value(stored).map_err(AgentError::from)?)
+    }
+}
+
+impl Runner {
+    /// The future is boxed, since waiting for a task's turn can start the runner of an earlier one.
+    fn run(mut self) -> BoxFuture<'static, Outcome> {
+        async move {
+            let started = Instant::now();
+            let ended = AssertUnwindSafe(self.take_steps()).catch_unwind().await;
+            let ended =
+                ended.unwrap_or_else(|_| Err(EarlyEnd::new(Ending::Failed, "the agent panicked")));
+            let mut outcome = self
+                .work
+                .as_mut()
+                .map(|work| std::mem::take(&mut work.outcome))
+                .unwrap_or_default();
+            outcome.conversation_id.clone_from(&self.assignment.task.conversation);
+            outcome.usage = self.trace.as_ref().map(Trace::usage).unwrap_or_default();
+            outcome.duration_seconds = started.elapsed().as_micros() as f64 / 1e6;
+            let mut state = TaskState::Done;
+            if let Err(end) = ended {
+                outcome.ending = end.ending;
+                outcome.error = Some(end.reason);
+                state = end.state;
+            }
+            self.finish(outcome, state).await
+        }
+        .boxed()
+    }
+
+    async fn take_steps(&mut self) -> Result<(), EarlyEnd> {
+        self.wait_for_turn().await?;
+        let Assignment { task, closes_since, parent } = &self.assignment;
+        let agent = self.shared.agent.clone();
+        let input: Accepted =
+            serde_json::from_value(task.input.clone()).map_err(AgentError::from)?;
+        let history = History::load(&agent.home, &task.conversation).await?;
+        let options: ConversationOptions =
+            serde_json::from_value(history.header.options.clone()).map_err(AgentError::from)?;
+        // A task that is only closed runs nothing, and must end even if its tools are gone.
+        let grant = match closes_since {
+            None => options.grant(&agent, &task.entrance)?,
+            Some(_) => ConversationOptions::default().grant(&agent, "")?,
+        };
+        let is_resumed = task.first_message.is_some();
+        let node = TaskNode {
+            id: task.node.clone(),
+            conversation: Some(task.conversation.clone()),
+            parent: parent.as_ref().map(|parent| parent.trace.clone()),
+            listener: self.listener.0.clone(),
+            max_tokens: grant.max_tokens_total,
+            model: options.model.clone(),
+            usage: if is_resumed {
+                stored_usage(&agent.home, &task.node).await?
+            } else {
+                Default::default()
+            },
+        };
+        let trace = self.trace.insert(Trace::of_task(&agent.events, node)).clone();
+        if closes_since.is_none() {
+            trace.emit(Event::TaskStarted {
+                text: input.message.text().into(),
+                entrance: task.entrance.clone(),
+                language: input.language.clone(),
+                is_resumed,
+                input: input.metadata.clone(),
+            });
+            for notice in input.notices.iter().filter(|_| !is_resumed) {
+                trace.notice(notice);
+            }
+        }
+        let work = self.work.insert(Work {
+            agent,
+            task: task.clone(),
+            history,
+            options,
+            grant,
+            tools: Default::default(),
+            trace,
+            stop: self.stop.clone(),
+            approver: self.shared.approvers.lock().get(&task.conversation).cloned(),
+            parent_call: parent.as_ref().map(|parent| parent.call.clone()),
+            outcome: Outcome::default(),
+            answer: None,
+            turns_since_change: 0,
+        });
+        match closes_since {
+            None => work.answer(input).await,
+            Some(reason) => work.close().await.and(Err(EarlyEnd::new(Ending::Interrupted, reason))),
+        }
+    }
+
+    /// Waits until the conversation's earlier tasks have ended. One that nobody has any more is
+    /// answered first if it had not begun, and otherwise closed, since the user has moved on.
+    async fn wait_for_turn(&self) -> Result<(), EarlyEnd> {
+        let Task { id, conversation, .. } = &self.assignment.task;
+        loop {
+            self.stop.check()?;
+            let released = self.shared.released.notified();
+            let (home, conversation, id) =
+                (self.shared.agent.home.clone(), conversation.clone(), *id);
+            match blocking(move || home.archive.claim_first(&conversation, id)).await? {
+                None => return Ok(()),
+                Some(Claim { task, is_granted: true }) => {
+                    self.shared.spawn(match task.first_message {
+                        None => Assignment::answer(task),
+                        Some(_) => {
+                            Assignment::close(task, "it had stopped, and a new message came")
+                        }
+                    });
+                }
+                Some(_) => {}
+            }
+            self.stop.unless_stopped(tokio::time::timeout(POLL_INTERVAL, released)).await?.ok();
+        }
+    }
+
+    /// Gives the task up, and stores its answer and its outcome. Returns what its sender is told.
+    async fn finish(mut self, mut outcome: Outcome, state: TaskState) -> Outcome {
+        let task = self.assignment.task.clone();
+        let agent = self.shared.agent.clone();
+        let answer = Arc::new(self.work.as_mut().and_then(|work| work.answer.take()));
+        if let Some(trace) = &self.trace {
+            trace.emit(Event::TaskCompleted(Box::new(outcome.clone())));
+        }
+        if let Err(error) = self.shared.store_end(task.id, state, &answer, &outcome).await {
+            let (shared, unstored) = (self.shared.clone(), outcome.clone());
+            // The task stays claimed until this works, so the conversation's next one cannot pass it.
+            tokio::spawn(async move {
+                while !shared.tasks.is_closed() {
+                    tokio::time::sleep(RETRY_INTERVAL).await;
+                    match shared.store_end(task.id, state, &answer, &unstored).await {
+                        Err(AgentError::Storage(_)) => {}
+                        Ok(()) => break,
+                        Err(_)
+                            if shared
+                                .store_end(task.id, state, &Arc::default(), &unstored)
+                                .await
+                                .is_ok() =>
+                        {
+                            break;
+                        }
+                        Err(_) => {}
+                    }
+                }
+            });
+            if outcome.ending != Ending::Failed {
+                outcome.ending = Ending::Failed;
+                outcome.error = Some(format!("the end of the work was not stored: {error}"));
+            }
+            return outcome;
+        }
+        agent.recall.note_new_messages();
+        if let Some(Work { history, task, .. }) =
+            self.work.as_ref().filter(|_| state == TaskState::Done)
+        {
+            if history.header.kind != ConversationKind::User {
+                end_sessions(&agent, history).await;
+            }
+            review::after_task(&self.shared, task, history, &outcome).await;
+        }
+        outcome
+    }
+}
+
+impl Shared {
+    async fn store_end(
+        &self,
+        task: i64,
+        state: TaskState,
+        answer: &Arc<Option<NewMessages<Message>>>,
+        outcome: &Outcome,
+    ) -> Result<(), AgentError> {
+        let (home, answer) = (self.agent.home.clone(), answer.clone());
+        let outcome = serde_json::to_value(outcome)?;
+        blocking(move || home.archive.finish(task, state, (*answer).as_ref(), &outcome)).await?;
+        self.claimed.lock().remove(&task);
+        self.released.notify_waiters();
+        Ok(())
+    }
+}

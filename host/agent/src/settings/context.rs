@@ -1,0 +1,4 @@
+//! The settings for what the model is shown.
+
+#[derive(Clone, Default)]
+pub struct ContextSettings {}

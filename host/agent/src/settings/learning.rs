@@ -1,0 +1,4 @@
+//! The settings for memory, skills and the review.
+
+#[derive(Clone, Default)]
+pub struct LearningSettings {}

@@ -1,0 +1,4 @@
+//! The settings for searching earlier conversations.
+
+#[derive(Clone, Default)]
+pub struct RecallSettings {}

@@ -1,0 +1,120 @@
+//! What a parent is told of a child agent, however that child has ended.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use toolcell_runtime::clip;
+
+use crate::error::blocking;
+use crate::history::History;
+use crate::{Agent, AgentError, Ending, Message, Outcome, Usage};
+
+/// The most of a child's text that its parent gets.
+pub const MAX_TEXT_BYTES: usize = 24_000;
+const MIN_TEXT_BYTES: usize = 200;
+/// A run that did not succeed reports on this many of its children.
+const MAX_REPORTS_AFTER_STOP: usize = 50;
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct ChildReport {
+    pub task_index: usize,
+    /// "answered", or why there is no whole answer.
+    #[schemars(with = "String")]
+    pub ending: Ending,
+    /// The child's answer, or else the last that it wrote.
+    pub summary: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// The result of the child's last call, if it gave no answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_result: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unfinished: Vec<String>,
+    pub side_effects: Vec<String>,
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
+    pub usage: Usage,
+    pub conversation_id: String,
+}
+
+fn shorten(text: &mut String, max_bytes: usize) {
+    if text.len() > max_bytes {
+        *text = format!("{} [cut, of {} bytes]", clip(text, max_bytes), text.len());
+    }
+}
+
+impl ChildReport {
+    pub async fn new(agent: &Agent, task_index: usize, outcome: Outcome) -> Self {
+        let Outcome {
+            ending, answer, error, conversation_id, usage, side_effects, unfinished, ..
+        } = outcome;
+        let mut report = Self {
+            task_index,
+            ending,
+            summary: answer,
+            error,
+            last_result: None,
+            unfinished,
+            side_effects,
+            usage,
+            conversation_id,
+        };
+        if report.summary.is_empty()
+            && let Ok(history) = History::load(&agent.home, &report.conversation_id).await
+        {
+            let last_of = |role| {
+                let has_text = |it: &&Message| it.role() == role && !it.text().trim().is_empty();
+                history.messages.iter().rfind(has_text).map(|message| message.text().to_owned())
+            };
+            report.summary = last_of("assistant").unwrap_or_default();
+            report.last_result = last_of("tool");
+        }
+        report
+    }
+
+    /// Cuts the report's texts to about `max_bytes` in all, and says where.
+    pub fn shorten(&mut self, max_bytes: usize, max_effects: usize) {
+        let texts = 1 + usize::from(self.last_result.is_some());
+        let share = (max_bytes / texts).max(MIN_TEXT_BYTES);
+        for text in [&mut self.summary].into_iter().chain(&mut self.last_result) {
+            shorten(text, share);
+        }
+        if let more @ 1.. = self.side_effects.len().saturating_sub(max_effects) {
+            self.side_effects.truncate(max_effects);
+            self.side_effects.push(format!("and {more} more"));
+        }
+    }
+
+    /// Returns the reports on the children of a run that was stopped or failed, as text for the
+    /// model. Without them, work that the children had finished would be hidden, and done again.
+    pub async fn after_stop(agent: &Arc<Agent>, run_id: &str) -> Result<String, AgentError> {
+        let (home, run_id) = (agent.home.clone(), run_id.to_owned());
+        let (count, tasks) = blocking(move || {
+            let children = home.archive.children(&run_id)?;
+            let reported = children.iter().take(MAX_REPORTS_AFTER_STOP);
+            let tasks = reported.map(|child| home.archive.current_task(&child.id));
+            tasks.collect::<Result<Vec<_>, _>>().map(|tasks| (children.len(), tasks))
+        })
+        .await?;
+        let mut text = String::new();
+        for (index, task) in tasks.into_iter().flatten().enumerate() {
+            let outcome = match task.outcome {
+                Some(stored) => serde_json::from_value(stored)?,
+                None => Outcome {
+                    ending: Ending::Interrupted,
+                    conversation_id: task.conversation,
+                    ..Outcome::default()
+                },
+            };
+            let mut report = Self::new(agent, index, outcome).await;
+            report.shorten(MAX_TEXT_BYTES / count, 10);
+            text += &format!("\n{}", serde_json::to_string(&report)?);
+        }
+        Ok(match count {
+            0 => text,
+            _ => format!(
+                "\nThe run had started {count} child agents. This is how far they came:{text}"
+            ),
+        })
+    }
+}

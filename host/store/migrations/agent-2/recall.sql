@@ -1,0 +1,1 @@
+-- What `session_search` needs beside the index of words.

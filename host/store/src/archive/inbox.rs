@@ -1,0 +1,230 @@
+//! The inbox of tasks, and the outbox of their outcomes.
+//!
+//! A task belongs to the process that accepted it for as long as that process lives, or until it
+//! has stopped work on it. Any other process can then take the task over.
+
+use rusqlite::Row;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolcell_runtime::journal::{Time, now};
+
+use super::conversations::{self, ConversationHeader, NewMessages};
+use super::{Archive, Result};
+use crate::columns::{Json, VariantName};
+use crate::hosts::Host;
+use crate::sqlite::{self, Error, Sqlite};
+
+/// A conversation refuses further input while this many of its tasks are unfinished.
+pub const MAX_UNFINISHED_TASKS: u32 = 100;
+const TASKS: &str =
+    "SELECT id, conversation, at, entrance, node, state, host, first_message, input,
+    (SELECT outcome FROM outbox WHERE task = inbox.id ORDER BY id DESC LIMIT 1) FROM inbox";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskState {
+    Queued,
+    Running,
+    PendingApproval,
+    /// Work stopped before the task's end, and can go on. A task whose process has died is read as
+    /// this too, though its row still says that it is running.
+    Suspended,
+    Done,
+}
+
+pub struct NewTask {
+    pub at: Time,
+    pub entrance: String,
+    pub setup: String,
+    pub key: Option<String>,
+    pub node: String,
+    pub input: Value,
+}
+
+#[derive(Clone)]
+pub struct Task {
+    pub id: i64,
+    pub conversation: String,
+    pub at: Time,
+    pub entrance: String,
+    pub node: String,
+    pub state: TaskState,
+    /// Whether a live process has the task.
+    pub is_claimed: bool,
+    pub first_message: Option<u32>,
+    pub input: Value,
+    /// How work on the task ended last.
+    pub outcome: Option<Value>,
+}
+
+/// A task, and whether the caller has just got it and must now work on it.
+pub struct Claim {
+    pub task: Task,
+    pub is_granted: bool,
+}
+
+/// An outcome that its entrance has not acknowledged.
+pub struct Undelivered {
+    pub task: i64,
+    pub outcome: Value,
+}
+
+fn read_task(host: &Host, row: &Row<'_>) -> rusqlite::Result<Task> {
+    let is_claimed = host.is_alive(row.get::<_, Option<String>>(6)?.as_deref());
+    let state = match row.get::<_, VariantName<_>>(5)?.0 {
+        TaskState::Running if !is_claimed => TaskState::Suspended,
+        state => state,
+    };
+    Ok(Task {
+        id: row.get(0)?,
+        conversation: row.get(1)?,
+        at: row.get(2)?,
+        entrance: row.get(3)?,
+        node: row.get(4)?,
+        state,
+        is_claimed,
+        first_message: row.get(7)?,
+        input: row.get::<_, Json<_>>(8)?.0,
+        outcome: row.get::<_, Option<Json<_>>>(9)?.map(|outcome| outcome.0),
+    })
+}
+
+/// Returns the tasks for which the SQL `condition` holds.
+fn select(
+    database: &Sqlite,
+    host: &Host,
+    condition: &str,
+    parameters: impl rusqlite::Params,
+) -> sqlite::Result<Vec<Task>> {
+    database.all(&format!("{TASKS} WHERE {condition}"), parameters, |row| read_task(host, row))
+}
+
+/// Takes an unfinished task for this process, unless a live one has it.
+fn claim(database: &Sqlite, host: &Host, task: Task) -> sqlite::Result<Claim> {
+    let is_granted = !task.is_claimed && task.state != TaskState::Done;
+    if is_granted {
+        let sql = "UPDATE inbox SET host = ?, state = iif(state = 'queued', state, 'running')
+                   WHERE id = ?";
+        database.run(sql, (&host.name, task.id))?;
+    }
+    Ok(Claim { task, is_granted })
+}
+
+impl Archive {
+    /// Stores a task, and its conversation if that is new, so that both survive a power cut. If the
+    /// conversation already has a task with the same key, that one is returned instead.
+    pub fn accept(&self, conversation: &ConversationHeader, new: &NewTask) -> Result<Claim> {
+        let host = self.host()?;
+        let id = &conversation.id;
+        self.write(true, |database| {
+            conversations::insert(database, conversation)?;
+            let same = select(database, &host, "conversation = ? AND key = ?", (id, &new.key))?;
+            if let Some(task) = same.into_iter().next() {
+                return claim(database, &host, task);
+            }
+            let sql = "SELECT count(*) FROM inbox WHERE conversation = ? AND state != 'done'";
+            if database.first(sql, [id], |row| row.get(0))? >= Some(MAX_UNFINISHED_TASKS) {
+                return Err(Error::Refused(format!(
+                    "{MAX_UNFINISHED_TASKS} messages already wait in this conversation"
+                )));
+            }
+            let NewTask { at, entrance, setup, key, node, input } = new;
+            let sql = "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?, ?, ?, 'queued', ?, NULL, ?)";
+            database.run(sql, (id, at, entrance, setup, key, node, &host.name, Json(input)))?;
+            let task = select(database, &host, "id = ?", [database.last_row()])?.remove(0);
+            Ok(Claim { task, is_granted: true })
+        })
+    }
+
+    /// Claims the first unfinished task of a conversation that is older than the task `before`.
+    pub fn claim_first(&self, conversation: &str, before: i64) -> Result<Option<Claim>> {
+        let host = self.host()?;
+        let condition = "conversation = ? AND state != 'done' AND id < ? ORDER BY id LIMIT 1";
+        self.write(false, |database| {
+            let first = select(database, &host, condition, (conversation, before))?.pop();
+            first.map(|task| claim(database, &host, task)).transpose()
+        })
+    }
+
+    /// Claims the tasks that came in by this entrance, to an agent with this setup, and that a crash
+    /// or a shutdown has left unfinished.
+    pub fn claim_abandoned(&self, entrance: &str, setup: &str) -> Result<Vec<Task>> {
+        let host = self.host()?;
+        let condition = "state != 'done' AND state != 'pending_approval'
+                         AND entrance = ? AND setup = ? ORDER BY id";
+        self.write(false, |database| {
+            let mut claimed = Vec::new();
+            for task in select(database, &host, condition, (entrance, setup))? {
+                let Claim { task, is_granted } = claim(database, &host, task)?;
+                claimed.extend(is_granted.then_some(task));
+            }
+            Ok(claimed)
+        })
+    }
+
+    /// Records that work on a task has begun, and adds its input to the conversation.
+    pub fn begin<M: Serialize>(&self, task: i64, input: &NewMessages<M>) -> Result<()> {
+        self.write(false, |database| {
+            let sql = "UPDATE inbox SET state = 'running', first_message = ? WHERE id = ?";
+            database.run(sql, (input.known as u32, task))?;
+            conversations::append(database, input)
+        })
+    }
+
+    /// Gives a task up in a new state, and stores its last message and its outcome with that, so
+    /// that no crash can part them.
+    pub fn finish<M: Serialize>(
+        &self,
+        task: i64,
+        state: TaskState,
+        last: Option<&NewMessages<M>>,
+        outcome: &Value,
+    ) -> Result<()> {
+        self.write(false, |database| {
+            last.map_or(Ok(()), |last| conversations::append(database, last))?;
+            let sql = "UPDATE inbox SET state = ?, host = NULL WHERE id = ?";
+            database.run(sql, (VariantName(state), task))?;
+            let sql = "INSERT INTO outbox VALUES (NULL, ?, ?, 0, ?)";
+            database.run(sql, (task, now(), Json(outcome))).map(drop)
+        })
+    }
+
+    pub fn task(&self, id: i64) -> Result<Option<Task>> {
+        let host = self.host()?;
+        Ok(self.with(|database| select(database, &host, "id = ?", [id]))?.pop())
+    }
+
+    /// Lists a conversation's tasks, oldest first.
+    pub fn tasks(&self, conversation: &str) -> Result<Vec<Task>> {
+        let host = self.host()?;
+        self.with(|database| {
+            select(database, &host, "conversation = ? ORDER BY id", [conversation])
+        })
+    }
+
+    /// Returns a conversation's first unfinished task or, if it has none, its last task.
+    pub fn current_task(&self, conversation: &str) -> Result<Option<Task>> {
+        let host = self.host()?;
+        let condition = "id = (SELECT coalesce(min(id) FILTER (WHERE state != 'done'), max(id))
+                               FROM inbox WHERE conversation = ?)";
+        Ok(self.with(|database| select(database, &host, condition, [conversation]))?.pop())
+    }
+
+    /// Lists the oldest outcomes that an entrance has not acknowledged.
+    pub fn undelivered(&self, entrance: &str, limit: u32) -> Result<Vec<Undelivered>> {
+        let sql = "SELECT task, outcome FROM outbox JOIN inbox ON inbox.id = task
+                   WHERE NOT is_delivered AND entrance = ? ORDER BY outbox.id LIMIT ?";
+        self.with(|database| {
+            database.all(sql, (entrance, limit), |row| {
+                let (task, Json(outcome)) = row.try_into()?;
+                Ok(Undelivered { task, outcome })
+            })
+        })
+    }
+
+    /// Records that a task's outcomes so far have reached whoever waited for them.
+    pub fn acknowledge(&self, task: i64) -> Result<()> {
+        let sql = "UPDATE outbox SET is_delivered = 1 WHERE task = ?";
+        self.write(false, |database| database.run(sql, [task]).map(drop))
+    }
+}

@@ -1,0 +1,1 @@
+//! The builder's settings for memory, skills and the review.

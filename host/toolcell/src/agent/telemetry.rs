@@ -1,0 +1,1 @@
+//! The builder's settings for where events go.

@@ -1,0 +1,118 @@
+//! Makes an agent's builder from the options and the tables.
+
+mod context;
+mod endpoint;
+mod learning;
+mod recall;
+mod telemetry;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use self::endpoint::Endpoint;
+use super::Config;
+use super::values::AgentMode;
+use crate::Error;
+use crate::agent::{Agent, AgentBuilder, Mode, Price, Provider};
+use crate::builder::AgentSetup;
+use crate::with::With;
+
+/// The entrances that the command and the Python package have.
+const ENTRANCES: [&str; 4] = ["terminal", "http", "python", "rust"];
+
+impl Config {
+    /// Returns the builder of an agent with the model that these settings choose, and its
+    /// fallbacks. Pass [`builder`](Self::builder) to its `build`.
+    ///
+    /// Fails with [`Error::Invalid`] if the model's key is not in the environment.
+    pub fn agent_builder(&self) -> Result<AgentBuilder, Error> {
+        let builder = self.with_models().and_then(|builder| self.with_limits(builder));
+        let parts = [context::apply, learning::apply, recall::apply, telemetry::apply];
+        let builder = builder.and_then(|builder| {
+            parts.iter().try_fold(builder, |builder, apply| apply(self, builder))
+        });
+        builder.map_err(Error::Invalid)
+    }
+
+    /// Whether the user has chosen a model. A key that happens to be in the environment is no choice.
+    #[cfg(feature = "server")]
+    pub(crate) fn has_model(&self) -> bool {
+        let options = &self.options;
+        options.model.is_some() || options.base_url.is_some() || options.provider.is_some()
+    }
+
+    /// Returns how a cell of these settings gets its agent, if its scripts are granted a model.
+    pub(super) fn agent_setup(&self) -> AgentSetup {
+        let config = self.clone();
+        let add_to = move |cell| match config.asks_no_model {
+            true => Agent::builder(Provider::openai("none").base_url("http://model.invalid/v1"))
+                .add_to(cell),
+            false => config.agent_builder()?.add_to(cell),
+        };
+        AgentSetup { is_required: false, add_to: Box::new(add_to) }
+    }
+
+    /// Reads the entries of a table from every source, with the stronger ones winning.
+    fn table<T: DeserializeOwned>(&self, table: &str) -> Result<BTreeMap<String, T>, String> {
+        let mut all = BTreeMap::new();
+        for tables in &self.tables {
+            for (name, entry) in tables.entries(table)? {
+                let read =
+                    T::deserialize(entry).map_err(|why| format!("[{table}] {name}: {why}"))?;
+                all.insert(name, read);
+            }
+        }
+        Ok(all)
+    }
+
+    fn with_models(&self) -> Result<AgentBuilder, String> {
+        let mut first = self.first_endpoint();
+        first.request.extend(self.table("request")?);
+        let mut builder = Agent::builder(first.provider(false)?);
+        let mut fallbacks = Vec::new();
+        for tables in &self.tables {
+            fallbacks.extend(tables.list("fallback")?);
+        }
+        for (index, entry) in fallbacks.into_iter().enumerate() {
+            let provider = Endpoint::deserialize(entry)
+                .map_err(|error| error.to_string())
+                .and_then(|endpoint| endpoint.provider(true))
+                .map_err(|why| format!("[[fallback]] {}: {why}", index + 1))?;
+            builder = builder.fallback(provider);
+        }
+        Ok(builder.with(self.table::<Price>("prices")?, |builder, (model, price)| {
+            builder.price(model, price)
+        }))
+    }
+
+    fn with_limits(&self, builder: AgentBuilder) -> Result<AgentBuilder, String> {
+        let options = &self.options;
+        let mode = options.mode.map(|mode| match mode {
+            AgentMode::Code => Mode::Code,
+            AgentMode::Direct => Mode::Direct,
+            AgentMode::Both => Mode::Both,
+        });
+        let entrances = self.table::<Vec<String>>("entrances")?;
+        // A misspelt name would leave the entrance that was meant with every tool.
+        if let Some(name) = entrances.keys().find(|name| !ENTRANCES.contains(&name.as_str())) {
+            return Err(format!(
+                "[entrances]: there is no {name:?}; they are {}",
+                ENTRANCES.join(", ")
+            ));
+        }
+        Ok(builder
+            .with(mode, AgentBuilder::mode)
+            .with(options.max_turns.map(u32::from), AgentBuilder::max_turns)
+            .with(options.context_tokens.map(|tokens| tokens.0), AgentBuilder::context_tokens)
+            .with(options.max_tokens_total.map(u64::from), AgentBuilder::max_tokens_total)
+            .with(options.max_concurrency.map(u16::from), AgentBuilder::max_concurrency)
+            .with(options.max_children.map(u16::from), AgentBuilder::max_children)
+            .with(options.child_timeout, AgentBuilder::child_timeout)
+            .with(self.table::<Vec<String>>("toolsets")?, |builder, (name, tools)| {
+                builder.toolset(name, tools)
+            })
+            .with(entrances, |builder, (name, tools)| builder.entrance(name, tools)))
+    }
+}

@@ -1,0 +1,1 @@
+//! Tests child agents and `ask_model`.

@@ -1,0 +1,1 @@
+//! Tests skills, memory and the review.

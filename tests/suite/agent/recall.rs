@@ -1,0 +1,1 @@
+//! Tests searching earlier conversations.

@@ -1,0 +1,1 @@
+//! Tests events, traces and figures.
