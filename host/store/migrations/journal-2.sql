@@ -47,3 +47,7 @@ ALTER TABLE calls ADD COLUMN asks_model INTEGER NOT NULL DEFAULT 0;
 -- One row, with the start of the newest run that had effects and was forgotten.
 CREATE TABLE newest_forgotten (started_at INTEGER NOT NULL) STRICT;
 INSERT INTO newest_forgotten VALUES (0);
+
+-- The state that an unfinished run's latest set of changes was to replace, if the run had changed
+-- the path before. After a crash the path may still be in that state.
+ALTER TABLE files ADD COLUMN previous TEXT;

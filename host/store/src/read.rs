@@ -95,8 +95,12 @@ impl Database {
                 let answer = row.get::<_, Option<VariantName<_>>>(1)?.map(|answer| answer.0);
                 Ok((row.get::<_, Json<_>>(0)?.0, answer.zip(row.get(2)?)))
             })?;
+            let has_descendant_proposal =
+                summary.is_dry_run && self.has_descendant_proposal(run)?;
             Ok(Record {
                 summary,
+                has_descendant_write: self.has_descendant_write(run)?,
+                has_descendant_proposal,
                 script,
                 start,
                 result: Option::map(result, |Json(result)| result),
@@ -119,14 +123,14 @@ impl Database {
 
     /// Returns the changes that reached the workspace, sorted by path.
     pub fn changes(&self, run: i64) -> Result<Vec<FileChange>> {
-        let sql = "SELECT path, before, after, conflict, is_mixed, is_restored FROM files
+        let sql = "SELECT path, before, after, conflict, is_mixed, is_restored, previous FROM files
                    WHERE run = ? ORDER BY path";
         self.all(sql, [run], file_change)
     }
 
     /// Returns the changes that were made only in a shadow of the workspace, sorted by path.
     pub fn proposed(&self, run: i64) -> Result<Vec<FileChange>> {
-        let sql = "SELECT path, before, after, NULL, 0, 0 FROM proposed_files
+        let sql = "SELECT path, before, after, NULL, 0, 0, NULL FROM proposed_files
                    WHERE run = ? ORDER BY path";
         self.all(sql, [run], file_change)
     }
@@ -154,9 +158,9 @@ impl Database {
 }
 
 fn file_change(row: &Row<'_>) -> rusqlite::Result<FileChange> {
-    let (path, Json(before), after, conflict, is_mixed, is_restored) = row.try_into()?;
-    let after = Option::map(after, |Json(state)| state);
-    Ok(FileChange { path, before, after, conflict, is_mixed, is_restored })
+    let (path, Json(before), after, conflict, is_mixed, is_restored, previous) = row.try_into()?;
+    let [after, previous] = [after, previous].map(|state| Option::map(state, |Json(state)| state));
+    Ok(FileChange { path, before, after, previous, conflict, is_mixed, is_restored })
 }
 
 fn call(row: &Row<'_>) -> rusqlite::Result<CallRecord> {

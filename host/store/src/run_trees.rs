@@ -32,6 +32,27 @@ impl Database {
         })
     }
 
+    pub fn has_descendant_write(&self, run: i64) -> Result<bool> {
+        self.has_descendant_in(
+            run,
+            "calls",
+            "reach = 'write' AND state IN ('started', 'succeeded', 'failed')",
+        )
+    }
+
+    pub fn has_descendant_proposal(&self, run: i64) -> Result<bool> {
+        self.has_descendant_in(run, "proposed_files", "true")
+    }
+
+    /// Whether any descendant has a row in `table` that meets an SQL condition.
+    fn has_descendant_in(&self, run: i64, table: &str, condition: &str) -> Result<bool> {
+        let sql = format!(
+            "{WITH_TREE} SELECT 1 FROM tree CROSS JOIN {table}
+             WHERE run = member AND run != ?1 AND {condition}"
+        );
+        Ok(self.first(&sql, [run], |_| Ok(()))?.is_some())
+    }
+
     /// Whether one of the two runs descends from the other.
     pub fn are_in_line(&self, one: i64, other: i64) -> Result<bool> {
         // A run is always stored after its parent, so only the later one can be the descendant.

@@ -119,9 +119,14 @@ impl Database {
                 "UPDATE files SET after = ? WHERE run = ? AND path = ?",
                 (Json(state), run, path),
             ),
-            Entry::ChangedAgain { path } => {
-                self.run("UPDATE files SET after = NULL WHERE run = ? AND path = ?", (run, path))
-            }
+            Entry::Previous { path, state } => self.run(
+                "UPDATE files SET previous = ? WHERE run = ? AND path = ?",
+                (Json(state), run, path),
+            ),
+            Entry::ChangedAgain { path } => self.run(
+                "UPDATE files SET after = NULL, previous = NULL WHERE run = ? AND path = ?",
+                (run, path),
+            ),
             Entry::Unchanged { path } => {
                 self.run("DELETE FROM files WHERE run = ? AND path = ?", (run, path))
             }
@@ -281,6 +286,7 @@ impl Database {
                        AND (SELECT why_final FROM runs WHERE id = ?1) NOT NULL";
             self.run(sql, [run])?;
         }
+        self.run("UPDATE files SET previous = NULL WHERE run = ? AND previous NOT NULL", [run])?;
         self.run("UPDATE scripts SET result = ? WHERE run = ?", (Json(result), run))?;
         self.run(
             "UPDATE runs SET ended_at = ?, status = ? WHERE id = ?",

@@ -20,7 +20,8 @@ const TREE: &str = r#"for step in range(STEPS):
     seen = len(get('log'))
     add('log', f'r{step} ')
     inner = f"add('log', 'g{step} '); put('out/{step}', ask('g{step}'))"
-    child(f"add('log', 'c{step} '); child({inner!r}); add('log', ask('c{step}') + ' ')")
+    outer = f"add('log', 'c{step} '); print(child({inner!r}), end=''); add('log', ask('c{step}') + ' ')"
+    print(child(outer), end='')
     assert len(get('log')) > seen
 print('done')"#;
 
@@ -38,6 +39,7 @@ fn kill_somewhere(host: &Host, random: &mut StdRng) -> bool {
     let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
     // With no answer to wait for, the kill hits the rewinding of the workspace or the replay.
     let due = host.calls_of("ask").len() + random.random_range(0..3);
+    let longest_wait = if due == host.calls_of("ask").len() { 80_000 } else { 10_000 };
     let started = Instant::now();
     while !(host.folder.join("ready").exists() && host.calls_of("ask").len() >= due)
         && process.try_wait().unwrap().is_none()
@@ -45,7 +47,7 @@ fn kill_somewhere(host: &Host, random: &mut StdRng) -> bool {
     {
         std::thread::sleep(Duration::from_millis(1));
     }
-    std::thread::sleep(Duration::from_micros(random.random_range(0..60_000)));
+    std::thread::sleep(Duration::from_micros(random.random_range(0..longest_wait)));
     process.kill().unwrap();
     let ended = process.wait_with_output().unwrap();
     let was_killed = ended.status.code().is_none();

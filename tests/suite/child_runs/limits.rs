@@ -166,16 +166,26 @@ async fn a_chosen_time_limit_holds_for_direct_calls_of_a_model() {
 async fn the_children_of_a_dry_run_change_nothing_and_show_in_its_preview() {
     let folder = TestFolder::new();
     let host = Host::new(&folder);
-    let code = r#"ask('a'); child("""child("put('deep', 'new'); pay('a')")""")"#;
+    let code = r#"ask('a'); child("""put('near', 'b'); child("put('deep', 'new'); pay('a')")""")"#;
     let result = host.cell.run(script(code).dry_run(true)).await.unwrap();
     assert!(host.files().is_empty() && host.calls_of("pay").is_empty());
     assert_eq!(host.calls_of("ask"), ["a"]);
     let text = result.for_model();
     assert_has(&text, "Not called: pay");
-    assert_has(
-        &text,
-        &format!("would change files too, as runs diff shows:\n  {}-2-0-1-0", result.run_id),
-    );
+    assert_has(&text, "+new");
     assert_has(&host.cell.diff("last").await.unwrap(), "+new");
     assert!(host.cell.executor().side_effects(&result.run_id).await.is_empty());
+
+    host.cell.apply("last").await.unwrap();
+    assert_eq!(host.files(), ["deep=new", "near=b"]);
+    host.cell.undo("last", false).await.unwrap();
+    assert!(host.files().is_empty());
+
+    let at_odds = script(r#"put('a', 'one'); put('b', ''); child("put('a', 'two')")"#);
+    host.cell.run(at_odds.dry_run(true)).await.unwrap();
+    assert_has(
+        &host.cell.apply("last").await.unwrap_err().to_string(),
+        "change a in different ways",
+    );
+    assert!(host.files().is_empty());
 }

@@ -76,6 +76,18 @@ async fn an_edit_of_what_a_child_wrote_refuses_the_whole_undo() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_child_can_be_undone_alone_and_its_parent_later() {
+    let folder = workspace();
+    let host = Host::new(&folder);
+    let result =
+        host.run(r#"add('notes', ' root'); child("add('notes', ' child'); pay('a')")"#).await;
+    host.cell.undo(&format!("{}-1-0", result.run_id), false).await.unwrap();
+    assert_eq!(host.files(), ["notes=start root", "old=old"]);
+    host.cell.undo("last", false).await.unwrap();
+    assert_eq!((host.files(), host.calls_of("refund").len()), (BEFORE.map(String::from).into(), 1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_compensation_of_a_child_is_asked_about_under_the_root() {
     let folder = workspace();
     let host =

@@ -71,13 +71,16 @@ impl EditWatch {
         }
     }
 
-    /// Takes whatever is at a path as the run's own, as it is after a set of changes.
-    pub fn accept(&mut self, path: &str, now: Option<&Metadata>) {
+    /// Notes that the run is about to change a path, and takes whatever is there now as its own.
+    pub fn take_over(&mut self, path: &str, now: Option<&Metadata>) {
         self.paths.remove(path);
-        let Some(now) = now else { return };
-        if let Some(file) = self.files.get_mut(&now.identity) {
-            (file.stamp, file.was_edited) = (Stamp::from(now), false);
+        // The file may have the inode of one that the run wrote earlier.
+        if let Some(now) = now
+            && let Some(file) = self.files.get_mut(&now.identity)
+        {
+            (file.stamp, file.was_edited, file.is_being_written) = (Stamp::from(now), false, false);
         }
+        self.before_change(path, now);
     }
 
     /// Notes that the run is about to change a path. Returns whether the path

@@ -69,7 +69,12 @@ impl<'a> Reversal<'a> {
         if let Some(after) = &change.after
             && !change.is_mixed
         {
-            return Ok(Expected::State(after.clone()));
+            let is_found = |state: &&PathState| {
+                self.workspace.state_of(path).is_ok_and(|now| now.is_like(state))
+            };
+            return Ok(Expected::State(
+                change.previous.as_ref().filter(is_found).unwrap_or(after).clone(),
+            ));
         }
         let now = self.workspace.metadata_if_present(path).map_err(ApplyError::at(path))?;
         // A folder is removed only if it is empty, so anyone else who also made it loses nothing.

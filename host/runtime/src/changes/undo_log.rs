@@ -252,26 +252,28 @@ impl UndoLog {
         Ok(())
     }
 
-    /// Prepares for a change in place to a path that a set has changed before. Returns whether
-    /// somebody else has edited the path in between.
+    /// Prepares for a change in place to a path that a set has changed before, and left as `left`.
     fn change_again(
         &self,
         path: &str,
+        left: &PathState,
         now: Option<&Metadata>,
         look: &dyn Fn() -> FileResult<Found>,
-    ) -> io::Result<bool> {
-        let Some(left) = self.recorded.lock().committed.get(path).cloned() else {
-            return Ok(false);
-        };
+    ) -> io::Result<()> {
         let found = look().map_err(io::Error::other)?.into_state(|_, _| Ok(()))?;
+        // The heartbeat must know the file before the journal forgets its state.
+        if let Some(watch) = self.watch.get() {
+            watch.lock().take_over(path, now);
+        }
         let mut batch = EntryBatch::new(&self.recorder);
         batch.add(Entry::ChangedAgain { path: path.to_owned() })?;
+        if !found.is_like(left) {
+            self.recorded.lock().edited_by_others.insert(path.to_owned());
+            batch.add(Entry::EditedByOthers { path: path.to_owned() })?;
+        }
         batch.save(Durability::Committed)?;
         self.recorded.lock().committed.remove(path);
-        if let Some(watch) = self.watch.get() {
-            watch.lock().accept(path, now);
-        }
-        Ok(!found.is_like(&left))
+        Ok(())
     }
 
     fn start_watch(&self) -> io::Result<&Mutex<EditWatch>> {
@@ -331,9 +333,14 @@ impl Observer for UndoLog {
         if !self.is_recorded(path) {
             self.record_original(path, look).map_err(|error| self.refuse(path, error))?;
         }
-        let mut was_edited =
-            self.change_again(path, now, look).map_err(|error| self.refuse(path, error))?;
-        was_edited |= self.watch.get().is_some_and(|watch| watch.lock().before_change(path, now));
+        let left_by_set = self.recorded.lock().committed.get(path).cloned();
+        if let Some(left) = left_by_set {
+            return self
+                .change_again(path, &left, now, look)
+                .map_err(|error| self.refuse(path, error));
+        }
+        let was_edited =
+            self.watch.get().is_some_and(|watch| watch.lock().before_change(path, now));
         if was_edited && self.recorded.lock().edited_by_others.insert(path.to_owned()) {
             let entry = Entry::EditedByOthers { path: path.to_owned() };
             drop(self.recorder.save(vec![entry], Durability::Committed));
@@ -382,7 +389,12 @@ impl Observer for UndoLog {
             path: transition.path.into(),
             state: transition.after.clone(),
         });
-        batch.add_together(befores.chain(afters));
+        let recorded = set.iter().filter(|transition| self.is_recorded(transition.path));
+        let previous = recorded.map(|transition| Entry::Previous {
+            path: transition.path.into(),
+            state: transition.before.clone(),
+        });
+        batch.add_together(befores.chain(previous).chain(afters));
         batch.save(if old_bytes > 0 { Durability::Synced } else { Durability::Committed })
     }
 

@@ -21,6 +21,9 @@ use crate::types::{ResultInternals, RunResult, Slots};
 /// A run that has ended waits this long for the tools that ask a model, and for its children.
 const MAX_WAIT_FOR_CHILDREN: Duration = Duration::from_secs(10);
 
+/// The preview of a dry run is cut long before this much of its children's diffs is reached.
+const MAX_CHILD_DIFF_BYTES: usize = 4 << 20;
+
 /// A run's side of its children.
 #[derive(Default)]
 pub struct Children {
@@ -66,9 +69,7 @@ impl Gate {
             self.children.budgets.lock().insert(child.run_id.clone(), Budget { calls, writes });
             let mut counts = self.counts.lock();
             counts.child_effects.is_incomplete |= child.writes > 0 || !child.changes.is_empty();
-            if child.has_proposal && self.is_dry_run {
-                counts.previewing_children.insert(child.run_id.clone());
-            }
+            counts.lacks_child_diffs |= child.has_proposal;
         }
     }
 
@@ -170,7 +171,7 @@ impl ModelCall {
         let mut counts = self.gate.counts.lock();
         counts.child_writes.add(&child.writes);
         counts.child_writes.add(&child.child_writes);
-        counts.previewing_children.extend(child.previewing_children.iter().cloned());
+        counts.lacks_child_diffs |= child.lacks_child_diffs;
         if self.gate.is_dry_run {
             counts.skipped.extend(child.skipped.iter().cloned());
         }
@@ -183,14 +184,17 @@ impl ModelCall {
                 format!("A run that this one started was stopped by {option}, which they share.");
             self.gate.warn(option, Some(&warning));
         }
-        let CallCounts { child_effects, previewing_children, .. } = &mut *self.gate.counts.lock();
+        let CallCounts { child_effects, child_diffs, lacks_child_diffs, .. } =
+            &mut *self.gate.counts.lock();
         if child.may_have_effects() {
             child_effects.writes += child.writes_made + child.child_effects.writes;
             child_effects.files += child.receipt.files_changed + child.child_effects.files;
             child_effects.is_incomplete |= child.child_effects.is_incomplete;
             self.gate.children.have_changed_files.store(true, Relaxed);
-        } else if self.gate.is_dry_run && child.receipt.files_changed > 0 {
-            previewing_children.insert(child.run_id.clone());
+        } else if let Some(preview) = child.preview.as_ref().filter(|_| self.gate.is_dry_run) {
+            let has_room = child_diffs.len() < MAX_CHILD_DIFF_BYTES;
+            *child_diffs += if has_room { &preview.diff } else { "" };
+            *lacks_child_diffs |= !has_room;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What the gate counts and notes about a run's calls, for the run's result.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -46,8 +46,10 @@ pub struct CallCounts {
     pub child_effects: ChildEffects,
     /// Whether a descendant has made a write that starting afresh could repeat.
     pub has_descendant_write: bool,
-    /// The ids of the descendants of a dry run that would have changed files.
-    pub previewing_children: BTreeSet<String>,
+    /// The diffs of the children of a dry run.
+    pub child_diffs: String,
+    /// Whether some of those are missing or cut.
+    pub lacks_child_diffs: bool,
 }
 
 /// Why the gate ended a run that may go on later.

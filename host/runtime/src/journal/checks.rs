@@ -21,11 +21,12 @@ impl Record {
         let never_started = |result: &RunResult| {
             !result.had_a_sandbox() && self.calls.is_empty() && self.summary.files == 0
         };
-        let was_harmless = |result: &RunResult| {
-            result.status == Status::Interrupted
-                && self.why_final.as_deref() == Some(CHANGED_NOTHING)
-        };
-        self.result.as_ref().is_some_and(|result| never_started(result) || was_harmless(result))
+        self.result.as_ref().is_some_and(never_started) || self.was_interrupted_unharmed()
+    }
+
+    pub(crate) fn was_interrupted_unharmed(&self) -> bool {
+        self.summary.status == Some(Status::Interrupted)
+            && self.why_final.as_deref() == Some(CHANGED_NOTHING)
     }
 
     /// Fails unless a host with the same grants could resume the run.
@@ -57,7 +58,7 @@ impl Record {
             summary if summary.is_dry_run && summary.status.is_none() => {
                 Some("the dry run did not get to its end")
             }
-            summary if summary.has_proposal => None,
+            summary if summary.has_proposal || self.has_descendant_proposal => None,
             summary if summary.is_applied => Some("it has been applied already"),
             summary if summary.is_dry_run => Some("the dry run has no changes to files stored"),
             _ => Some("it was no dry run, and any changes that it held were denied or made"),

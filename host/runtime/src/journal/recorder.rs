@@ -14,8 +14,8 @@ use crate::types::JournalError;
 use crate::util::Secrets;
 
 const BUFFER_BYTES: usize = 1 << 20;
-/// A run may record this much of calls and stdin. Beyond it only writes are recorded, and their
-/// large values are left out.
+/// A run may record this much of calls and stdin. Beyond it only writes and the calls that ask a
+/// model are recorded, and their large values are left out.
 const MAX_RUN_BYTES: usize = 64 << 20;
 const SMALL_CALL_BYTES: usize = 16 << 10;
 const TOO_LONG: &str = "its record passed the limit of 64 MiB, so some of it is missing";
@@ -77,7 +77,9 @@ impl Recorder {
                 buffer.entries.push(Entry::Final(TOO_LONG.into()));
             }
             match &mut entry {
-                Entry::Call(call) if call.scope != CallScope::Read => shorten(call),
+                Entry::Call(call) if call.scope != CallScope::Read || call.asks_model => {
+                    shorten(call)
+                }
                 Entry::Call(_) | Entry::Input(_) => return,
                 _ => {}
             }

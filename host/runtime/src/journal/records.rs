@@ -158,6 +158,9 @@ pub struct FileChange {
     /// The state in which the run left the path. It is unknown while the run lasts, and after a
     /// crash.
     pub after: Option<PathState>,
+    /// The state from which the run was about to change the path to `after` when it crashed. The
+    /// path may be in either.
+    pub previous: Option<PathState>,
     /// The id of another run that changed the path while this one lasted.
     pub conflict: Option<String>,
     /// Whether somebody else changed the path too, so that `before` and `after` may hold their
@@ -173,6 +176,7 @@ impl FileChange {
             path,
             before,
             after: Some(after),
+            previous: None,
             conflict: None,
             is_mixed: false,
             is_restored: false,
@@ -222,6 +226,11 @@ pub enum Entry {
         state: PathState,
     },
     After {
+        path: String,
+        state: PathState,
+    },
+    /// A set is about to replace this state, in which the run itself had left the path.
+    Previous {
         path: String,
         state: PathState,
     },
@@ -331,6 +340,10 @@ pub struct Record {
     pub questions: Vec<(Question, Option<(Answer, String)>)>,
     /// The name and value of each secret that occurs in the record.
     pub secrets: Vec<(String, String)>,
+    /// Whether a descendant has made a write that an undo would have to compensate.
+    pub has_descendant_write: bool,
+    /// Whether this is a dry run, and a descendant has proposed changes that are still stored.
+    pub has_descendant_proposal: bool,
 }
 
 impl Record {

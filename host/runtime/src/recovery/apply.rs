@@ -5,10 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::approval::Question;
-use crate::changes::UndoLogs;
 use crate::journal::Recorder;
 use crate::run::conclude_files::CHANGES_ARE_HELD;
-use crate::run::held_changes::{applied_result, close_proposal};
+use crate::run::proposals::{applied_result, close_proposal};
 use crate::run::{Executor, hints};
 use crate::types::{RunError, RunResult, Status};
 
@@ -36,8 +35,8 @@ impl Executor {
         let journal = self.journal()?;
         let recorder = Arc::new(Recorder::claim(journal, id, &self.settings.secrets).await?);
         let record = journal.load(&recorder.run_id).await?;
-        let applied =
-            self.commit_proposal(&recorder, &record, UndoLogs::default(), is_preview).await?;
+        let logs = self.logs_of_ancestors(&record).await?;
+        let applied = self.commit_proposal(&recorder, &record, logs, is_preview).await?;
         let waiting_call = record.open_question().filter(|_| record.held_result.is_none());
         if !is_preview {
             // Applying the changes also ends a run that has an open question.

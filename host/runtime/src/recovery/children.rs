@@ -1,11 +1,14 @@
-//! Loads what the children of a run have done, so that resuming it neither repeats nor forgets that.
+//! Loads the relatives of a recorded run: its children to resume it, and its ancestors to change
+//! its files.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use toolcell_core::Limit;
 use toolcell_core::workspace::PathState;
 
-use crate::journal::{ChildRun, Descendant, FileChange, Record, Undone, cannot_resume};
+use crate::changes::{UndoLog, UndoLogs};
+use crate::journal::{ChildRun, Descendant, FileChange, Record, Recorder, Undone, cannot_resume};
 use crate::run::Executor;
 use crate::types::RunError;
 
@@ -24,6 +27,22 @@ fn is_of_file(change: &&FileChange) -> bool {
 }
 
 impl Executor {
+    /// Claims the ancestors of a run that is undone or applied by itself, and returns their logs.
+    /// Their records include the run's changes to files, and must stay true.
+    pub(super) async fn logs_of_ancestors(&self, record: &Record) -> Result<UndoLogs, RunError> {
+        let journal = self.journal()?;
+        let mut logs = Vec::new();
+        let mut next = record.start.parent.clone();
+        while let Some(parent) = next {
+            let recorder = Recorder::claim(journal, &parent.run_id, &self.settings.secrets).await?;
+            let earlier = journal.changes(&parent.run_id).await?;
+            logs.push(UndoLog::new(Arc::new(recorder), &earlier));
+            next = journal.load(&parent.run_id).await?.start.parent;
+        }
+        Ok(logs.into_iter().rev().fold(UndoLogs::default(), |logs, log| logs.with(Some(log))))
+    }
+
+    /// Loads what the run's children have done, so that resuming it neither repeats nor forgets that.
     pub(super) async fn children_to_resume(
         &self,
         record: &Record,

@@ -49,8 +49,7 @@ impl Executor {
         let recorder =
             Arc::new(Recorder::new(journal.clone(), run_id, self.settings.secrets.clone()));
         let record = journal.load(run_id).await?;
-        // A resumed run whose sandbox failed to start may still have much to its name.
-        if record.left_no_trace() && record.why_final.is_some() {
+        if record.was_interrupted_unharmed() {
             recorder.note(Entry::Discarded);
             recorder.release(Durability::Committed).await?;
             return Ok(Recovery::NeverStarted);

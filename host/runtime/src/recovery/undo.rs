@@ -72,6 +72,8 @@ impl UndoReport {
 
 struct FilesToUndo {
     workspace: Workspace,
+    /// What the drafts that a kill may have left are named after.
+    run_ids: String,
     recorder: Arc<Recorder>,
     changes: Vec<FileChange>,
     on_conflict: OnConflict,
@@ -83,8 +85,9 @@ impl FilesToUndo {
         &self,
         work: impl FnOnce(&Reversal<'_>, &Workspace) -> Result<T, ApplyError>,
     ) -> Result<T, ApplyError> {
-        let reversal =
+        let mut reversal =
             Reversal::new(&self.workspace, &self.recorder, &self.changes, self.on_conflict)?;
+        reversal.set.run_id = Some(self.run_ids.clone());
         work(&reversal, &self.workspace)
     }
 }
@@ -225,7 +228,7 @@ impl Executor {
         let mut secrets = root.record.secrets.clone();
         let mut claimed = Vec::new();
         for Descendant { summary, .. } in journal.descendants(&root.recorder.run_id).await? {
-            if summary.undone == Undone::Wholly || summary.is_dry_run {
+            if summary.undone == Undone::Wholly || (summary.is_dry_run && !summary.is_applied) {
                 continue;
             }
             let recorder =
@@ -252,8 +255,12 @@ impl Executor {
         };
         // What an earlier undo was told to leave must not stop the compensations of a later one.
         let skips = keeps_edits || record.summary.undone == Undone::Partly;
+        let workspace = changes::open_folder(folder, &self.settings.grant).map_err(refusal)?;
+        let logs = self.logs_of_ancestors(record).await?;
+        logs.observe(&workspace);
         Ok(Some(FilesToUndo {
-            workspace: changes::open_folder(folder, &self.settings.grant).map_err(refusal)?,
+            workspace,
+            run_ids: logs.run_ids_with(&recorder.run_id),
             recorder: recorder.clone(),
             changes,
             on_conflict: if skips { OnConflict::Skip } else { OnConflict::Refuse },

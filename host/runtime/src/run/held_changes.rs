@@ -1,21 +1,19 @@
-//! Changes to files that a run has only proposed: asking about them once its script has ended, and
-//! committing them from the journal.
+//! Asks about the changes to files that a run has held back, once its script has ended.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
-use toolcell_core::workspace::{Contents, PathState};
-use toolcell_core::{Control, Limit, Stop};
+use toolcell_core::workspace::PathState;
+use toolcell_core::{Control, Stop};
 
-use crate::approval::{self, Approver, Question, Verdict, WRITE_FILE};
-use crate::changes::{self, FileRules, StoredContents, Unapproved, UndoLog, UndoLogs};
+use crate::approval::{self, Approver, Question, WRITE_FILE};
+use crate::changes::Unapproved;
 use crate::gate::{ApprovalRequest, Gate, ModelCall, Suspension};
-use crate::journal::{self, Durability, Entry, FileChange, Record, Recorder, ResumeState};
+use crate::journal::{Durability, Entry, FileChange, Recorder, ResumeState};
 use crate::run::Executor;
+use crate::run::proposals::{applied_result, close_proposal, refusal};
 use crate::types::{RunError, RunGrant, RunResult, Script, Status};
 use crate::util::exit_codes::PENDING;
 
@@ -41,73 +39,7 @@ pub(crate) struct Asker<'a> {
     pub parent: Option<Arc<ModelCall>>,
 }
 
-fn refusal(why: impl std::fmt::Display) -> RunError {
-    RunError::Unsafe(format!("nothing was applied: {why}"))
-}
-
 impl Executor {
-    /// Applies the changes that a run has proposed, and returns their paths. With `is_preview`, it
-    /// only checks that they could be applied.
-    pub(crate) async fn commit_proposal(
-        &self,
-        recorder: &Arc<Recorder>,
-        record: &Record,
-        logs_of_ancestors: UndoLogs,
-        is_preview: bool,
-    ) -> Result<Vec<String>, RunError> {
-        if let Some(why) = record.why_not_applicable() {
-            return Err(refusal(why));
-        }
-        let Recorder { journal, run_id, .. } = &**recorder;
-        let proposed = journal.proposed(run_id).await?;
-        let earlier = journal.changes(run_id).await?;
-        let folder = record.start.workspace.as_deref().unwrap_or_default();
-        let workspace = changes::open_folder(folder, &self.settings.grant).map_err(refusal)?;
-        if record.start.no_undo.is_none() {
-            let log = UndoLog::new(recorder.clone(), &earlier);
-            logs_of_ancestors.with(Some(log)).observe(&workspace);
-        }
-        let run_ids = logs_of_ancestors.run_ids_with(run_id);
-        let recorder = recorder.clone();
-        let folder = PathBuf::from(folder);
-        let grant = self.settings.grant.clone();
-        let rules = self.settings.file_rules.clone();
-        let commit = move || {
-            let contents = StoredContents::of(&recorder);
-            check_allowed(&grant, rules.as_ref(), &folder, &proposed, &contents)?;
-            let set = changes::change_set(&proposed, Some(run_ids));
-            let paths = match is_preview {
-                true => workspace.plan(&set).map(|plan| plan.paths().map(str::to_owned).collect()),
-                false => (workspace.apply(&set, &contents))
-                    .map(|applied| applied.paths.into_iter().map(|(path, _)| path).collect()),
-            };
-            paths.map_err(|error| error.to_string())
-        };
-        let secrets = self.settings.secrets.with(&record.secrets);
-        let committed = tokio::task::spawn_blocking(commit).await.map_err(refusal)?;
-        committed.map_err(|why| refusal(secrets.mask(&why).0))
-    }
-
-    /// Fails unless the workspace is as these runs, which build on each other, have found it. One
-    /// that would be refused must not come to light after others have been applied.
-    pub(crate) async fn check_proposals_together(&self, runs: &[String]) -> Result<(), RunError> {
-        let Some(first) = runs.first() else { return Ok(()) };
-        let journal = self.journal()?;
-        let mut net = BTreeMap::<String, FileChange>::new();
-        for run_id in runs {
-            for change in journal.proposed(run_id).await? {
-                let after = change.after.clone();
-                net.entry(change.path.clone()).or_insert(change).after = after;
-            }
-        }
-        let folder = journal.load(first).await?.start.workspace.unwrap_or_default();
-        let workspace = changes::open_folder(&folder, &self.settings.grant).map_err(refusal)?;
-        let set = changes::change_set(&Vec::from_iter(net.into_values()), None);
-        let plan = move || workspace.plan(&set).map(drop).map_err(|error| error.to_string());
-        let planned = tokio::task::spawn_blocking(plan).await.map_err(refusal)?;
-        planned.map_err(|why| refusal(self.settings.secrets.mask(&why).0))
-    }
-
     /// Resumes a run whose script has ended, and whose changes wait for approval.
     pub(crate) async fn finish_held_run(
         &self,
@@ -216,64 +148,6 @@ impl Executor {
             },
         }
     }
-}
-
-/// Checks proposed changes against this host's workspace, rules and limit on writes. They have
-/// passed those of their own run, but whoever applies them may have stricter ones.
-fn check_allowed(
-    grant: &RunGrant,
-    rules: Option<&FileRules>,
-    folder: &Path,
-    changes: &[FileChange],
-    contents: &dyn Contents,
-) -> Result<(), String> {
-    let RunGrant { workspace: workspace_grant, limits, .. } = grant;
-    if let Some(own) = &workspace_grant.folder {
-        if own != folder {
-            let folder = folder.display();
-            let own = own.display();
-            return Err(format!("that run had the workspace {folder}, and not {own}"));
-        }
-        for FileChange { path, .. } in changes {
-            workspace_grant.rules.check_write(path).map_err(|why| format!("{path}: {why}"))?;
-        }
-    }
-    let is_file = |state: &PathState| !state.is_folder() && *state != PathState::Nothing;
-    let files =
-        changes.iter().filter(|change| is_file(&change.before) || change.after.iter().any(is_file));
-    let count = files.count() as u64;
-    let most = limits.max_writes;
-    if limits.is_chosen(Limit::Writes) && count > most {
-        return Err(format!("it changes {count} files, and --max-writes is {most}"));
-    }
-    match rules.map(|rules| rules.judge_changes(changes, contents, |_| true)) {
-        Some(Verdict::Deny(why)) => Err(why),
-        _ => Ok(()),
-    }
-}
-
-/// Drops a run's proposed changes and its open question, records `result` if there is one, and
-/// releases the run.
-pub(crate) async fn close_proposal(
-    recorder: &Recorder,
-    record: &Record,
-    why_final: &str,
-    result: Option<RunResult>,
-) -> Result<(), RunError> {
-    recorder.note(Entry::ProposalClosed);
-    recorder.note(Entry::Final(why_final.into()));
-    if let Some(question) = record.open_question() {
-        recorder.note(Entry::Settled(question.digest.clone()));
-    }
-    if let Some(result) = result {
-        recorder.note(Entry::Ended { at: journal::now(), result: Box::new(result) });
-    }
-    Ok(recorder.release(Durability::Synced).await?)
-}
-
-pub(crate) fn applied_result(mut result: RunResult, paths: usize) -> RunResult {
-    result.receipt.files_changed += paths as u64;
-    result
 }
 
 /// Makes the request to approve a run's held changes. Its digest covers exactly these changes, in

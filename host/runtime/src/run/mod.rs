@@ -16,6 +16,7 @@ mod live_sandbox;
 mod model_request;
 mod packages;
 mod paired;
+pub mod proposals;
 mod recording;
 mod report;
 mod rewind;

@@ -330,6 +330,8 @@ impl Report {
         warnings: &mut Vec<String>,
     ) -> Option<Preview> {
         let (mut diff, mut is_cut) = self.diff.take()?;
+        diff += &self.counts.child_diffs;
+        is_cut |= self.counts.lacks_child_diffs;
         if diff.len() > max_bytes {
             diff.truncate(
                 diff[..diff.floor_char_boundary(max_bytes)].rfind('\n').map_or(0, |end| end + 1),
@@ -337,14 +339,11 @@ impl Report {
             is_cut = true;
         }
         let skipped_writes = std::mem::take(&mut self.counts.skipped);
-        let children = Vec::from_iter(std::mem::take(&mut self.counts.previewing_children));
-        if !children.is_empty() {
-            let ids = list(&children, children.len(), &Secrets::default());
-            let heading = "These runs that it started would change files too, as runs diff shows:";
-            warnings.insert(0, format!("{heading}{ids}"));
-        }
         let gaps = [
-            (!children.is_empty(), "it leaves out the changes of the runs that it started"),
+            (
+                !self.counts.child_diffs.is_empty(),
+                "it and the runs that it started did not see each other's changes to files",
+            ),
             (
                 !skipped_writes.is_empty(),
                 "the script got placeholders for the writes that were not made, and may act otherwise on their real results (if a tool only reads, declare it read_only, or trust its server)",

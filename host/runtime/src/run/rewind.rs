@@ -6,7 +6,8 @@ use toolcell_core::workspace::{ApplyError, OnConflict};
 
 use crate::changes::{self, ChildChanges, EarlierFiles, Reversal, UndoLogs};
 use crate::journal::{
-    CallScope, ChildRun, Durability, Entry, FileChange, Recorder, ResumeState, cannot_resume,
+    CallScope, ChildRun, Descendant, Durability, Entry, FileChange, Recorder, ResumeState,
+    cannot_resume,
 };
 use crate::run::Settings;
 use crate::types::RunError;
@@ -96,10 +97,17 @@ impl Folder<'_> {
         recorder: &Arc<Recorder>,
         children: &mut [ChildRun],
     ) -> Result<ChildChanges, RunError> {
-        for ChildRun { run_id, changes, .. } in &mut *children {
-            if changes.iter().any(|change| change.after.is_none()) {
-                let child = Recorder::claim(&recorder.journal, run_id, &recorder.secrets).await?;
-                *changes = self.complete_record(&Arc::new(child), std::mem::take(changes)).await?;
+        // Once the files are rewound, nobody can tell any more how a crashed descendant left them.
+        let journal = &recorder.journal;
+        for Descendant { summary, .. } in journal.descendants(&recorder.run_id).await? {
+            if summary.status.is_some() || summary.files == 0 {
+                continue;
+            }
+            let crashed = Recorder::claim(journal, &summary.run_id, &recorder.secrets).await?;
+            let changes = journal.changes(&summary.run_id).await?;
+            let changes = self.complete_record(&Arc::new(crashed), changes).await?;
+            if let Some(child) = children.iter_mut().find(|child| child.run_id == summary.run_id) {
+                child.changes = changes;
             }
         }
         let (recorder, children) = (recorder.clone(), children.to_vec());

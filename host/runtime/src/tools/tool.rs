@@ -53,6 +53,8 @@ pub struct Call {
 
 /// The declarations that only toolcell's own tools make. `toolcell` does not export this trait.
 pub trait ToolInternals {
+    fn name(&self) -> &str;
+
     /// Declares that the tool asks a model. It changes nothing but costs money, so each answer is
     /// committed to the journal, and a resumed run does not ask again.
     fn asks_model(self) -> Self;
@@ -62,6 +64,10 @@ pub trait ToolInternals {
 }
 
 impl ToolInternals for Tool {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
     fn asks_model(self) -> Self {
         Self { asks_model: true, ..self }.read_only()
     }
