@@ -1,9 +1,12 @@
 //! The one form of a message, whatever the provider. Messages are stored in the archive, so
 //! any change to these types but a new optional field needs a migration.
 
+pub(crate) mod image;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::image::Image;
 use crate::Usage;
 
 /// The source of the notes that the loop itself writes to the model.
@@ -54,15 +57,6 @@ pub enum Message {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         images: Vec<Image>,
     },
-}
-
-/// A picture in a message.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Image {
-    /// The media type, such as `image/png`.
-    pub mime: String,
-    /// The picture's bytes in base64.
-    pub data: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -13,7 +13,8 @@ use crate::{Agent, AgentError};
 
 const STABLE: &str = include_str!("../prompts/stable.md");
 const CHILD: &str = include_str!("../prompts/child.md");
-const PROJECT_FILES: [&str; 4] = ["HERMES.md", "AGENTS.md", "CLAUDE.md", ".cursorrules"];
+const PROJECT_FILES: [&str; 5] =
+    [".hermes.md", "HERMES.md", "AGENTS.md", "CLAUDE.md", ".cursorrules"];
 const MAX_PROJECT_FILE_BYTES: u64 = 4 << 20;
 const MAX_PROJECT_BYTES: usize = 32_000;
 
@@ -26,9 +27,11 @@ pub async fn layers(
     notices: &mut Vec<String>,
 ) -> Result<Vec<String>, AgentError> {
     let (agent, kind) = (agent.clone(), header.kind);
+    let own_text = header.options["system"].as_str().map(str::to_owned);
     let (layers, problems) = blocking(move || {
         let mut problems = Vec::new();
-        read_layers(&agent, kind, &granted, &mut problems).map(|layers| (layers, problems))
+        read_layers(&agent, kind, own_text, &granted, &mut problems)
+            .map(|layers| (layers, problems))
     })
     .await?;
     notices.extend(problems);
@@ -38,6 +41,7 @@ pub async fn layers(
 fn read_layers(
     agent: &Agent,
     kind: ConversationKind,
+    own_text: Option<String>,
     granted: &Catalog,
     notices: &mut Vec<String>,
 ) -> Result<Vec<String>, AgentError> {
@@ -50,14 +54,12 @@ fn read_layers(
         volatile.extend(agent.home.skill_index(notices)?);
     }
     let stable = if kind == ConversationKind::Child { CHILD } else { STABLE };
-    let layers = [
-        Some(stable.trim().to_owned()),
-        project_layer(agent, notices),
-        Some(volatile.join("\n\n")),
-    ];
+    let middle = [project_layer(agent, notices), agent.settings.context.system.clone(), own_text];
+    let middle = middle.iter().flatten().map(|text| text.trim()).filter(|text| !text.is_empty());
+    let layers = [stable.trim().into(), Vec::from_iter(middle).join("\n\n"), volatile.join("\n\n")];
     Ok(layers
         .into_iter()
-        .flatten()
+        .filter(|layer| !layer.is_empty())
         .map(|layer| agent.executor.settings.secrets.mask(&layer).0)
         .collect())
 }

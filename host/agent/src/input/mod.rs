@@ -7,14 +7,14 @@ use serde_json::{Map, Value};
 use toolcell_runtime::journal::{Time, now};
 
 pub(crate) use self::guard::{guard, tools};
-use crate::{Image, Message};
+use crate::Message;
 
 /// A message to a conversation. Any string converts into one.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Input {
     pub(crate) text: String,
-    pub(crate) images: Vec<Image>,
+    pub(crate) images: Vec<Vec<u8>>,
     pub(crate) source: Option<String>,
     pub(crate) hops: u32,
     pub(crate) key: Option<String>,
@@ -50,6 +50,13 @@ impl Input {
             metadata: Map::new(),
             time: now(),
         }
+    }
+
+    /// Adds a picture, as the bytes of a PNG, JPEG, GIF or WebP file. A message may have 20, each of
+    /// up to 3.75 MiB, and of 15 MiB together. Its text may then be empty.
+    pub fn image(mut self, bytes: impl AsRef<[u8]>) -> Self {
+        self.images.push(bytes.as_ref().to_vec());
+        self
     }
 
     /// Says that somebody other than the owner wrote the message. The model is told who, and that

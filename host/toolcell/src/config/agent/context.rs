@@ -2,7 +2,8 @@
 
 use crate::agent::AgentBuilder;
 use crate::config::Config;
+use crate::with::With;
 
-pub fn apply(_config: &Config, builder: AgentBuilder) -> Result<AgentBuilder, String> {
-    Ok(builder)
+pub fn apply(config: &Config, builder: AgentBuilder) -> Result<AgentBuilder, String> {
+    Ok(builder.with(config.options.system.clone(), AgentBuilder::system))
 }
