@@ -1,1 +1,0 @@
-//! Sums events up: one conversation as a tree, and many as figures.
