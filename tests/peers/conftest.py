@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from scripted_model import ScriptedModel
 
 pytest_plugins = ["openapi_support"]
 
@@ -64,6 +65,15 @@ def output(code, *flags):
     return result["output"]
 
 
+def command(*words, code=0):
+    """Runs a command with --json, and returns what it prints."""
+    ran = subprocess.run(
+        ["toolcell", *words, "--json"], capture_output=True, text=True, stdin=subprocess.DEVNULL
+    )
+    assert ran.returncode == code, ran.stdout + ran.stderr
+    return json.loads(ran.stdout)
+
+
 def eventually(holds):
     deadline = time.monotonic() + 60
     while not (found := holds()):
@@ -91,6 +101,11 @@ def in_background():
     for server in started:
         server.shutdown()
         server.server_close()
+
+
+@pytest.fixture
+def model(in_background):
+    return in_background(ScriptedModel())
 
 
 @pytest.fixture

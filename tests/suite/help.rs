@@ -21,7 +21,7 @@ fn the_first_page_fits_one_screen() {
 #[test]
 fn a_command_shows_its_own_options_and_no_others() {
     for (command, own, foreign) in [
-        ("run", "--workspace --timeout --backend --dry-run", "--listen --model --jobs"),
+        ("run", "--workspace --timeout --backend --dry-run", "--listen --max-turns --jobs"),
         ("batch", "--out --jobs --memory", "--listen --queue --model"),
         ("serve", "--listen --queue --workspace", "--model"),
         ("agent", "--model --workspace", "--listen --jobs"),

@@ -5,6 +5,7 @@ use toolcell_store::archive::ArchiveError;
 
 /// Says whether the request or the storage is at fault. Each message names the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum AgentError {
     /// An id or a name is unknown, a setting or a file's content is bad, or an edit does not apply.
     #[error("{0}")]
@@ -12,6 +13,15 @@ pub enum AgentError {
     /// The archive or the home folder is locked or damaged, or cannot be read or written.
     #[error("{0}")]
     Storage(String),
+    /// The conversation is in the wrong state for the request, such as an answer to no question.
+    #[error("{0}")]
+    Conflict(String),
+    /// The conversation's inbox is full.
+    #[error("{0}")]
+    Busy(String),
+    /// The agent is shutting down.
+    #[error("{0}")]
+    Closed(String),
 }
 
 impl AgentError {
@@ -33,6 +43,7 @@ impl From<RunError> for AgentError {
     fn from(error: RunError) -> Self {
         match error {
             RunError::Journal(toolcell_runtime::JournalError::Failed(why)) => Self::Storage(why),
+            RunError::Unsafe(why) => Self::Conflict(why),
             other => Self::Invalid(other.to_string()),
         }
     }

@@ -35,7 +35,7 @@ pub(crate) struct TaskGrant {
 }
 
 /// Replaces the name of each toolset with its tools.
-pub(crate) fn expand(settings: &Settings, names: &[String]) -> Vec<String> {
+fn expand(settings: &Settings, names: &[String]) -> Vec<String> {
     let tools_of =
         |name: &String| settings.toolsets.get(name).cloned().unwrap_or_else(|| vec![name.clone()]);
     names.iter().flat_map(tools_of).collect()
@@ -114,6 +114,9 @@ impl ConversationOptions {
         let mut restrictions = self.restrictions.clone();
         for names in settings.entrances.get(entrance).into_iter().chain(&self.tools) {
             let names = expand(settings, names);
+            if names.iter().any(|name| name == "*") {
+                continue;
+            }
             // A misspelt name would vanish from the intersection, so each list is checked alone.
             let _ =
                 agent.executor.grant_within(&Restrictions::default().with_tools(names.clone()))?;

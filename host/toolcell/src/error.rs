@@ -85,6 +85,8 @@ impl From<toolcell_agent::AgentError> for Error {
         match error {
             toolcell_agent::AgentError::Invalid(why) => Self::Invalid(why),
             toolcell_agent::AgentError::Storage(why) => Self::Journal(why),
+            toolcell_agent::AgentError::Conflict(why) => Self::Unsafe(why),
+            other => Self::failed(other),
         }
     }
 }

@@ -2,12 +2,10 @@
 
 mod context;
 mod conversations;
-mod delegation;
 mod direct;
 mod home;
 mod learning;
 mod local_servers;
-mod plans;
 mod protocols;
 mod provider;
 mod recall;

@@ -54,7 +54,7 @@ fn direct_calls_pass_the_gate_and_keep_their_files() {
 #[test]
 fn a_call_that_needs_approval_stops_the_agent_until_it_is_given() {
     for step in [
-        script("import host_tools; host_tools.pay('a', 500)"),
+        script("import host_tools; print(host_tools.pay('a', 500))"),
         calls(&[("pay", json!({"to": "a", "cents": 500}))]),
     ] {
         let (folder, provider) = (TestFolder::bank(), Provider::playing([step, say("Paid.")]));
@@ -67,7 +67,13 @@ fn a_call_that_needs_approval_stops_the_agent_until_it_is_given() {
         folder.run(&["runs", "approve", outcome["approval"]["run_id"].as_str().unwrap()]).exits(0);
         assert_has(&folder.read("paid"), "500");
         folder.ask(&provider, &["go on", "--resume", "last"]).exits(0);
-        assert_eq!(provider.last().results().len(), 1);
+        let seen = provider.last();
+        assert!(
+            matches!(seen.results()[..], [result] if result.contains("500")),
+            "{:?}",
+            seen.results()
+        );
+        assert_eq!(folder.read("paid").lines().count(), 1);
     }
 }
 
@@ -94,7 +100,11 @@ fn many_tools_are_found_by_search() {
 
 #[test]
 fn turns_are_capped_and_a_repeated_failure_breaks_the_loop() {
-    for (code, ending, turns) in [("print(1)", "turn_limit", 5), ("1 / 0", "repeated_failure", 3)] {
+    for (code, ending, turns) in [
+        ("import random; print(random.random())", "turn_limit", 5),
+        ("print(1)", "loop", 4),
+        ("1 / 0", "repeated_failure", 3),
+    ] {
         let provider = Provider::playing([script(code)]);
         let outcome =
             TestFolder::new().ask(&provider, &["hi", "--max-turns", "5", "--json"]).exits(1).json();
@@ -159,11 +169,8 @@ fn a_stopped_script_leaves_no_orphan_and_its_side_effects_are_listed() {
             assert_eq!(stop, Signal::SIGKILL);
         }
         folder.ask(&provider, &["what happened?", "--resume", "last"]).exits(0);
-        assert!(
-            provider.last().results().iter().all(|result| result.contains(told)),
-            "{:?}",
-            provider.last().results()
-        );
+        assert_has(provider.last().results()[0], told);
+        assert_has(provider.last().results()[1], "not run");
         assert!(!folder.read("paid").contains("never"));
     }
 }

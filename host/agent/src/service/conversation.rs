@@ -6,7 +6,9 @@ use std::sync::Arc;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use toolcell_runtime::{Answer, Approver};
-use toolcell_store::archive::{ConversationHeader, ConversationKind, NewTask, Task, TaskState};
+use toolcell_store::archive::{
+    ConversationHeader, ConversationKind, MAX_UNFINISHED_TASKS, NewTask, Task, TaskState,
+};
 
 use super::runner::{Assignment, Parent};
 use super::view::{self, ConversationView};
@@ -102,8 +104,8 @@ impl Conversation {
     fn check_is_users(&self) -> Result<(), AgentError> {
         match self.header.kind {
             ConversationKind::User => Ok(()),
-            _ => Err(AgentError::invalid(
-                "this conversation is another agent's, and can only be read",
+            _ => Err(AgentError::Conflict(
+                "this conversation is another agent's, and can only be read".into(),
             )),
         }
     }
@@ -122,11 +124,29 @@ impl Conversation {
         input: Input,
         parent: Option<Parent>,
     ) -> Result<Receipt, AgentError> {
+        let node = new_node_id(parent.as_ref().map(|parent| &parent.trace));
+        self.accept_as(node, input, parent).await
+    }
+
+    /// Accepts the task of a review, whose events then belong to the trace of the reviewed task.
+    pub(super) async fn accept_below(
+        &self,
+        input: Input,
+        parent_node: &str,
+    ) -> Result<Receipt, AgentError> {
+        self.accept_as(format!("{parent_node}.review"), input, None).await
+    }
+
+    async fn accept_as(
+        &self,
+        node: String,
+        input: Input,
+        parent: Option<Parent>,
+    ) -> Result<Receipt, AgentError> {
         let shared = self.service.shared.clone();
         if shared.tasks.is_closed() && parent.is_none() {
-            return Err(AgentError::invalid("the agent is shutting down"));
+            return Err(AgentError::Closed("the agent is shutting down".into()));
         }
-        let node = new_node_id(parent.as_ref().map(|parent| &parent.trace));
         let Self { service, header, notices } = self.clone();
         let store = move || {
             let agent = service.agent();
@@ -144,7 +164,11 @@ impl Conversation {
                 node,
                 input: serde_json::to_value(accepted)?,
             };
-            Ok::<_, AgentError>(agent.home.archive.accept(&header, &task)?)
+            agent.home.archive.accept(&header, &task)?.ok_or_else(|| {
+                AgentError::Busy(format!(
+                    "{MAX_UNFINISHED_TASKS} messages already wait in this conversation"
+                ))
+            })
         };
         self.to_the_end(async move { Ok(shared.take_up(blocking(store).await?, parent)) }).await
     }
@@ -176,7 +200,8 @@ impl Conversation {
         by: &str,
     ) -> Result<Receipt, AgentError> {
         self.check_is_users()?;
-        let closed = || AgentError::invalid("no call of this conversation waits for approval");
+        let closed =
+            || AgentError::Conflict("no call of this conversation waits for approval".into());
         let question =
             self.current_task().await?.as_ref().and_then(view::question_of).ok_or_else(closed)?;
         let digest = digest.unwrap_or(&question.digest);
@@ -217,8 +242,8 @@ impl Conversation {
                         outcomes.push(closing.outcome().await);
                     }
                     Some(_) => {
-                        return Err(AgentError::invalid(
-                            "another process is at work on this conversation; stop it there",
+                        return Err(AgentError::Conflict(
+                            "another process is at work on this conversation; stop it there".into(),
                         ));
                     }
                     None => {}
@@ -235,8 +260,8 @@ impl Conversation {
         self.check_is_users()?;
         let task = self.current_task().await?;
         let Some(task) = task.filter(|task| task.state == TaskState::Done) else {
-            return Err(AgentError::invalid(
-                "only a conversation with an answer to each message can be compressed",
+            return Err(AgentError::Conflict(
+                "only a conversation with an answer to each message can be compressed".into(),
             ));
         };
         let agent = self.service.agent();

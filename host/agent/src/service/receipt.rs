@@ -54,7 +54,6 @@ impl Receipt {
     }
 
     /// Waits for the outcome, and leaves it to the caller to acknowledge it once it is delivered.
-    #[doc(hidden)]
     pub async fn outcome_to_deliver(self) -> Outcome {
         let Self { work, events, conversation, .. } = self;
         drop(events);

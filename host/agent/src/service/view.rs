@@ -3,7 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 use toolcell_runtime::Question;
-use toolcell_store::archive::{ConversationKind, ConversationSummary, Task, TaskState};
+pub use toolcell_store::archive::{ConversationKind, TaskState};
+use toolcell_store::archive::{ConversationSummary, Task};
 
 use crate::home::Home;
 use crate::input::Accepted;

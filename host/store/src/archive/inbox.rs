@@ -12,7 +12,7 @@ use super::conversations::{self, ConversationHeader, NewMessages};
 use super::{Archive, Result};
 use crate::columns::{Json, VariantName};
 use crate::hosts::Host;
-use crate::sqlite::{self, Error, Sqlite};
+use crate::sqlite::{self, Sqlite};
 
 /// A conversation refuses further input while this many of its tasks are unfinished.
 pub const MAX_UNFINISHED_TASKS: u32 = 100;
@@ -112,27 +112,30 @@ fn claim(database: &Sqlite, host: &Host, task: Task) -> sqlite::Result<Claim> {
 
 impl Archive {
     /// Stores a task, and its conversation if that is new, so that both survive a power cut. If the
-    /// conversation already has a task with the same key, that one is returned instead.
-    pub fn accept(&self, conversation: &ConversationHeader, new: &NewTask) -> Result<Claim> {
+    /// conversation already has a task with the same key, that one is returned instead. The result
+    /// is `None` if the conversation has too many unfinished tasks.
+    pub fn accept(
+        &self,
+        conversation: &ConversationHeader,
+        new: &NewTask,
+    ) -> Result<Option<Claim>> {
         let host = self.host()?;
         let id = &conversation.id;
         self.write(true, |database| {
             conversations::insert(database, conversation)?;
             let same = select(database, &host, "conversation = ? AND key = ?", (id, &new.key))?;
             if let Some(task) = same.into_iter().next() {
-                return claim(database, &host, task);
+                return claim(database, &host, task).map(Some);
             }
             let sql = "SELECT count(*) FROM inbox WHERE conversation = ? AND state != 'done'";
             if database.first(sql, [id], |row| row.get(0))? >= Some(MAX_UNFINISHED_TASKS) {
-                return Err(Error::Refused(format!(
-                    "{MAX_UNFINISHED_TASKS} messages already wait in this conversation"
-                )));
+                return Ok(None);
             }
             let NewTask { at, entrance, setup, key, node, input } = new;
             let sql = "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?, ?, ?, 'queued', ?, NULL, ?)";
             database.run(sql, (id, at, entrance, setup, key, node, &host.name, Json(input)))?;
             let task = select(database, &host, "id = ?", [database.last_row()])?.remove(0);
-            Ok(Claim { task, is_granted: true })
+            Ok(Some(Claim { task, is_granted: true }))
         })
     }
 
@@ -184,6 +187,8 @@ impl Archive {
             last.map_or(Ok(()), |last| conversations::append(database, last))?;
             let sql = "UPDATE inbox SET state = ?, host = NULL WHERE id = ?";
             database.run(sql, (VariantName(state), task))?;
+            // An earlier outcome that nobody has received is outdated by this one.
+            database.run("UPDATE outbox SET is_delivered = 1 WHERE task = ?", [task])?;
             let sql = "INSERT INTO outbox VALUES (NULL, ?, ?, 0, ?)";
             database.run(sql, (task, now(), Json(outcome))).map(drop)
         })

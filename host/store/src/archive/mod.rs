@@ -22,7 +22,7 @@ pub use self::conversations::{
     ConversationHeader, ConversationKind, ConversationSummary, NewMessages, StoredConversation,
 };
 pub use self::events::EventRow;
-pub use self::inbox::{Claim, NewTask, Task, TaskState, Undelivered};
+pub use self::inbox::{Claim, MAX_UNFINISHED_TASKS, NewTask, Task, TaskState, Undelivered};
 pub use self::proposals::*;
 pub use self::skills::*;
 use crate::hosts::Host;

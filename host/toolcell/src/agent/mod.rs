@@ -26,6 +26,7 @@ pub use toolcell_agent::{
     AgentError, Conversation, ConversationOptions, Ending, Event, Input, Message, Mode, Outcome,
     Receipt, Stage, TraceEvent, Usage,
 };
+pub use toolcell_runtime::Approver;
 pub use toolcell_store::archive::TaskState;
 
 pub use self::builder::AgentBuilder;
@@ -79,6 +80,17 @@ impl Agent {
     /// left unanswered. It takes only those of an agent with the same models and grants.
     pub async fn recover(&self) -> Result<Vec<Receipt>, Error> {
         Ok(self.service.recover().await?)
+    }
+
+    /// Lists up to `limit` outcomes of this entrance's messages that nobody has received, oldest
+    /// first, each with the [id of its task](Receipt::task_id).
+    pub async fn undelivered(&self, limit: u32) -> Result<Vec<(i64, Outcome)>, Error> {
+        Ok(self.service.undelivered(limit).await?)
+    }
+
+    /// Records that a task's outcome has reached its sender.
+    pub async fn acknowledge(&self, task_id: i64) -> Result<(), Error> {
+        Ok(self.service.acknowledge(task_id).await?)
     }
 
     /// Returns the agent's cell, with which you can look at, undo or resume its runs. Close that

@@ -47,6 +47,8 @@ fn is_shown(path: &str, option: &OptionInfo) -> bool {
             in_groups(&[Limits, Setup]) || among("workspace secret ask deny allow")
         }
         "skills curate" => among("profile dry_run"),
+        "proposals approve" | "skills test" => among("profile config workspace backend"),
+        "skills save" => among("profile config"),
         _ => path.contains(' ') && among("profile"),
     }
 }

@@ -36,11 +36,15 @@ impl Config {
         builder.map_err(Error::Invalid)
     }
 
-    /// Whether the user has chosen a model. A key that happens to be in the environment is no choice.
+    /// Whether the user has opened the agent to a server's clients, who can then spend money and read
+    /// the user's conversations. A model in the config file may be meant for the terminal alone.
     #[cfg(feature = "server")]
     pub(crate) fn has_model(&self) -> bool {
-        let options = &self.options;
-        options.model.is_some() || options.base_url.is_some() || options.provider.is_some()
+        let mut flags = self.invocation.iter().flat_map(|command| command.flags.keys());
+        flags.any(|flag| ["model", "base-url", "provider"].contains(&flag.as_str()))
+            || self.tables.iter().any(|tables| {
+                tables.all.get("entrances").is_some_and(|all| all.get("http").is_some())
+            })
     }
 
     /// Returns how a cell of these settings gets its agent, if its scripts are granted a model.
