@@ -1,1 +1,0 @@
-//! Tests child agents and `ask_model`.

@@ -1,1 +1,0 @@
-//! Tests plans and the loop breaker.
