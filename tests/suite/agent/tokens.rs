@@ -1,9 +1,34 @@
-//! Tests `toolcell bench tokens`.
+//! Tests what the agent's requests cost, and `toolcell bench tokens`.
 
 use serde_json::{Value, json};
+use toolcell_agent::tokens;
 
 use super::provider::{Provider, calls, say, script};
 use crate::support::{TestFolder, assert_has, repository};
+
+/// The agent's first request had this many tokens before it could plan or delegate.
+const PLAIN_FIRST_REQUEST: usize = 781;
+
+#[test]
+fn a_short_task_pays_little_for_tools_that_it_does_not_use() {
+    let provider = Provider::playing([say("Hello.")]);
+    TestFolder::new().ask(&provider, &["hi"]).exits(0);
+    let [request] = &provider.requests()[..] else { panic!("one request is enough") };
+    // Each message and tool is counted as the benchmark counts it, with 4 tokens of framing.
+    let count = |parts: &[&Value]| {
+        let texts = parts.iter().map(|part| part.as_str().map_or(part.to_string(), String::from));
+        4 + texts.map(|text| tokens::of_text(&text)).sum::<usize>()
+    };
+    let messages = request.messages().as_array().unwrap().iter();
+    let messages = messages.map(|message| (&message["role"], count(&[&message["content"]])));
+    let tools = request.body["tools"].as_array().unwrap().iter().map(|tool| {
+        let tool = &tool["function"];
+        (&tool["name"], count(&[&tool["name"], &tool["description"], &tool["parameters"]]))
+    });
+    let parts = Vec::from_iter(messages.chain(tools));
+    let total: usize = parts.iter().map(|(_, tokens)| tokens).sum();
+    assert!(total <= PLAIN_FIRST_REQUEST * 115 / 100, "{total} tokens: {parts:?}");
+}
 
 #[test]
 fn every_task_is_solved_by_every_strategy() {
@@ -15,13 +40,28 @@ fn every_task_is_solved_by_every_strategy() {
     let cases = Vec::from_iter(
         report["cases"].as_array().unwrap().iter().filter(|case| case["is_probe"] == false),
     );
-    assert_eq!((&report["moves"], cases.len()), (&json!("scripted"), 11));
+    assert_eq!((&report["moves"], cases.len()), (&json!("scripted"), 13));
     for figures in cases.iter().flat_map(|case| case["strategies"].as_object().unwrap().values()) {
         assert_eq!(figures["successes"], 1);
     }
     let turns = ["sequential", "parallel", "expert", "code"]
         .map(|strategy| &cases[0]["strategies"][strategy]["turns"]);
     assert_eq!(turns, [5.0, 3.0, 2.0, 2.0]);
+    let strategies =
+        |task: &str| &cases.iter().find(|case| case["task"] == task).unwrap()["strategies"];
+    let number = |figures: &Value, name: &str| figures[name].as_f64().unwrap();
+
+    // Each of the three messages has over 40 tokens, and only `ask_model` reads them.
+    let mapped = &strategies("sort_mail")["code"];
+    let own = number(mapped, "input_tokens") + number(mapped, "output_tokens")
+        - number(mapped, "inner_tokens");
+    assert!(number(mapped, "inner_tokens") > 3.0 * 40.0, "{mapped}");
+    assert!(own > number(mapped, "largest_request"), "{mapped}");
+    assert_eq!([&mapped["tool_calls"], &mapped["turns"]], [3.0, 2.0]);
+
+    let written = |strategy| number(&strategies("unpaid_invoices")[strategy], "output_tokens");
+    assert!(written("skill") < written("code") / 2.0);
+    assert_eq!(strategies("one_file").get("skill"), None);
     assert_has(&folder.read("chart.svg"), "at 3 items, scripted moves");
 }
 
@@ -57,6 +97,10 @@ fn a_users_task_runs_and_a_wrong_answer_fails() {
         &folder.run(&["bench", "tokens", "wrong.py", "--items", "1"]).exits(1).stdout,
         "the answer is wrong",
     );
+    let stray = "code=code, skill=code, skills={'../stray.md': ''}";
+    folder.write("stray.py", task.replace("code=code", stray));
+    let refused = folder.run(&["bench", "tokens", "stray.py", "--items=1", "--strategy=skill"]);
+    assert_has(&refused.exits(2).stderr, "../stray.md is not under skills/");
     folder.write("broken.py", "def build(items, rng):\n    return 1 / 0");
     assert_has(&folder.run(&["bench", "tokens", "broken.py"]).exits(2).stderr, "ZeroDivisionError");
     assert_has(&folder.run(&["bench", "tokens", "nothing"]).exits(2).stderr, "config_audit");

@@ -10,7 +10,7 @@ use toolcell_core::{Capabilities, Limits, PythonInfo};
 use crate::packages::importable_names;
 use crate::run::tool_listing::ToolListing;
 use crate::run::{Executor, Settings};
-use crate::tools::Catalog;
+use crate::tools::Registered;
 use crate::types::RunGrant;
 use crate::util::clip;
 use toolcell_protocol::Language;
@@ -47,12 +47,16 @@ const WELL_KNOWN: [&str; 12] = [
 impl Executor {
     /// Returns the description of `execute_code` that a model reads.
     pub async fn description(&self) -> String {
-        self.description_for(&self.settings.grant).await
+        self.describe(&self.settings.grant, &[]).await
     }
 
-    /// Returns the description for a model whose scripts get `grant`, which may be less than the
-    /// host's.
+    /// Returns the description for an agent whose scripts get `grant`, which may be less than the
+    /// host's. It leaves out `skill_view`, which an agent has as a tool of its own.
     pub async fn description_for(&self, grant: &RunGrant) -> String {
+        self.describe(grant, &["skill_view"]).await
+    }
+
+    async fn describe(&self, grant: &RunGrant, unlisted: &[&str]) -> String {
         let catalog = grant.tools.complete().await;
         let capabilities = self.backend.capabilities();
         // A backend that is down still gets a description, without its packages.
@@ -65,7 +69,14 @@ impl Executor {
             }
             _ => None,
         };
-        write(&self.settings, grant, &catalog, &capabilities, python)
+        let tools = catalog.tools().filter(|entry| !unlisted.contains(&&*entry.tool.name));
+        write(
+            &self.settings,
+            grant,
+            &Vec::from_iter(tools.map(|entry| &**entry)),
+            &capabilities,
+            python,
+        )
     }
 }
 
@@ -73,7 +84,7 @@ impl Executor {
 fn write(
     settings: &Settings,
     grant: &RunGrant,
-    catalog: &Catalog,
+    tools: &[&Registered],
     capabilities: &Capabilities,
     python: Option<&PythonInfo>,
 ) -> String {
@@ -86,13 +97,13 @@ fn write(
         }
     }
     let listing = ToolListing {
-        catalog,
+        tools,
         secrets: &settings.secrets,
         is_python,
         has_workspace: !grant.workspace.is_private(),
     };
-    let tools = listing.write(MAX_BYTES.saturating_sub(text.len()));
-    text + &tools
+    let listed = listing.write(MAX_BYTES.saturating_sub(text.len()));
+    text + &listed
 }
 
 /// All that the description says before it lists the tools.

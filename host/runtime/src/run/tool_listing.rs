@@ -7,7 +7,7 @@ use toolcell_protocol::Parameter;
 use crate::tools::declarations::python::literal;
 use crate::tools::declarations::types::Type;
 use crate::tools::declarations::typescript;
-use crate::tools::{Catalog, READ_OUTPUT, Registered};
+use crate::tools::{READ_OUTPUT, Registered};
 use crate::util::clip;
 use crate::util::mask::Secrets;
 
@@ -34,7 +34,7 @@ enum Detail {
 }
 
 pub struct ToolListing<'a> {
-    pub catalog: &'a Catalog,
+    pub tools: &'a [&'a Registered],
     pub secrets: &'a Secrets,
     pub is_python: bool,
     pub has_workspace: bool,
@@ -46,10 +46,10 @@ impl ToolListing<'_> {
     pub fn write(&self, max_bytes: usize) -> String {
         let mut listed = Vec::new();
         let usage = if self.is_python { PYTHON_USAGE } else { JAVASCRIPT_USAGE }.trim_end();
-        let has_groups = self.catalog.tools().any(|entry| entry.path.contains('.'));
+        let has_groups = self.tools.iter().any(|entry| entry.path.contains('.'));
         let heading = format!("{usage}{}", if has_groups { GROUPS } else { "" });
         let mut used = heading.len() + MORE.len();
-        for entry in self.catalog.tools() {
+        for &entry in self.tools {
             let name = self.text(entry, Detail::Name);
             used += name.len();
             if used > max_bytes {
@@ -138,7 +138,7 @@ impl ToolListing<'_> {
     /// Names the groups, with the number of tools in each, and says how to search.
     fn overview(&self, heading: &str, max_bytes: usize) -> String {
         let mut top_level_names: BTreeMap<_, usize> = BTreeMap::new();
-        for entry in self.catalog.tools() {
+        for &entry in self.tools {
             let group = entry.path.split_once('.').map(|(group, _)| (false, group));
             *top_level_names.entry(group.unwrap_or((true, &entry.path))).or_default() += 1;
         }
@@ -149,7 +149,7 @@ impl ToolListing<'_> {
         let text = format!(
             "{heading} Find one with {print}(host_tools.search(\"some words\")).{MORE}\n\
              There are {} tools: {}.",
-            self.catalog.tools().count(),
+            self.tools.len(),
             Vec::from_iter(names).join(", "),
         );
         clip(&self.secrets.mask(&text).0, max_bytes.saturating_sub("...".len())).into_owned()

@@ -49,7 +49,7 @@ pub struct TokenArguments {
     /// The sizes to measure [default: 10,100,1000, or 10 with --live]
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = value_parser!(u32).range(1..=10_000))]
     items: Vec<u32>,
-    /// Try only these of sequential, parallel, expert and code
+    /// Try only these of sequential, parallel, expert, code and skill
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = strategy)]
     strategy: Vec<tokens::Strategy>,
     /// Use the agent's real model and its reported usage, at your cost, instead of scripted moves
@@ -82,7 +82,7 @@ pub struct TokenArguments {
 
 fn strategy(name: &str) -> Result<tokens::Strategy, &'static str> {
     let found = tokens::Strategy::ALL.into_iter().find(|known| serde_json::json!(known) == name);
-    found.ok_or("expected sequential, parallel, expert or code")
+    found.ok_or("expected sequential, parallel, expert, code or skill")
 }
 
 fn price(text: &str) -> Result<f64, &'static str> {

@@ -12,7 +12,7 @@ const PLOT: std::ops::Range<f64> = 150.0..660.0;
 const TOP: f64 = 96.0;
 const ROW: f64 = 34.0;
 /// The colours are from Okabe and Ito's palette, which colour-blind readers can tell apart.
-const COLOURS: [&str; 4] = ["#999999", "#e69f00", "#009e73", "#0072b2"];
+const COLOURS: [&str; 5] = ["#999999", "#e69f00", "#009e73", "#0072b2", "#cc79a7"];
 
 fn text(content: impl Into<String>, x: f64, y: f64, anchor: &str) -> Text {
     Text::new(content).set("x", x.round()).set("y", y).set("text-anchor", anchor)
@@ -69,7 +69,7 @@ pub fn draw(report: &Report, items: u32) -> String {
         ))
         .add(text("Code takes, against", 880.0, TOP - 28.0, "end"));
     for strategy in Strategy::ALL {
-        let left = PLOT.start + 135.0 * f64::from(strategy as u8);
+        let left = 24.0 + 130.0 * f64::from(strategy as u8);
         chart = chart.add(dot(strategy, left, 60.0)).add(text(
             strategy.label(),
             left + 12.0,
@@ -96,7 +96,7 @@ pub fn draw(report: &Report, items: u32) -> String {
         for (strategy, figures) in strategies.iter().filter(|(_, figures)| figures.successes > 0) {
             let tip = Title::new(format!("{}: {}", strategy.label(), whole(figures.tokens())));
             chart = chart.add(
-                dot(*strategy, x(figures.tokens()), top + 7.0 + 6.0 * f64::from(*strategy as u8))
+                dot(*strategy, x(figures.tokens()), top + 6.0 + 5.5 * f64::from(*strategy as u8))
                     .add(tip),
             );
         }

@@ -13,7 +13,7 @@ use toolcell_core::Progress;
 
 pub use self::report::Prices;
 use self::report::{Case, Figures, Report};
-use self::task::Task;
+use self::task::{Brief, Task};
 pub use self::trial::Strategy;
 use crate::agent::Ending;
 use crate::{Config, Error};
@@ -47,9 +47,13 @@ impl Settings {
         }
     }
 
-    fn strategies(&self) -> impl Iterator<Item = Strategy> {
-        let chosen = &self.strategies;
-        Strategy::ALL.into_iter().filter(|strategy| chosen.is_empty() || chosen.contains(strategy))
+    /// Returns the chosen strategies that a task can be solved with.
+    fn strategies_for(&self, brief: &Brief) -> Vec<Strategy> {
+        let mut strategies = Strategy::ALL.to_vec();
+        strategies
+            .retain(|strategy| self.strategies.is_empty() || self.strategies.contains(strategy));
+        strategies.retain(|strategy| *strategy != Strategy::Skill || brief.skills.is_some());
+        strategies
     }
 
     /// Returns the one measured size that a chart shows.
@@ -104,23 +108,32 @@ impl Bench<'_> {
     async fn task(&mut self, task: &Task) -> Result<Vec<Case>, Error> {
         let fixture = task.build(1, self.settings.seed, self.progress.clone()).await?;
         fixture.driver.close().await;
+        let strategies = self.settings.strategies_for(&fixture.brief);
+        if strategies.is_empty() {
+            return Ok(Vec::new());
+        }
         if !fixture.brief.scales {
-            return Ok(vec![self.case(task, None).await?]);
+            return Ok(vec![self.case(task, None, &strategies).await?]);
         }
         let probes =
             PROBES.iter().filter(|size| !self.settings.live && Some(*size) < self.sizes.last());
         let mut cases = Vec::new();
         for items in BTreeSet::from_iter(probes.chain(&self.sizes).copied()) {
-            cases.push(self.case(task, Some(items)).await?);
+            cases.push(self.case(task, Some(items), &strategies).await?);
         }
         Ok(cases)
     }
 
-    async fn case(&mut self, task: &Task, items: Option<u32>) -> Result<Case, Error> {
+    async fn case(
+        &mut self,
+        task: &Task,
+        items: Option<u32>,
+        chosen: &[Strategy],
+    ) -> Result<Case, Error> {
         let Settings { live, trials, seed, prices, .. } = *self.settings;
         let mut strategies = BTreeMap::new();
         let mut fixture_bytes = 0;
-        for strategy in self.settings.strategies() {
+        for &strategy in chosen {
             let mut done = Vec::new();
             for _ in 0..if live { trials } else { 1 } {
                 let fixture = task.build(items.unwrap_or(1), seed, self.progress.clone()).await?;

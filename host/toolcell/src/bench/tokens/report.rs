@@ -41,7 +41,7 @@ pub struct Case {
     pub is_probe: bool,
     pub fixture_bytes: u64,
     pub strategies: BTreeMap<Strategy, Figures>,
-    /// The share of each direct strategy's tokens that code saves, where both ever succeeded.
+    /// The share of each other strategy's tokens that code saves, where both ever succeeded.
     pub savings: BTreeMap<Strategy, f64>,
 }
 
@@ -50,6 +50,8 @@ pub struct Case {
 pub struct Figures {
     pub input_tokens: f64,
     pub output_tokens: f64,
+    /// The part of the input and output that went to `ask_model`, outside the agent's own context.
+    pub inner_tokens: f64,
     pub turns: f64,
     pub tool_calls: f64,
     pub cost: f64,
@@ -77,6 +79,7 @@ impl Figures {
         Self {
             input_tokens: input,
             output_tokens: output,
+            inner_tokens: mean(|trial| trial.inner_tokens),
             turns: mean(|trial| trial.outcome.turns.into()),
             tool_calls: mean(|trial| trial.outcome.tool_calls),
             cost: cost(input),
@@ -100,9 +103,10 @@ pub fn savings(strategies: &BTreeMap<Strategy, Figures>) -> BTreeMap<Strategy, f
     let tokens = |strategy| {
         strategies.get(&strategy).filter(|figures| figures.successes > 0).map(Figures::tokens)
     };
-    Strategy::DIRECT
+    Strategy::ALL
         .into_iter()
-        .filter_map(|direct| Some((direct, 1.0 - tokens(Strategy::Code)? / tokens(direct)?)))
+        .filter(|other| *other != Strategy::Code)
+        .filter_map(|other| Some((other, 1.0 - tokens(Strategy::Code)? / tokens(other)?)))
         .collect()
 }
 

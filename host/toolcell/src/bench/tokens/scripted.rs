@@ -42,6 +42,18 @@ impl Scripted {
     pub async fn largest_request(&self) -> u64 {
         self.previous.lock().await.tokens
     }
+
+    /// Answers a request of `ask_model`. No two of them share enough for a cache.
+    async fn answer_script(&self, request: &Request<'_>) -> Result<Reply, ModelError> {
+        let prompt = request.messages.first().map(Message::text);
+        let asked = self.driver.ask("ask_model", json!({"prompt": prompt})).await;
+        let text: String = asked.map_err(|message| ModelError::new(Remedy::None, message))?;
+        let message = Message::assistant(self.name(), text, Vec::new(), None);
+        let mut usage = Usage::default();
+        usage.input_tokens = tokens::of_request(request, tokens::of_text) as u64;
+        usage.output_tokens = tokens::of_message(&message, tokens::of_text) as u64;
+        Ok(Reply { message, usage, stop: Stop::Complete })
+    }
 }
 
 #[async_trait]
@@ -56,6 +68,10 @@ impl Model for Scripted {
         _: &(dyn for<'t> Fn(&'t str) + Sync),
     ) -> Result<Reply, ModelError> {
         let mut previous = self.previous.lock().await;
+        // Only the requests of `ask_model` have no tools. The lock lets one at a time use the driver.
+        if request.tools.is_empty() && previous.messages > 0 {
+            return self.answer_script(request).await;
+        }
         let new = &request.messages[previous.messages..];
         let (asked, before) = if previous.messages == 0 {
             let offered = BTreeMap::from_iter(
@@ -64,7 +80,7 @@ impl Model for Scripted {
             let prefix = tokens::of_prefix(request.system, request.tools, tokens::of_text);
             (
                 self.driver
-                    .ask("begin", json!({"strategy": self.strategy, "offered": offered}))
+                    .ask("begin", json!({"strategy": self.strategy, "offered": offered, "system": request.system}))
                     .await,
                 prefix as u64,
             )

@@ -10,7 +10,7 @@ pub fn whole(number: f64) -> String {
     HumanCount(number.round() as u64).to_string()
 }
 
-/// Says how many tokens code takes compared with a direct strategy, such as "12.5% fewer".
+/// Says how many tokens code takes compared with another strategy, such as "12.5% fewer".
 pub fn verdict(case: &Case, direct: Strategy) -> String {
     match case.savings.get(&direct) {
         // The saving is rounded down, so that it never reads as 100%.
@@ -35,7 +35,7 @@ fn line([first, rest @ ..]: [&str; 9]) -> String {
 }
 
 fn row(case: &Case, strategy: Strategy, figures: &Figures) -> String {
-    line([
+    let row = line([
         &format!("  {}", strategy.label()),
         &format!("{}{}", if figures.is_estimate { "~" } else { "" }, whole(figures.input_tokens)),
         &whole(figures.output_tokens),
@@ -45,7 +45,13 @@ fn row(case: &Case, strategy: Strategy, figures: &Figures) -> String {
         &figures.largest_request.map(|tokens| whole(tokens as f64)).unwrap_or_default(),
         &format!("{}/{}", figures.successes, figures.trials),
         &verdict(case, strategy),
-    ])
+    ]);
+    if figures.inner_tokens == 0.0 {
+        return row;
+    }
+    let (own, inner) =
+        (whole(figures.tokens() - figures.inner_tokens), whole(figures.inner_tokens));
+    format!("{row}    of which {own} in the conversation, and {inner} in ask_model\n")
 }
 
 pub fn write(report: &Report) -> String {
@@ -80,7 +86,7 @@ pub fn write(report: &Report) -> String {
         let (direct, _) = case
             .savings
             .iter()
-            .filter(|(_, saved)| **saved < 0.0)
+            .filter(|(other, saved)| Strategy::DIRECT.contains(other) && **saved < 0.0)
             .min_by(|a, b| a.1.total_cmp(b.1))?;
         Some(format!("  {}: {} than {}\n", title(case), verdict(case, *direct), direct.label()))
     }));

@@ -1,6 +1,7 @@
 //! A task's Python file, and the sandbox in which it builds its data and serves its tools.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -23,7 +24,7 @@ macro_rules! tasks {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("tasks/", $name, ".py")))),*] };
 }
 
-const BUILT_IN: [(&str, &str); 11] = tasks![
+const BUILT_IN: [(&str, &str); 13] = tasks![
     "config_audit",
     "order_join",
     "log_triage",
@@ -33,6 +34,8 @@ const BUILT_IN: [(&str, &str); 11] = tasks![
     "tool_catalogue",
     "csv_totals",
     "read_reviews",
+    "sort_mail",
+    "unpaid_invoices",
     "one_lookup",
     "one_file"
 ];
@@ -54,6 +57,9 @@ pub struct Brief {
     pub prompt: String,
     pub scales: bool,
     pub fixture_bytes: u64,
+    pub asks_model: bool,
+    /// The files of the skills that the task's moves for a saved skill need, if it has such moves.
+    pub skills: Option<BTreeMap<PathBuf, String>>,
     writes: bool,
     built_in: Vec<String>,
     tools: Vec<Definition>,
@@ -136,15 +142,31 @@ impl Task {
 }
 
 impl Fixture {
-    pub fn home(&self) -> std::path::PathBuf {
+    pub fn home(&self) -> PathBuf {
         self.folder.path().join("home")
     }
 
-    /// Returns a builder with the task's tools and no others, so that no strategy pays for tools
-    /// that none needs.
-    pub fn cell(&self) -> CellBuilder {
+    /// Puts the task's skills into the agent's home, as an earlier conversation would have.
+    pub fn save_skills(&self) -> Result<(), Error> {
+        for (path, text) in self.brief.skills.iter().flatten() {
+            // The path comes from a sandbox, and must not lead out of the folder.
+            if !path.components().all(|part| matches!(part, Component::Normal(_))) {
+                let path = path.display();
+                return Err(Error::invalid(format!("the skill file {path} is not under skills/")));
+            }
+            let path = self.home().join("skills").join(path);
+            path.parent().map(std::fs::create_dir_all).transpose()?;
+            std::fs::write(path, text)?;
+        }
+        Ok(())
+    }
+
+    /// Returns a builder with the task's tools and these of the agent's, and no others, so that no
+    /// strategy pays for tools that it does not need.
+    pub fn cell(&self, agent_tools: &[&str]) -> CellBuilder {
         let Brief { built_in, tools, writes, .. } = &self.brief;
         let granted = built_in.iter().chain(tools.iter().map(|tool| &tool.name));
+        let granted = granted.map(String::as_str).chain(agent_tools.iter().copied());
         let cell = plain_cell(self.folder.path()).writable(*writes).only_tools(granted);
         tools.iter().fold(cell, |cell, Definition { name, description, schema }| {
             let driver = self.driver.clone();

@@ -66,14 +66,18 @@ class Driver:
             "tools": [definition(*named) for named in task.tools.items()],
             "writes": task.writes,
             "scales": task.scales,
+            "asks_model": task.ask_model is not None,
+            "skills": task.skills if task.skill else None,
             "fixture_bytes": files + (len(json.dumps(task.data)) if task.data else 0),
         }
 
-    def begin(self, strategy: str, offered: dict[str, str]) -> dict[str, Any]:
+    def begin(self, strategy: str, offered: dict[str, str], system: list[str]) -> dict[str, Any]:
         token_task.offered.update(offered)
-        chosen = {"code": self.task.code, "expert": self.task.expert}.get(strategy)
+        token_task.system.extend(system)
+        task = self.task
+        chosen = {"code": task.code, "expert": task.expert, "skill": task.skill}.get(strategy)
         play = one_a_turn if strategy == "sequential" else skipping_empty_turns
-        self.moves = play((chosen or self.task.direct)())
+        self.moves = play((chosen or task.direct)())
         return self.advance(None)
 
     def go_on(self, results: list[tuple[str, str]]) -> dict[str, Any]:
@@ -100,6 +104,10 @@ class Driver:
             return {"Ok": self.task.tools[tool](**arguments)}
         except Exception as error:
             return {"Err": f"{type(error).__name__}: {error}"}
+
+    def ask_model(self, prompt: str) -> str:
+        assert self.task.ask_model
+        return self.task.ask_model(prompt)
 
     def check(self, answer: str) -> bool:
         return bool(self.task.check(answer))

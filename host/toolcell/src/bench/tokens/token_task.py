@@ -18,6 +18,8 @@ Moves = Generator[list[Call], list[Any], str]
 
 # The names and descriptions of the tools that the model is offered, once the agent has started.
 offered: dict[str, str] = {}
+# The layers of its system prompt.
+system: list[str] = []
 
 
 @dataclass
@@ -39,6 +41,12 @@ class Task:
     writes: bool = False
     # False if it is the same at every size.
     scales: bool = True
+    # The reply to each prompt that a script gives to `ask_model`. With it, scripts get that tool.
+    ask_model: Callable[[str], str] | None = None
+    # The files of skills that an earlier conversation has saved, by their paths under `skills/`.
+    skills: dict[str, str] = field(default_factory=dict)
+    # The moves of a model that has those skills. No other strategy is told of them.
+    skill: Callable[[], Moves] | None = None
 
 
 def call(tool: str, /, **arguments: Any) -> Call:
