@@ -163,7 +163,7 @@ fn every_wait_for_a_client_has_a_deadline() {
         }
     });
     let unread_stream = server.begin(json!({"code": FLOOD, "stream": true}));
-    let unread_files = server.send(&request("GET /runs.js", "", "").repeat(500));
+    let unread_files = server.send(&request("GET /page/runs.js", "", "").repeat(1400));
 
     for connection in [silent, half_head, idle] {
         wait_until_closed(&connection);

@@ -1,25 +1,27 @@
-//! Approves or denies a run's open question, and then continues the run or undo that asked it.
+//! Approves or denies a run's open question, and then continues the run, undo or conversation that
+//! asked it.
 
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use toolcell_agent::Outcome;
 use toolcell_runtime::history::{self, NextStep};
 use toolcell_runtime::journal::Record;
 use toolcell_runtime::{Answer, RunError};
 
-use crate::App;
 use crate::problem::Problem;
 use crate::recovery::check_same_options;
+use crate::{App, conversations};
 
 /// The journal names this as the one who answered.
-const APPROVER_NAME: &str = "the approval token's holder";
+pub const APPROVER_NAME: &str = "the approval token's holder";
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct AnswerRequest {
-    digest: Option<String>,
+pub struct AnswerRequest {
+    pub digest: Option<String>,
     #[serde(rename = "for")]
     scope: Option<Answer>,
 }
@@ -31,6 +33,18 @@ impl AnswerRequest {
         }
         serde_json::from_slice(body).map_err(Problem::bad_body)
     }
+
+    /// Returns how long an approval holds. It must name its question, which may have changed.
+    pub fn approval(&self) -> Result<Answer, Problem> {
+        match self.scope.unwrap_or(Answer::Once) {
+            scope @ (Answer::Once | Answer::Run | Answer::Always) if self.digest.is_some() => {
+                Ok(scope)
+            }
+            _ => Err(Problem::bad_request(
+                r#"send the digest of the question that you saw, and "for" as once, run or always"#,
+            )),
+        }
+    }
 }
 
 pub async fn approve(
@@ -38,14 +52,9 @@ pub async fn approve(
     Path(id): Path<String>,
     body: Body,
 ) -> Result<Json<Value>, Problem> {
-    let AnswerRequest { digest, scope } = AnswerRequest::parse(&app.read_body(body).await?)?;
-    let scope = scope.unwrap_or(Answer::Once);
-    if digest.is_none() || !matches!(scope, Answer::Once | Answer::Run | Answer::Always) {
-        return Err(Problem::bad_request(
-            r#"send the digest of the question that you saw, and "for" as once, run or always"#,
-        ));
-    }
-    app.run_detached(answer_and_continue(app.clone(), id, digest, scope)).await
+    let request = AnswerRequest::parse(&app.read_body(body).await?)?;
+    let scope = request.approval()?;
+    app.run_detached(answer_and_continue(app.clone(), id, request.digest, scope)).await
 }
 
 pub async fn deny(
@@ -70,6 +79,24 @@ async fn answer_and_continue(
     let (run_id, next_step) =
         history::answer(journal, &id, digest.as_deref(), given, Record::check_resumable).await?;
     let mut reply = json!({"run_id": run_id, "answer": answer});
+    if next_step != NextStep::Undo {
+        match continue_conversation(&app, &run_id).await {
+            Ok(None) => {}
+            Ok(Some(outcome)) => {
+                reply["outcome"] = json!(outcome);
+                if next_step == NextStep::Resume {
+                    let run = app.dispatcher.executor.show(&run_id, 0).await?;
+                    reply["result"] = json!(run.details.and_then(|details| details.result));
+                }
+                return Ok(Json(reply));
+            }
+            Err(Problem(_, why)) => {
+                reply["note"] =
+                    json!(format!("It is answered, and its conversation has not gone on: {why}."));
+                return Ok(Json(reply));
+            }
+        }
+    }
     let (field, command) = match next_step {
         NextStep::Nothing => return Ok(Json(reply)),
         NextStep::Resume => ("result", "resume"),
@@ -85,6 +112,14 @@ async fn answer_and_continue(
         }
     }
     Ok(Json(reply))
+}
+
+/// Returns the next outcome of the conversation that waits for this run, if one does.
+async fn continue_conversation(app: &App, run_id: &str) -> Result<Option<Outcome>, Problem> {
+    match conversations::waiting_for_run(app, run_id).await? {
+        Some(conversation) => conversations::go_on_after_answer(app, &conversation).await,
+        None => Ok(None),
+    }
 }
 
 async fn take_next_step(app: &App, run_id: &str, next_step: NextStep) -> Result<Value, RunError> {

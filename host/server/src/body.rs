@@ -126,6 +126,11 @@ pub fn json_object(body: &[u8]) -> Result<Map<String, Value>, Problem> {
     }
 }
 
+/// Works like [`json_object`], and takes an empty body for an object without fields.
+pub fn optional_json_object(body: &[u8]) -> Result<Map<String, Value>, Problem> {
+    if body.is_empty() { Ok(Map::new()) } else { json_object(body) }
+}
+
 /// Reads and drops the body of a request that is refused. Closing the connection on a client that
 /// is still sending would reset it, and the client would never see the refusal.
 pub fn discard(body: Body) {

@@ -51,9 +51,7 @@ async fn run(
 ) -> Result<Response, Problem> {
     let mut request = json_object(&body)?;
     drop(body);
-    let accepts_stream =
-        headers.get(header::ACCEPT).is_some_and(|kind| kind == "text/event-stream");
-    let wants_stream = take_boolean(&mut request, "stream")?.unwrap_or(accepts_stream);
+    let wants_stream = take_boolean(&mut request, "stream")?.unwrap_or(accepts_stream(headers));
     let waits_for_approval = take_boolean(&mut request, "wait_for_approval")?.unwrap_or(false);
     let (question_sender, questions) = futures::channel::mpsc::unbounded();
     // This approver only announces a question and never answers it. The answer comes through the
@@ -89,8 +87,12 @@ async fn run(
     Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
 }
 
-/// Removes a field that is for the server, so that the rest of the request describes the script.
-fn take_boolean(request: &mut Map<String, Value>, name: &str) -> Result<Option<bool>, Problem> {
+pub fn accepts_stream(headers: &HeaderMap) -> bool {
+    headers.get(header::ACCEPT).is_some_and(|kind| kind == "text/event-stream")
+}
+
+/// Removes a field that is for the server, so that the rest of the request describes the work.
+pub fn take_boolean(request: &mut Map<String, Value>, name: &str) -> Result<Option<bool>, Problem> {
     match request.remove(name) {
         None => Ok(None),
         Some(Value::Bool(value)) => Ok(Some(value)),
@@ -98,7 +100,7 @@ fn take_boolean(request: &mut Map<String, Value>, name: &str) -> Result<Option<b
     }
 }
 
-fn event(name: &str, data: impl serde::Serialize) -> Event {
+pub fn event(name: &str, data: impl serde::Serialize) -> Event {
     Event::default().event(name).json_data(data).expect("it has only string keys")
 }
 

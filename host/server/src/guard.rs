@@ -12,13 +12,14 @@ use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 
+use crate::body::discard;
 use crate::connections::Connection;
 use crate::problem::Problem;
 use crate::{page, run_code};
 
 /// The health checks need no token, since they reveal nothing and an orchestrator's probe has none.
 const OPEN_PATHS: [&str; 2] = ["/health", "/healthz"];
-/// The endings of the routes under `/v1/runs` that are for a person, and not for the agent.
+/// The endings of the routes of a run or a conversation that are for a person, and not for the agent.
 ///
 /// The router matches the fixed parts of a route against the same raw path that is checked here. It
 /// does not decode or normalize them, so another spelling of an ending reaches no handler.
@@ -50,9 +51,16 @@ pub async fn check(
     check_address(&guard, &request)
         .inspect_err(|_| connection.note_refusal("its Host or Origin is not this server's"))?;
     let credentials = guard.credentials(&request);
-    check_rights(credentials, request.uri().path())
-        .inspect_err(|_| connection.note_refusal("it has no token for what it asked"))?;
-    if credentials.may_execute || credentials.may_approve {
+    let has_token = credentials.may_execute || credentials.may_approve;
+    if let Err(problem) = check_rights(credentials, request.uri().path()) {
+        connection.note_refusal("it has no token for what it asked");
+        // A client with the wrong one of the two tokens goes on to use its connection.
+        if has_token {
+            discard(request.into_body());
+        }
+        return Err(problem);
+    }
+    if has_token {
         connection.authenticate();
     }
     request.extensions_mut().insert(credentials);
@@ -84,7 +92,9 @@ fn needs_approver(path: &str) -> bool {
     match &Vec::from_iter(path.splitn(6, '/'))[..] {
         // A script may give a file any name.
         ["", "v1", "runs", _, "files", _] => false,
-        ["", "v1", "runs", ..] => APPROVER_ROUTES.iter().any(|ending| path.ends_with(ending)),
+        ["", "v1", "runs" | "conversations", ..] => {
+            APPROVER_ROUTES.iter().any(|ending| path.ends_with(ending))
+        }
         ["", "v1", "sessions", _, _, ..] => path.ends_with("/apply"),
         _ => false,
     }
@@ -111,18 +121,21 @@ fn check_rights(
     Credentials { may_execute, may_approve }: Credentials,
     path: &str,
 ) -> Result<(), Problem> {
-    let is_about_runs = path == "/v1/runs" || path.starts_with("/v1/runs/");
+    let is_for_both = matches!(
+        Vec::from_iter(path.splitn(4, '/'))[..],
+        ["", "v1", "runs" | "conversations", ..] | ["", "v1", "access"]
+    );
     let needs_approver = needs_approver(path);
     let (status, why) = match path {
-        _ if OPEN_PATHS.contains(&path) || page::PATHS.contains(&path) => return Ok(()),
+        _ if OPEN_PATHS.contains(&path) || page::has_path(path) => return Ok(()),
         _ if !may_execute && !may_approve => {
             (StatusCode::UNAUTHORIZED, "send the server's token as Authorization: Bearer TOKEN")
         }
         _ if needs_approver && !may_approve => {
             (StatusCode::FORBIDDEN, "only the approval token can approve, deny, apply or undo")
         }
-        _ if !is_about_runs && !needs_approver && !may_execute => {
-            (StatusCode::FORBIDDEN, "the approval token is only for /v1/runs")
+        _ if !is_for_both && !needs_approver && !may_execute => {
+            (StatusCode::FORBIDDEN, "the approval token is only for /v1/runs and /v1/conversations")
         }
         _ => return Ok(()),
     };
@@ -180,7 +193,7 @@ mod tests {
 
     #[test]
     fn only_health_and_the_page_are_open_without_a_token() {
-        for path in ["/health", "/healthz", "/", "/runs", "/runs.js", "/runs.css"] {
+        for path in ["/health", "/healthz", "/", "/runs", "/page/main.js", "/page/page.css"] {
             assert_eq!(status(STRANGER, path), 200, "{path}");
         }
         for path in ["/v1/execute", "/v1/runs", "/v1/runs/1/undo", "/mcp", "/health/", "/runs/1"] {
@@ -195,6 +208,15 @@ mod tests {
             assert_eq!(status(AGENT, &path), 403, "{path}");
             assert_eq!(status(APPROVER, &path), 200, "{path}");
             assert_eq!(status(BOTH, &path), 200, "{path}");
+        }
+    }
+
+    #[test]
+    fn only_the_approval_token_answers_a_conversations_question() {
+        for path in ["/v1/conversations/1/approve", "/v1/conversations/1/deny"] {
+            assert_eq!(status(STRANGER, path), 401, "{path}");
+            assert_eq!(status(AGENT, path), 403, "{path}");
+            assert_eq!(status(APPROVER, path), 200, "{path}");
         }
     }
 
@@ -218,7 +240,7 @@ mod tests {
     }
 
     #[test]
-    fn the_approval_token_works_only_under_v1_runs() {
+    fn the_approval_token_works_only_for_runs_and_conversations() {
         for path in ["/v1/execute", "/mcp", "/metrics", "/v1/runs2", "/v1/tools/undo"] {
             assert_eq!(status(APPROVER, path), 403, "{path}");
             assert_eq!(status(AGENT, path), 200, "{path}");

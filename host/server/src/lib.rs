@@ -1,10 +1,11 @@
-//! `toolcell serve`: the HTTP API that `openapi.json` describes, MCP at `/mcp`, and the runs page.
+//! `toolcell serve`: the HTTP API that `openapi.json` describes, MCP at `/mcp`, and the web page.
 //!
 //! The server has two tokens. The agent's token runs scripts, and a person's approval token decides
 //! about their side effects. The one thing that this crate must never allow is that the agent's
 //! token makes such a decision. `guard::check` stands before every route and enforces that by path.
 //! Two routes that both tokens can reach also read the `Credentials` that it found: `/mcp`, before
-//! it asks the client's user, and `resume`, before it takes a finding about a write.
+//! it asks the client's user, and `resume`, before it takes a finding about a write. So do the routes
+//! of `conversations`, which are closed to the agent's token unless the server has an agent.
 //!
 //! A request passes through these modules, in this order:
 //!
@@ -14,12 +15,13 @@
 //! | `guard` | check `Host`, `Origin` and the token |
 //! | `routes` | choose the handler |
 //! | `body` | read the body, within limits on size and pace |
-//! | `execute`, `run_code`, `runs`, `sessions`, `approvals`, `recovery`, `mcp`, `page`, `metrics` | answer |
+//! | `execute`, `run_code`, `runs`, `sessions`, `approvals`, `recovery`, `conversations`, `mcp`, `page`, `metrics` | answer |
 //! | `problem` | turn a refusal into a response |
 
 mod approvals;
 mod body;
 mod connections;
+mod conversations;
 mod execute;
 mod guard;
 mod listener;
@@ -38,14 +40,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use futures::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use toolcell_agent::Service;
+use toolcell_agent::home::Home;
 use toolcell_runtime::{Dispatcher, Executor, QueuePlace, RunError, RunResult};
 
 use crate::connections::Connections;
+use crate::conversations::Conversations;
 use crate::guard::Guard;
+pub use crate::metrics::AgentMetrics;
 use crate::metrics::Metrics;
 use crate::problem::Problem;
 
@@ -63,6 +70,12 @@ pub struct ServerOptions {
     pub runs_at_once: usize,
     /// How many more runs may wait for their turn.
     pub runs_queued: usize,
+    /// Where conversations are stored. They can be read even if there is no agent.
+    pub home: Option<Arc<Home>>,
+    /// The agent that answers messages, if the owner has opened it to HTTP.
+    pub agent: Option<Service>,
+    /// The sink that the agent was built with, for `/metrics`.
+    pub agent_metrics: Arc<AgentMetrics>,
 }
 
 /// The state that all handlers share.
@@ -70,6 +83,7 @@ pub struct ServerOptions {
 struct App {
     dispatcher: Arc<Dispatcher>,
     metrics: Arc<Metrics>,
+    conversations: Arc<Conversations>,
     /// The memory for large bodies that are still arriving, with one permit for each byte.
     body_budget: Arc<Semaphore>,
     /// The tasks of [`App::run_detached`], which a shutdown waits for.
@@ -98,20 +112,27 @@ impl App {
 }
 
 /// Serves requests until it is told to stop. Once `drain` is cancelled, the server admits no more
-/// runs and finishes those that it has. Once `abort` is cancelled too, it interrupts them.
+/// runs or messages, and finishes those that it has. Once `abort` is cancelled too, it interrupts
+/// them. The next start goes on with the messages that are left.
 pub async fn serve(
     listener: TcpListener,
     executor: Arc<Executor>,
     options: ServerOptions,
     [drain, abort]: [CancellationToken; 2],
 ) -> io::Result<()> {
-    let metrics = Arc::new(Metrics::new());
+    let metrics = Arc::new(Metrics::new(&options.agent_metrics));
     let on_result = {
         let metrics = metrics.clone();
         move |result: &RunResult| metrics.count(result)
     };
     let dispatcher =
         Dispatcher::new(executor, [options.runs_at_once, options.runs_queued], on_result);
+    let conversations = Conversations::new(options.home, options.agent);
+    let agent = conversations.service().ok().cloned();
+    if let Some(agent) = &agent {
+        agent.share_slots(dispatcher.slots());
+        agent.recover().await.map_err(io::Error::other)?;
+    }
     let stop_accepting = CancellationToken::new();
     let end_streams = CancellationToken::new();
     let detached_tasks = TaskTracker::new();
@@ -123,6 +144,7 @@ pub async fn serve(
     let app = App {
         dispatcher: dispatcher.clone(),
         metrics,
+        conversations: Arc::new(conversations),
         body_budget: Arc::new(body::memory_budget()),
         detached_tasks: detached_tasks.clone(),
     };
@@ -136,12 +158,16 @@ pub async fn serve(
     let shut_down = async {
         drain.cancelled().await;
         let finish_work = async {
-            dispatcher.drain().await;
+            tokio::join!(
+                dispatcher.drain(),
+                OptionFuture::from(agent.as_ref().map(Service::drain))
+            );
             detached_tasks.close();
             detached_tasks.wait().await;
         };
         if abort.run_until_cancelled(finish_work).await.is_none() {
-            dispatcher.interrupt_all().await;
+            let suspend = OptionFuture::from(agent.as_ref().map(Service::close));
+            tokio::join!(dispatcher.interrupt_all(), suspend);
         }
         stop_accepting.cancel();
         tokio::time::sleep(SHUTDOWN_GRACE).await;

@@ -1,10 +1,12 @@
-//! Counts runs and tool calls, and writes them as OpenMetrics text for `/metrics`.
+//! Counts runs, tool calls, tasks and tokens, and writes them as OpenMetrics text for `/metrics`.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
+use toolcell_agent::events::EventSink;
+use toolcell_agent::{Event, TraceEvent};
 use toolcell_runtime::{Dispatcher, RunResult, RunState, word};
 
 type ByLabel<M> = Family<[(&'static str, String); 1], M>;
@@ -22,6 +24,30 @@ pub struct Metrics {
     sessions: Gauge,
 }
 
+/// Counts the agent's tasks and tokens. The agent is built with it, before there is a server.
+#[derive(Default)]
+pub struct AgentMetrics {
+    tasks: ByLabel<Counter>,
+    input_tokens: ByLabel<Counter>,
+    output_tokens: ByLabel<Counter>,
+}
+
+impl EventSink for AgentMetrics {
+    fn send(&self, event: &TraceEvent) {
+        match &event.event {
+            Event::TaskCompleted(outcome) => {
+                self.tasks.get_or_create(&label("ending", outcome.ending)).inc();
+            }
+            Event::ModelGenerated { stage, usage, .. } => {
+                let stage = label("stage", stage);
+                self.input_tokens.get_or_create(&stage).inc_by(usage.input_tokens);
+                self.output_tokens.get_or_create(&stage).inc_by(usage.output_tokens);
+            }
+            _ => {}
+        }
+    }
+}
+
 fn label(key: &'static str, value: impl serde::Serialize) -> [(&'static str, String); 1] {
     [(key, word(value))]
 }
@@ -33,8 +59,15 @@ fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, 
 }
 
 impl Metrics {
-    pub fn new() -> Self {
+    pub fn new(agent: &AgentMetrics) -> Self {
         let mut registry = Registry::with_prefix("toolcell");
+        for (name, help, counters) in [
+            ("agent_tasks", "Work on messages that ended, by its ending", &agent.tasks),
+            ("agent_input_tokens", "Tokens sent to models, by stage", &agent.input_tokens),
+            ("agent_output_tokens", "Tokens that models wrote, by stage", &agent.output_tokens),
+        ] {
+            registry.register(name, help, counters.clone());
+        }
         Self {
             runs: register(&mut registry, "runs", "Runs that ended, by status", Family::default()),
             limits_reached: register(

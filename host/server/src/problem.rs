@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use toolcell_agent::AgentError;
 use toolcell_runtime::exit_codes::{BAD_USAGE, FAILED};
 use toolcell_runtime::journal::JournalError;
 use toolcell_runtime::{ResultInternals, RunError, RunResult};
@@ -55,6 +56,19 @@ impl From<RunError> for Problem {
             other => other.to_string(),
         };
         Self(status, message)
+    }
+}
+
+impl From<AgentError> for Problem {
+    fn from(error: AgentError) -> Self {
+        let status = match error {
+            AgentError::Storage(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            AgentError::Conflict(_) => StatusCode::CONFLICT,
+            AgentError::Busy(_) => StatusCode::TOO_MANY_REQUESTS,
+            AgentError::Closed(_) => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        Self(status, error.to_string())
     }
 }
 

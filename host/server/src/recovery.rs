@@ -19,7 +19,7 @@ use toolcell_runtime::{
 };
 
 use crate::App;
-use crate::body::json_object;
+use crate::body::optional_json_object;
 use crate::connections::Connection;
 use crate::guard::Credentials;
 use crate::problem::Problem;
@@ -85,7 +85,7 @@ async fn undo_run(
     let refuse = |why| use_the_command("nothing was undone", why, "undo", run_id);
     check_same_workspace(&executor, &record).map_err(refuse)?;
     // Files come back from the journal alone, but compensations need the run's tools and rules.
-    if record.calls.iter().any(may_need_compensation) {
+    if record.has_descendant_write || record.calls.iter().any(may_need_compensation) {
         check_same_options(&executor, &record).map_err(refuse)?;
     }
     let report = if request.dry_run {
@@ -137,17 +137,14 @@ async fn resume_run(
 
 /// Reads the options of an undo or a resume from a body, which may be empty. A query is refused,
 /// since ignoring `?dry_run=true` would make a real undo of what was meant as a preview.
-fn parse_request<T: Default + DeserializeOwned>(
+fn parse_request<T: DeserializeOwned>(
     RawQuery(query): RawQuery,
     body: &[u8],
 ) -> Result<T, Problem> {
     if query.is_some_and(|query| !query.is_empty()) {
         return Err(Problem::bad_request("this route takes its options in the body, as JSON"));
     }
-    if body.is_empty() {
-        return Ok(T::default());
-    }
-    serde_json::from_value(Value::Object(json_object(body)?)).map_err(Problem::bad_body)
+    serde_json::from_value(Value::Object(optional_json_object(body)?)).map_err(Problem::bad_body)
 }
 
 /// Loads a run that nobody is working on. The record of any other could change after it is checked.

@@ -1,4 +1,4 @@
-//! The table of routes, and the small handlers for tools, health and metrics.
+//! The table of routes, and the small handlers for tools, access, health and metrics.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::{delete, get, post};
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -15,9 +15,9 @@ use toolcell_runtime::{CheckReport, ToolInfo};
 
 use crate::body::json_object;
 use crate::execute::execute;
-use crate::guard::{self, Guard};
+use crate::guard::{self, Credentials, Guard};
 use crate::problem::Problem;
-use crate::{App, approvals, mcp, page, recovery, run_code, runs, sessions};
+use crate::{App, approvals, conversations, mcp, page, recovery, run_code, runs, sessions};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -29,6 +29,7 @@ pub fn router(app: App, guard: Guard, end_streams: CancellationToken) -> Router 
         .route("/v1/tools", get(tools))
         .route("/v1/tools/{*name}", get(tool))
         .route("/v1/check", post(check))
+        .route("/v1/access", get(access))
         .route("/v1/sessions", get(sessions::list))
         .route("/v1/sessions/{name}", delete(sessions::end))
         .route("/v1/sessions/{name}/fork", post(sessions::fork))
@@ -44,6 +45,7 @@ pub fn router(app: App, guard: Guard, end_streams: CancellationToken) -> Router 
         .route("/v1/runs/{id}/apply", post(recovery::apply))
         .route("/v1/runs/{id}/undo", post(recovery::undo))
         .route("/v1/runs/{id}/resume", post(recovery::resume))
+        .merge(conversations::routes())
         .route(run_code::PATH, post(run_code::run_code))
         .merge(page::routes())
         .route("/health", get(health))
@@ -90,6 +92,15 @@ async fn check(State(app): State<App>, body: Body) -> Result<Json<CheckReport>, 
         Some(Value::String(code)) => Ok(Json(app.dispatcher.executor.check_code(code).await?)),
         _ => Err(Problem::bad_body("the script goes in \"code\"")),
     }
+}
+
+/// Says what a request's tokens are good for, so that a page can offer only that.
+async fn access(State(app): State<App>, Extension(tokens): Extension<Credentials>) -> Json<Value> {
+    Json(json!({
+        "may_execute": tokens.may_execute,
+        "may_approve": tokens.may_approve,
+        "has_model": app.conversations.service().is_ok(),
+    }))
 }
 
 async fn health(State(app): State<App>) -> impl IntoResponse {

@@ -83,10 +83,20 @@ pub async fn http(config: &Config) -> Result<u8, Error> {
     if token == approval_token {
         return Err(Error::invalid("TOOLCELL_APPROVAL_TOKEN must differ from TOOLCELL_TOKEN"));
     }
-    let cell = server_builder(config)?
+    let builder = server_builder(config)?
         .mask(TOKEN_VARIABLE, &token)
-        .mask(APPROVAL_TOKEN_VARIABLE, &approval_token)
-        .build()?;
+        .mask(APPROVAL_TOKEN_VARIABLE, &approval_token);
+    let home = builder.side_effects.home_folder().ok().map(crate::folders::agent_home);
+    let agent_metrics = std::sync::Arc::new(toolcell_server::AgentMetrics::default());
+    // The token's holders may spend a key and read the owner's memory only if the owner says so.
+    let (cell, agent) = if config.has_model() {
+        let mut agent = config.agent_builder()?;
+        agent.sinks.push(agent_metrics.clone());
+        let agent = agent.build(builder)?;
+        (agent.cell().clone(), Some(agent.service))
+    } else {
+        (builder.build()?, None)
+    };
     let address = config.options.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
     let listener = (TcpListener::bind(address).await)
         .map_err(|error| Error::invalid(format!("cannot listen on {address}: {error}")))?;
@@ -118,6 +128,9 @@ pub async fn http(config: &Config) -> Result<u8, Error> {
         host_names: config.options.host_name.clone(),
         runs_at_once: runs_at_once(config),
         runs_queued: runs_queued(config),
+        home,
+        agent,
+        agent_metrics,
     };
     toolcell_server::serve(listener, cell.executor.clone(), settings, stages).await?;
     cell.close().await;

@@ -1,0 +1,99 @@
+// The tab of conversations: their list, and the chosen one with its chat and its overview.
+
+import { request } from "./api.js";
+import { showComposer } from "./composer.js";
+import { badge, byId, chosen, counted, link, make } from "./dom.js";
+import { followingTheEnd, prepareHandOver, startTask } from "./live.js";
+import { overview } from "./overview.js";
+import { question } from "./question.js";
+import { act, draw, drawEach } from "./screen.js";
+import { transcript } from "./transcript.js";
+
+const NO_MODEL = "This server has no agent. Start it with --model NAME to chat. The approval token can read stored conversations.";
+
+const stateOf = (state, ending) => badge(state === "done" ? (ending ?? "new") : state);
+
+function listEntry({ id, title, state, ending, updated_at, messages }) {
+  const facts = make("div", "faint", messages > 0 && !ending && state === "done" ? badge("done") : stateOf(state, ending), " · ", new Date(updated_at).toLocaleString());
+  const entry = link("conversation", id, make("div", "title", title || "New conversation"), facts);
+  entry.ariaCurrent = id === chosen("conversation");
+  return entry;
+}
+
+function heading({ id, kind, parent, parent_run, state, tasks, messages }) {
+  const title = (messages[0]?.text ?? tasks[0]?.text ?? "").trim().split("\n")[0];
+  return [
+    make("h2", "", title || "New conversation"),
+    make("div", "faint", messages.length > 0 && tasks.length === 0 ? badge("done") : stateOf(state, tasks.at(-1)?.outcome?.ending), ` · ${counted(messages.length, "message")} · ${id}`),
+    kind !== "user" && make("div", "links",
+      parent && link("conversation", parent, "Parent conversation"),
+      parent_run && link("run", parent_run, "The run that started it")),
+  ];
+}
+
+// Shows what the conversation waits for. A child's question is answered in its first ancestor.
+function waiting({ id, kind, state, approval }) {
+  if (kind !== "user") return [];
+  const goOn = make("button", "", "Go on");
+  goOn.onclick = () => act([goOn], () => startTask(id, "resume", {}));
+  if (approval) {
+    const asking = question(approval, (verb, body) => startTask(id, verb, body));
+    // The question may have been answered from the command line, which leaves the model waiting.
+    goOn.title = "For a call that was approved or denied elsewhere";
+    asking.querySelector(".actions").append(goOn, link("run", approval.run_id, "Open run"));
+    return [asking];
+  }
+  return state === "suspended" ? [make("div", "actions", goOn, make("span", "faint", "The work was stopped before its end."))] : [];
+}
+
+function clearChosen(...heading) {
+  drawEach("transcript", []);
+  byId("live").replaceChildren();
+  return Promise.all([draw("heading", heading.map((part) => part.textContent), () => heading), draw("waiting", null, () => []), draw("overview", null, () => [])]);
+}
+
+export function clearConversations() {
+  drawnFrom = null;
+  return clearChosen();
+}
+
+// The entry in the list that the chosen conversation was last drawn with.
+let drawnFrom = null;
+
+export async function loadConversations(access) {
+  const mayRead = access.has_model || access.may_approve;
+  const { conversations } = mayRead ? await request("conversations") : { conversations: [] };
+  if (chosen("conversation") === null) history.replaceState(null, "", "#conversation=");
+  const id = chosen("conversation");
+  await draw("list", [conversations, id], () => (conversations.length ? conversations.map(listEntry) : [mayRead && make("p", "faint", "No conversations yet.")]));
+  if (!id || !mayRead) {
+    drawnFrom = null;
+    showComposer(null, access);
+    return clearChosen(make("h2", "", access.has_model ? "New conversation" : "Conversations"), make("p", "faint", access.has_model ? "Write a message below." : NO_MODEL));
+  }
+  const handOver = prepareHandOver();
+  const listed = conversations.find((conversation) => conversation.id === id);
+  const summary = JSON.stringify([listed, access]);
+  // A finished conversation changes only along with its entry in the list, and may be large.
+  if (listed?.state === "done" && summary === drawnFrom) return handOver();
+  drawnFrom = null;
+  const path = `conversations/${encodeURIComponent(id)}`;
+  let conversation, trace;
+  try {
+    [conversation, trace] = await Promise.all([request(path), request(`${path}/trace`)]);
+  } catch (error) {
+    if (error.status !== 404) throw error;
+    byId("composer").hidden = true;
+    return clearChosen(make("h2", "", "There is no such conversation"));
+  }
+  const { state, approval, messages, tasks, plan, children } = conversation;
+  await followingTheEnd(async () => {
+    drawEach("transcript", transcript(conversation));
+    handOver();
+    showComposer(conversation, access);
+    await draw("heading", [id, state, messages.length, tasks.length], () => heading(conversation));
+    await draw("waiting", [id, state, approval], () => waiting(conversation));
+    await draw("overview", [id, state, plan, children, trace], () => overview(conversation, trace));
+  });
+  drawnFrom = summary;
+}
