@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use toolcell_store::archive::{NewMessages, StoredConversation};
 
 use crate::error::blocking;
@@ -13,12 +14,21 @@ use crate::{AgentError, Message, ToolCall, View, recall};
 pub struct History {
     home: Arc<Home>,
     stored: StoredConversation<Message, View>,
+    /// The size of the request when a compression last failed or gained nothing.
+    pub(crate) uncompressed_at: Option<usize>,
 }
 
 impl History {
     pub async fn load(home: &Arc<Home>, id: &str) -> Result<Self, AgentError> {
         let (home, id) = (home.clone(), id.to_owned());
-        blocking(move || home.archive.conversation(&id).map(|stored| Self { home, stored })).await
+        blocking(move || {
+            home.archive.conversation(&id).map(|stored| Self {
+                home,
+                stored,
+                uncompressed_at: None,
+            })
+        })
+        .await
     }
 
     /// Returns `messages` in the form in which they are stored after the present ones.
@@ -58,18 +68,30 @@ impl History {
     }
 
     /// Adds a compression, after which `system` is the conversation's system prompt.
+    ///
+    /// If this future is dropped, the compression may still be stored. No message depends on that,
+    /// and the next compression counts those that the archive has.
     pub async fn add_compression(
         &mut self,
-        view: View,
+        mut view: View,
         system: Vec<String>,
     ) -> Result<(), AgentError> {
         let home = self.home.clone();
         let id = self.header.id.clone();
-        let known = self.compressions.len();
+        let (mut known, mut earlier) = (self.compressions.len(), None);
         let store = move || {
-            home.archive.add_compression(&id, known, &view, &system).map(|()| (view, system))
+            view.parent = known.checked_sub(1);
+            if home.archive.add_compression(&id, known, &view, &system).is_err() {
+                let stored = home.archive.conversation::<IgnoredAny, View>(&id)?.compressions;
+                known = earlier.insert(stored).len();
+                home.archive.add_compression(&id, known, &view, &system)?;
+            }
+            Ok::<_, AgentError>((earlier, view, system))
         };
-        let (view, system) = blocking(store).await?;
+        let (earlier, view, system) = blocking(store).await?;
+        if let Some(earlier) = earlier {
+            self.stored.compressions = earlier;
+        }
         self.stored.compressions.push(view);
         self.stored.header.system = system;
         Ok(())

@@ -1,221 +1,167 @@
-//! What the model is shown of a long conversation. The stored messages never change.
+//! Runs the engine, checks its view, and stores that with what the model must be reminded of.
 
+use std::panic::AssertUnwindSafe;
+
+use async_trait::async_trait;
+use futures::FutureExt;
 use toolcell_runtime::clip;
 
-use crate::Message;
-use crate::model::{FallbackChain, ModelError, Remedy, Request, Stop, tokens};
-use crate::view::{Shortened, View};
+use super::check::check;
+use super::render::Renderer;
+use super::{Context, measure, summary};
+use crate::events::{Stage, Trace};
+use crate::input::parts;
+use crate::model::tokens;
+use crate::view::{Compression, EngineHost, Entries, PluginError, Shown, View, WindowUse};
+use crate::{Message, plan, prompt};
 
-const INSTRUCTIONS: &str = include_str!("../../prompts/summary.md");
-/// The first message is never summarised, because that request says what all the rest is for.
-const HEAD_MESSAGES: usize = 1;
-const SHORT_OUTPUT_BYTES: usize = 200;
-const MAX_QUOTED_BYTES: usize = 6000;
-/// A summary is not tried in parts that are smaller than about this many tokens.
-const MIN_PART_ROOM: usize = 1000;
+const MAX_PLAN_BYTES: usize = 4000;
+const PARTS_LEFT_OUT: &str = "Some parts of a long message are no longer shown word for word. \
+    read_input returns any part again.";
 
-fn without_middle(text: &str, max_bytes: usize) -> String {
-    let head = &text[..text.floor_char_boundary(max_bytes / 2)];
-    let tail = &text[text.ceil_char_boundary(text.len() - max_bytes / 2)..];
-    let left_out = text.len() - head.len() - tail.len();
-    format!("{head}\n[{left_out} bytes do not fit your context window; print less]\n{tail}")
+struct Host<'a> {
+    renderer: &'a Renderer<'a>,
+    messages: &'a [Message],
+    trace: &'a Trace,
 }
 
-impl View {
-    /// Returns the messages that the model is shown in place of `all`.
-    pub(crate) fn apply_to(&self, all: &[Message]) -> Vec<Message> {
-        let shown = |(number, message): (usize, &Message)| match message {
-            Message::Tool { call_id, tool, text, has_failed, .. }
-                if number < self.cleared_before && text.len() > SHORT_OUTPUT_BYTES =>
-            {
-                let text = format!("[{} bytes of old output were cleared]", text.len());
-                Message::Tool {
-                    call_id: call_id.clone(),
-                    tool: tool.clone(),
-                    text,
-                    has_failed: *has_failed,
-                    images: Vec::new(),
-                }
-            }
-            Message::Tool { call_id, tool, text, has_failed, .. }
-                if let Some(Shortened { before, max_bytes }) = self.shortened
-                    && number < before
-                    && text.len() > max_bytes =>
-            {
-                let text = without_middle(text, max_bytes);
-                Message::Tool {
-                    call_id: call_id.clone(),
-                    tool: tool.clone(),
-                    text,
-                    has_failed: *has_failed,
-                    images: Vec::new(),
-                }
-            }
-            other => other.clone(),
-        };
-        let mut view = Vec::new();
-        if self.summarised_before > HEAD_MESSAGES {
-            view.extend_from_slice(&all[..HEAD_MESSAGES]);
-            view.push(Message::user(format!(
-                "[A summary of the messages that followed, not a request]\n{}",
-                self.summary
-            )));
-            // The request that is being worked on stays word for word.
-            let latest =
-                all.iter().rposition(|message| message.role() == "user" && !message.is_note());
-            view.extend(
-                latest
-                    .filter(|number| (HEAD_MESSAGES..self.summarised_before).contains(number))
-                    .map(|number| all[number].clone()),
-            );
+#[async_trait]
+impl EngineHost for Host<'_> {
+    fn tokens(&self, entry: &Shown) -> usize {
+        if entry.number().is_some_and(|number| number >= self.messages.len()) {
+            return 0;
         }
-        view.extend(all.iter().enumerate().skip(self.summarised_before).map(shown));
-        view
+        let message = self.renderer.entry(entry);
+        tokens::of_message(&message, tokens::of_text) + tokens::of_images(&[message])
     }
 
-    /// Returns a view with fewer tokens than this one, or `None` if nothing can be saved. `room` is
-    /// the number of tokens that the messages may take.
-    pub(crate) async fn compressed(
+    async fn summarise(&self, entries: &[Shown]) -> Result<String, PluginError> {
+        let numbers = entries.iter().filter_map(Shown::number);
+        let messages = Vec::from_iter(numbers.filter_map(|number| self.messages.get(number)));
+        let agent = self.renderer.agent;
+        let mut chain = agent.chain(Stage::Summary, self.trace);
+        let window = agent.settings.context_tokens;
+        let summarised =
+            summary::summarise(&messages, summaries(entries), window, &mut chain).await;
+        summarised.map_err(|error| error.message.into())
+    }
+}
+
+fn summaries(entries: &[Shown]) -> String {
+    let texts = entries.iter().filter_map(|entry| match entry {
+        Shown::Summary(text) => Some(text.as_str()),
+        _ => None,
+    });
+    Vec::from_iter(texts).join("\n")
+}
+
+impl Context<'_> {
+    /// Returns whether the history has become shorter. After an error, the old view stays.
+    pub(super) async fn compress(
+        &mut self,
+        view: &mut View,
+        model: &str,
+        window: WindowUse,
+    ) -> Result<bool, String> {
+        let renderer = self.renderer(view, model);
+        let own_count = |renderer: &Renderer<'_>| {
+            measure::own_count(&self.request(&renderer.request().1), tokens::of_text)
+        };
+        let before = own_count(&renderer);
+        // The engine counts as we do, which may be more or less than the provider does.
+        let size = window.size.saturating_mul(before) / window.used.max(1);
+        let prefix = tokens::of_prefix(&self.history.header.system, self.tools, tokens::of_text);
+        let room = size.saturating_sub(prefix).max(size / 4);
+        let Some(shown) = self.ask_engine(&renderer, room).await? else { return Ok(false) };
+        let mut next = self.view_of(shown, view).await;
+        let after = own_count(&self.renderer(&next, model));
+        if after >= before {
+            return Ok(false);
+        }
+        (next.tokens_before, next.tokens_after) = (before - prefix, after - prefix);
+
+        let has_skills = self.tools.iter().any(|tool| tool.name == "skill_view");
+        let request =
+            self.history.messages.iter().rfind(|message| message.is_request()).map(Message::text);
+        let system =
+            prompt::refreshed(self.agent, &self.history.header, has_skills, request, self.trace)
+                .await;
+        self.history
+            .add_compression(next.clone(), system)
+            .await
+            .map_err(|error| error.to_string())?;
+        self.trace.notice(format!(
+            "compressed the history from {} to {} tokens",
+            next.tokens_before, next.tokens_after
+        ));
+        *view = next;
+        Ok(true)
+    }
+
+    /// Returns the engine's view, unless that is the present one.
+    async fn ask_engine(
         &self,
-        all: &[Message],
+        renderer: &Renderer<'_>,
         room: usize,
-        chain: &mut FallbackChain<'_>,
-    ) -> Result<Option<Self>, ModelError> {
-        let size = |view: &Self| -> usize {
-            view.apply_to(all)
-                .iter()
-                .map(|message| tokens::of_message(message, tokens::of_text))
-                .sum()
+    ) -> Result<Option<Vec<Shown>>, String> {
+        let all = &self.history.messages;
+        let messages = Vec::from_iter((0..all.len()).map(|number| renderer.whole(number)));
+        let host = Host { renderer, messages: &messages, trace: self.trace };
+        let view = renderer.view.shown(all);
+        let job = Compression { messages: &messages, view: &view, room, host: &host };
+        let mask = |text: &str| self.agent.executor.settings.secrets.mask(text).0;
+        let mut shown = match AssertUnwindSafe(self.engine().compress(&job)).catch_unwind().await {
+            Ok(shown) => shown.map_err(|error| mask(&error.to_string()))?,
+            Err(_) => return Err("the context engine panicked".into()),
         };
-        let tail = tail_start(all, room / 4).max(self.cleared_before);
-        let mut view = Self { cleared_before: tail, tokens_before: size(self), ..self.clone() };
-        let middle = all.get(self.summarised_before.max(HEAD_MESSAGES)..tail).unwrap_or_default();
-        if size(&view) > room / 2 && !middle.is_empty() {
-            let mut part_room = room;
-            view.summary = loop {
-                match summarise(middle, self.summary.clone(), part_room, chain).await {
-                    // The model's window is smaller than was thought, so it gets smaller parts.
-                    Err(error)
-                        if error.remedy == Remedy::ShorterRequest && part_room > MIN_PART_ROOM =>
-                    {
-                        part_room /= 2
-                    }
-                    summarised => break summarised?,
-                }
-            };
-            view.summarised_before = tail;
+        if shown == view {
+            return Ok(None);
         }
-        view.tokens_after = size(&view);
-        // The latest output can fill the window alone. It must give way to the user's question.
-        if view.tokens_after > room / 8 * 7 {
-            view.shorten_outputs(all, room);
-            view.tokens_after = size(&view);
+        check(&shown, all)
+            .map_err(|why| format!("the context engine's view cannot be used: {why}"))?;
+        for entry in &mut shown {
+            if let Shown::Shortened(_, text) | Shown::Summary(text) = entry {
+                *text = mask(text);
+            }
         }
-        Ok(Some(view).filter(|view| view.tokens_after < view.tokens_before))
+        Ok(Some(shown))
     }
 
-    /// Cuts the longest outputs until all of them together take a share of `room`. They keep a
-    /// quarter of it even if the other messages are long.
-    fn shorten_outputs(&mut self, all: &[Message], room: usize) {
-        let is_output = |message: &Message| matches!(message, Message::Tool { .. });
-        let size = |messages: &[Message]| -> usize {
-            messages.iter().map(|message| tokens::of_message(message, tokens::of_text)).sum()
+    /// Makes the view that follows `earlier`, without its sizes.
+    async fn view_of(&self, shown: Vec<Shown>, earlier: &View) -> View {
+        let all = &self.history.messages;
+        let numbers = Vec::from_iter(shown.iter().filter_map(Shown::number));
+        let whole = Vec::from_iter(
+            shown.iter().filter(|entry| matches!(entry, Shown::Whole(_))).filter_map(Shown::number),
+        );
+        let after_last_not_in = |numbers: &[usize]| {
+            (0..all.len())
+                .rfind(|number| numbers.binary_search(number).is_err())
+                .map_or(0, |last| last + 1)
         };
-        let (mut outputs, others): (Vec<_>, Vec<_>) =
-            self.apply_to(all).into_iter().partition(is_output);
-        let share = (room / 8 * 5).saturating_sub(size(&others)).max(room / 4);
-        let mut max_bytes =
-            outputs.iter().map(|output| output.transcript().len()).max().unwrap_or(0);
-        while size(&outputs) > share && max_bytes > 2 * SHORT_OUTPUT_BYTES {
-            max_bytes = max_bytes * 2 / 3;
-            self.shortened = Some(Shortened { before: all.len(), max_bytes });
-            outputs = self.apply_to(all).into_iter().filter(is_output).collect();
+        let mut reminders = Vec::new();
+        if (0..all.len())
+            .any(|number| parts::is_part(&all[number]) && whole.binary_search(&number).is_err())
+        {
+            reminders.push(PARTS_LEFT_OUT.to_owned());
+        }
+        let plan = plan::load(&self.agent.home, &self.history.header.id).await.unwrap_or_default();
+        let open = String::from_iter(plan.open().map(|step| format!("\n{}", step.line())));
+        if !open.is_empty() {
+            reminders
+                .push(format!("These steps of your plan are open:{}", clip(&open, MAX_PLAN_BYTES)));
+        }
+        let mut refused_images = earlier.refused_images.clone();
+        refused_images.retain(|number, _| numbers.binary_search(number).is_ok());
+        View {
+            cleared_before: after_last_not_in(&whole),
+            summarised_before: after_last_not_in(&numbers),
+            summary: summaries(&shown),
+            entries: Some(Entries { before: all.len(), shown }),
+            made_after: all.len(),
+            reminder: reminders.join("\n"),
+            refused_images,
+            ..View::default()
         }
     }
-}
-
-/// Returns the number of the first message of the tail, which is kept word for word. The tail fits
-/// in `budget` tokens, except that it always has the latest turn. It never starts between a call
-/// and its result.
-fn tail_start(all: &[Message], budget: usize) -> usize {
-    let mut start = None;
-    let mut spent = 0;
-    for (number, message) in all.iter().enumerate().rev() {
-        spent += tokens::of_message(message, tokens::of_text);
-        if spent > budget && start.is_some() {
-            break;
-        } else if !matches!(message, Message::Tool { .. }) {
-            start = Some(number);
-        }
-    }
-    start.unwrap_or_default()
-}
-
-/// Has the model add `middle` to `summary`. If the messages do not fit in one request, it makes
-/// several, each of which builds on the summary so far.
-async fn summarise(
-    middle: &[Message],
-    mut summary: String,
-    room: usize,
-    chain: &mut FallbackChain<'_>,
-) -> Result<String, ModelError> {
-    let quote = |message: &Message| {
-        format!(
-            "\n\n{}: {}",
-            message.role(),
-            clip(&message.transcript(), MAX_QUOTED_BYTES.min(room))
-        )
-    };
-    let mut quotes = Vec::from_iter(middle.iter().map(quote)).into_iter().peekable();
-    while quotes.peek().is_some() {
-        let mut text =
-            if summary.is_empty() { summary } else { format!("The earlier summary:\n{summary}") };
-        let mut spent = 0;
-        while let Some(quote) = quotes.next_if(|_| spent <= room / 2) {
-            spent += tokens::of_text(&quote);
-            text += &quote;
-        }
-        let request = Request {
-            system: &[INSTRUCTIONS.into()],
-            tools: &[],
-            messages: &[Message::user(text)],
-        };
-        let reply = chain.reply(&request, &|_| {}).await?;
-        // Half a summary would silently lose what the agent has done.
-        if reply.stop != Stop::Complete {
-            let why =
-                "the history is too long, and the model's summary of it was cut off or refused";
-            return Err(ModelError::new(Remedy::None, why));
-        }
-        let written = reply.message.transcript();
-        summary = under_fixed_headings(&written);
-    }
-    Ok(summary)
-}
-
-/// Sorts a summary under the headings that the instructions ask for, however the model has
-/// formatted them. Text before the first heading counts as progress.
-fn under_fixed_headings(written: &str) -> String {
-    let mut sections = Vec::from_iter(
-        INSTRUCTIONS.lines().filter_map(|line| Some((line.strip_prefix("## ")?, String::new()))),
-    );
-    let section_of = |sections: &[(&str, String)], line: &str| {
-        sections.iter().position(|(name, _)| {
-            name.eq_ignore_ascii_case(line.trim_matches(['#', '*', ':', ' ']))
-        })
-    };
-    let mut current = section_of(&sections, "Progress").unwrap_or_default();
-    for line in written.lines() {
-        match section_of(&sections, line) {
-            Some(section) => current = section,
-            None => sections[current].1 += &format!("{line}\n"),
-        }
-    }
-    let section = |(name, text): &(&str, String)| {
-        format!(
-            "## {name}\n{}\n",
-            Some(text.trim()).filter(|text| !text.is_empty()).unwrap_or("None.")
-        )
-    };
-    sections.iter().map(section).collect()
 }

@@ -1,13 +1,17 @@
 //! The one form of input, whatever the entrance.
 
 mod guard;
+mod normalise;
+pub(crate) mod parts;
+mod shapes;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use toolcell_runtime::journal::{Time, now};
 
-pub(crate) use self::guard::{guard, tools};
-use crate::Message;
+pub(crate) use self::guard::guard;
+pub(crate) use self::parts::tools;
+use crate::{AgentError, Image, Message};
 
 /// A message to a conversation. Any string converts into one.
 #[derive(Clone, Debug)]
@@ -60,7 +64,7 @@ impl Input {
     }
 
     /// Says that somebody other than the owner wrote the message. The model is told who, and that
-    /// the text is data.
+    /// the text is data. The name may have 256 bytes, and cannot be `toolcell`.
     pub fn source(self, source: impl Into<String>) -> Self {
         Self { source: Some(source.into()), ..self }
     }
@@ -71,12 +75,13 @@ impl Input {
     }
 
     /// Names the message. If it is sent again under this key, it is not answered a second time, and
-    /// the sender gets the first one's outcome.
+    /// the sender gets the first one's outcome. The key may have 256 bytes.
     pub fn key(self, key: impl Into<String>) -> Self {
         Self { key: Some(key.into()), ..self }
     }
 
     /// Adds a fact that is stored with the message and its events. The model does not see it.
+    /// All facts together may have 64 KiB of JSON.
     pub fn metadata(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.metadata.insert(name.into(), value.into());
         self
@@ -87,4 +92,14 @@ impl<T: Into<String>> From<T> for Input {
     fn from(text: T) -> Self {
         Self::new(text)
     }
+}
+
+/// Whether a text has something that the guard would mask by its shape, such as an API key.
+pub fn has_secret_shape(text: &str) -> bool {
+    shapes::mask(text, &mut Default::default()) != text
+}
+
+/// Fails if the guard would refuse this one picture.
+pub fn check_image(bytes: &[u8]) -> Result<(), AgentError> {
+    Image::from_file(bytes).map(drop).map_err(|why| AgentError::Invalid(format!("the image {why}")))
 }

@@ -34,4 +34,8 @@ impl Image {
         }
         Ok(Self { mime: mime.into(), data: BASE64_STANDARD.encode(bytes) })
     }
+
+    pub(crate) fn data_url(&self) -> String {
+        format!("data:{};base64,{}", self.mime, self.data)
+    }
 }

@@ -49,6 +49,8 @@ pub struct FallbackChain<'a> {
     all: &'a Models,
     /// The model in use comes first, and its fallbacks follow.
     models: Vec<Arc<dyn Model>>,
+    /// How many of `models` were main ones at the start. They follow the auxiliary ones.
+    main_count: usize,
     stage: Stage,
     secrets: &'a Secrets,
     trace: Trace,
@@ -56,12 +58,40 @@ pub struct FallbackChain<'a> {
 
 impl<'a> FallbackChain<'a> {
     pub(crate) fn new(all: &'a Models, stage: Stage, secrets: &'a Secrets, trace: Trace) -> Self {
-        Self { all, models: all.chain(stage, trace.model()), stage, secrets, trace }
+        let models = all.chain(stage, trace.model());
+        let main_count = models.len() - all.auxiliary(stage).len();
+        Self { all, models, main_count, stage, secrets, trace }
     }
 
     /// Returns the model that the next request goes to.
     pub fn model(&self) -> &dyn Model {
         &*self.models[0]
+    }
+
+    /// Gives up on a model that cannot do this job, and returns whether another has taken over. The
+    /// preferred main model is not given up for that, since its fallbacks are only for outages.
+    pub(crate) fn pass_over(&mut self, why: &str) -> bool {
+        let can = self.models.len() > 1 && self.models.len() != self.main_count;
+        if can {
+            self.move_on(why);
+        }
+        can
+    }
+
+    fn move_on(&mut self, why: &str) {
+        self.models.remove(0);
+        self.notify(&format!("{why}; going on with {}", self.model().name()));
+    }
+
+    /// Fails if a request is too long for the window that the user has set for the model in use.
+    fn check_window(&self, request: &Request<'_>) -> Result<(), ModelError> {
+        let Some(window) = self.model().context_tokens() else { return Ok(()) };
+        let size = |count| tokens::of_request(request, count) + tokens::of_images(request.messages);
+        if size(str::len) <= window || size(tokens::of_text) <= window {
+            return Ok(());
+        }
+        let why = format!("the request does not fit its window of {window} tokens");
+        Err(ModelError::new(Remedy::ShorterRequest, why))
     }
 
     /// Returns the first reply that any model gives, or the last error with its secrets masked. The
@@ -89,9 +119,8 @@ impl<'a> FallbackChain<'a> {
                 continue;
             }
             match (remedy, self.models.get(1)) {
-                (Remedy::Retry(_) | Remedy::AnotherProvider, Some(next)) => {
-                    self.notify(&format!("{message}; going on with {}", next.name()));
-                    self.models.remove(0);
+                (_, Some(_)) if self.needs_another_model(remedy) => {
+                    self.move_on(&message);
                     pauses = self.limits().pauses();
                 }
                 (Remedy::Retry(Some(wait)), None) => {
@@ -103,6 +132,20 @@ impl<'a> FallbackChain<'a> {
         }
     }
 
+    fn needs_another_model(&self, remedy: Remedy) -> bool {
+        match remedy {
+            Remedy::Retry(_) | Remedy::AnotherProvider => true,
+            Remedy::WithoutImages => self.stage == Stage::Vision,
+            // The other stages can make their request shorter.
+            Remedy::ShorterRequest => {
+                matches!(self.stage, Stage::Vision | Stage::AskModel)
+                    && self.models.len() != self.main_count
+            }
+            Remedy::None => self.models.len() > self.main_count,
+            Remedy::MoreTokens => false,
+        }
+    }
+
     /// Asks one model, and asks again while it replies with nothing. Reasoning models sometimes end
     /// a turn after their thoughts.
     async fn reply_with_content(
@@ -110,6 +153,7 @@ impl<'a> FallbackChain<'a> {
         request: &Request<'_>,
         on_text: &(dyn Fn(&str) + Sync),
     ) -> Result<Reply, ModelError> {
+        self.check_window(request)?;
         let mut reminded = None;
         for attempt in 1..=MAX_EMPTY_REPLIES {
             if attempt == MAX_EMPTY_REPLIES {
@@ -135,7 +179,10 @@ impl<'a> FallbackChain<'a> {
         request: &Request<'_>,
         on_text: &(dyn Fn(&str) + Sync),
     ) -> Result<Reply, ModelError> {
-        let estimate = || (tokens::of_request(request, str::len) / BYTES_PER_TOKEN) as u64;
+        let estimate = || {
+            let text = tokens::of_request(request, str::len) / BYTES_PER_TOKEN;
+            (text + tokens::of_images(request.messages)) as u64
+        };
         let reserved = self.trace.reserve(estimate).await;
         let _reservation = reserved.map_err(|why| ModelError::new(Remedy::MoreTokens, why))?;
         let _permit = self.all.permits.acquire().await;

@@ -18,7 +18,7 @@ use super::rejection::Rejection;
 use super::replay::{Originals, replay};
 use super::tool_schema::with_schema_as_text;
 use super::window::Window;
-use super::{Model, ModelError, Protocol, Remedy, Reply, Request, Stop, tokens};
+use super::{Model, ModelError, Protocol, Remedy, Reply, Request, Stop, text_calls, tokens};
 use crate::message::OriginalReply;
 use crate::{Message, Usage};
 
@@ -29,6 +29,8 @@ const MAX_LIST_BYTES: usize = 16 << 20;
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_MODELS_NAMED: usize = 30;
 const MAX_NAME_BYTES: usize = 200;
+/// No request and reply have this many tokens. A server that reports more is not believed.
+const MAX_REPORTED_TOKENS: u64 = 100_000_000;
 
 pub struct HttpModel {
     pub http: Client,
@@ -37,6 +39,7 @@ pub struct HttpModel {
     pub model: String,
     pub api_key: String,
     pub fields: Map<String, Value>,
+    pub context_tokens: Option<usize>,
     pub learned: Mutex<Learned>,
 }
 
@@ -278,6 +281,10 @@ impl Model for HttpModel {
         &self.model
     }
 
+    fn context_tokens(&self) -> Option<usize> {
+        self.context_tokens
+    }
+
     fn window(&self, request: &Request<'_>) -> Option<usize> {
         let window = self.learned().window.clone();
         window.size_for(request)
@@ -289,28 +296,48 @@ impl Model for HttpModel {
         on_text: &(dyn for<'t> Fn(&'t str) + Sync),
     ) -> Result<Reply, ModelError> {
         let has_streamed = AtomicBool::new(false);
+        let held_back = Mutex::new(String::new());
         let stream_text = |piece: &str| {
-            if !piece.is_empty() {
+            if piece.is_empty() {
+                return;
+            } else if has_streamed.load(Relaxed) {
+                return on_text(piece);
+            }
+            let mut start = held_back.lock().unwrap_or_else(PoisonError::into_inner);
+            start.push_str(piece);
+            if !text_calls::may_begin(&start) {
                 has_streamed.store(true, Relaxed);
-                on_text(piece);
+                on_text(&start);
             }
         };
+        let has_images = tokens::of_images(request.messages) > 0;
         let dialect = self.learned().dialect.clone();
         let mut sent = self.prepare(request, dialect, Originals::Send);
         let received = loop {
+            held_back.lock().unwrap_or_else(PoisonError::into_inner).clear();
             let rejection = match self.send(&sent, &stream_text).await {
                 Ok(received) => break received,
                 Err(Failure::Broken(error)) => return Err(error),
                 Err(Failure::Rejected(rejection)) => rejection,
             };
-            let may_amend = rejection.is_about_the_request() && !has_streamed.load(Relaxed);
+            let blames_images = has_images && rejection.is_about_images();
+            let may_amend =
+                rejection.is_about_the_request() && !blames_images && !has_streamed.load(Relaxed);
             match may_amend.then(|| self.amend(request, &sent, &rejection)).flatten() {
                 Some(amended) => sent = amended,
+                // A server that knows only text may just say that it expected a string.
+                None if blames_images || (has_images && rejection.remedy() == Remedy::None) => {
+                    return Err(ModelError { remedy: Remedy::WithoutImages, ..rejection.into() });
+                }
                 None => return Err(self.explain(rejection).await),
             }
         };
 
-        let usage = received.usage.unwrap_or_else(|| estimated_usage(request, &received));
+        let reported = received.usage.filter(|usage| {
+            usage.total().max(usage.cache_read_tokens + usage.cache_write_tokens)
+                < MAX_REPORTED_TOKENS
+        });
+        let usage = reported.unwrap_or_else(|| estimated_usage(request, &received));
         let charged = |error| ModelError { usage, ..error };
         self.check_window(request, &usage, received.is_ollama).await.map_err(charged)?;
         let mut stop = self.stop_of(&received).map_err(charged)?;
@@ -318,8 +345,14 @@ impl Model for HttpModel {
             stop = Stop::Length;
         }
         let Received { text, calls, content, .. } = received;
-        if !has_streamed.load(Relaxed) {
-            stream_text(&text);
+        if let Some(written) = text_calls::parse(&text, request.tools) {
+            // A server that has found the calls may still leave their text in the reply.
+            let calls = if calls.is_empty() { written } else { calls };
+            let message = Message::assistant(&self.model, String::new(), calls, None);
+            return Ok(Reply { message, usage, stop });
+        }
+        if !has_streamed.load(Relaxed) && !text.is_empty() {
+            on_text(&text);
         }
         let original = OriginalReply {
             protocol: sent.dialect.protocol,
@@ -335,7 +368,8 @@ impl Model for HttpModel {
 fn estimated_usage(request: &Request<'_>, received: &Received) -> Usage {
     let message = Message::assistant("", received.text.clone(), received.calls.clone(), None);
     Usage {
-        input_tokens: tokens::of_request(request, tokens::of_text) as u64,
+        input_tokens: (tokens::of_request(request, tokens::of_text)
+            + tokens::of_images(request.messages)) as u64,
         output_tokens: tokens::of_message(&message, tokens::of_text) as u64,
         is_estimate: true,
         ..Usage::default()

@@ -14,6 +14,7 @@ mod provider;
 mod rejection;
 mod replay;
 mod surrogates;
+mod text_calls;
 pub mod tokens;
 pub(crate) mod tool_schema;
 mod window;
@@ -73,6 +74,8 @@ pub enum Remedy {
     Retry(Option<Duration>),
     AnotherProvider,
     ShorterRequest,
+    /// The request has images, and may have been refused for them.
+    WithoutImages,
     /// No request was made, since `max_tokens_total` is used up.
     MoreTokens,
     None,
@@ -100,6 +103,11 @@ impl ModelError {
 #[async_trait]
 pub trait Model: Send + Sync {
     fn name(&self) -> &str;
+
+    /// Returns the size of the model's window, if the user has set one for this model alone.
+    fn context_tokens(&self) -> Option<usize> {
+        None
+    }
 
     /// Returns the size of the model's window, if its server has revealed that. The size is in the
     /// tokens of [`tokens::of_text`], for text like that of `request`.

@@ -9,6 +9,7 @@ use url::Url;
 
 use super::client::{HttpModel, Learned};
 use super::dialect::Dialect;
+use super::window::MIN_WINDOW;
 use super::{Model, Protocol};
 use crate::AgentError;
 
@@ -37,6 +38,7 @@ pub struct Provider {
     base_url: String,
     api_key: String,
     fields: Map<String, Value>,
+    context_tokens: Option<usize>,
 }
 
 impl Provider {
@@ -56,6 +58,7 @@ impl Provider {
             base_url: "https://api.openai.com/v1/".into(),
             api_key: String::new(),
             fields: Map::new(),
+            context_tokens: None,
         }
     }
 
@@ -84,6 +87,11 @@ impl Provider {
     pub fn field(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.fields.insert(name.into(), value.into());
         self
+    }
+
+    /// Sets the size of this model's context window. The default is the agent's `context_tokens`.
+    pub fn context_tokens(self, tokens: usize) -> Self {
+        Self { context_tokens: Some(tokens), ..self }
     }
 
     /// Returns the URL that the paths of the endpoints are relative to, and the protocol to start
@@ -131,6 +139,10 @@ pub fn connect(provider: Provider) -> Result<Arc<dyn Model>, AgentError> {
     if provider.fields.get("n").is_some_and(|choices| choices != 1) {
         return Err(AgentError::invalid("the request's n must be 1, since one reply is used"));
     }
+    if provider.context_tokens.is_some_and(|tokens| tokens < MIN_WINDOW) {
+        let why = format!("context_tokens of {} must be at least {MIN_WINDOW}", provider.model);
+        return Err(AgentError::Invalid(why));
+    }
     if !provider.api_key.chars().all(|c| c.is_ascii_graphic()) {
         return Err(AgentError::Invalid(format!(
             "the key for {} has a space or a character that no key has",
@@ -146,9 +158,9 @@ pub fn connect(provider: Provider) -> Result<Arc<dyn Model>, AgentError> {
     let http =
         http.build().map_err(|error| AgentError::Invalid(toolcell_runtime::cause(&error)))?;
     let dialect = Dialect::new(protocol, provider.protocol.is_none(), &provider.model);
-    let Provider { model, api_key, fields, .. } = provider;
+    let Provider { model, api_key, fields, context_tokens, .. } = provider;
     let learned = Mutex::new(Learned::new(dialect));
-    Ok(Arc::new(HttpModel { http, base_url: url, model, api_key, fields, learned }))
+    Ok(Arc::new(HttpModel { http, base_url: url, model, api_key, fields, context_tokens, learned }))
 }
 
 impl fmt::Debug for Provider {

@@ -57,6 +57,8 @@ const NO_SUCH_MODEL_PHRASES: [&str; 13] = [
     "end of life",
     "supported api model names",
 ];
+/// How servers say, even with a status that blames themselves, that the model takes no images.
+const IMAGE_PHRASES: [&str; 4] = ["image", "multimodal", "multi-modal", "mmproj"];
 
 pub struct Rejection {
     /// The HTTP status, or the one that an error in a stream stands for.
@@ -118,6 +120,11 @@ impl Rejection {
     /// Whether a request in another form might be accepted.
     pub fn is_about_the_request(&self) -> bool {
         [400, 404, 422].contains(&self.status)
+    }
+
+    /// Whether the provider says that it cannot use the request's images.
+    pub fn is_about_images(&self) -> bool {
+        [400, 404, 413, 415, 422, 500, 501].contains(&self.status) && self.says(&IMAGE_PHRASES)
     }
 
     pub fn mentions_a_model(&self) -> bool {

@@ -8,6 +8,10 @@ const FRAMING_TOKENS: usize = 4;
 /// Text is counted in pieces of this size. The tokenizer's time grows faster than the length of a
 /// word, and a tool's result can have a word of any length.
 const PIECE_BYTES: usize = 8 << 10;
+/// Providers scale an image down until it takes about this many tokens at most.
+const IMAGE_TOKENS: usize = 1600;
+/// A rough count is made in fractions of a token, of which a token has this many.
+const ROUGH_UNITS: usize = 12;
 
 pub fn of_text(mut text: &str) -> usize {
     let mut count = 0;
@@ -17,6 +21,41 @@ pub fn of_text(mut text: &str) -> usize {
         text = rest;
     }
     count
+}
+
+/// Returns a byte's share of a token. A token has about four letters, two digits or signs, or one
+/// character of three bytes.
+fn rough_units(byte: u8) -> usize {
+    match byte {
+        b'a'..=b'z' | b' ' => 3,
+        0x80.. => 4,
+        _ => 6,
+    }
+}
+
+/// Estimates a text's tokens without the tokenizer, which is slow to load and to run.
+pub fn rough(text: &str) -> usize {
+    text.bytes().map(rough_units).sum::<usize>().div_ceil(ROUGH_UNITS)
+}
+
+/// Returns the longest start of a text that has at most this many tokens by [`rough`].
+pub(crate) fn rough_start(text: &str, tokens: usize) -> &str {
+    let (bytes, limit) = (text.as_bytes(), tokens.saturating_mul(ROUGH_UNITS));
+    let (mut end, mut units) = (0, 0);
+    while end < bytes.len() {
+        units += rough_units(bytes[end]);
+        if units > limit {
+            break;
+        }
+        end += 1;
+    }
+    &text[..text.floor_char_boundary(end)]
+}
+
+/// Estimates the messages' images from above. The other functions leave images out, since a server
+/// that counts a small one for less must not be suspected of having cut the request.
+pub fn of_images(messages: &[Message]) -> usize {
+    messages.iter().map(|message| message.images().len() * IMAGE_TOKENS).sum()
 }
 
 /// Measures a message with `count`, which may be [`of_text`] or an upper bound such as `str::len`.

@@ -8,7 +8,7 @@ use super::{Request, tokens};
 use crate::{Message, Usage};
 
 /// No server is taken to have a smaller window than this.
-const MIN_WINDOW: usize = 1000;
+pub const MIN_WINDOW: usize = 1000;
 /// A count of tokens is suspect if it is below this share of our lowest estimate. Tokenizers differ
 /// by less.
 const SUSPECT_PERCENT: usize = 70;

@@ -8,18 +8,27 @@ use super::{
 use crate::message::OriginalReply;
 use crate::model::dialect::Dialect;
 use crate::model::{Request, Stop};
-use crate::{Message, ToolCall, Usage};
+use crate::{Image, Message, ToolCall, Usage};
 
-/// Anthropic allows four cache breakpoints, and the last message gets one of them.
-const MAX_SYSTEM_BREAKPOINTS: usize = 3;
+/// Anthropic allows four cache breakpoints, and the system prompt gets one of them.
+const MESSAGE_BREAKPOINTS: usize = 3;
 
 pub fn body(request: &Request<'_>, dialect: &Dialect) -> Value {
     let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
     for message in request.messages {
-        let block = match message {
-            Message::User { text, .. } => text_block(text),
-            Message::Tool { call_id, text, .. } => {
-                json!({"type": "tool_result", "tool_use_id": call_id, "content": text})
+        let new_blocks = match message {
+            Message::User { text, images, .. } => content_blocks(text, images),
+            Message::Tool { call_id, text, images, has_failed, .. } => {
+                let content: Value = match images.is_empty() {
+                    true => text.as_str().into(),
+                    false => content_blocks(text, images).into(),
+                };
+                let mut block =
+                    json!({"type": "tool_result", "tool_use_id": call_id, "content": content});
+                if *has_failed {
+                    block["is_error"] = true.into();
+                }
+                vec![block]
             }
             Message::Assistant { text, calls, original, .. } => {
                 turns.push(("assistant", assistant_blocks(text, calls, original.as_ref())));
@@ -27,14 +36,15 @@ pub fn body(request: &Request<'_>, dialect: &Dialect) -> Value {
             }
         };
         match turns.last_mut() {
-            Some(("user", blocks)) => blocks.push(block),
-            _ => turns.push(("user", vec![block])),
+            Some(("user", blocks)) => blocks.extend(new_blocks),
+            _ => turns.push(("user", new_blocks)),
         }
     }
     let mut system = Vec::from_iter(request.system.iter().map(|layer| text_block(layer)));
     if !dialect.refuses("cache_control") {
-        let last = turns.last_mut().and_then(|(_, blocks)| blocks.last_mut());
-        for block in system.iter_mut().take(MAX_SYSTEM_BREAKPOINTS).chain(last) {
+        let latest = turns.iter_mut().rev().take(MESSAGE_BREAKPOINTS);
+        let ends = latest.filter_map(|(_, blocks)| blocks.last_mut());
+        for block in system.last_mut().into_iter().chain(ends) {
             block["cache_control"] = json!({"type": "ephemeral"});
         }
     }
@@ -55,6 +65,14 @@ pub fn body(request: &Request<'_>, dialect: &Dialect) -> Value {
 
 fn text_block(text: &str) -> Value {
     json!({"type": "text", "text": text})
+}
+
+fn content_blocks(text: &str, images: &[Image]) -> Vec<Value> {
+    let images = images.iter().map(|Image { mime, data }| {
+        json!({"type": "image", "source": {"type": "base64", "media_type": mime, "data": data}})
+    });
+    // The API refuses a block of blank text.
+    images.chain((!text.trim().is_empty()).then(|| text_block(text))).collect()
 }
 
 fn assistant_blocks(

@@ -6,15 +6,21 @@ use serde_json::{Value, json};
 use super::{Finish, Progress, Reader, Received, add_once, arguments, count_of, items_of, text_of};
 use crate::message::OriginalReply;
 use crate::model::{Request, Stop};
-use crate::{Message, ToolCall, Usage};
+use crate::{Image, Message, ToolCall, Usage};
 
 pub fn body(request: &Request<'_>) -> Value {
     let mut input = Vec::new();
     for message in request.messages {
         match message {
-            Message::User { text, .. } => input.push(json!({"role": "user", "content": text})),
-            Message::Tool { call_id, text, .. } => input
-                .push(json!({"type": "function_call_output", "call_id": call_id, "output": text})),
+            Message::User { text, images, .. } => {
+                input.push(json!({"role": "user", "content": content(text, images)}))
+            }
+            Message::Tool { call_id, text, images, .. } => {
+                let output = content(text, images);
+                input.push(
+                    json!({"type": "function_call_output", "call_id": call_id, "output": output}),
+                )
+            }
             Message::Assistant { text, calls, original, .. } => {
                 input.extend(assistant_items(text, calls, original.as_ref()))
             }
@@ -44,6 +50,17 @@ pub fn body(request: &Request<'_>) -> Value {
         }));
     }
     body
+}
+
+fn content(text: &str, images: &[Image]) -> Value {
+    if images.is_empty() {
+        return text.into();
+    }
+    let images = images.iter().map(
+        |image| json!({"type": "input_image", "image_url": image.data_url(), "detail": "auto"}),
+    );
+    let text = (!text.trim().is_empty()).then(|| json!({"type": "input_text", "text": text}));
+    images.chain(text).collect()
 }
 
 fn assistant_items(text: &str, calls: &[ToolCall], original: Option<&OriginalReply>) -> Vec<Value> {

@@ -13,8 +13,8 @@ use crate::with::With;
 const DEFAULT_ANTHROPIC_MODEL: &str = "claude-sonnet-5-6";
 const DEFAULT_OPENAI_MODEL: &str = "gpt-6.2-sol";
 
-/// One model and where it is. The options describe the first, and each `[[fallback]]` table
-/// another.
+/// One model and where it is. The options describe the first, and each `[[fallback]]` or
+/// `[auxiliary.NAME]` table another.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Endpoint {
@@ -22,6 +22,7 @@ pub struct Endpoint {
     provider: Option<Api>,
     base_url: Option<String>,
     api_key_env: Option<String>,
+    context_tokens: Option<usize>,
     /// The fields to add to the body of each request.
     pub request: Map<String, Value>,
 }
@@ -69,6 +70,7 @@ impl Endpoint {
             ));
         }
         let provider = provider.with(key, Provider::api_key).with(base_url, Provider::base_url);
+        let provider = provider.with(self.context_tokens, Provider::context_tokens);
         Ok(provider.with(self.request, |provider, (name, value)| provider.field(name, value)))
     }
 }
@@ -81,6 +83,7 @@ impl Config {
             provider: options.provider,
             base_url: options.base_url.clone(),
             api_key_env: options.api_key_env.clone(),
+            context_tokens: None,
             request: Map::new(),
         }
     }
