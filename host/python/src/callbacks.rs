@@ -1,6 +1,6 @@
 //! Wraps the user's Python functions as tools and as an approver.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
@@ -9,8 +9,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncReadExt, DuplexStream};
 use toolcell::{Answer, Call, Effects, Question, Tool, ToolError};
+use toolcell_runtime::journal::Journal;
 use toolcell_runtime::relay::unblock;
-use toolcell_runtime::{ExactValues, tags};
+use toolcell_runtime::{CallInternals, ExactValues, tags};
 
 use crate::convert::to_json;
 use crate::thread_state;
@@ -27,7 +28,8 @@ pub struct ToolDeclaration {
     effects: Effects,
 }
 
-/// Makes a tool that calls `dispatch(run_id, key, name, arguments)`.
+/// Makes a tool that calls `dispatch(run_id, conversation_id, key, name, arguments)`. For a child's
+/// call the ids are its topmost ancestor's, since Python knows only what it has started itself.
 pub fn tool(py: Python<'_>, declaration: ToolDeclaration, dispatch: &Py<PyAny>) -> Tool {
     let callee = Arc::new((dispatch.clone_ref(py), PyString::new(py, &declaration.name).unbind()));
     let handler = move |arguments: Value, call: Call| {
@@ -40,7 +42,8 @@ pub fn tool(py: Python<'_>, declaration: ToolDeclaration, dispatch: &Py<PyAny>) 
             let arguments = tags::exact_json(&arguments);
             let answer = Python::try_attach(|py| {
                 thread_state::keep(py);
-                let request = (&call.run_id, &call.idempotency_key, name, arguments);
+                let (run_id, conversation) = call.root();
+                let request = (run_id, conversation, &call.idempotency_key, name, arguments);
                 read_answer(&dispatch.bind(py).call1(request)?)
             });
             let json =
@@ -68,11 +71,35 @@ fn read_answer(answer: &Bound<'_, PyAny>) -> Result<String, ToolError> {
     })
 }
 
-/// Calls `ask(run_id, question)`, which returns the name of an answer. Anything else leaves the run
-/// pending.
-pub async fn approval(ask: Arc<Py<PyAny>>, question: Question) -> Answer {
+/// Finds a run's ancestors in a cell's journal. It is made before the cell, whose approver needs it.
+#[derive(Clone, Default)]
+pub struct RunTree(Arc<OnceLock<Arc<dyn Journal>>>);
+
+impl RunTree {
+    pub fn set(&self, cell: &toolcell::Cell) {
+        if let Ok(journal) = cell.executor().journal() {
+            self.0.get_or_init(|| journal.clone());
+        }
+    }
+
+    /// Returns the id of the run's topmost ancestor, or else its own.
+    pub async fn root_of(&self, run_id: &str) -> String {
+        let mut root = run_id.to_owned();
+        while let Some(journal) = self.0.get()
+            && let Ok(record) = journal.load(&root).await
+            && let Some(parent) = &record.start.parent
+        {
+            root.clone_from(&parent.run_id);
+        }
+        root
+    }
+}
+
+/// Calls `ask(caller, question)`, which returns the name of an answer. Anything else leaves the run
+/// pending. `caller` is the id of the run or conversation that Python has started.
+pub async fn approval(ask: Arc<Py<PyAny>>, caller: String, question: Question) -> Answer {
     let in_python = move || {
-        let request = (&question.run_id, to_json(&question).ok()?);
+        let request = (caller, to_json(&question).ok()?);
         let word =
             Python::try_attach(|py| ask.call1(py, request).ok()?.extract::<String>(py).ok())??;
         serde_json::from_value(word.into()).ok()

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use serde_json::Map;
 use tokio_util::sync::CancellationToken;
-use toolcell::{Config, Finding};
+use toolcell::{CellBuilder, Config, Finding};
 use toolcell_runtime::{RunError, parse_exact};
 
 use crate::batch::Batch;
-use crate::callbacks::{ToolDeclaration, approval, tool};
+use crate::callbacks::{RunTree, ToolDeclaration, approval, tool};
 use crate::convert::{from_json, invalid, to_exception, to_json};
 use crate::run::{Origin, Run};
 use crate::waiting::wait;
@@ -19,42 +19,70 @@ fn bad_arguments(why: impl std::fmt::Display) -> RunError {
     RunError::Invalid(format!("the arguments are not valid JSON: {why}"))
 }
 
+/// A config file and a profile, where `None` means the usual one.
+pub type Source = (Option<PathBuf>, Option<String>);
+
+/// What a cell, or an agent with its cell, is built from.
+pub struct Setup {
+    pub config: Config,
+    pub builder: CellBuilder,
+    /// This must be given the cell once that is built.
+    pub runs: RunTree,
+}
+
+/// If `source` is given, the options are laid over that config and the `TOOLCELL_*` variables.
+pub fn prepare(
+    py: Python<'_>,
+    options: &str,
+    source: Option<Source>,
+    mut home: Option<PathBuf>,
+    tools: &str,
+    dispatch: Py<PyAny>,
+    ask: Option<Py<PyAny>>,
+) -> PyResult<Setup> {
+    let mut config = Config::try_from(from_json::<Map<_, _>>(options)?).map_err(to_exception)?;
+    if let Some((file, profile)) = source {
+        let loaded = Config::load_with(file.as_deref(), profile.as_deref(), home.take().as_deref());
+        config = loaded.map_err(to_exception)?.merge(config);
+    }
+    let builder = config.builder().map_err(to_exception)?;
+    let mut builder = builder.on_progress(toolcell::cli::progress_reporter(false));
+    for declaration in from_json::<Vec<ToolDeclaration>>(tools)? {
+        builder = builder.tool(tool(py, declaration, &dispatch));
+    }
+    if let Some(home) = home {
+        builder = builder.home(home);
+    }
+    let runs = RunTree::default();
+    if let Some(ask) = ask.map(Arc::new) {
+        let runs = runs.clone();
+        builder = builder.on_approval(move |question| {
+            let (ask, runs) = (ask.clone(), runs.clone());
+            async move { approval(ask, runs.root_of(&question.run_id).await, question).await }
+        });
+    }
+    Ok(Setup { config, builder, runs })
+}
+
 #[pyclass(frozen)]
-pub struct Cell(toolcell::Cell);
+pub struct Cell(pub toolcell::Cell);
 
 #[pymethods]
 impl Cell {
-    /// Builds the cell. `source` is a config file and a profile, where `None` means the usual one.
-    /// If it is given, the options are laid over that config and the `TOOLCELL_*` variables.
     #[new]
     fn new(
         py: Python<'_>,
         options: &str,
-        source: Option<(Option<PathBuf>, Option<String>)>,
-        mut home: Option<PathBuf>,
+        source: Option<Source>,
+        home: Option<PathBuf>,
         tools: &str,
         dispatch: Py<PyAny>,
         ask: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let mut config =
-            Config::try_from(from_json::<Map<_, _>>(options)?).map_err(to_exception)?;
-        if let Some((file, profile)) = source {
-            let loaded =
-                Config::load_with(file.as_deref(), profile.as_deref(), home.take().as_deref());
-            config = loaded.map_err(to_exception)?.merge(config);
-        }
-        let builder = config.builder().map_err(to_exception)?;
-        let mut builder = builder.on_progress(toolcell::cli::progress_reporter(false));
-        for declaration in from_json::<Vec<ToolDeclaration>>(tools)? {
-            builder = builder.tool(tool(py, declaration, &dispatch));
-        }
-        if let Some(home) = home {
-            builder = builder.home(home);
-        }
-        if let Some(ask) = ask.map(Arc::new) {
-            builder = builder.on_approval(move |question| approval(ask.clone(), question));
-        }
-        builder.build().map(Self).map_err(to_exception)
+        let Setup { builder, runs, .. } = prepare(py, options, source, home, tools, dispatch, ask)?;
+        let cell = builder.build().map_err(to_exception)?;
+        runs.set(&cell);
+        Ok(Self(cell))
     }
 
     /// Prepares a run. The arguments may be a model's, so a mistake in them becomes the run's

@@ -2,10 +2,13 @@
 //! between the two languages as JSON text. It must never hold the GIL while it waits for a run,
 //! since the run's tools need the GIL too.
 
+mod agent;
+mod answer;
 mod batch;
 mod callbacks;
 mod cell;
 mod convert;
+mod operation;
 mod run;
 mod thread_state;
 mod waiting;
@@ -22,5 +25,8 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{batch::Batch, cell::Cell, convert::BackendError, main, run::Run};
+    use super::{
+        agent::Agent, agent::Conversation, answer::Answer, batch::Batch, cell::Cell,
+        convert::BackendError, main, operation::Operation, run::Run,
+    };
 }

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import json
 import logging
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from toolcell._tool import NotMadeError
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
     from toolcell._signature import Signature
+
+Approve = Callable[[dict[str, Any]], object]
 
 _log = logging.getLogger("toolcell")
 _ANSWERS = ("once", "run", "always", "deny", "later")
@@ -74,6 +77,8 @@ class Calls:
     def __init__(self, signatures: list[Signature]) -> None:
         self._signatures = {signature.name: signature for signature in signatures}
         self._runs: dict[str, _Run] = {}
+        # The callers that wait for an answer of each conversation, in the order of their arrival.
+        self._turns: dict[str, list[_Run]] = {}
         self._lock = threading.Lock()
 
     def serving(self, run_id: str, loop: AbstractEventLoop | None) -> _Run:
@@ -82,6 +87,28 @@ class Calls:
         Async functions run on `loop`, and are cancelled when the run is over.
         """
         return _Run(self, run_id, loop)
+
+    @contextlib.contextmanager
+    def serving_in_turn(self, conversation: str, loop: AbstractEventLoop | None) -> Iterator[None]:
+        """Lets a conversation's runs, and those of its children, call the functions.
+
+        Its messages are answered in order, so the caller that has waited longest is the one served.
+        """
+        run = _Run(self, conversation, loop)
+        with self._lock:
+            self._turns.setdefault(conversation, []).append(run)
+            self._runs.setdefault(conversation, run)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._turns[conversation].remove(run)
+                if self._turns[conversation]:
+                    self._runs[conversation] = self._turns[conversation][0]
+                else:
+                    del self._turns[conversation], self._runs[conversation]
+            for future in list(run.waiting):
+                future.cancel()
 
     def cancel_waiting(self, run_id_prefix: str, run_id: str) -> None:
         """Cancels the async calls of one run of a batch, once that run is over."""
@@ -98,8 +125,15 @@ class Calls:
             raise RuntimeError("its run is over")
         return run
 
-    def dispatch(self, run_id: str, key: str, name: str, arguments: str) -> bytes | tuple[str, str]:
-        """Returns the result's JSON, or else how far the call got and why it failed."""
+    def dispatch(
+        self, run_id: str, conversation: str | None, key: str, name: str, arguments: str
+    ) -> bytes | tuple[str, str]:
+        """Returns the result's JSON, or else how far the call got and why it failed.
+
+        The run and the conversation are those at the top, if the call is a child's.
+        """
+        if conversation and not self._find(run_id):
+            run_id = conversation
         signature = self._signatures[name]
         outcome = "unknown"
         try:
@@ -113,7 +147,7 @@ class Calls:
                 outcome = "not_made"
             return outcome, f"{type(error).__name__}: {error}".encode(errors="replace").decode()
 
-    def ask(self, approve: Callable[[dict[str, Any]], object], run_id: str, question: str) -> str:
+    def ask(self, approve: Approve, run_id: str, question: str) -> str:
         try:
             return answer_name(self.call(run_id, approve, json.loads(question)))
         except BaseException:

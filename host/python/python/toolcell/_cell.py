@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from toolcell import _native, _values
 from toolcell._batch import Job, Progress, run_batch
-from toolcell._calls import Calls, answer_name
+from toolcell._calls import Approve, Calls, answer_name
 from toolcell._output import OnOutput, OutputCallbacks
 from toolcell._result import Result
 from toolcell._session import Session
@@ -19,6 +19,9 @@ from toolcell._tool import Tool
 
 if TYPE_CHECKING:
     from toolcell._signature import Signature
+
+# The config file and the profile to read. None means the usual one.
+Source = tuple[str | os.PathLike[str] | None, str | None]
 
 
 class Cell:
@@ -41,7 +44,7 @@ class Cell:
         tools: Iterable[Callable[..., Any] | Tool] = (),
         *,
         only_tools: Sequence[str] | None = None,
-        approve: Callable[[dict[str, Any]], object] | None = None,
+        approve: Approve | None = None,
         home: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
@@ -54,7 +57,7 @@ class Cell:
         *,
         tools: Iterable[Callable[..., Any] | Tool] = (),
         only_tools: Sequence[str] | None = None,
-        approve: Callable[[dict[str, Any]], object] | None = None,
+        approve: Approve | None = None,
         home: str | os.PathLike[str] | None = None,
         profile: str | None = None,
         **options: Any,
@@ -71,12 +74,13 @@ class Cell:
 
     def _open(
         self,
-        source: tuple[str | os.PathLike[str] | None, str | None] | None,
+        source: Source | None,
         tools: Iterable[Callable[..., Any] | Tool],
         only_tools: Sequence[str] | None,
-        approve: Callable[[dict[str, Any]], object] | None,
+        approve: Approve | None,
         home: str | os.PathLike[str] | None,
         options: Mapping[str, Any],
+        build: Callable[..., _native.Cell] = _native.Cell,
     ) -> None:
         signatures = [_signature(tool) for tool in tools]
         self._calls = Calls(signatures)
@@ -85,7 +89,7 @@ class Cell:
         settings = _values.dumps_request({**options, "tools": only_tools})
         ask = functools.partial(self._calls.ask, approve) if approve else None
         dispatch = self._calls.dispatch
-        self._native = _native.Cell(settings, source, home, declarations, dispatch, ask)
+        self._native = build(settings, source, home, declarations, dispatch, ask)
         # A run without effects is recorded a moment after it ends, and Python may exit by then.
         weakref.finalize(self, self._native.flush)
 
