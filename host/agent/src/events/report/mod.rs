@@ -1,15 +1,19 @@
 //! Sums events up: one conversation as a tree, and many as figures.
 
+mod stats;
 mod totals;
 mod tree;
 
 use serde::Serialize;
 use serde_json::Value;
 use toolcell_runtime::journal::Time;
+use toolcell_store::archive::ArchiveError;
 
+pub use self::stats::{Comparison, Stats};
 pub use self::totals::{Breakdown, Totals};
 use super::{Stage, TraceEvent};
-use crate::Ending;
+use crate::home::Home;
+use crate::{AgentError, Ending};
 
 /// A call or run with more requests than this has them merged by [`TraceReport::folded`].
 const MAX_UNFOLDED_REQUESTS: usize = 5;
@@ -84,6 +88,20 @@ pub enum NodeKind {
     /// A folded node stands for `count` notices, and has the text of the first.
     #[non_exhaustive]
     Notice { text: String, count: u64 },
+}
+
+/// Returns the full id and the stored events of a conversation, or of a run that has asked a model
+/// or started children outside any conversation. The function blocks.
+pub fn stored_events(home: &Home, id: &str) -> Result<(String, Vec<TraceEvent>), AgentError> {
+    let archive = &home.archive;
+    match archive.header(id) {
+        Ok(header) => Ok((header.id.clone(), archive.events_of(&header.id)?)),
+        Err(ArchiveError::Refused(why)) => match archive.traced_run(id)? {
+            Some(run) => Ok((run.clone(), archive.events_under(&run)?)),
+            None => Err(AgentError::Invalid(why)),
+        },
+        Err(error) => Err(error.into()),
+    }
 }
 
 impl TraceReport {
