@@ -4,6 +4,7 @@ import { request } from "./api.js";
 import { byId, chosen } from "./dom.js";
 import { startTask } from "./live.js";
 import { act } from "./screen.js";
+import { scrollToEnd } from "./scrolling.js";
 
 function readImage(file) {
   return new Promise((resolve, reject) => {
@@ -28,7 +29,7 @@ async function send() {
   // The user may have typed on meanwhile.
   if (byId("message").value.startsWith(text)) byId("message").value = byId("message").value.slice(text.length);
   byId("images").value = "";
-  byId("chat").scrollTop = byId("chat").scrollHeight;
+  scrollToEnd();
 }
 
 byId("composer").onsubmit = (event) => {

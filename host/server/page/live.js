@@ -2,57 +2,47 @@
 // printed. Everything else of a conversation is drawn from the server's stored copy.
 
 import { call, eventsOf, request } from "./api.js";
-import { byId, chosen, make } from "./dom.js";
+import { byId, make } from "./dom.js";
 import { refresh } from "./screen.js";
 
 // A script can print without end, and its stored result follows.
 const MAX_OUTPUT_CHARS = 20_000;
 const MAX_NOTICES = 5;
-// The chat follows new text while the reader is this close to its end.
-const FOLLOW_PIXELS = 60;
 
 // The task that is followed. A browser has few connections to one server, so there is only one.
 let live = null;
+// The stored conversation that is on the screen.
+let stored = null;
 
-// Makes a change to the chat, and keeps its end in view unless the reader has scrolled away.
-export async function followingTheEnd(change) {
-  const chat = byId("chat");
-  const wasAtEnd = chat.scrollHeight - chat.scrollTop - chat.clientHeight < FOLLOW_PIXELS;
-  await change();
-  if (wasAtEnd) chat.scrollTop = chat.scrollHeight;
+// The stream and the stored copy arrive apart, so whatever the copy already has is left out.
+function unstoredParts() {
+  const messages = stored.messages.slice(live.firstMessage);
+  const hasText = messages.some((message) => message.role === "assistant" && message.text.startsWith(live.text));
+  const script = stored.messages.flatMap((message) => message.calls ?? []).find((made) => made.run_id === live.runId);
+  const hasOutput = script && stored.messages.some((message) => message.call_id === script.id);
+  return [
+    live.text && !hasText && make("div", "message assistant", live.text),
+    live.output && !hasOutput && make("pre", "output", live.output),
+  ];
 }
 
 function drawLive() {
-  const { text, output, notices = [] } = live?.id === chosen("conversation") ? live : {};
-  const parts = [
-    text && make("div", "message assistant", text),
-    output && make("pre", "output", output),
-    ...notices.map((notice) => make("p", "faint", notice)),
-  ];
-  byId("live").replaceChildren(...parts.filter(Boolean));
+  const isShown = live !== null && live.id === stored?.id;
+  const parts = isShown && stored.state === "running" ? unstoredParts() : [];
+  const notices = isShown ? live.notices.map((notice) => make("p", "faint", notice)) : [];
+  byId("live").replaceChildren(...parts.filter(Boolean), ...notices);
 }
 
-// Call this before fetching a conversation, and what it returns once that is drawn. The live text
-// then gives way to its stored copy in one step.
-export function prepareHandOver() {
-  const stored = live?.isStored && live;
-  return () => {
-    if (stored) Object.assign(stored, { text: "", output: "", isStored: false });
-    drawLive();
-  };
+// Call this whenever a conversation has been drawn, and with null when none is shown.
+export function drawLiveAfter(conversation) {
+  stored = conversation;
+  drawLive();
 }
 
-async function handOver(task) {
-  Object.assign(task, { isStored: true, isWhole: false });
-  await refresh();
-}
-
-async function show(task, name, { metadata, conversation_id }) {
-  if (name === "result") return handOver(task);
-  if (conversation_id !== task.id) return;
+function note(task, name, metadata) {
   if (name === "Text") {
-    if (task.isWhole) await handOver(task);
-    task.text += metadata;
+    task.text = task.isTextWhole ? metadata : task.text + metadata;
+    task.isTextWhole = false;
   } else if (name === "Output") {
     task.output = (task.output + metadata.text).slice(-MAX_OUTPUT_CHARS);
   } else if (name === "Notice") {
@@ -60,22 +50,27 @@ async function show(task, name, { metadata, conversation_id }) {
     task.text = "";
     task.notices = [...task.notices, metadata].slice(-MAX_NOTICES);
   } else if (name === "ModelGenerated") {
-    task.isWhole ||= metadata.stage === "answer";
-    return;
-  } else if (["TaskStarted", "ToolInvoked", "ToolFinished"].includes(name)) {
-    return handOver(task);
+    task.isTextWhole = true;
+  } else {
+    if (name === "ToolInvoked") Object.assign(task, { runId: metadata.run_id, output: "" });
+    refresh();
   }
-  await followingTheEnd(drawLive);
 }
 
 async function read(task, response) {
   try {
-    for await (const [name, data] of eventsOf(response)) await show(task, name, data);
+    for await (const [name, event] of eventsOf(response)) {
+      if (event.conversation_id !== task.id) continue;
+      note(task, name, event.metadata);
+      drawLive();
+    }
   } catch {
     // The task goes on without its stream, and polling shows each step once it is stored.
-    await handOver(task);
   }
   task.isOpen = false;
+  await refresh();
+  Object.assign(task, { text: "", output: "" });
+  drawLive();
 }
 
 // Posts to a route of a conversation that sets a task going, and returns once that is accepted.
@@ -85,9 +80,10 @@ export async function startTask(id, route, body) {
     await request(path, { ...body, wait: false });
     return;
   }
+  const firstMessage = stored?.id === id ? stored.messages.length : 0;
   const connection = new AbortController();
   const response = await call(path, { ...body, stream: true }, connection.signal);
   live?.connection.abort();
-  live = { id, connection, isOpen: true, text: "", output: "", notices: [] };
+  live = { id, connection, firstMessage, isOpen: true, text: "", output: "", notices: [] };
   read(live, response);
 }

@@ -1,7 +1,7 @@
 // Starts the page: it signs the user in, follows the address, and polls the server.
 
 import { isSignedIn, request, signIn, signOut } from "./api.js";
-import { clearConversations, loadConversations } from "./conversations.js";
+import { clearChosen, loadConversations } from "./conversations.js";
 import { byId, chosen, notify } from "./dom.js";
 import { loadRuns } from "./runs.js";
 import { askForToken, draw, loadWith, refresh, showError } from "./screen.js";
@@ -28,7 +28,7 @@ loadWith(async () => {
   byId("sign-out").hidden = !isSignedIn();
   if (!isSignedIn()) {
     showTab(null);
-    await Promise.all([clearConversations(), ...["list", "run"].map((id) => draw(id, null, () => []))]);
+    await Promise.all([clearChosen(), ...["list", "run"].map((id) => draw(id, null, () => []))]);
     if (byId("sign-in").hidden) askForToken();
     return;
   }

@@ -30,7 +30,8 @@ export function canUndo(run) {
   const changedFiles = run.paths_changed > 0 && !isAboutHeldChanges(run.approval);
   const mayHaveWritten = (call) => call.effect === "write" && ["succeeded", "failed", "unknown"].includes(call.state);
   // An undo also takes back what the run's descendants did, which only its preview shows.
-  const hasEffects = (!run.dry_run || run.applied) && (changedFiles || run.children || run.calls?.some(mayHaveWritten));
+  const childMayHaveActed = run.children?.some((child) => child.paths_changed > 0 || child.tool_calls > 0);
+  const hasEffects = (!run.dry_run || run.applied) && (changedFiles || childMayHaveActed || run.calls?.some(mayHaveWritten));
   return hasStopped && run.undone !== "wholly" && Boolean(hasEffects);
 }
 

@@ -7,6 +7,7 @@ import { byId, notify } from "./dom.js";
 // The state that each element was last drawn from.
 const drawnStates = new WeakMap();
 let refreshing = Promise.resolve();
+let isRefreshWaiting = false;
 let load;
 
 // Sets the function that fetches and draws whatever the address names.
@@ -14,10 +15,18 @@ export function loadWith(loader) {
   load = loader;
 }
 
+// Loads the screen afresh. A refresh that has not begun yet serves all who ask meanwhile.
 export function refresh() {
-  refreshing = refreshing.then(load).catch((error) => {
-    if (error.status === 401) signOut();
-    showError(error);
+  if (isRefreshWaiting) return refreshing;
+  isRefreshWaiting = true;
+  refreshing = refreshing.then(async () => {
+    isRefreshWaiting = false;
+    try {
+      await load();
+    } catch (error) {
+      if (error.status === 401) signOut();
+      showError(error);
+    }
   });
   return refreshing;
 }

@@ -32,7 +32,7 @@ function endingEntry({ ending, error, usage, turns, scripts, duration_seconds, s
     items.length > 0 && Object.assign(make("details", "", make("summary", "", heading), make("pre", "", items.join("\n"))), { open: isOpen });
   return make("div", "ending faint",
     badge(ending), figures.map((figure) => ` · ${figure}`),
-    error && make("p", "", error),
+    error && !error.endsWith(ending) && make("p", "", error),
     // A stop undoes nothing, so the user must see what had happened by then.
     lines(counted(side_effects.length, "side effect"), side_effects, ending !== "answered"),
     lines(`${counted(unfinished.length, "step")} left undone`, unfinished, true));

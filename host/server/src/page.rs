@@ -37,6 +37,7 @@ const FILES: &[(&str, &str)] = files![
     "run_actions.js",
     "runs.js",
     "screen.js",
+    "scrolling.js",
     "transcript.js",
 ];
 
