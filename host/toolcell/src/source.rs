@@ -39,7 +39,7 @@ pub fn with_file(script: Script, path: &Path, workspace: Option<&Path>) -> Resul
     read.map_err(|error| format!("cannot run {}: {error}", path.display()))
 }
 
-fn read_at_most(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
+pub fn read_at_most(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if source.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
         return Err(io::Error::other(format!("it is larger than the limit of {limit} bytes")));

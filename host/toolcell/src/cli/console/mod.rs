@@ -1,10 +1,18 @@
-//! Asks for approval on the terminal that a script also prints to and reads from.
+//! Asks for approval on the terminal, which it shares with a script or with a chat's editor.
+
+#![cfg_attr(not(feature = "agent"), allow(dead_code, unused_imports))]
+
+mod editor;
+mod history;
+mod keyboard;
+mod mode;
+pub mod screen;
 
 use std::fs::OpenOptions;
 use std::io::{self, Cursor, IsTerminal, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{sink, stream};
 use nix::fcntl::OFlag;
@@ -12,10 +20,12 @@ use nix::sys::termios::{FlushArg, tcflush};
 use nix::unistd::{self, User};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe::Receiver;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader};
 use toolcell_runtime::Approver;
 
+pub use self::history::History;
+pub use self::keyboard::Keyboard;
 use crate::{Answer, Script};
 
 /// A question waits this long, so that what the script printed before its call is shown first.
@@ -31,9 +41,36 @@ const ANSWERS: [(&str, Answer); 5] = [
 ];
 const APPROVAL_CHOICES: &str = "Approve? [y]es once, for this [r]un, [a]lways, [n]o, [l]ater: ";
 
+/// What a chat's user has done at the keyboard.
+pub enum Typed {
+    Line(Line),
+    /// Ctrl-C, which also drops the text at the prompt.
+    Interrupt {
+        had_text: bool,
+    },
+    End,
+}
+
+pub struct Line {
+    pub text: String,
+    /// When its first character came. A line cannot answer a question that was shown later.
+    pub begun: Instant,
+    pub is_pasted: bool,
+}
+
+impl Line {
+    pub fn new(text: String, begun: Instant) -> Self {
+        Self { text, begun, is_pasted: false }
+    }
+}
+
 /// The terminal, if somebody is at it.
 #[derive(Clone)]
-pub struct Console(Option<Arc<Terminal>>);
+pub struct Console {
+    terminal: Option<Arc<Terminal>>,
+    /// A chat reads every key, so its questions are answered through it.
+    chat: Option<Arc<keyboard::Shared>>,
+}
 
 struct Terminal {
     keyboard: Receiver,
@@ -55,7 +92,7 @@ impl Console {
         let is_in_background =
             || unistd::tcgetpgrp(io::stderr()).is_ok_and(|group| group != unistd::getpgrp());
         if !io::stderr().is_terminal() || is_in_background() {
-            return Self(None);
+            return Self { terminal: None, chat: None };
         }
         // The terminal is opened again, since making stdin itself non-blocking would upset the
         // shell.
@@ -64,20 +101,50 @@ impl Console {
         let mut files = names
             .filter_map(|name| OpenOptions::new().read(true).custom_flags(flags).open(name).ok());
         let keyboard = files.next().and_then(|file| Receiver::from_file_unchecked(file).ok());
-        Self(keyboard.map(|keyboard| Arc::new(Terminal { keyboard, in_use: Mutex::new(()) })))
+        let terminal =
+            keyboard.map(|keyboard| Arc::new(Terminal { keyboard, in_use: Mutex::new(()) }));
+        Self { terminal, chat: None }
+    }
+
+    pub fn with_keyboard(self, keyboard: &Keyboard) -> Self {
+        Self { chat: Some(keyboard.shared.clone()), ..self }
+    }
+
+    pub fn is_asking(&self) -> bool {
+        self.terminal.as_ref().is_some_and(|terminal| terminal.in_use.try_lock().is_err())
+    }
+
+    /// Waits until no question is open, and holds the next one back while the guard lives.
+    pub async fn turn(&self) -> Option<MutexGuard<'_, ()>> {
+        Some(self.terminal.as_ref()?.in_use.lock().await)
+    }
+
+    /// Asks until the user chooses one of `answers`. Returns `None` if the input ends, the terminal
+    /// fails or nobody is there.
+    async fn ask<T: Copy>(
+        &self,
+        question: &str,
+        choices: &'static str,
+        answers: &[(&'static str, T)],
+    ) -> Option<T> {
+        let terminal = self.terminal.as_ref()?;
+        let _turn = self.turn().await;
+        let words = Vec::from_iter(answers.iter().map(|(word, _)| *word));
+        let chosen = match &self.chat {
+            Some(chat) => chat.ask(question, choices, words).await,
+            None => ask(&terminal.keyboard, question, choices, &words).await,
+        };
+        Some(answers[chosen?].1)
     }
 
     pub fn approver(&self) -> Option<Approver> {
-        let terminal = self.0.clone()?;
+        let console = self.terminal.is_some().then(|| self.clone())?;
         Some(Approver::new(format!("{} on the terminal", user_name()), move |question| {
-            let terminal = terminal.clone();
+            let console = console.clone();
             async move {
                 tokio::time::sleep(OUTPUT_DELAY).await;
-                let _guard = terminal.in_use.lock().await;
                 let text = format!("\ntoolcell: {}\n", question.describe());
-                ask(&terminal.keyboard, &text, APPROVAL_CHOICES, &ANSWERS)
-                    .await
-                    .unwrap_or(Answer::Later)
+                console.ask(&text, APPROVAL_CHOICES, &ANSWERS).await.unwrap_or(Answer::Later)
             }
         }))
     }
@@ -86,14 +153,14 @@ impl Console {
     /// nobody is there.
     pub async fn confirm(&self) -> Option<bool> {
         let answers = [("yes", Some(true)), ("no", Some(false)), ("later", None)];
-        ask(&self.0.as_ref()?.keyboard, "", "Apply? [y]es, [n]o, [l]ater: ", &answers).await?
+        self.ask("", "Apply? [y]es, [n]o, [l]ater: ", &answers).await?
     }
 
     /// Gives the script our stdin.
     pub fn feed(&self, script: Script) -> Script {
         let device =
             |path| std::fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
-        match self.0.clone().filter(|_| io::stdin().is_terminal()) {
+        match self.terminal.clone().filter(|_| io::stdin().is_terminal()) {
             Some(terminal) => script.input_from(typed_input(terminal)),
             // `/dev/null` is given as empty input, so that a resumed run knows that there was none.
             None if device("/dev/stdin")
@@ -108,7 +175,7 @@ impl Console {
     /// Shows the script's output, except while a question is on the screen.
     pub fn show(&self, script: Script) -> Script {
         let (stdout, stderr) = (tokio::io::stdout(), tokio::io::stderr());
-        match &self.0 {
+        match &self.terminal {
             Some(terminal) => script.stream_to(
                 paused_during_questions(stdout, terminal.clone()),
                 paused_during_questions(stderr, terminal.clone()),
@@ -128,25 +195,30 @@ fn read_line(keyboard: &Receiver) -> Option<io::Result<Vec<u8>>> {
     }
 }
 
-/// Asks until the user types one of `answers`, as its word or that word's first letter. Returns
-/// `None` if the input ends or the terminal fails.
-async fn ask<T: Copy>(
-    keyboard: &Receiver,
-    question: &str,
-    choices: &str,
-    answers: &[(&str, T)],
-) -> Option<T> {
+/// Returns the position of the word that was typed, whole, as its first letter or as a command.
+fn chosen_word(words: &[&str], typed: &str) -> Option<usize> {
+    let typed = typed.to_lowercase();
+    let typed = match Vec::from_iter(typed.split_whitespace())[..] {
+        ["/approve"] | ["/approve", "once"] => "yes",
+        ["/approve", scope @ ("run" | "always")] => scope,
+        ["/deny"] => "no",
+        [word] => word,
+        _ => return None,
+    };
+    words.iter().position(|word| [word, &word[..1]].contains(&typed))
+}
+
+/// Asks on a terminal that no chat reads, and returns the position of the chosen word.
+async fn ask(keyboard: &Receiver, question: &str, choices: &str, words: &[&str]) -> Option<usize> {
     // What was typed before the question cannot be its answer.
     tcflush(keyboard, FlushArg::TCIFLUSH).ok()?;
     write!(io::stderr(), "{PLAIN_SCREEN}{question}{choices}").ok()?;
     loop {
         keyboard.readable().await.ok()?;
         let Some(line) = read_line(keyboard) else { continue };
-        let typed = line.ok().filter(|line| !line.is_empty())?.trim_ascii().to_ascii_lowercase();
-        match answers.iter().find(|(word, _)| {
-            [word, &word[..1]].iter().any(|spelling| spelling.as_bytes() == typed)
-        }) {
-            Some((_, answer)) => return Some(*answer),
+        let typed = line.ok().filter(|line| !line.is_empty())?;
+        match chosen_word(words, &String::from_utf8_lossy(&typed)) {
+            Some(position) => return Some(position),
             None => write!(io::stderr(), "{choices}").ok()?,
         }
     }
