@@ -36,7 +36,8 @@ def thoughts(body):
 
 
 def test_signed_thinking_goes_back_only_after_the_prefix_that_it_was_signed_for():
-    codes = iter(["print('sheep ' * 900)"] * 5 + [None, "print(1)", None, None])
+    flocks = [f"print({number}, 'sheep ' * 900)" for number in range(5)]
+    codes = iter([*flocks, None, "print(1)", None, None])
 
     def claude(body):
         for number, signed in thoughts(body):

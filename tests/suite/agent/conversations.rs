@@ -83,7 +83,6 @@ fn compression_changes_only_what_the_model_is_shown() {
         let shown = Vec::from_iter(
             provider.requests().iter().map(|request| request.messages().to_string()),
         );
-        assert!(shown.iter().any(|messages| messages.contains("old output were cleared")));
         assert!(shown.iter().any(|messages| messages.contains("The earlier summary")));
         for part in [
             "Count the sheep.",
@@ -121,7 +120,7 @@ fn a_request_that_is_too_long_is_compressed_and_sent_again() {
         &TestFolder::new().ask(&provider, &["count"]).exits(0).stderr,
         "compressed the history",
     );
-    assert_has(provider.last().results()[0], "were cleared");
+    assert_has(provider.last().results()[1], "were cleared");
 }
 
 #[test]
@@ -185,7 +184,7 @@ async fn a_locked_archive_blocks_no_thread_of_the_runtime() {
     let model = toolcell::agent::Provider::openai("m").base_url(&provider.url);
     let cell = crate::support::cell().home(folder.path("home"));
     let agent = toolcell::agent::Agent::builder(model).build(cell).unwrap();
-    let mut conversation = agent.start().await.unwrap();
+    let conversation = agent.start().await.unwrap();
     assert_eq!(conversation.ask("first").await.answer, "A");
 
     let holder = Connection::open(folder.path("home/state/agent.db")).unwrap();

@@ -179,13 +179,70 @@ fn the_prefix_is_byte_stable_and_has_breakpoints() {
     let layers = seen[0].body["system"].as_array().unwrap();
     assert!(layers[1]["text"].as_str().unwrap().ends_with("AGENTS.md:\n\nUse tabs."));
     assert_has(layers[2]["text"].as_str().unwrap(), "The sky is green.");
-    assert!(layers.iter().all(|layer| layer["cache_control"]["type"] == "ephemeral"));
-    for request in &seen {
-        assert_has(
-            &request.body["messages"].as_array().unwrap().last().unwrap().to_string(),
-            "cache_control",
+    let marks = |list: &serde_json::Value| {
+        Vec::from_iter(
+            list.as_array().unwrap().iter().map(|it| it.to_string().contains("cache_control")),
+        )
+    };
+    assert_eq!(marks(&seen[2].body["system"]), [false, false, true]);
+    assert_eq!(marks(&seen[2].body["messages"]), [false, false, true, true, true]);
+}
+
+#[test]
+fn a_failed_result_is_marked_as_an_error() {
+    let provider = Provider::playing([script("1 / 0"), script("print(1)"), say("One.")]);
+    TestFolder::new().ask(&provider, &["hi", "--provider", "anthropic"]).exits(0);
+    let messages = &provider.last().body["messages"];
+    assert_eq!([2, 4].map(|at| messages[at]["content"][0]["is_error"] == true), [true, false]);
+}
+
+#[test]
+fn a_call_that_arrives_as_text_is_made_and_not_printed() {
+    let call = json!({"name": "execute_code", "arguments": {"code": "print(6 * 7)"}});
+    let other = "<tool_call>{\"name\": \"weather\"}</tool_call>";
+    for api in APIS {
+        let tagged = say(&format!("\n<tool_call>\n{call}\n</tool_call>"));
+        let provider = Provider::playing([tagged, say("<b>42</b>"), say(other)]);
+        let folder = TestFolder::new();
+        assert_eq!(
+            folder.ask(&provider, &["hi", "--provider", api]).exits(0).stdout,
+            "<b>42</b>\n"
+        );
+        assert_eq!(provider.last().results(), ["42\n"]);
+        assert_eq!(
+            folder.ask(&provider, &["show one", "--provider", api]).exits(0).stdout.trim(),
+            other
         );
     }
+}
+
+#[test]
+fn absurd_usage_is_replaced_by_an_estimate() {
+    for api in APIS {
+        let provider = Provider::playing([Step::Reporting(u64::MAX, say("Hello.").into())]);
+        let flags = ["hi", "--json", "--provider", api];
+        let usage = &TestFolder::new().ask(&provider, &flags).exits(0).json()["usage"];
+        assert!(
+            usage["is_estimate"] == true && usage["input_tokens"].as_u64() < Some(5000),
+            "{usage}"
+        );
+    }
+}
+
+#[test]
+fn a_model_that_always_dies_in_mid_stream_leaves_a_failure_that_can_be_read() {
+    let folder = TestFolder::new();
+    let dying = Provider::playing([script("print('kept')"), Step::BreakOff]);
+    let refusing = Provider::playing([Step::Refuse(401, "", "No key")]);
+    folder.write("home/config.toml", format!("[[fallback]]\nbase_url = '{}'", refusing.url));
+    let ran = folder.ask(&dying, &["hi", "--json"]).exits(125);
+    assert_has(&ran.stderr, "its reply broke off");
+    assert_eq!((&ran.json()["ending"], &ran.json()["answer"]), (&json!("failed"), &json!("")));
+    assert_eq!(folder.run(&["conversations", "list", "--json"]).json()[0]["ending"], "failed");
+    let provider = Provider::playing([say("Here.")]);
+    folder.ask(&provider, &["go on", "--resume", "last"]).exits(0);
+    assert_eq!(provider.last().results(), ["kept\n"]);
+    assert!(!provider.last().body.to_string().contains("Half a thought"));
 }
 
 #[test]

@@ -26,6 +26,8 @@ pub enum Step {
     /// The provider sends some text, and then goes silent.
     Stall,
     OutOfTokens,
+    /// The provider plays this step, and reports about this many input tokens for its request.
+    Reporting(u64, Box<Step>),
 }
 
 pub fn say(text: &str) -> Step {
@@ -80,8 +82,14 @@ impl Seen {
         })
     }
 
+    /// Returns the text of each result. One that has images has its text in a list with them.
     pub fn results(&self) -> Vec<&str> {
-        self.result_blocks().map(|result| first_field(result, &["content", "output"])).collect()
+        let contents =
+            self.result_blocks().map(|result| result.get("output").unwrap_or(&result["content"]));
+        let texts = contents.map(|content| {
+            content.as_array().map_or(content, |parts| &parts[parts.len() - 1]["text"])
+        });
+        texts.map(|text| text.as_str().unwrap()).collect()
     }
 
     /// Panics on a request that the real providers would answer with a 400.
@@ -147,6 +155,31 @@ impl Provider {
         provider
     }
 
+    /// Starts a provider that serves requests at once, and asks `answer` for the step of each.
+    pub fn answering(answer: impl Fn(&Seen) -> Step + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/v1", listener.local_addr().unwrap());
+        let provider = Self { url, seen: Arc::default() };
+        let shared = Arc::new((provider.seen.clone(), answer));
+        std::thread::spawn(move || {
+            for (turn, mut stream) in listener.incoming().flatten().enumerate() {
+                let shared = shared.clone();
+                std::thread::spawn(move || {
+                    let request = read(&stream);
+                    let step = shared.1(&request);
+                    let path = request.head.split(' ').nth(1).unwrap();
+                    let response = response(&step, path.strip_prefix("/v1/").unwrap(), turn);
+                    shared.0.lock().unwrap().push(request);
+                    stream.write_all(response.as_bytes()).ok();
+                    if matches!(step, Step::Stall) {
+                        stream.read_to_end(&mut Vec::new()).ok();
+                    }
+                });
+            }
+        });
+        provider
+    }
+
     pub fn requests(&self) -> Vec<Seen> {
         let seen = self.seen.lock().unwrap().clone();
         seen.iter().for_each(Seen::assert_is_valid);
@@ -165,11 +198,20 @@ fn read(stream: &TcpStream) -> Seen {
         reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()),
     );
     let length = lines.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
-    let body = serde_json::from_reader(reader.take(length.parse().unwrap())).unwrap();
+    let mut body = vec![0; length.parse().unwrap()];
+    reader.read_exact(&mut body).unwrap();
+    let body = serde_json::from_slice(&body).unwrap();
     Seen { head: lines.join("\n"), body, at: Instant::now() }
 }
 
 fn response(step: &Step, endpoint: &str, turn: usize) -> String {
+    if let Step::Reporting(tokens, step) = step {
+        let response = response(step, endpoint, turn);
+        let usual = [r#""input_tokens":10,"#, r#""input_tokens":100,"#, r#""prompt_tokens":100,"#];
+        return usual.iter().fold(response, |response, field| {
+            response.replace(field, &format!("{}:{tokens},", field.split(':').next().unwrap()))
+        });
+    }
     if let Step::Refuse(status, header, message) = step {
         let body = json!({"type": "error", "error": {"type": "api_error", "message": message}});
         return format!(

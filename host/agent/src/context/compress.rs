@@ -41,8 +41,10 @@ impl EngineHost for Host<'_> {
         let agent = self.renderer.agent;
         let mut chain = agent.chain(Stage::Summary, self.trace);
         let window = agent.settings.context_tokens;
+        let request =
+            self.messages.iter().rfind(|message| message.is_request()).map_or("", Message::text);
         let summarised =
-            summary::summarise(&messages, summaries(entries), window, &mut chain).await;
+            summary::summarise(&messages, summaries(entries), request, window, &mut chain).await;
         summarised.map_err(|error| error.message.into())
     }
 }
@@ -75,6 +77,7 @@ impl Context<'_> {
         let Some(shown) = self.ask_engine(&renderer, room).await? else { return Ok(false) };
         let mut next = self.view_of(shown, view).await;
         let after = own_count(&self.renderer(&next, model));
+        self.history.uncompressed_at = (after >= before).then_some(window.used);
         if after >= before {
             return Ok(false);
         }

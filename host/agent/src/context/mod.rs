@@ -21,9 +21,7 @@ use crate::events::Trace;
 use crate::history::History;
 use crate::input::parts;
 use crate::message::Message;
-use crate::model::{
-    FallbackChain, ModelError, Remedy, Reply, Request, Stop, ToolDefinition, tokens,
-};
+use crate::model::{FallbackChain, ModelError, Remedy, Reply, Request, ToolDefinition, tokens};
 pub use crate::view::{Compression, ContextEngine, PluginError, Shown, WindowUse};
 use crate::view::{RefusedImages, View};
 
@@ -56,9 +54,8 @@ impl Context<'_> {
             let window = self.window_use(chain, &view, (&numbers, &messages), too_long.is_some());
             if too_long.is_some() || self.is_compression_due(window, &messages) {
                 let compressed = self.compress(&mut view, &model, window).await;
-                let is_shorter = compressed == Ok(true);
-                self.history.uncompressed_at = (!is_shorter).then_some(window.used);
                 if let Err(why) = &compressed {
+                    self.history.uncompressed_at = Some(window.used);
                     self.trace.notice(format!("the history was not compressed: {why}"));
                 }
                 let error = match (too_long.take(), compressed) {
@@ -85,7 +82,6 @@ impl Context<'_> {
                             hidden.into_iter().for_each(|notice: String| self.trace.notice(notice));
                             self.store_refused_images(&view).await;
                         }
-                        self.report_unread_input(&reply);
                         return Ok(reply);
                     }
                     Err(error) => error,
@@ -166,8 +162,8 @@ impl Context<'_> {
             return ModelError::new(Remedy::MoreTokens, why);
         }
         if self.history.messages.last().is_some_and(Message::is_request) {
-            error.message += "; a message that takes over half of --context-tokens is read in parts, \
-                if the tool read_input is granted";
+            error.message +=
+                "; with --context-tokens set to the window, a long message is read in parts";
         }
         error
     }
@@ -203,23 +199,6 @@ impl Context<'_> {
         }
     }
 
-    /// Tells the user if the model answers a long request that it has not read to the end.
-    fn report_unread_input(&self, reply: &Reply) {
-        let all = &self.history.messages;
-        if reply.stop == Stop::Complete
-            && reply.message.calls().is_empty()
-            && self.can_read_parts()
-            && let Some(number) = all.iter().rposition(Message::is_request)
-            && parts::is_long(self.agent, &all[number])
-            && let unread @ 1.. = parts::unread_bytes(self.agent, all, number)
-        {
-            let total = all[number].text().len();
-            self.trace.notice(format!(
-                "the model has answered without reading {unread} of the message's {total} bytes"
-            ));
-        }
-    }
-
     fn engine(&self) -> &dyn ContextEngine {
         self.agent.settings.context.engine.as_deref().unwrap_or(&StandardEngine)
     }
@@ -249,5 +228,16 @@ impl Context<'_> {
 
 /// Whether one of this module's tools has no use in the conversation now, and need not be listed.
 pub(crate) fn is_useless_tool(agent: &Agent, history: &History, tool: &str) -> bool {
-    tool == parts::TOOL && !history.messages.iter().any(|message| parts::is_long(agent, message))
+    tool == parts::TOOL
+        && parts::has_tool(agent)
+        && !history.messages.iter().any(|message| parts::is_long(agent, message))
+}
+
+/// Says how much of the latest request the model has not read, if that is a long one.
+pub(crate) fn unread_input(agent: &Agent, history: &History) -> Option<String> {
+    let all = &history.messages;
+    let number =
+        all.iter().rposition(Message::is_request).filter(|at| parts::is_long(agent, &all[*at]))?;
+    let (unread, total) = (parts::unread_bytes(agent, all, number), all[number].text().len());
+    (unread > 0).then(|| format!("the model has not read {unread} of the message's {total} bytes"))
 }

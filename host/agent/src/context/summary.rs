@@ -1,15 +1,20 @@
 //! Has a model sum up messages, in parts that fit its window.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
+
+use toolcell_runtime::clip;
 
 use crate::Message;
 use crate::input::parts;
+use crate::message::as_data;
 use crate::model::{FallbackChain, ModelError, Remedy, Request, Stop, tokens};
 use crate::view::without_middle;
 
 const INSTRUCTIONS: &str = include_str!("../../prompts/summary.md");
 /// Of a tool's output, the start and the end are quoted. All else is quoted whole.
 const MAX_QUOTED_OUTPUT_BYTES: usize = 6000;
+const MAX_PURPOSE_BYTES: usize = 2000;
 /// A summary is not tried in parts that are smaller than about this many tokens.
 const MIN_PART_TOKENS: usize = 250;
 
@@ -38,11 +43,22 @@ fn next_part(quotes: &VecDeque<String>, mut budget: usize) -> (String, VecDeque<
     (part, rest)
 }
 
+/// Returns the start and the end of the latest request, which tell the model what is worth keeping.
+fn purpose(request: &str, max_bytes: usize) -> String {
+    let mut request = Cow::from(request);
+    if request.len() > max_bytes {
+        let end = &request[request.ceil_char_boundary(request.len() - max_bytes / 2)..];
+        request = format!("{}{end}", clip(&request, max_bytes / 2)).into();
+    }
+    as_data("the request that the agent now works on", &request)
+}
+
 /// Adds `messages` to `summary`. Each request builds on the summary so far. `usual_window` holds for
 /// a model that has no window of its own.
 pub async fn summarise(
     messages: &[&Message],
     mut summary: String,
+    request: &str,
     usual_window: usize,
     chain: &mut FallbackChain<'_>,
 ) -> Result<String, ModelError> {
@@ -55,10 +71,9 @@ pub async fn summarise(
         let beside_summary = (window / 4 * 3).saturating_sub(tokens::rough(&summary));
         let budget = max_part.min(window / 2).min(beside_summary).max(MIN_PART_TOKENS);
         let (part, rest) = next_part(&quotes, budget);
-        let text = match summary.is_empty() {
-            true => part.trim_start().to_owned(),
-            false => format!("The earlier summary:\n{summary}{part}"),
-        };
+        let earlier = if summary.is_empty() { "" } else { "\n\nThe earlier summary:\n" };
+        let purpose = purpose(request, MAX_PURPOSE_BYTES.min(budget / 2));
+        let text = format!("{purpose}{earlier}{summary}{part}");
         let request = Request { system: &system, tools: &[], messages: &[Message::user(text)] };
         let error = match chain.reply(&request, &|_| {}).await {
             Ok(reply)

@@ -12,7 +12,7 @@ static HIDDEN: LazyLock<Regex> = LazyLock::new(|| {
         r"(?x)
         \x{1F3F4} [\x{E0030}-\x{E0039}\x{E0061}-\x{E007A}]{3,6} \x{E007F}  # a flag, which stays
         | \x1B \[ [0-?]* [\x20-/]* [@-~]                                   # a colour or a move
-        | [\x00-\x08\x0E-\x1F\x7F-\x9F\x{202A}-\x{202E}\x{2066}-\x{2069}\x{E0000}-\x{E007F}]+",
+        | \x1B | [\x00-\x08\x0E-\x1A\x1C-\x1F\x7F-\x9F\x{202A}-\x{202E}\x{2066}-\x{2069}\x{E0000}-\x{E007F}]+",
     )
     .expect("the pattern is valid")
 });

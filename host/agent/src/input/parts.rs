@@ -14,6 +14,7 @@ use crate::model::tokens;
 use crate::{Agent, Message};
 
 pub const TOOL: &str = "read_input";
+const DESCRIPTION: &str = "Read the next part of a long message, from a byte offset.";
 /// The model is also shown this much of the end, since people often put their question there.
 const ENDING_BYTES: usize = 400;
 /// A result needs this much beside its part, to say where that lies and whose it is.
@@ -34,11 +35,17 @@ fn window(agent: &Agent) -> usize {
     windows.min().unwrap_or(usual)
 }
 
-/// Whether a message would take more than half of the window.
+/// Whether the agent has this module's tool. A user's tool of the same name takes its place.
+pub fn has_tool(agent: &Agent) -> bool {
+    let tools = agent.executor.settings.grant.tools.for_model().now();
+    tools.describe(TOOL).is_ok_and(|tool| tool.description == DESCRIPTION)
+}
+
+/// Whether a message is read in parts, since it would take more than half of the window.
 pub fn is_long(agent: &Agent, message: &Message) -> bool {
     let Message::User { text, .. } = message else { return false };
     let limit = window(agent) / 2;
-    text.len() > limit && tokens::rough_start(text, limit).len() < text.len()
+    text.len() > limit && tokens::rough_start(text, limit).len() < text.len() && has_tool(agent)
 }
 
 /// Returns the part that starts at `offset`, with a last line that says how to go on.
@@ -114,8 +121,7 @@ pub fn is_part(message: &Message) -> bool {
 
 pub fn tools(agent: &Late<Agent>) -> Vec<Tool> {
     let agent = agent.clone();
-    let description = "Read the next part of a long message, from a byte offset.";
-    let tool = Tool::with_call(TOOL, description, move |arguments, call| {
+    let tool = Tool::with_call(TOOL, DESCRIPTION, move |arguments, call| {
         let agent = agent.get();
         async move { read(&agent?, arguments, &call).await }
     });

@@ -13,12 +13,16 @@ static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
         (?: (?: [\t\n\ >\x22',.:=+/\\()0-9A-Za-z] | -[0-9A-Za-z] )*? -----END [\ A-Z]* -----
           | (?: (?: [\t\n\ ] | \\[rn] )+ [0-9A-Za-z+/=]{16,} )+ )
         | (?-u:\b) (?:
-            eyJ [-_0-9A-Za-z]+ \. eyJ [-_0-9A-Za-z]+ \. [-_0-9A-Za-z]*
-          | (?: AKIA | ASIA ) [0-9A-Z]{16} (?-u:\b)
+            (?: AKIA | ASIA ) [0-9A-Z]{16} (?-u:\b)
           | (?: sk- | [sr]k_live_ | [sr]k_test_ | gh[opsur]_ | github_pat_ | glpat- | xox[abeprs]-
               | xai- | gsk_ | hf_ | npm_ | pypi-AgE | AIza ) [-_0-9A-Za-z]{20,} )",
     )
     .expect("the pattern is valid")
+});
+/// This is a pattern of its own, since keys inside what starts like a token would otherwise make the
+/// search take quadratic time.
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)\beyJ[-\w]+\.eyJ[-\w]+\.[-\w]*").expect("the pattern is valid")
 });
 /// The random part of a key has at least this many characters in a row.
 const MIN_RANDOM_CHARS: usize = 10;
@@ -45,14 +49,14 @@ pub fn mask(text: &str, kinds: &mut BTreeSet<String>) -> String {
     if !text.split_ascii_whitespace().any(|word| word.len() >= 16) {
         return text.into();
     }
-    let masked = SHAPES.replace_all(text, |found: &Captures<'_>| match kind_of(&found[0]) {
+    let mut replace = |found: &Captures<'_>| match kind_of(&found[0]) {
         Some(kind) => {
             kinds.insert(kind.into());
             format!("[secret:{kind}]")
         }
         None => found[0].to_owned(),
-    });
-    masked.into_owned()
+    };
+    SHAPES.replace_all(&TOKEN.replace_all(text, &mut replace), &mut replace).into_owned()
 }
 
 #[cfg(test)]

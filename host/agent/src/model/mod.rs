@@ -26,7 +26,7 @@ use serde_json::Value;
 
 pub use self::chain::FallbackChain;
 pub use self::models::Models;
-pub use self::provider::{Provider, connect, key_of};
+pub use self::provider::{Provider, connect, key_of, model_and_api_of};
 use crate::message::Protocol;
 use crate::{Message, Usage};
 

@@ -132,6 +132,12 @@ pub fn key_of(provider: &Provider) -> &str {
     &provider.api_key
 }
 
+/// Returns a provider's model, and whose API it is asked by: `anthropic` or `openai`.
+pub fn model_and_api_of(provider: &Provider) -> (String, &'static str) {
+    let is_anthropic = provider.protocol == Some(Protocol::Messages);
+    (provider.model.clone(), if is_anthropic { "anthropic" } else { "openai" })
+}
+
 /// Makes a client for the provider, without sending anything yet. A bad base URL or key is
 /// [`AgentError::Invalid`].
 pub fn connect(provider: Provider) -> Result<Arc<dyn Model>, AgentError> {

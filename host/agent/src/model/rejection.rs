@@ -124,7 +124,9 @@ impl Rejection {
 
     /// Whether the provider says that it cannot use the request's images.
     pub fn is_about_images(&self) -> bool {
-        [400, 404, 413, 415, 422, 500, 501].contains(&self.status) && self.says(&IMAGE_PHRASES)
+        [400, 404, 413, 415, 422, 500, 501].contains(&self.status)
+            && self.says(&IMAGE_PHRASES)
+            && !self.says(&TOO_LONG_PHRASES)
     }
 
     pub fn mentions_a_model(&self) -> bool {
