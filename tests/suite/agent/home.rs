@@ -74,10 +74,11 @@ fn a_script_cannot_steer_the_agent() {
 #[test]
 fn a_saved_skill_is_disclosed_in_steps_and_its_script_imports() {
     let folder = TestFolder::new();
-    let skill = |name, code| json!({"name": name, "description": "Doubles: any number", "instructions": "Call twice().", "scripts": {"sums": code}});
-    assert_has(&propose(&folder, "skill_save", skill("../up", "")), "a skill's name is");
+    let content = "---\ndescription: Doubles: any number\n---\nCall twice().";
+    let skill = |name, code| json!({"action": "create", "name": name, "content": content, "file_path": "scripts/sums.py", "file_content": code});
+    assert_has(&propose(&folder, "skill_manage", skill("../up", "")), "a skill's name is");
     assert_has(
-        &propose(&folder, "skill_save", skill("easy-sums", "def twice(n):\n    return 2 * n\n")),
+        &propose(&folder, "skill_manage", skill("easy-sums", "def twice(n):\n    return 2 * n\n")),
         "+    return 2 * n",
     );
     assert!(!folder.path("home/skills").exists());
@@ -174,7 +175,7 @@ fn skills_load_as_other_agents_lay_them_out() {
     ] {
         folder.write(&format!("home/skills/{path}"), text);
     }
-    let index = "fits:\\n- deploy: Ships a release.\\n- ops/triage: Another\\n- triage: Sort alerts. Use when: a page fires";
+    let index = "fits:\\n- deploy (ops): Ships a release.\\n- ops/triage (ops): Another\\n- triage: Sort alerts. Use when: a page fires";
     let request = first_request(&folder, &[]);
     assert_has(&request, index);
     assert!(!request.contains("Part of a skill") && !request.contains("Put away"));
@@ -185,8 +186,8 @@ fn skills_load_as_other_agents_lay_them_out() {
     let view = "from host_tools import *; print(skill_view('deploy', 'notes/119')['content'])";
     assert_eq!(folder.run(&["run", "-c", view]).stdout, "a note\n");
 
-    let better = json!({"name": "deploy", "description": "Better", "instructions": "Ship."});
-    propose(&folder, "skill_save", better);
+    let better = json!({"action": "edit", "name": "deploy", "content": "Better"});
+    propose(&folder, "skill_manage", better);
     folder.run(&["proposals", "approve", "1"]).exits(0);
     assert_has(&folder.read("home/skills/ops/deploy/SKILL.md"), "Better");
 }

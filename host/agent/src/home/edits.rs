@@ -1,17 +1,16 @@
-//! The agent's changes to its memory and skills. Each is staged, and only the user applies it.
+//! Changes to the files of memory and skills, and how they are written.
 
 use std::io::Write;
 
 use serde::{Deserialize, Serialize};
 use similar::TextDiff;
-use toolcell_store::archive::{Proposal, ProposalState};
 
 use super::{Home, memory};
 use crate::AgentError;
 
 /// A change to one file. `old` is `None` if the edit adds the file or line, and `new` is `None` if
 /// it removes it. Edits are stored in the archive, so a change to this type needs a migration.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Edit {
     /// The file's path, relative to the home folder.
     pub path: String,
@@ -23,7 +22,7 @@ pub struct Edit {
 }
 
 impl Edit {
-    fn inverse(self) -> Self {
+    pub(super) fn inverse(self) -> Self {
         Self { old: self.new, new: self.old, ..self }
     }
 
@@ -46,6 +45,10 @@ impl Edit {
                 .position(|line| line == old)
                 .map(|at| at..at + 1)
                 .ok_or_else(changed)?,
+            // Two conversations may have learned the same fact.
+            None if lines.iter().any(|line| Some(*line) == self.new.as_deref()) => {
+                return Ok(Some(current));
+            }
             None => lines.len()..lines.len(),
         };
         lines.splice(place, self.new.as_deref());
@@ -68,47 +71,9 @@ impl Edit {
 }
 
 impl Home {
-    pub(super) fn stage(&self, mut edits: Vec<Edit>) -> Result<u32, AgentError> {
-        edits.retain(|edit| edit.old != edit.new);
-        if edits.is_empty() {
-            return Err(AgentError::invalid("that would change nothing"));
-        }
-        self.contents_after(&edits, true)?;
-        Ok(self.archive.propose(&edits)?)
-    }
-
-    pub fn proposals(&self) -> Result<Vec<Proposal<Vec<Edit>>>, AgentError> {
-        Ok(self.archive.proposals()?)
-    }
-
-    pub fn approve(&self, id: u32) -> Result<(), AgentError> {
-        self.archive.move_proposal(
-            id,
-            ProposalState::Staged,
-            ProposalState::Applied,
-            |edits: Vec<Edit>| self.apply(&edits, true),
-        )
-    }
-
-    pub fn reject(&self, id: u32) -> Result<(), AgentError> {
-        self.archive.move_proposal(
-            id,
-            ProposalState::Staged,
-            ProposalState::Rejected,
-            |_: Vec<Edit>| Ok(()),
-        )
-    }
-
-    pub fn roll_back(&self, id: u32) -> Result<(), AgentError> {
-        let undo = |edits: Vec<Edit>| {
-            self.apply(&Vec::from_iter(edits.into_iter().map(Edit::inverse)), false)
-        };
-        self.archive.move_proposal(id, ProposalState::Applied, ProposalState::RolledBack, undo)
-    }
-
     /// Returns the content that each edit would leave in its file, and writes nothing. With
     /// `limits_memory`, an edit that grows a memory file past its limit is an error.
-    fn contents_after(
+    pub(super) fn contents_after(
         &self,
         edits: &[Edit],
         limits_memory: bool,
@@ -130,7 +95,7 @@ impl Home {
         edits.iter().map(content_after).collect()
     }
 
-    fn apply(&self, edits: &[Edit], limits_memory: bool) -> Result<(), AgentError> {
+    pub(super) fn apply(&self, edits: &[Edit], limits_memory: bool) -> Result<(), AgentError> {
         for (edit, content) in edits.iter().zip(self.contents_after(edits, limits_memory)?) {
             self.replace(&edit.path, content).map_err(|error| {
                 AgentError::Storage(format!("cannot write {}: {error}", edit.path))
@@ -161,6 +126,9 @@ impl Home {
         std::fs::create_dir_all(folder)?;
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(content.as_bytes())?;
+        if let Ok(replaced) = path.metadata() {
+            draft.as_file().set_permissions(replaced.permissions())?;
+        }
         draft.as_file().sync_all()?;
         Ok(draft.persist(&path).map(drop)?)
     }

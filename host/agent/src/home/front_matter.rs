@@ -1,4 +1,4 @@
-//! Reads a skill's description from the YAML between the `---` lines at the top of its `SKILL.md`.
+//! Reads a skill's description and scope from the YAML between the `---` lines at the top of its `SKILL.md`.
 //!
 //! Skills are often written for other programs, which accept more than YAML does, and their other
 //! keys may hold any YAML. So this reads the parser's events, where a deserializer would refuse odd
@@ -13,32 +13,49 @@ use toolcell_runtime::clip;
 use crate::AgentError;
 
 const MAX_DESCRIPTION_BYTES: usize = 1024;
-const KEY: &str = "description";
 /// This finds a `#` between words. The space before it becomes a non-breaking one, which starts no comment.
 static HASH_IN_TEXT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"([\w,]) #(\w)").expect("the pattern is valid"));
 
 /// Returns the description as one line. A skill without one is described by its first paragraph.
 pub fn description(skill_file: &str) -> Result<String, AgentError> {
-    let skill_file = skill_file.replace('\r', "\n");
-    let lines = Vec::from_iter(skill_file.trim_start().lines());
-    if lines.is_empty() {
+    if skill_file.trim().is_empty() {
         return Err(AgentError::invalid("its SKILL.md is empty"));
     }
-    let (front_matter, body) = split(&lines);
+    let from_body = || one_line(&first_paragraph(&Vec::from_iter(body(skill_file).lines())));
+    Ok(field(skill_file, "description").unwrap_or_else(from_body))
+}
+
+/// Returns the value of a key as one line, unless it is missing or empty.
+pub fn field(skill_file: &str, key: &str) -> Option<String> {
     // YAML would take the end of "Fix issue #12" for a comment. A real comment has a space after its mark.
     let protected = Vec::from_iter(
-        front_matter.iter().map(|line| HASH_IN_TEXT.replace_all(line, "$1\u{a0}#$2")),
+        split(&lines(skill_file))
+            .0
+            .iter()
+            .map(|line| HASH_IN_TEXT.replace_all(line, "$1\u{a0}#$2")),
     );
     let front_matter = &Vec::from_iter(protected.iter().map(AsRef::as_ref));
-    let given = from_yaml(front_matter).ok().flatten().or_else(|| from_lines(front_matter));
-    let text =
-        given.filter(|text| !text.trim().is_empty()).unwrap_or_else(|| first_paragraph(body));
-    Ok(clip(&Vec::from_iter(text.split_whitespace()).join(" "), MAX_DESCRIPTION_BYTES).into())
+    let given =
+        from_yaml(front_matter, key).ok().flatten().or_else(|| from_lines(front_matter, key));
+    given.map(|text| one_line(&text)).filter(|text| !text.is_empty())
+}
+
+/// Returns the text that follows the front matter.
+pub fn body(skill_file: &str) -> String {
+    split(&lines(skill_file)).1.join("\n")
+}
+
+fn lines(skill_file: &str) -> Vec<&str> {
+    skill_file.trim().split(['\n', '\r']).collect()
+}
+
+fn one_line(text: &str) -> String {
+    clip(&Vec::from_iter(text.split_whitespace()).join(" "), MAX_DESCRIPTION_BYTES).into()
 }
 
 /// Returns the lines of the front matter, and those of the body.
-fn split<'a>(lines: &'a [&'a str]) -> (&'a [&'a str], &'a [&'a str]) {
+fn split<'a, 'b>(lines: &'a [&'b str]) -> (&'a [&'b str], &'a [&'b str]) {
     let is_fence = |line: &&str| line.starts_with("---") || line.trim_end() == "...";
     match lines {
         [first, rest @ ..] if is_fence(first) => match rest.iter().position(is_fence) {
@@ -49,7 +66,7 @@ fn split<'a>(lines: &'a [&'a str]) -> (&'a [&'a str], &'a [&'a str]) {
     }
 }
 
-fn from_yaml(lines: &[&str]) -> Result<Option<String>, ScanError> {
+fn from_yaml(lines: &[&str], key: &str) -> Result<Option<String>, ScanError> {
     // These are the keys and values of the top map in turn, with an empty text for each that is no scalar.
     let mut nodes = Vec::new();
     let mut depth = 0;
@@ -67,21 +84,21 @@ fn from_yaml(lines: &[&str]) -> Result<Option<String>, ScanError> {
             _ => {}
         }
     }
-    let pair = nodes.chunks_exact(2).find(|pair| pair[0].eq_ignore_ascii_case(KEY));
+    let pair = nodes.chunks_exact(2).find(|pair| pair[0].eq_ignore_ascii_case(key));
     Ok(pair.map(|pair| pair[1].clone()))
 }
 
-/// Reads the description from front matter that is not YAML, as after an unquoted colon.
-fn from_lines(lines: &[&str]) -> Option<String> {
+/// Reads a value from front matter that is not YAML, as after an unquoted colon.
+fn from_lines(lines: &[&str], key: &str) -> Option<String> {
     let indent = |line: &str| line.len() - line.trim_start().len();
     let outermost =
         lines.iter().filter(|line| key_of(line).is_some()).map(|line| indent(line)).min()?;
     let starts_entry = |line: &str| indent(line) == outermost && key_of(line).is_some();
-    let is_description = |line: &str| key_of(line).is_some_and(|key| key.eq_ignore_ascii_case(KEY));
-    let start = lines.iter().position(|line| starts_entry(line) && is_description(line))?;
+    let is_wanted = |line: &str| key_of(line).is_some_and(|own| own.eq_ignore_ascii_case(key));
+    let start = lines.iter().position(|line| starts_entry(line) && is_wanted(line))?;
     let more = lines[start + 1..].iter().take_while(|line| !starts_entry(line)).count();
     let entry = &lines[start..=start + more];
-    if let Ok(Some(text)) = from_yaml(entry) {
+    if let Ok(Some(text)) = from_yaml(entry, key) {
         return Some(text);
     }
     let first = entry[0].split_once(':')?.1.trim();

@@ -6,12 +6,18 @@ use std::path::Path;
 use toolcell_runtime::clip;
 
 use super::Home;
-use super::skills::{FOLDER, SKILL_FILE};
 use crate::AgentError;
 
+pub const FOLDER: &str = "skills";
+pub const SKILL_FILE: &str = "SKILL.md";
 /// How deep a skill may lie in folders of categories. The limit also ends a loop of links.
-const MAX_DEPTH: usize = 4;
+pub const MAX_DEPTH: usize = 4;
+/// Python's keywords, which an `import` cannot have as part of a name.
+const KEYWORDS: &str = "and as assert async await break class continue def del elif else except \
+    finally for from global if import in is lambda nonlocal not or pass raise return try while \
+    with yield";
 
+#[derive(Clone)]
 pub struct SkillFolder {
     pub name: String,
     /// The folder's path, relative to the home folder.
@@ -24,9 +30,33 @@ impl SkillFolder {
     pub fn path_of(&self, file: &str) -> String {
         format!("{}/{file}", self.path)
     }
+
+    /// Returns the name of the skill's file that is at `path` in the home folder.
+    pub fn file_at<'a>(&self, path: &'a str) -> Option<&'a str> {
+        path.strip_prefix(&self.path)?.strip_prefix('/')
+    }
+
+    /// Returns the folders between `skills/` and the skill's own.
+    pub fn category(&self) -> Option<&str> {
+        Some(self.path[FOLDER.len() + 1..].rsplit_once('/')?.0)
+    }
+
+    /// Returns the package from which scripts import the skill's modules.
+    pub fn package(&self) -> String {
+        let name = as_identifier(&self.name);
+        format!("host_skills.{}{name}", if is_importable(&name) { "" } else { "_" })
+    }
+
+    /// Returns the name by which a file of the skill is imported, if it is a module.
+    pub fn module_of(&self, file: &str) -> Option<String> {
+        let name = file.strip_prefix("scripts/")?.strip_suffix(".py")?.replace('-', "_");
+        let name = name.strip_suffix("/__init__").unwrap_or(&name);
+        let can_import = name != "__init__" && name.split('/').all(is_importable);
+        can_import.then(|| format!("{}.{}", self.package(), name.replace('/', ".")))
+    }
 }
 
-fn sorted_names(folder: &Path) -> Vec<String> {
+pub fn sorted_names(folder: &Path) -> Vec<String> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names =
         Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
@@ -34,9 +64,20 @@ fn sorted_names(folder: &Path) -> Vec<String> {
     names
 }
 
-/// Returns a skill's name as Python can spell it.
-fn as_identifier(name: &str) -> String {
-    name.replace(|c: char| !c.is_alphanumeric(), "_").to_lowercase()
+/// Returns a skill's name with only the characters that Python allows. The underscore that makes a
+/// name such as `2fa` importable is no part of it.
+pub fn as_identifier(name: &str) -> String {
+    name.trim_start_matches('_').replace(|c: char| !c.is_alphanumeric(), "_").to_lowercase()
+}
+
+pub fn is_script(file: &str) -> bool {
+    file.starts_with("scripts/") && file.ends_with(".py")
+}
+
+fn is_importable(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+        && !KEYWORDS.split(' ').any(|keyword| keyword == name)
 }
 
 impl Home {
@@ -99,7 +140,7 @@ impl Home {
             Some(entry.path().strip_prefix(&folder).ok()?.to_str()?.to_owned())
         });
         let mut paths = Vec::from_iter(paths.filter(|path| *path != skill.main_file));
-        paths.sort_by_key(|path| !(path.starts_with("scripts/") && path.ends_with(".py")));
+        paths.sort_by_key(|path| !is_script(path));
         paths
     }
 }

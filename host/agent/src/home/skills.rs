@@ -1,25 +1,45 @@
 //! Skills: folders with a `SKILL.md`. A model sees their index, then a body, then a file.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde::Serialize;
-use toolcell_runtime::journal::{Time, now};
+use toolcell_runtime::journal::Time;
 use toolcell_store::archive::SkillState;
 
-use super::{Home, front_matter};
+use super::skill_folders::{SkillFolder, sorted_names};
+use super::{Draft, Home, front_matter};
 use crate::AgentError;
 
-pub const FOLDER: &str = "skills";
-pub const SKILL_FILE: &str = "SKILL.md";
+pub const INDEX_HEADING: &str = "Skills. Read one with skill_view before a task that it fits:";
+/// Every request pays for the index, so it names only this much of what a skill offers to import.
+const MAX_IMPORTS_BYTES: usize = 240;
+const MAX_MODULES_LISTED: usize = 3;
+/// This finds a public function at the top level of a module, with its parameters.
+static FUNCTION: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?ms)^(async )?def (\p{L}\w*\(.*?\))\s*(?:->[^:\n]*)?:";
+    Regex::new(pattern).expect("the pattern is valid")
+});
 
 #[derive(Serialize)]
 pub struct Skill {
     pub name: String,
     pub description: String,
+    pub category: Option<String>,
     pub state: SkillState,
     pub uses: u32,
     #[serde(skip)]
     pub used_at: Time,
+    #[serde(skip)]
+    pub(super) folder: SkillFolder,
+}
+
+fn signatures(source: &str) -> impl Iterator<Item = String> {
+    FUNCTION.captures_iter(source).map(|found| {
+        let signature = Vec::from_iter(found[2].split_whitespace()).join(" ");
+        found.get(1).map_or("", |word| word.as_str()).to_owned() + &signature
+    })
 }
 
 impl Home {
@@ -29,16 +49,18 @@ impl Home {
         let mut skills = Vec::new();
         for folder in self.skill_folders() {
             let body = self.read(&folder.path_of(&folder.main_file));
-            let name = folder.name;
+            let name = folder.name.clone();
             match body.and_then(|body| front_matter::description(&body.unwrap_or_default())) {
                 Ok(description) => {
                     let used = self.archive.skill_use(&name)?;
                     skills.push(Skill {
                         name,
                         description,
+                        category: folder.category().map(str::to_owned),
                         state: used.state,
                         uses: used.uses,
                         used_at: used.used_at,
+                        folder,
                     });
                 }
                 Err(why) => notices.push(format!("the skill {name} is left out: {why}")),
@@ -47,50 +69,41 @@ impl Home {
         Ok(skills)
     }
 
+    /// Returns a sentence that says which modules and functions a script can import from a skill.
+    pub(crate) fn imports(&self, draft: &Draft) -> Option<String> {
+        let listing = |file: String| {
+            let module = draft.folder.module_of(&file).filter(|name| !name.contains(".test_"))?;
+            let functions = Vec::from_iter(signatures(&self.draft_text(draft, &file).ok()?));
+            Some(format!("{module}: {}", functions.join(", ")).trim_end_matches([':', ' ']).into())
+        };
+        // Each conversation starts with this, and a walk through all of a skill could take long.
+        let scripts = self.folder.join(draft.folder.path_of("scripts"));
+        let stored = sorted_names(&scripts).into_iter().filter(|it| !scripts.join(it).is_symlink());
+        let mut files = BTreeSet::from_iter(stored.map(|name| format!("scripts/{name}")));
+        files.extend(draft.changes.keys().cloned());
+        files.retain(|file| draft.changes.get(file) != Some(&None));
+        let modules = files.into_iter().filter_map(listing);
+        let listed = Vec::<String>::from_iter(modules.take(MAX_MODULES_LISTED)).join("; ");
+        let listed = toolcell_runtime::clip(&listed, MAX_IMPORTS_BYTES);
+        (!listed.is_empty()).then(|| format!("Import from {listed}"))
+    }
+
     /// Returns the list of skills for the system prompt. To save tokens, it has only the name of a
-    /// stale skill, and leaves out an archived one.
+    /// stale skill, and leaves out one that is archived or deprecated.
     pub(crate) fn skill_index(
         &self,
         notices: &mut Vec<String>,
     ) -> Result<Option<String>, AgentError> {
-        let line = |skill: Skill| match skill.state {
-            SkillState::Archived => String::new(),
-            SkillState::Stale => format!("\n- {}", skill.name),
-            _ => format!("\n- {}: {}", skill.name, skill.description),
+        let line = |Skill { name, description, category, state, folder, .. }| match state {
+            SkillState::Archived | SkillState::Deprecated => String::new(),
+            SkillState::Stale => format!("\n- {name}"),
+            SkillState::Active | SkillState::Pinned => {
+                let category = category.map(|it| format!(" ({it})")).unwrap_or_default();
+                let imports = self.imports(&Draft::of(folder)).map(|it| format!("\n  {it}"));
+                format!("\n- {name}{category}: {description}{}", imports.unwrap_or_default())
+            }
         };
         let lines = String::from_iter(self.skills(notices)?.into_iter().map(line));
-        Ok((!lines.is_empty()).then(|| {
-            format!("Skills. Read one with skill_view before a task that it fits:{lines}")
-        }))
-    }
-
-    /// Marks idle skills as stale or archived, and returns those skills in their new state. A skill
-    /// is stale after `stale_after`, and each doubling of its uses adds as much again. It is
-    /// archived after three times as long. Pinned skills never change.
-    pub fn curate(
-        &self,
-        stale_after: Duration,
-        is_dry_run: bool,
-        notices: &mut Vec<String>,
-    ) -> Result<Vec<Skill>, AgentError> {
-        let mut changed = Vec::new();
-        for skill in
-            self.skills(notices)?.into_iter().filter(|skill| skill.state != SkillState::Pinned)
-        {
-            let idle = (now() - skill.used_at) as f64 / 1e6;
-            let state =
-                match idle / stale_after.as_secs_f64() / f64::from(1 + skill.uses.max(1).ilog2()) {
-                    3.0.. => SkillState::Archived,
-                    1.0.. => SkillState::Stale,
-                    _ => SkillState::Active,
-                };
-            if state > skill.state {
-                if !is_dry_run {
-                    self.archive.set_skill_state(&skill.name, state)?;
-                }
-                changed.push(Skill { state, ..skill });
-            }
-        }
-        Ok(changed)
+        Ok((!lines.is_empty()).then(|| format!("{INDEX_HEADING}{lines}")))
     }
 }

@@ -15,42 +15,121 @@ pub enum ProposalState {
     Applied,
     Rejected,
     RolledBack,
+    /// A later proposal by the same author has these edits, and more.
+    Superseded,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Author {
+    #[default]
+    Agent,
+    Reviewer,
+    User,
+}
+
+/// Where a proposal comes from. A reviewer's has the conversation and the task that it reviewed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Origin {
+    pub author: Author,
+    pub conversation_id: Option<String>,
+    pub task_id: Option<i64>,
+    /// The run whose script was saved, or else the run that made the proposal.
+    pub run_id: Option<String>,
+    pub workspace: Option<String>,
+}
+
+/// How a skill's files did in the sandbox.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TestReport {
+    pub has_passed: bool,
+    /// The number of tests that ran. It is 0 if there was only the syntax of scripts to check.
+    pub count: u32,
+    /// What went wrong, if anything did.
+    pub failures: String,
+    pub run_id: Option<String>,
 }
 
 pub struct Proposal<E> {
     pub id: u32,
     pub at: Time,
+    /// When the proposal reached its present state.
+    pub decided_at: Time,
     pub state: ProposalState,
     pub edits: E,
+    pub origin: Origin,
+    pub tests: Option<TestReport>,
 }
 
 impl Archive {
-    /// Stages a proposal and returns its id. If the same edits are staged already, it returns the
-    /// id of that proposal instead.
+    /// Stages a proposal that has no known origin. See [`propose_from`](Self::propose_from).
     pub fn propose(&self, edits: &impl Serialize) -> Result<u32> {
-        self.with(|database| {
-            database.write(false, || {
-                let sql = "SELECT id FROM proposals WHERE state = 'staged' AND edits = ?";
-                if let Some(id) = database.first(sql, [Json(edits)], |row| row.get(0))? {
-                    return Ok(id);
-                }
-                database.run(
-                    "INSERT INTO proposals VALUES (NULL, ?, 'staged', ?)",
-                    (now(), Json(edits)),
-                )?;
-                Ok(database.last_row() as u32)
-            })
+        self.propose_from(&Origin::default(), edits, None)
+    }
+
+    /// Stages a proposal and returns its id. If the same edits are staged already, it returns the
+    /// id of that proposal instead. A proposal never changes, since the user may have read it, so
+    /// one that is amended is `superseded` by a new one.
+    pub fn propose_from(
+        &self,
+        origin: &Origin,
+        edits: &impl Serialize,
+        superseded: Option<u32>,
+    ) -> Result<u32> {
+        let same = "SELECT id FROM proposals WHERE state = 'staged' AND edits = ?";
+        let supersede = "UPDATE proposals SET state = 'superseded', decided_at = ?
+                         WHERE id = ? AND state = 'staged'";
+        let insert = "INSERT INTO proposals (at, state, edits, origin) VALUES (?, 'staged', ?, ?)";
+        self.write(false, |database| {
+            let same = database.first(same, [Json(edits)], |row| row.get(0))?;
+            if let Some(id) = superseded.filter(|id| same != Some(*id))
+                && database.run(supersede, (now(), id))? == 0
+            {
+                return Err(Error::Refused(format!("proposal {id} has just changed; try again")));
+            }
+            if let Some(id) = same {
+                return Ok(id);
+            }
+            database.run(insert, (now(), Json(edits), Json(origin)))?;
+            Ok(database.last_row() as u32)
         })
     }
 
     /// Lists all proposals, oldest first.
     pub fn proposals<E: DeserializeOwned>(&self) -> Result<Vec<Proposal<E>>> {
+        self.select_proposals("TRUE", ())
+    }
+
+    pub fn staged_proposals<E: DeserializeOwned>(&self) -> Result<Vec<Proposal<E>>> {
+        self.select_proposals("state = 'staged'", ())
+    }
+
+    pub fn proposal<E: DeserializeOwned>(&self, id: u32) -> Result<Option<Proposal<E>>> {
+        Ok(self.select_proposals("id = ?", [id])?.pop())
+    }
+
+    fn select_proposals<E: DeserializeOwned>(
+        &self,
+        condition: &str,
+        parameters: impl rusqlite::Params,
+    ) -> Result<Vec<Proposal<E>>> {
+        let sql = format!(
+            "SELECT id, at, coalesce(decided_at, at), state, edits, origin, tests FROM proposals
+             WHERE {condition} ORDER BY id"
+        );
         self.with(|database| {
-            database.all("SELECT id, at, state, edits FROM proposals ORDER BY id", (), |row| {
-                let (id, at, VariantName(state), Json(edits)) = row.try_into()?;
-                Ok(Proposal { id, at, state, edits })
+            database.all(&sql, parameters, |row| {
+                let (id, at, decided_at, VariantName(state), Json(edits), Json(origin), tests) =
+                    row.try_into()?;
+                let tests = Option::map(tests, |Json(report)| report);
+                Ok(Proposal { id, at, decided_at, state, edits, origin, tests })
             })
         })
+    }
+
+    pub fn record_tests(&self, id: u32, report: &TestReport) -> Result<()> {
+        let sql = "UPDATE proposals SET tests = ? WHERE id = ?";
+        self.with(|database| database.run(sql, (Json(report), id)).map(drop))
     }
 
     /// Moves a proposal from one state to another, if `act` succeeds with its edits. No other
@@ -62,11 +141,12 @@ impl Archive {
         to: ProposalState,
         act: impl FnOnce(E) -> Result<(), ActError>,
     ) -> Result<(), ActError> {
-        let sql = "UPDATE proposals SET state = ? WHERE id = ? AND state = ? RETURNING edits";
+        let sql = "UPDATE proposals SET state = ?, decided_at = ? WHERE id = ? AND state = ?
+                   RETURNING edits";
         let mut act_error = None;
         let moved = self.with(|database| {
             database.write(true, || {
-                let parameters = (VariantName(to), id, VariantName(from));
+                let parameters = (VariantName(to), now(), id, VariantName(from));
                 let Some(Json(edits)) = database.first(sql, parameters, |row| row.get(0))? else {
                     let state = format!("{from:?}").to_lowercase();
                     return Err(Error::Refused(format!("there is no {state} proposal {id}")));

@@ -1,4 +1,4 @@
-//! How often and how lately each skill was used.
+//! How often, how lately and how successfully each skill was used.
 
 use serde::{Deserialize, Serialize};
 use toolcell_runtime::journal::{Time, now};
@@ -13,6 +13,8 @@ pub enum SkillState {
     Active,
     Stale,
     Archived,
+    /// The user has retired the skill. Unlike an archived one, it does not come back by being used.
+    Deprecated,
 }
 
 pub struct SkillUse {
@@ -43,11 +45,49 @@ impl Archive {
         })
     }
 
-    pub fn count_use(&self, name: &str) -> Result<()> {
-        let sql = "INSERT INTO skills VALUES (?1, 1, ?2, 'active') ON CONFLICT DO UPDATE
-                   SET uses = uses + 1, used_at = ?2,
-                       state = iif(state = 'pinned', state, 'active')";
-        self.with(|database| database.run(sql, (name, now())).map(drop))
+    /// Counts a use by a run, and notes it for the task at work in the run's conversation. A
+    /// reviewer only inspects skills, so its reads do not count.
+    pub fn count_use(&self, name: &str, conversation: Option<&str>, run: &str) -> Result<()> {
+        let is_review = "SELECT 1 FROM conversations WHERE id = ? AND kind = 'review'";
+        let count = "INSERT INTO skills VALUES (?1, 1, ?2, 'active') ON CONFLICT DO UPDATE
+                     SET uses = uses + 1, used_at = ?2,
+                         state = iif(state IN ('pinned', 'deprecated'), state, 'active')";
+        let note = "INSERT OR REPLACE INTO skill_uses SELECT id, ?, ?, NULL FROM inbox
+                    WHERE conversation = ? AND state != 'done' ORDER BY id LIMIT 1";
+        self.write(false, |database| {
+            if database.first(is_review, [conversation], |_| Ok(()))?.is_none() {
+                database.run(count, (name, now()))?;
+                database.run(note, (name, run, conversation))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Lists the skills that a task has used, each with the last run that did.
+    pub fn skills_used_by(&self, task: i64) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT skill, run FROM skill_uses WHERE task = ?";
+        self.with(|database| database.all(sql, [task], |row| row.try_into()))
+    }
+
+    pub fn judge_use(&self, task: i64, name: &str, has_succeeded: bool) -> Result<()> {
+        let sql = "UPDATE skill_uses SET has_succeeded = ? WHERE task = ? AND skill = ?";
+        self.with(|database| database.run(sql, (has_succeeded, task, name)).map(drop))
+    }
+
+    /// Returns how many tasks have succeeded with a skill, and how many have been judged in all.
+    pub fn skill_successes(&self, name: &str) -> Result<(u32, u32)> {
+        let sql = "SELECT coalesce(sum(has_succeeded), 0), count(has_succeeded) FROM skill_uses
+                   WHERE skill = ?";
+        let counts = self.with(|database| database.first(sql, [name], |row| row.try_into()))?;
+        Ok(counts.unwrap_or_default())
+    }
+
+    /// Drops the record of an earlier skill whose name a new one has taken.
+    pub fn forget_skill(&self, name: &str) -> Result<()> {
+        self.write(false, |database| {
+            database.run("DELETE FROM skill_uses WHERE skill = ?", [name])?;
+            database.run("DELETE FROM skills WHERE name = ?", [name]).map(drop)
+        })
     }
 
     /// Sets a skill's state. Making it active also restarts its idle time.

@@ -41,7 +41,8 @@ pub fn from_table(mut table: Map<String, Value>, folder: &Path) -> Result<Config
             "it has version {version}, and this toolcell reads version {FORMAT_VERSION}"
         ));
     }
-    let all = tables::NAMES.iter().filter_map(|name| table.remove_entry(*name)).collect();
+    let mut all = Map::from_iter(tables::NAMES.iter().filter_map(|name| table.remove_entry(*name)));
+    all.extend(take_memory_table(&mut table)?);
     let mut given = Flags::new();
     for (key, value) in &table {
         let option = (OptionInfo::named(key).filter(|option| option.may_be_in_file))
@@ -56,6 +57,19 @@ pub fn from_table(mut table: Map<String, Value>, folder: &Path) -> Result<Config
         tables: vec![Tables { all, folder: folder.to_owned() }],
         ..Config::default()
     })
+}
+
+/// `memory` is both the option for a script's limit and the table for the agent's memory, and TOML
+/// cannot have both. This takes the table out, and leaves its `limit` as the option.
+fn take_memory_table(table: &mut Map<String, Value>) -> Result<Option<(String, Value)>, String> {
+    let Some(Value::Object(mut keys)) = table.get("memory").cloned() else { return Ok(None) };
+    table.remove("memory");
+    table.extend(keys.remove("limit").map(|limit| ("memory".into(), limit)));
+    // Every command checks the keys, since a misspelt limit would otherwise not hold.
+    match keys.keys().find(|key| *key != "write_approval") {
+        Some(key) => Err(format!("[memory] has no key {key:?}; it has limit and write_approval")),
+        None => Ok(Some(("memory".into(), keys.into()))),
+    }
 }
 
 /// Returns each value of a key as text, which is the form that flags and variables have too.

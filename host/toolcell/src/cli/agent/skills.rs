@@ -1,14 +1,18 @@
-//! `toolcell skills`, which lists the agent's skills and changes their state.
+//! `toolcell skills`, which shows, saves, tests and curates the agent's skills.
+
+mod save;
+mod text;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Subcommand;
-use toolcell_agent::home::{Home, Skill};
-use toolcell_agent::timestamp;
-use toolcell_runtime::{parse_duration, word};
+use toolcell_agent::AgentError;
+use toolcell_agent::home::{Home, Skill, describe_tests};
+use toolcell_runtime::parse_duration;
 use toolcell_store::archive::SkillState;
 
+use super::proposals::{self, with_sandbox};
 use crate::cli::printing::{Printer, tell};
 use crate::{Config, Error};
 
@@ -17,7 +21,31 @@ pub enum Action {
     /// List them, with their state and uses
     #[command(after_help = "Example:\n  toolcell skills list")]
     List,
-    /// Mark unused ones stale, and later archived; with --dry-run, only list them
+    /// Show one's origin, versions, uses and success rate
+    #[command(after_help = "Example:\n  toolcell skills show audit-configs")]
+    Show {
+        /// The skill's name, as `skills list` shows it
+        name: String,
+    },
+    /// Make a skill of a script that has worked, for scripts to import
+    #[command(after_help = "Example:\n  toolcell skills save last --name audit-configs")]
+    Save(save::Arguments),
+    /// Run one's tests in the sandbox, as a dry run
+    #[command(after_help = "Example:\n  toolcell skills test audit-configs")]
+    Test {
+        /// The skill's name, as `skills list` shows it
+        name: String,
+    },
+    /// Go back to one's previous version
+    #[command(after_help = "Example:\n  toolcell skills rollback audit-configs")]
+    Rollback {
+        /// The skill's name, as `skills list` shows it
+        name: String,
+    },
+    /// List those that are duplicates, in conflict or never used
+    #[command(after_help = "Example:\n  toolcell skills report --json")]
+    Report,
+    /// Mark unused ones stale, and later archived, and give the report
     #[command(after_help = "Example:\n  toolcell skills curate --stale-after 60d --dry-run")]
     Curate {
         /// For a skill used at most once. Each doubling of its uses adds as much again
@@ -36,7 +64,13 @@ pub enum Action {
         /// The skill's name, as `skills list` shows it
         name: String,
     },
-    /// Make a pinned, stale or archived one active
+    /// Retire one; scripts can still import it
+    #[command(after_help = "Example:\n  toolcell skills deprecate audit-configs")]
+    Deprecate {
+        /// The skill's name, as `skills list` shows it
+        name: String,
+    },
+    /// Make one active, whatever its state
     #[command(visible_alias = "unpin")]
     #[command(after_help = "Example:\n  toolcell skills restore audit-configs")]
     Restore {
@@ -47,7 +81,10 @@ pub enum Action {
 
 impl Action {
     pub fn has_no_preview(&self) -> bool {
-        !matches!(self, Self::List | Self::Curate { .. })
+        !matches!(
+            self,
+            Self::List | Self::Show { .. } | Self::Test { .. } | Self::Report | Self::Curate { .. }
+        )
     }
 }
 
@@ -58,31 +95,66 @@ pub async fn act(
     printer: Printer,
 ) -> Result<u8, Error> {
     let is_dry_run = config.options.dry_run == Some(true);
-    let mut notices = Vec::new();
-    let mut set = |name: &str, state| {
-        let name = home.skill_named(name)?;
-        home.archive.set_skill_state(&name, state)?;
-        Ok(home.skills(&mut notices)?.into_iter().filter(|skill| skill.name == name).collect())
+    let set = |name: &str, state| {
+        home.archive.set_skill_state(&home.skill_named(name)?, state).map_err(AgentError::from)?;
+        Ok::<_, Error>(vec![find(home, name)?])
     };
-    let skills: Vec<Skill> = match action {
-        Action::Pin { name } => set(&name, SkillState::Pinned),
-        Action::Archive { name } => set(&name, SkillState::Archived),
-        Action::Restore { name } => set(&name, SkillState::Active),
-        Action::List => home.skills(&mut notices),
-        Action::Curate { stale_after } => home.curate(stale_after, is_dry_run, &mut notices),
-    }?;
+    let skills = match action {
+        Action::Show { name } => return show(home, &name, printer),
+        Action::Save(arguments) => {
+            with_sandbox(home, config, save::save(&arguments, home, config)).await?;
+            return show(home, &arguments.name, printer);
+        }
+        Action::Test { name } => {
+            let report = with_sandbox(home, config, home.test_skill(&name)).await?;
+            let text = report.as_ref().map_or("It has no scripts or tests.".into(), describe_tests);
+            printer.print(&report, || text + "\n")?;
+            return Ok(report.is_some_and(|report| !report.has_passed).into());
+        }
+        Action::Rollback { name } => {
+            let id = home.last_release(&name)?;
+            home.roll_back(id)?;
+            return proposals::show(&home.proposal(id)?, printer);
+        }
+        Action::Report => {
+            let findings = telling_notices(|notices| home.findings(notices))?;
+            let lines = || findings.iter().map(|finding| format!("{finding}\n")).collect();
+            return printer.print(&findings, lines);
+        }
+        Action::Curate { stale_after } => {
+            let changed = telling_notices(|notices| home.curate(stale_after, is_dry_run, notices))?;
+            for finding in home.findings(&mut Vec::new())? {
+                tell(&finding.to_string());
+            }
+            changed
+        }
+        Action::List => telling_notices(|notices| home.skills(notices))?,
+        Action::Pin { name } => set(&name, SkillState::Pinned)?,
+        Action::Archive { name } => set(&name, SkillState::Archived)?,
+        Action::Deprecate { name } => set(&name, SkillState::Deprecated)?,
+        Action::Restore { name } => set(&name, SkillState::Active)?,
+    };
+    let records = home.records(skills)?;
+    printer.print(&records, || records.iter().map(text::line).collect())
+}
+
+fn telling_notices<T>(work: impl FnOnce(&mut Vec<String>) -> T) -> T {
+    let mut notices = Vec::new();
+    let done = work(&mut notices);
     for notice in &notices {
         tell(notice);
     }
-    let line = |skill: &Skill| {
-        format!(
-            "{:24}  {:8}  {:>4} uses  {}  {}\n",
-            skill.name,
-            word(skill.state),
-            skill.uses,
-            timestamp(skill.used_at),
-            skill.description
-        )
-    };
-    printer.print(&skills, || skills.iter().map(line).collect())
+    done
+}
+
+fn find(home: &Home, name: &str) -> Result<Skill, Error> {
+    let name = home.skill_named(name)?;
+    let skills = telling_notices(|notices| home.skills(notices))?;
+    let found = skills.into_iter().find(|skill| skill.name == name);
+    found.ok_or_else(|| Error::invalid(format!("the skill {name} cannot be read")))
+}
+
+fn show(home: &Home, name: &str, printer: Printer) -> Result<u8, Error> {
+    let record = home.records(vec![find(home, name)?])?.remove(0);
+    printer.print(&record, || text::details(&record))
 }
