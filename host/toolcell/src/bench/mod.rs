@@ -5,5 +5,6 @@ mod files;
 mod mcp;
 mod measure;
 mod memory;
+pub mod recall;
 pub mod speed;
 pub mod tokens;

@@ -1,61 +1,59 @@
-//! Indexes messages, and searches them.
+//! Indexes the messages of the user's own conversations, and searches them.
+//!
+//! A search names messages by their row in `messages`, which rises with time. Each search has a
+//! connection of its own, so that no conversation has to wait for it.
+
+pub mod baseline;
+mod keywords;
+mod messages;
+mod passages;
+mod query;
+mod sql;
+#[cfg(test)]
+mod tests;
+mod vector;
 
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde::de::DeserializeOwned;
-use toolcell_runtime::journal::Time;
 
+pub use self::keywords::Order;
+pub use self::messages::{Filter, FoundMessage};
+pub use self::passages::{EmbeddingModel, NearPassage, Passage};
+pub use self::query::Query;
+pub use self::vector::Vector;
 use super::{Archive, Result};
-use crate::columns::Json;
 use crate::sqlite::{self, Sqlite};
 
-const MAX_QUERY_WORDS: usize = 32;
-
-pub struct FoundMessage<M> {
-    pub conversation: String,
-    pub number: u32,
-    pub at: Time,
-    pub message: M,
-}
+/// Matches a character of the writing systems that have no spaces between words.
+static UNSPACED: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}ー]")
+        .expect("the pattern is valid")
+});
 
 /// Puts spaces around each character of the writing systems that have none between words. Each such
 /// character is then indexed by itself, and a word is searched for as a phrase.
 fn with_word_breaks(text: &str) -> String {
-    static UNSPACED: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}ー]")
-            .expect("the pattern is valid")
-    });
-    UNSPACED.replace_all(text, " $0 ").into_owned()
+    if text.is_ascii() { text.into() } else { UNSPACED.replace_all(text, " $0 ").into_owned() }
 }
 
-/// Indexes the message that has this row in `messages`, in the transaction that stores it.
+/// Indexes the message that has this row in `messages`, in the transaction that stores it. The
+/// messages of children and reviewers are left out, which is what hides them from every search.
 pub(super) fn index(database: &Sqlite, row: i64, text: &str) -> sqlite::Result<()> {
-    let sql = "INSERT INTO words (rowid, text) VALUES (?, ?)";
-    database.run(sql, (row, with_word_breaks(text))).map(drop)
+    let sql = "SELECT kind = 'user' FROM messages m JOIN conversations c ON c.id = conversation
+               WHERE m.id = ?";
+    if text.is_empty() || database.first(sql, [row], |row| row.get(0))? != Some(true) {
+        return Ok(());
+    }
+    database.run("INSERT INTO words (rowid, text) VALUES (?, ?)", (row, with_word_breaks(text)))?;
+    let spaced_words = UNSPACED.replace_all(text, " ");
+    database.run("INSERT INTO spellings (rowid, text) VALUES (?, ?)", (row, spaced_words)).map(drop)
 }
 
 impl Archive {
-    /// Finds the messages that have any of the query's words, best first. The query has no
-    /// operators.
-    pub fn search<M: DeserializeOwned>(
-        &self,
-        query: &str,
-        limit: u32,
-    ) -> Result<Vec<FoundMessage<M>>> {
-        let words = query
-            .split(|c: char| c.is_whitespace() || c.is_control() || "\"，。、？！".contains(c));
-        let phrases = Vec::from_iter(
-            words.take(MAX_QUERY_WORDS).map(|word| format!("\"{}\"", with_word_breaks(word))),
-        );
-        let sql = "SELECT conversation, number, at, message
-                   FROM words JOIN messages ON messages.id = words.rowid
-                   WHERE words MATCH ? ORDER BY rank, at DESC LIMIT ?";
-        self.with(|database| {
-            database.all(sql, (phrases.join(" OR "), limit), |row| {
-                let (conversation, number, at, Json(message)) = row.try_into()?;
-                Ok(FoundMessage { conversation, number, at, message })
-            })
-        })
+    /// Runs `work` on one snapshot, through a connection of its own.
+    fn read_apart<T>(&self, work: impl FnOnce(&Sqlite) -> sqlite::Result<T>) -> Result<T> {
+        let read = self.open().and_then(|database| database.read(|| work(&database)));
+        read.map_err(|why| self.explain(why))
     }
 }
