@@ -103,7 +103,7 @@ impl Host {
         let facts = Tool::with_call("facts", "", |_: Value, call: Call| async move {
             let context =
                 call.context().get().and_then(|value| value.downcast_ref::<u32>().copied());
-            Ok(json!([call.depth(), call.number(), call.conversation(), context]))
+            Ok(json!([call.depth(), call.number(), call.conversation(), context, call.root().1]))
         });
         let tool = |name: &str| logging_tool(name, folder.join(name));
         let refund = Effects::default().compensate("refund", json!({"text": "{text}"}));

@@ -24,7 +24,7 @@ async fn a_tool_knows_the_run_that_calls_it() {
     context.set(Arc::new(7u32)).unwrap();
     let root = script("look('a'); print(facts()); print(child('print(facts())'), end='')");
     let result = host.cell.run(root.conversation("c1".into()).context(context)).await.unwrap();
-    assert_printed(&result, "[0, 2, 'c1', 7]\n[1, 1, None, None]\n");
+    assert_printed(&result, "[0, 2, 'c1', 7, 'c1']\n[1, 1, None, None, 'c1']\n");
     assert!(!result.may_have_effects());
 
     host.cell.flush().await;

@@ -19,6 +19,8 @@ pub struct RunFacts {
     pub conversation: Option<String>,
     pub context: RunContext,
     pub depth: u32,
+    /// The ids of the topmost ancestor's run and conversation, if the run has ancestors.
+    pub root: Option<(String, Option<String>)>,
     pub is_direct: bool,
     pub restrictions: Restrictions,
 }
@@ -75,6 +77,10 @@ pub trait CallInternals {
     /// Returns how many ancestors the calling run has.
     fn depth(&self) -> u32;
 
+    /// Returns the ids of the run at the top of the calling run's tree, and of that run's
+    /// conversation.
+    fn root(&self) -> (&str, Option<&str>);
+
     /// Returns the call's number in its run, which stays the same when the run is resumed.
     fn number(&self) -> i64;
 
@@ -111,6 +117,13 @@ impl CallInternals for Call {
 
     fn depth(&self) -> u32 {
         facts(self).depth
+    }
+
+    fn root(&self) -> (&str, Option<&str>) {
+        match &facts(self).root {
+            Some((run_id, conversation)) => (run_id, conversation.as_deref()),
+            None => (&self.run_id, self.conversation()),
+        }
     }
 
     fn number(&self) -> i64 {

@@ -321,6 +321,8 @@ impl LiveSandbox {
             conversation: script.conversation.clone(),
             context: script.context.clone().unwrap_or_default(),
             depth: script.parent.as_ref().map_or(0, |call| call.depth() + 1),
+            root: (script.parent.as_ref().map(CallInternals::root))
+                .map(|(run_id, conversation)| (run_id.into(), conversation.map(Into::into))),
             is_direct: script.is_direct,
             restrictions: script.all_restrictions(),
         };

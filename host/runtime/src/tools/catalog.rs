@@ -15,6 +15,8 @@ use crate::tools::{Effect, Registered, Registry};
 use crate::util::clip;
 
 const MAX_NAMES_IN_MESSAGE: usize = 20;
+/// The agent's tool that reads the rest of a message which was too long for one request.
+const READ_INPUT: &str = "read_input";
 
 /// A snapshot of the registry, seen through one run's allow-lists.
 #[derive(Clone)]
@@ -73,6 +75,10 @@ impl Catalog {
             .tools
             .get(name)
             .is_some_and(|entry| entry.tool.effects.steers_agent == Some(true));
+        // This tool only returns more of the model's own prompt, so no list needs to name it.
+        if steers && self.may_steer && name == READ_INPUT {
+            return true;
+        }
         let is_named = self.registry.granted_by_name.iter().any(|allowed| allowed == name);
         (is_named || self.may_steer || !steers)
             && self.allow_lists.iter().all(|list| list.iter().any(|allowed| allows(allowed, name)))

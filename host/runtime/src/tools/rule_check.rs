@@ -22,7 +22,7 @@ pub trait ToolRule: Send + Sync {
 
 /// These built-in tools are present only on some backends or with some options. A rule may always
 /// name them.
-const OCCASIONAL_TOOLS: [&str; 10] = [
+const OCCASIONAL_TOOLS: [&str; 13] = [
     "terminal",
     "process",
     "web_extract",
@@ -30,9 +30,12 @@ const OCCASIONAL_TOOLS: [&str; 10] = [
     "http_request",
     "read_output",
     "memory",
-    "skill_save",
+    "skill_manage",
     "skill_view",
     "session_search",
+    "todo",
+    "delegate_task",
+    "ask_model",
 ];
 const MAX_KNOWN_NAMES_BYTES: usize = 200;
 

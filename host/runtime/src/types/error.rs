@@ -57,7 +57,13 @@ impl RunError {
                 | Self::SessionExists(_)
                 | Self::Journal(JournalError::NotFound(_) | JournalError::Claimed)
         );
-        RunResult::not_run(self.to_string(), if is_bad_usage { BAD_USAGE } else { FAILED })
+        let mut result =
+            RunResult::not_run(self.to_string(), if is_bad_usage { BAD_USAGE } else { FAILED });
+        // A script can lack only the session that it is to copy, since its own is made on demand.
+        if matches!(self, Self::NoSession(_)) {
+            result.hint = Some("Leave out fork_from, unless it names a session in use.".into());
+        }
+        result
     }
 }
 
