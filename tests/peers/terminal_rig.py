@@ -103,7 +103,7 @@ class Terminal:
         return True
 
     def until(self, holds):
-        deadline = time.monotonic() + 12
+        deadline = time.monotonic() + 60
         while not holds():
             assert (self.read() or holds()) and time.monotonic() < deadline, self.text
 

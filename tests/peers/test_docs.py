@@ -95,7 +95,7 @@ def test_python_in_the_readme():
 
 
 def test_python_prints_what_its_page_shows():
-    first, _, from_config, batch = blocks("python", "docs/python.md")
+    first, _, from_config, batch, *_ = blocks("python", "docs/python.md")
     assert printed_by(first + from_config + batch) == "".join(blocks("text", "docs/python.md"))
 
 

@@ -15,7 +15,7 @@ import pytest
 from conftest import HERE, eventually
 from scripted_model import HANG, TOKENS_IN, call, say, script, steps
 from terminal_rig import PNG, PausingModel
-from toolcell import Agent, Cell, Event, Outcome, Tool, Usage
+from toolcell import Agent, BackendError, Cell, Event, Outcome, Tool, Usage
 
 USER = contextvars.ContextVar("user", default="nobody")
 PRICE = script("from host_tools import price; print(price('tea'))")
@@ -91,6 +91,18 @@ def test_a_conversation_keeps_its_messages_and_options(agent_with, model):
     assert len(model.requests) == asked + 1
 
 
+def test_the_command_resumes_a_conversation_that_names_its_model(agent_with, monkeypatch):
+    def resumed(outcome):
+        # No message is waiting, so the command asks no model.
+        command = ["toolcell", "agent", "--resume", outcome.conversation_id]
+        return subprocess.run(command, input=b"", capture_output=True).returncode
+
+    agent = agent_with()
+    named, unnamed = agent.ask("hi", model="m"), agent.ask("hi")
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-test-5f2c9a71d4e8")
+    assert (resumed(named), resumed(unnamed)) == (0, 2)
+
+
 def test_mistakes_raise_and_a_failing_model_is_an_outcome(agent_with, model):
     agent = agent_with(max_turns=5)
     for options, named in [({"max_turns": 6}, "max_turns"), ({"modle": "x"}, "modle")]:
@@ -105,7 +117,7 @@ def test_mistakes_raise_and_a_failing_model_is_an_outcome(agent_with, model):
     limited = agent.ask(steps(PRICE, PRICE), max_turns=1)
     assert limited.ending == "turn_limit" and "turn_limit" in str(limited)
     agent.close()
-    with pytest.raises(ValueError, match="shutting down"):
+    with pytest.raises(BackendError, match="shutting down"):
         agent.ask("hi")
 
 
@@ -246,6 +258,14 @@ def test_a_cell_s_scripts_can_ask_the_model_and_delegate(model, pay, payments):
         assert "QUIET" in asked.output, asked
         child = cell.run(f"import host_tools; print(host_tools.delegate_task(goal={steps(PAY)!r}))")
         assert "paid" in child.output and payments == [500], child
+
+
+def test_a_program_can_exit_with_a_stream_open(model):
+    code = f"""import toolcell
+events = toolcell.Agent(model="m", base_url={model.flags[-1]!r}).start().stream({steps(HANG)!r})
+next(events)"""
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert (ran.returncode, ran.stderr) == (0, "")
 
 
 def test_the_manual_s_examples_run_and_leave_a_whole_trace(model):

@@ -138,7 +138,7 @@ def test_scripts_plans_and_children_are_shown_as_harmless_text(chat, model):
     terminal.press("/plan\r")
     terminal.shows("  a (pending): Count\\u{1b}[2J\n    b (pending): Sum")
     terminal.press(CTRL_C)
-    terminal.shows("steps of the plan that were not done:")
+    terminal.shows("left undone:\n  a (pending)")
     assert b"\x1b[2J" not in terminal.raw and b"\x1b]" not in terminal.raw
     assert "\x9b".encode() not in terminal.raw
 
@@ -205,6 +205,24 @@ def test_a_proposal_shares_the_keyboard(chat, model, home):
     terminal.shows("tokens in", 3)
     [memory] = home.rglob("USER.md")
     assert "Likes tea." in memory.read_text() and "No." not in memory.read_text()
+
+
+def test_leaving_waits_for_the_review_unless_ctrl_c_skips_it(chat, model):
+    reviewing = Event()
+    remember = call("memory", entry="Likes tea.", about_user=True)
+    model.replies = [script("print(1)"), "Noted.", [reviewing, remember]]
+    patient = chat("--review", "I like tea")
+    patient.shows("waiting for the review")
+    reviewing.set()
+    patient.shows("+- Likes tea.\nApply?")
+    patient.press("l\r")
+    assert patient.exit_code() == 0
+
+    model.replies = [script("print(1)"), "Noted.", [Event()]]
+    hasty = chat("--review", "I like tea")
+    hasty.shows("waiting for the review")
+    hasty.press(CTRL_C)
+    assert hasty.exit_code() == 0
 
 
 def test_a_picture_goes_with_the_next_message_only(chat, model):

@@ -35,7 +35,7 @@ pub async fn outcome(outcome: &Outcome, cell: &Cell, is_chat: bool) {
     if let Some(error) = &outcome.error {
         tell(error);
     }
-    list("steps of the plan that were not done", &outcome.unfinished, "conversations show");
+    list("left undone", &outcome.unfinished, "conversations show");
     list("side effects that have happened", &outcome.side_effects, "runs show");
     if outcome.side_effects.is_empty() && outcome.ending == Ending::Interrupted {
         tell("no side effects have happened");
