@@ -53,6 +53,19 @@ def test_a_tool_of_the_users_with_that_name_needs_no_model(home):
     assert "mine" in command("run", "-c", code, "--tools", "ask_model")["output"]
 
 
+def test_listing_the_tool_needs_no_model():
+    listed = subprocess.check_output(["toolcell", "tools", "--tools=ask_model"], text=True)
+    assert "ask_model" in listed
+
+
+def test_each_job_of_a_batch_can_ask(model):
+    code = "import host_tools; print(host_tools.ask_model('job %d'))"
+    jobs = "".join(json.dumps({"id": n, "code": code % n}) + "\n" for n in range(3))
+    words = ["toolcell", "batch", "-", "--tools=ask_model", *model.flags]
+    lines = subprocess.check_output(words, input=jobs, text=True).splitlines()
+    assert sorted(json.loads(line)["output"] for line in lines) == [f"JOB {n}\n" for n in range(3)]
+
+
 def test_a_reply_that_does_not_fit_is_sent_back_once(model):
     model.answer = lambda messages: '```json\n{"n": 3}\n```' if len(messages) > 2 else "Three."
     assert attempt(model, "ask_model('Count', {'required': ['n']})") == "{'n': 3}\n"

@@ -71,6 +71,13 @@ def test_two_levels_finish_with_one_request_and_one_child_at_a_time(model):
     assert steps(say("too deep")) not in model.prompts()
 
 
+def test_a_server_with_one_slot_serves_a_script_with_grandchildren(model, serve):
+    goal = steps(delegate(steps(script("print(6 * 7)"))))
+    code = f"import host_tools; print(host_tools.delegate_task({goal!r})['results'][0]['summary'])"
+    api = serve(*model.flags, "--tools=delegate_task", "--jobs=1", "--queue=0")
+    assert '"summary":"42' in api.post("/v1/execute", json={"code": code}).json()["output"]
+
+
 def test_a_child_cannot_reach_memory_or_earlier_conversations(model):
     child = steps(call("session_search", query="vault"))
     assert "no such tool" in reports(ask(model, delegate(child)))[0]["summary"]
@@ -153,12 +160,13 @@ def test_a_stop_reaches_every_child_and_their_work_is_told(model, bank):
     assert {run["status"] for run in command("runs", "list")} == {"success", "interrupted"}
 
 
-def test_undoing_the_parent_takes_the_childrens_changes_back(model, bank):
+@pytest.mark.parametrize("backend", ["wasi", "local"])
+def test_undoing_the_parent_takes_the_childrens_changes_back(model, bank, backend):
     Path("work/a.txt").write_text("old")
     children = [steps(write("a.txt"), pay("a")), steps(delegate(steps(write("b.txt"))))]
     tasks = [{"goal": goal} for goal in children]
     code = f"open('own.txt', 'w').close()\ndelegate_task(tasks={tasks!r})"
-    run = command(*script_flags(model, code), *WRITE)
+    run = command(*script_flags(model, code), *WRITE, "--backend", backend)
     assert sorted(path.name for path in Path("work").iterdir()) == ["a.txt", "b.txt", "own.txt"]
     command("runs", "undo", run["run_id"])
     assert [(path.name, path.read_text()) for path in Path("work").iterdir()] == [("a.txt", "old")]

@@ -8,6 +8,7 @@ use std::process::Command;
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
+use crate::agent::provider::{Provider, say, script};
 use crate::support::{TestFolder, assert_has, finish};
 
 const NO_SPACE: &str = "No space left on device";
@@ -176,4 +177,26 @@ fn a_full_disk_under_the_cache_costs_only_time() {
     assert_eq!((ran.code, &*ran.stdout), (0, "1\n"));
     let left = fs::read_dir(folder.path("cache/guests-v1")).unwrap().flatten();
     assert_eq!(Vec::from_iter(left.map(|entry| entry.file_name())), ["writer.lock"]);
+}
+
+#[test]
+#[ignore = "it mounts a tmpfs, so it needs tests/rigs/run"]
+fn a_full_disk_under_the_agent_suspends_its_work_and_repeats_none() {
+    let folder = TestFolder::bank();
+    let disk = Disk::at(folder.path("home/state"));
+    let fill = "[tool.fill]\ncommand = ['sh', '-c', '[ -e once ] || cat /dev/zero >home/state/filler; touch once']\n\
+                [effects.fill]\nread_only = true\n";
+    folder.write("home/config.toml", folder.read("home/config.toml") + fill);
+    let code = "from host_tools import *; pay('a'); fill(); pay('b'); print('both' * 9000)";
+    let provider = Provider::playing([script(code), say("Paid.")]);
+    let stopped = folder.ask(&provider, &["pay"]);
+    assert_has(&stopped.stderr, "disk is full");
+    assert_eq!(stopped.code, 125);
+    assert_eq!(folder.ask(&provider, &["another message", "--resume", "last"]).code, 125);
+
+    disk.free();
+    assert_eq!(folder.run(&["conversations", "list", "--json"]).json()[0]["state"], "suspended");
+    assert_eq!(folder.ask(&provider, &["--resume", "last"]).stdout, "Paid.\n");
+    assert_has(provider.last().results()[0], "bothboth");
+    assert_eq!(folder.read("paid").lines().count(), 2);
 }

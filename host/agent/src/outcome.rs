@@ -88,7 +88,8 @@ pub struct Outcome {
     pub duration_seconds: f64,
     /// A line for each write and changed file, with the run that made it.
     pub side_effects: Vec<String>,
-    /// A line for each step of the model's plan that was left undone, with the reason.
+    /// A line for each step of the model's plan that was left undone, with the reason, and one for
+    /// a long message that the model has not read whole.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unfinished: Vec<String>,
 }

@@ -7,7 +7,7 @@ mod home;
 mod learning;
 mod local_servers;
 mod protocols;
-mod provider;
+pub mod provider;
 mod recall;
 mod service;
 mod tokens;
@@ -29,7 +29,7 @@ impl TestFolder {
         command
     }
 
-    fn ask(&self, provider: &Provider, arguments: &[&str]) -> Finished {
+    pub fn ask(&self, provider: &Provider, arguments: &[&str]) -> Finished {
         finish(&mut self.agent(provider, arguments))
     }
 }

@@ -84,7 +84,7 @@ async fn a_full_inbox_refuses_and_a_cancel_ends_every_message_in_a_recorded_stat
         conversation.send(format!("message {number}")).await.unwrap();
     }
     assert!(matches!(conversation.send("one more").await, Err(AgentError::Busy(_))));
-    conversation.cancel().await.unwrap();
+    assert_eq!(conversation.cancel().await.unwrap().len(), 100);
     let view = conversation.view().await.unwrap();
     assert_eq!((view.state, view.messages.len(), view.tasks.len()), (TaskState::Done, 1, 100));
     assert!(

@@ -78,6 +78,19 @@ fn a_call_that_needs_approval_stops_the_agent_until_it_is_given() {
 }
 
 #[test]
+fn without_a_journal_the_model_learns_that_its_call_was_not_approved() {
+    let turn = calls(&[
+        ("execute_code", json!({"code": "import host_tools; host_tools.pay('a', 500)"})),
+        ("execute_code", json!({"code": "import host_tools; host_tools.pay('b')"})),
+    ]);
+    let (folder, provider) = (TestFolder::bank(), Provider::playing([turn, say("I see.")]));
+    folder.ask(&provider, &["pay", "--journal=false"]).exits(75);
+    folder.ask(&provider, &["and?", "--resume", "last", "--journal=false"]).exits(0);
+    assert!(provider.last().results().iter().all(|result| result.contains("needs approval")));
+    assert!(!folder.path("paid").exists());
+}
+
+#[test]
 fn many_tools_are_found_by_search() {
     let folder = TestFolder::new();
     let tool = |number| {

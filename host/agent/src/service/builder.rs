@@ -62,10 +62,12 @@ impl ServiceBuilder {
         let Self { auxiliary, sinks, models, home, settings, .. } = self;
         let names = Vec::from_iter(models.iter().map(|model| model.name()));
         let setup = blake3::hash(format!("{names:?} {:?}", executor.settings.grants).as_bytes());
+        let secrets = executor.settings.secrets.clone();
+        let recall = Recall::with_settings(home.clone(), &settings.recall, secrets)?;
         let agent = Arc::new(Agent {
             executor,
             models: Models::new(models, auxiliary, &settings),
-            recall: Recall::new(home.clone(), &settings.recall)?,
+            recall,
             events: EventLog::new(home.clone(), sinks),
             home,
             settings,
@@ -85,6 +87,7 @@ impl ServiceBuilder {
             approvers: Default::default(),
             tasks: Default::default(),
             reviews: Default::default(),
+            review_reports: Default::default(),
         });
         self.shared.set(&shared);
         Ok(Service { shared, entrance: FIRST_ENTRANCE.into() })

@@ -10,7 +10,7 @@ use toolcell_store::archive::{
     ConversationHeader, ConversationKind, MAX_UNFINISHED_TASKS, NewTask, Task, TaskState,
 };
 
-use super::runner::{Assignment, Parent};
+use super::runner::Parent;
 use super::view::{self, ConversationView};
 use super::{Receipt, Service};
 use crate::context::Context;
@@ -18,7 +18,6 @@ use crate::error::blocking;
 use crate::events::{Event, TaskNode, Trace, new_node_id};
 use crate::history::History;
 use crate::input::{Input, guard};
-use crate::work::stop::StopCause;
 use crate::work::{end_sessions, offered_tools};
 use crate::{AgentError, ConversationOptions, Ending, Outcome};
 
@@ -26,7 +25,7 @@ use crate::{AgentError, ConversationOptions, Ending, Outcome};
 /// answered one at a time, in the order of their arrival, from whichever clone or process.
 #[derive(Clone)]
 pub struct Conversation {
-    service: Service,
+    pub(super) service: Service,
     header: Arc<ConversationHeader>,
     /// Problems that were found at the start. The first message reports them as events.
     notices: Arc<Mutex<Vec<String>>>,
@@ -101,7 +100,7 @@ impl Conversation {
     }
 
     /// Only its parent may drive a child, since the child has its grants and budgets from there.
-    fn check_is_users(&self) -> Result<(), AgentError> {
+    pub(super) fn check_is_users(&self) -> Result<(), AgentError> {
         match self.header.kind {
             ConversationKind::User => Ok(()),
             _ => Err(AgentError::Conflict(
@@ -111,7 +110,7 @@ impl Conversation {
     }
 
     /// Runs `work` to its end even if the caller goes away, so that no task is claimed and forgotten.
-    async fn to_the_end<T: Send + 'static>(
+    pub(super) async fn to_the_end<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T, AgentError>> + Send + 'static,
     ) -> Result<T, AgentError> {
@@ -207,51 +206,6 @@ impl Conversation {
         let digest = digest.unwrap_or(&question.digest);
         self.service.agent().executor.answer(&question.run_id, Some(digest), answer, by).await?;
         self.go_on().await?.ok_or_else(closed)
-    }
-
-    /// Stops the answer that is under way, drops the messages that wait, and denies a call that
-    /// waits for approval. Nothing is undone. Returns the outcome of each task that it has ended.
-    pub async fn cancel(&self) -> Result<Vec<Outcome>, AgentError> {
-        self.check_is_users()?;
-        let (shared, id) = (self.service.shared.clone(), self.id().to_owned());
-        self.to_the_end(async move {
-            let (home, conversation) = (shared.agent.home.clone(), id.clone());
-            let mut tasks = blocking(move || home.archive.tasks(&conversation)).await?;
-            tasks.retain(|task| task.state != TaskState::Done);
-            for task in shared.claimed.lock().values().filter(|task| task.conversation == id) {
-                task.stop.stop(StopCause::Cancelled);
-            }
-            let mut outcomes = Vec::new();
-            for task in tasks {
-                if shared.claimed.lock().contains_key(&task.id) {
-                    outcomes.extend(shared.outcome_of(task.clone()).await.ok());
-                }
-                let (home, id) = (shared.agent.home.clone(), id.clone());
-                match blocking(move || home.archive.claim_first(&id, task.id + 1)).await? {
-                    Some(claim) if claim.is_granted => {
-                        if let Some(question) = view::question_of(&claim.task) {
-                            // The question may have been answered elsewhere, which is no failure here.
-                            let executor = &shared.agent.executor;
-                            executor
-                                .answer(&question.run_id, None, Answer::Deny, "a cancel")
-                                .await
-                                .ok();
-                        }
-                        let closing =
-                            shared.spawn(Assignment::close(claim.task, "it was cancelled"));
-                        outcomes.push(closing.outcome().await);
-                    }
-                    Some(_) => {
-                        return Err(AgentError::Conflict(
-                            "another process is at work on this conversation; stop it there".into(),
-                        ));
-                    }
-                    None => {}
-                }
-            }
-            Ok(outcomes)
-        })
-        .await
     }
 
     /// Compresses the history now. Returns its size in tokens before and after, or `None` if it is

@@ -4,6 +4,7 @@
 //! tasks one at a time, in the order of their arrival, and each outcome goes to the outbox.
 
 mod builder;
+mod cancel;
 mod conversation;
 mod delegation;
 mod receipt;
@@ -11,7 +12,7 @@ mod review;
 mod runner;
 pub mod view;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -48,6 +49,8 @@ struct Shared {
     /// The tracker is closed when the service is.
     tasks: TaskTracker,
     reviews: TaskTracker,
+    /// The reports of the latest reviews, until an entrance takes them.
+    review_reports: Mutex<VecDeque<String>>,
 }
 
 struct ClaimedTask {

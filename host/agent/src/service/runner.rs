@@ -155,6 +155,8 @@ impl Runner {
         self.wait_for_turn().await?;
         let Assignment { task, closes_since, parent } = &self.assignment;
         let agent = self.shared.agent.clone();
+        // Whatever is not embedded yet is then embedded while the model thinks.
+        agent.recall.note_new_messages();
         let input: Accepted =
             serde_json::from_value(task.input.clone()).map_err(AgentError::from)?;
         let history = History::load(&agent.home, &task.conversation).await?;

@@ -67,7 +67,7 @@ pub struct ConversationView {
     pub children: Vec<ListedConversation>,
 }
 
-fn outcome_of(task: &Task) -> Option<Outcome> {
+pub(super) fn outcome_of(task: &Task) -> Option<Outcome> {
     serde_json::from_value(task.outcome.clone()?).ok()
 }
 

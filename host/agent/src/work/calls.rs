@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use toolcell_runtime::{
     DirectCall, Recovery, ResultInternals, RunResult, Script, ScriptInternals, Status,
 };
+use toolcell_store::archive::TaskState;
 
 use super::child_report::ChildReport;
 use super::results::{self, CallResult};
@@ -104,7 +105,10 @@ impl Work {
             true => 1,
             false => self.turns_since_change + 1,
         };
-        Ok(())
+        self.outcome.approval.as_ref().map_or(Ok(()), |question| {
+            let end = EarlyEnd::new(Ending::PendingApproval, question.describe());
+            Err(EarlyEnd { state: TaskState::Done, ..end })
+        })
     }
 
     /// Makes one call, or the direct calls of one run.
@@ -121,6 +125,9 @@ impl Work {
             }
             Some(StopCause::Cancelled) => {
                 return all(CallResult::failure("not run, since the user interrupted"));
+            }
+            None if self.outcome.approval.is_some() => {
+                return all(CallResult::failure("not run, since an earlier call needs approval"));
             }
             None => {}
         }
@@ -269,6 +276,10 @@ impl Work {
             Some(question) => {
                 node.emit(Event::ApprovalRequested(question.clone()));
                 self.outcome.approval = Some(question.clone());
+                // Without a journal the run can never go on, so the model gets its result now.
+                if self.agent.executor.journal().is_err() {
+                    return Ok(self.results_of(result, calls).await);
+                }
                 EarlyEnd::new(Ending::PendingApproval, question.describe())
             }
             None if is_suspended && result.status == Status::Interrupted => {
@@ -299,6 +310,11 @@ impl Work {
             false => results::of_direct_calls(result, calls.len()),
         };
         results[calls.len() - 1].text += &children;
+        // The model knows its sessions only by the names that it gave them.
+        let prefix = session_name(&self.history.header.id, Some(""));
+        for result in results.iter_mut().filter(|result| result.has_failed) {
+            result.text = result.text.replace(&prefix, "");
+        }
         results
     }
 }

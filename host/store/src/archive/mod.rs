@@ -35,6 +35,7 @@ const MIGRATIONS: [&str; 2] = [
         include_str!("../../migrations/agent-2/service.sql"),
         include_str!("../../migrations/agent-2/recall.sql"),
         include_str!("../../migrations/agent-2/skills.sql"),
+        include_str!("../../migrations/agent-2/stats.sql"),
     ),
 ];
 

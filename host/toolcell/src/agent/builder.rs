@@ -19,6 +19,7 @@ pub struct AgentBuilder {
     pub(crate) auxiliary: BTreeMap<Stage, Vec<Provider>>,
     pub(crate) settings: Settings,
     pub(crate) sinks: Vec<Arc<dyn EventSink>>,
+    pub(super) telemetry: super::telemetry::Telemetry,
     /// The keys of other services than the models, which are kept from scripts as theirs are.
     pub(crate) other_keys: Vec<String>,
 }
@@ -34,6 +35,7 @@ impl AgentBuilder {
             auxiliary: BTreeMap::new(),
             settings: Settings::default(),
             sinks: Vec::new(),
+            telemetry: Default::default(),
             other_keys: Vec::new(),
         }
     }
@@ -140,7 +142,7 @@ impl AgentBuilder {
 
     /// Keeps the keys from a cell's scripts, and gives the cell the agent's tools.
     pub(crate) fn add_to(
-        self,
+        mut self,
         mut cell: CellBuilder,
     ) -> Result<(CellBuilder, ServiceBuilder), Error> {
         let providers = self.providers.iter().chain(self.auxiliary.values().flatten());
@@ -156,6 +158,7 @@ impl AgentBuilder {
                 cell = cell.mask("api_key", key);
             }
         }
+        cell = self.open_sinks(cell)?;
         let connect_all = |providers: Vec<Provider>| {
             providers.into_iter().map(connect).collect::<Result<Vec<_>, _>>()
         };

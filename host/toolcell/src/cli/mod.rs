@@ -178,11 +178,15 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 }
 
 fn start(command: Command, flags: Flags) -> Result<u8, Error> {
-    let config = match command {
+    let mut config = match command {
         // A user whose config has a mistake is sent to this command, so it must not read the config.
         Command::Options => Config::default(),
         _ => Config::of_command(flags.clone())?,
     };
+    config.asks_no_model = matches!(
+        command,
+        Command::Tools(_) | Command::Check(_) | Command::Doctor(_) | Command::Exec(_)
+    );
     if asks_for_preview(&config) && command.has_no_preview() {
         return Err(Error::invalid(
             "this command has no dry run, so nothing was done; leave out --dry-run",

@@ -44,5 +44,5 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
 
 /// Writes a message for the user to stderr.
 pub fn tell(message: &str) {
-    writeln!(io::stderr(), "toolcell: {}", plain_text(message)).ok();
+    super::console::screen::note("", &format!("toolcell: {message}"));
 }

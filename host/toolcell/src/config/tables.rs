@@ -10,7 +10,7 @@ use super::Config;
 use super::entry_reader::EntryReader;
 use crate::{CellBuilder, Error};
 
-pub const NAMES: [&str; 18] = [
+pub const NAMES: [&str; 17] = [
     "fallback",
     "request",
     "effects",
@@ -24,7 +24,6 @@ pub const NAMES: [&str; 18] = [
     "entrances",
     "prices",
     "auxiliary",
-    "context",
     "input",
     "embeddings",
     "skills",

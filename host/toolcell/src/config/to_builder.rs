@@ -66,6 +66,7 @@ impl Config {
             .with(options.session_timeout, CellBuilder::session_timeout)
             .with(options.keep_sessions, CellBuilder::keep_sessions)
             .with(&options.config, CellBuilder::reserve)
+            .with(&options.events, CellBuilder::reserve)
             .with(self.home().ok(), CellBuilder::home);
         builder.batch_concurrency = options.jobs.map(|jobs| jobs.get().into());
         builder.offers_skills = true;
