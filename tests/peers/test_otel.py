@@ -1,9 +1,13 @@
 """Traces, as a real OpenTelemetry collector receives them."""
 
+import contextlib
 import gzip
 import json
 import os
+import select
 import socket
+import socketserver
+import ssl
 import subprocess
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -185,6 +189,12 @@ def test_work_that_goes_on_after_an_approval_stays_in_its_trace(model, backend, 
     assert endings == ["pending_approval", "answered"]
 
 
+def test_a_review_is_nested_in_its_task(model, backend):
+    ask(model, *(script(f"print({n})") for n in range(4)), flags=["--review"])
+    [(_, below)] = tree(backend.spans(12))
+    assert below[-1] == ("invoke_agent toolcell", [("chat m", [])])
+
+
 def test_an_answer_that_hits_a_limit_is_an_error(model, backend):
     ask(model, script("1"), flags=["--max-turns", "1"], code=1)
     assert backend.spans(3)[0].has["error.type"] == "turn_limit"
@@ -217,6 +227,49 @@ def test_the_usual_variables_are_honoured(model, backend):
 def test_export_can_be_turned_off(model, backend, variables):
     assert "spans" not in ask(model, say("Hello."), **variables).stderr
     assert backend.requests == []
+
+
+class Decrypt(socketserver.BaseRequestHandler):
+    """Puts TLS in front of the collector, as a load balancer does."""
+
+    def handle(self):
+        with (
+            contextlib.suppress(OSError),
+            self.server.tls.wrap_socket(self.request, server_side=True) as client,
+            socket.create_connection(("127.0.0.1", self.server.behind)) as collector,
+        ):
+            while True:
+                ready = select.select([client, collector], [], [])[0][0]
+                if not (data := ready.recv(1 << 16)):
+                    return
+                (collector if ready is client else client).sendall(data)
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+def test_certificates_are_checked_both_ways(model, backend, collector, in_background, protocol):
+    new = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
+    for words in [
+        f"{new} -subj /CN=authority -keyout ca.key -out ca.pem",
+        f"{new} -subj /CN=both -keyout own.key -out own.pem -CA ca.pem -CAkey ca.key"
+        " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+    ]:
+        subprocess.run(words.split(), check=True, capture_output=True)
+    front = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Decrypt)
+    front.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile="ca.pem")
+    front.tls.verify_mode = ssl.CERT_REQUIRED
+    front.tls.load_cert_chain("own.pem", "own.key")
+    front.tls.set_alpn_protocols(["h2" if protocol == "grpc" else "http/1.1"])
+    front.behind = collector.grpc if protocol == "grpc" else collector.http
+    variables = {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": f"https://127.0.0.1:{in_background(front).server_address[1]}",
+        "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
+        "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE": "own.pem",
+        "OTEL_EXPORTER_OTLP_CLIENT_KEY": "own.key",
+    }
+    assert "2 of 2 spans" in ask(model, say("Hello."), **variables).stderr
+    trusting = ask(model, say("Hello."), OTEL_EXPORTER_OTLP_CERTIFICATE="ca.pem", **variables)
+    assert "spans" not in trusting.stderr
+    assert tree(backend.spans(2)) == [("invoke_agent toolcell", [("chat m", [])])]
 
 
 def test_a_bad_variable_warns_and_the_agent_still_answers(model, backend):

@@ -66,7 +66,7 @@ def test_a_trace_has_steps_calls_children_and_a_line_for_many_requests(model, pr
     plan = call("todo", todos=[{"id": "1", "content": "Count", "status": "completed"}])
     children = call("delegate_task", goal=steps(script("1 / 0")))
     children["calls"].append(["todo", {}])
-    outcome = ask(model, plan, children, script(MAP % 50), flags=["--tools", "ask_model"])
+    outcome = ask(model, plan, children, script(MAP % 50), flags=["--tools", "*,ask_model"])
 
     trace = command("conversations", "trace", "last")
     child = ["task", "request", "call", "request"]

@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use opentelemetry_otlp::tonic_types::transport::ClientTlsConfig;
+use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig, Identity};
 use opentelemetry_otlp::{
     Compression, ExporterBuildError, Protocol, WithExportConfig, WithHttpConfig, WithTonicConfig,
 };
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
+use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SpanData, SpanExporter};
-use tokio::runtime::Runtime;
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+use toolcell_runtime::cause;
 
+use crate::http;
 use crate::settings::Settings;
 
 /// Numbers of spans. The SDK drops spans without a word, so they are counted on both sides of it.
@@ -27,9 +30,9 @@ pub struct Counts {
 #[derive(Debug)]
 pub struct Exporter {
     otlp: opentelemetry_otlp::SpanExporter,
-    /// The gRPC client needs a runtime, and the agent's may be gone or blocked during a flush. The
-    /// HTTP client blocks, and must be used outside any.
-    runtime: Option<Runtime>,
+    /// The clients need a runtime, and the agent's may be gone or blocked during a flush.
+    runtime: Runtime,
+    last_failure: Arc<Mutex<Option<String>>>,
     counts: Arc<Counts>,
     is_failing: AtomicBool,
 }
@@ -42,54 +45,74 @@ fn explain(error: ExporterBuildError) -> String {
     }
 }
 
-type Client = (opentelemetry_otlp::SpanExporter, Option<Runtime>);
+fn tls_config(settings: &Settings) -> ClientTlsConfig {
+    // The SDK's own configuration trusts no certificate at all.
+    let mut config = ClientTlsConfig::new().with_enabled_roots();
+    if let Some(pem) = &settings.authorities {
+        config = config.ca_certificate(Certificate::from_pem(pem));
+    }
+    match &settings.identity {
+        Some((certificate, key)) => config.identity(Identity::from_pem(certificate, key)),
+        None => config,
+    }
+}
 
-fn connect(settings: &Settings) -> Result<Client, String> {
-    // Both clients use the provider of cryptography that this call installs.
-    drop(toolcell_runtime::client_builder());
+fn connect(
+    settings: &Settings,
+    last_failure: &Arc<Mutex<Option<String>>>,
+) -> Result<opentelemetry_otlp::SpanExporter, String> {
     let builder = opentelemetry_otlp::SpanExporter::builder();
     // The SDK refuses `none` unless it is given a compression, and every collector must take gzip.
     let compression = settings.declines_compression.then_some(Compression::Gzip);
     if settings.protocol != Protocol::Grpc {
-        let http = builder.with_http().with_protocol(settings.protocol);
+        let client = http::Client::new(settings, last_failure.clone());
+        let http = builder.with_http().with_http_client(client.map_err(|error| cause(&error))?);
         let http = compression.into_iter().fold(http, WithHttpConfig::with_compression);
-        return Ok((http.with_endpoint(&settings.endpoint).build().map_err(explain)?, None));
+        let http = http.with_protocol(settings.protocol).with_endpoint(&settings.endpoint);
+        return http.build().map_err(explain);
     }
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let runtime = runtime.map_err(|error| error.to_string())?;
-    let grpc = builder.with_tonic().with_protocol(Protocol::Grpc);
+    let grpc = builder.with_tonic().with_protocol(Protocol::Grpc).with_timeout(settings.timeout);
     let mut grpc = compression.into_iter().fold(grpc, WithTonicConfig::with_compression);
     if settings.endpoint.starts_with("https://") {
-        // The SDK's own configuration trusts no certificate at all.
-        grpc = grpc.with_tls_config(ClientTlsConfig::new().with_enabled_roots());
+        // The gRPC client uses the provider of cryptography that this call installs.
+        drop(toolcell_runtime::client_builder());
+        grpc = grpc.with_tls_config(tls_config(settings));
     }
-    let otlp = runtime.block_on(async { grpc.with_endpoint(&settings.endpoint).build() });
-    Ok((otlp.map_err(explain)?, Some(runtime)))
+    grpc.with_endpoint(&settings.endpoint).build().map_err(explain)
 }
 
 impl Exporter {
     pub fn new(settings: &Settings, counts: Arc<Counts>) -> Result<Self, String> {
-        // The caller may be within a runtime, where neither client can be made or dropped.
-        let connected = std::thread::scope(|scope| scope.spawn(|| connect(settings)).join());
-        let (otlp, runtime) = connected.map_err(|_| "the OTLP client cannot be made")??;
-        Ok(Self { otlp, runtime, counts, is_failing: AtomicBool::new(false) })
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        let runtime = runtime.map_err(|error| error.to_string())?;
+        let last_failure = Arc::default();
+        let connected = {
+            let _entered = runtime.enter();
+            connect(settings, &last_failure)
+        };
+        match connected {
+            Ok(otlp) => Ok(Self { otlp, runtime, last_failure, counts, is_failing: false.into() }),
+            Err(why) => {
+                // The caller may be within a runtime, where dropping another one would panic.
+                runtime.shutdown_background();
+                Err(why)
+            }
+        }
     }
 }
 
 impl SpanExporter for Exporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let count = batch.len();
-        let sent = match &self.runtime {
-            Some(runtime) => runtime.block_on(self.otlp.export(batch)),
-            None => self.otlp.export(batch).await,
-        };
+        let sent = self.runtime.block_on(self.otlp.export(batch));
         let was_failing = self.is_failing.swap(sent.is_err(), Relaxed);
         match &sent {
             Ok(()) => drop(self.counts.exported.fetch_add(count, Relaxed)),
             Err(_) if was_failing => {}
-            Err(OTelSdkError::InternalFailure(why)) => tracing::warn!("cannot export spans: {why}"),
-            Err(error) => tracing::warn!("cannot export spans: {error}"),
+            Err(error) => {
+                let why = self.last_failure.lock().take().unwrap_or_else(|| error.to_string());
+                tracing::warn!("cannot export spans: {why}");
+            }
         }
         sent
     }

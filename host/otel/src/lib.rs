@@ -9,8 +9,10 @@
 //! | `settings` | reads the `OTEL_*` variables |
 //! | `spans` | turns events into spans, by the GenAI semantic conventions |
 //! | `exporter` | sends batches of spans, and counts them |
+//! | `http` | posts them, unless gRPC is used |
 
 mod exporter;
+mod http;
 mod settings;
 mod spans;
 

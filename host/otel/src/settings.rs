@@ -1,17 +1,25 @@
 //! Reads the `OTEL_*` variables that the SDK ignores, or would silently replace with a default if
-//! they were bad. It reads the others itself: headers, timeouts, the sampler and the batch sizes.
+//! they were bad. It reads the others itself: headers, the sampler and the batch sizes.
+
+use std::time::Duration;
 
 use opentelemetry::{Key, KeyValue};
 use opentelemetry_otlp::Protocol;
 use opentelemetry_sdk::Resource;
 
 const CAPTURE_VARIABLE: &str = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
+const DEFAULT_TIMEOUT_MILLISECONDS: u64 = 10_000;
 
 #[derive(Debug, PartialEq)]
 pub struct Settings {
     pub protocol: Protocol,
     /// The whole address that spans are sent to.
     pub endpoint: String,
+    pub timeout: Duration,
+    /// Further certificate authorities to trust, as PEM.
+    pub authorities: Option<Vec<u8>>,
+    /// The client's certificate and its key, as PEM.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
     /// Whether a variable for compression is set, but names none.
     pub declines_compression: bool,
     pub captures_content: bool,
@@ -61,10 +69,27 @@ impl Settings {
         if !endpoint.starts_with("http://") && !endpoint.starts_with("https://") {
             return Err("the OTLP endpoint must start with http:// or https://".into());
         }
+        let timeout = otlp_word("TIMEOUT").map_or(Ok(DEFAULT_TIMEOUT_MILLISECONDS), |text| {
+            text.parse().map_err(|_| format!("the OTLP timeout is {text:?}; write milliseconds"))
+        })?;
+        let file = |suffix: &str| {
+            let path = names(suffix).iter().find_map(|name| given(name));
+            let read = |path| std::fs::read(&path).map_err(|error| format!("{path}: {error}"));
+            path.map(read).transpose()
+        };
+        let identity = match (file("CLIENT_CERTIFICATE")?, file("CLIENT_KEY")?) {
+            (None, None) => None,
+            (Some(certificate), Some(key)) => Some((certificate, key)),
+            _ => return Err("an OTLP client certificate and its key must both be set".into()),
+        };
         let compression = names("COMPRESSION").iter().find_map(|name| variable(name));
         Ok(Some(Self {
             protocol,
             endpoint,
+            // The specification gives zero the meaning that there is no limit.
+            timeout: Duration::from_millis(if timeout == 0 { u32::MAX.into() } else { timeout }),
+            authorities: file("CERTIFICATE")?,
+            identity,
             declines_compression: matches!(compression.as_deref(), Some("" | "none")),
             captures_content: matches!(
                 word(CAPTURE_VARIABLE).as_deref(),
@@ -136,5 +161,7 @@ mod tests {
     fn a_bad_value_is_not_replaced_by_a_default() {
         assert!(read("ENDPOINT=a:4318").unwrap_err().contains("http://"));
         assert!(read("ENDPOINT=http://a PROTOCOL=thrift").unwrap_err().contains("thrift"));
+        assert!(read("ENDPOINT=http://a TIMEOUT=5s").unwrap_err().contains("milliseconds"));
+        assert!(read("ENDPOINT=http://a CERTIFICATE=/no/such").unwrap_err().contains("/no/such"));
     }
 }

@@ -1,7 +1,7 @@
 //! Turns events into spans. A task is `invoke_agent`, a call is `execute_tool` and a request to a
 //! model is `chat`. Attributes that the conventions lack start with `toolcell.`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use opentelemetry::trace::{self, SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceId};
@@ -17,10 +17,13 @@ const MAX_SPAN_EVENTS: usize = 128;
 /// Providers take no longer name for a tool, so a longer one is a model's invention.
 const MAX_TOOL_NAME_CHARS: usize = 64;
 const MAX_CONTENT_BYTES: usize = 8000;
+const MAX_ENDED_TASKS: usize = 1000;
 
 pub struct Spans {
     /// The tasks and calls that have not ended, by the id of their node.
     open: HashMap<String, SpanData>,
+    /// The spans of the latest tasks, newest first. A task's review begins after its end.
+    ended_tasks: VecDeque<(String, SpanId)>,
     providers: HashMap<String, &'static str>,
     captures_content: bool,
     scope: InstrumentationScope,
@@ -62,7 +65,13 @@ impl Spans {
     pub fn new(providers: HashMap<String, &'static str>, captures_content: bool) -> Self {
         let scope = InstrumentationScope::builder(AGENT_NAME);
         let scope = scope.with_version(env!("CARGO_PKG_VERSION")).build();
-        Self { open: HashMap::new(), providers, captures_content, scope }
+        Self {
+            open: HashMap::new(),
+            ended_tasks: VecDeque::new(),
+            providers,
+            captures_content,
+            scope,
+        }
     }
 
     /// Returns text of a user, a model or a tool if the user has opted in. An error's message is
@@ -87,11 +96,16 @@ impl Spans {
         self.open.get_mut(open)
     }
 
+    fn parent_span(&mut self, node: &str) -> Option<SpanId> {
+        let parent = parent_of(node)?;
+        let open = self.closest(parent).map(|span| span.span_context.span_id());
+        open.or_else(|| Some(self.ended_tasks.iter().find(|(task, _)| task == parent)?.1))
+    }
+
     /// Returns a span that begins and ends at the time of the event.
     fn start(&mut self, event: &TraceEvent, operation: &'static str, subject: &str) -> SpanData {
         let node = &event.node_id;
-        let parent = parent_of(node).and_then(|parent| self.closest(parent));
-        let parent_span_id = parent.map_or(SpanId::INVALID, |parent| parent.span_context.span_id());
+        let parent_span_id = self.parent_span(node).unwrap_or(SpanId::INVALID);
         let mut attributes = vec![KeyValue::new("gen_ai.operation.name", operation)];
         let conversation = event.conversation_id.clone();
         attributes.extend(conversation.map(|id| KeyValue::new("gen_ai.conversation.id", id)));
@@ -162,6 +176,8 @@ impl Spans {
         if !matches!(outcome.ending, Ending::Answered | Ending::PendingApproval) {
             self.fail(&mut span, word(outcome.ending), outcome.error.as_deref().unwrap_or(""));
         }
+        self.ended_tasks.push_front((event.node_id.clone(), span.span_context.span_id()));
+        self.ended_tasks.truncate(MAX_ENDED_TASKS);
         let waiting = self.open.extract_if(|node, _| parent_of(node) == Some(&event.node_id));
         waiting.map(|(_, call)| call).chain([span]).collect()
     }
