@@ -8,7 +8,7 @@ import { overview } from "./overview.js";
 import { question } from "./question.js";
 import { act, draw, drawEach } from "./screen.js";
 import { scrollToEnd } from "./scrolling.js";
-import { transcript } from "./transcript.js";
+import { queued, transcript } from "./transcript.js";
 
 const NO_MODEL = "This server has no agent. Start it with --model NAME to chat. The approval token can read stored conversations.";
 
@@ -58,6 +58,7 @@ async function isAnsweredElsewhere({ run_id, digest }) {
 export function clearChosen(...heading) {
   drawnFrom = null;
   drawEach("transcript", []);
+  drawEach("queued", []);
   drawLiveAfter(null);
   return Promise.all([draw("heading", heading.map((part) => part.textContent), () => heading), draw("waiting", null, () => []), draw("overview", null, () => [])]);
 }
@@ -89,6 +90,7 @@ export async function loadConversations(access) {
   const { state, approval, messages, tasks, plan, children } = conversation;
   const isAnswered = approval !== null && (await isAnsweredElsewhere(approval));
   drawEach("transcript", transcript(conversation));
+  drawEach("queued", queued(conversation));
   drawLiveAfter(conversation);
   showComposer(conversation, access);
   await draw("heading", [id, state, messages.length, tasks.length], () => heading(conversation));

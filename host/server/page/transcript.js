@@ -56,9 +56,16 @@ export function transcript({ id, messages, tasks, state }) {
   const startAfter = (position) => tasks.slice(position).find((task) => task.first_message !== null)?.first_message ?? messages.length;
   addMessagesUpTo(startAfter(0));
   tasks.forEach((task, position) => {
-    if (task.first_message === null) add(userEntry, { text: task.text }, task.state === "done" ? "Not answered" : "Queued");
-    else addMessagesUpTo(startAfter(position + 1));
-    if (task.state === "done" && task.outcome && task.first_message !== null) add(endingEntry, task.outcome);
+    if (task.first_message !== null) addMessagesUpTo(startAfter(position + 1));
+    if (task.state !== "done") return;
+    if (task.first_message === null) add(userEntry, { text: task.text }, "Not answered");
+    else if (task.outcome) add(endingEntry, task.outcome);
   });
   return entries;
+}
+
+// Returns the entries of the messages whose turn has not come. They stand below the live text.
+export function queued({ tasks }) {
+  const waiting = tasks.filter((task) => task.first_message === null && task.state !== "done");
+  return waiting.map((task) => [task.id, () => userEntry({ text: task.text }, "Queued")]);
 }

@@ -4,48 +4,16 @@
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use toolcell_agent::Outcome;
 use toolcell_runtime::history::{self, NextStep};
 use toolcell_runtime::journal::Record;
 use toolcell_runtime::{Answer, RunError};
 
+use crate::answer::{APPROVER_NAME, AnswerRequest};
 use crate::problem::Problem;
 use crate::recovery::check_same_options;
 use crate::{App, conversations};
-
-/// The journal names this as the one who answered.
-pub const APPROVER_NAME: &str = "the approval token's holder";
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct AnswerRequest {
-    pub digest: Option<String>,
-    #[serde(rename = "for")]
-    scope: Option<Answer>,
-}
-
-impl AnswerRequest {
-    fn parse(body: &[u8]) -> Result<Self, Problem> {
-        if body.is_empty() {
-            return Ok(Self::default());
-        }
-        serde_json::from_slice(body).map_err(Problem::bad_body)
-    }
-
-    /// Returns how long an approval holds. It must name its question, which may have changed.
-    pub fn approval(&self) -> Result<Answer, Problem> {
-        match self.scope.unwrap_or(Answer::Once) {
-            scope @ (Answer::Once | Answer::Run | Answer::Always) if self.digest.is_some() => {
-                Ok(scope)
-            }
-            _ => Err(Problem::bad_request(
-                r#"send the digest of the question that you saw, and "for" as once, run or always"#,
-            )),
-        }
-    }
-}
 
 pub async fn approve(
     State(app): State<App>,

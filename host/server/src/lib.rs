@@ -14,10 +14,11 @@
 //! | `listener`, `connections` | accept a connection, within deadlines and caps |
 //! | `guard` | check `Host`, `Origin` and the token |
 //! | `routes` | choose the handler |
-//! | `body` | read the body, within limits on size and pace |
+//! | `body`, `answer` | read the body, within limits on size and pace |
 //! | `execute`, `run_code`, `runs`, `sessions`, `approvals`, `recovery`, `conversations`, `mcp`, `page`, `metrics` | answer |
 //! | `problem` | turn a refusal into a response |
 
+mod answer;
 mod approvals;
 mod body;
 mod connections;

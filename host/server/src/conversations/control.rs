@@ -14,7 +14,7 @@ use super::ENTRANCE;
 use super::access::Visible;
 use super::reply::Reply;
 use crate::App;
-use crate::approvals::{APPROVER_NAME, AnswerRequest};
+use crate::answer::{APPROVER_NAME, AnswerRequest};
 use crate::body::discard;
 use crate::problem::Problem;
 use crate::recovery::check_same_options;
