@@ -1,10 +1,10 @@
 """Measures how often `toolcell conversations search` finds the passage that a question is about.
 
-Each line of passages.txt is said to the agent, and questions.tsv names the line that answers each
-question. Both are model-labelled. The embedding model is all-MiniLM-L6-v2, served from this process.
+Each line of passages.txt is said to the agent. A file of questions names the line that answers each,
+and is model-labelled. The embedding model is all-MiniLM-L6-v2, served from this process.
 
     pip install huggingface_hub numpy onnxruntime 'tokenizers<1'
-    python tests/benchmarks/recall/measure.py target/release/toolcell
+    python tests/benchmarks/recall/measure.py target/release/toolcell [held_out.tsv]
 """
 
 import csv
@@ -102,9 +102,9 @@ def print_row(kind: str, method: str, ranks: list[float]) -> None:
     print(f"| {kind} ({len(ranks)}) | {method} | {first} | {top_five} | {mean:.2f} |")
 
 
-def main(program: Path) -> None:
+def main(program: Path, questions_name: str = "questions.tsv") -> None:
     passages = (HERE / "passages.txt").read_text().splitlines()
-    with (HERE / "questions.tsv").open() as file:
+    with (HERE / questions_name).open() as file:
         questions = list(csv.DictReader(file, delimiter="\t"))
     url = serve(Embedder())
     with tempfile.TemporaryDirectory() as home:
@@ -129,4 +129,4 @@ def main(program: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(Path(sys.argv[1]).resolve(), *sys.argv[2:])

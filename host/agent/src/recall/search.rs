@@ -13,8 +13,9 @@ use crate::{AgentError, Message};
 /// A search waits this long for the vector of its query, and this long for those of new messages.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
-/// Each ranking brings at least this many messages to the fusion.
-const FUSED_RANKS: usize = 50;
+/// Each ranking brings at least this many messages to the fusion. With many more, a message that is
+/// far down in both would beat the first of either.
+const FUSED_RANKS: usize = 20;
 /// The k of reciprocal rank fusion: a message gets 1 / (k + its rank) from each ranking.
 const RANK_OFFSET: f64 = 60.0;
 
@@ -129,7 +130,7 @@ fn fuse(rankings: Vec<Vec<Hit>>) -> Vec<Hit> {
     for (rank, hit) in rankings.into_iter().flat_map(|ranking| (1..).zip(ranking)) {
         let score = 1.0 / (RANK_OFFSET + f64::from(rank));
         match scored.iter_mut().find(|(_, known)| known.row == hit.row) {
-            Some((sum, known)) => (*sum, *known) = (*sum + score, hit),
+            Some((sum, _)) => *sum += score,
             None => scored.push((score, hit)),
         }
     }

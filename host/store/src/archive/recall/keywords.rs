@@ -75,7 +75,8 @@ impl Archive {
         let Some(root) = &query.root else { return Ok(Vec::new()) };
         self.read_apart(|database| {
             let search = Search::new(database, filter)?;
-            let mut sample = SAMPLE_ROWS.max(limit);
+            let is_small = search.messages <= SMALL_ARCHIVE;
+            let mut sample = limit.max(if is_small { MAX_ROWS } else { SAMPLE_ROWS });
             loop {
                 let (found, has_seen_all) = match order {
                     Order::Best => search.best(root, sample, limit)?,

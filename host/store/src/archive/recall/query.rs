@@ -10,6 +10,8 @@ const MAX_DEPTH: usize = 6;
 const QUOTES: [char; 3] = ['"', '“', '”'];
 /// A run of Chinese or Japanese of this length is likely to be several words.
 const MIN_CHARS_TO_SPLIT: usize = 4;
+/// A match on one of these alone says nothing, and would still take a place among the hits.
+const STOP_WORDS: &str = include_str!("stop_words.txt");
 
 /// Words, "phrases" and prefix*, joined by `AND`, `OR`, `NOT` and brackets.
 ///
@@ -54,11 +56,14 @@ impl Query {
     pub fn parse(text: &str) -> Self {
         let mut tokens = tokens(text);
         let is_term = |token: &Token| matches!(token, Token::Word(_) | Token::Exact(_));
+        let is_exact =
+            tokens.iter().any(|token| matches!(token, Token::Exact(_) | Token::And | Token::Not));
+        if !is_exact && tokens.iter().any(|token| is_term(token) && !is_stop_word(token)) {
+            tokens.retain(|token| !is_stop_word(token));
+        }
         let excess = tokens.iter().enumerate().filter(|(_, token)| is_term(token)).nth(MAX_TERMS);
         let excess = excess.map(|(at, _)| at);
         tokens.truncate(excess.unwrap_or(usize::MAX));
-        let is_exact =
-            tokens.iter().any(|token| matches!(token, Token::Exact(_) | Token::And | Token::Not));
         if !is_exact {
             let parts = Vec::from_iter(tokens.iter().flat_map(parts_of_unspaced).take(MAX_TERMS));
             tokens.extend(parts.into_iter().map(Token::Word));
@@ -89,6 +94,13 @@ impl Query {
 /// Whether the index could hold anything of this text. It takes the newer emoji for letters.
 fn is_searchable(text: &str) -> bool {
     text.chars().any(|c| c.is_alphanumeric() || c >= '\u{1f000}')
+}
+
+fn is_stop_word(token: &Token) -> bool {
+    let Token::Word(word) = token else { return false };
+    // In capitals, such as IT or US, it is a name.
+    let is_name = word.len() > 1 && word.chars().all(char::is_uppercase);
+    !is_name && STOP_WORDS.split_whitespace().any(|stop_word| stop_word.eq_ignore_ascii_case(word))
 }
 
 fn is_separator(c: char) -> bool {

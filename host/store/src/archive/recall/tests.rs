@@ -59,7 +59,10 @@ fn operators_mean_what_they_say() {
             ("hen NOT (red OR salt)", &[4]),
             ("re* AND (he* OR salt) OR pep* NOT fo*", &[2, 5]),
             ("\"red fo\"*", &[1]),
-            ("blue and", &[4, 5]),
+            ("Is blue and", &[4]),
+            ("blue IS", &[3, 4]),
+            ("is and", &[3, 5]),
+            ("red AND is", &[3]),
             ("AND blue OR", &[4]),
             ("\"blue", &[4]),
             ("(blue", &[4]),
@@ -145,6 +148,9 @@ fn a_small_archive_is_ranked_as_fts5_ranks_it() {
     let (_folder, archive) = archive_of(&Vec::from_iter(texts.iter().map(String::as_str)));
     let expected = baseline::rank_every_match(&archive, "w1 OR w2 OR w3", 10).unwrap();
     assert_eq!(search(&archive, "w1 w2 w3", Order::Best), expected);
+
+    let (_folder, archive) = archive_of(&[vec!["fox fox"], vec!["a fox"; 500]].concat());
+    assert_eq!(search(&archive, "fox", Order::Best)[0], 1);
 }
 
 #[test]

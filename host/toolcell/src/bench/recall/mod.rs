@@ -27,6 +27,8 @@ const QUERIES: usize = 40;
 /// A baseline may take seconds, so it gets only the first queries of each kind.
 const COMPARED_QUERIES: usize = 8;
 const HITS: u32 = 5;
+/// A search takes this many of the nearest vectors to fuse with its keywords.
+const NEAREST: usize = 20;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -78,7 +80,7 @@ fn milliseconds_since(start: Instant) -> f64 {
     start.elapsed().as_secs_f64() * 1e3
 }
 
-/// Builds the archive in a temporary folder. A million messages take about 700 MB there.
+/// Builds the archive in a temporary folder. A million messages take about 1 GB there.
 pub async fn measure(messages: u32, passages: u32) -> Result<Report, Error> {
     let folder = tempfile::tempdir()?;
     let home = Arc::new(Home::new(folder.path().into(), folder.path()));
@@ -174,7 +176,8 @@ fn time_vectors(
     for round in 0..QUERIES {
         let query = unit_vector(&mut random);
         let start = Instant::now();
-        let nearest = archive.search_vectors(MODEL, &rounded(&query), &Filter::default(), 50)?;
+        let nearest =
+            archive.search_vectors(MODEL, &rounded(&query), &Filter::default(), NEAREST)?;
         let rows = Vec::from_iter(nearest.iter().take(HITS as usize).map(|near| near.message));
         archive.messages_in::<Message>(&rows)?;
         samples.ours.push(milliseconds_since(start));
