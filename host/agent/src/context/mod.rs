@@ -30,6 +30,8 @@ const MAX_SHORTENINGS: u32 = 4;
 /// A conversation that fills this much of the window is compressed before a new request is shown,
 /// whatever its engine says.
 const OVERGROWN_PERCENT: usize = 85;
+/// A shorter message than this is not why a request is too long.
+const MIN_LONG_BYTES: usize = 2000;
 
 /// A conversation as one task's model sees it.
 pub(crate) struct Context<'a> {
@@ -161,7 +163,9 @@ impl Context<'_> {
         if let Err(why) = self.trace.reserve(|| 0).await {
             return ModelError::new(Remedy::MoreTokens, why);
         }
-        if self.history.messages.last().is_some_and(Message::is_request) {
+        let is_sizeable_request =
+            |last: &Message| last.is_request() && last.text().len() > MIN_LONG_BYTES;
+        if self.history.messages.last().is_some_and(is_sizeable_request) {
             error.message +=
                 "; with --context-tokens set to the window, a long message is read in parts";
         }
