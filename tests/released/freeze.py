@@ -69,10 +69,11 @@ if name == "job-cut-off":
 print(name, "is done")
 """
 SKILL = {
+    "action": "create",
     "name": "easy-sums",
-    "description": "Doubles any number",
-    "instructions": "Call twice().",
-    "scripts": {"sums": "def twice(number):\n    return 2 * number\n"},
+    "content": "---\ndescription: Doubles any number\n---\nCall twice().\n",
+    "file_path": "scripts/sums.py",
+    "file_content": "def twice(number):\n    return 2 * number\n",
 }
 # In this order, these print every JSON object whose fields the docs name.
 JSON_COMMANDS = [
@@ -209,7 +210,7 @@ def store_runs(toolcell: Toolcell) -> dict[str, str]:
 def store_conversation(toolcell: Toolcell) -> dict[str, str]:
     """Leaves a conversation, a skill and a staged proposal. Returns the id of its relay run."""
     replies = [
-        tool_call("skill_save", SKILL),
+        tool_call("skill_manage", SKILL),
         tool_call("memory", {"entry": "Invoices are due on Fridays."}),
         tool_call("execute_code", {"code": "print(6 * 7)"}),
         tool_call("pay", {"to": "plumber", "cents": 5}),

@@ -132,6 +132,26 @@ fn a_user_saves_a_run_as_a_skill() {
 }
 
 #[test]
+fn each_call_of_a_saved_script_does_what_the_script_did() {
+    let folder = TestFolder::new();
+    let scripts = [
+        "n = 1\ndef add():\n    global n\n    n += 1\nadd(); print(n)",
+        "seen = [1]\ndef add(n): seen.append(n)\nadd(2); print(seen)",
+        "lists = {'a': [1]}\ndef add(key): lists.get(key).append(2)\nadd('a'); print(lists)",
+        "from math import *\nclass A:\n    def m(self): return floor(n)\nn = float('4')\n\
+         def main(): print(A().m(), '''a\n b''')\nif __name__ == '__main__':\n    main()",
+        "import sys\nwith open('/tmp/own.py', 'w') as file: file.write('v = 1')\n\
+         sys.path.append('/tmp')\nimport own\nprint(own.v)",
+    ];
+    for (number, code) in scripts.into_iter().enumerate() {
+        let printed = folder.run(&["run", "-c", code]).exits(0).stdout;
+        folder.run(&["skills", "save", "last", "--name", &format!("s{number}")]).exits(0);
+        let twice = format!("from host_skills.s{number}.main import run\nrun(); run()");
+        assert_eq!(folder.run(&["run", "-c", &twice]).stdout, printed.repeat(2), "{code}");
+    }
+}
+
+#[test]
 fn skill_view_is_offered_once_there_is_a_skill() {
     let folder = TestFolder::new();
     let is_offered = || {

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
 SKILL = "/mnt/data/skill"
+# This makes unittest leave this file's frames out of its tracebacks.
+__unittest = True
 
 
 def as_case(name: str, function: Callable[[], object]) -> unittest.TestCase:

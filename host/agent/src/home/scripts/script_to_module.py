@@ -19,6 +19,10 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 # A string is an input if it is the first argument of a call with one of these names.
 PATH_TAKERS = {"open", "Path", "read_file", "write_file", "glob", "listdir", "walk", "read_csv"}
+# These methods and functions only read the list, dictionary or set that they are given.
+READERS = {"get", "items", "keys", "values", "index", "count", "copy", "join", "print", "len"}
+READERS |= {"sorted", "enumerate", "zip", "sum", "min", "max", "list", "set", "dict", "tuple"}
+CONTAINERS = (ast.List, ast.Dict, ast.Set)
 
 
 def in_own_scope(node: ast.AST) -> Iterator[ast.AST]:
@@ -76,9 +80,15 @@ def is_literal(node: ast.expr) -> bool:
         return False
 
 
-def is_constant(node: ast.expr) -> bool:
-    is_pattern = isinstance(node, ast.Call) and ast.unparse(node.func) == "re.compile"
-    return is_pattern or is_literal(node)
+def only_reads(parent: ast.AST) -> bool:
+    """Whether an expression or statement is sure to leave a container in it unchanged."""
+    if isinstance(parent, ast.Subscript):
+        return isinstance(parent.ctx, ast.Load)
+    if isinstance(parent, ast.Attribute):
+        return parent.attr in READERS
+    if isinstance(parent, ast.Call):
+        return ast.unparse(parent.func).split(".")[-1] in READERS
+    return isinstance(parent, (ast.Compare, ast.For, ast.comprehension, ast.FormattedValue))
 
 
 def is_import(statement: ast.stmt) -> bool:
@@ -92,7 +102,12 @@ def takes_arguments(statement: ast.stmt) -> bool:
 
 class Script:
     def __init__(self, source: str) -> None:
-        self.statements = list(without_main_guard(ast.parse(source).body))
+        tree = ast.parse(source)
+        self.parents = {it: node for node in ast.walk(tree) for it in ast.iter_child_nodes(node)}
+        self.statements = list(without_main_guard(tree.body))
+        # An import that follows a change to `sys.path` has to stay behind that change.
+        early = itertools.takewhile(lambda it: "sys.path" not in ast.unparse(it), self.statements)
+        self.imports = set(filter(is_import, early))
         self.binds, self.reads = {}, {}
         for statement in self.statements:
             self.binds[statement], self.reads[statement] = names_of(statement)
@@ -102,13 +117,24 @@ class Script:
     def binds_once(self, statement: ast.stmt) -> bool:
         return all(self.bindings[name] == 1 for name in self.binds[statement])
 
+    def is_constant(self, statement: ast.stmt) -> bool:
+        """Whether a statement sets a value that all calls of the module can share."""
+        name, value = assignment(statement) or ("", None)
+        if isinstance(value, ast.Call) and ast.unparse(value.func) == "re.compile":
+            return True
+        if value is None or not is_literal(value):
+            return False
+        containers = [node for node in ast.walk(value) if isinstance(node, CONTAINERS)]
+        uses = (it for it in self.parents if isinstance(it, ast.Name) and it.id == name)
+        users = (self.parents[use] for use in uses if isinstance(use.ctx, ast.Load))
+        return not containers or (containers == [value] and all(map(only_reads, users)))
+
     def needs_of(self, definition: ast.stmt) -> set[ast.stmt] | None:
         """Returns the statements that a definition needs, or None if one of them does work."""
         needed = [definition]
         for statement in needed:
-            assigned = assignment(statement)
-            is_inert = isinstance(statement, DEFINITIONS) or assigned and is_constant(assigned[1])
-            if not (is_import(statement) or is_inert and self.binds_once(statement)):
+            is_inert = isinstance(statement, DEFINITIONS) or self.is_constant(statement)
+            if not (statement in self.imports or is_inert and self.binds_once(statement)):
                 return None
             sources = (it for it in self.statements if self.binds[it] & self.reads[statement])
             needed += [source for source in sources if source not in needed]
@@ -116,7 +142,7 @@ class Script:
 
     def top_level(self) -> set[ast.stmt]:
         """Returns the imports, and the definitions that can be called with other arguments."""
-        kept = set(filter(is_import, self.statements))
+        kept = set(self.imports)
         for statement in filter(takes_arguments, self.statements):
             kept |= self.needs_of(statement) or set()
         # A name that is imported and also assigned would be two variables if they were parted.
@@ -175,7 +201,7 @@ def entry_point(script: Script, work: list[ast.stmt]) -> ast.stmt:
         name, value = assignment(statement) or ("", None)
         if not (value and is_literal(value) and script.binds_once(statement)) or name in shared:
             body.append(statement)
-        elif isinstance(value, (ast.List, ast.Dict, ast.Set)):
+        elif isinstance(value, CONTAINERS):
             # A default that can be changed would carry over from one call to the next.
             parameters.append(f"{name}=None")
             body += ast.parse(f"if {name} is None: {name} = {ast.unparse(value)}").body
