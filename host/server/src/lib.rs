@@ -17,8 +17,12 @@
 //! | `body`, `answer` | read the body, within limits on size and pace |
 //! | `execute`, `run_code`, `runs`, `sessions`, `approvals`, `recovery`, `conversations`, `mcp`, `page`, `metrics` | answer |
 //! | `problem` | turn a refusal into a response |
+//!
+//! The handlers share the state in `app`, which holds the `agent` if there is one.
 
+mod agent;
 mod answer;
+mod app;
 mod approvals;
 mod body;
 mod connections;
@@ -40,7 +44,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::StatusCode;
 use futures::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -48,14 +51,14 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use toolcell_agent::Service;
 use toolcell_agent::home::Home;
-use toolcell_runtime::{Dispatcher, Executor, QueuePlace, RunError, RunResult};
+use toolcell_runtime::{Dispatcher, Executor, RunResult};
 
+use crate::agent::Conversations;
+use crate::app::{App, MAX_UNANSWERED_BYTES};
 use crate::connections::Connections;
-use crate::conversations::Conversations;
 use crate::guard::Guard;
 pub use crate::metrics::AgentMetrics;
 use crate::metrics::Metrics;
-use crate::problem::Problem;
 
 /// How long clients may take to collect their results once the last run has ended.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -77,39 +80,6 @@ pub struct ServerOptions {
     pub agent: Option<Service>,
     /// The sink that the agent was built with, for `/metrics`.
     pub agent_metrics: Arc<AgentMetrics>,
-}
-
-/// The state that all handlers share.
-#[derive(Clone)]
-struct App {
-    dispatcher: Arc<Dispatcher>,
-    metrics: Arc<Metrics>,
-    conversations: Arc<Conversations>,
-    /// The memory for large bodies that are still arriving, with one permit for each byte.
-    body_budget: Arc<Semaphore>,
-    /// The tasks of [`App::run_detached`], which a shutdown waits for.
-    detached_tasks: TaskTracker,
-}
-
-impl App {
-    /// Takes a place in the queue for one run. A full queue is counted in the metrics.
-    fn reserve_place(&self) -> Result<QueuePlace, RunError> {
-        let place = self.dispatcher.reserve();
-        if matches!(place, Err(RunError::Busy(_))) {
-            self.metrics.refused.inc();
-        }
-        place
-    }
-
-    /// Does `work` in a task of its own. A handler is dropped when its client leaves, which could
-    /// otherwise stop the work between a change and its record in the journal.
-    async fn run_detached<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T, Problem>> + Send + 'static,
-    ) -> Result<T, Problem> {
-        let outcome = self.detached_tasks.spawn(work).await;
-        outcome.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
-    }
 }
 
 /// Serves requests until it is told to stop. Once `drain` is cancelled, the server admits no more
@@ -147,6 +117,7 @@ pub async fn serve(
         metrics,
         conversations: Arc::new(conversations),
         body_budget: Arc::new(body::memory_budget()),
+        message_budget: Arc::new(Semaphore::new(MAX_UNANSWERED_BYTES)),
         detached_tasks: detached_tasks.clone(),
     };
     let router = routes::router(app, guard, end_streams.clone());

@@ -10,10 +10,10 @@ use toolcell_agent::service::view::{self, ConversationView, TaskState};
 use toolcell_agent::{Conversation, Ending, Message, Outcome};
 use toolcell_runtime::{Answer, RunError};
 
-use super::ENTRANCE;
 use super::access::Visible;
 use super::reply::Reply;
 use crate::App;
+use crate::agent::ENTRANCE;
 use crate::answer::{APPROVER_NAME, AnswerRequest};
 use crate::body::discard;
 use crate::problem::Problem;
