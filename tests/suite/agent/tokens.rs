@@ -30,6 +30,15 @@ fn a_short_task_pays_little_for_tools_that_it_does_not_use() {
     assert!(total <= PLAIN_FIRST_REQUEST * 115 / 100, "{total} tokens: {parts:?}");
 }
 
+/// The schema does not explain `fork_from`, and a small model fills in every argument.
+#[test]
+fn a_made_up_fork_from_is_explained() {
+    let arguments = json!({"code": "1", "session": "a", "fork_from": "parent"});
+    let provider = Provider::playing([calls(&[("execute_code", arguments)]), say("Sorry.")]);
+    TestFolder::new().ask(&provider, &["hi"]).exits(0);
+    assert_has(provider.last().results()[0], "hint: Leave out fork_from");
+}
+
 #[test]
 fn every_task_is_solved_by_every_strategy() {
     let folder = TestFolder::new();

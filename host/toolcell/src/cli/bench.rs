@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 
 use super::printing::Printer;
 use super::progress;
-use crate::bench::{speed, tokens};
+use crate::bench::{recall, speed, tokens};
 use crate::{Config, Error};
 
 #[derive(Subcommand)]
@@ -17,6 +17,8 @@ pub enum Benchmark {
     Speed(SpeedArguments),
     /// The tokens that scripts save, or cost, against direct tool calls
     Tokens(TokenArguments),
+    /// Searches of earlier conversations, in a large made-up archive
+    Recall(RecallArguments),
 }
 
 #[derive(Args)]
@@ -80,6 +82,19 @@ pub struct TokenArguments {
     printer: Printer,
 }
 
+#[derive(Args)]
+#[command(after_help = "Example:\n  toolcell bench recall --messages 2000 --passages 200")]
+pub struct RecallArguments {
+    /// How many messages the archive has
+    #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1..=100_000_000))]
+    messages: u32,
+    /// How many passages have vectors
+    #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = value_parser!(u32).range(1..=10_000_000))]
+    passages: u32,
+    #[command(flatten)]
+    printer: Printer,
+}
+
 fn strategy(name: &str) -> Result<tokens::Strategy, &'static str> {
     let found = tokens::Strategy::ALL.into_iter().find(|known| serde_json::json!(known) == name);
     found.ok_or("expected sequential, parallel, expert, code or skill")
@@ -99,6 +114,10 @@ pub async fn run(benchmark: Benchmark, config: &Config) -> Result<u8, Error> {
             printer.print(&report, || report.table())
         }
         Benchmark::Tokens(arguments) => measure_tokens(arguments, config, progress).await,
+        Benchmark::Recall(RecallArguments { messages, passages, printer }) => {
+            let report = recall::measure(messages, passages).await?;
+            printer.print(&report, || report.table())
+        }
     }
 }
 
