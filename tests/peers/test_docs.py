@@ -115,7 +115,7 @@ def test_scripts(home):
     (home / "config.toml").write_text(
         "[tool.'git.git_log']\ncommand = ['cat']\ninput_schema = { type = 'object' }"
     )
-    tools, terminal, imported = blocks("python", "docs/scripts.md", "docs/agent.md")
+    tools, terminal, imported = blocks("python", "docs/scripts.md", "docs/skills.md")
     code = f"paths = ['a.yaml']\n{tools}{imported}print(len(pages), text, find_disabled)"
     assert output(code, "--workspace=work") == "1 a: 1 7\n"
     assert output(f"from host_tools import *\n{terminal}print(1)", "--backend=local") == "1\n"

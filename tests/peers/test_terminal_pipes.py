@@ -34,19 +34,19 @@ def test_piped_lines_wait_for_their_turn(model):
     assert ran.returncode == 2 and "no command /nwe" in ran.stderr
 
 
-def test_piped_text_follows_the_prompt_and_an_idle_pipe_is_left_out(model):
-    assert agent(model, "explain", input="\ufeffa log\r\nof two lines\r\n").stdout == "Done.\n"
+def test_piped_text_follows_the_prompt_only_on_request(model):
+    log = "\ufeffa log\r\nof two lines\r\n"
+    assert agent(model, "explain", "--stdin", input=log).stdout == "Done.\n"
     assert model.sent("user")[0].split() == "explain a log of two lines".split()
-    with start(model, "hi") as idle:
-        assert idle.wait() == 0 and "stdin gave nothing" in idle.stderr.read()
+    agent(model, "hi", input=log)
     assert model.sent("user") == ["hi"]
 
 
 def test_a_picture_is_sent_and_a_missing_one_is_refused(model):
     Path("chart.png").write_bytes(PNG)
-    assert agent(model, "what is this?", "--image", "chart.png").returncode == 0
+    assert agent(model, "what is this?", "--picture", "chart.png").returncode == 0
     assert "data:image/png;base64," in json.dumps(model.requests[-1])
-    refused = agent(model, "what is this?", "--image", "none.png")
+    refused = agent(model, "what is this?", "--picture", "none.png")
     assert refused.returncode == 2 and "none.png" in refused.stderr and len(model.requests) == 1
 
 

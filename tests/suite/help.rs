@@ -22,8 +22,8 @@ fn the_first_page_fits_one_screen() {
 fn a_command_shows_its_own_options_and_no_others() {
     for (command, own, foreign) in [
         ("run", "--workspace --timeout --backend --dry-run", "--listen --max-turns --jobs"),
-        ("batch", "--out --jobs --memory", "--listen --queue --model"),
-        ("serve", "--listen --queue --workspace", "--model"),
+        ("batch", "--out --jobs --memory", "--listen --queue --max-turns"),
+        ("serve", "--listen --queue --workspace --model", "--out"),
         ("agent", "--model --workspace", "--listen --jobs"),
         ("doctor", "--backend --image", "--workspace --ask"),
         ("runs list", "--limit --profile", "--backend --timeout"),

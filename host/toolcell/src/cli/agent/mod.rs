@@ -41,7 +41,8 @@ impl Command {
         match self {
             Self::Proposals(HomeCommand { action, .. }) => action.has_no_preview(),
             Self::Skills(HomeCommand { action, .. }) => action.has_no_preview(),
-            Self::Agent(_) | Self::Conversations(_) => false,
+            Self::Conversations(HomeCommand { action, .. }) => action.has_no_preview(),
+            Self::Agent(_) => false,
         }
     }
 

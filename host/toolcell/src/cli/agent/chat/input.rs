@@ -1,6 +1,6 @@
 //! Where a chat's messages come from: the keyboard, a pipe or a file, and pictures.
 
-use std::io::{self, BufRead, IsTerminal};
+use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -9,11 +9,8 @@ use toolcell_agent::input::check_image;
 
 use crate::Error;
 use crate::cli::console::{Line, Typed};
-use crate::cli::printing::tell;
 use crate::source::{read_at_most, read_text, resolve};
 
-/// A pipe beside a prompt that stays silent for this long is taken to be inherited by chance.
-const FIRST_BYTE_WAIT: Duration = Duration::from_secs(1);
 /// Input that is waiting in a pipe is read well within this time.
 const BACKLOG_WAIT: Duration = Duration::from_millis(50);
 /// The agent has a lower limit, and says so. This one only bounds what is read.
@@ -55,24 +52,14 @@ async fn read_stdin() -> Result<String, Error> {
     reading.await.map_err(unreadable_prompt)?.map_err(unreadable_prompt)
 }
 
-/// Returns the whole prompt: stdin for `-`, and otherwise the argument with what is piped in.
-pub async fn whole_prompt(argument: &str) -> Result<String, Error> {
-    if argument == "-" {
-        return read_stdin().await;
+/// Returns the whole prompt. Stdin is read only if the user asks for that, since the command may have
+/// inherited it from a shell loop or a script.
+pub async fn whole_prompt(argument: &str, adds_stdin: bool) -> Result<String, Error> {
+    match argument {
+        "-" => read_stdin().await,
+        _ if adds_stdin => Ok(format!("{argument}\n\n{}", read_stdin().await?)),
+        _ => Ok(argument.into()),
     }
-    if io::stdin().is_terminal() {
-        return Ok(argument.into());
-    }
-    let has_input = || io::stdin().lock().fill_buf().is_ok_and(|bytes| !bytes.is_empty());
-    match tokio::time::timeout(FIRST_BYTE_WAIT, tokio::task::spawn_blocking(has_input)).await {
-        Ok(Ok(true)) => return Ok(format!("{argument}\n\n{}", read_stdin().await?)),
-        Ok(_) => {}
-        Err(_) => tell(
-            "stdin gave nothing within a second, so it is left out; the prompt - waits for it, \
-             and </dev/null does not",
-        ),
-    }
-    Ok(argument.into())
 }
 
 pub fn read_image(path: &Path) -> Result<Vec<u8>, Error> {

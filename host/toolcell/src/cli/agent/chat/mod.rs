@@ -44,7 +44,10 @@ pub struct Arguments {
     resume: Option<String>,
     /// Send a picture with the first message
     #[arg(long, value_name = "FILE")]
-    image: Vec<PathBuf>,
+    picture: Vec<PathBuf>,
+    /// Add all of stdin to the prompt
+    #[arg(long, requires = "prompt")]
+    stdin: bool,
     /// Print each answer as one JSON object
     #[arg(long)]
     json: bool,
@@ -61,7 +64,7 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
     };
     let old_proposals = session.known_proposals;
     let ended = match &arguments.prompt {
-        Some(prompt) => session.answer_once(prompt).await,
+        Some(prompt) => session.answer_once(prompt, arguments.stdin).await,
         None => session.chat(arguments.resume.is_some()).await,
     };
     session.close().await;
@@ -70,7 +73,7 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
 }
 
 async fn open(agent: &Agent, arguments: &Arguments, config: &Config) -> Result<Session, Error> {
-    let images = arguments.image.iter().map(|path| input::read_image(path));
+    let images = arguments.picture.iter().map(|path| input::read_image(path));
     let images = images.collect::<Result<_, _>>()?;
     let conversation = match &arguments.resume {
         Some(id) => resume(id, agent, config).await?,

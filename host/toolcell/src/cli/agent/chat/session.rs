@@ -90,9 +90,9 @@ impl Session {
     }
 
     /// Answers the prompt of the command line, and returns the exit code.
-    pub async fn answer_once(&mut self, argument: &str) -> Result<u8, Error> {
+    pub async fn answer_once(&mut self, argument: &str, adds_stdin: bool) -> Result<u8, Error> {
         let prompt = tokio::select! {
-            prompt = input::whole_prompt(argument) => prompt?,
+            prompt = input::whole_prompt(argument, adds_stdin) => prompt?,
             _ = self.signals.next() => return Ok(INTERRUPTED),
         };
         if prompt.trim().is_empty() && self.images.is_empty() {
