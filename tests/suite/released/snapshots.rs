@@ -37,13 +37,13 @@ fn folder_with_config_of(release: &Path) -> TestFolder {
 
 /// Returns the options of a help page, and each value that one of them is said to take.
 fn options_in(page: &str) -> Names {
-    let entry_start = Regex::new(r"(?m)^ {2,6}(?:(-\w), )?(--?[\w-]+|<\w+>)").unwrap();
+    let entry_start = Regex::new(r"(?m)^ {2,6}(?:(-\w), )?(--?[\w-]+|<\w+>|\[[A-Z]+\])").unwrap();
     let value_list = Regex::new(r"\[possible\s+values:([^\]]*)\]|(?m:^ {8,}- ([\w-]+))").unwrap();
     let descriptions = entry_start.split(page).skip(1);
     let mut names = Names::new();
     for (entry, description) in entry_start.captures_iter(page).zip(descriptions) {
         // A positional argument can be renamed without harm.
-        let option = if entry[2].starts_with('<') { "an argument" } else { &entry[2] };
+        let option = if entry[2].starts_with(['<', '[']) { "an argument" } else { &entry[2] };
         names.insert(option.to_owned());
         names.extend(entry.get(1).map(|short| short.as_str().to_owned()));
         for list in value_list.captures_iter(description) {

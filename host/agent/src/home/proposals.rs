@@ -28,7 +28,7 @@ impl Home {
             return Err(AgentError::invalid("the user has rejected that before"));
         }
         self.contents_after(&edits, true)?;
-        Ok(self.archive.propose_from(origin, &edits, superseded)?)
+        Ok(self.archive.propose(origin, &edits, superseded)?)
     }
 
     pub fn proposals(&self) -> Result<Vec<Proposal>, AgentError> {

@@ -135,7 +135,7 @@ mod tests {
     fn a_proposal_in_the_wrong_state_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let archive = Archive::new(folder.path());
-        let id = archive.propose(&"edits").unwrap();
+        let id = archive.propose(&Origin::default(), &"edits", None).unwrap();
         assert_eq!(move_to(&archive, id, Rejected), Ok(()));
         let refusal = ArchiveError::Refused(format!("there is no staged proposal {id}"));
         assert_eq!(move_to(&archive, id, Applied), Err(refusal));
@@ -149,11 +149,11 @@ mod tests {
         archive.with(|database| database.first("PRAGMA busy_timeout = 0", (), |_| Ok(()))).unwrap();
         let other = rusqlite::Connection::open(folder.path().join("agent.db")).unwrap();
         other.execute_batch("BEGIN IMMEDIATE").unwrap();
-        let error = archive.propose(&"edits").unwrap_err();
+        let error = archive.propose(&Origin::default(), &"edits", None).unwrap_err();
         assert!(matches!(&error, ArchiveError::Failed(why) if why.contains("locked")), "{error}");
 
         drop(other);
-        assert_eq!(archive.propose(&"edits"), Ok(1));
+        assert_eq!(archive.propose(&Origin::default(), &"edits", None), Ok(1));
     }
 
     #[test]

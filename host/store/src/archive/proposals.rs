@@ -62,15 +62,10 @@ pub struct Proposal<E> {
 }
 
 impl Archive {
-    /// Stages a proposal that has no known origin. See [`propose_from`](Self::propose_from).
-    pub fn propose(&self, edits: &impl Serialize) -> Result<u32> {
-        self.propose_from(&Origin::default(), edits, None)
-    }
-
     /// Stages a proposal and returns its id. If the same edits are staged already, it returns the
     /// id of that proposal instead. A proposal never changes, since the user may have read it, so
     /// one that is amended is `superseded` by a new one.
-    pub fn propose_from(
+    pub fn propose(
         &self,
         origin: &Origin,
         edits: &impl Serialize,

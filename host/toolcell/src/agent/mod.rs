@@ -30,8 +30,9 @@ pub use toolcell_runtime::Approver;
 pub use toolcell_store::archive::TaskState;
 
 pub use self::builder::AgentBuilder;
-#[allow(unused_imports)]
-pub use self::{context::*, learning::*, recall::*, telemetry::*};
+pub use self::context::*;
+pub use self::recall::Embeddings;
+pub use self::telemetry::*;
 use crate::{Cell, Error};
 
 /// Holds conversations in which a model answers with a cell's scripts and tools. It keeps its

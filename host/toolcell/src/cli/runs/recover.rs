@@ -191,7 +191,8 @@ impl Runs<'_> {
 
     pub async fn undo(&self, run: &str, keeps_edits: bool) -> Result<u8, Error> {
         let record = self.load(run).await?;
-        let has_writes = record.calls.iter().any(|call| call.scope == CallScope::Write);
+        let has_writes = record.has_descendant_write
+            || record.calls.iter().any(|call| call.scope == CallScope::Write);
         let builder = match invocation_of(&record).filter(|_| has_writes) {
             Some(stored) => {
                 check_folder(&stored)?;
