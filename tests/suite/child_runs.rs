@@ -5,4 +5,5 @@ mod crashes;
 mod host;
 mod limits;
 mod recovery;
+mod shared_files;
 mod undo;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 
 from toolcell_native import messages
@@ -67,6 +68,23 @@ def _remove(path: str) -> None:
             raise OSError(0, "the folder was removed") from None
 
 
+def _is_open_for_writing(path: str) -> bool:
+    """Tells whether a script may be writing the file, which must then be changed in place."""
+    if os.path.islink(path) or not os.path.isfile(path) or not os.access(path, os.W_OK):
+        return False
+    with open(path, "rb") as file:
+        try:
+            # Linux refuses a read lease while any process has the file open for writing.
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except BlockingIOError:
+            return True
+        except (OSError, AttributeError):
+            # Without leases, only programs and files with several names are taken to be closed.
+            found = os.stat(path)
+            return found.st_nlink == 1 and not found.st_mode & 0o111
+    return False
+
+
 def _make(path: str, node: dict[str, Any], chunks: Iterator[bytes]) -> None:
     if node["kind"] == "link":
         _remove(path)
@@ -78,7 +96,8 @@ def _make(path: str, node: dict[str, Any], chunks: Iterator[bytes]) -> None:
         os.mkdir(path)
     else:
         try:
-            _remove(path)
+            if not _is_open_for_writing(path):
+                _remove(path)
         except OSError:
             # A mask is mounted on the file, so it can only be written in place.
             os.chmod(path, 0o600)

@@ -97,7 +97,11 @@ impl Gate {
             std::future::pending().await
         }
         self.children.have_changed_files.store(true, Relaxed);
-        self.take_in_child_changes().await;
+        if let Some(problem) = self.take_in_child_changes().await {
+            // The child may have renamed the file, and then the writes were not lost the first time.
+            self.log.replay_log.diverge(self.secrets.mask(&problem).0);
+            std::future::pending().await
+        }
     }
 
     /// Before a write, rules out resuming any ancestor that would start afresh and repeat it.

@@ -76,19 +76,27 @@ impl Gate {
     }
 
     /// Brings a sandbox that has its own view of the workspace up to date, if children have changed
-    /// files since that was last done. If it cannot, the result has a warning.
-    pub(super) async fn take_in_child_changes(&self) {
+    /// files since that was last done. If it cannot, the result has a warning. Returns the problem
+    /// if the script is left with an open file whose writes would be lost.
+    pub(super) async fn take_in_child_changes(&self) -> Option<String> {
         let children = &self.children;
         let _one_at_a_time = children.taking_in.lock().await;
         if !children.have_changed_files.swap(false, Relaxed) {
-            return;
+            return None;
         }
         if let Err(why) = self.try_to_take_in().await {
             children.have_changed_files.store(true, Relaxed);
             let warning =
                 format!("The script may not have seen the files that its children changed: {why}.");
             self.warn("files of children", Some(&warning));
+            return None;
         }
+        let workspace = self.sandbox.workspace.clone()?;
+        let lost = tokio::task::spawn_blocking(move || workspace.reconnect_open_files()).await;
+        let lost = lost.ok().filter(|paths| !paths.is_empty())?.join(", ");
+        let problem = format!("the script has {lost} open for writing, which a child has removed");
+        self.warn(&problem, Some(&format!("Later writes may be lost, since {problem}.")));
+        Some(problem)
     }
 
     async fn try_to_take_in(&self) -> Result<(), String> {

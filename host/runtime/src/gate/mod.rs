@@ -81,6 +81,8 @@ pub struct SandboxAccess {
     pub flusher: Option<Flusher>,
     /// This is present if the run's changes to files are held until they are approved.
     pub held_changes: Option<Arc<HeldChanges>>,
+    /// The workspace that holds the open files of a script on wasi.
+    pub workspace: Option<Arc<toolcell_core::Workspace>>,
 }
 
 /// The gate of one run.

@@ -135,7 +135,10 @@ impl Executor {
                     interrupt,
                 )
                 .await;
-            if !report.previewed_paths.is_empty() {
+            let is_dry_session = grant.workspace.is_dry_run && lease.is_some();
+            if !report.previewed_paths.is_empty()
+                || (is_dry_session && self.has_descendant_proposal(&run_id).await)
+            {
                 sandbox.facts.previewed_runs.push(run_id.clone());
                 sandbox.facts.previewed_paths.extend(report.previewed_paths.drain(..));
             }

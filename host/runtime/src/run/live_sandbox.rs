@@ -338,6 +338,7 @@ impl LiveSandbox {
             terminal: self.terminal.clone(),
             flusher: self.sandbox.pending_changes().map(Flusher::new),
             held_changes: recording.files.held(),
+            workspace: Some(self.workspace.clone()),
         };
         let gate = Gate::new(setup);
         gate.count_earlier_children(&earlier_children);

@@ -69,15 +69,39 @@ impl Executor {
         Ok(paths)
     }
 
+    /// Whether a descendant of this run has changes to files that could be applied.
+    pub(crate) async fn has_descendant_proposal(&self, run_id: &str) -> bool {
+        let Ok(journal) = self.journal() else { return false };
+        let descendants = journal.descendants(run_id).await;
+        descendants.is_ok_and(|runs| runs.iter().any(|run| run.summary.has_proposal))
+    }
+
     /// Fails unless the workspace is as these runs, which build on each other, have found it. One
     /// that would be refused must not come to light after others have been applied.
     pub(crate) async fn check_proposals_together(&self, runs: &[String]) -> Result<(), RunError> {
         let Some(first) = runs.first() else { return Ok(()) };
         let journal = self.journal()?;
         let mut net = BTreeMap::<String, FileChange>::new();
+        let mut has_children = false;
         for run_id in runs {
-            for change in journal.proposed(run_id).await? {
+            let record = journal.load(run_id).await?;
+            let secrets = self.settings.secrets.with(&record.secrets);
+            let refuse = |why: String| refusal(secrets.mask(&why).0);
+            has_children |= record.has_descendant_proposal;
+            for change in gather(&**journal, &record).await.map_err(refuse)?.1 {
                 let after = change.after.clone();
+                // Children work outside the session's shadow, so not every run builds on the last.
+                let earlier = net.get(&change.path).and_then(|earlier| earlier.after.as_ref());
+                if let Some(earlier) = earlier.filter(|_| has_children)
+                    && !earlier.is_like(&change.before)
+                    && !after.as_ref().is_some_and(|after| earlier.is_like(after))
+                {
+                    return Err(refuse(format!(
+                        "run {run_id} or its child would change {}, and did not see an earlier \
+                         run's change to it",
+                        change.path
+                    )));
+                }
                 net.entry(change.path.clone()).or_insert(change).after = after;
             }
         }

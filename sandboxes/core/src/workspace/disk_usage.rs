@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::WriteBudget;
 use super::observer::{ChangeGuard, Observer};
+use super::writers::Writers;
 use crate::{FileError, FileKind, FileResult, Metadata};
 
 /// What each new name costs, so that the disk limit also bounds the number of files.
@@ -44,6 +45,7 @@ pub(super) struct DiskUsage {
     pub limit_bytes: u64,
     pub observer: Mutex<Option<Arc<dyn Observer>>>,
     pub budget: Mutex<Option<Arc<WriteBudget>>>,
+    pub writers: Writers,
     state: Mutex<State>,
 }
 
@@ -74,6 +76,7 @@ impl DiskUsage {
             limit_bytes,
             observer: Mutex::default(),
             budget: Mutex::default(),
+            writers: Writers::default(),
             state: Mutex::default(),
         }
     }
@@ -182,11 +185,14 @@ impl DiskUsage {
     /// Notes the paths that a change has touched. Call it after the change. A file that the run
     /// both made and removed does not count as changed.
     pub fn record(&self, change: Edit<'_>, kind: FileKind) {
+        let (gone, made) = change.paths();
+        if let Some(path) = gone {
+            self.writers.forget(path);
+        }
         if kind == FileKind::Folder {
             return;
         }
         let changed = &mut self.state.lock().changed;
-        let (gone, made) = change.paths();
         if let Some(path) = gone
             && changed.remove(path) != Some(false)
         {

@@ -30,6 +30,7 @@ mod shadow;
 mod state;
 mod whole_files;
 mod write_budget;
+mod writers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

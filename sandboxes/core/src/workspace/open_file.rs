@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::disk_usage::DiskUsage;
 use super::modes::{changed_mode, with_owner_access};
 use super::resolve::{Entry, Follow, Place, metadata};
+use super::writers::Writer;
 use super::{Edit, Found, Observer, Refusal, Workspace};
 use crate::{FileKind, FileResult, Metadata};
 
@@ -30,7 +31,7 @@ pub struct OpenOptions {
 
 /// A regular file that passed the workspace's rules.
 pub struct OpenFile {
-    pub(super) file: File,
+    pub(super) file: Arc<File>,
     identity: (u64, u64),
     writable: bool,
     disk_usage: Arc<DiskUsage>,
@@ -40,6 +41,7 @@ pub struct OpenFile {
     /// Whether the descriptor has `O_APPEND`. The lock is held during a write.
     appends: Mutex<bool>,
     last_write: Mutex<Option<LastWrite>>,
+    writer: Option<Arc<Writer>>,
 }
 
 struct LastWrite {
@@ -63,12 +65,18 @@ impl Workspace {
                 {
                     attempts += 1;
                 }
-                opened => return opened,
+                opened => {
+                    let mut file = opened?;
+                    let path = file.path().filter(|_| file.writable);
+                    file.writer =
+                        path.map(|path| self.disk_usage.writers.add(path, file.file.clone()));
+                    return Ok(file);
+                }
             }
         }
     }
 
-    fn try_to_open(
+    pub(super) fn try_to_open(
         &self,
         path: &str,
         follow: Follow,
@@ -170,14 +178,21 @@ impl OpenFile {
         }
         disk_usage.opened(found.identity)?;
         Ok(Self {
-            file,
+            file: Arc::new(file),
             identity: found.identity,
             writable,
             disk_usage: disk_usage.clone(),
             watched_paths: Vec::new(),
             appends: Mutex::new(false),
             last_write: Mutex::default(),
+            writer: None,
         })
+    }
+
+    /// Does `work` on the file that has taken this one's place, or else on this one.
+    fn on_current<T>(&self, work: impl FnOnce(&Self) -> T) -> T {
+        let successor = self.writer.as_ref().and_then(|writer| writer.successor.lock().clone());
+        work(successor.as_deref().unwrap_or(self))
     }
 
     /// Returns the path by which the file was opened, if it is under `/workspace`.
@@ -190,44 +205,44 @@ impl OpenFile {
     }
 
     pub fn metadata(&self) -> FileResult<Metadata> {
-        Ok(metadata(&fstat(&self.file)?))
+        self.on_current(|it| Ok(metadata(&fstat(&it.file)?)))
     }
 
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> FileResult<usize> {
-        Ok(self.file.read_at(buffer, offset)?)
+        self.on_current(|it| Ok(it.file.read_at(buffer, offset)?))
     }
 
     /// Writes all of `bytes` at `offset`. Without an offset it appends them, after whatever others
     /// have appended.
     pub fn write_at(&self, bytes: &[u8], offset: Option<u64>) -> FileResult<()> {
-        self.change(|size| {
+        self.change(|it, size| {
             let end = offset.unwrap_or(size).saturating_add(bytes.len() as u64);
             if end > size && !bytes.is_empty() {
-                self.disk_usage.resize(self.identity, size, end)?;
+                self.disk_usage.resize(it.identity, size, end)?;
             }
             // WASI says with each write, and not when a file is opened, whether it appends.
-            let mut appends = self.appends.lock();
+            let mut appends = it.appends.lock();
             if *appends != offset.is_none() {
                 let flags = if offset.is_none() { OFlag::O_APPEND } else { OFlag::empty() };
-                fcntl(&self.file, FcntlArg::F_SETFL(flags))?;
+                fcntl(&it.file, FcntlArg::F_SETFL(flags))?;
                 *appends = offset.is_none();
             }
             match offset {
-                Some(offset) => Ok(self.file.write_all_at(bytes, offset)?),
-                None => Ok((&self.file).write_all(bytes)?),
+                Some(offset) => Ok(it.file.write_all_at(bytes, offset)?),
+                None => Ok((&*it.file).write_all(bytes)?),
             }
         })
     }
 
     pub fn set_size(&self, new_size: u64) -> FileResult<()> {
-        self.change(|size| {
-            self.disk_usage.resize(self.identity, size, new_size)?;
-            Ok(self.file.set_len(new_size)?)
+        self.change(|it, size| {
+            self.disk_usage.resize(it.identity, size, new_size)?;
+            Ok(it.file.set_len(new_size)?)
         })
     }
 
     pub fn set_times(&self, times: std::fs::FileTimes) -> FileResult<()> {
-        self.change(|_| Ok(self.file.set_times(times)?))
+        self.change(|it, _| Ok(it.file.set_times(times)?))
     }
 
     /// Sets the file's permission bits, as far as [`allowed_mode`](super::allowed_mode) permits,
@@ -236,7 +251,7 @@ impl OpenFile {
         let present = self.metadata()?.mode;
         let mode = changed_mode(wanted, present, FileKind::File);
         if mode != present {
-            self.change(|_| Ok(self.file.set_permissions(Permissions::from_mode(mode))?))?;
+            self.change(|it, _| Ok(it.file.set_permissions(Permissions::from_mode(mode))?))?;
         }
         Ok(mode)
     }
@@ -244,7 +259,7 @@ impl OpenFile {
     /// Flushes the file to the disk, if it can outlive the run. This call blocks.
     pub fn sync(&self) -> FileResult<()> {
         if self.writable && !self.watched_paths.is_empty() {
-            self.file.sync_all()?;
+            self.on_current(|it| it.file.sync_all())?;
         }
         Ok(())
     }
@@ -252,19 +267,23 @@ impl OpenFile {
     /// Whether the next change may block, because the observer has not seen the file yet.
     pub fn needs_announcing(&self) -> bool {
         let Some(observer) = &*self.disk_usage.observer.lock() else { return false };
-        let last_write = self.last_write.lock();
-        let is_known =
-            last_write.as_ref().is_some_and(|last| Arc::ptr_eq(&last.observer, observer));
+        let is_known = self.on_current(|it| {
+            it.last_write.lock().as_ref().is_some_and(|last| Arc::ptr_eq(&last.observer, observer))
+        });
         self.writable && !self.watched_paths.is_empty() && !is_known
     }
 
     /// Does the part of a change that may block, so that the next one will not.
     pub fn announce(&self) -> FileResult<()> {
-        self.change(|_| Ok(()))
+        self.change(|_, _| Ok(()))
     }
 
-    /// Announces a change, makes it and records it. `make` gets the size of the file.
-    fn change(&self, make: impl FnOnce(u64) -> FileResult<()>) -> FileResult<()> {
+    /// Announces a change, makes it and records it. `make` gets the file and its size.
+    fn change(&self, make: impl FnOnce(&Self, u64) -> FileResult<()>) -> FileResult<()> {
+        self.on_current(|it| it.change_this_file(|size| make(it, size)))
+    }
+
+    fn change_this_file(&self, make: impl FnOnce(u64) -> FileResult<()>) -> FileResult<()> {
         if !self.writable {
             return Err(Errno::EBADF.into());
         }

@@ -92,7 +92,7 @@ impl Shadow {
         path.map(|path| self.open_real(&path)).transpose()
     }
 
-    fn open_real(&self, path: &Path) -> FileResult<File> {
+    pub fn open_real(&self, path: &Path) -> FileResult<File> {
         let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::EISDIR)?;
         let flags = OFlag::O_RDONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
         let file = File::from(openat(self.real_folder(folder)?, name, flags, Mode::empty())?);

@@ -29,7 +29,8 @@ impl Files for Workspace {
         if size <= max_bytes {
             content.reserve_exact(size as usize);
             // The file may have grown since its size was read.
-            size = (&file.file).take(max_bytes.saturating_add(1)).read_to_end(&mut content)? as u64;
+            size =
+                (&*file.file).take(max_bytes.saturating_add(1)).read_to_end(&mut content)? as u64;
         }
         if size > max_bytes { Err(FileError::TooLarge { size, max_bytes }) } else { Ok(content) }
     }
