@@ -20,14 +20,16 @@ pub const CHANGES_ARE_HELD: &str = "Some changes to files need approval, and wer
 pub struct FinishedScript {
     run_id: String,
     approver: Option<Approver>,
-    /// The subfolder of the artifacts folder that the run's files go to, if it is a job or in a
-    /// session.
+    /// The subfolder of the artifacts folder that the run's files go to, if it is a job, a child
+    /// or in a session.
     subfolder: Option<String>,
 }
 
 impl FinishedScript {
     pub fn of(script: &Script) -> Self {
         let owner = script.job.as_deref().or(script.session.as_deref());
+        // Each run of a tree has its own private folder, so their files could share a name.
+        let owner = owner.or(script.parent.as_ref().map(|_| script.id.as_str()));
         Self {
             run_id: script.id.clone(),
             approver: script.approver.clone(),
