@@ -19,7 +19,9 @@ RUN_WHOLE = ["tutorial.md", "walkthroughs.md"]
 PAGES_WITH_EXAMPLES = [ROOT / "README.md", *(page for page in DOCS if page.name not in RUN_WHOLE)]
 TOP_PAGES = [ROOT / f"{name}.md" for name in ["README", "CONTRIBUTING", "SECURITY", "CHANGELOG"]]
 # They need a model, a remote host, an image, a pending run or a free port, which other tests have.
-ONLY_PARSED = re.compile(r"toolcell (agent|serve)|--ssh-host|--backend|RUN|--live|bench speed")
+ONLY_PARSED = re.compile(
+    r"toolcell (agent|serve)|--ssh-host|--backend|RUN|--live|bench speed|--conversation last"
+)
 SHOP = """
 [tool.'shop.charge']
 command = ['true']

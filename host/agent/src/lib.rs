@@ -56,5 +56,5 @@ pub use crate::options::ConversationOptions;
 pub use crate::outcome::{Ending, Outcome, Usage};
 pub use crate::service::{Conversation, Receipt, Service, ServiceBuilder};
 pub use crate::settings::{Mode, Settings};
-pub use crate::text::timestamp;
+pub use crate::text::{cause_of_failure, timestamp};
 pub use crate::view::View;

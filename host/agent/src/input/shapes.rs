@@ -5,14 +5,15 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-/// A key that lacks its last line is masked as far as its lines look like base64.
+/// A key that lacks its last line is masked as far as its lines look like base64. In JSON or a URL, a
+/// key can follow an escape such as `\n` or `%3D`, where no word begins.
 static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
         r"(?x)
         -----BEGIN [\ A-Z]* PRIVATE\ KEY [\ A-Z]* -----
         (?: (?: [\t\n\ >\x22',.:=+/\\()0-9A-Za-z] | -[0-9A-Za-z] )*? -----END [\ A-Z]* -----
           | (?: (?: [\t\n\ ] | \\[rn] )+ [0-9A-Za-z+/=]{16,} )+ )
-        | (?-u:\b) (?:
+        | (?<before> (?-u:\b) | \\[nrt] | %[0-9A-Fa-f]{2} ) (?:
             (?: AKIA | ASIA ) [0-9A-Z]{16} (?-u:\b)
           | (?: sk- | [sr]k_live_ | [sr]k_test_ | gh[opsur]_ | github_pat_ | glpat- | xox[abeprs]-
               | xai- | gsk_ | hf_ | npm_ | pypi-AgE | AIza ) [-_0-9A-Za-z]{20,} )",
@@ -22,7 +23,8 @@ static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
 /// This is a pattern of its own, since keys inside what starts like a token would otherwise make the
 /// search take quadratic time.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?-u)\beyJ[-\w]+\.eyJ[-\w]+\.[-\w]*").expect("the pattern is valid")
+    Regex::new(r"(?-u)(?<before>\b|\\[nrt]|%[0-9A-Fa-f]{2})eyJ[-\w]+\.eyJ[-\w]+\.[-\w]*")
+        .expect("the pattern is valid")
 });
 /// The random part of a key has at least this many characters in a row.
 const MIN_RANDOM_CHARS: usize = 10;
@@ -49,12 +51,11 @@ pub fn mask(text: &str, kinds: &mut BTreeSet<String>) -> String {
     if !text.split_ascii_whitespace().any(|word| word.len() >= 16) {
         return text.into();
     }
-    let mut replace = |found: &Captures<'_>| match kind_of(&found[0]) {
-        Some(kind) => {
-            kinds.insert(kind.into());
-            format!("[secret:{kind}]")
-        }
-        None => found[0].to_owned(),
+    let mut replace = |found: &Captures<'_>| {
+        let before = found.name("before").map_or("", |escape| escape.as_str());
+        let Some(kind) = kind_of(&found[0][before.len()..]) else { return found[0].to_owned() };
+        kinds.insert(kind.into());
+        format!("{before}[secret:{kind}]")
     };
     SHAPES.replace_all(&TOKEN.replace_all(text, &mut replace), &mut replace).into_owned()
 }
@@ -79,6 +80,18 @@ mod tests {
             masked(&format!("Bearer eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}!")),
             "Bearer [secret:jwt]!"
         );
+    }
+
+    #[test]
+    fn a_key_is_masked_after_an_escape() {
+        for before in [r"keys:\n", r"\t", "token%3D"] {
+            assert_eq!(
+                masked(&format!("{before}ghp_{RANDOM}")),
+                format!("{before}[secret:api_key]")
+            );
+            let token = format!("{before}eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}");
+            assert_eq!(masked(&token), format!("{before}[secret:jwt]"));
+        }
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use toolcell_runtime::{Executor, Tool};
 
-use super::{Service, Shared, delegation};
+use super::{Service, Setup, Shared, delegation};
 use crate::events::{EventLog, EventSink, Stage};
 use crate::home::Home;
 use crate::late::Late;
@@ -60,8 +60,6 @@ impl ServiceBuilder {
 
     pub fn build(self, executor: Arc<Executor>) -> Result<Service, AgentError> {
         let Self { auxiliary, sinks, models, home, settings, .. } = self;
-        let names = Vec::from_iter(models.iter().map(|model| model.name()));
-        let setup = blake3::hash(format!("{names:?} {:?}", executor.settings.grants).as_bytes());
         let secrets = executor.settings.secrets.clone();
         let recall = Recall::with_settings(home.clone(), &settings.recall, secrets)?;
         let agent = Arc::new(Agent {
@@ -80,8 +78,8 @@ impl ServiceBuilder {
         }
         self.agent.set(&agent);
         let shared = Arc::new(Shared {
+            setup: Setup::of_agent(&agent),
             agent,
-            setup: setup.to_hex()[..16].to_owned(),
             claimed: Default::default(),
             released: Default::default(),
             approvers: Default::default(),

@@ -158,7 +158,7 @@ impl Conversation {
             let task = NewTask {
                 at,
                 entrance: service.entrance.to_string(),
-                setup: service.shared.setup.clone(),
+                setup: serde_json::to_value(&service.shared.setup)?,
                 key,
                 node,
                 input: serde_json::to_value(accepted)?,
@@ -174,8 +174,11 @@ impl Conversation {
 
     /// Goes on with the first message that has no answer yet, after an approval, a crash or a
     /// shutdown. No call is made twice. Returns `None` if every message has its answer.
+    ///
+    /// Fails with [`AgentError::Conflict`] if the agent has other grants than the one that accepted
+    /// the message, or lacks one of its rules that ask or deny.
     pub async fn go_on(&self) -> Result<Option<Receipt>, AgentError> {
-        self.check_is_users()?;
+        self.check_can_go_on().await?;
         let (shared, id) = (self.service.shared.clone(), self.id().to_owned());
         self.to_the_end(async move {
             let home = shared.agent.home.clone();
@@ -183,6 +186,12 @@ impl Conversation {
             Ok(claim.map(|claim| shared.take_up(claim, None)))
         })
         .await
+    }
+
+    async fn check_can_go_on(&self) -> Result<(), AgentError> {
+        self.check_is_users()?;
+        let unfinished = self.current_task().await?.filter(|task| task.state != TaskState::Done);
+        unfinished.map_or(Ok(()), |task| self.service.shared.setup.check(&task))
     }
 
     async fn current_task(&self) -> Result<Option<Task>, AgentError> {
@@ -198,7 +207,7 @@ impl Conversation {
         digest: Option<&str>,
         by: &str,
     ) -> Result<Receipt, AgentError> {
-        self.check_is_users()?;
+        self.check_can_go_on().await?;
         let closed =
             || AgentError::Conflict("no call of this conversation waits for approval".into());
         let question =

@@ -10,6 +10,7 @@ mod delegation;
 mod receipt;
 mod review;
 mod runner;
+mod setup;
 pub mod view;
 
 use std::collections::{HashMap, VecDeque};
@@ -25,6 +26,7 @@ pub use self::builder::ServiceBuilder;
 pub use self::conversation::Conversation;
 pub use self::receipt::Receipt;
 use self::runner::Assignment;
+use self::setup::Setup;
 use crate::error::blocking;
 use crate::work::stop::{StopCause, StopSignal};
 use crate::{Agent, AgentError, ConversationOptions, Outcome, prompt};
@@ -38,9 +40,7 @@ pub struct Service {
 
 struct Shared {
     agent: Arc<Agent>,
-    /// A hash of the grants and the models. After a crash, only an agent with the same one takes a
-    /// task up unasked, so that no conversation moves to another workspace or model by chance.
-    setup: String,
+    setup: Setup,
     /// The tasks that this process has, by their id. An idle conversation takes no memory.
     claimed: Mutex<HashMap<i64, ClaimedTask>>,
     /// This is notified whenever a task is given up, so that the next one can begin.
@@ -107,11 +107,16 @@ impl Service {
         Ok(Conversation::new(self.clone(), header, self.agent().executor.problems()))
     }
 
-    /// Goes on with this entrance's tasks that a crash or a shutdown has left unfinished.
+    /// Goes on with this entrance's tasks that a crash or a shutdown has left unfinished. It takes
+    /// only those of its own models, so that no conversation moves to another maker unasked.
     pub async fn recover(&self) -> Result<Vec<Receipt>, AgentError> {
         let service = self.clone();
         let tasks = blocking(move || {
-            service.agent().home.archive.claim_abandoned(&service.entrance, &service.shared.setup)
+            let own = &service.shared.setup;
+            service.agent().home.archive.claim_abandoned(&service.entrance, |task| {
+                own.check(task).is_ok()
+                    && Setup::of_task(task).is_ok_and(|it| it.models == own.models)
+            })
         });
         Ok(tasks
             .await?

@@ -63,6 +63,7 @@ struct Runner {
     assignment: Assignment,
     stop: StopSignal,
     listener: CloseOnDrop,
+    began: Option<Instant>,
     trace: Option<Trace>,
     work: Option<Work>,
 }
@@ -84,6 +85,7 @@ impl Shared {
             assignment,
             stop: stop.clone(),
             listener,
+            began: None,
             trace: None,
             work: None,
         };
@@ -128,7 +130,6 @@ impl Runner {
     /// The future is boxed, since waiting for a task's turn can start the runner of an earlier one.
     fn run(mut self) -> BoxFuture<'static, Outcome> {
         async move {
-            let started = Instant::now();
             let ended = AssertUnwindSafe(self.take_steps()).catch_unwind().await;
             let ended =
                 ended.unwrap_or_else(|_| Err(EarlyEnd::new(Ending::Failed, "the agent panicked")));
@@ -139,7 +140,8 @@ impl Runner {
                 .unwrap_or_default();
             outcome.conversation_id.clone_from(&self.assignment.task.conversation);
             outcome.usage = self.trace.as_ref().map(Trace::usage).unwrap_or_default();
-            outcome.duration_seconds = started.elapsed().as_micros() as f64 / 1e6;
+            outcome.duration_seconds =
+                self.began.map(|at| at.elapsed()).unwrap_or_default().as_micros() as f64 / 1e6;
             let mut state = TaskState::Done;
             if let Err(end) = ended {
                 outcome.ending = end.ending;
@@ -153,7 +155,13 @@ impl Runner {
 
     async fn take_steps(&mut self) -> Result<(), EarlyEnd> {
         self.wait_for_turn().await?;
+        self.began = Some(Instant::now());
         let Assignment { task, closes_since, parent } = &self.assignment;
+        // A child has its settings from its parent's run, which the runtime has checked.
+        if closes_since.is_none() && parent.is_none() {
+            let suspend = |error| EarlyEnd { state: TaskState::Suspended, ..EarlyEnd::from(error) };
+            self.shared.setup.check(task).map_err(suspend)?;
+        }
         let agent = self.shared.agent.clone();
         // Whatever is not embedded yet is then embedded while the model thinks.
         agent.recall.note_new_messages();
@@ -228,7 +236,8 @@ impl Runner {
                 None => return Ok(()),
                 Some(Claim { task, is_granted: true }) => {
                     self.shared.spawn(match task.first_message {
-                        None => Assignment::answer(task),
+                        None if self.shared.setup.check(&task).is_ok() => Assignment::answer(task),
+                        None => Assignment::close(task, "it was sent under other settings"),
                         Some(_) => {
                             Assignment::close(task, "it had stopped, and a new message came")
                         }

@@ -6,6 +6,7 @@ use toolcell_runtime::Question;
 pub use toolcell_store::archive::{ConversationKind, TaskState};
 use toolcell_store::archive::{ConversationSummary, Task};
 
+use super::setup::Setup;
 use crate::home::Home;
 use crate::input::Accepted;
 use crate::plan::Plan;
@@ -83,6 +84,18 @@ fn listed(home: &Home, summary: ConversationSummary) -> Result<ListedConversatio
     let ending = outcome.map(|outcome| outcome.ending);
     let updated_at = timestamp(updated_at);
     Ok(ListedConversation { id, updated_at, messages, title, state, ending, kind, parent_run })
+}
+
+/// Returns the flags of the command that accepted a conversation's unfinished message, if it has
+/// one that came in by this entrance.
+pub fn flags_of_unfinished(
+    home: &Home,
+    id: &str,
+    entrance: &str,
+) -> Result<Option<Value>, AgentError> {
+    let task = home.archive.current_task(&home.archive.header(id)?.id)?;
+    let task = task.filter(|task| task.state != TaskState::Done && task.entrance == entrance);
+    task.map(|task| Ok(Setup::of_task(&task)?.flags)).transpose()
 }
 
 /// Lists the user's conversations, starting with the one that was updated last.

@@ -42,6 +42,12 @@ pub struct Price {
 }
 
 impl Price {
+    #[doc(hidden)]
+    pub fn is_valid(&self) -> bool {
+        let all = [Some(self.input), Some(self.output), self.cache_read, self.cache_write];
+        all.into_iter().flatten().all(|price| price >= 0.0)
+    }
+
     pub(crate) fn of(&self, usage: Usage) -> f64 {
         let cached = usage.cache_read_tokens.saturating_add(usage.cache_write_tokens);
         let parts = [

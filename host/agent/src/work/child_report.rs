@@ -5,8 +5,10 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 use toolcell_runtime::clip;
+use toolcell_store::archive::TaskState;
 
 use crate::error::blocking;
+use crate::events::stored_usage;
 use crate::history::History;
 use crate::{Agent, AgentError, Ending, Message, Outcome, Usage};
 
@@ -41,6 +43,25 @@ fn shorten(text: &mut String, max_bytes: usize) {
     if text.len() > max_bytes {
         *text = format!("{} [cut, of {} bytes]", clip(text, max_bytes), text.len());
     }
+}
+
+/// Works out what a child has done that was stopped or killed before its end.
+async fn outcome_so_far(
+    agent: &Agent,
+    conversation: String,
+    node: &str,
+) -> Result<Outcome, AgentError> {
+    let history = History::load(&agent.home, &conversation).await?;
+    let calls = history.messages.iter().flat_map(Message::calls);
+    let mut runs = Vec::from_iter(calls.filter_map(|call| call.run_id.as_ref()));
+    runs.dedup();
+    let mut outcome =
+        Outcome::ended(conversation, Ending::Interrupted, "it was stopped with its parent");
+    outcome.usage = stored_usage(&agent.home, node).await?;
+    for run_id in runs {
+        outcome.side_effects.extend(agent.executor.side_effects(run_id).await);
+    }
+    Ok(outcome)
 }
 
 impl ChildReport {
@@ -99,12 +120,8 @@ impl ChildReport {
         let mut text = String::new();
         for (index, task) in tasks.into_iter().flatten().enumerate() {
             let outcome = match task.outcome {
-                Some(stored) => serde_json::from_value(stored)?,
-                None => Outcome {
-                    ending: Ending::Interrupted,
-                    conversation_id: task.conversation,
-                    ..Outcome::default()
-                },
+                Some(stored) if task.state == TaskState::Done => serde_json::from_value(stored)?,
+                _ => outcome_so_far(agent, task.conversation, &task.node).await?,
             };
             let mut report = Self::new(agent, index, outcome).await;
             report.shorten(MAX_TEXT_BYTES / count, 10);

@@ -164,6 +164,15 @@ impl Policy {
         self.0.iter().map(Arc::as_ref)
     }
 
+    /// Returns each rule that asks or denies, in words.
+    pub fn restricting_rules(&self) -> impl Iterator<Item = String> {
+        self.rules().filter_map(|rule| match rule.action() {
+            Action::Deny => Some(format!("deny {}", rule.describe())),
+            Action::Ask => Some(format!("ask {}", rule.describe())),
+            Action::Allow => None,
+        })
+    }
+
     /// Returns the rules in the form in which the registry checks that each can match.
     pub fn tool_rules(&self) -> Vec<Arc<dyn ToolRule>> {
         self.0.iter().map(|rule| rule.clone() as _).collect()

@@ -60,7 +60,8 @@ impl Executor {
                 .filter(|count| *count > 0);
             // A run's record includes its descendants' paths, which have been listed under those.
             let mut changes = journal.changes(&run_id).await?;
-            changes.retain(|change| listed_paths.insert(change.path.clone()));
+            changes
+                .retain(|change| listed_paths.insert(change.path.clone()) && !change.is_restored);
             let secrets = &self.settings.secrets;
             let view = RunView::of(record, changes, Vec::new(), secrets, MAX_ARGUMENT_BYTES);
             let Some(run) = view.details else { continue };

@@ -17,7 +17,7 @@ CREATE TABLE inbox (
     conversation TEXT NOT NULL REFERENCES conversations,
     at INTEGER NOT NULL,
     entrance TEXT NOT NULL,
-    -- A hash of the grants and models of the agent that accepted it.
+    -- The models, grants and rules of the agent that accepted it, as JSON.
     setup TEXT NOT NULL,
     -- The sender's own name for the input, by which a second delivery is recognised.
     key TEXT,

@@ -18,7 +18,7 @@ use crate::sqlite::{self, Sqlite};
 pub const MAX_UNFINISHED_TASKS: u32 = 100;
 const TASKS: &str =
     "SELECT id, conversation, at, entrance, node, state, host, first_message, input,
-    (SELECT outcome FROM outbox WHERE task = inbox.id ORDER BY id DESC LIMIT 1) FROM inbox";
+    (SELECT outcome FROM outbox WHERE task = inbox.id ORDER BY id DESC LIMIT 1), setup FROM inbox";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,7 +35,7 @@ pub enum TaskState {
 pub struct NewTask {
     pub at: Time,
     pub entrance: String,
-    pub setup: String,
+    pub setup: Value,
     pub key: Option<String>,
     pub node: String,
     pub input: Value,
@@ -47,6 +47,7 @@ pub struct Task {
     pub conversation: String,
     pub at: Time,
     pub entrance: String,
+    pub setup: Value,
     pub node: String,
     pub state: TaskState,
     /// Whether a live process has the task.
@@ -80,6 +81,7 @@ fn read_task(host: &Host, row: &Row<'_>) -> rusqlite::Result<Task> {
         conversation: row.get(1)?,
         at: row.get(2)?,
         entrance: row.get(3)?,
+        setup: row.get::<_, Json<_>>(10)?.0,
         node: row.get(4)?,
         state,
         is_claimed,
@@ -133,7 +135,8 @@ impl Archive {
             }
             let NewTask { at, entrance, setup, key, node, input } = new;
             let sql = "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?, ?, ?, 'queued', ?, NULL, ?)";
-            database.run(sql, (id, at, entrance, setup, key, node, &host.name, Json(input)))?;
+            database
+                .run(sql, (id, at, entrance, Json(setup), key, node, &host.name, Json(input)))?;
             let task = select(database, &host, "id = ?", [database.last_row()])?.remove(0);
             Ok(Some(Claim { task, is_granted: true }))
         })
@@ -149,15 +152,21 @@ impl Archive {
         })
     }
 
-    /// Claims the tasks that came in by this entrance, to an agent with this setup, and that a crash
-    /// or a shutdown has left unfinished.
-    pub fn claim_abandoned(&self, entrance: &str, setup: &str) -> Result<Vec<Task>> {
+    /// Claims the tasks that came in by this entrance, that a crash or a shutdown has left unfinished,
+    /// and that `is_wanted` accepts.
+    pub fn claim_abandoned(
+        &self,
+        entrance: &str,
+        is_wanted: impl Fn(&Task) -> bool,
+    ) -> Result<Vec<Task>> {
         let host = self.host()?;
         let condition = "state != 'done' AND state != 'pending_approval'
-                         AND entrance = ? AND setup = ? ORDER BY id";
+                         AND entrance = ? ORDER BY id";
         self.write(false, |database| {
             let mut claimed = Vec::new();
-            for task in select(database, &host, condition, (entrance, setup))? {
+            for task in
+                select(database, &host, condition, [entrance])?.into_iter().filter(is_wanted)
+            {
                 let Claim { task, is_granted } = claim(database, &host, task)?;
                 claimed.extend(is_granted.then_some(task));
             }

@@ -133,6 +133,16 @@ impl Invocation {
         Config { options: options.map_err(Error::Invalid)?, ..Config::default() }.over_its_file()
     }
 
+    /// Works like [`config_again`](Self::config_again), for a command that goes on to make runs of
+    /// its own, which must be stored with all of these flags.
+    #[cfg(all(feature = "agent", feature = "cli"))]
+    pub(crate) fn command_again(mut self, now: &Config) -> Result<Config, Error> {
+        self.add_flags_of(&now.invocation.clone().unwrap_or_default());
+        let config = self.clone().config_again(&Self::default())?;
+        // The home is fixed here, since its variable may hold a path that is relative to this folder.
+        Ok(Config { invocation: Some(self), home: crate::folders::home(), ..config })
+    }
+
     /// Lists are added to, so that giving one `--env` again does not drop the others.
     fn add_flags_of(&mut self, now: &Self) {
         for (flag, values) in &now.flags {

@@ -23,6 +23,7 @@ PATH_TAKERS = {"open", "Path", "read_file", "write_file", "glob", "listdir", "wa
 READERS = {"get", "items", "keys", "values", "index", "count", "copy", "join", "print", "len"}
 READERS |= {"sorted", "enumerate", "zip", "sum", "min", "max", "list", "set", "dict", "tuple"}
 CONTAINERS = (ast.List, ast.Dict, ast.Set)
+GUARD_OF_EXIT = "try: pass\nexcept SystemExit as _exit:\n    if _exit.code: raise"
 
 
 def in_own_scope(node: ast.AST) -> Iterator[ast.AST]:
@@ -190,6 +191,11 @@ def lift_paths(body: list[ast.stmt], identifiers: set[str]) -> list[str]:
     return [f"{name}={path!r}" for path, name in names.items()]
 
 
+def ends_itself(script: Script) -> bool:
+    names = {getattr(node, "id", None) or getattr(node, "attr", None) for node in script.parents}
+    return not names.isdisjoint({"exit", "quit", "SystemExit"})
+
+
 def entry_point(script: Script, work: list[ast.stmt]) -> ast.stmt:
     nodes = [node for statement in work for node in ast.walk(statement)]
     shared = sorted({name for it in nodes if isinstance(it, ast.Global) for name in it.names})
@@ -211,6 +217,11 @@ def entry_point(script: Script, work: list[ast.stmt]) -> ast.stmt:
     last = body[-1] if body else None
     if isinstance(last, ast.Expr) and not ast.unparse(last).startswith("print("):
         body[-1] = ast.Return(last.value)
+    if ends_itself(script):
+        # An exit that ended the script must end only this call, and not the script that makes it.
+        [guard] = ast.parse(GUARD_OF_EXIT).body
+        assert isinstance(guard, ast.Try)
+        guard.body, body = body or guard.body, [guard]
     waits = (ast.Await, ast.AsyncFor, ast.AsyncWith)
     is_async = any(
         isinstance(node, waits) or getattr(node, "is_async", False)
@@ -228,6 +239,8 @@ def entry_point(script: Script, work: list[ast.stmt]) -> ast.stmt:
 def convert(source: str) -> str:
     source = re.sub(r"\A\s*```\w*\n(.*)\n```\s*\Z", r"\1", source, flags=re.DOTALL)
     script = Script(source)
+    if "globals" in script.identifiers - set(script.bindings):
+        raise ValueError("it uses globals(), which would no longer have its variables")
     kept = script.top_level()
     imports = [it for it in script.statements if it in kept and is_import(it)]
     rest = [it for it in script.statements if it in kept and not is_import(it)]

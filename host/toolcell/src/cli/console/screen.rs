@@ -15,6 +15,7 @@ const PATIENCE_MILLISECONDS: usize = 200;
 
 static SCREEN: Mutex<Screen> =
     Mutex::new(Screen { open_line: None, editor: None, held: String::new() });
+static STDOUT_FAILURE: Mutex<Option<io::Error>> = Mutex::new(None);
 
 /// Where a piece of text goes.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +54,11 @@ impl Place {
             Self::Stderr { .. } => io::stderr().write_all(text.as_bytes()),
         };
         // The work goes on if its reader has left, since the conversation keeps the answer.
-        written.ok();
+        if let (Err(error), Self::Stdout) = (written, self)
+            && error.kind() != io::ErrorKind::BrokenPipe
+        {
+            *STDOUT_FAILURE.lock().unwrap_or_else(PoisonError::into_inner) = Some(error);
+        }
     }
 }
 
@@ -119,6 +124,11 @@ pub fn json_line(line: &str, print: impl FnOnce(&str) -> io::Result<()>) -> io::
     }
     screen.send(Place::Stdout, line);
     Ok(())
+}
+
+/// Fails if some streamed text could not be written, as on a full disk.
+pub fn check_stdout() -> io::Result<()> {
+    STDOUT_FAILURE.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(()), Err)
 }
 
 pub fn end_line() {

@@ -86,9 +86,11 @@ impl Config {
                 .map_err(|why| format!("[[fallback]] {}: {why}", index + 1))?;
             builder = builder.fallback(provider);
         }
-        Ok(builder.with(self.table::<Price>("prices")?, |builder, (model, price)| {
-            builder.price(model, price)
-        }))
+        let prices = self.table::<Price>("prices")?;
+        if let Some((model, _)) = prices.iter().find(|(_, price)| !price.is_valid()) {
+            return Err(format!("[prices] {model}: a price cannot be negative"));
+        }
+        Ok(builder.with(prices, |builder, (model, price)| builder.price(model, price)))
     }
 
     fn with_limits(&self, builder: AgentBuilder) -> Result<AgentBuilder, String> {

@@ -63,6 +63,9 @@ impl Session {
         if let (Some(question), Source::Keyboard(_)) = (&mut self.pending, &self.source) {
             question.shown = Instant::now();
         }
+        screen::check_stdout().map_err(|error| {
+            Error::failed(format!("the answer is stored, but could not be written out: {error}"))
+        })?;
         reviewed
     }
 

@@ -16,6 +16,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toolcell_agent::AgentError;
 use toolcell_agent::input::has_secret_shape;
+use toolcell_agent::service::view::flags_of_unfinished;
 use toolcell_runtime::exit_codes::INTERRUPTED;
 
 use self::input::PipedLines;
@@ -26,8 +27,10 @@ use crate::cli::cell_builder;
 use crate::cli::console::{Console, History, Keyboard};
 use crate::cli::printing::tell;
 use crate::cli::signals::{Signals, asked_to_stop};
+use crate::config::Invocation;
 use crate::{Config, Error, folders};
 
+const ENTRANCE: &str = "terminal";
 /// After this long, the user is told why the command has not ended yet.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 
@@ -54,7 +57,15 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
-    let agent = config.agent_builder()?.build(cell_builder(config)?)?.entrance("terminal");
+    // These come first, since going on with a message may move to its folder.
+    let cache = folders::cache();
+    let images = arguments.picture.iter().map(|path| input::read_image(path));
+    let images = images.collect::<Result<_, _>>()?;
+    let restored = config_of_unfinished(&arguments, config)?;
+    let config = restored.as_ref().unwrap_or(config);
+    let mut cell = cell_builder(config)?;
+    cell.cache = cache;
+    let agent = config.agent_builder()?.build(cell)?.entrance(ENTRANCE);
     let mut session = match open(&agent, &arguments, config).await {
         Ok(session) => session,
         Err(error) => {
@@ -62,6 +73,7 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
             return Err(error);
         }
     };
+    session.images = images;
     let old_proposals = session.known_proposals;
     let ended = match &arguments.prompt {
         Some(prompt) => session.answer_once(prompt, arguments.stdin).await,
@@ -72,9 +84,28 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
     ended.and_then(|exit_code| finished.map(|()| exit_code))
 }
 
+/// If the command is to go on with an unfinished message, returns the settings of the command that
+/// took that message, with the present flags on top. It also moves to that command's folder, since
+/// its tools started there.
+fn config_of_unfinished(arguments: &Arguments, config: &Config) -> Result<Option<Config>, Error> {
+    let (Some(id), None) = (&arguments.resume, &arguments.prompt) else { return Ok(None) };
+    let Some(flags) = flags_of_unfinished(&folders::agent_home(config.home()?), id, ENTRANCE)?
+    else {
+        return Ok(None);
+    };
+    let stored: Invocation = serde_json::from_value(flags).map_err(Error::failed)?;
+    let folder = stored.cwd.clone();
+    let restored = stored.command_again(config)?;
+    std::env::set_current_dir(&folder).map_err(|cause| Error::Folder {
+        role: "folder of the unfinished message",
+        path: folder,
+        cause,
+    })?;
+    tell("this chat has the options of the command that took its unfinished message");
+    Ok(Some(restored))
+}
+
 async fn open(agent: &Agent, arguments: &Arguments, config: &Config) -> Result<Session, Error> {
-    let images = arguments.picture.iter().map(|path| input::read_image(path));
-    let images = images.collect::<Result<_, _>>()?;
     let conversation = match &arguments.resume {
         Some(id) => resume(id, agent, config).await?,
         None => agent.start().await?,
@@ -95,7 +126,6 @@ async fn open(agent: &Agent, arguments: &Arguments, config: &Config) -> Result<S
     };
     let mut session = Session::new(agent.clone(), conversation, console, source, signals);
     session.as_json = arguments.json;
-    session.images = images;
     session.known_proposals = known_proposals;
     Ok(session)
 }

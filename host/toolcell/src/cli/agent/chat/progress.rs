@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
+use toolcell_agent::cause_of_failure;
 use toolcell_runtime::{clip, word};
 
 use crate::agent::{Ending, Event, TraceEvent};
@@ -39,8 +40,7 @@ fn describe_call(tool: &str, arguments: &Value) -> String {
 }
 
 fn describe_failure(tool: &str, text: &str) -> String {
-    let cause = text.lines().rfind(|line| !line.starts_with("hint: ")).unwrap_or_default();
-    format!("{} failed: {}", one_line(tool), one_line(cause))
+    format!("{} failed: {}", one_line(tool), one_line(cause_of_failure(text)))
 }
 
 impl Progress {

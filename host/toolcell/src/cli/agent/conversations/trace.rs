@@ -91,10 +91,9 @@ fn describe(node: &TraceNode) -> (String, Option<String>, Option<String>) {
             let run = run_id.as_deref().map(|id| format!(" in run {}", short_id(id)));
             let state = match result {
                 None => Some("not ended".into()),
-                // A script's error is at the end of its result.
                 Some(result) if *has_failed => {
-                    let last_line = result.trim_end().lines().next_back().unwrap_or_default();
-                    Some(format!("failed ({})", excerpt(last_line)))
+                    let cause = toolcell_agent::cause_of_failure(result);
+                    Some(format!("failed ({})", excerpt(cause)))
                 }
                 Some(_) => None,
             };
