@@ -1,5 +1,6 @@
 //! The error of an agent's setup and of its home folder.
 
+use tokio::sync::Semaphore;
 use toolcell_runtime::RunError;
 use toolcell_store::archive::ArchiveError;
 
@@ -57,10 +58,14 @@ impl From<serde_json::Error> for AgentError {
 }
 
 /// Runs `work` on a thread that may block. The archive blocks while another process locks it, so
-/// async code uses it only through this. The work goes on even if the future is dropped.
+/// async code uses it only through this. Work that has begun goes on even if the future is dropped.
 pub async fn blocking<T: Send + 'static, E: Into<AgentError> + Send + 'static>(
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, AgentError> {
-    let joined = tokio::task::spawn_blocking(work).await;
+    // The archive serves one caller at a time. Hundreds of threads that wait for it would each keep
+    // a stack and a cache of freed memory.
+    static THREADS: Semaphore = Semaphore::const_new(16);
+    let permit = THREADS.acquire().await;
+    let joined = tokio::task::spawn_blocking(move || (work(), permit).0).await;
     joined.map_err(|panic| AgentError::Storage(panic.to_string()))?.map_err(Into::into)
 }

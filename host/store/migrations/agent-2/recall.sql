@@ -1,6 +1,6 @@
 -- `words` holds stems, among which `deploy*` would miss "deployment", so prefixes are looked up here.
 CREATE VIRTUAL TABLE spellings USING fts5 (
-    text, content = '', detail = none, columnsize = 0, prefix = '2 3',
+    text, content = '', detail = none, columnsize = 0, prefix = '2 3 4 5',
     tokenize = 'unicode61 remove_diacritics 2'
 );
 -- Thai, Chinese, Japanese and Korean would be joined to a Latin word beside them. SQL cannot replace
