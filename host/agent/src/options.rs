@@ -102,6 +102,11 @@ impl ConversationOptions {
         Ok(())
     }
 
+    /// Returns the lower of the conversation's and the agent's limits on tokens.
+    pub(crate) fn token_limit(&self, settings: &Settings) -> Option<u64> {
+        self.max_tokens_total.into_iter().chain(settings.max_tokens_total).min()
+    }
+
     pub(crate) fn grant(&self, agent: &Agent, entrance: &str) -> Result<TaskGrant, AgentError> {
         let settings = &agent.settings;
         let models = Vec::from_iter(agent.models.main().iter().map(|model| model.name()));
@@ -122,11 +127,10 @@ impl ConversationOptions {
                 agent.executor.grant_within(&Restrictions::default().with_tools(names.clone()))?;
             restrictions = restrictions.with_tools(names);
         }
-        let token_limits = self.max_tokens_total.into_iter().chain(settings.max_tokens_total);
         Ok(TaskGrant {
             mode: self.mode.unwrap_or(settings.mode),
             max_turns: self.max_turns.unwrap_or(u32::MAX).min(settings.max_turns),
-            max_tokens_total: token_limits.min(),
+            max_tokens_total: self.token_limit(settings),
             runs: agent.executor.grant_within(&restrictions)?,
             restrictions,
         })

@@ -66,12 +66,11 @@ impl RunScope {
             options = serde_json::from_value(header.options)?;
             node = task.map_or(node, |task| task.node);
         }
-        let limits = options.max_tokens_total.into_iter().chain(agent.settings.max_tokens_total);
         let task = TaskNode {
             usage: stored_usage(&agent.home, &node).await?,
             id: node,
             conversation,
-            max_tokens: limits.min(),
+            max_tokens: options.token_limit(&agent.settings),
             model: options.model.clone(),
             ..TaskNode::default()
         };

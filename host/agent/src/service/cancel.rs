@@ -38,7 +38,8 @@ impl Shared {
     /// Waits for a task that this process was at work on, or closes one that nobody has. The
     /// conversation's earlier tasks must have ended.
     async fn end_cancelled(self: &Arc<Self>, task: Task) -> Result<Option<Outcome>, AgentError> {
-        let Task { id, conversation, .. } = task.clone();
+        let id = task.id;
+        let conversation = task.conversation.clone();
         if self.claimed.lock().contains_key(&id) {
             self.outcome_of(task).await.ok();
         }

@@ -178,7 +178,7 @@ impl Conversation {
     /// Fails with [`AgentError::Conflict`] if the agent has other grants than the one that accepted
     /// the message, or lacks one of its rules that ask or deny.
     pub async fn go_on(&self) -> Result<Option<Receipt>, AgentError> {
-        self.check_can_go_on().await?;
+        self.task_to_go_on_with().await?;
         let (shared, id) = (self.service.shared.clone(), self.id().to_owned());
         self.to_the_end(async move {
             let home = shared.agent.home.clone();
@@ -188,10 +188,14 @@ impl Conversation {
         .await
     }
 
-    async fn check_can_go_on(&self) -> Result<(), AgentError> {
+    /// Returns the first unfinished task, and fails if this agent may not go on with it.
+    async fn task_to_go_on_with(&self) -> Result<Option<Task>, AgentError> {
         self.check_is_users()?;
         let unfinished = self.current_task().await?.filter(|task| task.state != TaskState::Done);
-        unfinished.map_or(Ok(()), |task| self.service.shared.setup.check(&task))
+        if let Some(task) = &unfinished {
+            self.service.shared.setup.check(task)?;
+        }
+        Ok(unfinished)
     }
 
     async fn current_task(&self) -> Result<Option<Task>, AgentError> {
@@ -207,11 +211,10 @@ impl Conversation {
         digest: Option<&str>,
         by: &str,
     ) -> Result<Receipt, AgentError> {
-        self.check_can_go_on().await?;
+        let task = self.task_to_go_on_with().await?;
         let closed =
             || AgentError::Conflict("no call of this conversation waits for approval".into());
-        let question =
-            self.current_task().await?.as_ref().and_then(view::question_of).ok_or_else(closed)?;
+        let question = task.as_ref().and_then(view::question_of).ok_or_else(closed)?;
         let digest = digest.unwrap_or(&question.digest);
         self.service.agent().executor.answer(&question.run_id, Some(digest), answer, by).await?;
         self.go_on().await?.ok_or_else(closed)

@@ -71,7 +71,8 @@ struct Runner {
 impl Shared {
     /// Works on a claimed task in the background.
     pub(super) fn spawn(self: &Arc<Self>, assignment: Assignment) -> Receipt {
-        let Task { id, conversation, .. } = assignment.task.clone();
+        let id = assignment.task.id;
+        let conversation = assignment.task.conversation.clone();
         let stop = StopSignal::default();
         let claimed = ClaimedTask { conversation: conversation.clone(), stop: stop.clone() };
         self.claimed.lock().insert(id, claimed);
@@ -101,7 +102,8 @@ impl Shared {
         }
         let (listener, events) = channel();
         let stop = StopSignal::default();
-        let Task { id, conversation, .. } = task.clone();
+        let id = task.id;
+        let conversation = task.conversation.clone();
         let (shared, waiting) = (self.clone(), stop.clone());
         let work = tokio::spawn(async move {
             let _listener = CloseOnDrop(listener);
@@ -251,33 +253,14 @@ impl Runner {
 
     /// Gives the task up, and stores its answer and its outcome. Returns what its sender is told.
     async fn finish(mut self, mut outcome: Outcome, state: TaskState) -> Outcome {
-        let task = self.assignment.task.clone();
+        let task = self.assignment.task.id;
         let agent = self.shared.agent.clone();
         let answer = Arc::new(self.work.as_mut().and_then(|work| work.answer.take()));
         if let Some(trace) = &self.trace {
             trace.emit(Event::TaskCompleted(Box::new(outcome.clone())));
         }
-        if let Err(error) = self.shared.store_end(task.id, state, &answer, &outcome).await {
-            let (shared, unstored) = (self.shared.clone(), outcome.clone());
-            // The task stays claimed until this works, so the conversation's next one cannot pass it.
-            tokio::spawn(async move {
-                while !shared.tasks.is_closed() {
-                    tokio::time::sleep(RETRY_INTERVAL).await;
-                    match shared.store_end(task.id, state, &answer, &unstored).await {
-                        Err(AgentError::Storage(_)) => {}
-                        Ok(()) => break,
-                        Err(_)
-                            if shared
-                                .store_end(task.id, state, &Arc::default(), &unstored)
-                                .await
-                                .is_ok() =>
-                        {
-                            break;
-                        }
-                        Err(_) => {}
-                    }
-                }
-            });
+        if let Err(error) = self.shared.store_end(task, state, &answer, &outcome).await {
+            tokio::spawn(self.shared.clone().retry_end(task, state, answer, outcome.clone()));
             if outcome.ending != Ending::Failed {
                 outcome.ending = Ending::Failed;
                 outcome.error = Some(format!("the end of the work was not stored: {error}"));
@@ -298,6 +281,28 @@ impl Runner {
 }
 
 impl Shared {
+    /// Tries to store a task's end until that works. The task stays claimed meanwhile, so the
+    /// conversation's next one cannot pass it.
+    async fn retry_end(
+        self: Arc<Self>,
+        task: i64,
+        state: TaskState,
+        answer: Arc<Option<NewMessages<Message>>>,
+        outcome: Outcome,
+    ) {
+        while !self.tasks.is_closed() {
+            tokio::time::sleep(RETRY_INTERVAL).await;
+            let stored = match self.store_end(task, state, &answer, &outcome).await {
+                stored @ (Ok(()) | Err(AgentError::Storage(_))) => stored,
+                // The conversation has gone on elsewhere, so only the outcome can be stored.
+                Err(_) => self.store_end(task, state, &Arc::default(), &outcome).await,
+            };
+            if stored.is_ok() {
+                return;
+            }
+        }
+    }
+
     async fn store_end(
         &self,
         task: i64,
