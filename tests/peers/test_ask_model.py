@@ -95,9 +95,13 @@ def test_the_token_limit_holds_for_calls_at_once(model):
 
 def test_after_a_kill_only_the_unanswered_questions_are_asked_again(model):
     released = threading.Event()
+    # Gathered calls can reach the model in any order, so the first 30 to arrive are answered.
+    answers_left = threading.Semaphore(30)
+    held = set()
 
     def answer(messages):
-        if int(messages[1]["content"].split()[0]) >= 30:
+        if not released.is_set() and not answers_left.acquire(blocking=False):
+            held.add(int(messages[1]["content"].split()[0]))
             released.wait()
         return parity(messages)
 
@@ -109,10 +113,10 @@ def test_after_a_kill_only_the_unanswered_questions_are_asked_again(model):
         calls = command("runs", "show", "last")["calls"]
         return sum(call["state"] == "succeeded" for call in calls)
 
-    eventually(lambda: len(model.requests) == 34 and answered() == 30)
+    eventually(lambda: len(model.requests) == 34 and len(held) == 4 and answered() == 30)
     host.kill()
     host.wait()
     released.set()
     assert command("runs", "resume", "last")["output"] == "{'even': 25, 'odd': 25}\n"
     asked = collections.Counter(int(prompt.split()[0]) for prompt in model.prompts())
-    assert {number for number, count in asked.items() if count > 1} == {30, 31, 32, 33}
+    assert {number for number, count in asked.items() if count > 1} == held
