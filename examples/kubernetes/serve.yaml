@@ -69,7 +69,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: toolcell
-          image: toolcell:0.1.0
+          image: toolcell:0.2.0
           command: [toolcell, serve]
           args:
             - --listen=0.0.0.0:8722
