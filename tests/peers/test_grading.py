@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import pytest
 import toolcell
+from conftest import command, eventually
 
 
 def human_eval():
@@ -131,6 +132,22 @@ def test_run_code(serve):
     assert run_code(api, "int main;", language="cpp")["status"] == "SandboxError"
     shell = run_code(serve("--backend=local"), "tr a b", language="bash", stdin="aa")
     assert shell["run_result"]["stdout"] == "bb"
+
+
+def test_a_crashed_run_code_is_not_resumed_with_the_workspace(serve, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/private.txt").write_text("not for solutions")
+    api = serve("--workspace=data")
+    code = "import os, time\nwhile not os.listdir(): time.sleep(0.01)\nprint(os.listdir())"
+    with ThreadPoolExecutor() as pool:
+        pool.submit(run_code, api, code, run_timeout=200)
+        [crashed] = eventually(lambda: command("runs", "list"))
+        api.process.kill()
+        api.process.wait()
+    resume = ["toolcell", "runs", "resume", crashed["run_id"]]
+    resumed = subprocess.run(resume, capture_output=True, text=True)
+    assert resumed.stdout == ""
+    assert "cannot be resumed: it had no tools and no workspace" in resumed.stderr
 
 
 def test_only_run_code_takes_the_token_in_its_address(serve):

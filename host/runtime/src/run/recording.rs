@@ -131,6 +131,9 @@ impl RunRecording {
             script.job.is_some() || script.conversation.is_some() || parent.is_some();
         let must_be_kept = why_final.is_some() && will_be_recovered;
         let why_final = why_final.or(script.grading.as_ref().map(|_| "it was graded".into()));
+        // A resumed run gets the host's tools and workspace, which were kept from this one.
+        let isolation = "it had no tools and no workspace, so run it again";
+        let why_final = why_final.or(script.is_isolated.then(|| isolation.into()));
         let is_resumable = why_final.is_none();
         // Only a resumed run reads these.
         entries.extend(script.files.0.iter().filter(|_| is_resumable).map(|(name, bytes)| {

@@ -94,6 +94,7 @@ impl ScriptInternals for Script {
             args: self.args.clone(),
             restrictions: self.restrictions.clone(),
             is_compiled: self.is_compiled,
+            is_isolated: self.is_isolated,
             files: self.files.clone(),
             inputs: self.inputs.clone(),
             grading: self.grading.clone(),
