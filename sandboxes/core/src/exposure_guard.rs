@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use toolcell_protocol::{HostRequest, HostResponse};
 
-use crate::backend::{Bridge, Execution, Output, OutputStream};
+use crate::execution::{Bridge, Execution, Output, OutputStream};
 use crate::workspace::{Watch, Workspace};
 
 /// Passes output or requests on to `inner` only while `watch` reports no exposure.

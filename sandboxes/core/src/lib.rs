@@ -11,6 +11,9 @@ mod allowance;
 mod backend;
 mod calls;
 mod control;
+mod error;
+mod execution;
+mod exit;
 mod exposure_guard;
 mod file_systems;
 mod files;
@@ -21,16 +24,17 @@ mod private_folder;
 mod refusal;
 mod replay_log;
 mod shell;
+mod spec;
 mod stderr_tail;
 pub mod workspace;
 
 pub use allowance::Allowance;
-pub use backend::{
-    Backend, BackendError, Bridge, Capabilities, Ending, Execution, Exit, Hint, Input, Output,
-    OutputStream, PendingChanges, Progress, PythonInfo, Sandbox, SandboxSpec, Usage, root_cause,
-};
+pub use backend::{Backend, PendingChanges, Progress, Sandbox};
 pub use calls::{Calls, CallsError, Inline};
 pub use control::{Control, Pause, Stop};
+pub use error::{BackendError, root_cause};
+pub use execution::{Bridge, Execution, Input, Output, OutputStream};
+pub use exit::{Ending, Exit, Hint, Usage};
 pub use file_systems::is_shared_file_system;
 pub use files::{DirEntry, FileError, FileKind, FileResult, Files, Metadata};
 pub use files_only::FilesOnly;
@@ -40,6 +44,7 @@ pub use private_folder::{
 };
 pub use replay_log::{ReplayEvent, ReplayLog, ReplayPhase};
 pub use shell::{Command, Process, Shell};
+pub use spec::{Capabilities, PythonInfo, SandboxSpec};
 pub use stderr_tail::StderrTail;
 pub use workspace::Workspace;
 

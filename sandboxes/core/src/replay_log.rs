@@ -100,7 +100,7 @@ impl State {
     /// Takes the next reading of a clock, if the other guest made one before its next call.
     fn next_reading_of_other_guest(&mut self, event: ReplayEvent) -> Option<u64> {
         let mut readings =
-            self.of_other_guest.iter().take_while(|(it, _)| !CALL_EVENTS.contains(it));
+            self.of_other_guest.iter().take_while(|(kind, _)| !CALL_EVENTS.contains(kind));
         let position = readings.position(|(kind, _)| *kind == event)?;
         self.of_other_guest.remove(position).map(|(_, number)| number)
     }

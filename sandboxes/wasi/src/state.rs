@@ -1,11 +1,12 @@
 //! What the host keeps for one guest, and the functions through which the guest calls tools.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use toolcell_core::{Calls, Control, ReplayEvent, SandboxSpec};
+use toolcell_core::workspace::Grant;
+use toolcell_core::{Calls, Control, Limits, ReplayEvent, SandboxSpec, Workspace};
 use toolcell_protocol::MAX_MESSAGE_BYTES;
 use wasmtime::{Engine, Store, StoreContextMut, UpdateDeadline, ensure, format_err};
 
@@ -13,6 +14,11 @@ use crate::advice::MissingFeature;
 use crate::filesystem::GuestFiles;
 use crate::meter::{CpuMeter, MemoryMeter};
 use crate::stdio::Stdio;
+
+/// A spec that grants no files, which an instance has before and after its run.
+pub static EMPTY_SPEC: LazyLock<SandboxSpec> = LazyLock::new(|| {
+    SandboxSpec::new(Limits::default(), Arc::new(Workspace::new(Grant::default(), 0)))
+});
 
 /// The part of the state that depends on how the guest talks to the host.
 pub trait Interface: Sized + Send + 'static {

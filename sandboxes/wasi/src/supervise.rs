@@ -70,7 +70,7 @@ impl<Interface> State<Interface> {
             std::mem::take(&mut self.missing_features).into_iter().map(MissingFeature::hint),
         );
         exit.warnings.extend(self.files.take_failed_write());
-        let has_gone_on = matches!(&exit.ending, Ending::Finished(it) if it.exception.is_none());
+        let has_gone_on = matches!(&exit.ending, Ending::Finished(end) if end.exception.is_none());
         if has_gone_on && self.memory.refusals > 0 {
             let limit =
                 Limits::default().memory_bytes(active.memory_limit_bytes).describe(Limit::Memory);

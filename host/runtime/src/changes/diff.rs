@@ -8,6 +8,7 @@ use serde::Serialize;
 use similar::{ChangeTag, TextDiff};
 use toolcell_core::workspace::{Contents, PathState};
 
+use super::has_changes_inside;
 use super::renames::{self, Rename};
 use crate::journal::FileChange;
 use crate::util::Secrets;
@@ -205,9 +206,7 @@ impl Writer<'_> {
 /// change and those after it.
 fn comment_lines(change: &FileChange, after: &PathState, rest: &[FileChange]) -> String {
     let path = git_name("", &change.path);
-    let inside = format!("{}/", change.path);
-    let next_inside = rest.get(rest.partition_point(|other| other.path < inside));
-    let holds_more = next_inside.is_some_and(|other| other.path.starts_with(&inside));
+    let holds_more = has_changes_inside(&change.path, rest);
     let mut comment_lines = String::new();
     if change.is_mixed && !after.is_folder() {
         comment_lines += &format!("# {} changed {path} at the same time\n", change.other_party());

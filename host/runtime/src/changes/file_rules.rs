@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 use toolcell_core::workspace::{Contents, DeniedPaths, PathState};
 
+use super::has_changes_inside;
 use crate::approval::{Action, CompiledRule, Policy, Verdict, WRITE_FILE};
 use crate::journal::FileChange;
 use crate::tools::ToolRule;
@@ -128,9 +129,7 @@ fn is_parent_of_other_change(change: &FileChange, changes: &[FileChange]) -> boo
         (PathState::Nothing, Some(after)) => after.is_folder(),
         (before, after) => before.is_folder() && *after == Some(PathState::Nothing),
     };
-    let inside = format!("{}/", change.path);
-    let next = changes.get(changes.partition_point(|other| other.path < inside));
-    is_made_or_removed && next.is_some_and(|other| other.path.starts_with(&inside))
+    is_made_or_removed && has_changes_inside(&change.path, changes)
 }
 
 fn text_of(file: &PathState, contents: &dyn Contents) -> Option<String> {

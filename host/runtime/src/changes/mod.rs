@@ -15,7 +15,7 @@ mod undo_log;
 mod undo_logs;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use toolcell_core::Workspace;
@@ -31,7 +31,7 @@ pub use self::reversal::Reversal;
 pub use self::run_files::{EarlierFiles, FileSettings, RunFiles, Unapproved};
 pub use self::undo_log::UndoLog;
 pub use self::undo_logs::UndoLogs;
-use crate::journal::{Journal, Recorder};
+use crate::journal::{FileChange, Journal, Recorder};
 use crate::types::RunGrant;
 
 /// Opens a recorded run's folder with no rules and no disk limit. The host uses it only for paths
@@ -41,9 +41,21 @@ pub fn open_folder(folder: &str, host_grant: &RunGrant) -> io::Result<Workspace>
     if Path::new(folder).canonicalize().map_err(problem)? != Path::new(folder) {
         return Err(problem(io::Error::other("it now leads elsewhere")));
     }
-    let mut workspace_grant = Grant::new(Some(folder.into()), true, Rules::none());
-    workspace_grant.lock_file.clone_from(&host_grant.workspace.lock_file);
-    Ok(Workspace::new(workspace_grant, u64::MAX))
+    Ok(without_rules(Some(folder.into()), &host_grant.workspace))
+}
+
+/// Returns a folder with no rules and no disk limit, which commits under the lock of `grant`.
+fn without_rules(folder: Option<PathBuf>, grant: &Grant) -> Workspace {
+    let mut own_grant = Grant::new(folder, true, Rules::none());
+    own_grant.lock_file.clone_from(&grant.lock_file);
+    Workspace::new(own_grant, u64::MAX)
+}
+
+/// Whether any of `changes`, which must be sorted by path, is below `folder`.
+fn has_changes_inside(folder: &str, changes: &[FileChange]) -> bool {
+    let inside = format!("{folder}/");
+    let next = changes.get(changes.partition_point(|change| change.path < inside));
+    next.is_some_and(|change| change.path.starts_with(&inside))
 }
 
 /// Reads the chunks of file content that the journal has stored for any of some runs.

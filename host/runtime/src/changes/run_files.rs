@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use toolcell_core::workspace::{Grant, Rules, WriteBudget};
+use toolcell_core::workspace::{Grant, WriteBudget};
 use toolcell_core::{Allowance, Control, Limit, Workspace};
 
 use super::proposal::Proposal;
@@ -155,9 +155,7 @@ impl RunFiles {
 
     /// Opens the granted folder itself, for changes that have already passed the rules and limits.
     fn real_folder(&self, workspace_grant: &Grant) -> Workspace {
-        let mut real_grant = Grant::new(workspace_grant.folder.clone(), true, Rules::none());
-        real_grant.lock_file.clone_from(&workspace_grant.lock_file);
-        let real = Workspace::new(real_grant, u64::MAX);
+        let real = super::without_rules(workspace_grant.folder.clone(), workspace_grant);
         self.undo_logs.observe(&real);
         real
     }

@@ -62,7 +62,7 @@ impl FromStr for Requirement {
 impl Requirement {
     /// Whether one of these versions, which are by normalised name, is good enough.
     pub fn is_met_by(&self, installed: &BTreeMap<String, String>) -> bool {
-        let version = installed.get(&self.name).and_then(|it| Version::from_str(it).ok());
+        let version = installed.get(&self.name).and_then(|text| Version::from_str(text).ok());
         version.is_some_and(|version| self.versions.contains(&version))
     }
 }

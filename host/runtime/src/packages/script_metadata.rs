@@ -41,7 +41,7 @@ impl ScriptMetadata {
         }
         let text = Vec::from_iter(block.iter().map(|line| line.get(2..).unwrap_or_default()));
         let fields: Fields =
-            toml::from_str(&text.join("\n")).map_err(|it| invalid(it.message()))?;
+            toml::from_str(&text.join("\n")).map_err(|error| invalid(error.message()))?;
         if fields.dependencies.len() > MAX_DEPENDENCIES {
             return Err(invalid(&format!("it has more than {MAX_DEPENDENCIES} dependencies")));
         }
@@ -56,8 +56,9 @@ mod tests {
     use super::*;
 
     fn names(code: &str) -> Result<Option<Vec<String>>, String> {
-        let names =
-            |found: ScriptMetadata| found.dependencies.into_iter().map(|it| it.name).collect();
+        let names = |found: ScriptMetadata| {
+            found.dependencies.into_iter().map(|requirement| requirement.name).collect()
+        };
         Ok(ScriptMetadata::of(code)?.map(names))
     }
 

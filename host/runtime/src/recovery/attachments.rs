@@ -94,7 +94,8 @@ impl Executor {
         let record = journal.load(run_id).await?;
         let Some(result) = record.result else { return Ok(()) };
         for image in &result.images {
-            let number = sources.values().filter(|it| matches!(it, Source::Image(_))).count() + 1;
+            let number =
+                sources.values().filter(|source| matches!(source, Source::Image(_))).count() + 1;
             let path =
                 format!("/images/image-{number}.{}", image.mime.trim_start_matches("image/"));
             sources.insert(path, Source::Image(image.read()));

@@ -22,8 +22,7 @@ struct Totals {
 }
 
 fn is_of_file(change: &&FileChange) -> bool {
-    let is_file = |state: &PathState| !state.is_folder() && *state != PathState::Nothing;
-    is_file(&change.before) || change.after.as_ref().is_none_or(is_file)
+    change.before.is_non_folder() || change.after.as_ref().is_none_or(PathState::is_non_folder)
 }
 
 impl Executor {

@@ -194,7 +194,8 @@ impl Executor {
         if self.settings.checks_first && !is_graded && script.code.contains("host_tools") {
             let report = self.check_against(&script.code, &grant.tools.complete().await).await?;
             if !report.errors.is_empty() {
-                let errors = String::from_iter(report.errors.iter().map(|it| format!("\n  {it}")));
+                let errors =
+                    String::from_iter(report.errors.iter().map(|problem| format!("\n  {problem}")));
                 let why =
                     format!("the script was not run, since its tool calls are wrong:{errors}");
                 return Err(RunError::Invalid(why));
@@ -205,7 +206,7 @@ impl Executor {
             found => found?,
         };
         if let Some(kept) = kept_requirements {
-            if let Some(new) = requirements.iter().find(|it| !kept.contains(it)) {
+            if let Some(new) = requirements.iter().find(|requirement| !kept.contains(requirement)) {
                 return Err(RunError::Invalid(format!(
                     "packages are fixed when a session starts, and this one lacks {new}; pass reset too"
                 )));

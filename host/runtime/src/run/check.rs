@@ -91,11 +91,11 @@ impl Executor {
                 continue;
             }
             let missing_tool =
-                MISSING_TOOL.captures(message).and_then(|it| catalog.lookup(&it[1]).err());
+                MISSING_TOOL.captures(message).and_then(|found| catalog.lookup(&found[1]).err());
             let is_error = missing_tool.is_some() || is_certain(rule, message);
-            let message =
-                missing_tool.map_or(TOOL.replace_all(message, "`$1`"), |it| it.message.into());
-            let message = plain_text(&self.settings.secrets.mask(&message).0).to_string();
+            let message = missing_tool
+                .map_or(TOOL.replace_all(message, "`$1`"), |error| error.message.into());
+            let message = plain_text(&self.settings.secrets.mask(&message).0);
             let list = if is_error { &mut report.errors } else { &mut report.warnings };
             if list.len() < MAX_FINDINGS {
                 let [line, column] =
@@ -172,7 +172,7 @@ fn json_type(kind: &str) -> Option<&'static str> {
 
 fn side_effects(code: &str, catalog: &Catalog) -> Vec<String> {
     let lines = code.lines().filter(|line| !line.trim_start().starts_with('#'));
-    let words = lines.flat_map(|line| line.split(|it: char| !it.is_alphanumeric() && it != '_'));
+    let words = lines.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '_'));
     let words = HashSet::<_>::from_iter(words);
     let is_named = |path: &str, name: &str| {
         path.split('.').all(|part| words.contains(part))

@@ -97,7 +97,9 @@ impl DataFolder {
             }
             let content = view.read(&format!("{DATA_PATH}/{path}"), room);
             let hash = content.as_deref().ok().map(blake3::hash);
-            if let Some(recent) = same.and_then(|old| old.recent).filter(|it| Some(it.1) == hash) {
+            if let Some(recent) =
+                same.and_then(|old| old.recent).filter(|(_, old_hash)| Some(*old_hash) == hash)
+            {
                 file.recent = Some(recent);
                 continue;
             }

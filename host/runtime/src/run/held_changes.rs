@@ -21,7 +21,6 @@ const MAX_PATHS_IN_QUESTION: usize = 1000;
 /// A model is shown only this much of a question about changes. The question itself has more of the
 /// diff.
 const MAX_SHOWN_QUESTION_BYTES: usize = 4000;
-const NO_DEADLINE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// How a question that was asked outside a script has ended.
 pub(crate) enum Decision {
@@ -126,7 +125,7 @@ impl Executor {
         interrupt: impl Future<Output = ()>,
     ) -> Option<Decision> {
         // The question has a timeout of its own, and nothing else is being timed.
-        let control = Control::new(NO_DEADLINE);
+        let control = Control::new(Duration::MAX);
         let mut setup = self.settings.gate_setup(run_id, grant, &control, approver, recorder);
         setup.parent.clone_from(&parent);
         let gate = Gate::new(setup);

@@ -25,6 +25,7 @@ mod sessions;
 mod settings;
 mod source;
 mod tool_listing;
+mod warnings;
 
 pub use self::check::{CheckReport, Problem};
 pub use self::direct::DirectCall;

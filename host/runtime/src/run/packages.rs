@@ -32,7 +32,9 @@ impl Executor {
             return Err(RunError::Invalid(why));
         }
         let mut installed = python.installed.clone();
-        installed.extend(self.packages(&[]).await?.iter().flat_map(|it| installed_in(&it.folder)));
+        installed.extend(
+            self.packages(&[]).await?.iter().flat_map(|packages| installed_in(&packages.folder)),
+        );
         let settings = &self.settings.packages;
         let mut wanted = Vec::new();
         for requirement in &metadata.dependencies {
@@ -61,8 +63,11 @@ impl Executor {
     async fn prepare_packages(&self, own: &[String]) -> Result<Option<Arc<Packages>>, RunError> {
         let settings = &self.settings.packages;
         let python = self.python().await?;
-        let is_needed = |it: &&Requirement| it.has_extras || !it.is_met_by(&python.installed);
-        let needed = settings.with.iter().filter(is_needed).map(|it| it.text.clone());
+        let is_needed = |requirement: &&Requirement| {
+            requirement.has_extras || !requirement.is_met_by(&python.installed)
+        };
+        let needed =
+            settings.with.iter().filter(is_needed).map(|requirement| requirement.text.clone());
         let requirements = Vec::from_iter(needed.chain(own.iter().cloned()));
         if requirements.is_empty() && settings.local.is_none() {
             return Ok(None);
@@ -122,10 +127,13 @@ impl Executor {
                 }
             };
             // The names and versions become names of folders, so odd ones are left out.
-            let is_plain = |it: char| it.is_ascii_alphanumeric() || "-.+!".contains(it);
-            let named = python.installed.into_iter().map(|(name, it)| (normalise(&name), it));
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || "-.+!".contains(c);
+            let named =
+                python.installed.into_iter().map(|(name, version)| (normalise(&name), version));
             python.installed = named
-                .filter(|(name, it)| name.chars().all(is_plain) && it.parse::<Version>().is_ok())
+                .filter(|(name, version)| {
+                    name.chars().all(is_plain) && version.parse::<Version>().is_ok()
+                })
                 .collect();
             Ok::<_, RunError>(python)
         };

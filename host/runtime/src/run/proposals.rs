@@ -167,9 +167,9 @@ fn check_allowed(
             workspace_grant.rules.check_write(path).map_err(|why| format!("{path}: {why}"))?;
         }
     }
-    let is_file = |state: &PathState| !state.is_folder() && *state != PathState::Nothing;
-    let files =
-        changes.iter().filter(|change| is_file(&change.before) || change.after.iter().any(is_file));
+    let files = changes.iter().filter(|change| {
+        change.before.is_non_folder() || change.after.iter().any(PathState::is_non_folder)
+    });
     let count = files.count() as u64;
     let most = limits.max_writes;
     if limits.is_chosen(Limit::Writes) && count > most {

@@ -11,7 +11,7 @@ use crate::util::tags::exact_json;
 /// Returns the code inside a Markdown fence, if the fence is all that `code` holds. Its lines keep
 /// their numbers.
 pub fn without_fence(code: &str) -> Option<String> {
-    let trimmed = code.trim_start_matches(|it: char| it.is_whitespace() || it == '\u{feff}');
+    let trimmed = code.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     let mark = trimmed.chars().next().filter(|mark| matches!(mark, '`' | '~'))?;
     let (opening, rest) = trimmed.split_once('\n')?;
     let language = opening.trim_start_matches(mark);
@@ -43,7 +43,7 @@ pub fn usual_name(language: Language, number: u64) -> String {
 pub fn check_input_names(inputs: &Map<String, Value>) -> Result<(), String> {
     let is_name = |name: &str| {
         name.starts_with(|first: char| first.is_alphabetic() || first == '_')
-            && name.chars().all(|it| it.is_alphanumeric() || it == '_')
+            && name.chars().all(|c| c.is_alphanumeric() || c == '_')
             && !name.starts_with("__")
     };
     inputs.keys().find(|name| !is_name(name)).map_or(Ok(()), |name| {

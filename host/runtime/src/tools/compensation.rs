@@ -79,7 +79,8 @@ fn fill(template: &Value, lookup: &dyn Fn(&str) -> Result<Value, String>) -> Res
                 PLACEHOLDER.replace_all(text, |found: &Captures<'_>| match lookup(&found[1]) {
                     Ok(value) => as_text(&value),
                     Err(missing) => {
-                        std::mem::replace(&mut outcome, Err(missing)).err().unwrap_or_default()
+                        outcome = Err(missing);
+                        String::new()
                     }
                 });
             outcome.map(|()| filled.into())

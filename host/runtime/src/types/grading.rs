@@ -63,7 +63,9 @@ pub enum Grading {
 impl Grading {
     /// Refuses what every solution would pass.
     pub(crate) fn check(&self) -> Result<(), String> {
-        let is_bad = |case: &Case| case.tolerance.is_some_and(|it| !(0.0..f64::MAX).contains(&it));
+        let is_bad = |case: &Case| {
+            case.tolerance.is_some_and(|tolerance| !(0.0..f64::MAX).contains(&tolerance))
+        };
         match self {
             Self::Tests { code, .. } if code.trim().is_empty() => Err("the tests are empty".into()),
             Self::Cases(cases) if cases.is_empty() => Err("there are no cases".into()),

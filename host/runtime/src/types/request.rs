@@ -80,7 +80,8 @@ pub fn script_of(mut request: Map<String, Value>, strings: FileText) -> Result<S
         return Err(RunError::Invalid(format!("there is no field {:?}{advice}", clip(field, 100))));
     }
     // Models often send an empty string for what they mean to leave out.
-    let [session, fork_from] = [session, fork_from].map(|name| name.filter(|it| !it.is_empty()));
+    let [session, fork_from] =
+        [session, fork_from].map(|name| name.filter(|name| !name.is_empty()));
     let script = Script {
         session,
         reset: reset.unwrap_or_default(),

@@ -187,21 +187,12 @@ impl Workspace {
     /// Returns the view of a script that cannot reach this workspace, because the workspace is in
     /// its terminal's sandbox. The script gets only a scratch folder of its own, and the packages.
     pub fn seen_from_elsewhere(&self) -> Self {
+        let grant = Grant { packages: self.grant.packages.clone(), ..Grant::default() };
         Self {
-            project: Mount::new(WORKSPACE_PATH, None),
-            scratch: Mount::new(SCRATCH_PATH, None),
-            data: Mount::new(DATA_PATH, None),
-            packages: Mount::of_packages(&self.grant),
-            grant: Grant { packages: self.grant.packages.clone(), ..Grant::default() },
             disk_usage: self.disk_usage.clone(),
             refusals: self.refusals.clone(),
-            file_checks: FileChecks::default(),
-            watch: Mutex::default(),
             is_elsewhere: true,
-            names_by_file: Mutex::default(),
-            modes: Mutex::default(),
-            kept_folders: RwLock::default(),
-            failed_save: Mutex::default(),
+            ..Self::new(grant, self.disk_usage.limit_bytes)
         }
     }
 

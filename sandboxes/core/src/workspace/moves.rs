@@ -1,6 +1,5 @@
 //! Moves a file, or a folder with all that it holds.
 
-use std::ffi::CString;
 use std::fs::Permissions;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
@@ -54,8 +53,7 @@ impl Workspace {
         if arrives {
             self.inherit_mode(&from, &to)?;
         }
-        let name = |end: &Entry<'_>| CString::new(end.name()).map_err(|_| Errno::EINVAL);
-        overlay::rename(&from.parent, &name(&from)?, &to.parent, &name(&to)?)?;
+        overlay::rename(&from.parent, from.name().as_ref(), &to.parent, to.name().as_ref())?;
 
         if leaves {
             self.modes.lock().note_departure(&from.path, &moved);

@@ -205,44 +205,44 @@ impl OpenFile {
     }
 
     pub fn metadata(&self) -> FileResult<Metadata> {
-        self.on_current(|it| Ok(metadata(&fstat(&it.file)?)))
+        self.on_current(|current| Ok(metadata(&fstat(&current.file)?)))
     }
 
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> FileResult<usize> {
-        self.on_current(|it| Ok(it.file.read_at(buffer, offset)?))
+        self.on_current(|current| Ok(current.file.read_at(buffer, offset)?))
     }
 
     /// Writes all of `bytes` at `offset`. Without an offset it appends them, after whatever others
     /// have appended.
     pub fn write_at(&self, bytes: &[u8], offset: Option<u64>) -> FileResult<()> {
-        self.change(|it, size| {
+        self.change(|current, size| {
             let end = offset.unwrap_or(size).saturating_add(bytes.len() as u64);
             if end > size && !bytes.is_empty() {
-                self.disk_usage.resize(it.identity, size, end)?;
+                self.disk_usage.resize(current.identity, size, end)?;
             }
             // WASI says with each write, and not when a file is opened, whether it appends.
-            let mut appends = it.appends.lock();
+            let mut appends = current.appends.lock();
             if *appends != offset.is_none() {
                 let flags = if offset.is_none() { OFlag::O_APPEND } else { OFlag::empty() };
-                fcntl(&it.file, FcntlArg::F_SETFL(flags))?;
+                fcntl(&current.file, FcntlArg::F_SETFL(flags))?;
                 *appends = offset.is_none();
             }
             match offset {
-                Some(offset) => Ok(it.file.write_all_at(bytes, offset)?),
-                None => Ok((&*it.file).write_all(bytes)?),
+                Some(offset) => Ok(current.file.write_all_at(bytes, offset)?),
+                None => Ok((&*current.file).write_all(bytes)?),
             }
         })
     }
 
     pub fn set_size(&self, new_size: u64) -> FileResult<()> {
-        self.change(|it, size| {
-            self.disk_usage.resize(it.identity, size, new_size)?;
-            Ok(it.file.set_len(new_size)?)
+        self.change(|current, size| {
+            self.disk_usage.resize(current.identity, size, new_size)?;
+            Ok(current.file.set_len(new_size)?)
         })
     }
 
     pub fn set_times(&self, times: std::fs::FileTimes) -> FileResult<()> {
-        self.change(|it, _| Ok(it.file.set_times(times)?))
+        self.change(|current, _| Ok(current.file.set_times(times)?))
     }
 
     /// Sets the file's permission bits, as far as [`allowed_mode`](super::allowed_mode) permits,
@@ -251,7 +251,9 @@ impl OpenFile {
         let present = self.metadata()?.mode;
         let mode = changed_mode(wanted, present, FileKind::File);
         if mode != present {
-            self.change(|it, _| Ok(it.file.set_permissions(Permissions::from_mode(mode))?))?;
+            self.change(|current, _| {
+                Ok(current.file.set_permissions(Permissions::from_mode(mode))?)
+            })?;
         }
         Ok(mode)
     }
@@ -259,7 +261,7 @@ impl OpenFile {
     /// Flushes the file to the disk, if it can outlive the run. This call blocks.
     pub fn sync(&self) -> FileResult<()> {
         if self.writable && !self.watched_paths.is_empty() {
-            self.on_current(|it| it.file.sync_all())?;
+            self.on_current(|current| current.file.sync_all())?;
         }
         Ok(())
     }
@@ -267,8 +269,12 @@ impl OpenFile {
     /// Whether the next change may block, because the observer has not seen the file yet.
     pub fn needs_announcing(&self) -> bool {
         let Some(observer) = &*self.disk_usage.observer.lock() else { return false };
-        let is_known = self.on_current(|it| {
-            it.last_write.lock().as_ref().is_some_and(|last| Arc::ptr_eq(&last.observer, observer))
+        let is_known = self.on_current(|current| {
+            current
+                .last_write
+                .lock()
+                .as_ref()
+                .is_some_and(|last| Arc::ptr_eq(&last.observer, observer))
         });
         self.writable && !self.watched_paths.is_empty() && !is_known
     }
@@ -280,7 +286,7 @@ impl OpenFile {
 
     /// Announces a change, makes it and records it. `make` gets the file and its size.
     fn change(&self, make: impl FnOnce(&Self, u64) -> FileResult<()>) -> FileResult<()> {
-        self.on_current(|it| it.change_this_file(|size| make(it, size)))
+        self.on_current(|current| current.change_this_file(|size| make(current, size)))
     }
 
     fn change_this_file(&self, make: impl FnOnce(u64) -> FileResult<()>) -> FileResult<()> {

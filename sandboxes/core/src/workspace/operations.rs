@@ -3,7 +3,6 @@
 use std::os::fd::OwnedFd;
 use std::time::SystemTime;
 
-use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::AtFlags;
 use nix::sys::stat::{Mode, UtimensatFlags, fstat, fstatat, mkdirat, utimensat};
@@ -11,7 +10,7 @@ use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
 use super::modes::with_owner_access;
-use super::resolve::{Entry, Follow, Place, metadata, open_folder};
+use super::resolve::{Entry, Follow, Place, child_names, metadata, open_folder};
 use super::{Edit, Mount, Refusal, Workspace, overlay};
 use crate::{DirEntry, FileKind, FileResult, Metadata};
 
@@ -260,24 +259,14 @@ pub fn check_link_stays_inside(link: &str, target: &str) -> Result<(), Refusal> 
 /// Returns the names in a folder. This is cheaper than [`entries`], since it reads no metadata.
 pub(super) fn names_in(mount: &Mount, folder: &OwnedFd) -> FileResult<Vec<String>> {
     mount.prepare(folder, None)?;
-    let mut names = Vec::new();
-    for entry in Dir::from_fd(open_folder(folder, ".")?)?.iter() {
-        names.push(entry?.file_name().to_string_lossy().into_owned());
-    }
-    names.retain(|name| name != "." && name != "..");
-    Ok(names)
+    Ok(child_names(folder)?.iter().map(|name| name.to_string_lossy().into_owned()).collect())
 }
 
 pub(super) fn entries(mount: &Mount, folder: &OwnedFd) -> FileResult<Vec<DirEntry>> {
     mount.prepare(folder, None)?;
     let mut found = Vec::new();
-    for entry in Dir::from_fd(open_folder(folder, ".")?)?.iter() {
-        let entry = entry?;
-        let name = entry.file_name();
-        if matches!(name.to_bytes(), b"." | b"..") {
-            continue;
-        }
-        match fstatat(folder, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+    for name in child_names(folder)? {
+        match fstatat(folder, &*name, AtFlags::AT_SYMLINK_NOFOLLOW) {
             // A name that is not UTF-8 is listed, so that it is seen, but cannot be opened.
             Ok(stat) => found.push(DirEntry {
                 name: name.to_string_lossy().into_owned(),

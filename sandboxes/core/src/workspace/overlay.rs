@@ -1,16 +1,15 @@
 //! Works round two gaps in overlayfs: renaming a folder of the lower layer, and hard-linking a file
 //! of that layer.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 
-use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, renameat};
 use nix::sys::stat::{Mode, fchmod, fstat, fstatat, mkdirat};
 use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 
-use super::resolve::open_folder;
+use super::resolve::{child_names, open_folder};
 
 /// Makes a hard link, as `linkat` does. In a user namespace, a file of the lower layer and its new
 /// name get different inode numbers, so a copy from one to the other would empty both. Making the
@@ -28,7 +27,7 @@ pub fn link(from: &OwnedFd, name: &str, to: &OwnedFd, new_name: &str) -> nix::Re
 
 /// Renames as `renameat` does. If overlayfs refuses to rename a folder, this moves what the folder
 /// holds instead, and moves it all back if a part cannot be moved.
-pub fn rename(from: &OwnedFd, name: &CStr, to: &OwnedFd, new_name: &CStr) -> nix::Result<()> {
+pub fn rename(from: &OwnedFd, name: &OsStr, to: &OwnedFd, new_name: &OsStr) -> nix::Result<()> {
     match renameat(from, name, to, new_name) {
         Err(Errno::EXDEV) if fstat(from)?.st_dev == fstat(to)?.st_dev => {}
         renamed => return renamed,
@@ -49,7 +48,7 @@ pub fn rename(from: &OwnedFd, name: &CStr, to: &OwnedFd, new_name: &CStr) -> nix
     }
     // What has moved is in the upper layer now, where any folder can be renamed.
     for child in &moved {
-        renameat(&new, child.as_c_str(), &old, child.as_c_str())?;
+        renameat(&new, child.as_os_str(), &old, child.as_os_str())?;
     }
     match replaced {
         Some(replaced) => fchmod(&new, Mode::from_bits_truncate(replaced.st_mode))?,
@@ -60,14 +59,10 @@ pub fn rename(from: &OwnedFd, name: &CStr, to: &OwnedFd, new_name: &CStr) -> nix
     outcome.map_err(|errno| if errno == Errno::EXDEV { Errno::EBUSY } else { errno })
 }
 
-fn move_contents(old: &OwnedFd, new: &OwnedFd, moved: &mut Vec<CString>) -> nix::Result<()> {
-    let children = Dir::from_fd(open_folder(old, ".")?)?.into_iter();
-    for child in children.collect::<Result<Vec<_>, _>>()? {
-        let name = child.file_name();
-        if name != c"." && name != c".." {
-            rename(old, name, new, name)?;
-            moved.push(name.to_owned());
-        }
+fn move_contents(old: &OwnedFd, new: &OwnedFd, moved: &mut Vec<OsString>) -> nix::Result<()> {
+    for name in child_names(old)? {
+        rename(old, &name, new, &name)?;
+        moved.push(name);
     }
     Ok(())
 }

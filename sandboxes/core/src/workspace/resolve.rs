@@ -4,13 +4,16 @@
 //! follow a link. So the rules are checked against the same file that is then used, whatever
 //! changes meanwhile.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use nix::NixPath;
+use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, readlinkat};
 use nix::sys::stat::{FileStat, Mode, SFlag, fstatat};
@@ -263,6 +266,17 @@ pub(super) fn open_folder(
 ) -> nix::Result<OwnedFd> {
     let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
     openat(parent, name, flags, Mode::empty())
+}
+
+/// Returns the names in a folder, without `.` and `..`.
+pub(super) fn child_names(folder: &OwnedFd) -> nix::Result<Vec<OsString>> {
+    let mut names = Vec::new();
+    // The folder is opened again, since reading it moves a position that its other users share.
+    for entry in Dir::from_fd(open_folder(folder, ".")?)?.iter() {
+        names.push(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned());
+    }
+    names.retain(|name| name != "." && name != "..");
+    Ok(names)
 }
 
 #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]

@@ -9,11 +9,9 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, FileTimes, Permissions};
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat, readlinkat};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstat, fstatat, mkdirat};
@@ -21,7 +19,7 @@ use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 use parking_lot::Mutex;
 
 use super::disk_usage::DiskUsage;
-use super::resolve::{Entry, metadata, open_folder};
+use super::resolve::{Entry, child_names, metadata, open_folder};
 use crate::{FileKind, FileResult, Metadata};
 
 pub(super) struct Shadow {
@@ -62,12 +60,10 @@ impl Shadow {
             return Ok(());
         }
         let real = self.real_folder(path)?;
-        let mut names = Vec::from_iter(name.map(OsString::from));
-        if name.is_none() {
-            for entry in Dir::from_fd(open_folder(&real, ".")?)?.iter() {
-                names.push(OsStr::from_bytes(entry?.file_name().to_bytes()).into());
-            }
-        }
+        let mut names = match name {
+            Some(name) => vec![name.into()],
+            None => child_names(&real)?,
+        };
         names.retain(|name| name != "." && name != ".." && looked_up.insert(name.clone()));
         let path = path.clone();
         for name in names {
@@ -142,12 +138,8 @@ fn clear(
     disk_usage: &DiskUsage,
     placeholders: &mut HashMap<(u64, u64), Placeholder>,
 ) -> FileResult<bool> {
-    let mut names = Vec::new();
-    for entry in Dir::from_fd(open_folder(folder, ".")?)?.iter() {
-        names.push(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned());
-    }
     let mut looked_up = HashSet::new();
-    for name in names.into_iter().filter(|name| name != "." && name != "..") {
+    for name in child_names(folder)? {
         let found = metadata(&fstatat(folder, &*name, AtFlags::AT_SYMLINK_NOFOLLOW)?);
         let inner = path.join(&name);
         let (can_go, flags) = if found.kind == FileKind::Folder {

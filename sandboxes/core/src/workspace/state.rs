@@ -80,6 +80,11 @@ impl PathState {
         matches!(self, Self::Folder { .. })
     }
 
+    /// Whether a file, a link or a special file is there.
+    pub fn is_non_folder(&self) -> bool {
+        !self.is_folder() && *self != Self::Nothing
+    }
+
     pub fn file(&self) -> Option<&FileState> {
         match self {
             Self::File(file) => Some(file),

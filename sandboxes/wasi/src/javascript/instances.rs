@@ -8,13 +8,13 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use toolcell_core::workspace::Grant;
-use toolcell_core::{Limits, SandboxSpec, Workspace};
+use toolcell_core::SandboxSpec;
 use wasmtime::Store;
 use wasmtime::component::ResourceTable;
 
 use crate::component::{ComponentState, Sandbox, SandboxPre};
 use crate::engine::MAX_INSTANCES;
+use crate::state::EMPTY_SPEC;
 
 const SPARES: usize = 2;
 /// When more than this many instances wait to be removed, each run removes its own.
@@ -36,18 +36,14 @@ struct Factory {
     guest: SandboxPre<ComponentState>,
     slots: Arc<Semaphore>,
     spares: Mutex<Vec<Instance>>,
-    /// A spec that grants no files, which an instance has before and after its run.
-    empty_spec: SandboxSpec,
 }
 
 impl Instances {
     pub fn new(guest: SandboxPre<ComponentState>, keep_spares: bool) -> io::Result<Self> {
-        let no_files = Arc::new(Workspace::new(Grant::default(), 0));
         let factory = Arc::new(Factory {
             guest,
             slots: Arc::new(Semaphore::new(MAX_INSTANCES as usize)),
             spares: Mutex::default(),
-            empty_spec: SandboxSpec::new(Limits::default(), no_files),
         });
         if !keep_spares {
             return Ok(Self { factory, recycler: None });
@@ -77,7 +73,7 @@ impl Instances {
         // The run's files are let go now, so that they are gone when it returns.
         let state = instance.store.data_mut();
         state.interface.table = ResourceTable::new();
-        state.files.workspace = self.factory.empty_spec.workspace.clone();
+        state.files.workspace = EMPTY_SPEC.workspace.clone();
         state.execution = None;
         if let Some(recycler) = &self.recycler {
             recycler.try_send(instance).ok();
@@ -87,8 +83,7 @@ impl Instances {
 
 impl Factory {
     async fn make(&self, slot: OwnedSemaphorePermit) -> wasmtime::Result<Instance> {
-        let mut store =
-            ComponentState::of_interpreter(&self.empty_spec).into_store(self.guest.engine());
+        let mut store = ComponentState::of_interpreter(&EMPTY_SPEC).into_store(self.guest.engine());
         let guest = self.guest.instantiate_async(&mut store).await?;
         Ok(Instance { store, guest, _slot: slot })
     }

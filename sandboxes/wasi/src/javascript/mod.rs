@@ -35,7 +35,7 @@ impl JavaScript {
         let compiler = Compiler::new(engine.clone(), options);
         let component = compiler.load(&GUEST, Engine::precompile_component).await?;
         let linked =
-            linker(&engine).and_then(|it| SandboxPre::new(it.instantiate_pre(&component)?));
+            linker(&engine).and_then(|linker| SandboxPre::new(linker.instantiate_pre(&component)?));
         let linked = linked.map_err(failed("link the guest"))?;
         let no_thread = || BackendError::while_trying("start a thread");
         Ok(Arc::new(Self {

@@ -108,7 +108,8 @@ fn lines_agree(line: &str, wanted: &str, tolerance: Option<f64>) -> bool {
             _ => false,
         };
         // An integer is exact, so two that differ are never close.
-        let is_integer = |text: &str| text.bytes().all(|it| it.is_ascii_digit() || it == b'-');
+        let is_integer =
+            |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
         word == wanted || (is_close && !(is_integer(word) && is_integer(wanted)))
     };
     let [words, wanted] = [line, wanted].map(str::split_whitespace);

@@ -164,8 +164,7 @@ impl Workspace {
         let plan = self.plan(set)?;
         let transitions = plan.transitions();
         let counted = transitions.iter().map(|transition| {
-            let is_folder = |state: &PathState| state.is_folder() || *state == PathState::Nothing;
-            let is_file = !is_folder(transition.before) || !is_folder(transition.after);
+            let is_file = transition.before.is_non_folder() || transition.after.is_non_folder();
             (Edit::Modify(transition.path), if is_file { FileKind::File } else { FileKind::Folder })
         });
         let counted = Vec::from_iter(counted);

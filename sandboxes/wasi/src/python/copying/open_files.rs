@@ -49,7 +49,7 @@ pub fn describe(open: &Descriptors, workspace: &Workspace) -> FileResult<Vec<Sav
     let describe_one = |(number, slot): (usize, &Option<Arc<Description>>)| {
         let Some(description) = slot else { return Ok(SavedDescriptor::Closed) };
         let is_same =
-            |other: &Option<_>| other.as_ref().is_some_and(|it| Arc::ptr_eq(it, description));
+            |other: &Option<_>| other.as_ref().is_some_and(|other| Arc::ptr_eq(other, description));
         if let Some(first) = open.0[..number].iter().position(is_same) {
             return Ok(SavedDescriptor::Duplicate(first));
         }
@@ -80,7 +80,10 @@ fn describe_file(file: &OpenFile, path: &str, workspace: &Workspace) -> FileResu
     let metadata = file.metadata()?;
     // The path is opened and not just looked at, since a shadow shows a stand-in for a real file.
     let named = workspace.open(path, Follow::Yes, OpenOptions::default());
-    if named.and_then(|named| named.metadata()).is_ok_and(|it| it.identity == metadata.identity) {
+    if named
+        .and_then(|named| named.metadata())
+        .is_ok_and(|found| found.identity == metadata.identity)
+    {
         return Ok(SavedTarget::File(path.into()));
     }
     if metadata.size > MAX_UNNAMED_BYTES {

@@ -46,7 +46,7 @@ pub fn encode_stat(
     let device_mode = if let Some(Handle::Bytes(_)) = handle { DEVICE_MODE } else { PIPE_MODE };
     let stat = convert::stat(found, replay_log);
     let time = |time: Option<Datetime>| {
-        time.map_or(0, |it| it.seconds * NANOSECONDS_PER_SECOND + u64::from(it.nanoseconds))
+        time.map_or(0, |time| time.seconds * NANOSECONDS_PER_SECOND + u64::from(time.nanoseconds))
     };
     let fields = [
         found.map_or(device_mode, |found| found.mode.into()),

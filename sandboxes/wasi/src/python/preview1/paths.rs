@@ -125,7 +125,8 @@ pub fn fd_readdir(
             Some(inside) => library::list(&inside),
             None => state.files.list(&path)?,
         };
-        let held: usize = state.interface.descriptors.all().map(|it| it.listing.lock().len()).sum();
+        let held: usize =
+            state.interface.descriptors.all().map(|open| open.listing.lock().len()).sum();
         if held + found.len() > MAX_ENTRIES_HELD {
             return Err(ErrorCode::InsufficientMemory.into());
         }
