@@ -14,7 +14,7 @@ format:
     ruff format
 
 # Run every check that needs no test
-lint: check-format clippy lint-python licences features
+lint: check-format clippy lint-python lint-release licences features
 
 check-format:
     for folder in {{workspaces}} tests/fuzz; do (cd $folder && cargo fmt --all --check) || exit; done
@@ -28,6 +28,11 @@ lint-python:
     mypy
     # This file is checked apart, because it has the same name as the Python guest's recipe.
     mypy guest-sdk/javascript/build.py
+
+# Check the release workflow and the scripts that it runs
+lint-release:
+    actionlint
+    shellcheck --external-sources .ci/release/build .ci/release/toolchain.sh .ci/release/zig-cc tests/install/images tests/install/run
 
 # Check the licence and the source of every crate
 licences:
@@ -57,6 +62,14 @@ test-rigs *FILTER:
 # Test the Python package and the docs' examples, against others' software
 test-peers *PYTEST_ARGUMENTS:
     tests/peers/run "$@"
+
+# Test every way to install toolcell, unoptimised; needs Debian, root, Docker and micromamba
+test-install *PYTEST_ARGUMENTS:
+    tests/install/run "$@"
+
+# Build the wheel and the release archive in target/dist
+release:
+    .ci/release/build
 
 # Rebuild what has changed, optimised, and measure it; by default only the wasi backend
 bench *ARGUMENTS="--backend wasi":
