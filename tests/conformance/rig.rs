@@ -100,7 +100,9 @@ impl<'a> RunFolder<'a> {
     /// Returns a command that runs the binary on this rig. Write the test's files first, because
     /// this may give the folder to the ordinary user.
     pub fn toolcell(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_toolcell"));
+        // tests/rigs/aarch64 names a command that runs another build under emulation.
+        let other = std::env::var_os("TOOLCELL_TEST_COMMAND");
+        let mut command = Command::new(other.unwrap_or(env!("CARGO_BIN_EXE_toolcell").into()));
         let mut cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache");
         if self.rig.as_ordinary_user {
             self.give_to_ordinary_user();
