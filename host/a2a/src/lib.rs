@@ -11,3 +11,7 @@
 
 pub mod client;
 pub mod server;
+
+const CARD_PATH: &str = "/.well-known/agent-card.json";
+/// The number of agents that have passed a message on is in its metadata under this name.
+const HOPS: &str = "toolcell.hops";

@@ -70,7 +70,7 @@ pub async fn undo(
 ) -> Result<String, AgentError> {
     let can_be_undone = |Record { summary, calls, has_descendant_write, .. }: &Record| {
         let has_writes =
-            *has_descendant_write || calls.iter().any(|it| it.scope == CallScope::Write);
+            *has_descendant_write || calls.iter().any(|call| call.scope == CallScope::Write);
         (summary.files > 0 || has_writes)
             && summary.undone == Undone::No
             && (!summary.is_dry_run || summary.is_applied)

@@ -45,8 +45,8 @@ async fn read(executor: &Arc<Executor>, record: &Record) -> Result<Changes, Jour
     let mut run_ids = vec![run_id.clone()];
     let mut known = record.secrets.clone();
     // What children have changed is in the run's own record, but what they propose is not.
-    for child in journal.descendants(run_id).await?.into_iter().filter(|it| it.summary.has_proposal)
-    {
+    let children = journal.descendants(run_id).await?;
+    for child in children.into_iter().filter(|child| child.summary.has_proposal) {
         known.extend(journal.load(&child.summary.run_id).await?.secrets);
         run_ids.push(child.summary.run_id);
     }
@@ -81,7 +81,7 @@ impl Reader {
                 note("the run has not recorded how it left this");
                 continue;
             };
-            if [&before, &after].iter().all(|it| it.is_folder() || **it == PathState::Nothing) {
+            if !before.is_non_folder() && !after.is_non_folder() {
                 continue;
             } else if all.diffs.len() == MAX_FILES || bytes > MAX_TOTAL_BYTES {
                 note("changed, past the limit on one call's diffs");

@@ -18,7 +18,7 @@ pub async fn replay(editor: &Editor, workspace: &Workspace, view: &ConversationV
                 let text = (!text.is_empty()).then(|| text.as_str().into());
                 let images = images
                     .iter()
-                    .map(|it| ContentBlock::Image(ImageContent::new(&it.data, &it.mime)));
+                    .map(|image| ContentBlock::Image(ImageContent::new(&image.data, &image.mime)));
                 let id = new_message_id();
                 for content in text.into_iter().chain(images) {
                     editor.send(SessionUpdate::UserMessageChunk(chunk(content, &id)));

@@ -53,7 +53,8 @@ pub fn list(
         }
         let place = place_of(&home.archive, &summary.id)?;
         let folder = place.and_then(|place| place.workspace.or(place.started_in));
-        let Some(folder) = folder.filter(|it| only_in.is_none_or(|wanted| wanted == it)) else {
+        let Some(folder) = folder.filter(|folder| only_in.is_none_or(|wanted| wanted == folder))
+        else {
             continue;
         };
         if sessions.len() == SESSIONS_PER_PAGE {

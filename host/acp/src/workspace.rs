@@ -80,7 +80,9 @@ impl Workspaces {
 
     pub fn open(&self, folder: PathBuf, servers: Vec<McpServer>) -> Result<Arc<Workspace>, Error> {
         let mut open = self.open.lock();
-        if let Some(same) = open.iter().find(|it| it.folder == folder && it.servers == servers) {
+        if let Some(same) =
+            open.iter().find(|other| other.folder == folder && other.servers == servers)
+        {
             return Ok(same.clone());
         }
         if open.len() == MAX_WORKSPACES {
@@ -101,12 +103,16 @@ fn mount_of(server: &McpServer, folder: &Path) -> Option<(String, toolcell_mcp::
     let pair = |name: &String, value: &String| (name.clone(), Value::from(value.clone()));
     let (name, settings) = match server {
         McpServer::Stdio(server) => {
-            let env = Map::from_iter(server.env.iter().map(|it| pair(&it.name, &it.value)));
+            let env = Map::from_iter(
+                server.env.iter().map(|variable| pair(&variable.name, &variable.value)),
+            );
             let (command, cwd) = (server.command.to_string_lossy(), folder.to_string_lossy());
             (&server.name, json!({"command": command, "args": server.args, "env": env, "cwd": cwd}))
         }
         McpServer::Http(server) => {
-            let headers = Map::from_iter(server.headers.iter().map(|it| pair(&it.name, &it.value)));
+            let headers = Map::from_iter(
+                server.headers.iter().map(|header| pair(&header.name, &header.value)),
+            );
             (&server.name, json!({"url": server.url, "headers": headers}))
         }
         McpServer::Sse(server) => {

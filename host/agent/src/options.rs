@@ -41,20 +41,13 @@ pub(crate) struct TaskGrant {
     pub runs: RunGrant,
 }
 
-/// Replaces the name of each toolset with its tools.
-fn expand(settings: &Settings, names: &[String]) -> Vec<String> {
-    let tools_of =
-        |name: &String| settings.toolsets.get(name).cloned().unwrap_or_else(|| vec![name.clone()]);
-    names.iter().flat_map(tools_of).collect()
-}
-
 /// Returns the optional tools that an entrance does not have.
 fn tools_not_enabled(settings: &Settings, entrance: &str) -> Vec<String> {
     // A child has what its parent's run has, and the restrictions of that run come with it.
     if entrance == CHILD_ENTRANCE {
         return Vec::new();
     }
-    let named = settings.entrances.get(entrance).map(|names| expand(settings, names));
+    let named = settings.entrances.get(entrance).map(|names| settings.expand_toolsets(names));
     let is_enabled = |tool: &String, usual: &[String]| {
         usual.iter().any(|name| name == entrance) || named.iter().flatten().any(|name| name == tool)
     };
@@ -148,7 +141,7 @@ impl ConversationOptions {
         }
         let mut restrictions = self.restrictions.clone();
         for names in settings.entrances.get(entrance).into_iter().chain(&self.tools) {
-            let names = expand(settings, names);
+            let names = settings.expand_toolsets(names);
             if names.iter().any(|name| name == "*") {
                 continue;
             }

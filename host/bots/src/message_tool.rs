@@ -120,7 +120,9 @@ fn store(
     let chain = chain_of(tables, origin)?;
     let refusal = if target == sender {
         "a bot cannot message itself".into()
-    } else if chain.starts_with(RESTRICTED) && !profiles.read(&target).is_ok_and(|it| it.is_open) {
+    } else if chain.starts_with(RESTRICTED)
+        && !profiles.read(&target).is_ok_and(|profile| profile.is_open)
+    {
         format!("this work came from the server's token, to which {target} is not open")
     } else if request.hops >= MAX_HOPS {
         // A request needs room for the hop of its reply too.

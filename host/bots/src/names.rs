@@ -23,7 +23,7 @@ pub fn bare(name: &str) -> &str {
 fn check(what: &str, name: &str, also_allowed: &str) -> Result<(), AgentError> {
     let is_good = name.starts_with(char::is_alphanumeric)
         && name.len() <= MAX_NAME_BYTES
-        && name.chars().all(|it| is_name_char(it) || also_allowed.contains(it));
+        && name.chars().all(|c| is_name_char(c) || also_allowed.contains(c));
     is_good.then_some(()).ok_or_else(|| {
         AgentError::Invalid(format!(
             "a {what} cannot be called {name:?}; use up to {MAX_NAME_BYTES} bytes of letters, \
@@ -46,8 +46,8 @@ pub fn check_room(name: &str) -> Result<(), AgentError> {
 /// Returns each `NAME` that a text has as `@NAME`. A mail address has none.
 fn mentions(text: &str) -> impl Iterator<Item = &str> {
     text.match_indices('@').filter_map(|(at, _)| {
-        let follows_word = text[..at].ends_with(|it: char| it.is_ascii_alphanumeric());
-        let word = text[at + 1..].split(|it| !is_name_char(it)).next();
+        let follows_word = text[..at].ends_with(|c: char| c.is_ascii_alphanumeric());
+        let word = text[at + 1..].split(|c| !is_name_char(c)).next();
         word.filter(|word| !follows_word && !word.is_empty())
     })
 }

@@ -46,8 +46,9 @@ impl Roster {
         let problem = profile.as_ref().err().cloned();
         let problem = problem.or(chat.as_ref().err().map(ToString::to_string));
         let (chat, task) = chat.unwrap_or_default();
-        let (role, model, is_open) =
-            profile.map(|it| (it.role, it.model, it.is_open)).unwrap_or_default();
+        let (role, model, is_open) = profile
+            .map(|profile| (profile.role, profile.model, profile.is_open))
+            .unwrap_or_default();
         let mut state = task.map_or(TaskState::Done, |task| task.state);
         if state == TaskState::Done {
             let bot = name.clone();

@@ -5,9 +5,8 @@ use std::collections::{HashMap, VecDeque};
 use toolcell_runtime::journal::Time;
 
 use crate::settings::Settings;
+use crate::time::{DAY, MINUTE};
 
-const MINUTE: Time = 60_000_000;
-const DAY: Time = 24 * 60 * MINUTE;
 /// Messages count as in a row until their sender has paused for this long.
 const PAUSE: Time = 10 * MINUTE;
 const MAX_FILE_BYTES_A_DAY: u64 = 200 << 20;
@@ -144,7 +143,8 @@ mod tests {
                 .into_iter()
                 .map(|at| flood.admit_message(&Settings::default(), "ada", "chat", at)),
         );
-        let told = results.iter().filter(|it| it.as_ref().is_err_and(|excess| excess.is_first));
+        let told =
+            results.iter().filter(|result| result.as_ref().is_err_and(|excess| excess.is_first));
         (results.iter().flatten().count(), told.count())
     }
 

@@ -57,7 +57,11 @@ impl Gateway {
             why_no_model: self.why_no_model,
             settings: self.settings,
             people: revocation::people_of(&self.accounts).into(),
-            accounts: self.accounts.into_iter().map(|it| (it.name.clone(), it)).collect(),
+            accounts: self
+                .accounts
+                .into_iter()
+                .map(|account| (account.name.clone(), account))
+                .collect(),
             flood: Default::default(),
             handlers: Default::default(),
             has_delivery: Default::default(),
@@ -108,7 +112,7 @@ impl Gateway {
         tokio::time::timeout(SEND_GRACE, sender.workers.idle()).await.ok();
         refusals.map_or(Ok(()), |refusals| {
             let reasons =
-                refusals.into_iter().map(|it| it.unwrap_or_else(|panic| panic.to_string()));
+                refusals.into_iter().map(|joined| joined.unwrap_or_else(|panic| panic.to_string()));
             Err(GatewayError::Unauthorized(Vec::from_iter(reasons).join("; ")))
         })
     }

@@ -17,6 +17,7 @@ use crate::flood::Excess;
 use crate::platform::{Inbox, MAX_FILE_BYTES, PlatformError, Reception};
 use crate::settings::Account;
 use crate::state::{Role, State};
+use crate::time::DAY;
 use crate::workers::ChatId;
 use crate::{codes, handling, pairing};
 
@@ -24,8 +25,8 @@ const MAX_TEXT_BYTES: usize = 256 << 10;
 const MAX_FILES: usize = 10;
 const MAX_ID_BYTES: usize = 1000;
 const MAX_CONTEXT_BYTES: usize = 32 << 10;
-/// A stranger is told how to be admitted once in this many microseconds, which is a day.
-const HINT_PERIOD: i64 = 24 * 60 * 60 * 1_000_000;
+/// A stranger is told how to be admitted once in this time.
+const HINT_PERIOD: i64 = DAY;
 
 /// The inbox of one account.
 #[derive(Clone)]

@@ -35,6 +35,7 @@ mod sending;
 mod settings;
 mod split;
 mod state;
+mod time;
 mod wording;
 mod workers;
 

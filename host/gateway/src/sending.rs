@@ -86,7 +86,7 @@ impl Sender {
     pub async fn wake_chats(self: &Arc<Self>, seen: &mut i64) -> Result<(), AgentError> {
         let after = *seen;
         for (platform, chat, last) in
-            self.state.archive(move |it| it.chats_with_deliveries(after)).await?
+            self.state.archive(move |archive| archive.chats_with_deliveries(after)).await?
         {
             *seen = last.max(*seen);
             let sender = self.clone();
@@ -118,8 +118,12 @@ impl Sender {
                 (Err(why), _) => return self.give_up(&delivery, &why).await,
             }
             match sent as usize == parts.len() {
-                true => self.state.archive(move |it| it.end_delivery(id, None, &[])).await?,
-                false => self.state.archive(move |it| it.note_delivery(id, sent, None)).await?,
+                true => {
+                    self.state.archive(move |archive| archive.end_delivery(id, None, &[])).await?
+                }
+                false => {
+                    self.state.archive(move |archive| archive.note_delivery(id, sent, None)).await?
+                }
             }
             self.pause((limits.chat_interval)(&delivery.to.chat)).await?;
         }

@@ -19,7 +19,7 @@ pub fn split(text: &str, max_length: usize, char_length: fn(char) -> usize) -> V
             continue;
         };
         let is_closing = |line: &&str| {
-            line.trim().starts_with(fence) && line.trim().bytes().all(|it| it == b'`')
+            line.trim().starts_with(fence) && line.trim().bytes().all(|byte| byte == b'`')
         };
         let code = Vec::from_iter(lines.by_ref().take_while(|line| !is_closing(line)));
         splitter.add_block(line, &code.join("\n"), fence);

@@ -85,7 +85,10 @@ impl State {
     /// Spells the commands in one of the gateway's own sentences as they are typed in that chat. The
     /// sentence must have no other slash.
     pub fn spell_commands(&self, to: &Destination, sentence: &str) -> String {
-        let prefix = self.accounts.get(&to.platform).map_or('/', |it| it.platform.command_prefix());
+        let prefix = self
+            .accounts
+            .get(&to.platform)
+            .map_or('/', |account| account.platform.command_prefix());
         sentence.replace('/', &prefix.to_string())
     }
 

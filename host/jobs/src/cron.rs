@@ -21,7 +21,8 @@ pub fn parse(text: &str) -> Result<Cron, String> {
     let parsed = parser.parse(text);
     for (place, (field, (name, values, count, unit))) in text.split(' ').zip(FIELDS).enumerate() {
         // The count starts anew in each hour or day, so `*/90` would quietly mean `0`.
-        let mut steps = field.split(',').filter_map(|it| it.split_once('/')?.1.parse::<u64>().ok());
+        let mut steps =
+            field.split(',').filter_map(|item| item.split_once('/')?.1.parse::<u64>().ok());
         if let Some(step) = steps.find(|step| *step > count) {
             return Err(format!(
                 "the {name} takes {values}, and so no step of {step}; write every {step}{unit}"

@@ -39,7 +39,8 @@ impl Grants {
             match name.as_str() {
                 "the list of tools" => {}
                 "--hide" | "--protect" => {
-                    let (exempt, covered): (Vec<_>, _) = items.partition(|it| it.starts_with('!'));
+                    let (exempt, covered): (Vec<_>, _) =
+                        items.partition(|item| item.starts_with('!'));
                     grants.add(name, exempt, covered);
                 }
                 "--dry-run" => grants.add(name, None, whole()),

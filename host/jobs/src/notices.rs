@@ -44,7 +44,7 @@ fn at_most(limit: usize, mut lines: Vec<String>) -> Vec<String> {
 }
 
 fn is_silent(output: &str) -> bool {
-    let start = output.trim_start_matches(|it: char| it.is_whitespace() || "*`".contains(it));
+    let start = output.trim_start_matches(|c: char| c.is_whitespace() || "*`".contains(c));
     start.get(..SILENT.len()).is_some_and(|word| word.eq_ignore_ascii_case(SILENT))
 }
 

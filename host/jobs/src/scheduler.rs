@@ -188,7 +188,7 @@ impl Scheduler {
     /// Goes on with the runs that were cut off, were asked for by a model or have had their answer.
     /// Returns how long it took to find them.
     async fn take_up_unfinished(&self) -> Result<Duration, AgentError> {
-        let unfinished = self.jobs.read(|it| it.tables.unfinished_runs()).await?;
+        let unfinished = self.jobs.read(|notices| notices.tables.unfinished_runs()).await?;
         let began = Instant::now();
         let mut ready = Vec::new();
         for run in unfinished {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, COOKIE, LOCATION};
 use reqwest::{Method, StatusCode};
-use toolcell_runtime::{Secrets, ToolError, cause, client_builder, is_loopback};
+use toolcell_runtime::{Secrets, ToolError, bounded_body, cause, client_builder, is_loopback};
 use url::Url;
 
 use crate::credentials::HostValues;
@@ -165,12 +165,7 @@ pub async fn read_body(
     response: &mut reqwest::Response,
     max_bytes: usize,
 ) -> Result<Vec<u8>, String> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| cause(&error.without_url()))? {
-        if body.len() + chunk.len() > max_bytes {
-            return Err(format!("it has more than {} MiB", max_bytes >> 20));
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(body)
+    let body = bounded_body(response, max_bytes).await;
+    body.map_err(|error| cause(&error.without_url()))?
+        .ok_or_else(|| format!("it has more than {} MiB", max_bytes >> 20))
 }

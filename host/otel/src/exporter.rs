@@ -74,8 +74,7 @@ fn connect(
     let grpc = builder.with_tonic().with_protocol(Protocol::Grpc).with_timeout(settings.timeout);
     let mut grpc = compression.into_iter().fold(grpc, WithTonicConfig::with_compression);
     if settings.endpoint.starts_with("https://") {
-        // The gRPC client uses the provider of cryptography that this call installs.
-        drop(toolcell_runtime::client_builder());
+        toolcell_runtime::install_crypto_provider();
         grpc = grpc.with_tls_config(tls_config(settings));
     }
     grpc.with_endpoint(&settings.endpoint).build().map_err(explain)

@@ -50,8 +50,9 @@ impl OtelSink {
     ///
     /// The variables are often set for other programs, so a bad one gives a warning and no sink.
     pub fn from_environment(providers: HashMap<String, &'static str>) -> Option<Self> {
-        let sink = Settings::read(&|name| std::env::var(name).ok())
-            .and_then(|settings| settings.map(|it| Self::new(&it, providers)).transpose());
+        let sink = Settings::read(&|name| std::env::var(name).ok()).and_then(|settings| {
+            settings.map(|settings| Self::new(&settings, providers)).transpose()
+        });
         sink.inspect_err(|why| tracing::warn!("no traces are exported: {why}")).ok()?
     }
 

@@ -29,7 +29,7 @@ impl Settings {
     /// Returns `None` unless the variables ask for traces over OTLP.
     pub fn read(variable: &dyn Fn(&str) -> Option<String>) -> Result<Option<Self>, String> {
         let given =
-            |name: &str| Some(variable(name)?.trim().to_owned()).filter(|it| !it.is_empty());
+            |name: &str| Some(variable(name)?.trim().to_owned()).filter(|value| !value.is_empty());
         let word = |name: &str| given(name).map(|value| value.to_ascii_lowercase());
         let names = |suffix: &str| {
             ["TRACES_", ""].map(|signal| format!("OTEL_EXPORTER_OTLP_{signal}{suffix}"))

@@ -11,8 +11,8 @@ use url::Url;
 
 use super::failure::Failure;
 use super::peer::Peer;
+use crate::CARD_PATH;
 
-const CARD_PATH: &str = "/.well-known/agent-card.json";
 const MAX_CARD_BYTES: usize = 1 << 20;
 const CARD_TIMEOUT: Duration = Duration::from_secs(15);
 const CARD_LIFETIME: Duration = Duration::from_secs(60);

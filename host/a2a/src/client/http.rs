@@ -10,7 +10,7 @@ use reqwest::header::{ACCEPT, AUTHORIZATION, LOCATION, RETRY_AFTER};
 use reqwest::{RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 use toolcell_runtime::{
-    Secrets, StreamMask, cause, client_builder, clip, is_loopback, parse_bounded,
+    Secrets, StreamMask, bounded_body, cause, client_builder, clip, is_loopback, parse_bounded,
 };
 use url::Url;
 
@@ -107,15 +107,9 @@ impl Peer {
     }
 
     pub async fn read_json(&self, mut response: Response, limit: usize) -> Result<Value, Failure> {
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(network_failure)? {
-            if body.len() + chunk.len() > limit {
-                return Err(Failure::Broken(format!(
-                    "it sent more than the limit of {limit} bytes"
-                )));
-            }
-            body.extend(chunk);
-        }
+        let Some(body) = bounded_body(&mut response, limit).await.map_err(network_failure)? else {
+            return Err(Failure::Broken(format!("it sent more than the limit of {limit} bytes")));
+        };
         let text = String::from_utf8(body).map_err(|error| error.to_string());
         let mut value = text
             .and_then(|text| parse_bounded(text.trim_start_matches('\u{feff}')))

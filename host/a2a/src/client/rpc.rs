@@ -13,6 +13,7 @@ use super::answer::Answer;
 use super::failure::Failure;
 use super::http::rpc_error;
 use super::peer::Peer;
+use crate::HOPS;
 
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -48,7 +49,7 @@ impl Endpoint {
             "messageId": outgoing.message_id,
             "role": "ROLE_USER",
             "parts": [{"text": outgoing.text}],
-            "metadata": {"toolcell.hops": outgoing.hops},
+            "metadata": {HOPS: outgoing.hops},
         });
         for (name, id) in [("contextId", outgoing.context_id), ("taskId", outgoing.task_id)] {
             if let Some(id) = id {

@@ -19,7 +19,7 @@ pub fn is_unfinished(turn: &Turn) -> bool {
 
 /// Whether a turn is the last one of a task. An earlier one keeps the question that it has brought.
 pub fn is_last_of_task(turn: &Turn, all: &[Turn]) -> bool {
-    let last = all.iter().rfind(|it| it.agent == turn.agent && it.task_id == turn.task_id);
+    let last = all.iter().rfind(|other| other.agent == turn.agent && other.task_id == turn.task_id);
     turn.task_id.is_some() && last.is_some_and(|last| last.message_id == turn.message_id)
 }
 

@@ -4,13 +4,13 @@ use a2a::{A2AError, Message, Part, PartContent, error_code};
 use toolcell_agent::Input;
 use toolcell_runtime::{clip, text};
 
+use crate::HOPS;
+
 pub const INPUT_MODES: [&str; 6] =
     ["text/plain", "application/json", "image/png", "image/jpeg", "image/gif", "image/webp"];
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_PARTS: usize = 100;
 const MAX_NAME_BYTES: usize = 200;
-/// The number of agents that have passed a message on is in its metadata under this name.
-const HOPS: &str = "toolcell.hops";
 
 /// A message as the agent takes it.
 pub struct Content {

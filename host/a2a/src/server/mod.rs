@@ -49,9 +49,9 @@ use self::audit::AuditLog;
 use self::live::LiveTasks;
 use self::peers::Peers;
 pub use self::settings::{Settings, toolset_of};
+use crate::CARD_PATH;
 
 const ENTRANCE: &str = "a2a";
-const CARD_PATH: &str = "/.well-known/agent-card.json";
 const RPC_PATH: &str = "/a2a";
 /// The paths of [`Server::router`]. Some clients add a slash to the URL that the card gives them.
 pub const PATHS: [&str; 3] = [CARD_PATH, RPC_PATH, "/a2a/"];

@@ -117,7 +117,9 @@ mod tests {
             });
         }
         sender.close();
-        std::iter::from_fn(|| stream.next().now_or_never().unwrap()).map(|it| it.event).collect()
+        std::iter::from_fn(|| stream.next().now_or_never().unwrap())
+            .map(|next| next.event)
+            .collect()
     }
 
     #[test]

@@ -71,8 +71,9 @@ impl Home {
         let mut skills = self.skills(notices)?;
         skills.retain(|skill| skill.state <= SkillState::Stale);
         skills.sort_by_key(|skill| (skill.state != SkillState::Pinned, u32::MAX - skill.uses));
-        let fingerprints =
-            Vec::from_iter(skills.iter().map(|it| self.fingerprint(&Draft::of(it.folder.clone()))));
+        let fingerprints = Vec::from_iter(
+            skills.iter().map(|skill| self.fingerprint(&Draft::of(skill.folder.clone()))),
+        );
         let mut findings = Vec::new();
         for (index, (skill, own)) in skills.iter().zip(&fingerprints).enumerate() {
             if skill.state == SkillState::Pinned {

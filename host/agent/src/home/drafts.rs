@@ -56,7 +56,7 @@ impl Home {
             return Ok(None);
         }
         let has_edits =
-            |it: &SkillFolder| edits.iter().all(|edit| it.file_at(&edit.path).is_some());
+            |folder: &SkillFolder| edits.iter().all(|edit| folder.file_at(&edit.path).is_some());
         let stored = self.skill_folders().into_iter().find(has_edits);
         let is_new = stored.is_none();
         let gone = || AgentError::invalid("that proposal's skill is gone; nothing was written");
@@ -82,7 +82,9 @@ impl Home {
             (origin.author, &origin.conversation_id) == (by.author, &by.conversation_id)
         };
         let mut drafts = self.staged_drafts()?.into_iter();
-        Ok(drafts.find(|(draft, origin)| is_own(origin) && draft.is_named(name)).map(|it| it.0))
+        Ok(drafts
+            .find(|(draft, origin)| is_own(origin) && draft.is_named(name))
+            .map(|(draft, _)| draft))
     }
 
     /// Lists the draft's files other than `SKILL.md`, with its scripts first.
@@ -90,7 +92,9 @@ impl Home {
         let mut files = self.skill_files(&draft.folder);
         files.retain(|file| !draft.changes.contains_key(file));
         let written = draft.changes.iter().filter(|(_, content)| content.is_some());
-        files.extend(written.map(|it| it.0.clone()).filter(|file| *file != draft.folder.main_file));
+        files.extend(
+            written.map(|(file, _)| file.clone()).filter(|file| *file != draft.folder.main_file),
+        );
         files.sort_by_key(|file| !is_script(file));
         files
     }

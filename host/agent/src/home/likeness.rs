@@ -81,7 +81,10 @@ impl Fingerprint {
 
     pub fn likeness(&self, other: &Self) -> Option<Likeness> {
         let is_contradicted = |own: &&Rule| {
-            other.rules.iter().any(|it| it.is_negated != own.is_negated && it.words == own.words)
+            other
+                .rules
+                .iter()
+                .any(|rule| rule.is_negated != own.is_negated && rule.words == own.words)
         };
         if let Some(rule) = self.rules.iter().find(is_contradicted) {
             let sentence = toolcell_runtime::clip(&rule.sentence, 200);

@@ -23,7 +23,8 @@ impl Home {
         if edits.is_empty() {
             return Err(AgentError::invalid("that would change nothing"));
         }
-        let is_rejected = |it: &Proposal| it.state == ProposalState::Rejected && it.edits == edits;
+        let is_rejected =
+            |earlier: &Proposal| earlier.state == ProposalState::Rejected && earlier.edits == edits;
         if origin.author == Author::Reviewer && self.proposals()?.iter().any(is_rejected) {
             return Err(AgentError::invalid("the user has rejected that before"));
         }

@@ -102,8 +102,9 @@ impl Home {
     pub fn last_release(&self, name: &str) -> Result<u32, AgentError> {
         let applied = self.applied()?;
         let folder = self.skill_folder(name).or_else(|error| {
-            let mut folders = applied.iter().rev().filter_map(|it| folder_in(&it.edits));
-            folders.find(|it| as_identifier(&it.name) == as_identifier(name)).ok_or(error)
+            let mut folders =
+                applied.iter().rev().filter_map(|proposal| folder_in(&proposal.edits));
+            folders.find(|folder| as_identifier(&folder.name) == as_identifier(name)).ok_or(error)
         })?;
         let last = applied.iter().rfind(|proposal| touches(proposal, &folder));
         let none = || AgentError::Invalid(format!("{} has no earlier version", folder.name));
@@ -115,8 +116,10 @@ impl Home {
         let applied = self.applied()?;
         let Some(own) = applied.iter().find(|proposal| proposal.id == id) else { return Ok(None) };
         let known = applied.iter().filter_map(|proposal| folder_in(&proposal.edits));
-        let folder = self.skill_folders().into_iter().chain(known).find(|it| touches(own, it));
-        let last = folder.and_then(|folder| applied.iter().rfind(|it| touches(it, &folder)));
+        let folder =
+            self.skill_folders().into_iter().chain(known).find(|folder| touches(own, folder));
+        let last =
+            folder.and_then(|folder| applied.iter().rfind(|proposal| touches(proposal, &folder)));
         Ok(last.map(|proposal| proposal.id).filter(|last| *last != id))
     }
 }

@@ -78,7 +78,8 @@ impl Home {
         };
         // Each conversation starts with this, and a walk through all of a skill could take long.
         let scripts = self.folder.join(draft.folder.path_of("scripts"));
-        let stored = sorted_names(&scripts).into_iter().filter(|it| !scripts.join(it).is_symlink());
+        let stored =
+            sorted_names(&scripts).into_iter().filter(|name| !scripts.join(name).is_symlink());
         let mut files = BTreeSet::from_iter(stored.map(|name| format!("scripts/{name}")));
         files.extend(draft.changes.keys().cloned());
         files.retain(|file| draft.changes.get(file) != Some(&None));
@@ -98,8 +99,8 @@ impl Home {
             SkillState::Archived | SkillState::Deprecated => String::new(),
             SkillState::Stale => format!("\n- {name}"),
             SkillState::Active | SkillState::Pinned => {
-                let category = category.map(|it| format!(" ({it})")).unwrap_or_default();
-                let imports = self.imports(&Draft::of(folder)).map(|it| format!("\n  {it}"));
+                let category = category.map(|name| format!(" ({name})")).unwrap_or_default();
+                let imports = self.imports(&Draft::of(folder)).map(|line| format!("\n  {line}"));
                 format!("\n- {name}{category}: {description}{}", imports.unwrap_or_default())
             }
         };

@@ -78,7 +78,8 @@ impl Caller {
         let archive = &agent.home.archive;
         let stored = archive.conversation::<Message, View>(id)?;
         let (header, task) = (stored.header, archive.current_task(id)?);
-        (origin.conversation_id, origin.task_id) = (Some(id.into()), task.as_ref().map(|it| it.id));
+        (origin.conversation_id, origin.task_id) =
+            (Some(id.into()), task.as_ref().map(|task| task.id));
         if header.kind == ConversationKind::Review {
             origin.author = Author::Reviewer;
             origin.conversation_id = header.parent;

@@ -33,7 +33,7 @@ pub(crate) fn tools(home: &Arc<Home>, agent: &Late<Agent>) -> Vec<Tool> {
 /// Whether one of this module's tools has no use in the conversation now, and need not be listed.
 /// The prompt decides, so that the tools change only when it does, and a provider's cache holds.
 pub(crate) fn is_useless_tool(_agent: &Agent, history: &History, tool: &str) -> bool {
-    tool == "skill_view" && !history.header.system.iter().any(|it| it.contains(INDEX_HEADING))
+    tool == "skill_view" && !history.header.system.iter().any(|layer| layer.contains(INDEX_HEADING))
 }
 
 /// Returns the runs among `messages` that gave the model a failure.

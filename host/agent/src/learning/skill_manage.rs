@@ -126,7 +126,9 @@ async fn changes_for(
         }
         Action::Edit => return Ok(vec![SkillChange::Edit(content)]),
         // A model that has put its code in the wrong argument does not mean its last script.
-        Action::WriteFile if file_content.is_none() && content.is_some_and(|it| !it.is_empty()) => {
+        Action::WriteFile
+            if file_content.is_none() && content.is_some_and(|text| !text.is_empty()) =>
+        {
             return Err(AgentError::invalid("write_file takes the text as file_content"));
         }
         Action::WriteFile => (Vec::new(), Some(required(file_path, "file_path")?)),
@@ -166,7 +168,8 @@ async fn last_script(
     })
     .await?;
     let succeeded = answered_calls(&messages).filter(|answered| !answered.has_failed);
-    let scripts = succeeded.map(|it| it.call).filter(|call| call.tool == "execute_code");
+    let scripts =
+        succeeded.map(|answered| answered.call).filter(|call| call.tool == "execute_code");
     let codes = scripts.filter_map(|call| Some((call.arguments["code"].as_str()?, call)));
     let (code, call) = codes.filter(|(code, _)| !code.trim().is_empty()).last().ok_or_else(none)?;
     let chosen = Language::deserialize(&call.arguments["lang"]);
@@ -203,7 +206,8 @@ async fn check_review(
     let shows_text = |result: &str| {
         serde_json::from_str::<Value>(result).is_ok_and(|viewed| viewed["content"] == text)
     };
-    let mut views = answered_calls(&caller.messages).filter(|it| it.call.tool == "skill_view");
+    let mut views =
+        answered_calls(&caller.messages).filter(|answered| answered.call.tool == "skill_view");
     if !views.any(|view| shows_text(view.result)) {
         return Err(AgentError::Invalid(format!(
             "read all of {file} with skill_view first; if you cannot, leave {name} as it is"

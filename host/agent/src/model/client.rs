@@ -1,10 +1,10 @@
 //! Asks a model over HTTP, and decides whether what came back is a whole reply.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, SERVER};
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::{Map, Value};
@@ -73,10 +73,6 @@ struct Prepared {
 }
 
 impl HttpModel {
-    fn learned(&self) -> MutexGuard<'_, Learned> {
-        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Starts a request to a path that is relative to the base URL.
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let mut url = self.base_url.join(path).expect("the path is one of our own");
@@ -84,7 +80,7 @@ impl HttpModel {
         let request = self.http.request(method, url);
         // A local server needs no key, but some refuse an empty header.
         let key = if self.api_key.is_empty() { "none" } else { &self.api_key };
-        match self.learned().dialect.protocol {
+        match self.learned.lock().dialect.protocol {
             Protocol::Messages => {
                 request.header("x-api-key", key).header("anthropic-version", ANTHROPIC_VERSION)
             }
@@ -128,7 +124,7 @@ impl HttpModel {
             let origin = self.base_url.origin().ascii_serialization();
             ModelError::retry(format!("{origin}: {}", cause(&error.without_url())))
         })?;
-        self.learned().is_llama_cpp =
+        self.learned.lock().is_llama_cpp =
             response.headers().get(SERVER).is_some_and(|name| name == "llama.cpp");
         if response.status().is_success() {
             return events::read_reply(response, protocol, listener).await;
@@ -144,7 +140,7 @@ impl HttpModel {
         if let Some(dialect) = adapted {
             let next = self.prepare(request, dialect.clone(), sent.originals);
             if next.body != sent.body {
-                self.learned().dialect = dialect;
+                self.learned.lock().dialect = dialect;
                 return Some(next);
             }
         }
@@ -156,7 +152,7 @@ impl HttpModel {
 
     async fn explain(&self, rejection: Rejection) -> ModelError {
         if rejection.remedy() == Remedy::ShorterRequest {
-            self.learned().window.learn_size(rejection.window());
+            self.learned.lock().window.learn_size(rejection.window());
         }
         let advice = self.advice_on(&rejection).await;
         let mut error = ModelError::from(rejection);
@@ -219,22 +215,22 @@ impl HttpModel {
         usage: &Usage,
         is_ollama: bool,
     ) -> Result<(), ModelError> {
-        let window = self.learned().window.clone();
+        let window = self.learned.lock().window.clone();
         if (is_ollama
             || self.base_url.port() == Some(OLLAMA_PORT)
             || window.ollama_size.is_some()
             || window.is_suspect(request, usage))
             && let Some(size) = self.ollama_window().await
         {
-            self.learned().window.ollama_size = Some(size);
+            self.learned.lock().window.ollama_size = Some(size);
         }
-        let checked = self.learned().window.check(request, usage);
+        let checked = self.learned.lock().window.check(request, usage);
         checked.map_err(|why| ModelError::new(Remedy::ShorterRequest, why))
     }
 
     /// Decides how a reply has stopped. Fails if it may lack its end.
     fn stop_of(&self, received: &Received) -> Result<Stop, ModelError> {
-        let mut learned = self.learned();
+        let mut learned = self.learned.lock();
         learned.has_sent_finish_reason |= received.finish != Finish::Missing;
         Ok(match &received.finish {
             Finish::Stopped(stop) => stop.clone(),
@@ -266,7 +262,7 @@ impl HttpModel {
         if has_used_up(&sent.body["max_output_tokens"], usage.output_tokens) {
             return true;
         }
-        let is_llama_cpp = self.learned().is_llama_cpp;
+        let is_llama_cpp = self.learned.lock().is_llama_cpp;
         is_llama_cpp
             && self.get_json("../props").await.is_some_and(|properties| {
                 let window = &properties["default_generation_settings"]["n_ctx"];
@@ -286,7 +282,7 @@ impl Model for HttpModel {
     }
 
     fn window(&self, request: &Request<'_>) -> Option<usize> {
-        let window = self.learned().window.clone();
+        let window = self.learned.lock().window.clone();
         window.size_for(request)
     }
 
@@ -312,7 +308,7 @@ impl Model for HttpModel {
             } else if has_streamed.load(Relaxed) {
                 return on_text(piece);
             }
-            let mut start = held_back.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut start = held_back.lock();
             start.push_str(piece);
             if !text_calls::may_begin(&start) {
                 has_streamed.store(true, Relaxed);
@@ -321,10 +317,10 @@ impl Model for HttpModel {
         };
         let listener = events::Listener { on_text: &stream_text, on_thought };
         let has_images = tokens::of_images(request.messages) > 0;
-        let dialect = self.learned().dialect.clone();
+        let dialect = self.learned.lock().dialect.clone();
         let mut sent = self.prepare(request, dialect, Originals::Send);
         let received = loop {
-            held_back.lock().unwrap_or_else(PoisonError::into_inner).clear();
+            held_back.lock().clear();
             let rejection = match self.send(&sent, listener).await {
                 Ok(received) => break received,
                 Err(Failure::Broken(error)) => return Err(error),

@@ -1,7 +1,9 @@
 //! Says which model to ask and where, and makes a client for it.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use std::time::Duration;
 
 use serde_json::{Map, Value};

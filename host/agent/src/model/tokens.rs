@@ -60,13 +60,11 @@ pub fn of_images(messages: &[Message]) -> usize {
 
 /// Measures a message with `count`, which may be [`of_text`] or an upper bound such as `str::len`.
 pub fn of_message(message: &Message, count: fn(&str) -> usize) -> usize {
-    let (Message::User { text, .. } | Message::Assistant { text, .. } | Message::Tool { text, .. }) =
-        message;
     let calls = message
         .calls()
         .iter()
         .map(|call| FRAMING_TOKENS + count(&call.tool) + count(&call.arguments.to_string()));
-    FRAMING_TOKENS + count(text) + calls.sum::<usize>()
+    FRAMING_TOKENS + count(message.text()) + calls.sum::<usize>()
 }
 
 /// Measures what comes before a request's messages: the system prompt and the tool definitions.

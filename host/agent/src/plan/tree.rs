@@ -224,7 +224,7 @@ impl Plan {
             let open_part = self.children(step).find(|child| child.status.is_open());
             let first = match step.status {
                 Status::InProgress => self.unmet_dependency(step),
-                Status::Completed => self.unmet_dependency(step).or(open_part.map(|it| &it.id)),
+                Status::Completed => self.unmet_dependency(step).or(open_part.map(|part| &part.id)),
                 _ => None,
             };
             if let Some(first) = first.filter(|_| has_moved) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::{Client, StatusCode};
 use serde::Deserialize;
 use serde_json::json;
-use toolcell_runtime::cause;
+use toolcell_runtime::{bounded_body, cause};
 use toolcell_store::archive::recall::Vector;
 use url::Url;
 
@@ -92,13 +92,8 @@ impl Endpoint {
         };
         let request = request.json(&json!({"model": self.model, "input": texts}));
         let mut response = request.send().await.map_err(broken)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(broken)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_REPLY_BYTES {
-                return Err(self.failure("sent more than 16 MiB"));
-            }
-        }
+        let body = bounded_body(&mut response, MAX_REPLY_BYTES).await.map_err(broken)?;
+        let body = body.ok_or_else(|| self.failure("sent more than 16 MiB"))?;
         let status = response.status();
         if !status.is_success() {
             let why = format!("answered {status}: {}", String::from_utf8_lossy(&body).trim());

@@ -84,7 +84,9 @@ impl Conversation {
             tokio::select! {
                 () = &mut interrupt => cancel.0(),
                 event = receipt.next_event() => match event {
-                    Some(it) if it.conversation_id.as_deref() == Some(self.id()) => on_event(&it.event),
+                    Some(next) if next.conversation_id.as_deref() == Some(self.id()) => {
+                        on_event(&next.event)
+                    }
                     Some(_) => {}
                     None => return receipt.outcome().await,
                 },

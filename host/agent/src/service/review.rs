@@ -119,8 +119,12 @@ impl Review {
 
         let (home, task) = (self.service.agent().home.clone(), Some(self.task.id));
         let mut staged = blocking(move || home.archive.staged_proposals::<Vec<Edit>>()).await?;
-        staged.retain(|it| it.origin.author == Author::Reviewer && it.origin.task_id == task);
-        let result = match Vec::from_iter(staged.iter().map(|it| it.id.to_string())).join(", ") {
+        staged.retain(|proposal| {
+            proposal.origin.author == Author::Reviewer && proposal.origin.task_id == task
+        });
+        let result = match Vec::from_iter(staged.iter().map(|proposal| proposal.id.to_string()))
+            .join(", ")
+        {
             ids if ids.is_empty() => "proposed nothing".into(),
             ids => format!("staged proposal {ids}"),
         };

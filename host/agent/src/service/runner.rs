@@ -354,7 +354,8 @@ impl Shared {
         blocking(move || home.archive.finish(task, state, (*answer).as_ref(), &outcome)).await?;
         let mut claimed = self.claimed.lock();
         if let Some(ended) = claimed.remove(&task) {
-            for waiting in claimed.values().filter(|it| it.conversation == ended.conversation) {
+            for waiting in claimed.values().filter(|other| other.conversation == ended.conversation)
+            {
                 waiting.turn.notify_waiters();
             }
         }

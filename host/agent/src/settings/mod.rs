@@ -92,6 +92,15 @@ pub struct Settings {
     pub recall: RecallSettings,
 }
 
+impl Settings {
+    /// Replaces the name of each toolset with its tools.
+    pub fn expand_toolsets(&self, names: &[String]) -> Vec<String> {
+        let tools_of =
+            |name: &String| self.toolsets.get(name).cloned().unwrap_or_else(|| vec![name.clone()]);
+        names.iter().flat_map(tools_of).collect()
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {

@@ -91,8 +91,8 @@ impl Work {
             has_worked |= results.iter().any(|result| !result.has_failed);
 
             let answers = calls.iter().zip(results.clone());
-            let answers =
-                answers.map(|(call, it)| call.answered(it.text, it.has_failed, it.images));
+            let answers = answers
+                .map(|(call, result)| call.answered(result.text, result.has_failed, result.images));
             self.history.append(answers.collect()).await?;
             let seconds = started.elapsed().as_secs_f64();
             for ((call, result), node) in calls.iter().cloned().zip(results).zip(nodes) {
@@ -145,7 +145,7 @@ impl Work {
                 Action::Script(mut request) => {
                     for field in ["session", "fork_from"] {
                         if let Some(Value::String(name)) =
-                            request.get_mut(field).filter(|it| *it != "")
+                            request.get_mut(field).filter(|name| *name != "")
                         {
                             *name = session_name(id, Some(name));
                         }

@@ -84,7 +84,9 @@ impl ChildReport {
             && let Ok(history) = History::load(&agent.home, &report.conversation_id).await
         {
             let last_of = |role| {
-                let has_text = |it: &&Message| it.role() == role && !it.text().trim().is_empty();
+                let has_text = |message: &&Message| {
+                    message.role() == role && !message.text().trim().is_empty()
+                };
                 history.messages.iter().rfind(has_text).map(|message| message.text().to_owned())
             };
             report.summary = last_of("assistant").unwrap_or_default();

@@ -49,7 +49,7 @@ fn steady_part(result: &str) -> String {
             let is_ours = found[0].starts_with('"')
                 || ["run ", "files ", "apply ", "\"conversation_id\":\""]
                     .iter()
-                    .any(|it| before.ends_with(it));
+                    .any(|start| before.ends_with(start));
             if is_ours { String::new() } else { found[0].to_owned() }
         })
         .into_owned()
@@ -57,7 +57,8 @@ fn steady_part(result: &str) -> String {
 
 /// Returns the last `count` turns that had calls, newest first.
 fn latest_turns(messages: &[Message], count: usize) -> Vec<BTreeSet<Exchange<'_>>> {
-    let replies = messages.iter().enumerate().rev().filter(|(_, it)| !it.calls().is_empty());
+    let replies =
+        messages.iter().enumerate().rev().filter(|(_, message)| !message.calls().is_empty());
     let turn = |(number, reply): (usize, _)| {
         let pairs = Message::calls(reply).iter().zip(&messages[number + 1..]);
         BTreeSet::from_iter(pairs.map(|(ToolCall { tool, arguments, .. }, result)| {
@@ -93,7 +94,8 @@ pub fn judge(messages: &[Message], turns_since_change: usize) -> Verdict {
         let pairs = turns.iter().zip(turns.iter().skip(length));
         let repeated = pairs.take_while(|(later, earlier)| later == earlier).count();
         if repeated >= length * MAX_ROUNDS {
-            let tools = BTreeSet::from_iter(turns[..length].iter().flatten().map(|it| it.tool));
+            let tools =
+                BTreeSet::from_iter(turns[..length].iter().flatten().map(|exchange| exchange.tool));
             return Verdict::Loop(format!(
                 "the same calls of {} gave the same results {} times",
                 Vec::from_iter(tools).join(" and "),

@@ -160,7 +160,7 @@ fn note_on_mentions(text: &str, members: &[String], addressed: &[String]) -> Opt
 }
 
 fn is_pass(answer: &str) -> bool {
-    let word = answer.trim_matches(|it: char| it.is_whitespace() || "()[]*_`\"'.".contains(it));
+    let word = answer.trim_matches(|c: char| c.is_whitespace() || "()[]*_`\"'.".contains(c));
     answer.trim().is_empty() || word.eq_ignore_ascii_case("pass")
 }
 

@@ -86,7 +86,10 @@ fn a_member_that_could_not_begin_is_passed_over_and_misses_nothing() {
     in_room(&["a", "b", "c"], |tables| {
         post(tables, "First.");
         let broken = || Report::NotBegun("no key".into());
-        assert_eq!(play(tables, |it, _| if it == "a" { broken() } else { say("Hm.") }), "abcbcbc");
+        assert_eq!(
+            play(tables, |bot, _| if bot == "a" { broken() } else { say("Hm.") }),
+            "abcbcbc"
+        );
         post(tables, "@a Second.");
         play(tables, |_, text| {
             assert!(text.contains("| First.") && text.contains("| a has failed: no key"), "{text}");

@@ -17,7 +17,9 @@ impl Request<'_> {
     pub(super) async fn open_questions(&self) -> Result<String, AgentError> {
         let chat = self.reply_to.clone();
         let mut codes = Vec::new();
-        for question in self.state.archive(move |it| it.open_questions(&chat, MAX_LISTED)).await? {
+        for question in
+            self.state.archive(move |archive| archive.open_questions(&chat, MAX_LISTED)).await?
+        {
             // The question may have been answered on the command line.
             let record = self.state.executor().journal()?.load(&question.run_id).await;
             let is_open = record.is_ok_and(|record| match &question.digest {
@@ -42,7 +44,8 @@ impl Request<'_> {
                 (codes::parse(first.trim_end_matches([',', ':']), CODE_LENGTH), rest.trim())
             }
         };
-        let found = self.state.archive(move |it| it.open_question(&code.unwrap_or_default()));
+        let found =
+            self.state.archive(move |archive| archive.open_question(&code.unwrap_or_default()));
         let Some(question) = found.await? else {
             return self.explain_missing_question(typed).await;
         };

@@ -73,7 +73,9 @@ impl Request<'_> {
     async fn may_stop(&self, conversation: &Conversation) -> Result<bool, AgentError> {
         let tasks = self.unfinished_tasks(conversation).await?;
         let mut origins = tasks.iter().map(TaskOrigin::of_task);
-        Ok(self.is_admin || origins.all(|it| it.is_ok_and(|it| it.source == Some(self.source()))))
+        Ok(self.is_admin
+            || origins
+                .all(|origin| origin.is_ok_and(|origin| origin.source == Some(self.source()))))
     }
 
     async fn start_anew(&self, rest: &str) -> Result<(), AgentError> {

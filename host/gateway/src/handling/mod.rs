@@ -82,10 +82,12 @@ impl Request<'_> {
         let Destination { platform, chat, .. } = self.reply_to.clone();
         if self.is_owners_chat() {
             let sender = self.event.sender.clone();
-            self.state.archive(move |it| it.note_admin_chat(&platform, &sender, &chat)).await?;
+            self.state
+                .archive(move |archive| archive.note_admin_chat(&platform, &sender, &chat))
+                .await?;
         } else if self.event.is_group {
             // A direct chat can gain members.
-            self.state.archive(move |it| it.forget_admin_chat(&platform, &chat)).await?;
+            self.state.archive(move |archive| archive.forget_admin_chat(&platform, &chat)).await?;
         }
         match self.event.command() {
             Some(command) => self.carry_out(command).await,

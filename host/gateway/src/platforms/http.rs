@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use reqwest::{Client, Response, StatusCode, header};
 use serde::de::DeserializeOwned;
-use toolcell_runtime::{cause, client_builder, clip, is_loopback, plain_text};
+use toolcell_runtime::{bounded_body, cause, client_builder, clip, is_loopback, plain_text};
 use url::Url;
 
 use crate::PlatformError;
@@ -55,14 +55,8 @@ pub fn credential(key: &str, text: &str) -> Result<String, String> {
 
 /// Reads a body, and refuses it as soon as it has more than `max_bytes`.
 pub async fn body(mut response: Response, max_bytes: u64) -> Result<Vec<u8>, PlatformError> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        body.extend_from_slice(&chunk);
-        if body.len() as u64 > max_bytes {
-            return Err(PlatformError::Refused(format!("it has more than {max_bytes} bytes")));
-        }
-    }
-    Ok(body)
+    let body = bounded_body(&mut response, max_bytes.try_into().unwrap_or(usize::MAX)).await?;
+    body.ok_or_else(|| PlatformError::Refused(format!("it has more than {max_bytes} bytes")))
 }
 
 pub async fn json<T: DeserializeOwned>(response: Response) -> Result<T, PlatformError> {

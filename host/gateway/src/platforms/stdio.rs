@@ -203,8 +203,9 @@ impl Platform for Stdio {
         let line = json_message::write(to, part);
         lines.ok_or_else(not_running)?.send(line).await.map_err(|_| not_running())?;
         let answer = answered.await.map_err(|_| not_running())?;
-        let pause =
-            answer["retry_after"].as_f64().and_then(|it| Duration::try_from_secs_f64(it).ok());
+        let pause = answer["retry_after"]
+            .as_f64()
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         match (pause, &answer["error"]) {
             (Some(pause), _) => Err(PlatformError::RateLimited(pause)),
             (None, Value::Null) => Ok(()),

@@ -145,7 +145,7 @@ pub fn add_manual_run(
 /// Claims a run that was `seen` without a process, unless another has dealt with it since.
 pub fn take_over(tables: &JobTables<'_>, seen: &JobRun, now: Time) -> Result<Option<Claim>> {
     let Some(job) = tables.find(&seen.job)? else { return Ok(None) };
-    let question = |run: &JobRun| run.result.approval.as_ref().map(|it| it.digest.clone());
+    let question = |run: &JobRun| run.result.approval.as_ref().map(|asked| asked.digest.clone());
     let is_same = |run: &JobRun| run.run_id == seen.run_id && question(run) == question(seen);
     let Some(mut run) = tables.unfinished_run(&job)?.filter(|run| is_same(run) && !run.is_claimed)
     else {

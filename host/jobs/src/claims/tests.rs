@@ -56,7 +56,13 @@ impl Fixture {
     }
 
     fn messages(&self) -> Vec<String> {
-        self.archive.unsent_deliveries(99).unwrap().into_iter().rev().map(|it| it.text).collect()
+        self.archive
+            .unsent_deliveries(99)
+            .unwrap()
+            .into_iter()
+            .rev()
+            .map(|delivery| delivery.text)
+            .collect()
     }
 }
 

@@ -103,11 +103,9 @@ fn pin(work: &mut Work, cell: &JobCell) -> Result<(), AgentError> {
     work.grants = cell.grants();
     if let Some(service) = cell.agent.as_ref().filter(|_| work.prompt.is_some()) {
         let settings = &service.agent().settings;
-        let tools_of =
-            |name: &String| settings.toolsets.get(name).cloned().unwrap_or(vec![name.clone()]);
         if let Some(names) = settings.entrances.get(ENTRANCE) {
             work.restrictions =
-                work.restrictions.clone().with_tools(names.iter().flat_map(tools_of).collect());
+                work.restrictions.clone().with_tools(settings.expand_toolsets(names));
         }
     }
     let grant = cell.executor.grant_within(&work.restrictions)?;
@@ -131,7 +129,7 @@ impl Jobs {
     async fn prepare(&self, fields: &mut JobFields) -> Result<(), AgentError> {
         if let Some(Some(to)) = &mut fields.deliver {
             let Some(platform) =
-                self.platforms.iter().find(|it| it.eq_ignore_ascii_case(&to.platform))
+                self.platforms.iter().find(|name| name.eq_ignore_ascii_case(&to.platform))
             else {
                 let platform = clip(&to.platform, 100);
                 return Err(AgentError::Invalid(format!(
@@ -147,7 +145,7 @@ impl Jobs {
             let home = self.home.clone();
             let known = blocking(move || home.skills(&mut Vec::new())).await?;
             if let Some(name) =
-                work.skills.iter().find(|name| known.iter().all(|it| it.name != **name))
+                work.skills.iter().find(|name| known.iter().all(|skill| skill.name != **name))
             {
                 return Err(AgentError::Invalid(format!(
                     "there is no skill {:?}",
@@ -166,7 +164,7 @@ impl Jobs {
 
     /// Compiles a Python script in a sandbox that has nothing, and does not run it.
     async fn check_syntax(&self, body: &Body) -> Result<(), AgentError> {
-        if body.work.script.as_ref().and_then(|it| it.language) != Some(Language::Python) {
+        if body.work.script.as_ref().and_then(|script| script.language) != Some(Language::Python) {
             return Ok(());
         }
         let source = self.cells.source.clone();
@@ -234,7 +232,8 @@ impl Jobs {
 
     pub(crate) async fn body(self: &Arc<Self>, job: &str) -> Result<Body, AgentError> {
         let job = job.to_owned();
-        let (work, code) = self.read(move |it| it.tables.body(&it.tables.job(&job)?)).await?;
+        let (work, code) =
+            self.read(move |notices| notices.tables.body(&notices.tables.job(&job)?)).await?;
         Ok(Body { work, code })
     }
 

@@ -25,7 +25,9 @@ impl Jobs {
     pub async fn remove(self: &Arc<Self>, job: &str) -> Result<Removed, AgentError> {
         // The denial comes first, so that a crash leaves no question without its job.
         let name = job.to_owned();
-        let asked = self.read(move |it| open_question(it.tables, &it.tables.job(&name)?)).await?;
+        let asked = self
+            .read(move |notices| open_question(notices.tables, &notices.tables.job(&name)?))
+            .await?;
         let denied = self.deny_for_removal(asked).await?;
         let (job, asked_meanwhile) = self
             .change(job, |tables, job, _| {

@@ -37,8 +37,9 @@ impl Jobs {
     ) -> Result<(RunView, Ended), AgentError> {
         // Without a scheduler, nothing else would end a run that was cut off or has its answer.
         let name = job.to_owned();
-        let unfinished =
-            self.read(move |it| it.tables.unfinished_run(&it.tables.job(&name)?)).await?;
+        let unfinished = self
+            .read(move |notices| notices.tables.unfinished_run(&notices.tables.job(&name)?))
+            .await?;
         if let Some(run) = unfinished
             && self.can_go_on(&run).await
             && let Some(mut claim) = self.take_over(run).await?

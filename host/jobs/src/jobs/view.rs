@@ -123,12 +123,13 @@ impl Jobs {
     /// Lists all jobs, oldest first.
     pub async fn list(self: &Arc<Self>) -> Result<Vec<JobView>, AgentError> {
         let is_alive = self.has_scheduler();
-        self.read(move |it| {
-            let unsent = it.tables.unsent()?;
-            it.tables
+        self.read(move |notices| {
+            let unsent = notices.tables.unsent()?;
+            notices
+                .tables
                 .jobs()?
                 .into_iter()
-                .map(|job| view(it.tables, job, &unsent, is_alive))
+                .map(|job| view(notices.tables, job, &unsent, is_alive))
                 .collect()
         })
         .await
@@ -138,12 +139,12 @@ impl Jobs {
     pub async fn show(self: &Arc<Self>, job: &str) -> Result<JobDetails, AgentError> {
         let body = self.body(job).await?;
         let (job, is_alive) = (job.to_owned(), self.has_scheduler());
-        self.read(move |it| {
-            let job = it.tables.job(&job)?;
-            let runs = it.tables.runs(&job)?.into_iter();
+        self.read(move |notices| {
+            let job = notices.tables.job(&job)?;
+            let runs = notices.tables.runs(&job)?.into_iter();
             Ok(JobDetails {
                 runs: runs.map(|run| RunView::of(run, body.work.script.is_some())).collect(),
-                job: view(it.tables, job, &it.tables.unsent()?, is_alive)?,
+                job: view(notices.tables, job, &notices.tables.unsent()?, is_alive)?,
                 script: body.text().as_deref().map(mask_shapes),
                 prompt: body.work.prompt.as_deref().map(mask_shapes),
                 skills: body.work.skills,

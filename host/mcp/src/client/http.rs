@@ -12,7 +12,7 @@ use rmcp::model::{ClientJsonRpcMessage, ClientRequest, ServerJsonRpcMessage};
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
 };
-use toolcell_runtime::{cause, client_builder};
+use toolcell_runtime::{bounded_body, cause, client_builder};
 
 use super::codec::{Codec, Origin};
 use super::events::{Events, events};
@@ -213,16 +213,12 @@ impl Http {
 
 impl Reply {
     async fn body(mut self) -> Result<Line, Failure> {
-        let mut body = Vec::new();
-        let lost = |error: reqwest::Error| Failure::Lost(cause(&error.without_url()));
-        while let Some(chunk) = self.response.chunk().await.map_err(lost)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_MESSAGE_BYTES {
-                let problem =
-                    format!("its answer is larger than the limit of {MAX_MESSAGE_BYTES} bytes");
-                return Err(Failure::Unreadable(problem));
-            }
-        }
+        let body = bounded_body(&mut self.response, MAX_MESSAGE_BYTES).await;
+        let Some(body) = body.map_err(|error| Failure::Lost(cause(&error.without_url())))? else {
+            let problem =
+                format!("its answer is larger than the limit of {MAX_MESSAGE_BYTES} bytes");
+            return Err(Failure::Unreadable(problem));
+        };
         let text = String::from_utf8_lossy(&body).trim_start_matches('\u{feff}').to_owned();
         Ok(without(self.token.as_deref(), Line { text, is_too_long: false }))
     }

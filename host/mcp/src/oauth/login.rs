@@ -10,7 +10,7 @@ use rmcp::transport::auth::{
     StateStore, StoredAuthorizationState,
 };
 use tokio::net::TcpListener;
-use toolcell_runtime::{cause, client_builder};
+use toolcell_runtime::{cause, install_crypto_provider};
 
 use super::Tokens;
 use super::addresses::{check_endpoint, check_is_encrypted};
@@ -68,8 +68,8 @@ impl Login {
             return Err(LoginError::Settings(problem.into()));
         }
         let url = check_is_encrypted(&tokens.file().url)?;
-        // rmcp builds its own clients, which need the TLS provider that this installs.
-        drop(client_builder());
+        // rmcp builds its own clients, which need a provider for TLS.
+        install_crypto_provider();
         let policy = OAuthAddressPolicy::new(&url);
         let (mut manager, policy) = match settings.private_network {
             true => (

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 use serde_json::Value;
-use toolcell_runtime::{Secrets, cause, client_builder};
+use toolcell_runtime::{Secrets, bounded_body, cause, client_builder};
 use url::form_urlencoded::byte_serialize;
 
 use super::login_command;
@@ -204,12 +204,8 @@ impl Tokens {
             None => {}
         }
         let mut response = request.form(&form).send().await.map_err(failed)?;
-        let mut body = Vec::new();
-        while body.len() <= MAX_ANSWER_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(failed)?
-        {
-            body.extend_from_slice(&chunk);
-        }
-        Ok((response.status(), serde_json::from_slice(&body).unwrap_or_default()))
+        let body = bounded_body(&mut response, MAX_ANSWER_BYTES).await.map_err(failed)?;
+        let answer = body.and_then(|body| serde_json::from_slice(&body).ok());
+        Ok((response.status(), answer.unwrap_or_default()))
     }
 }

@@ -103,5 +103,7 @@ def pass_at_k(results: Iterable[Result], k: int = 1) -> float:
             tasks[result.task].append(result.verdict == "passed")
     if not 1 <= k <= min(map(len, tasks.values()), default=0):
         raise ValueError(f"pass@{k} needs {k} verdicts for each task")
-    all_fail = [math.comb(it.count(False), k) / math.comb(len(it), k) for it in tasks.values()]
+    all_fail = [
+        math.comb(tries.count(False), k) / math.comb(len(tries), k) for tries in tasks.values()
+    ]
     return 1 - sum(all_fail) / len(all_fail)

@@ -85,7 +85,7 @@ class Cell:
         signatures = [_signature(tool) for tool in tools]
         self._calls = Calls(signatures)
         declarations = json.dumps([signature.declaration for signature in signatures])
-        options = {"with" if name == "with_" else name: it for name, it in options.items()}
+        options = {"with" if name == "with_" else name: value for name, value in options.items()}
         settings = _values.dumps_request({**options, "tools": only_tools})
         ask = functools.partial(self._calls.ask, approve) if approve else None
         dispatch = self._calls.dispatch
@@ -247,7 +247,9 @@ class Cell:
         try:
             encoded = _values.dumps_request(arguments)
             if on_stdout or on_stderr:
-                if not all(it is None or callable(it) for it in (on_stdout, on_stderr)):
+                if not all(
+                    listener is None or callable(listener) for listener in (on_stdout, on_stderr)
+                ):
                     raise TypeError("on_stdout and on_stderr must be functions")
                 output = OutputCallbacks(self._calls, on_stdout, on_stderr)
         except (TypeError, ValueError, RecursionError) as error:

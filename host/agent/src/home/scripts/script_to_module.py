@@ -104,10 +104,14 @@ def takes_arguments(statement: ast.stmt) -> bool:
 class Script:
     def __init__(self, source: str) -> None:
         tree = ast.parse(source)
-        self.parents = {it: node for node in ast.walk(tree) for it in ast.iter_child_nodes(node)}
+        self.parents = {
+            child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)
+        }
         self.statements = list(without_main_guard(tree.body))
         # An import that follows a change to `sys.path` has to stay behind that change.
-        early = itertools.takewhile(lambda it: "sys.path" not in ast.unparse(it), self.statements)
+        early = itertools.takewhile(
+            lambda statement: "sys.path" not in ast.unparse(statement), self.statements
+        )
         self.imports = set(filter(is_import, early))
         self.binds, self.reads = {}, {}
         for statement in self.statements:
@@ -126,7 +130,7 @@ class Script:
         if value is None or not is_literal(value):
             return False
         containers = [node for node in ast.walk(value) if isinstance(node, CONTAINERS)]
-        uses = (it for it in self.parents if isinstance(it, ast.Name) and it.id == name)
+        uses = (node for node in self.parents if isinstance(node, ast.Name) and node.id == name)
         users = (self.parents[use] for use in uses if isinstance(use.ctx, ast.Load))
         return not containers or (containers == [value] and all(map(only_reads, users)))
 
@@ -137,7 +141,9 @@ class Script:
             is_inert = isinstance(statement, DEFINITIONS) or self.is_constant(statement)
             if not (statement in self.imports or is_inert and self.binds_once(statement)):
                 return None
-            sources = (it for it in self.statements if self.binds[it] & self.reads[statement])
+            sources = (
+                other for other in self.statements if self.binds[other] & self.reads[statement]
+            )
             needed += [source for source in sources if source not in needed]
         return set(needed)
 
@@ -147,12 +153,20 @@ class Script:
         for statement in filter(takes_arguments, self.statements):
             kept |= self.needs_of(statement) or set()
         # A name that is imported and also assigned would be two variables if they were parted.
-        assigned = {name for it in self.statements if it not in kept for name in self.binds[it]}
+        assigned = {
+            name
+            for statement in self.statements
+            if statement not in kept
+            for name in self.binds[statement]
+        }
         return {statement for statement in kept if not self.binds[statement] & assigned}
 
     def missing_names(self) -> list[str]:
         """Lists the variables that the script had from its session or its request."""
-        if any(ast.unparse(it).endswith(" import *") for it in filter(is_import, self.statements)):
+        if any(
+            ast.unparse(statement).endswith(" import *")
+            for statement in filter(is_import, self.statements)
+        ):
             return []
         missing = self.identifiers - set(self.bindings) - set(dir(builtins))
         return sorted(name for name in missing if not name.startswith("__"))
@@ -198,7 +212,7 @@ def ends_itself(script: Script) -> bool:
 
 def entry_point(script: Script, work: list[ast.stmt]) -> ast.stmt:
     nodes = [node for statement in work for node in ast.walk(statement)]
-    shared = sorted({name for it in nodes if isinstance(it, ast.Global) for name in it.names})
+    shared = sorted({name for node in nodes if isinstance(node, ast.Global) for name in node.names})
     body = ast.parse(f"global {', '.join(shared)}").body if shared else []
     for shadowed in script.shadowed_builtins(work):
         body += ast.parse(f"from builtins import {shadowed}").body
@@ -242,9 +256,15 @@ def convert(source: str) -> str:
     if "globals" in script.identifiers - set(script.bindings):
         raise ValueError("it uses globals(), which would no longer have its variables")
     kept = script.top_level()
-    imports = [it for it in script.statements if it in kept and is_import(it)]
-    rest = [it for it in script.statements if it in kept and not is_import(it)]
-    work = [it for it in script.statements if it not in kept]
+    imports = [
+        statement for statement in script.statements if statement in kept and is_import(statement)
+    ]
+    rest = [
+        statement
+        for statement in script.statements
+        if statement in kept and not is_import(statement)
+    ]
+    work = [statement for statement in script.statements if statement not in kept]
     rest += [entry_point(script, work)] if work else []
     # The first comments are kept, since they may name the packages that the script needs.
     comments = itertools.takewhile(lambda line: line.startswith("#"), source.strip().splitlines())

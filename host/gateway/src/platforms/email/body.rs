@@ -41,7 +41,8 @@ pub enum Subject {
 impl Subject {
     /// `earlier` has the ids that the mail refers to, and ends with the one that it answers.
     pub fn new(subject: &str, earlier: &[&str]) -> Self {
-        let is_forward = ["fw:", "fwd:"].iter().any(|it| subject.to_lowercase().starts_with(it));
+        let is_forward =
+            ["fw:", "fwd:"].iter().any(|start| subject.to_lowercase().starts_with(start));
         match earlier.last() {
             // The library takes off "Re:" and "Fwd:" in many languages, and tags in brackets too.
             None if subject.starts_with('[') || subject.starts_with(thread_name(subject)) => {
@@ -88,7 +89,9 @@ pub fn parse(raw: &[u8], subject: &Subject) -> Result<Body, String> {
 }
 
 fn has_subtype(part: &MessagePart<'_>, subtypes: &[&str]) -> bool {
-    part.content_type().and_then(|kind| kind.subtype()).is_some_and(|it| subtypes.contains(&it))
+    part.content_type()
+        .and_then(|kind| kind.subtype())
+        .is_some_and(|subtype| subtypes.contains(&subtype))
 }
 
 fn plain_text(part: &MessagePart<'_>) -> Option<String> {

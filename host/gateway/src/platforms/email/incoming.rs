@@ -80,7 +80,8 @@ impl Recipient {
 /// Returns the values of all headers of a name, from the top, with nothing decoded.
 fn raw_values(mail: &Message<'_>, raw: &[u8], name: &str) -> Vec<String> {
     let headers = mail.headers().iter().filter(|header| header.name().eq_ignore_ascii_case(name));
-    let values = headers.map(|it| raw.get(it.offset_start as usize..it.offset_end as usize));
+    let values =
+        headers.map(|header| raw.get(header.offset_start as usize..header.offset_end as usize));
     values.map(|value| String::from_utf8_lossy(value.unwrap_or_default()).into()).collect()
 }
 

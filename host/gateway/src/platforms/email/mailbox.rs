@@ -8,6 +8,7 @@ use super::body;
 use super::imap::Connection;
 use super::incoming::{Heading, Recipient};
 use super::server::Server;
+use crate::time::SECOND;
 use crate::{Inbox, MessageEvent, PlatformError};
 
 /// This has room for the most that the gateway takes in files, in base64.
@@ -15,7 +16,6 @@ const MAX_MAIL_BYTES: u32 = 30 << 20;
 /// A stranger has only a pairing code to send.
 const MAX_STRANGERS_MAIL_BYTES: u32 = 256 << 10;
 const MAX_HEADER_BYTES: usize = 256 << 10;
-const MICROSECONDS: Time = 1_000_000;
 
 #[derive(Serialize, Deserialize)]
 struct Position {
@@ -74,7 +74,7 @@ async fn resume(
             mailbox,
             uid_validity,
             next_uid: first_new_uid,
-            last_arrival: now() / MICROSECONDS,
+            last_arrival: now() / SECOND,
             renumbered_below: 0,
         },
     })
@@ -90,7 +90,7 @@ async fn read(
 ) -> Result<Option<MessageEvent>, PlatformError> {
     let items = format!("(INTERNALDATE RFC822.SIZE BODY.PEEK[HEADER]<0.{MAX_HEADER_BYTES}>)");
     let Some(summary) = connection.fetch(uid, &items).await? else { return Ok(None) };
-    let arrival = summary.internal_date().map_or(now() / MICROSECONDS, |date| date.timestamp());
+    let arrival = summary.internal_date().map_or(now() / SECOND, |date| date.timestamp());
     if uid >= position.renumbered_below {
         // An old mail that somebody moves here keeps its date.
         position.last_arrival = position.last_arrival.max(arrival);
@@ -110,7 +110,7 @@ async fn read(
             return Ok(None);
         }
     };
-    message.sent_at = Some(arrival.saturating_mul(MICROSECONDS));
+    message.sent_at = Some(arrival.saturating_mul(SECOND));
 
     let is_admitted = inbox.admits(&message.sender).await?;
     let limit = if is_admitted { MAX_MAIL_BYTES } else { MAX_STRANGERS_MAIL_BYTES };

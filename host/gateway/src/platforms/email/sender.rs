@@ -59,8 +59,8 @@ pub fn verify(domain: &str, header: Option<&str>, authserv_id: &str) -> Result<(
         if dmarc_verdicts > 1 || (method, verdict) == ("dmarc", "fail") {
             return Err("it has failed DMARC".into());
         }
-        is_proven |=
-            verdict == "pass" && proven.and_then(|it| it.rsplit('@').next()) == Some(domain);
+        is_proven |= verdict == "pass"
+            && proven.and_then(|signer| signer.rsplit('@').next()) == Some(domain);
     }
     is_proven.then_some(()).ok_or_else(|| format!("neither DMARC nor DKIM has passed for {domain}"))
 }

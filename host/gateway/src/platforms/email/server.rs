@@ -69,7 +69,10 @@ impl Server {
             _ => protocol.starttls_port,
         };
         let [username, password] = [username, password].map(|text| text.trim().to_owned());
-        if [&username, &password].iter().any(|it| it.is_empty() || it.contains(char::is_control)) {
+        if [&username, &password]
+            .iter()
+            .any(|text| text.is_empty() || text.contains(char::is_control))
+        {
             return Err(format!("the {name} username or password is empty, or has a line break"));
         }
         Ok(Self { host, port: url.port().unwrap_or(usual_port), encryption, username, password })
@@ -97,7 +100,9 @@ mod tests {
 
     #[test]
     fn only_this_machine_is_reached_without_encryption() {
-        let parse = |text| Server::new(&SMTP, text, "a", "b").map(|it| (it.port, it.encryption));
+        let parse = |text| {
+            Server::new(&SMTP, text, "a", "b").map(|server| (server.port, server.encryption))
+        };
         assert_eq!(parse(" Mail.example.org\n"), Ok((465, Encryption::Tls)));
         assert_eq!(parse("mail.example.org:587"), Ok((587, Encryption::StartTls)));
         assert_eq!(parse("smtp+starttls://mail.example.org:25"), Ok((25, Encryption::StartTls)));

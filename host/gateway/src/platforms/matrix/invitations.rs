@@ -59,7 +59,7 @@ impl Invitations {
                 return Ok(());
             }
             self.free_places(api, inbox).await?;
-            let same = self.of_strangers.iter().filter(|it| it.inviter == invitation.inviter);
+            let same = self.of_strangers.iter().filter(|other| other.inviter == invitation.inviter);
             if same.count() >= MAX_ROOMS_OF_ONE_STRANGER
                 || self.of_strangers.len() >= MAX_ROOMS_OF_STRANGERS
             {

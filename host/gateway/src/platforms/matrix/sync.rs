@@ -74,7 +74,8 @@ pub async fn listen(api: &Api, inbox: &dyn Inbox) -> Result<(), PlatformError> {
         if position.invitations.accept(api, inbox, &listener.account.id).await? {
             inbox.save_position(json!(position)).await?;
         }
-        let wait = position.invitations.next_attempt().map_or(POLL_TIME, |it| it.min(POLL_TIME));
+        let wait =
+            position.invitations.next_attempt().map_or(POLL_TIME, |wait| wait.min(POLL_TIME));
         listener.poll(&mut position, wait).await?;
     }
 }
@@ -136,7 +137,7 @@ impl Listener<'_> {
             let mut own = (events.filter_map(|raw| Event::parse(raw)))
                 .filter(|event| event.membership_of(&self.account.id) == Some("invite"));
             if let Some(invitation) =
-                own.next().filter(|last| own.all(|it| it.sender == last.sender))
+                own.next().filter(|last| own.all(|event| event.sender == last.sender))
             {
                 position.invitations.add(self.api, self.inbox, room, invitation).await?;
             }

@@ -79,9 +79,11 @@ impl Api {
 
     pub async fn bot(&self) -> Result<Bot, PlatformError> {
         let response = self.post("auth.test", &self.bot_token, &[]).await?;
-        let granted = response.headers().get("x-oauth-scopes").and_then(|it| it.to_str().ok());
-        let lacks =
-            |scope: &&str| granted.is_some_and(|all| all.split(',').all(|it| it.trim() != *scope));
+        let granted =
+            response.headers().get("x-oauth-scopes").and_then(|value| value.to_str().ok());
+        let lacks = |scope: &&str| {
+            granted.is_some_and(|all| all.split(',').all(|given| given.trim() != *scope))
+        };
         let missing_scopes = SCOPES.into_iter().filter(lacks).collect();
         let account = answer(response, "bot_token").await?;
         let name = format!("@{} in {}", field(&account, "user")?, field(&account, "team")?);

@@ -9,8 +9,8 @@ use toolcell_runtime::journal::{Time, now};
 use super::api::Api;
 use super::incoming::{Receiver, time_of, ts_of};
 use crate::PlatformError;
+use crate::time::DAY;
 
-const DAY: Time = 24 * 3600 * 1_000_000;
 /// An older message is not acted on any more.
 const MAX_AGE: Time = DAY;
 /// A history lists a thread under its first message, which is looked for this far back.

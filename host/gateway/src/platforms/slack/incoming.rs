@@ -8,6 +8,7 @@ use toolcell_runtime::journal::Time;
 
 use super::api::{Api, Bot};
 use super::markup::{mentions, plain, split_quotes};
+use crate::time::SECOND;
 use crate::{FileContent, Inbox, IncomingFile, MessageEvent, PlatformError};
 
 /// The other subtypes are edits, joins, posts of integrations and the like.
@@ -46,7 +47,7 @@ pub fn time_of(ts: &str) -> Option<Time> {
 }
 
 pub fn ts_of(time: Time) -> String {
-    format!("{}.{:06}", time / 1_000_000, time % 1_000_000)
+    format!("{}.{:06}", time / SECOND, time % SECOND)
 }
 
 pub struct Receiver<'a> {
@@ -72,12 +73,15 @@ impl Receiver<'_> {
     }
 
     fn event(&self, chat: &str, message: Message) -> Option<MessageEvent> {
-        let is_typed = message.subtype.as_deref().is_none_or(|it| TYPED_SUBTYPES.contains(&it));
+        let is_typed = message.subtype.as_deref().is_none_or(|kind| TYPED_SUBTYPES.contains(&kind));
         let sender = message.user.filter(|_| is_typed && !message.ts.is_empty())?;
         let bot_id = &self.bot.user_id;
-        let is_group = !chat.starts_with('D') || message.channel_type.is_some_and(|it| it != "im");
+        let is_group =
+            !chat.starts_with('D') || message.channel_type.is_some_and(|kind| kind != "im");
         let (own, mut quoted) = split_quotes(&message.text);
-        let is_message = |it: &&Value| it["is_share"] == true || it["is_msg_unfurl"] == true;
+        let is_message = |attachment: &&Value| {
+            attachment["is_share"] == true || attachment["is_msg_unfurl"] == true
+        };
         for shared in message.attachments.iter().filter(is_message) {
             quoted = format!("{quoted}\n\n{}", shared["text"].as_str().unwrap_or_default());
         }

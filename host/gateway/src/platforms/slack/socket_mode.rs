@@ -11,13 +11,13 @@ use super::api::Api;
 use super::history;
 use super::incoming::Receiver;
 use crate::platforms::socket::{Frame, Socket};
+use crate::time::MINUTE;
 use crate::{Inbox, PlatformError};
 
 /// Slack pings every few seconds, so a connection that is silent for this long is dead.
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 /// New messages wait this long for the missed ones, so that they keep their order.
 const HEAD_START: Duration = Duration::from_secs(2);
-const MINUTE: Time = 60 * 1_000_000;
 /// The position stays this far behind, to cover Slack's retries and a clock that is a little off.
 const POSITION_LAG: Time = 10 * MINUTE;
 

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{Bot, Update};
 use crate::command::Command;
+use crate::time::SECOND;
 use crate::{FileContent, IncomingFile, MessageEvent};
 
 /// The fields that may hold a file, each with a name for a file that has none.
@@ -128,8 +129,9 @@ fn event(json: &Value, bot: &Bot) -> Option<MessageEvent> {
         None => Words::read(&message.text, &message.entities, bot)?,
     };
     // Each message in a topic counts as a reply to the notice that has opened the topic.
-    let replied = message.reply_to_message.filter(|it| it.forum_topic_created.is_none());
-    let (author, replied_text) = replied.map_or((None, None), |it| (it.from, it.text));
+    let replied = message.reply_to_message.filter(|replied| replied.forum_topic_created.is_none());
+    let (author, replied_text) =
+        replied.map_or((None, None), |replied| (replied.from, replied.text));
     words.quotes.extend(message.quote.map(|quote| quote.text).or(replied_text));
     let is_reply_to_bot = author.is_some_and(|user| user.id == bot.id);
     // People point to a file by replying to it. A command has no use for one.
@@ -150,7 +152,7 @@ fn event(json: &Value, bot: &Bot) -> Option<MessageEvent> {
         text: words.text.trim().into(),
         quoted: Some(words.quotes.join("\n\n")).filter(|quoted| !quoted.is_empty()),
         files: file.into_iter().collect(),
-        sent_at: Some(message.date.saturating_mul(1_000_000)),
+        sent_at: Some(message.date.saturating_mul(SECOND)),
         problem: unreadable.map(|kind| format!("only text and files can be read, not a {kind}")),
         ..MessageEvent::default()
     })
@@ -199,7 +201,9 @@ impl Words {
                     command.into()
                 }
                 ("bot_command", Some(_)) if entity.offset == 0 => return None,
-                ("text_mention", _) if entity.user.as_ref().is_some_and(|it| it.id == bot.id) => {
+                ("text_mention", _)
+                    if entity.user.as_ref().is_some_and(|user| user.id == bot.id) =>
+                {
                     words.is_mention = true;
                     String::new()
                 }

@@ -76,7 +76,8 @@ impl Telegram {
         }
         // A full answer may end inside an album, which is then left for the next poll.
         if let Some(album) = updates.get(MAX_UPDATES - 1).and_then(Update::album)
-            && let Some(first @ 1..) = updates.iter().position(|it| it.album() == Some(album))
+            && let Some(first @ 1..) =
+                updates.iter().position(|update| update.album() == Some(album))
         {
             updates.truncate(first);
         }

@@ -5,6 +5,8 @@ use reqwest::header::HeaderMap;
 use ring::hmac;
 use toolcell_runtime::journal::now;
 
+use crate::time::SECOND;
+
 const MIN_KEY_BYTES: usize = 16;
 /// A request whose time is further from now than this is refused, so that a recorded one goes stale.
 const TOLERANCE_SECONDS: u64 = 5 * 60;
@@ -23,7 +25,7 @@ fn signed_content(id: &str, time: &str, body: &[u8]) -> Vec<u8> {
 }
 
 fn seconds_now() -> i64 {
-    now() / 1_000_000
+    now() / SECOND
 }
 
 impl Claim {
@@ -65,7 +67,7 @@ impl Signer {
 
     pub fn has_signed(&self, claim: &Claim, body: &[u8]) -> bool {
         let tag = hmac::sign(&self.0, &signed_content(&claim.id, &claim.time, body));
-        let offered = claim.signatures.split(' ').filter_map(|it| it.strip_prefix("v1,"));
+        let offered = claim.signatures.split(' ').filter_map(|entry| entry.strip_prefix("v1,"));
         let mut offered = offered.filter_map(|signature| BASE64_STANDARD.decode(signature).ok());
         offered.any(|signature| subtle::ConstantTimeEq::ct_eq(&signature[..], tag.as_ref()).into())
     }

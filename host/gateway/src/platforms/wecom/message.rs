@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::MessageEvent;
+use crate::time::SECOND;
 
 /// A group's chat id starts with this, since WeCom must be told whether an id is a person's.
 pub const GROUP_PREFIX: &str = "group:";
@@ -58,7 +59,7 @@ pub fn event<'a>(
         is_mention: is_group,
         text: if is_group { without_mention(&text, bot_name) } else { text },
         quoted: (!quote.texts.is_empty()).then(|| quote.texts.join("\n")),
-        sent_at: message["create_time"].as_i64().and_then(|time| time.checked_mul(1_000_000)),
+        sent_at: message["create_time"].as_i64().and_then(|time| time.checked_mul(SECOND)),
         context: json!({ "req_id": callback["headers"]["req_id"] }),
         problem: (own.has_unknown_kind && own.texts.is_empty() && own.files.is_empty())
             .then(|| "this kind of message cannot be read, only text, voice and files".into()),

@@ -24,6 +24,7 @@ use url::Url;
 use self::connection::{Connection, new_request_id};
 use self::quota::Quota;
 use super::http;
+use crate::time::SECOND;
 use crate::{Inbox, Limits, Part, Platform, PlatformError};
 
 const SOCKET_URL: &str = "wss://openws.work.weixin.qq.com";
@@ -93,7 +94,7 @@ impl Platform for WeCom {
     }
 
     async fn check(&self) -> Result<String, PlatformError> {
-        let (time, nonce) = (now() / 1_000_000, new_request_id("cli"));
+        let (time, nonce) = (now() / SECOND, new_request_id("cli"));
         let signed = format!("{}{}{time}{nonce}", self.secret, self.bot_id);
         let hash = digest(&SHA256, signed.as_bytes());
         let signature: String = hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();

@@ -100,10 +100,10 @@ class GraphScript(Script):
             return []
         messages = command.update.get("messages", [])
         # A model's API refuses the answer to a call that the model did not make.
-        others = [it for it in messages if not isinstance(it, ToolMessage)]
+        others = [message for message in messages if not isinstance(message, ToolMessage)]
         update = {**command.update, "messages": others}
         self._commands.append(dataclasses.replace(command, update=update))
-        return [it for it in messages if isinstance(it, ToolMessage)]
+        return [message for message in messages if isinstance(message, ToolMessage)]
 
 
 class AsyncGraphScript(GraphScript):

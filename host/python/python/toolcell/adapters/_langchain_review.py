@@ -35,15 +35,15 @@ def _is_own(middleware: AgentMiddleware[Any, Any, Any], hook: str) -> bool:
 class Reviewers:
     def __init__(self, middleware: Sequence[AgentMiddleware[Any, Any, Any]]) -> None:
         self.watched_tools: set[str] = set()
-        for it in middleware:
-            if isinstance(it, HumanInTheLoopMiddleware):
-                self.watched_tools.update(it.interrupt_on)
-            elif isinstance(it, ToolCallLimitMiddleware) and it.tool_name:
-                self.watched_tools.add(it.tool_name)
+        for layer in middleware:
+            if isinstance(layer, HumanInTheLoopMiddleware):
+                self.watched_tools.update(layer.interrupt_on)
+            elif isinstance(layer, ToolCallLimitMiddleware) and layer.tool_name:
+                self.watched_tools.add(layer.tool_name)
         self._others = [
-            it
-            for it in reversed(middleware)
-            if _is_own(it, "after_model") or _is_own(it, "aafter_model")
+            layer
+            for layer in reversed(middleware)
+            if _is_own(layer, "after_model") or _is_own(layer, "aafter_model")
         ]
 
     def allow(self, call: ToolCall, state: Any) -> bool:
@@ -76,4 +76,6 @@ def _objects(call: ToolCall, message: AIMessage, update: Any) -> bool:
         return True
     written = (update or {}).get("messages", [])
     messages = [message, *(written if isinstance(written, list) else [written])]
-    return not all(isinstance(it, AIMessage) and it.tool_calls == [call] for it in messages)
+    return not all(
+        isinstance(message, AIMessage) and message.tool_calls == [call] for message in messages
+    )

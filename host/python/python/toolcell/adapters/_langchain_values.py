@@ -33,7 +33,9 @@ def inner_tool(tool: BaseTool) -> InnerTool:
 
 def returns_command(tool: BaseTool) -> bool:
     hint = _return_hint(tool)
-    return any((typing.get_origin(it) or it) is Command for it in (hint, *typing.get_args(hint)))
+    return any(
+        (typing.get_origin(part) or part) is Command for part in (hint, *typing.get_args(hint))
+    )
 
 
 def _return_hint(tool: BaseTool) -> Any:

@@ -71,7 +71,9 @@ class AgentsScript(Script):
         self._tools = tools
         self._context = context
         self._agent = context.agent
-        self._hooks: list[Any] = [it for it in (hooks, self._agent.hooks) if it is not None]
+        self._hooks: list[Any] = [
+            given for given in (hooks, self._agent.hooks) if given is not None
+        ]
         self._traces_data = context.run_config.trace_include_sensitive_data
         execution = context.run_config.tool_execution
         limit = execution.max_function_tool_concurrency if execution else None

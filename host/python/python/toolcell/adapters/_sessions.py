@@ -39,7 +39,7 @@ class Sessions:
         with self._lock:
             use = self._uses.pop(name, None) or _Use(cell)
             ended = [(use.cell, name)] if use.cell is not cell and not use.scripts else []
-            idle = [other for other, its in self._uses.items() if not its.scripts]
+            idle = [other for other, uses in self._uses.items() if not uses.scripts]
             for other in idle[: max(0, len(self._uses) + 1 - self._limit)]:
                 ended.append((self._uses.pop(other).cell, other))
             self._uses[name] = use

@@ -45,7 +45,7 @@ def create_agent(
     for_agent = {name: options.pop(name) for name in list(options) if name in own}
     execute_code, reviewers = ExecuteCode(options), Reviewers(middleware)
     given = {_name(tool) for tool in tools or () if not isinstance(tool, dict)}
-    if NAME in given | {tool.name for it in middleware for tool in getattr(it, "tools", ())}:
+    if NAME in given | {tool.name for layer in middleware for tool in getattr(layer, "tools", ())}:
         raise ValueError(f"the agent already has a tool named {NAME}")
     hidden = given - names("direct", direct) - reviewers.watched_tools
     stack = [_RunScripts(execute_code, reviewers), *middleware, _OfferCode(execute_code, hidden)]
@@ -110,7 +110,9 @@ class _OfferCode(AgentMiddleware[Any, Any, Any]):
         }
         if isinstance(request.tool_choice, str):
             hidden.discard(request.tool_choice)
-        others = [it for it in request.tools if isinstance(it, dict) or it.name not in hidden]
+        others = [
+            tool for tool in request.tools if isinstance(tool, dict) or tool.name not in hidden
+        ]
         tools = [_code_tool(_offer(self._execute_code, inner.values())), *others]
         return request.override(tools=tools), Command(update={"toolcell_tools": list(inner)})
 
@@ -191,6 +193,8 @@ def _refusal(offer: Offer, request: ToolCallRequest) -> ToolMessage | None:
 
 
 def _content(reply: Reply, script: GraphScript) -> str | list[dict[str, Any]]:
-    images = [{"type": "image", "base64": it.data, "mime_type": it.mime} for it in reply.images]
+    images = [
+        {"type": "image", "base64": image.data, "mime_type": image.mime} for image in reply.images
+    ]
     media = [*script.media, *images]
     return [{"type": "text", "text": reply.text}, *media] if media else reply.text

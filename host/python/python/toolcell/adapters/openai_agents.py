@@ -59,7 +59,11 @@ def code_mode(
             raise UserError(f"The agent already has a tool named {NAME}.")
         outside = kept | _named_in_settings(self)
         functions = [tool for tool in tools if isinstance(tool, FunctionTool)]
-        inner = {it.name: it for it in functions if it.name not in outside and _fits_a_script(it)}
+        inner = {
+            tool.name: tool
+            for tool in functions
+            if tool.name not in outside and _fits_a_script(tool)
+        }
         offer = execute_code.offer([inner_tool(tool) for tool in inner.values()])
         run = runs.setdefault(run_context, uuid.uuid4().hex)
         invoke = functools.partial(_invoke, execute_code, offer, run, inner, run_hooks)
@@ -103,7 +107,10 @@ async def _invoke(
     script = AgentsScript(tools, context, hooks or _runners_hooks())
     reply = await execute_code.arun(offer, run, parsed(arguments), script)
     script.raise_failure()
-    images = [ToolOutputImage(image_url=f"data:{it.mime};base64,{it.data}") for it in reply.images]
+    images = [
+        ToolOutputImage(image_url=f"data:{image.mime};base64,{image.data}")
+        for image in reply.images
+    ]
     media = [*script.media, *images]
     return [ToolOutputText(text=reply.text), *media] if media else reply.text
 

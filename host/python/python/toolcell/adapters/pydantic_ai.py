@@ -100,8 +100,10 @@ class _Toolset(WrapperToolset[Any]):
         definitions = [tool.tool_def for tool in inner.values()]
         offer = self.execute_code.offer(
             [
-                InnerTool(it.name, it.description, it.parameters_json_schema, it.return_schema)
-                for it in definitions
+                InnerTool(
+                    inner.name, inner.description, inner.parameters_json_schema, inner.return_schema
+                )
+                for inner in definitions
             ]
         )
         definition = ToolDefinition(
@@ -109,7 +111,7 @@ class _Toolset(WrapperToolset[Any]):
             description=offer.description,
             parameters_json_schema=offer.schema,
             strict=False,
-            sequential=any(it.sequential for it in definitions),
+            sequential=any(inner.sequential for inner in definitions),
         )
         code_tool = _CodeTool(
             toolset=self,
@@ -120,7 +122,10 @@ class _Toolset(WrapperToolset[Any]):
             inner=inner,
         )
         hidden = inner.keys() - _deferred_earlier(ctx)
-        return {NAME: code_tool, **{name: it for name, it in tools.items() if name not in hidden}}
+        return {
+            NAME: code_tool,
+            **{name: tool for name, tool in tools.items() if name not in hidden},
+        }
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
@@ -206,5 +211,5 @@ class _Script(Script):
             self.media.extend([content] if isinstance(content, str) else content)
             result = result.return_value
         if isinstance(result, list):
-            return [self.attach(it) if is_multi_modal_content(it) else it for it in result]
+            return [self.attach(part) if is_multi_modal_content(part) else part for part in result]
         return self.attach(result) if is_multi_modal_content(result) else result

@@ -162,7 +162,7 @@ class _Executor(PythonExecutor):
         is_kept = had_session and self._session.run(_IS_SET_UP).value is True
         if self._unsent or not is_kept:
             parameters = {name: list(tool.inputs) for name, tool in self._tools.items()}
-            variables = {name: self._objects.pack(it) for name, it in self._variables.items()}
+            variables = {name: self._objects.pack(value) for name, value in self._variables.items()}
             inputs = {
                 "_toolcell_source": inspect.getsource(guest),
                 "_toolcell_arguments": [parameters, variables],
@@ -201,7 +201,9 @@ def _cell(cells: Cells, tools: dict[str, Any]) -> Cell:
 
 def _inner_tool(name: str, tool: Any) -> InnerTool:
     # A `CodeAgent` checks no types, and a value's packed form would not fit them.
-    fields = {field: {"description": it["description"]} for field, it in tool.inputs.items()}
+    fields = {
+        field: {"description": schema["description"]} for field, schema in tool.inputs.items()
+    }
     return InnerTool(name, tool.description, {"properties": fields})
 
 
