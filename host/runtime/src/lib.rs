@@ -67,7 +67,7 @@ pub use types::{
     Verdict, parse_job, script_of,
 };
 #[cfg(feature = "http")]
-pub use util::http::{cause, client_builder, is_loopback};
+pub use util::http::{bounded_body, cause, client_builder, install_crypto_provider, is_loopback};
 pub use util::mask::StreamMask;
 pub use util::output::{MAX_RAW_BYTES, RawOutput};
 pub use util::{

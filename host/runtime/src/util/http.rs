@@ -2,18 +2,38 @@
 
 use std::net::IpAddr;
 
-use reqwest::{ClientBuilder, redirect};
+use reqwest::{ClientBuilder, Response, redirect};
 use toolcell_core::root_cause;
 use url::{Host, Url};
 
 /// Returns a builder for a client that follows no redirects, because a redirect would carry the
 /// request's headers to another host.
 pub fn client_builder() -> ClientBuilder {
-    // An embedder may have chosen a provider already.
-    #[allow(deprecated, reason = "the default provider adds minutes to each build")]
-    rustls::crypto::ring::default_provider().install_default().ok();
+    install_crypto_provider();
     let name = concat!("toolcell/", env!("CARGO_PKG_VERSION"));
     reqwest::Client::builder().user_agent(name).redirect(redirect::Policy::none())
+}
+
+/// Installs the provider of cryptography that TLS needs, unless an embedder has chosen one already.
+pub fn install_crypto_provider() {
+    #[allow(deprecated, reason = "the default provider adds minutes to each build")]
+    rustls::crypto::ring::default_provider().install_default().ok();
+}
+
+/// Reads a response's body, or returns `None` as soon as it has more than `max_bytes`. The bytes are
+/// counted after they have been decompressed.
+pub async fn bounded_body(
+    response: &mut Response,
+    max_bytes: usize,
+) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > max_bytes {
+            return Ok(None);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Some(body))
 }
 
 /// Formats an error together with the root cause at the bottom of its chain.
