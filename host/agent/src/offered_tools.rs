@@ -3,26 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
-use toolcell_runtime::ToolInfo;
+use toolcell_runtime::{AGENT_TOOLS, ToolInfo};
 use toolcell_store::archive::ConversationKind;
 
 use crate::model::ToolDefinition;
 use crate::model::tool_schema::{MAX_NAME_CHARS, OfferedSchema, is_name_char, offered_schema};
 use crate::options::{TOOLS_OF_GUESTS, TaskGrant};
 use crate::{Agent, Mode, ToolCall};
-
-/// The tools that a cell has only together with an agent.
-pub const OWN_TOOLS: [&str; 9] = [
-    "memory",
-    "skill_manage",
-    "skill_view",
-    "session_search",
-    "todo",
-    "delegate_task",
-    "read_input",
-    "cronjob",
-    "message_agent",
-];
 
 /// Takes out of a schema what is derived from Rust's types and tells a model nothing. Every request
 /// pays for the agent's own tools, and the gate still checks the whole schema.
@@ -110,7 +97,7 @@ impl OfferedTools {
         offered_tools.withheld = withheld.into_iter().map(|tool| tool.name).collect();
         let (mut listed, mut rest): (Vec<_>, Vec<_>) = all.into_iter().partition(is_always_listed);
         // Only a script has a use for `read_output`.
-        rest.retain(|tool| tool.name != "read_output");
+        rest.retain(|tool| tool.name != "read_output" && granted.is_listed(&tool.name));
         if mode != Mode::Code && listed.len() + rest.len() > agent.settings.max_listed_tools {
             let search = json!({
                 "type": "object",
@@ -138,7 +125,7 @@ impl OfferedTools {
             listed.extend(rest);
         }
         for mut tool in listed {
-            if OWN_TOOLS.contains(&&*tool.name) {
+            if AGENT_TOOLS.contains(&&*tool.name) {
                 drop_needless_keywords(&mut tool.input_schema);
             }
             let OfferedSchema { schema, hint, own_names } = offered_schema(&tool.input_schema);

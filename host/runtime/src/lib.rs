@@ -47,7 +47,7 @@ pub use builtin::{
     CommandTool, CutOutputs, SearchProvider, WebSettings, file_tools, occasional_tools,
     terminal_tools, web_tools,
 };
-pub use changes::FileRules;
+pub use changes::{FileRules, folder_name};
 pub use gate::CallInternals;
 pub use recovery::{ApplyReport, Attachment, Attachments, Finding, Recovery, UndoReport, history};
 pub use run::{
@@ -55,16 +55,27 @@ pub use run::{
     SessionStorage, Sessions, Settings, Ticket, check_input_names,
 };
 pub use toolcell_protocol::{Json, Language};
+
+/// What the runtime needs of a store through which several hosts share sessions and cut output.
+pub mod sharing {
+    pub use crate::builtin::{OutputStore, WholeOutput};
+    pub use crate::run::{
+        Locking, NewState, SessionInfo, SessionLock, SessionPlace, SessionRecord, SessionStore,
+        SessionUpdate, header_of as header_of_session,
+    };
+}
+
 pub use tools::{
-    Call, CallScope, Catalog, Effect, Effects, ExactValues, Registry, RegistryError, SourceError,
-    Tool, ToolError, ToolInfo, ToolInternals, ToolSource, Toolbox, declarations,
+    AGENT_TOOLS, Call, CallContext, CallScope, Catalog, Effect, Effects, ExactValues, KeptState,
+    MODEL_TOOLS, Registry, RegistryError, RequestRules, SourceError, Tool, ToolError,
+    ToolErrorInternals, ToolInfo, ToolInternals, ToolSource, ToolState, Toolbox, declarations,
 };
 pub use types::{
     Case, Confinement, DirectAnswer, FileText, Image, InputFiles, JobLabels, JobRequest,
     JournalError, MAX_INPUT_BYTES, MAX_JOB_BYTES, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, OutputFile,
     Placement, Preview, Receipt, Restrictions, ResultInternals, RunContext, RunError, RunGrant,
-    RunResult, RunState, Script, ScriptInternals, SessionState, SkippedWrite, Slots, Status,
-    Verdict, parse_job, script_of,
+    RunResult, RunState, Scores, Script, ScriptInternals, SessionState, SkippedWrite, Slots,
+    Status, TurnTaker, Turns, Verdict, parse_job, script_of,
 };
 #[cfg(feature = "http")]
 pub use util::http::{bounded_body, cause, client_builder, install_crypto_provider, is_loopback};

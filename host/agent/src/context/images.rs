@@ -13,15 +13,16 @@ const MAX_DESCRIPTION_BYTES: usize = 16_000;
 
 /// Returns the images of a run that go into its result for the model, and a note to add to the text.
 pub fn of_run(_agent: &Agent, result: &RunResult) -> (Vec<Image>, String) {
-    let images = result
-        .images
-        .iter()
-        .map(|image| Image { mime: image.mime.clone(), data: image.data.clone() });
     let note = format!(
         "\nThe user gets the images with `toolcell runs files {} --out DIR`.",
         result.run_id
     );
-    (images.collect(), if result.images.is_empty() { String::new() } else { note })
+    (shown_by(result), if result.images.is_empty() { String::new() } else { note })
+}
+
+pub fn shown_by(result: &RunResult) -> Vec<Image> {
+    let images = result.images.iter();
+    images.map(|image| Image { mime: image.mime.clone(), data: image.data.clone() }).collect()
 }
 
 /// Returns a message's text with a note that its images are left out, if it has any.

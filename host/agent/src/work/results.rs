@@ -44,6 +44,10 @@ pub fn of_direct_calls(mut run: RunResult, count: usize) -> Vec<CallResult> {
         Some(Err(why)) => CallResult::failure(why),
         None => CallResult::new(format!("This call has no result. {notes}"), true),
     }));
+    // A run does not say which of its calls has shown an image, so the last result has them all.
+    if let Some(last) = results.last_mut() {
+        last.images = images::shown_by(&run);
+    }
     if has_every_answer
         && !notes.is_empty()
         && let Some(last) = results.last_mut()

@@ -34,12 +34,14 @@ pub struct Rule {
     tool: String,
     #[serde(default)]
     when: Map<String, Value>,
+    #[serde(skip)]
+    is_inherited: bool,
 }
 
 impl Rule {
     /// Makes a rule that lets the calls of `tool` run without approval.
     pub fn allow(tool: impl Into<String>) -> Self {
-        Self { action: Action::Allow, tool: tool.into(), when: Map::new() }
+        Self { action: Action::Allow, tool: tool.into(), when: Map::new(), is_inherited: false }
     }
 
     /// Makes a rule that has each call of `tool` wait for approval.
@@ -58,6 +60,13 @@ impl Rule {
     pub fn when(mut self, argument: impl Into<String>, condition: impl Into<Value>) -> Self {
         self.when.insert(argument.into(), condition.into());
         self
+    }
+
+    /// Returns the owner's rule as it binds a tenant, which may lack the tool that it names. A rule
+    /// that allows is a grant, and so is not handed down.
+    #[doc(hidden)]
+    pub fn inherited(self) -> Option<Self> {
+        (self.action != Action::Allow).then_some(Self { is_inherited: true, ..self })
     }
 
     /// If this rule denies or asks by a glob on `path`, returns a copy of the rule for each glob
@@ -111,6 +120,15 @@ impl CompiledRule {
 
     pub(crate) fn tests(&self, argument: &str) -> bool {
         self.conditions.contains_key(argument)
+    }
+
+    pub(crate) fn tested_arguments(&self) -> impl Iterator<Item = &str> {
+        self.conditions.keys().map(String::as_str)
+    }
+
+    /// Whether the rule has a condition on `argument`, and `call` meets it.
+    pub(crate) fn holds_for(&self, call: &PreparedCall, argument: &str) -> bool {
+        self.conditions.get(argument).is_some_and(|condition| condition.holds(call, argument))
     }
 
     /// Whether the rule matches `call` if its condition on the argument `unknown` is ignored.
@@ -175,7 +193,7 @@ impl Policy {
 
     /// Returns the rules in the form in which the registry checks that each can match.
     pub fn tool_rules(&self) -> Vec<Arc<dyn ToolRule>> {
-        self.0.iter().map(|rule| rule.clone() as _).collect()
+        self.0.iter().filter(|it| !it.rule.is_inherited).map(|rule| rule.clone() as _).collect()
     }
 
     fn rules_for(&self, tool: &Tool) -> impl Iterator<Item = &CompiledRule> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use toolcell_core::Control;
 use toolcell_protocol::{CallError, CallErrorKind, Json};
 
@@ -85,12 +85,25 @@ impl Gate {
             tool.uses_shell || (tool.uses_files && self.approvals.has_remote_workspace);
         let sandbox = depends_on_sandbox.then_some(&self.approvals.terminal_scope);
         let workspace_name = self.approvals.workspace_name.as_deref();
+        let target = self.target_of(prepared)?;
+        let with_target = |mut arguments: Value| {
+            if let Some(fields) = arguments.as_object_mut() {
+                fields.extend(target.clone());
+            }
+            arguments
+        };
+        let identity = with_target(prepared.identity());
         let request = ApprovalRequest {
             tool: tool.name.clone(),
-            arguments: prepared.shown_arguments(),
+            arguments: with_target(prepared.shown_arguments()),
             reason,
-            digest: approval::digest(&tool.name, &prepared.identity(), workspace_name, sandbox),
-            stored_digest: self.stored_digest(prepared, &call.record.arguments, depends_on_sandbox),
+            digest: approval::digest(&tool.name, &identity, workspace_name, sandbox),
+            stored_digest: (self.stored_digest(
+                prepared,
+                &call.record.arguments,
+                depends_on_sandbox,
+            ))
+            .filter(|_| target.is_empty()),
         };
         let approval = self.get_approval(request).await.map_err(|Denial { by }| {
             CallError::new(CallErrorKind::Denied, format!("the call was denied by {by}"))
@@ -100,9 +113,21 @@ impl Gate {
             let message = "the call was not made: its path no longer leads where was approved";
             return Err(CallError::new(CallErrorKind::Denied, message));
         }
+        if self.target_of(prepared)? != target {
+            let message = "the call was not made: what it acts on has changed since it was shown";
+            return Err(CallError::new(CallErrorKind::Denied, message));
+        }
         call.record.approved_by = Some(approval.by);
         call.record.digest = Some(approval.digest);
         Ok(())
+    }
+
+    /// Returns what a call acts on at this moment, beyond what its arguments say.
+    fn target_of(&self, call: &PreparedCall) -> Result<Map<String, Value>, CallError> {
+        match call.tool().find_target.as_ref().zip(self.sandbox.state.as_ref()) {
+            Some((find, state)) => find(state, &call.arguments).map_err(|error| *error.error),
+            None => Ok(Map::new()),
+        }
     }
 
     fn stored_digest(

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tarpc::context::Context;
 use tarpc::server::Serve;
@@ -15,14 +14,8 @@ use toolcell_protocol::{
 };
 
 use crate::gate::{Gate, Peer};
-use crate::types::Image;
 use crate::util::tag_unsafe_integers;
 use crate::util::tags::plain_json;
-
-/// Each image costs a model about a thousand tokens.
-const MAX_IMAGES: usize = 10;
-/// Model providers refuse an image that is longer than this in base64.
-const MAX_IMAGE_BYTES: usize = 5_000_000;
 
 /// Serves the requests of one execution. The gate enforces the deadline, so tarpc's context is
 /// never read.
@@ -32,17 +25,11 @@ pub struct Service {
     language: Language,
     /// The line to the other sandbox, if this one runs a solution or its tests.
     peer: Option<Peer>,
-    images: Mutex<Vec<Image>>,
 }
 
 impl Service {
     pub fn new(gate: Arc<Gate>, language: Language, peer: Option<Peer>) -> Arc<Self> {
-        let images = Mutex::default();
-        Arc::new(Self { gate, context: Context::current(), language, peer, images })
-    }
-
-    pub fn take_images(&self) -> Vec<Image> {
-        std::mem::take(&mut self.images.lock())
+        Arc::new(Self { gate, context: Context::current(), language, peer })
     }
 
     /// Returns a result as a guest other than Python's needs it, unless it is fine as it is. Only
@@ -55,18 +42,6 @@ impl Service {
             return Some(tagged);
         }
         matches!(plain, Cow::Owned(_)).then(|| plain.into_owned())
-    }
-
-    fn add_image(&self, data: String) -> Result<(), String> {
-        let mut images = self.images.lock();
-        if images.len() >= MAX_IMAGES {
-            return Err(format!("a run shows at most {MAX_IMAGES}"));
-        }
-        if data.len() > MAX_IMAGE_BYTES {
-            return Err(format!("it is larger than {} bytes", MAX_IMAGE_BYTES / 4 * 3));
-        }
-        images.push(Image::from_base64(data).ok_or("it is not PNG, JPEG, GIF or WebP")?);
-        Ok(())
     }
 }
 
@@ -126,7 +101,7 @@ impl Host for &Service {
     }
 
     async fn show(self, _: Context, data: String) -> Result<(), CallError> {
-        if let Err(why) = self.add_image(data) {
+        if let Err(why) = self.gate.add_image(data) {
             let warning =
                 format!("An image was left out, since {why}. Save it in /mnt/data instead.");
             self.gate.warn(&why, Some(&warning));

@@ -11,10 +11,14 @@ use super::Gate;
 use super::writes::WriteLog;
 use crate::approval::Question;
 use crate::journal::{CallRecord, CallState};
-use crate::tools::WarningSink;
-use crate::types::{ChildEffects, SkippedWrite};
+use crate::tools::ResultSink;
+use crate::types::{ChildEffects, Image, SkippedWrite};
 use crate::util::{as_text, clip};
 
+/// Each image costs a model about a thousand tokens.
+const MAX_IMAGES: usize = 10;
+/// Model providers refuse an image that is longer than this in base64.
+const MAX_IMAGE_BYTES: usize = 5_000_000;
 const MAX_WARNINGS: usize = 10;
 const MAX_QUOTED_BYTES: usize = 400;
 const MAX_SOURCE_PROBLEM_BYTES: usize = 3800;
@@ -61,9 +65,13 @@ pub enum Suspension {
     Failed(String),
 }
 
-impl WarningSink for Gate {
+impl ResultSink for Gate {
     fn warn(&self, key: &str, text: Option<&str>) {
         Gate::warn(self, key, text);
+    }
+
+    fn show(&self, data: String) -> Result<(), String> {
+        self.add_image(data)
     }
 }
 
@@ -85,6 +93,22 @@ impl Gate {
 
     pub fn counts(&self) -> CallCounts {
         self.counts.lock().clone()
+    }
+
+    pub(super) fn add_image(&self, data: String) -> Result<(), String> {
+        let mut images = self.images.lock();
+        if images.len() >= MAX_IMAGES {
+            return Err(format!("a run shows at most {MAX_IMAGES}"));
+        }
+        if data.len() > MAX_IMAGE_BYTES {
+            return Err(format!("it is larger than {} bytes", MAX_IMAGE_BYTES / 4 * 3));
+        }
+        images.push(Image::from_base64(data).ok_or("it is not PNG, JPEG, GIF or WebP")?);
+        Ok(())
+    }
+
+    pub fn take_images(&self) -> Vec<Image> {
+        std::mem::take(&mut self.images.lock())
     }
 
     /// Adds a warning to the result, or withdraws the one under `key`.

@@ -58,10 +58,19 @@ impl Gate {
         prepared: &PreparedCall,
         call: &mut ActiveCall<'_>,
     ) -> Result<Option<String>, CallError> {
-        let verdict = match call.is_replayed {
+        let mut verdict = match call.is_replayed {
             true => Verdict::Allow,
             false => self.approvals.policy.judge(prepared, self.has_lasting_effects),
         };
+        // The browser opens no URL that the rules keep from the other web tools.
+        if let Some(url) =
+            prepared.arguments["url"].as_str().filter(|_| prepared.tool().keeps_state)
+        {
+            verdict = match (verdict, self.page_rules(prepared, false).judge("GET", url)) {
+                (own @ Verdict::Deny(_), _) | (own, Verdict::Allow) => own,
+                (_, of_others) => of_others,
+            };
+        }
         if let Verdict::Deny(reason) = verdict {
             let message = format!("{} is denied, since {reason}", prepared.tool().name);
             return Err(CallError::new(CallErrorKind::Denied, message));
@@ -81,8 +90,7 @@ impl Gate {
     /// Returns the check for a tool that follows redirects, if any rule applies to that tool.
     pub(super) fn redirect_check(self: &Arc<Self>, call: &PreparedCall) -> Option<RedirectCheck> {
         let tool = call.tool();
-        let takes_url = tool.argument_kinds.iter().any(|(_, kind)| *kind == ArgumentKind::Url);
-        if !takes_url || !self.approvals.policy.has_rules_for(tool) {
+        if !tool.takes_url() || !self.approvals.policy.has_rules_for(tool) {
             return None;
         }
         let gate = self.clone();

@@ -13,6 +13,7 @@ mod flush;
 mod judging;
 mod model_call;
 mod order;
+mod page_requests;
 mod peer;
 mod replay;
 mod retries;
@@ -42,8 +43,8 @@ pub use self::peer::Peer;
 pub use self::writes::Listing;
 use crate::approval::{Approver, Policy};
 use crate::changes::HeldChanges;
-use crate::tools::{Terminal, Toolbox};
-use crate::types::{RunGrant, Slot};
+use crate::tools::{Terminal, ToolState, Toolbox};
+use crate::types::{Image, RunGrant, Slot};
 use crate::util::Secrets;
 
 /// Everything that a gate is made from. `run/` fills it in.
@@ -76,6 +77,7 @@ pub struct GateSetup<'a> {
 pub struct SandboxAccess {
     pub files: Option<Arc<dyn Files>>,
     pub terminal: Option<Arc<Terminal>>,
+    pub state: Option<Arc<ToolState>>,
     /// This is present if the script's changes to files do not reach the workspace as it makes
     /// them.
     pub flusher: Option<Flusher>,
@@ -101,6 +103,7 @@ pub struct Gate {
     approvals: Approvals,
     log: CallLog,
     counts: Mutex<CallCounts>,
+    images: Mutex<Vec<Image>>,
     calls_made: Arc<AtomicU64>,
     is_dry_run: bool,
     is_confined: bool,
@@ -141,6 +144,7 @@ impl Gate {
                 has_effects: !grant.is_confined(),
                 ..CallCounts::default()
             }),
+            images: Mutex::default(),
             calls_made: setup.calls_made,
             is_dry_run: workspace.is_dry_run,
             is_confined: grant.is_confined(),

@@ -19,6 +19,8 @@ const MAX_QUEUES: usize = 1024;
 #[derive(PartialEq, Eq, Hash)]
 pub enum Resource {
     Files,
+    /// What tools keep between calls. Even reads do not overlap here, since they may turn a page.
+    KeptState,
     /// A declared resource is kept as the hash of its name, since a script chooses how long the
     /// name is.
     Declared(blake3::Hash),
@@ -36,8 +38,11 @@ impl CallOrder {
             if queues.len() >= MAX_QUEUES {
                 queues.retain(|_, queue| Arc::strong_count(queue) > 1);
             }
-            let readers =
-                if resource == Resource::Files { MAX_FILE_READERS } else { u16::MAX.into() };
+            let readers = match resource {
+                Resource::Files => MAX_FILE_READERS,
+                Resource::KeptState => 1,
+                Resource::Declared(_) => u16::MAX.into(),
+            };
             queues
                 .entry(resource)
                 .or_insert_with(|| Arc::new(RwLock::with_max_readers((), readers)))
@@ -52,7 +57,7 @@ impl CallOrder {
     }
 }
 
-/// Returns what a call touches, if its tool works on files or declares a resource.
+/// Returns what a call touches, if its tool works on files, keeps state or declares a resource.
 pub fn resource_of(call: &PreparedCall) -> Result<Option<Resource>, CallError> {
     let tool = call.tool();
     let declared =
@@ -63,7 +68,8 @@ pub fn resource_of(call: &PreparedCall) -> Result<Option<Resource>, CallError> {
             )
         })?;
     let declared = declared.map(|name| Resource::Declared(blake3::hash(name.as_bytes())));
-    Ok(tool.uses_files.then_some(Resource::Files).or(declared))
+    let own = tool.uses_files.then_some(Resource::Files);
+    Ok(own.or(tool.keeps_state.then_some(Resource::KeptState)).or(declared))
 }
 
 impl Gate {

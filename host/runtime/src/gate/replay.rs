@@ -42,6 +42,11 @@ impl Gate {
                 self.spend_call().await;
                 self.spend_write(call.scope).await;
                 self.count_start(effect == Effect::Write);
+                if let Some(state) = &self.sandbox.state
+                    && self.tools.now().keeps_state(&call.tool)
+                {
+                    state.note_loss("the run was stopped and resumed");
+                }
                 if effect == Effect::Write {
                     let ticket = self.begin_write(&call.tool, &call.arguments);
                     self.finish_write(ticket, call.write_outcome());

@@ -11,7 +11,7 @@ use toolcell_protocol::{CallError, CallErrorKind, Json, WriteOutcome};
 
 use super::{ActiveCall, Gate, ModelCall};
 use crate::journal::idempotency_key;
-use crate::tools::{Call, CallContext, CallScope, Effect, OrderPermit, PreparedCall};
+use crate::tools::{Call, CallContext, CallScope, Effect, OrderPermit, PreparedCall, RequestRules};
 
 /// The pauses double from the first to the longest. Each is lengthened at random to up to twice
 /// that, so that calls that failed together do not return together.
@@ -34,6 +34,10 @@ impl Gate {
         let files = self.files_for(call);
         let redirect_check = self.redirect_check(prepared);
         let entry = prepared.entry.clone();
+        let state = self.sandbox.state.clone().filter(|_| entry.tool.keeps_state).map(|state| {
+            let rules = self.page_rules(prepared, call.record.approved_by.is_some());
+            (state, Arc::new(rules) as Arc<dyn RequestRules>)
+        });
         let retries = entry.tool.effects.retries.unwrap_or(0);
         let mut pauses = ExponentialBuilder::new()
             .with_min_delay(FIRST_PAUSE)
@@ -83,9 +87,10 @@ impl Gate {
                 },
                 files: files.clone(),
                 terminal: self.sandbox.terminal.clone(),
-                warnings: self.clone(),
+                result: self.clone(),
                 abandoned,
                 redirect_check: redirect_check.clone(),
+                state: state.clone(),
             };
             let result = self.run_handler(prepared, arguments, context).await;
             // A later attempt that was not made takes nothing back from an earlier one.

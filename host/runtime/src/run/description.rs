@@ -69,7 +69,8 @@ impl Executor {
             }
             _ => None,
         };
-        let tools = catalog.tools().filter(|entry| !unlisted.contains(&&*entry.tool.name));
+        let tools = (catalog.tools())
+            .filter(|entry| entry.tool.is_listed && !unlisted.contains(&&*entry.tool.name));
         write(
             &self.settings,
             grant,

@@ -42,7 +42,9 @@ impl Executor {
         let workspace = &grant.workspace;
         let sandbox_has_state =
             workspace.is_private() || workspace.is_dry_run || self.backend.capabilities().has_shell;
-        let needs_session = sandbox_has_state && needs_sandbox(calls, &grant.tools);
+        let catalog = grant.tools.now();
+        let needs_session = (sandbox_has_state && needs_sandbox(calls, &grant.tools))
+            || calls.iter().any(|call| catalog.keeps_state(&call.tool));
         let script = Script {
             is_direct: true,
             session: needs_session.then(session),

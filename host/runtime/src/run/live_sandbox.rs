@@ -22,14 +22,14 @@ use crate::gate::{
     CallInternals, Flusher, Gate, Peer, RunFacts, SandboxAccess, Service, Suspension,
 };
 use crate::journal::{Durability, Entry, ResumeState, recorded_input};
-use crate::tools::Terminal;
+use crate::tools::{Terminal, ToolStateOwner};
 use crate::types::{InputFiles, Interrupt, RunError, RunGrant, Script, Stdin};
 
 /// What a run needs a sandbox for.
 #[derive(Clone, Copy)]
 pub enum SandboxUse {
     Script,
-    /// The run makes direct calls, and some of them use files or a shell.
+    /// The run makes direct calls, and some of them use files, a shell or kept state.
     Tools,
     /// The run makes direct calls of tools that run on the host.
     Nothing,
@@ -51,6 +51,7 @@ pub struct LiveSandbox {
     pub sandbox: Box<dyn Sandbox>,
     pub workspace: Arc<Workspace>,
     pub terminal: Option<Arc<Terminal>>,
+    pub tool_state: ToolStateOwner,
     pub grant: RunGrant,
     pub mechanisms: BTreeMap<Limit, Mechanism>,
     pub facts: SessionFacts,
@@ -76,7 +77,10 @@ impl LiveSandbox {
             SandboxUse::Tools => backend.start_for_tools(spec.clone()).await?,
             SandboxUse::Nothing => Box::new(FilesOnly::new(&spec)),
         };
-        Self::of(backend, sandbox, spec, grant, SessionFacts::default())
+        let has_only_files =
+            matches!(sandbox_use, SandboxUse::Tools) && backend.capabilities().can_fork;
+        let facts = SessionFacts { has_only_files, ..SessionFacts::default() };
+        Self::of(backend, sandbox, spec, grant, facts)
     }
 
     /// Returns what a sandbox with this grant is started with, which includes its own empty folders.
@@ -100,7 +104,12 @@ impl LiveSandbox {
         grant: &RunGrant,
         facts: SessionFacts,
     ) -> Result<Self, RunError> {
+        let tool_state = ToolStateOwner::default();
+        if facts.has_used_tool_state {
+            tool_state.0.note_loss("the session was copied, or brought back from disk");
+        }
         Ok(Self {
+            tool_state,
             mechanisms: mechanisms(backend, &*sandbox, &grant.limits)?,
             terminal: sandbox.shell().map(|shell| Arc::new(Terminal::new(shell))),
             sandbox,
@@ -115,10 +124,11 @@ impl LiveSandbox {
     /// Destroys the sandbox. Removing its folders may take a while, and the future completes when
     /// that is done.
     pub fn discard(self) -> impl Future<Output = ()> {
-        let Self { workspace, .. } = self;
+        let Self { workspace, tool_state, .. } = self;
+        let closing = tool_state.0.close();
         let removal =
             workspace.has_private_files().then(|| tokio::task::spawn_blocking(|| drop(workspace)));
-        futures::future::OptionFuture::from(removal).map(drop)
+        futures::future::join(closing, futures::future::OptionFuture::from(removal)).map(drop)
     }
 
     /// Connects a script to a gate and to its output, and runs it until it ends or is stopped.
@@ -182,6 +192,8 @@ impl LiveSandbox {
         if let Some(slot) = &script.slot {
             slot.release();
         }
+        self.tool_state.0.run_ended();
+        self.facts.has_used_tool_state = self.tool_state.0.was_used();
         gate.end_children().await;
         let mut exit = executed
             .map_err(|_| BackendError::while_trying("run the script")("the backend panicked"))??;
@@ -203,6 +215,12 @@ impl LiveSandbox {
                 format!("the replay diverged from its record, since {what}. No new call was made");
             counts.suspension.get_or_insert(Suspension::Failed(why));
         }
+        // The state that such a call was to act on ends with the run, so no later approval can help.
+        let waits_on_state = matches!(&counts.suspension, Some(Suspension::Pending(question))
+            if self.facts.has_used_tool_state && gate.tools.now().acts_on_state(&question.tool));
+        if waits_on_state {
+            recording.note(Entry::Final("the page that it waited on has closed".into()));
+        }
         exit.warnings.extend(stale_warning);
         let mut changed_files = self.workspace.take_changed_files();
         if self.workspace.grant().is_private() {
@@ -211,10 +229,10 @@ impl LiveSandbox {
         }
         Ok(Report {
             files: collected.files,
-            images: service.take_images(),
+            images: gate.take_images(),
             grade: None,
             previewed_paths: Vec::new(),
-            can_resume: is_first && recording.can_resume_after(&counts),
+            can_resume: is_first && !waits_on_state && recording.can_resume_after(&counts),
             is_in_session: script.session.is_some(),
             direct_answers: direct_run.map(DirectRun::into_answers),
             exit,
@@ -336,6 +354,7 @@ impl LiveSandbox {
         setup.sandbox = SandboxAccess {
             files: self.sandbox.files(),
             terminal: self.terminal.clone(),
+            state: Some(self.tool_state.0.clone()),
             flusher: self.sandbox.pending_changes().map(Flusher::new),
             held_changes: recording.files.held(),
             workspace: Some(self.workspace.clone()),

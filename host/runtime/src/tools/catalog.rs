@@ -93,8 +93,28 @@ impl Catalog {
             || self.group(name).is_some()
     }
 
-    /// Whether a call of this name could need the sandbox's files or shell, itself or through its
-    /// fallback. A source's tool may not be listed yet, so the user's declarations count too.
+    /// Whether a model is told of this tool in advance, and need not search for it.
+    pub fn is_listed(&self, name: &str) -> bool {
+        self.registry.tools.get(name).is_none_or(|entry| entry.tool.is_listed)
+    }
+
+    pub(crate) fn keeps_state(&self, name: &str) -> bool {
+        self.registry.tools.get(name).is_some_and(|entry| entry.tool.keeps_state)
+    }
+
+    /// Whether a call of this tool means nothing without the state that earlier calls have left.
+    pub(crate) fn acts_on_state(&self, name: &str) -> bool {
+        self.registry.tools.get(name).is_some_and(|entry| entry.tool.find_target.is_some())
+    }
+
+    /// Returns the tools that take a URL, whether or not they are granted.
+    pub(crate) fn url_tools(&self) -> Vec<Arc<Registered>> {
+        self.registry.tools.values().filter(|entry| entry.tool.takes_url()).cloned().collect()
+    }
+
+    /// Whether a call of this name could need the sandbox's files, shell or kept state, itself or
+    /// through its fallback. A source's tool may not be listed yet, so the user's declarations count
+    /// too.
     pub(crate) fn may_use_sandbox(&self, name: &str) -> bool {
         let Registry { tools, declared, .. } = &*self.registry;
         let own = tools.get(name).map(|entry| &entry.tool.effects);
@@ -102,7 +122,8 @@ impl Catalog {
         let effects = own.into_iter().chain(declared.map(|(_, effects)| effects));
         let fallbacks = effects.filter_map(|effects| effects.fallback.as_deref());
         let mut candidates = fallbacks.chain([name]).filter_map(|name| tools.get(name));
-        candidates.any(|entry| entry.tool.uses_files || entry.tool.uses_shell)
+        candidates
+            .any(|entry| entry.tool.uses_files || entry.tool.uses_shell || entry.tool.keeps_state)
     }
 
     /// Returns a source's import path, given either that path or the source's name.
@@ -129,7 +150,8 @@ impl Catalog {
 
     /// Lists the names of the granted tools, for an error message.
     pub(crate) fn names(&self) -> String {
-        let names = self.tools().map(|entry| entry.tool.name.as_str());
+        let listed = self.tools().filter(|entry| entry.tool.is_listed);
+        let names = listed.map(|entry| entry.tool.name.as_str());
         match names.take(MAX_NAMES_IN_MESSAGE + 1).collect::<Vec<_>>() {
             names if names.is_empty() => "none".into(),
             names if names.len() <= MAX_NAMES_IN_MESSAGE => names.join(", "),
@@ -163,6 +185,9 @@ impl Catalog {
                 " The user can add it with --terminal local or docker.".into()
             }
             "web_extract" | "http_request" => " The user can add it with --allow-host.".into(),
+            "browser_navigate" => {
+                " The user can add it with --allow-host, unless --browser is off.".into()
+            }
             "web_search" => " The user can add it with a [search] table in the config.".into(),
             _ => guess.map(|guess| format!(" Did you mean {guess}?")).unwrap_or_default(),
         };

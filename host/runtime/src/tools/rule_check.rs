@@ -20,31 +20,51 @@ pub trait ToolRule: Send + Sync {
     fn describe(&self) -> String;
 }
 
-/// These built-in tools are present only on some backends or with some options. A rule may always
-/// name them.
-const OCCASIONAL_TOOLS: [&str; 20] = [
-    "terminal",
-    "process",
-    "web_extract",
-    "web_search",
-    "http_request",
-    "read_output",
+/// The tools that a cell has only together with an agent.
+pub const AGENT_TOOLS: [&str; 9] = [
     "memory",
     "skill_manage",
     "skill_view",
     "session_search",
     "todo",
     "delegate_task",
-    "ask_model",
+    "read_input",
     "cronjob",
     "message_agent",
+];
+/// The tools that give a script the use of a model. They cost money, so they are granted by name.
+pub const MODEL_TOOLS: [&str; 2] = ["ask_model", "delegate_task"];
+/// These further built-in tools are present only on some backends or with some options.
+const OCCASIONAL_TOOLS: [&str; 22] = [
+    "terminal",
+    "process",
+    "web_extract",
+    "web_search",
+    "http_request",
+    "read_output",
     "a2a_call",
     "a2a_history",
     "a2a_discover",
     "a2a_list",
     "a2a_orchestrate",
+    "browser_navigate",
+    "browser_snapshot",
+    "browser_extract",
+    "browser_click",
+    "browser_type",
+    "browser_press",
+    "browser_scroll",
+    "browser_back",
+    "browser_console",
+    "browser_get_images",
+    "browser_vision",
 ];
 const MAX_KNOWN_NAMES_BYTES: usize = 200;
+
+/// Whether this is a built-in tool that only some cells have. A rule may always name those.
+fn is_occasional(name: &str) -> bool {
+    [&OCCASIONAL_TOOLS[..], &AGENT_TOOLS, &MODEL_TOOLS].iter().any(|list| list.contains(&name))
+}
 
 impl Registry {
     /// Checks every rule and declaration that does not depend on the tools of a source.
@@ -85,8 +105,7 @@ impl Registry {
         let all_effects = self.tools.values().map(|entry| &entry.tool.effects);
         let referenced = all_effects.chain(self.declared.values()).flat_map(Effects::tools);
         // One config serves all runs, so it may declare the effects of a tool that this one lacks.
-        let declared =
-            self.declared.keys().filter(|name| !OCCASIONAL_TOOLS.contains(&name.as_str()));
+        let declared = self.declared.keys().filter(|name| !is_occasional(name));
         for name in declared.chain(referenced).filter(|name| is_in_source(name)) {
             if Some(name.as_str()) != group && self.tools_within(name).next().is_none() {
                 let known = self.suggestions_for(name, group);
@@ -100,7 +119,7 @@ impl Registry {
             }
             if self.tools_within(name).next().is_some() {
                 check_matches_some(rule, self.tools_within(name))?;
-            } else if Some(name) != group && !OCCASIONAL_TOOLS.contains(&name) {
+            } else if Some(name) != group && !is_occasional(name) {
                 let known = self.suggestions_for(name, group);
                 let problem = format!("there is no tool named {name:?}; the tools are: {known}");
                 return Err(RegistryError::UnmatchedRule { rule: rule.describe(), problem });

@@ -11,11 +11,13 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use toolcell_protocol::Json;
 
-use crate::tools::{ArgumentKind, CallContext, Effects, ExactValues, OrderPermit, ToolError};
+use crate::tools::{
+    ArgumentKind, CallContext, Effects, ExactValues, OrderPermit, ToolError, ToolState,
+};
 use crate::util::relay::unblock;
 
 /// Whether calling a tool can change anything.
@@ -66,6 +68,32 @@ pub trait ToolInternals {
     /// Has each call for which `effect` returns a write wait for approval, unless the user says
     /// otherwise.
     fn asks_before_writes(self, effect: fn(&Value) -> Effect) -> Self;
+
+    /// Makes a tool that works on what its run or session keeps in a [`ToolState`]. A run's calls of
+    /// such tools happen one by one, in the order issued.
+    fn keeping_state<A, R, F>(
+        name: &str,
+        description: &str,
+        function: impl Fn(A, CallContext) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + 'static,
+        R: Serialize + JsonSchema + 'static,
+        F: Future<Output = Result<R, ToolError>> + Send + 'static;
+
+    /// Declares that `effect` tells the calls that read from those that write.
+    fn writes_if(self, effect: fn(&Value) -> Effect) -> Self;
+
+    /// Declares that rules are to judge the argument `url` as a URL.
+    fn taking_url(self) -> Self;
+
+    /// Declares that the arguments alone do not say what a call acts on. What `find` returns is
+    /// shown with them in a question, and the approval holds only while that stays the same.
+    fn acting_on(self, find: Box<FindTarget>) -> Self;
+
+    /// Leaves the tool out of what a model is told in advance, so that it costs no tokens. It can
+    /// still be searched for and called.
+    fn unlisted(self) -> Self;
 }
 
 impl ToolInternals for Tool {
@@ -84,7 +112,38 @@ impl ToolInternals for Tool {
     fn asks_before_writes(self, effect: fn(&Value) -> Effect) -> Self {
         Self { writes_need_approval: true, ..self }.effect_by(effect)
     }
+
+    fn keeping_state<A, R, F>(
+        name: &str,
+        description: &str,
+        function: impl Fn(A, CallContext) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + 'static,
+        R: Serialize + JsonSchema + 'static,
+        F: Future<Output = Result<R, ToolError>> + Send + 'static,
+    {
+        Self { keeps_state: true, ..Self::built_in_async(name, description, function) }
+    }
+
+    fn writes_if(self, effect: fn(&Value) -> Effect) -> Self {
+        self.effect_by(effect)
+    }
+
+    fn taking_url(self) -> Self {
+        self.with_kinds(&[("url", ArgumentKind::Url)])
+    }
+
+    fn acting_on(self, find: Box<FindTarget>) -> Self {
+        Self { find_target: Some(find), ..self }
+    }
+
+    fn unlisted(self) -> Self {
+        Self { is_listed: false, ..self }
+    }
 }
+
+type FindTarget = dyn Fn(&ToolState, &Value) -> Result<Map<String, Value>, ToolError> + Send + Sync;
 
 type Handler =
     dyn Fn(Value, CallContext) -> BoxFuture<'static, Result<Json, ToolError>> + Send + Sync;
@@ -113,6 +172,9 @@ pub struct Tool {
     pub(crate) uses_shell: bool,
     pub(crate) asks_model: bool,
     pub(crate) starts_runs: bool,
+    pub(crate) keeps_state: bool,
+    pub(crate) find_target: Option<Box<FindTarget>>,
+    pub(crate) is_listed: bool,
     /// Whether the calls that are writes wait for approval, unless the user says otherwise.
     pub(crate) writes_need_approval: bool,
     pub(crate) handler: Box<Handler>,
@@ -243,6 +305,9 @@ impl Tool {
             uses_shell: false,
             asks_model: false,
             starts_runs: false,
+            keeps_state: false,
+            find_target: None,
+            is_listed: true,
             writes_need_approval: false,
             handler: Box::new(handler),
         }
@@ -273,6 +338,10 @@ impl Tool {
     pub(crate) fn kind_of(&self, argument: &str) -> ArgumentKind {
         let found = self.argument_kinds.iter().find(|(name, _)| *name == argument);
         found.map_or(ArgumentKind::Plain, |(_, kind)| *kind)
+    }
+
+    pub(crate) fn takes_url(&self) -> bool {
+        self.argument_kinds.iter().any(|(_, kind)| *kind == ArgumentKind::Url)
     }
 
     pub(crate) fn path_argument(&self) -> Option<(&'static str, ArgumentKind)> {

@@ -62,6 +62,24 @@ impl ToolError {
     }
 }
 
+/// The kinds of error that only toolcell's own tools make. `toolcell` does not export this trait.
+pub trait ToolErrorInternals {
+    /// Makes the error for something that the user has not allowed.
+    fn denied(reason: impl fmt::Display) -> Self;
+
+    fn is_denied(&self) -> bool;
+}
+
+impl ToolErrorInternals for ToolError {
+    fn denied(reason: impl fmt::Display) -> Self {
+        Self::of_kind(CallErrorKind::Denied, reason)
+    }
+
+    fn is_denied(&self) -> bool {
+        self.error.kind == CallErrorKind::Denied
+    }
+}
+
 impl fmt::Display for ToolError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.error.message)

@@ -130,7 +130,10 @@ impl Toolbox {
     /// Lists the names of the granted tools and sources, without starting any source.
     pub fn summary(&self) -> String {
         let catalog = self.now();
-        let tools = catalog.tools().map(|entry| entry.tool.name.as_str());
+        // The browser's tools come with `--allow-host`, which is compared by itself. With them in
+        // this list, no run of a release that lacked them could be resumed.
+        let tools = catalog.tools().filter(|entry| !entry.tool.keeps_state);
+        let tools = tools.map(|entry| entry.tool.name.as_str());
         let sources = self.granted_sources().map(|(_, mounted)| mounted.source.name());
         // These two tools are left out, since whether a host has them depends only on how long it
         // lives, and on its home folder.

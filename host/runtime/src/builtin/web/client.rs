@@ -13,7 +13,7 @@ use url::Url;
 
 use super::charset;
 use super::hosts::{AllowList, Pattern};
-use crate::tools::{CallContext, ToolError};
+use crate::tools::{CallContext, ToolError, ToolErrorInternals};
 use crate::util::Secrets;
 use crate::util::http::{cause, client_builder, is_loopback};
 
@@ -24,10 +24,6 @@ pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn request_error(error: reqwest::Error) -> ToolError {
     ToolError::new(cause(&error.without_url()))
-}
-
-fn denied(reason: String) -> ToolError {
-    ToolError::of_kind(CallErrorKind::Denied, reason)
 }
 
 pub async fn read_body(mut response: reqwest::Response) -> Result<Vec<u8>, ToolError> {
@@ -126,9 +122,14 @@ impl Client {
         Ok(Self { allowed, credentials, secrets, pinned_clients: Mutex::default() })
     }
 
-    pub async fn client_for(&self, url: &Url) -> Result<reqwest::Client, ToolError> {
-        self.allowed.check_url(url).map_err(denied)?;
-        let host = url.host_str().unwrap_or_default().to_owned();
+    pub fn check_url(&self, url: &Url) -> Result<(), ToolError> {
+        self.allowed.check_url(url).map_err(ToolError::denied)
+    }
+
+    /// Resolves the URL's host. Fails unless the host and every one of its addresses are allowed.
+    pub async fn addresses_of(&self, url: &Url) -> Result<Vec<SocketAddr>, ToolError> {
+        self.check_url(url)?;
+        let host = url.host_str().unwrap_or_default();
         let url_to_resolve = url.clone();
         let addresses =
             tokio::task::spawn_blocking(move || url_to_resolve.socket_addrs(|| None)).await?;
@@ -137,10 +138,13 @@ impl Client {
         addresses
             .iter()
             .try_for_each(|address| self.allowed.check_address(address.ip(), address.port()))
-            .map_err(denied)?;
+            .map_err(ToolError::denied)?;
         addresses.sort();
+        Ok(addresses)
+    }
 
-        let key = (host, addresses);
+    pub async fn client_for(&self, url: &Url) -> Result<reqwest::Client, ToolError> {
+        let key = (url.host_str().unwrap_or_default().to_owned(), self.addresses_of(url).await?);
         if let Some(client) = self.pinned_clients.lock().get(&key) {
             return Ok(client.clone());
         }
@@ -194,7 +198,7 @@ impl Client {
         {
             if url.scheme() != "https" && !is_loopback(url) {
                 let reason = format!("{} has a credential, so use https", url.authority());
-                return Err(denied(reason).not_made());
+                return Err(ToolError::denied(reason).not_made());
             }
             outgoing = outgoing.headers(credential.clone());
         }

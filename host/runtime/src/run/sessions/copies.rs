@@ -32,9 +32,15 @@ pub struct SessionFacts {
     pub previewed_runs: Vec<String>,
     /// The paths that those runs have changed.
     pub previewed_paths: BTreeSet<String>,
+    /// Whether the sandbox serves direct calls, and has no state but its files.
+    #[serde(default)]
+    pub has_only_files: bool,
+    /// Whether tools have kept something for the session, such as a browser, which no copy has.
+    #[serde(default)]
+    pub has_used_tool_state: bool,
 }
 
-async fn blocking<
+pub(super) async fn blocking<
     T: Send + 'static,
     E: Into<Box<dyn std::error::Error + Send + Sync>> + Send + 'static,
 >(
@@ -59,7 +65,10 @@ impl State {
                     target,
                 )?;
             }
-            live.sandbox.save(target).map_err(io::Error::other)
+            match live.facts.has_only_files {
+                true => Ok(()),
+                false => live.sandbox.save(target).map_err(io::Error::other),
+            }
         })?;
         self.is_saved = true;
         Ok(())
@@ -78,7 +87,7 @@ impl Executor {
         facts.is_unapplied_fork = workspace_grant.writable && !workspace_grant.is_private();
         child.take_end_cause();
         child.give_copy(self.copy(original, facts).await?);
-        Ok(())
+        child.share().await
     }
 
     /// Makes the changes to the workspace that a session's dry runs have previewed, and returns
@@ -114,6 +123,7 @@ impl Executor {
         let copy = self.copy(original, facts).await?;
         lease.clear().await;
         lease.give_copy(copy);
+        lease.share().await?;
         Ok(applied.into_iter().collect())
     }
 
@@ -146,9 +156,10 @@ impl Executor {
         let restored = restored.await;
         lease.state().is_saved = lease.folder().path(name).is_ok_and(|path| path.exists());
         let Some(why) = restored.unwrap_or_else(|error| Some(error.to_string())) else {
-            return Ok(());
+            return lease.share().await;
         };
         lease.clear().await;
+        lease.share().await?;
         Err(RunError::Invalid(format!("the snapshot is refused: {why}")))
     }
 
@@ -159,12 +170,15 @@ impl Executor {
             return Ok(());
         }
         self.sessions.make_room().await?;
+        lease.fetch().await?;
         if !lease.state().is_saved {
             return Ok(());
         }
         match self.restore(lease).await {
             Ok(None) => {}
             Ok(Some(why)) => lease.note_end_cause(format!("{why}; only its files were kept")),
+            // Another node may well be able to read the state, so this one must not replace it.
+            Err(error) if self.sessions.is_shared() => return Err(error),
             Err(error) => {
                 lease.clear().await;
                 lease.note_end_cause(format!("its saved state is unusable ({error})"));
@@ -191,7 +205,11 @@ impl Executor {
         };
         let saved = blocking("restore its files", make_files).await?;
         spec.workspace.take_changed_files();
-        let (sandbox, why_lost) = match self.backend.restore(spec.clone(), saved).await {
+        let restored = match facts.has_only_files {
+            true => self.backend.start_for_tools(spec.clone()).await,
+            false => self.backend.restore(spec.clone(), saved).await,
+        };
+        let (sandbox, why_lost) = match restored {
             Ok(sandbox) => (sandbox, None),
             Err(BackendError::Refused(why)) => (self.backend.start(spec.clone()).await?, Some(why)),
             Err(error) => return Err(error.into()),

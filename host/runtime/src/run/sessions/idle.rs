@@ -36,7 +36,7 @@ impl Sessions {
                 }
                 let last_used = Instant::now().checked_sub(idle_for).unwrap_or_else(Instant::now);
                 let entry = Entry {
-                    state: Arc::new(State { sandbox: None, is_saved: true }.into()),
+                    state: Arc::new(State { is_saved: true, ..State::default() }.into()),
                     last_used,
                     is_empty: false,
                     idling: self.watch_idle(name.clone(), last_used),
@@ -49,10 +49,18 @@ impl Sessions {
         self.0.folder.get_or_init(open).await
     }
 
+    pub(super) fn idle_timeout(&self) -> Duration {
+        self.0.idle_timeout.min(MAX_TIMEOUT)
+    }
+
+    pub(super) fn expiry_cause(&self) -> String {
+        format!("it expired after {:?} without a call", self.0.idle_timeout)
+    }
+
     /// Starts the task that looks after a session for as long as nothing uses it.
     pub(super) fn watch_idle(&self, name: String, since: Instant) -> Option<AbortOnDropHandle<()>> {
         let weak = Arc::downgrade(&self.0);
-        let timeout = self.0.idle_timeout.min(MAX_TIMEOUT);
+        let timeout = self.idle_timeout();
         let is_lasting = self.0.storage.folder.is_some();
         let watch = async move {
             let sessions = |weak: &Weak<Shared>| weak.upgrade().map(Sessions);
@@ -79,6 +87,9 @@ impl Sessions {
         if state.sandbox.as_ref().is_none_or(|live| !live.sandbox.can_be_copied()) {
             return state.is_saved;
         }
+        // A browser cannot go to disk, so its session stays in memory.
+        let is_pinned = state.sandbox.as_ref().is_some_and(|live| live.tool_state.0.is_open());
+        let unloads = unloads && !is_pinned;
         let (sessions, name) = (self.clone(), name.to_owned());
         let save = move || {
             if let Err(error) = state.save(&folder, &name) {
@@ -86,6 +97,12 @@ impl Sessions {
             } else if unloads {
                 state.sandbox = None;
                 sessions.0.table.lock().loaded.remove(&name);
+                // The shared store has the file too, and may soon have a newer one.
+                if sessions.is_shared() {
+                    folder.remove(&name);
+                    *state = State::default();
+                    return true;
+                }
             }
             state.is_saved
         };
@@ -134,8 +151,7 @@ impl Sessions {
             }
             let expired = (table.entries.remove(&name), std::mem::take(&mut *state));
             table.loaded.remove(&name);
-            let timeout = self.0.idle_timeout;
-            table.note_end_cause(name, format!("it expired after {timeout:?} without a call"));
+            table.note_end_cause(name, self.expiry_cause());
             tokio::task::spawn_blocking(move || drop(expired));
         }
         Some(())

@@ -6,10 +6,14 @@
 //! | `idle.rs` | moving idle sessions to disk, and ending those that have expired |
 //! | `folder.rs` | the signed files in which they are kept there |
 //! | `copies.rs` | forking, restoring, exporting and applying a session |
+//! | `store.rs` | the trait of a store through which several hosts share their sessions |
+//! | `sharing.rs` | keeping this host's copies in step with that store |
 
 mod copies;
 mod folder;
 mod idle;
+mod sharing;
+mod store;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -22,7 +26,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::copies::SessionFacts;
 use self::folder::SessionFolder;
-pub use self::folder::SessionStorage;
+pub use self::folder::{SessionStorage, header_of};
+use self::sharing::HeldLock;
+pub use self::store::{
+    Locking, NewState, SessionLock, SessionPlace, SessionRecord, SessionStore, SessionUpdate,
+};
 use crate::run::LiveSandbox;
 use crate::types::RunError;
 
@@ -74,13 +82,15 @@ struct State {
     sandbox: Option<Box<LiveSandbox>>,
     /// Whether the session's file has all of its present state.
     is_saved: bool,
+    /// Which of the shared store's versions this is.
+    version: Option<i64>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct SessionInfo {
-    name: String,
-    busy: bool,
-    idle_seconds: u64,
+    pub name: String,
+    pub busy: bool,
+    pub idle_seconds: u64,
 }
 
 /// What a caller of [`Sessions::enter`] expects of the session.
@@ -92,6 +102,8 @@ pub(crate) enum Entering {
     },
     Existing,
     New,
+    /// The session is to be ended, if the shared store has it.
+    Ending,
 }
 
 /// One run's exclusive use of a session. Runs get their leases in the order in which they asked.
@@ -102,6 +114,16 @@ pub(crate) struct SessionLease {
     /// Whether the run has taken the sandbox out. If the run is then dropped, the sandbox is lost
     /// with it.
     is_borrowed: bool,
+    /// The session's lock in the shared store, if there is such a store.
+    held: Option<HeldLock>,
+    /// Whether any host had the session's state when the lock was taken.
+    exists_in_store: bool,
+}
+
+fn no_room(max: usize) -> RunError {
+    RunError::Busy(format!(
+        "all {max} sessions are taken; reuse one, or end one by calling it with reset and no code"
+    ))
 }
 
 impl Entry {
@@ -121,25 +143,35 @@ impl Sessions {
         self.0.table.lock().entries.len()
     }
 
-    pub async fn list(&self) -> Vec<SessionInfo> {
+    pub async fn list(&self) -> Result<Vec<SessionInfo>, RunError> {
+        if let Some(store) = self.0.storage.store.clone() {
+            return copies::blocking("list the sessions", move || store.list()).await;
+        }
         self.folder().await;
         let info = |(name, entry): (&String, &Entry)| SessionInfo {
             name: name.clone(),
             busy: entry.users > 0,
             idle_seconds: if entry.users > 0 { 0 } else { entry.last_used.elapsed().as_secs() },
         };
-        self.0.table.lock().entries.iter().map(info).collect()
+        Ok(self.0.table.lock().entries.iter().map(info).collect())
     }
 
     /// Ends a session, after waiting for any run that holds it. Returns whether there was such a
     /// session.
-    pub async fn end(&self, name: &str) -> bool {
-        let existed = match self.enter(name, Entering::Existing).await {
-            Ok(mut lease) => lease.clear().await,
-            Err(_) => false,
+    pub async fn end(&self, name: &str) -> Result<bool, RunError> {
+        let entering = if self.is_shared() { Entering::Ending } else { Entering::Existing };
+        let lease = match self.enter(name, entering).await {
+            Err(RunError::Invalid(_) | RunError::NoSession(_)) => None,
+            entered => Some(entered?),
         };
         self.0.table.lock().mark_unapplied_fork(name, false);
-        existed
+        let Some(mut lease) = lease else { return Ok(false) };
+        let existed = lease.clear().await || lease.exists_in_store;
+        lease.share().await.map(|()| existed)
+    }
+
+    fn is_shared(&self) -> bool {
+        self.0.storage.store.is_some()
     }
 
     /// Saves the sessions that are to outlast this host, and ends the others.
@@ -147,8 +179,17 @@ impl Sessions {
         let Some(folder) = self.0.folder.get() else { return };
         let names = Vec::from_iter(self.0.table.lock().entries.keys().cloned());
         for name in names {
+            let state = self.0.table.lock().entries.get(&name).map(|entry| entry.state.clone());
+            if let Some(state) = state
+                && let Some(live) = &mut state.lock().await.sandbox
+            {
+                live.tool_state.0.close().await;
+            }
             if !(folder.is_lasting && self.save(&name, true).await) {
-                self.end(&name).await;
+                // The shared store keeps what it has, for the other hosts.
+                if let Ok(mut lease) = self.enter_here(&name, Entering::Existing).await {
+                    lease.clear().await;
+                }
             }
         }
     }
@@ -158,6 +199,23 @@ impl Sessions {
         name: &str,
         entering: Entering,
     ) -> Result<SessionLease, RunError> {
+        let Some(store) = self.0.storage.store.clone() else {
+            return self.enter_here(name, entering).await;
+        };
+        // Only the store knows whether the session exists. A fork must not wait for a run, though.
+        let is_in_use = self.0.table.lock().entries.get(name).is_some_and(|it| it.users > 0);
+        let here = match entering {
+            Entering::Any { .. } => entering,
+            Entering::New if is_in_use => entering,
+            _ => Entering::Any { can_be_saved: true },
+        };
+        let mut lease = self.enter_here(name, here).await?;
+        lease.lock_in(store, entering).await?;
+        Ok(lease)
+    }
+
+    /// Enters this host's own entry of a session.
+    async fn enter_here(&self, name: &str, entering: Entering) -> Result<SessionLease, RunError> {
         if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
             return Err(RunError::Invalid(format!(
                 "a session's name has 1 to {MAX_NAME_BYTES} printable bytes"
@@ -183,6 +241,8 @@ impl Sessions {
             name: name.to_owned(),
             guard: None,
             is_borrowed: false,
+            held: None,
+            exists_in_store: false,
         };
         lease.guard = Some(state.lock_owned().await);
         Ok(lease)
@@ -194,6 +254,8 @@ impl Sessions {
         can_be_saved: bool,
     ) -> Result<(), RunError> {
         let (taken, max) = match self.0.max {
+            // The shared store counts the sessions of all hosts.
+            max if self.is_shared() && (can_be_saved || max.is_some()) => return Ok(()),
             Some(max) => (entries.len(), max),
             None if can_be_saved => (entries.len(), DEFAULT_MAX_SESSIONS),
             None => (entries.values().filter(|it| !it.can_be_saved).count(), DEFAULT_MAX_UNSAVABLE),
@@ -201,9 +263,7 @@ impl Sessions {
         if taken < max {
             return Ok(());
         }
-        Err(RunError::Busy(format!(
-            "all {max} sessions are taken; reuse one, or end one by calling it with reset and no code"
-        )))
+        Err(no_room(max))
     }
 }
 
@@ -251,6 +311,9 @@ impl SessionLease {
     pub fn take(&mut self) -> Option<LiveSandbox> {
         if std::mem::take(&mut self.state().is_saved) {
             self.folder().remove(&self.name);
+        }
+        if let Some(held) = &mut self.held {
+            held.is_changing = true;
         }
         let taken = self.state().sandbox.take();
         self.is_borrowed = taken.is_some();
