@@ -17,7 +17,8 @@ const AFTER_ANY_ID: &str = "~";
 impl Store {
     /// Notes that a batch is under way, whose runs have ids that start with `prefix`.
     pub fn begin_batch(&self, prefix: String) -> Pending<()> {
-        let sql = "INSERT INTO batches VALUES (?1, ?2) ON CONFLICT DO UPDATE SET started_at = ?2";
+        let sql = "INSERT INTO batches VALUES (?1, ?2)
+                   ON CONFLICT (prefix) DO UPDATE SET started_at = ?2";
         self.worker.ask(move |database| {
             database.write(true, || database.run(sql, (prefix, now())).map(drop))
         })
@@ -47,7 +48,7 @@ impl Store {
                 for sql in queries {
                     database.all(sql, (&prefix, AFTER_ANY_ID), |row| {
                         let (run_id, has_effects): (String, bool) = row.try_into()?;
-                        batch_index.add_run(key_of(&run_id), &run_id, has_effects)
+                        Ok(batch_index.add_run(key_of(&run_id), &run_id, has_effects)?)
                     })?;
                 }
                 let sql = "SELECT 1 FROM batches WHERE prefix = ?";
@@ -73,9 +74,10 @@ impl Store {
 impl Database {
     /// Keeps the id of a run with effects that is about to be forgotten, if a batch may ask for it.
     pub fn note_forgotten_run(&self, run_id: &str) -> Result<()> {
-        let sql = "INSERT OR IGNORE INTO forgotten_runs
-                   SELECT prefix, ?1 FROM batches WHERE ?1 BETWEEN prefix AND prefix || ?2";
-        self.run(sql, (run_id, AFTER_ANY_ID)).map(drop)
+        let sql = "INSERT INTO forgotten_runs
+                   SELECT prefix, ?1 FROM batches WHERE ?1 BETWEEN prefix AND prefix || ?2
+                   ON CONFLICT DO NOTHING";
+        self.send(sql, (run_id, AFTER_ANY_ID))
     }
 
     /// Forgets the batches that were last started before `limit` and have no run left.
@@ -83,6 +85,6 @@ impl Database {
         let sql = "DELETE FROM batches WHERE started_at < ?1
                    AND NOT EXISTS (SELECT 1 FROM runs
                                    WHERE run_id BETWEEN prefix AND prefix || ?2)";
-        self.run(sql, (limit, AFTER_ANY_ID)).map(drop)
+        self.send(sql, (limit, AFTER_ANY_ID))
     }
 }

@@ -1,10 +1,10 @@
 //! Wrappers that store Rust values as the text of a column.
 
-use rusqlite::ToSql;
-use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+
+use crate::sql::{Error, Kind, Result, ToSql, Value};
 
 /// Stores a value as JSON.
 pub struct Json<T>(pub T);
@@ -12,13 +12,15 @@ pub struct Json<T>(pub T);
 /// Stores an enum's variant as its serde name, without JSON's quotes.
 pub struct VariantName<T>(pub T);
 
-fn unwritable(error: serde_json::Error) -> rusqlite::Error {
-    rusqlite::Error::ToSqlConversionFailure(error.into())
+fn unwritable(error: serde_json::Error) -> Error {
+    Error::Sql(format!("a value cannot be stored: {error}"))
 }
 
 impl<T: Serialize> ToSql for Json<T> {
-    fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
-        serde_json::to_string(&self.0).map_err(unwritable)?.into_sql(column)
+    const KIND: Kind = Kind::Text;
+
+    fn to_sql(&self) -> Result<Value<'_>> {
+        serde_json::to_string(&self.0).map(Value::from).map_err(unwritable)
     }
 }
 
@@ -29,14 +31,16 @@ impl<T: DeserializeOwned> FromSql for Json<T> {
 }
 
 impl<T: Serialize> ToSql for VariantName<T> {
-    fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
+    const KIND: Kind = Kind::Text;
+
+    fn to_sql(&self) -> Result<Value<'_>> {
         let word = serde_json::to_value(&self.0).and_then(serde_json::from_value::<String>);
-        word.map_err(unwritable)?.into_sql(column)
+        word.map(Value::from).map_err(unwritable)
     }
 }
 
 impl<T: DeserializeOwned> FromSql for VariantName<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        serde_json::from_value(Value::from(value.as_str()?)).map(Self).map_err(FromSqlError::other)
+        serde_json::from_value(value.as_str()?.into()).map(Self).map_err(FromSqlError::other)
     }
 }

@@ -1,4 +1,4 @@
-//! toolcell's state, in SQLite: the journal of runs ([`Store`]), the agent's [`archive`], and the
+//! toolcell's state, in SQLite or PostgreSQL: the journal of runs ([`Store`]), the agent's [`archive`], and the
 //! temporary index of a batch's jobs ([`BatchIndex`]).
 //!
 //! The one thing that this crate must never allow is a gap in a run's record, because resuming the
@@ -9,18 +9,23 @@ pub mod archive;
 mod batch_index;
 mod batches;
 mod columns;
+mod commit;
 mod database;
-mod hosts;
+mod holds;
 mod questions;
 mod read;
 mod retention;
 mod run_trees;
 mod short_runs;
-mod sqlite;
+mod sql;
+#[cfg(test)]
+#[allow(dead_code, unused_imports, unused_macros)]
+mod testing;
 mod worker;
 mod write;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use toolcell_runtime::journal::{
     Batch, Descendant, Durability, FileChange, Journal, JournalError, Pending, Record, Summary,
@@ -29,24 +34,42 @@ use toolcell_runtime::journal::{
 use toolcell_runtime::{Answer, Question};
 
 pub use crate::batch_index::{BatchIndex, Entered};
+pub use crate::holds::Reservation;
+use crate::holds::Reservations;
 pub use crate::retention::Retention;
+#[cfg(feature = "postgres")]
+pub use crate::sql::postgres::{DatabaseReport, DatabaseUrl, InvalidUrl};
+pub use crate::sql::{Error as StorageError, Host, Storage};
 use crate::worker::Worker;
 
-/// The journal in SQLite. Requests take effect in the order in which they were made. Dropping the
+/// The journal. Requests take effect in the order in which they were made. Dropping the
 /// store waits for what is still to be written.
 pub struct Store {
-    folder: PathBuf,
+    storage: Storage,
+    reservations: Reservations,
     retention: Retention,
     worker: Worker,
 }
 
 impl Store {
-    /// Creates the folder. The database in it is opened at first use.
-    pub fn new(folder: PathBuf, retention: Retention) -> Self {
+    /// Creates the state folder. The database is opened at first use.
+    pub fn new(storage: impl Into<Storage>, retention: Retention) -> Self {
+        let (storage, reservations) = (storage.into(), Reservations::default());
         // The folder must exist now, so that a sandbox whose workspace contains it can mask it. If
         // this fails, the store's first use reports the cause.
-        database::make_folder(&folder).ok();
-        Self { worker: Worker::new(folder.clone(), retention), folder, retention }
+        sql::make_folder(storage.folder()).ok();
+        let worker = Worker::new(storage.clone(), reservations.clone(), retention);
+        Self { storage, reservations, retention, worker }
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    /// Binds the runs whose ids start with `prefix` to the lease of `host`, for as long as the result
+    /// is kept. A node that has claimed a job under one lease must not run it under the next.
+    pub fn reserve(&self, prefix: impl Into<String>, host: Arc<Host>) -> Arc<Reservation> {
+        self.reservations.add(prefix.into(), &host)
     }
 
     /// Completes when everything that was appended has been stored, or has failed.
@@ -130,7 +153,8 @@ impl Journal for Store {
     }
 
     fn claim(&self, run_id: &str) -> Pending<()> {
-        self.ask_about_run(run_id, |database, run| database.claim(run))
+        let run_id = run_id.to_owned();
+        self.worker.ask(move |database| database.claim(&run_id))
     }
 
     fn answer(&self, run_id: &str, digest: &str, answer: Answer, by: &str) -> Pending<bool> {
@@ -145,7 +169,7 @@ impl Journal for Store {
     }
 
     fn heartbeat_file(&self, run_id: &str) -> PathBuf {
-        hosts::heartbeat_file(&self.folder, run_id)
+        database::heartbeat_file(self.storage.folder(), run_id)
     }
 
     fn max_undo_bytes(&self) -> u64 {

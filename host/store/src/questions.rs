@@ -12,10 +12,11 @@ impl Database {
                        WHERE run = ? AND digest = ? AND answer IS NULL";
             let was_open = self.run(sql, (VariantName(answer), by, run, digest))? > 0;
             if was_open && answer == Answer::Always {
-                let sql = "INSERT OR REPLACE INTO approvals
+                self.send("DELETE FROM approvals WHERE digest = ?", [digest])?;
+                let sql = "INSERT INTO approvals
                            SELECT digest, answered_by, question FROM questions
                            WHERE run = ? AND digest = ?";
-                self.run(sql, (run, digest))?;
+                self.send(sql, (run, digest))?;
             }
             Ok(was_open)
         })
@@ -23,7 +24,7 @@ impl Database {
 
     pub fn answer_to(&self, run: i64, digest: &str) -> Result<Option<(Answer, String)>> {
         let sql = "SELECT answer, answered_by, 0 FROM questions
-                   WHERE run = ?1 AND digest = ?2 AND answer NOT NULL
+                   WHERE run = ?1 AND digest = ?2 AND answer IS NOT NULL
                    UNION ALL SELECT 'always', approved_by || ', for every run', 1 FROM approvals
                    WHERE digest = ?2
                    ORDER BY 3";

@@ -1,10 +1,10 @@
 //! Finding and loading runs.
 
-use rusqlite::Row;
 use toolcell_runtime::journal::{CallRecord, FileChange, Parent, Record, Summary};
 
 use crate::columns::{Json, VariantName};
-use crate::database::{Database, Error, Result};
+use crate::database::{Database, Error, Result, no_such_run};
+use crate::sql::Row;
 
 const MIN_ID_CHARS: usize = 4;
 pub const SUMMARY_COLUMNS: &str =
@@ -12,22 +12,13 @@ pub const SUMMARY_COLUMNS: &str =
     (SELECT count(*) FROM calls WHERE run = id AND number > 0),
     (SELECT count(*) FROM (
         SELECT path FROM files WHERE run = id
-        UNION SELECT path FROM proposed_files WHERE run = id)),
+        UNION SELECT path FROM proposed_files WHERE run = id) AS paths),
     EXISTS (SELECT 1 FROM questions WHERE run = id AND answer IS NULL),
     EXISTS (SELECT 1 FROM proposed_files WHERE run = id),
     is_dry_run AND EXISTS (SELECT 1 FROM files WHERE run = id),
     (SELECT run_id FROM runs AS other WHERE other.id = runs.parent), parent_call";
 
-fn no_such_run() -> Error {
-    Error::Refused("there is no such run; `toolcell runs list` shows those that are kept".into())
-}
-
 impl Database {
-    pub fn row_of(&self, run_id: &str) -> Result<i64> {
-        self.first("SELECT id FROM runs WHERE run_id = ?", [run_id], |row| row.get(0))?
-            .ok_or_else(no_such_run)
-    }
-
     /// Returns the id of the run whose id is, starts with or ends with `id`. `last` is the newest
     /// that has no parent.
     pub fn find(&self, id: &str) -> Result<String> {
@@ -42,7 +33,8 @@ impl Database {
         };
         if found.is_empty() && id.len() >= MIN_ID_CHARS {
             let sql = "SELECT run_id FROM runs
-                       WHERE ?1 IN (substr(run_id, 1, length(?1)), substr(run_id, -length(?1)))
+                       WHERE ?1 IN (substr(run_id, 1, length(?1)),
+                                    substr(run_id, length(run_id) - length(?1) + 1))
                        LIMIT 2";
             found = self.all(sql, [id], run_id)?;
         }
@@ -52,13 +44,13 @@ impl Database {
         found.pop().ok_or_else(no_such_run)
     }
 
-    pub fn summary(&self, row: &Row<'_>) -> rusqlite::Result<Summary> {
+    pub fn summary(&self, row: &Row<'_>) -> Result<Summary> {
         Ok(Summary {
             run_id: row.get(0)?,
             started_at: row.get(1)?,
             ended_at: row.get(2)?,
             status: row.get::<_, Option<VariantName<_>>>(3)?.map(|status| status.0),
-            is_claimed: self.host.is_alive(row.get::<_, Option<String>>(4)?.as_deref()),
+            is_claimed: self.host().is_alive(row.get::<_, Option<String>>(4)?.as_deref()),
             backend: row.get(5)?,
             is_dry_run: row.get(6)?,
             undone: row.get::<_, VariantName<_>>(7)?.0,
@@ -151,19 +143,18 @@ impl Database {
     }
 
     pub fn content(&self, run: i64, hash: &str) -> Result<Option<Vec<u8>>> {
-        self.first("SELECT bytes FROM contents WHERE run = ? AND hash = ?", (run, hash), |row| {
-            row.get(0)
-        })
+        let sql = "SELECT bytes FROM contents WHERE run = ? AND key_of(hash) = key_of(?)";
+        self.first(sql, (run, hash), |row| row.get(0))
     }
 }
 
-fn file_change(row: &Row<'_>) -> rusqlite::Result<FileChange> {
+fn file_change(row: &Row<'_>) -> Result<FileChange> {
     let (path, Json(before), after, conflict, is_mixed, is_restored, previous) = row.try_into()?;
     let [after, previous] = [after, previous].map(|state| Option::map(state, |Json(state)| state));
     Ok(FileChange { path, before, after, previous, conflict, is_mixed, is_restored })
 }
 
-fn call(row: &Row<'_>) -> rusqlite::Result<CallRecord> {
+fn call(row: &Row<'_>) -> Result<CallRecord> {
     let result = row.get::<_, Option<Json<_>>>("result")?.map(|result| Ok(result.0));
     let error = row.get::<_, Option<Json<_>>>("error")?.map(|error| Err(error.0));
     Ok(CallRecord {

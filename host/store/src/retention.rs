@@ -1,15 +1,16 @@
 //! Forgetting old runs. A run that another has started is forgotten only with its root.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rusqlite::Params;
 use toolcell_runtime::journal::{Time, now};
 
-use crate::database::{Database, Result};
-use crate::hosts::heartbeat_file;
+use crate::database::{Database, Result, heartbeat_file};
 use crate::run_trees::WITH_TREE;
+use crate::sql::{Params, remove_stale_lock_files};
 
 const RUNS_WITHOUT_EFFECTS: i64 = 1000;
+/// On PostgreSQL retention costs round trips, so a node applies it at most this often.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A run that waits for a person is never forgotten.
 const HAS_OPEN_QUESTION: &str = "id IN (SELECT run FROM questions WHERE answer IS NULL)";
@@ -21,11 +22,12 @@ const IS_UNFINISHED: &str = "has_effects AND undone = 'no'
 const IS_LATEST: &str = "id IN (
     SELECT max(id) FROM runs
     UNION SELECT coalesce(max(id), 0) FROM runs
-        WHERE has_effects AND ended_at NOT NULL AND parent IS NULL
+        WHERE has_effects AND ended_at IS NOT NULL AND parent IS NULL
     UNION SELECT coalesce(max(id), 0) FROM runs
-        WHERE ended_at NOT NULL AND undone = 'no' AND parent IS NULL
+        WHERE ended_at IS NOT NULL AND undone = 'no' AND parent IS NULL
             AND EXISTS (SELECT 1 FROM files WHERE run = id)
     UNION SELECT coalesce(max(run), 0) FROM proposed_files JOIN runs ON id = run WHERE is_dry_run)";
+const IS_UNCHANGED: &str = "id = ? AND host IS NOT DISTINCT FROM ? AND has_effects = ?";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
@@ -41,7 +43,36 @@ impl Default for Retention {
     }
 }
 
+/// A run that has no parent, no open question and no live host.
+struct Forgettable {
+    run: i64,
+    host: Option<String>,
+    has_effects: bool,
+}
+
 impl Database {
+    /// Applies retention on PostgreSQL, in a transaction of its own. One node does so at a time, and
+    /// a long sweep is followed by a longer rest.
+    pub fn forget_apart(&self, retention: Retention) {
+        if self.swept_at.get().is_some_and(|at| at.elapsed() < SWEEP_INTERVAL) {
+            return;
+        }
+        let swept = self.write_concurrently(&self.host(), false, || {
+            let sql = "SELECT 1 FROM next_sweep WHERE at <= now() FOR UPDATE SKIP LOCKED";
+            if self.first(sql, (), |_| Ok(()))?.is_none() {
+                return Ok(());
+            }
+            self.forget(retention, true)?;
+            let sql = "UPDATE next_sweep
+                       SET at = clock_timestamp() + 5 * (clock_timestamp() - now() - interval '1 s')";
+            self.send(sql, ())
+        });
+        self.swept_at.set(Some(Instant::now()));
+        if let Err(error) = swept {
+            tracing::warn!("old runs were not forgotten: {}", error.for_journal(&self.storage));
+        }
+    }
+
     /// Deletes the runs that are too old, and more if the journal is too large. If `is_sweep_due`,
     /// it also deletes the surplus of runs without effects and the stale lock files, which takes
     /// longer. It must be called within a transaction.
@@ -55,55 +86,102 @@ impl Database {
         let oldest = self.first(&sql, (), |row| row.get::<_, i64>(0))?;
         if oldest.is_some_and(|oldest| oldest < limit) {
             let which = "started_at < ?1 AND coalesce(ended_at, 0) < ?1";
-            self.forget_while(which, [limit], || Ok(true))?;
+            self.forgettable(which, [limit])?.try_for_each(|run| self.forget_run(&run))?;
             self.forget_abandoned_batches(limit)?;
         }
         if is_sweep_due {
             // A dry run that can still be applied is spared, since a fork's changes are in such runs.
-            let which = "NOT has_effects AND id NOT IN (SELECT run FROM proposed_files)
-                         ORDER BY id DESC LIMIT -1 OFFSET ?";
-            self.forget_while(which, [RUNS_WITHOUT_EFFECTS], || Ok(true))?;
-            self.host.remove_stale_lock_files();
-        }
-        let is_too_large = || Ok(self.bytes_used()? > retention.max_bytes);
-        if is_too_large()? {
             let which = format!(
-                "NOT ({IS_UNFINISHED}) AND NOT {IS_LATEST}
-                 ORDER BY has_effects, has_effects AND why_final IS NULL, id"
+                "NOT has_effects AND id NOT IN (SELECT run FROM proposed_files)
+                 ORDER BY id DESC LIMIT {} OFFSET ?",
+                self.dialect("-1", "ALL")
             );
-            self.forget_while(&which, (), is_too_large)?;
+            let mut surplus = self.forgettable(&which, [RUNS_WITHOUT_EFFECTS])?;
+            surplus.try_for_each(|run| self.forget_run(&run))?;
+            remove_stale_lock_files(self.storage.folder(), &self.host());
+        }
+        self.shrink_to(retention.max_bytes.try_into().unwrap_or(i64::MAX))
+    }
+
+    fn shrink_to(&self, max_bytes: i64) -> Result<()> {
+        let mut bytes = self.bytes_on_disk()?;
+        if self.is_postgres() && bytes > max_bytes {
+            bytes = self.number("SELECT sum(bytes)::bigint FROM row_sizes", ())?;
+        }
+        if bytes <= max_bytes {
+            return Ok(());
+        }
+        let which = format!(
+            "NOT ({IS_UNFINISHED}) AND NOT {IS_LATEST}
+             ORDER BY has_effects, has_effects AND why_final IS NULL, id"
+        );
+        let size_of_tree = format!(
+            "{WITH_TREE} SELECT sum(bytes)::bigint FROM row_sizes
+             WHERE run = ANY (ARRAY(SELECT member FROM tree))"
+        );
+        for old in self.forgettable(&which, ())? {
+            if self.is_postgres() {
+                bytes -= self.number(&size_of_tree, [old.run])?;
+                self.forget_run(&old)?;
+            } else {
+                self.forget_run(&old)?;
+                bytes = self.bytes_on_disk()?;
+            }
+            if bytes <= max_bytes {
+                break;
+            }
         }
         Ok(())
     }
 
-    /// Deletes runs for as long as `should_continue` says so, except those with an open question or
-    /// a live host. `which` is the SQL condition on the runs, followed by the order in which they
-    /// go.
-    fn forget_while(
+    /// Returns the size of the journal's pages. On PostgreSQL it includes those that are free.
+    fn bytes_on_disk(&self) -> Result<i64> {
+        if self.is_postgres() {
+            let sql = "SELECT sum(pg_total_relation_size(name))::bigint FROM unnest(
+                       '{runs,scripts,calls,replay,contents,files,proposed_files}'::regclass[]) name";
+            return self.number(sql, ());
+        }
+        let pragma = |sql| self.number(sql, ());
+        let pages = pragma("PRAGMA page_count")? - pragma("PRAGMA freelist_count")?;
+        Ok(pages * pragma("PRAGMA page_size")?)
+    }
+
+    fn number(&self, sql: &str, parameters: impl Params) -> Result<i64> {
+        Ok(self.first(sql, parameters, |row| row.get::<_, Option<i64>>(0))?.flatten().unwrap_or(0))
+    }
+
+    /// Lists the runs that may be deleted. `which` is the SQL condition on the runs, followed by the
+    /// order in which they go.
+    fn forgettable(
         &self,
         which: &str,
         parameters: impl Params,
-        should_continue: impl Fn() -> Result<bool>,
-    ) -> Result<()> {
+    ) -> Result<impl Iterator<Item = Forgettable>> {
         let sql = format!(
             "SELECT id, host, has_effects FROM runs
              WHERE parent IS NULL AND NOT {HAS_OPEN_QUESTION} AND {which}"
         );
-        let runs: Vec<(i64, Option<String>, bool)> =
-            self.all(&sql, parameters, |row| row.try_into())?;
-        for (run, host, has_effects) in runs {
-            if !should_continue()? {
-                break;
+        let runs = self.all(&sql, parameters, |row| {
+            let (run, host, has_effects) = row.try_into()?;
+            Ok(Forgettable { run, host, has_effects })
+        })?;
+        let host = self.host();
+        Ok(runs.into_iter().filter(move |old| !host.is_alive(old.host.as_deref())))
+    }
+
+    /// Deletes a run, unless another node has taken it up since it was listed.
+    fn forget_run(&self, old: &Forgettable) -> Result<()> {
+        let row = (old.run, &old.host, old.has_effects);
+        // A run that has children has asked a model, and so has effects.
+        if old.has_effects {
+            let lock = self.dialect("", "FOR UPDATE SKIP LOCKED");
+            let sql = format!("SELECT 1 FROM runs WHERE {IS_UNCHANGED} {lock}");
+            if self.first(&sql, row, |_| Ok(()))?.is_none() {
+                return Ok(());
             }
-            if !self.host.is_alive(host.as_deref()) {
-                // A run that has children has asked a model, and so has effects.
-                if has_effects {
-                    self.note_forgotten_tree(run)?;
-                }
-                self.run("DELETE FROM runs WHERE id = ?", [run])?;
-            }
+            self.note_forgotten_tree(old.run)?;
         }
-        Ok(())
+        self.send(&format!("DELETE FROM runs WHERE {IS_UNCHANGED}"), row)
     }
 
     /// Keeps what must be known of a run with effects and of its descendants once they are gone,
@@ -116,8 +194,11 @@ impl Database {
         let runs: Vec<(String, Time)> = self.all(&sql, [root], |row| row.try_into())?;
         for (run_id, started_at) in runs {
             self.note_forgotten_run(&run_id)?;
-            self.run("UPDATE newest_forgotten SET started_at = max(started_at, ?)", [started_at])?;
-            std::fs::remove_file(heartbeat_file(&self.folder, &run_id)).ok();
+            self.send("DELETE FROM newest_forgotten WHERE started_at < ?", [started_at])?;
+            let sql = "INSERT INTO newest_forgotten
+                       SELECT ? WHERE NOT EXISTS (SELECT 1 FROM newest_forgotten)";
+            self.send(sql, [started_at])?;
+            std::fs::remove_file(heartbeat_file(self.storage.folder(), &run_id)).ok();
         }
         Ok(())
     }

@@ -57,9 +57,9 @@ impl Database {
     pub fn are_in_line(&self, one: i64, other: i64) -> Result<bool> {
         // A run is always stored after its parent, so only the later one can be the descendant.
         let sql = "WITH RECURSIVE line (member) AS (
-                       SELECT max(?1, ?2)
+                       SELECT ?1
                        UNION ALL SELECT parent FROM line CROSS JOIN runs WHERE id = member)
-                   SELECT 1 FROM line WHERE member = min(?1, ?2)";
-        Ok(self.first(sql, [one, other], |_| Ok(()))?.is_some())
+                   SELECT 1 FROM line WHERE member = ?2";
+        Ok(self.first(sql, [one.max(other), one.min(other)], |_| Ok(()))?.is_some())
     }
 }

@@ -1,7 +1,6 @@
 //! The journal's thread. It gathers appends that are not urgent, so that a short run costs one
 //! commit at most.
 
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -15,6 +14,8 @@ use toolcell_runtime::relay;
 
 use crate::Retention;
 use crate::database::{self, Database};
+use crate::holds::Reservations;
+use crate::sql::Storage;
 
 /// How long the thread waits for more jobs before it commits those that are not urgent.
 const COMMIT_DELAY: Duration = Duration::from_millis(25);
@@ -46,7 +47,8 @@ struct Queue {
 }
 
 pub struct Worker {
-    folder: PathBuf,
+    storage: Storage,
+    reservations: Reservations,
     retention: Retention,
     shared: Arc<(Mutex<Queue>, Condvar)>,
     thread: OnceLock<ThreadHandle>,
@@ -83,14 +85,14 @@ fn query<T: Send + 'static>(
     let (done, receiver) = oneshot::channel();
     let job = move |state: &mut JournalThread| {
         let answer = state.database().and_then(work);
-        done.send(answer.map_err(|error| error.for_journal(&state.folder))).ok();
+        done.send(answer.map_err(|error| error.for_journal(&state.storage))).ok();
     };
     (Job::Other(Box::new(job)), receiver)
 }
 
 impl Worker {
-    pub fn new(folder: PathBuf, retention: Retention) -> Self {
-        Self { folder, retention, shared: Arc::default(), thread: OnceLock::new() }
+    pub fn new(storage: Storage, reservations: Reservations, retention: Retention) -> Self {
+        Self { storage, reservations, retention, shared: Arc::default(), thread: OnceLock::new() }
     }
 
     pub fn append(&self, batch: Batch, durability: Durability) -> Pending<()> {
@@ -161,7 +163,8 @@ impl Worker {
 
     fn start(&self) -> ThreadHandle {
         let state = JournalThread {
-            folder: self.folder.clone(),
+            storage: self.storage.clone(),
+            reservations: self.reservations.clone(),
             retention: self.retention,
             shared: self.shared.clone(),
             database: None,
@@ -233,7 +236,8 @@ fn wait_for_jobs((queue, wake): &(Mutex<Queue>, Condvar)) -> bool {
 
 /// The state with which jobs are done. Whichever thread holds its lock does the queued jobs.
 struct JournalThread {
-    folder: PathBuf,
+    storage: Storage,
+    reservations: Reservations,
     retention: Retention,
     shared: Arc<(Mutex<Queue>, Condvar)>,
     database: Option<Database>,
@@ -242,7 +246,8 @@ struct JournalThread {
 
 impl JournalThread {
     fn database(&mut self) -> database::Result<&Database> {
-        let opened = self.database.take().map_or_else(|| Database::open(&self.folder), Ok)?;
+        let open = || Database::open(&self.storage, self.reservations.clone());
+        let opened = self.database.take().map_or_else(open, Ok)?;
         Ok(self.database.insert(opened))
     }
 
@@ -280,14 +285,14 @@ impl JournalThread {
             match self.database().and_then(|database| database.store(&batches, syncs, retention)) {
                 Ok(()) => self.is_failing = false,
                 // One run's failure must not stop the others, so each batch is tried alone.
-                Err(error) if batches.len() > 1 && !error.is_locked() => {
+                Err(error) if batches.len() > 1 && !error.is_unavailable() => {
                     for append in appends {
                         self.store(vec![append]);
                     }
                     return;
                 }
                 Err(error) => {
-                    let error = error.for_journal(&self.folder);
+                    let error = error.for_journal(&self.storage);
                     for batch in &batches {
                         batch.failure.set(error.clone()).ok();
                     }

@@ -16,10 +16,11 @@ mod skill_view;
 mod skills;
 
 use std::io::{ErrorKind, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use toolcell_runtime::Executor;
+use toolcell_store::Storage;
 use toolcell_store::archive::Archive;
 
 pub use self::curator::Finding;
@@ -48,7 +49,7 @@ pub struct Home {
 }
 
 impl Home {
-    pub fn new(folder: PathBuf, state: &Path) -> Self {
+    pub fn new(folder: PathBuf, state: impl Into<Storage>) -> Self {
         Self { folder, archive: Archive::new(state), find_executor: OnceLock::new() }
     }
 
@@ -91,8 +92,8 @@ mod tests {
 
     use super::*;
 
-    fn home_in(folder: &Path) -> Home {
-        Home::new(folder.join("home"), &folder.join("state"))
+    fn home_in(folder: &std::path::Path) -> Home {
+        Home::new(folder.join("home"), folder.join("state"))
     }
 
     fn new_file(path: &str) -> Vec<Edit> {

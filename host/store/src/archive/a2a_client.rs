@@ -6,7 +6,7 @@ use toolcell_runtime::journal::{Time, now};
 
 use super::{Archive, Result};
 use crate::columns::VariantName;
-use crate::sqlite::Error;
+use crate::sql::Error;
 
 /// A caller's older turns are deleted, so that calls without end cannot fill the disk.
 const MAX_TURNS_KEPT: u32 = 10_000;

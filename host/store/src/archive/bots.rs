@@ -4,18 +4,16 @@
 mod messages;
 mod rooms;
 
-use rusqlite::{Params, Row};
-
 pub use self::messages::{BotMessage, MessageKind, NewBotMessage};
 pub use self::rooms::{Post, PostKind, StoredRoom};
 use super::{Archive, ArchiveError, Result};
 use crate::columns::Json;
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{self, Connection, Params, Row};
 
 /// The tables of bots and rooms, within one transaction.
 pub struct BotTables<'a> {
     archive: &'a Archive,
-    database: &'a Sqlite,
+    database: &'a Connection,
 }
 
 impl BotTables<'_> {
@@ -27,7 +25,7 @@ impl BotTables<'_> {
         &self,
         sql: &str,
         parameters: impl Params,
-        read_row: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+        read_row: impl FnMut(&Row<'_>) -> sql::Result<T>,
     ) -> Result<Vec<T>> {
         self.database.all(sql, parameters, read_row).map_err(|error| self.archive.explain(error))
     }
@@ -68,7 +66,7 @@ impl Archive {
         let written = self.write(true, |database| {
             work(&BotTables { archive: self, database }).map_err(|error| {
                 failure = Some(error);
-                sqlite::Error::Refused(String::new())
+                sql::Error::Refused(String::new())
             })
         });
         written.map_err(|error| failure.unwrap_or_else(|| error.into()))

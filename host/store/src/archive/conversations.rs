@@ -1,6 +1,5 @@
 //! Whole conversations. The agent decides what a message, a view, a plan and the options are.
 
-use rusqlite::Row;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -8,7 +7,7 @@ use toolcell_runtime::journal::{Time, now};
 
 use super::{Archive, Result, recall};
 use crate::columns::{Json, VariantName};
-use crate::sqlite::{self, Error, Sqlite};
+use crate::sql::{self, Connection, Error, Row};
 
 const MAX_TITLE_CHARS: usize = 80;
 const MIN_ID_CHARS: usize = 4;
@@ -73,7 +72,7 @@ pub struct NewMessages<M> {
 
 /// Returns the full id of a conversation, given its id, the start or end of its id, or `last`. The
 /// last one is never a chat's, a peer's or a job's, which can be updated at any moment.
-pub(super) fn find(database: &Sqlite, id: &str) -> sqlite::Result<String> {
+pub(super) fn find(database: &Connection, id: &str) -> sql::Result<String> {
     let id = id.trim();
     let column = |row: &Row<'_>| row.get::<_, String>(0);
     let sql = "SELECT id FROM conversations WHERE kind = 'user' AND entrance IS NULL
@@ -96,17 +95,17 @@ pub(super) fn find(database: &Sqlite, id: &str) -> sqlite::Result<String> {
     })
 }
 
-fn json_column<T: DeserializeOwned>(row: &Row<'_>) -> rusqlite::Result<T> {
+fn json_column<T: DeserializeOwned>(row: &Row<'_>) -> sql::Result<T> {
     Ok(row.get::<_, Json<T>>(0)?.0)
 }
 
-fn summary(row: &Row<'_>) -> rusqlite::Result<ConversationSummary> {
+fn summary(row: &Row<'_>) -> sql::Result<ConversationSummary> {
     let (id, VariantName(kind), parent, parent_run, updated_at, title, messages) =
         row.try_into()?;
     Ok(ConversationSummary { id, kind, parent, parent_run, updated_at, messages, title })
 }
 
-fn header(database: &Sqlite, id: &str) -> sqlite::Result<ConversationHeader> {
+fn header(database: &Connection, id: &str) -> sql::Result<ConversationHeader> {
     let sql =
         "SELECT id, kind, parent, parent_run, options, system FROM conversations WHERE id = ?";
     let found = database.first(sql, [find(database, id)?], |row| {
@@ -114,11 +113,11 @@ fn header(database: &Sqlite, id: &str) -> sqlite::Result<ConversationHeader> {
             row.try_into()?;
         Ok(ConversationHeader { id, kind, parent, parent_run, options, system })
     })?;
-    Ok(found.ok_or(rusqlite::Error::QueryReturnedNoRows)?)
+    found.ok_or_else(|| Error::Refused(format!("there is no conversation {id}")))
 }
 
 /// Stores a conversation that has no messages yet, unless one with its id is there.
-pub(super) fn insert(database: &Sqlite, header: &ConversationHeader) -> sqlite::Result<()> {
+pub(super) fn insert(database: &Connection, header: &ConversationHeader) -> sql::Result<()> {
     let ConversationHeader { id, kind, parent, parent_run, options, system } = header;
     let sql = "INSERT OR IGNORE INTO conversations
                    (id, started_at, updated_at, title, kind, parent, parent_run, options, system)
@@ -128,7 +127,7 @@ pub(super) fn insert(database: &Sqlite, header: &ConversationHeader) -> sqlite::
 }
 
 /// Adds messages, within a transaction. It is refused if others have been added meanwhile.
-pub(super) fn append<M: Serialize>(database: &Sqlite, new: &NewMessages<M>) -> sqlite::Result<()> {
+pub(super) fn append<M: Serialize>(database: &Connection, new: &NewMessages<M>) -> sql::Result<()> {
     let NewMessages { conversation, known, messages } = new;
     let at = now();
     let first_line = messages.first().and_then(|(_, text)| text.trim().lines().next());
@@ -137,21 +136,22 @@ pub(super) fn append<M: Serialize>(database: &Sqlite, new: &NewMessages<M>) -> s
     database.run(sql, (at, *known == 0, title, conversation))?;
     for (number, (message, text)) in (*known as u32..).zip(messages) {
         let sql = "INSERT INTO messages (conversation, number, at, message) VALUES (?, ?, ?, ?)
-                   ON CONFLICT DO NOTHING";
-        if database.run(sql, (conversation, number, at, Json(message)))? == 0 {
+                   ON CONFLICT DO NOTHING RETURNING id";
+        let values = (conversation, number, at, Json(message));
+        let Some(row) = database.first(sql, values, |row| row.get(0))? else {
             let why = "the conversation has gone on elsewhere; resume it again";
             return Err(Error::Refused(why.into()));
-        }
-        recall::index(database, database.last_row(), text)?;
+        };
+        recall::index(database, row, text)?;
     }
     Ok(())
 }
 
 fn header_at(
-    database: &Sqlite,
+    database: &Connection,
     entrance: &str,
     key: &str,
-) -> sqlite::Result<Option<ConversationHeader>> {
+) -> sql::Result<Option<ConversationHeader>> {
     let sql = "SELECT id FROM conversations WHERE entrance = ? AND key = ?";
     let id = database.first(sql, (entrance, key), |row| row.get::<_, String>(0))?;
     id.map(|id| header(database, &id)).transpose()

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolcell_runtime::journal::{Time, now};
@@ -11,7 +10,7 @@ use toolcell_runtime::{Attachment, Question};
 
 use super::{Archive, Result};
 use crate::columns::{Json, VariantName};
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{self, Connection, Row};
 
 const DELIVERIES: &str =
     "SELECT id, key, at, platform, chat, thread, context, hops, text, question, parts_sent, state, error
@@ -88,7 +87,7 @@ pub struct Delivery {
     pub error: Option<String>,
 }
 
-fn read_delivery(row: &Row<'_>) -> rusqlite::Result<Delivery> {
+fn read_delivery(row: &Row<'_>) -> sql::Result<Delivery> {
     let (
         id,
         key,
@@ -110,16 +109,16 @@ fn read_delivery(row: &Row<'_>) -> rusqlite::Result<Delivery> {
 }
 
 /// Adds a post within a transaction, so that it is stored together with what it tells of.
-pub(super) fn insert(database: &Sqlite, new: &NewDelivery) -> sqlite::Result<()> {
+pub(super) fn insert(database: &Connection, new: &NewDelivery) -> sql::Result<()> {
     insert_row(database, new, true)
 }
 
 /// Works like [`insert`], for a message of the gateway's own.
-pub(super) fn insert_reply(database: &Sqlite, new: &NewDelivery) -> sqlite::Result<()> {
+pub(super) fn insert_reply(database: &Connection, new: &NewDelivery) -> sql::Result<()> {
     insert_row(database, new, false)
 }
 
-fn insert_row(database: &Sqlite, new: &NewDelivery, is_post: bool) -> sqlite::Result<()> {
+fn insert_row(database: &Connection, new: &NewDelivery, is_post: bool) -> sql::Result<()> {
     let Destination { platform, chat, thread, context, hops } = &new.to;
     let sql = "INSERT OR IGNORE INTO deliveries
                (key, at, platform, chat, thread, context, hops, text, question, is_post)
@@ -136,8 +135,9 @@ fn insert_row(database: &Sqlite, new: &NewDelivery, is_post: bool) -> sqlite::Re
         Json(&new.question),
         is_post,
     );
-    if database.run(sql, row)? == 1 {
-        let id = database.last_row();
+    if let Some(id) =
+        database.first(&format!("{sql} RETURNING id"), row, |row| row.get::<_, i64>(0))?
+    {
         for Attachment { name, mime, content } in &new.files {
             database
                 .run("INSERT INTO delivery_files VALUES (?, ?, ?, ?)", (id, name, mime, content))?;

@@ -7,7 +7,7 @@ use toolcell_runtime::journal::Time;
 
 use super::{Archive, Result, conversations};
 use crate::columns::Json;
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{self, Connection};
 
 /// While the archive cannot be written, only this many of the latest events are kept for it.
 const MAX_WAITING_EVENTS: usize = 1000;
@@ -21,7 +21,7 @@ pub struct EventRow {
     pub event: String,
 }
 
-pub(super) fn insert(database: &Sqlite, events: &VecDeque<EventRow>) -> sqlite::Result<()> {
+pub(super) fn insert(database: &Connection, events: &VecDeque<EventRow>) -> sql::Result<()> {
     for EventRow { at, conversation, node, event_type, event } in events {
         let sql = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)";
         database.run(sql, (at, conversation, node, event_type, event))?;

@@ -3,7 +3,6 @@
 //! A task belongs to the process that accepted it for as long as that process lives, or until it
 //! has stopped work on it. Any other process can then take the task over.
 
-use rusqlite::Row;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,8 +11,7 @@ use toolcell_runtime::journal::{Time, now};
 use super::conversations::{self, ConversationHeader, NewMessages};
 use super::{Archive, Result};
 use crate::columns::{Json, VariantName};
-use crate::hosts::Host;
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{self, Connection, Host, Row};
 
 /// A conversation refuses further input while this many of its tasks are unfinished.
 pub const MAX_UNFINISHED_TASKS: u32 = 100;
@@ -74,7 +72,7 @@ pub struct Undelivered {
     pub task: Task,
 }
 
-fn read_task(host: &Host, row: &Row<'_>) -> rusqlite::Result<Task> {
+fn read_task(host: &Host, row: &Row<'_>) -> sql::Result<Task> {
     let is_claimed = host.is_alive(row.get::<_, Option<String>>(6)?.as_deref());
     let state = match row.get::<_, VariantName<_>>(5)?.0 {
         TaskState::Running if !is_claimed => TaskState::Suspended,
@@ -98,16 +96,16 @@ fn read_task(host: &Host, row: &Row<'_>) -> rusqlite::Result<Task> {
 
 /// Returns the tasks for which the SQL `condition` holds.
 fn select(
-    database: &Sqlite,
+    database: &Connection,
     host: &Host,
     condition: &str,
-    parameters: impl rusqlite::Params,
-) -> sqlite::Result<Vec<Task>> {
+    parameters: impl sql::Params,
+) -> sql::Result<Vec<Task>> {
     database.all(&format!("{TASKS} WHERE {condition}"), parameters, |row| read_task(host, row))
 }
 
 /// Takes an unfinished task for this process, unless a live one has it.
-fn claim(database: &Sqlite, host: &Host, task: Task) -> sqlite::Result<Claim> {
+fn claim(database: &Connection, host: &Host, task: Task) -> sql::Result<Claim> {
     let is_granted = !task.is_claimed && task.state != TaskState::Done;
     if is_granted {
         let sql = "UPDATE inbox SET host = ?, state = iif(state = 'queued', state, 'running')
@@ -140,9 +138,9 @@ impl Archive {
             }
             let NewTask { at, entrance, setup, key, node, input } = new;
             let sql = "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?, ?, ?, 'queued', ?, NULL, ?)";
-            database
-                .run(sql, (id, at, entrance, Json(setup), key, node, &host.name, Json(input)))?;
-            let task = select(database, &host, "id = ?", [database.last_row()])?.remove(0);
+            let row = database
+                .insert(sql, (id, at, entrance, Json(setup), key, node, &host.name, Json(input)))?;
+            let task = select(database, &host, "id = ?", [row])?.remove(0);
             Ok(Some(Claim { task, is_granted: true }))
         })
     }

@@ -19,9 +19,9 @@ mod skills;
 pub mod stats;
 
 use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::sql::{self, Component, Connection, Host, Storage};
 use parking_lot::Mutex;
 
 pub use self::conversations::{
@@ -31,10 +31,9 @@ pub use self::events::EventRow;
 pub use self::inbox::{Claim, MAX_UNFINISHED_TASKS, NewTask, Task, TaskState, Undelivered};
 pub use self::proposals::*;
 pub use self::skills::*;
-use crate::hosts::Host;
-use crate::sqlite::{self, Sqlite, make_folder};
 
-const FILE_NAME: &str = "agent.db";
+pub(crate) const ARCHIVE: Component =
+    Component { name: "agent", title: "the archive", sqlite: &MIGRATIONS, postgres: &[] };
 const MIGRATIONS: [&str; 2] = [
     include_str!("../../migrations/agent-1.sql"),
     concat!(
@@ -65,38 +64,35 @@ pub enum ArchiveError {
 pub type Result<T, E = ArchiveError> = std::result::Result<T, E>;
 
 pub struct Archive {
-    folder: PathBuf,
-    opened: Mutex<Option<Sqlite>>,
+    storage: Storage,
+    opened: Mutex<Option<Connection>>,
     host: Mutex<Option<Arc<Host>>>,
     waiting_events: Mutex<VecDeque<EventRow>>,
 }
 
 impl Archive {
-    /// The database in `folder` is opened at first use, so this cannot fail.
-    pub fn new(folder: &Path) -> Self {
+    /// The database is opened at first use, so this cannot fail.
+    pub fn new(storage: impl Into<Storage>) -> Self {
         Self {
-            folder: folder.to_owned(),
+            storage: storage.into(),
             opened: Mutex::default(),
             host: Mutex::default(),
             waiting_events: Mutex::default(),
         }
     }
 
-    fn open(&self) -> sqlite::Result<Sqlite> {
-        make_folder(&self.folder)?;
-        Sqlite::open(self.folder.join(FILE_NAME), &MIGRATIONS)
+    fn open(&self) -> sql::Result<Connection> {
+        self.storage.open(&ARCHIVE)
     }
 
-    fn explain(&self, error: sqlite::Error) -> ArchiveError {
+    fn explain(&self, error: sql::Error) -> ArchiveError {
         match error {
-            sqlite::Error::Refused(why) => ArchiveError::Refused(why),
-            other => {
-                ArchiveError::Failed(other.explain("the archive", &self.folder.join(FILE_NAME)))
-            }
+            sql::Error::Refused(why) => ArchiveError::Refused(why),
+            other => ArchiveError::Failed(other.explain(&self.storage, &ARCHIVE)),
         }
     }
 
-    fn with<T>(&self, work: impl FnOnce(&Sqlite) -> sqlite::Result<T>) -> Result<T> {
+    fn with<T>(&self, work: impl FnOnce(&Connection) -> sql::Result<T>) -> Result<T> {
         let mut opened = self.opened.lock();
         let database = opened.take().map_or_else(|| self.open(), Ok);
         database.and_then(|database| work(opened.insert(database))).map_err(|why| self.explain(why))
@@ -104,7 +100,7 @@ impl Archive {
 
     /// Runs `work` in a transaction that also stores the waiting events, so that a stored reply
     /// always has the event with its tokens. With `syncs`, the commit survives a power cut.
-    fn write<T>(&self, syncs: bool, work: impl FnOnce(&Sqlite) -> sqlite::Result<T>) -> Result<T> {
+    fn write<T>(&self, syncs: bool, work: impl FnOnce(&Connection) -> sql::Result<T>) -> Result<T> {
         let mut events = VecDeque::new();
         let written = self.with(|database| {
             events = std::mem::take(&mut *self.waiting_events.lock());
@@ -116,14 +112,14 @@ impl Archive {
         written.inspect_err(|_| self.keep_events(events))
     }
 
-    /// Returns the lock file by which other processes see that this one is alive.
+    /// Returns the lock file or the lease by which other processes see that this one is alive.
     fn host(&self) -> Result<Arc<Host>> {
         let mut host = self.host.lock();
-        if let Some(host) = &*host {
+        if let Some(host) = host.as_ref().filter(|host| !host.is_lost()) {
             return Ok(host.clone());
         }
-        let new = Host::new(&self.folder).map_err(|error| self.explain(error.into()))?;
-        Ok(host.insert(Arc::new(new)).clone())
+        let new = self.storage.host().map_err(|error| self.explain(error))?;
+        Ok(host.insert(new).clone())
     }
 }
 

@@ -6,7 +6,7 @@ use toolcell_runtime::journal::{Time, now};
 
 use super::{Archive, ArchiveError, Result};
 use crate::columns::{Json, VariantName};
-use crate::sqlite::Error;
+use crate::sql::{self, Error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -85,8 +85,7 @@ impl Archive {
             if let Some(id) = same {
                 return Ok(id);
             }
-            database.run(insert, (now(), Json(edits), Json(origin)))?;
-            Ok(database.last_row() as u32)
+            Ok(database.insert(insert, (now(), Json(edits), Json(origin)))? as u32)
         })
     }
 
@@ -106,7 +105,7 @@ impl Archive {
     fn select_proposals<E: DeserializeOwned>(
         &self,
         condition: &str,
-        parameters: impl rusqlite::Params,
+        parameters: impl sql::Params,
     ) -> Result<Vec<Proposal<E>>> {
         let sql = format!(
             "SELECT id, at, coalesce(decided_at, at), state, edits, origin, tests FROM proposals

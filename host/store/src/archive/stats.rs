@@ -7,6 +7,7 @@ use toolcell_runtime::journal::Time;
 
 use super::{Archive, ArchiveError, Result};
 use crate::columns::VariantName;
+use crate::sql::{self};
 
 const MIN_ID_CHARS: usize = 4;
 
@@ -69,7 +70,7 @@ impl Archive {
                           AND (?3 IS NULL OR conversation = ?3)
                       GROUP BY 1, 2, 3";
         let bounds = (selection.period.start, selection.period.end, &selection.conversation);
-        let ending = |row: &rusqlite::Row<'_>| {
+        let ending = |row: &sql::Row<'_>| {
             Ok(EndingSum {
                 ending: row.get::<_, Option<VariantName<E>>>(0)?.map(|ending| ending.0),
                 tasks: row.get::<_, f64>(1)? as u64,
@@ -77,7 +78,7 @@ impl Archive {
                 first_at: row.get(3)?,
             })
         };
-        let stage = |row: &rusqlite::Row<'_>| {
+        let stage = |row: &sql::Row<'_>| {
             let whole = |column: usize| row.get::<_, f64>(column).map(|sum| sum as u64);
             Ok(StageSum {
                 stage: row.get::<_, VariantName<S>>(0)?.0,

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{COLUMNS, ServedTask, ServedTasks, find, read_task};
 use crate::archive::Result;
 use crate::columns::{Json, VariantName};
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{self, Connection};
 
 pub struct NewMessage {
     /// The task is stored with its first message.
@@ -36,12 +36,12 @@ pub struct Progress {
 }
 
 /// Stores an answer, and returns whether the message had none.
-pub(super) fn answer(database: &Sqlite, key: &str, answer: &Value) -> sqlite::Result<bool> {
+pub(super) fn answer(database: &Connection, key: &str, answer: &Value) -> sql::Result<bool> {
     let sql = "UPDATE served_messages SET answer = ? WHERE key = ? AND answer IS NULL";
     Ok(database.run(sql, (Json(answer), key))? == 1)
 }
 
-pub(super) fn has_unanswered(database: &Sqlite, task: &str) -> sqlite::Result<bool> {
+pub(super) fn has_unanswered(database: &Connection, task: &str) -> sql::Result<bool> {
     let sql = "SELECT 1 FROM served_messages WHERE task = ? AND answer IS NULL";
     Ok(database.first(sql, [task], |_| Ok(()))?.is_some())
 }

@@ -4,7 +4,6 @@
 mod messages;
 mod pushes;
 
-use rusqlite::Row;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,7 +13,7 @@ pub use self::messages::{NewMessage, Progress, Refusal};
 pub use self::pushes::Push;
 use super::{Archive, Result};
 use crate::columns::{Json, VariantName};
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{self, Connection, Row};
 
 const COLUMNS: &str = "served_tasks.id, peer, context, served_tasks.conversation,
     served_tasks.state, note, changed_at";
@@ -69,7 +68,7 @@ pub struct Filter {
 /// The part of the archive that the A2A server uses.
 pub struct ServedTasks<'a>(pub &'a Archive);
 
-fn read_task(row: &Row<'_>) -> rusqlite::Result<ServedTask> {
+fn read_task(row: &Row<'_>) -> sql::Result<ServedTask> {
     Ok(ServedTask {
         id: row.get(0)?,
         peer: row.get(1)?,
@@ -81,11 +80,11 @@ fn read_task(row: &Row<'_>) -> rusqlite::Result<ServedTask> {
     })
 }
 
-fn read_json<T: DeserializeOwned>(row: &Row<'_>) -> rusqlite::Result<T> {
+fn read_json<T: DeserializeOwned>(row: &Row<'_>) -> sql::Result<T> {
     Ok(row.get::<_, Json<T>>(0)?.0)
 }
 
-fn find(database: &Sqlite, id: &str) -> sqlite::Result<Option<ServedTask>> {
+fn find(database: &Connection, id: &str) -> sql::Result<Option<ServedTask>> {
     database.first(&format!("SELECT {COLUMNS} FROM served_tasks WHERE id = ?"), [id], read_task)
 }
 

@@ -8,7 +8,7 @@ use toolcell_runtime::journal::{Time, now};
 use super::{ServedTask, ServedTasks, find, read_json};
 use crate::archive::Result;
 use crate::columns::Json;
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{self, Connection};
 
 pub struct Push<C> {
     pub id: i64,
@@ -21,10 +21,10 @@ pub struct Push<C> {
 
 /// Queues the bodies for each of a task's configs. They are only made if it has one.
 pub(super) fn queue(
-    database: &Sqlite,
+    database: &Connection,
     task: &str,
     bodies: impl FnOnce() -> Vec<String>,
-) -> sqlite::Result<()> {
+) -> sql::Result<()> {
     if database.first("SELECT 1 FROM push_configs WHERE task = ?", [task], |_| Ok(()))?.is_some() {
         for body in bodies() {
             let sql = "INSERT INTO pushes (config, body) SELECT number, ? FROM push_configs WHERE task = ?";

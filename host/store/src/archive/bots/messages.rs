@@ -1,11 +1,11 @@
 //! The inputs that bots get from each other and from their rooms.
 
-use rusqlite::Params;
 use serde::{Deserialize, Serialize};
 use toolcell_runtime::journal::{Time, now};
 
 use super::{BotTables, Result};
 use crate::columns::VariantName;
+use crate::sql::Params;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -71,8 +71,8 @@ impl BotTables<'_> {
         let NewBotMessage { key, kind, sender, target, text, hops, chain } = new;
         let sql = "INSERT INTO bot_messages (key, kind, sender, target, text, hops, chain)
                    VALUES (?, ?, ?, ?, ?, ?, ?)";
-        self.run(sql, (key, VariantName(kind), sender, target, text, hops, chain))?;
-        Ok(self.database.last_row())
+        let row = (key, VariantName(kind), sender, target, text, hops, chain);
+        self.database.insert(sql, row).map_err(|error| self.archive.explain(error))
     }
 
     pub fn message(&self, key: &str) -> Result<Option<BotMessage>> {

@@ -1,12 +1,12 @@
 //! Rooms, and what is posted in them.
 
-use rusqlite::Params;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use toolcell_runtime::journal::{Time, now};
 
 use super::{BotTables, Result};
 use crate::columns::{Json, VariantName};
+use crate::sql::Params;
 
 /// A room, with the `progress` of its members in the form that their scheduler chooses.
 pub struct StoredRoom<P> {
@@ -73,10 +73,10 @@ impl BotTables<'_> {
         text: &str,
         key: Option<&str>,
     ) -> Result<i64> {
-        let sql = "INSERT OR IGNORE INTO room_posts VALUES (NULL, ?, ?, ?, ?, ?, ?)";
-        match self.run(sql, (room, now(), VariantName(kind), bot, text, key))? {
+        let sql = "INSERT OR IGNORE INTO room_posts VALUES (NULL, ?, ?, ?, ?, ?, ?) RETURNING id";
+        match self.number(sql, (room, now(), VariantName(kind), bot, text, key))? {
             0 => self.number("SELECT id FROM room_posts WHERE room = ? AND key = ?", (room, key)),
-            _ => Ok(self.database.last_row()),
+            id => Ok(id),
         }
     }
 

@@ -8,7 +8,7 @@ use toolcell_runtime::journal::now;
 use crate::archive::deliveries::Destination;
 use crate::archive::{Archive, Result};
 use crate::columns::Json;
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{self, Connection};
 
 pub struct NewChatMessage<E> {
     pub message_id: String,
@@ -25,9 +25,9 @@ pub struct UnhandledMessage<E> {
 }
 
 pub(super) fn insert<E: Serialize>(
-    database: &Sqlite,
+    database: &Connection,
     new: &NewChatMessage<E>,
-) -> sqlite::Result<()> {
+) -> sql::Result<()> {
     let NewChatMessage { message_id, sender, reply_to, event } = new;
     let sql = "INSERT OR IGNORE INTO gateway_messages
                (platform, chat, message_id, at, is_refused, sender, reply_to, event)

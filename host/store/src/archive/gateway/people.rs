@@ -7,7 +7,7 @@ use toolcell_runtime::journal::{Time, now};
 use super::messages::{self, NewChatMessage};
 use crate::archive::deliveries::{self, NewDelivery};
 use crate::archive::{Archive, Result};
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{self, Connection};
 
 pub struct PairingLimits {
     /// A code is valid for this long, and a lockout lasts as long.
@@ -39,7 +39,7 @@ pub struct PairedPerson {
 }
 
 /// Forgets expired codes, and the failures of each sender whose last one is a whole period ago.
-fn forget_old(database: &Sqlite, limits: &PairingLimits) -> sqlite::Result<()> {
+fn forget_old(database: &Connection, limits: &PairingLimits) -> sql::Result<()> {
     database.run("DELETE FROM pairing_codes WHERE at < ?", [limits.period_start()])?;
     let sql = "DELETE FROM pairing_failures WHERE (platform, sender) IN (
                    SELECT platform, sender FROM pairing_failures GROUP BY 1, 2 HAVING max(at) < ?)";
@@ -136,11 +136,11 @@ impl Archive {
 }
 
 fn note_admin_chat(
-    database: &Sqlite,
+    database: &Connection,
     platform: &str,
     sender: &str,
     chat: &str,
-) -> sqlite::Result<()> {
+) -> sql::Result<()> {
     let sql = "INSERT INTO gateway_admin_chats VALUES (?1, ?2, ?3)
                ON CONFLICT DO UPDATE SET chat = ?3 WHERE chat != ?3";
     database.run(sql, (platform, sender, chat)).map(drop)

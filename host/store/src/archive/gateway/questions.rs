@@ -1,11 +1,11 @@
 //! What chats have been asked to approve.
 
-use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 
 use crate::archive::deliveries::Destination;
 use crate::archive::{Archive, Result};
 use crate::columns::{Json, VariantName};
+use crate::sql::{self, Row};
 
 /// The task of a call's question may ask about the very same call again, with the same digest. Only
 /// the outcome tells the two questions apart.
@@ -42,7 +42,7 @@ pub struct ChatQuestion {
     pub asked_for: Destination,
 }
 
-fn read_question(row: &Row<'_>) -> rusqlite::Result<ChatQuestion> {
+fn read_question(row: &Row<'_>) -> sql::Result<ChatQuestion> {
     let (code, VariantName(kind), conversation, outcome, run_id, digest, Json(asked_for)) =
         row.try_into()?;
     Ok(ChatQuestion { code, kind, conversation, outcome, run_id, digest, asked_for })

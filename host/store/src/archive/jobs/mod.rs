@@ -4,7 +4,6 @@
 mod notices;
 mod runs;
 
-use rusqlite::Row;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use toolcell_runtime::journal::Time;
@@ -12,10 +11,9 @@ use toolcell_runtime::journal::Time;
 pub use self::notices::{NoticeCount, Unsent};
 pub use self::runs::{JobRun, JobRunResult, JobRunState};
 use super::deliveries::Destination;
-use super::{Archive, ArchiveError, FILE_NAME, Result};
+use super::{ARCHIVE, Archive, ArchiveError, Result};
 use crate::columns::{Json, VariantName};
-use crate::hosts::Host;
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{self, Connection, Host, Row};
 
 const JOBS: &str = "SELECT id, name, key, kind, created_at, schedule, timezone, repeat,
     runs_started, deliver, is_paused, next_at, planned_at FROM jobs";
@@ -67,11 +65,11 @@ pub struct Agenda {
 /// The tables of jobs, within one transaction.
 pub struct JobTables<'a> {
     archive: &'a Archive,
-    database: &'a Sqlite,
+    database: &'a Connection,
     host: &'a Host,
 }
 
-fn read_job(row: &Row<'_>) -> rusqlite::Result<Job> {
+fn read_job(row: &Row<'_>) -> sql::Result<Job> {
     Ok(Job {
         id: row.get(0)?,
         name: row.get(1)?,
@@ -92,7 +90,7 @@ fn read_job(row: &Row<'_>) -> rusqlite::Result<Job> {
 impl Archive {
     /// This does not create the database, so a server without jobs stores nothing for them.
     pub fn job_agenda(&self) -> Result<Agenda> {
-        if !self.folder.join(FILE_NAME).exists() {
+        if !self.storage.is_shared() && !self.storage.file(&ARCHIVE).exists() {
             return Ok(Agenda::default());
         }
         let sql = format!(
@@ -128,22 +126,22 @@ impl Archive {
         let mut failure = None;
         let written = self.write(syncs, |database| {
             work(&JobTables { archive: self, database, host })
-                .map_err(|error| sqlite::Error::Refused(failure.insert(error).to_string()))
+                .map_err(|error| sql::Error::Refused(failure.insert(error).to_string()))
         });
         written.map_err(|error| failure.unwrap_or(error))
     }
 }
 
 impl JobTables<'_> {
-    fn run(&self, sql: &str, parameters: impl rusqlite::Params) -> Result<usize> {
+    fn run(&self, sql: &str, parameters: impl sql::Params) -> Result<usize> {
         self.database.run(sql, parameters).map_err(|error| self.archive.explain(error))
     }
 
     fn all<T>(
         &self,
         sql: &str,
-        parameters: impl rusqlite::Params,
-        read_row: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+        parameters: impl sql::Params,
+        read_row: impl FnMut(&Row<'_>) -> sql::Result<T>,
     ) -> Result<Vec<T>> {
         self.database.all(sql, parameters, read_row).map_err(|error| self.archive.explain(error))
     }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use rusqlite::Row;
 use serde::Serialize;
 use toolcell_runtime::journal::Time;
 use toolcell_runtime::{Attachment, Question};
@@ -11,6 +10,7 @@ use super::{Job, JobRunState, JobTables};
 use crate::archive::Result;
 use crate::archive::deliveries::{self, Destination, NewDelivery};
 use crate::columns::VariantName;
+use crate::sql::{self, Row};
 
 const COUNTS: &str = "SELECT job, state, told_at, untold FROM job_notices";
 
@@ -31,7 +31,7 @@ pub struct Unsent {
     pub error: Option<String>,
 }
 
-fn read_count(row: &Row<'_>) -> rusqlite::Result<NoticeCount> {
+fn read_count(row: &Row<'_>) -> sql::Result<NoticeCount> {
     let (job, VariantName(state), told_at, untold) = row.try_into()?;
     Ok(NoticeCount { job, state, told_at, untold })
 }

@@ -1,6 +1,5 @@
 //! The runs of jobs. A run belongs to the process that has claimed it, for as long as that lives.
 
-use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 use toolcell_runtime::Question;
 use toolcell_runtime::journal::Time;
@@ -8,6 +7,7 @@ use toolcell_runtime::journal::Time;
 use super::{Job, JobTables};
 use crate::archive::Result;
 use crate::columns::{Json, VariantName};
+use crate::sql::{self, Row};
 
 /// A job keeps this many runs of each state, so that many skipped runs push out no failure.
 const RUNS_KEPT: u32 = 100;
@@ -59,11 +59,7 @@ pub struct JobRun {
 }
 
 impl JobTables<'_> {
-    fn select_runs(
-        &self,
-        condition: &str,
-        parameters: impl rusqlite::Params,
-    ) -> Result<Vec<JobRun>> {
+    fn select_runs(&self, condition: &str, parameters: impl sql::Params) -> Result<Vec<JobRun>> {
         self.all(&format!("{RUNS} WHERE {condition}"), parameters, |row: &Row<'_>| {
             Ok(JobRun {
                 job: row.get(0)?,

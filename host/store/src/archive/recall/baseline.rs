@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{Archive, Result};
 use crate::archive::ArchiveError;
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{self, Connection};
 
 /// Returns the rows of the best matches of a query in FTS5's syntax, by FTS5's own ranking.
 pub fn rank_every_match(archive: &Archive, expression: &str, limit: u32) -> Result<Vec<i64>> {
@@ -16,10 +16,13 @@ pub fn rank_every_match(archive: &Archive, expression: &str, limit: u32) -> Resu
 pub struct FloatVectors(pub PathBuf);
 
 impl FloatVectors {
-    fn with<T>(&self, work: impl FnOnce(&Sqlite) -> sqlite::Result<T>) -> Result<T> {
-        let database = Sqlite::open(self.0.clone(), &["CREATE TABLE vectors (vector BLOB)"]);
+    fn with<T>(&self, work: impl FnOnce(&Connection) -> sql::Result<T>) -> Result<T> {
+        let database =
+            Connection::open_file(self.0.clone(), &["CREATE TABLE vectors (vector BLOB)"]);
         let done = database.and_then(|database| database.write(false, || work(&database)));
-        done.map_err(|why| ArchiveError::Failed(why.explain("the baseline", &self.0)))
+        done.map_err(|why| {
+            ArchiveError::Failed(format!("{} cannot be used: {why}", self.0.display()))
+        })
     }
 
     /// Adds vectors, whose rows are counted from 1.
@@ -36,7 +39,7 @@ impl FloatVectors {
     pub fn nearest(&self, query: &[f32], limit: usize) -> Result<Vec<i64>> {
         let mut all: Vec<(f32, i64)> = self.with(|database| {
             database.all("SELECT vector, rowid FROM vectors", (), |row| {
-                let values = row.get_ref(0)?.as_blob()?.as_chunks().0.iter();
+                let values = row.blob(0)?.as_chunks().0.iter();
                 let products = values.zip(query).map(|(a, b)| f32::from_le_bytes(*a) * b);
                 Ok((products.sum(), row.get(1)?))
             })

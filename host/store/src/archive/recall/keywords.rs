@@ -7,13 +7,10 @@
 use std::collections::BinaryHeap;
 use std::ops::RangeInclusive;
 
-use rusqlite::params_from_iter;
-use rusqlite::types::Value;
-
 use super::messages::Filter;
 use super::query::{Node, Query};
 use super::{Archive, Result};
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{self, Connection, Value};
 
 /// So many of a clause's newest matches are read first, to learn how common it is.
 const SAMPLE_ROWS: usize = 400;
@@ -56,7 +53,7 @@ struct Score {
 }
 
 struct Search<'a> {
-    database: &'a Sqlite,
+    database: &'a Connection,
     filter: &'a Filter,
     range: RangeInclusive<i64>,
     messages: f64,
@@ -93,7 +90,7 @@ impl Archive {
 }
 
 impl<'a> Search<'a> {
-    fn new(database: &'a Sqlite, filter: &'a Filter) -> sqlite::Result<Self> {
+    fn new(database: &'a Connection, filter: &'a Filter) -> sql::Result<Self> {
         // This record of FTS5 has the number of its rows, and then that of their words.
         let sql = "SELECT block FROM words_data WHERE id = 1";
         let totals: Vec<u8> = database.first(sql, (), |row| row.get(0))?.unwrap_or_default();
@@ -103,11 +100,11 @@ impl<'a> Search<'a> {
         Ok(Self { database, filter, range: filter.rows(database)?, messages, mean_words })
     }
 
-    fn rows(&self, node: &Node, last: i64, order: Order, limit: usize) -> sqlite::Result<Vec<i64>> {
+    fn rows(&self, node: &Node, last: i64, order: Order, limit: usize) -> sql::Result<Vec<i64>> {
         let mut parameters = vec![Value::from(*self.range.start()), last.into()];
         let direction = if order == Order::Oldest { "ASC" } else { "DESC" };
         let sql = format!("{} ORDER BY id {direction} LIMIT {limit}", node.select(&mut parameters));
-        self.database.all(&sql, params_from_iter(parameters), |row| row.get(0))
+        self.database.all(&sql, parameters, |row| row.get(0))
     }
 
     /// Like [`best`](Self::best), this also says whether every match has been looked at.
@@ -117,7 +114,7 @@ impl<'a> Search<'a> {
         order: Order,
         sample: usize,
         limit: usize,
-    ) -> sqlite::Result<(Vec<i64>, bool)> {
+    ) -> sql::Result<(Vec<i64>, bool)> {
         let rows = self.rows(root, *self.range.end(), order, sample)?;
         let mut found = Vec::new();
         for &row in &rows {
@@ -128,7 +125,7 @@ impl<'a> Search<'a> {
         Ok((found, rows.len() < sample))
     }
 
-    fn best(&self, root: &Node, sample: usize, limit: usize) -> sqlite::Result<(Vec<i64>, bool)> {
+    fn best(&self, root: &Node, sample: usize, limit: usize) -> sql::Result<(Vec<i64>, bool)> {
         let clauses = self.read_clauses(root, sample)?;
         let scores = self.scores(&clauses)?;
         // No score is negative, so their bits are in the same order as they are.
@@ -148,7 +145,7 @@ impl<'a> Search<'a> {
         Ok((found, clauses.iter().all(|matches| matches.is_whole)))
     }
 
-    fn read_clauses(&self, root: &Node, sample: usize) -> sqlite::Result<Vec<Matches>> {
+    fn read_clauses(&self, root: &Node, sample: usize) -> sql::Result<Vec<Matches>> {
         let (first, last) = (*self.range.start(), *self.range.end());
         let mut all = Vec::new();
         for clause in root.clauses() {
@@ -182,7 +179,7 @@ impl<'a> Search<'a> {
     }
 
     /// Returns one score for each message that matches any clause, oldest first.
-    fn scores(&self, clauses: &[Matches]) -> sqlite::Result<Vec<Score>> {
+    fn scores(&self, clauses: &[Matches]) -> sql::Result<Vec<Score>> {
         let mut scores = Vec::with_capacity(clauses.iter().map(|each| each.rows.len()).sum());
         for Matches { clause, rows, is_whole, count } in clauses {
             let is_rare_word = clause.is_one_word() && rows.len() < SAMPLE_ROWS;
@@ -213,7 +210,7 @@ impl<'a> Search<'a> {
     }
 
     /// Returns the factor that BM25 gives to a word that a message has once.
-    fn weight_of_length(&self, row: i64) -> sqlite::Result<f64> {
+    fn weight_of_length(&self, row: i64) -> sql::Result<f64> {
         let sql = "SELECT sz FROM words_docsize WHERE id = ?";
         let size: Option<Vec<u8>> = self.database.first(sql, [row], |row| row.get(0))?;
         let words = size.and_then(|size| varints(&size).next()).unwrap_or(self.mean_words);

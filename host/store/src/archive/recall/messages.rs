@@ -2,13 +2,12 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use rusqlite::Row;
 use serde::de::DeserializeOwned;
 use toolcell_runtime::journal::Time;
 
 use super::{Archive, Result};
 use crate::columns::Json;
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{self, Connection, Row};
 
 const MESSAGES: &str = "SELECT id, conversation, number, at, message FROM messages";
 
@@ -31,7 +30,7 @@ pub struct Filter {
 
 impl Filter {
     /// Returns a range that has all the rows that may be admitted.
-    pub(super) fn rows(&self, database: &Sqlite) -> sqlite::Result<RangeInclusive<i64>> {
+    pub(super) fn rows(&self, database: &Connection) -> sql::Result<RangeInclusive<i64>> {
         let range = |row: &Row<'_>| Ok(row.get(0)?..=row.get(1)?);
         let within = "SELECT coalesce(min(id), 0), coalesce(max(id), 0) FROM messages
                       WHERE conversation = ?";
@@ -42,7 +41,7 @@ impl Filter {
         Ok(range?.unwrap_or(0..=0))
     }
 
-    pub(super) fn admits(&self, database: &Sqlite, row: i64) -> sqlite::Result<bool> {
+    pub(super) fn admits(&self, database: &Connection, row: i64) -> sql::Result<bool> {
         let Self { conversation, except_conversation, roles } = self;
         let sql = "SELECT 1 FROM messages
                    WHERE id = ?1 AND conversation = coalesce(?2, conversation)
@@ -53,7 +52,7 @@ impl Filter {
     }
 }
 
-pub(super) fn found<M: DeserializeOwned>(row: &Row<'_>) -> rusqlite::Result<FoundMessage<M>> {
+pub(super) fn found<M: DeserializeOwned>(row: &Row<'_>) -> sql::Result<FoundMessage<M>> {
     let (row, conversation, number, at, Json(message)) = row.try_into()?;
     Ok(FoundMessage { row, conversation, number, at, message })
 }

@@ -23,7 +23,7 @@ pub use self::passages::{EmbeddingModel, NearPassage, Passage};
 pub use self::query::Query;
 pub use self::vector::Vector;
 use super::{Archive, Result};
-use crate::sqlite::{self, Sqlite};
+use crate::sql::{Connection, Result as SqlResult};
 
 /// Matches a character of the writing systems that have no spaces between words.
 static UNSPACED: LazyLock<Regex> = LazyLock::new(|| {
@@ -39,7 +39,7 @@ fn with_word_breaks(text: &str) -> String {
 
 /// Indexes the message that has this row in `messages`, in the transaction that stores it. The
 /// messages of children and reviewers are left out, which is what hides them from every search.
-pub(super) fn index(database: &Sqlite, row: i64, text: &str) -> sqlite::Result<()> {
+pub(super) fn index(database: &Connection, row: i64, text: &str) -> SqlResult<()> {
     let sql = "SELECT kind = 'user' FROM messages m JOIN conversations c ON c.id = conversation
                WHERE m.id = ?";
     if text.is_empty() || database.first(sql, [row], |row| row.get(0))? != Some(true) {
@@ -52,7 +52,7 @@ pub(super) fn index(database: &Sqlite, row: i64, text: &str) -> sqlite::Result<(
 
 impl Archive {
     /// Runs `work` on one snapshot, through a connection of its own.
-    fn read_apart<T>(&self, work: impl FnOnce(&Sqlite) -> sqlite::Result<T>) -> Result<T> {
+    fn read_apart<T>(&self, work: impl FnOnce(&Connection) -> SqlResult<T>) -> Result<T> {
         let read = self.open().and_then(|database| database.read(|| work(&database)));
         read.map_err(|why| self.explain(why))
     }

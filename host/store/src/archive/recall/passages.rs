@@ -99,7 +99,7 @@ impl Archive {
         self.read_apart(|database| {
             let (first, last) = filter.rows(database)?.into_inner();
             let mut all = database.all(sql, (model, first, last), |row| {
-                let cosine = query.cosine_with_stored(row.get_ref(2)?.as_blob()?).unwrap_or(-1.0);
+                let cosine = query.cosine_with_stored(row.blob(2)?).unwrap_or(-1.0);
                 Ok(NearPassage { message: row.get(0)?, start: row.get(1)?, cosine })
             })?;
             all.sort_unstable_by(|a, b| {

@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use rusqlite::types::Value;
 
 use super::query::Node;
 use super::{UNSPACED, with_word_breaks};
+use crate::sql::Value;
 
 /// Matches what FTS5 is sure to take for one word. Other writing systems have no English endings to
 /// lose, so `words` has their prefixes whole.
@@ -63,7 +63,7 @@ impl Node {
     }
 
     /// Returns SQL that selects the `id` of each match from `?1` to `?2`, and adds its parameters.
-    pub fn select(&self, parameters: &mut Vec<Value>) -> String {
+    pub fn select(&self, parameters: &mut Vec<Value<'_>>) -> String {
         if let Some((table, expression)) = self.lookup() {
             parameters.push(expression.into());
             return format!(

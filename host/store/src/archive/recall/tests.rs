@@ -187,7 +187,7 @@ fn children_and_reviewers_are_neither_found_nor_embedded() {
 #[test]
 fn the_messages_of_format_1_are_found_by_prefix() {
     let folder = tempfile::tempdir().unwrap();
-    let old = Sqlite::open(folder.path().join("agent.db"), &MIGRATIONS[..1]).ok().unwrap();
+    let old = Connection::open_file(folder.path().join("agent.db"), &MIGRATIONS[..1]).ok().unwrap();
     let call = |tool, code| json!([{"id": "c", "tool": tool, "arguments": {"code": code}}]);
     assert!(old.run("INSERT INTO conversations VALUES ('old', 0, 0, '', '[]')", ()).is_ok());
     for message in [

@@ -8,55 +8,28 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OptionalExtension, Params, Row};
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{CachedStatement, Connection, ToSql, params_from_iter};
 use toolcell_core::is_shared_file_system;
+
+use super::connection::{EachRow, Engine, Transaction};
+use super::row::Columns;
+use super::storage::newer_format;
+use super::{Error, Result, Row, Value};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 /// Closing the database checkpoints its write-ahead log only if the log has this size. A checkpoint
 /// syncs, which takes longer than a short run, so a smaller log is left for the next process.
 const CHECKPOINT_LOG_BYTES: u64 = 1 << 20;
 
-pub enum Error {
-    /// The database works, but the request cannot be met. The text is the whole message.
-    Refused(String),
-    /// Another host has claimed the run.
-    Claimed,
-    Sql(rusqlite::Error),
-    Io(io::Error),
-}
-
-pub type Result<T> = std::result::Result<T, Error>;
-
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
-        Self::Sql(error)
-    }
-}
-
-impl From<io::Error> for Error {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error)
-    }
-}
-
-impl Error {
-    pub fn is_locked(&self) -> bool {
-        let Self::Sql(error) = self else { return false };
-        error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy)
-    }
-
-    /// Returns the message for the user, in which `what` names the database, such as "the journal".
-    pub fn explain(&self, what: &str, file: &Path) -> String {
-        let cause = match self {
-            Self::Refused(why) => return why.clone(),
-            Self::Claimed => return toolcell_runtime::JournalError::Claimed.to_string(),
-            _ if self.is_locked() => {
-                format!("another program has kept it locked for {LOCK_TIMEOUT:?}")
-            }
-            Self::Sql(error) => error.to_string(),
-            Self::Io(error) => error.to_string(),
-        };
-        format!("{what} {} cannot be used: {cause}", file.display())
+        if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy) {
+            return Self::Locked(format!(
+                "another program has kept it locked for {LOCK_TIMEOUT:?}"
+            ));
+        }
+        Self::Sql(error.to_string())
     }
 }
 
@@ -71,7 +44,7 @@ pub struct Sqlite {
 
 /// The kind of file system that holds a database.
 #[derive(Clone, Copy, PartialEq)]
-enum Storage {
+enum FileSystem {
     Local,
     Network,
 }
@@ -118,18 +91,21 @@ fn use_rollback_journal(connection: &Connection, file: &Path) -> Result<()> {
 }
 
 impl Sqlite {
-    /// Opens the file, and applies the `migrations` that it lacks. The format's version is the
-    /// number of migrations applied, so a released migration must never change.
+    /// Opens the file, and applies the `migrations` that it lacks.
     pub fn open(file: PathBuf, migrations: &[&str]) -> Result<Self> {
         let is_shared = is_shared_file_system(&file.with_file_name("."));
-        Self::open_on(file, migrations, if is_shared { Storage::Network } else { Storage::Local })
+        Self::open_on(
+            file,
+            migrations,
+            if is_shared { FileSystem::Network } else { FileSystem::Local },
+        )
     }
 
-    fn open_on(file: PathBuf, migrations: &[&str], storage: Storage) -> Result<Self> {
+    fn open_on(file: PathBuf, migrations: &[&str], file_system: FileSystem) -> Result<Self> {
         let connection = Connection::open(&file)?;
         connection.busy_timeout(LOCK_TIMEOUT)?;
         connection.set_prepared_statement_cache_capacity(64);
-        if storage == Storage::Network {
+        if file_system == FileSystem::Network {
             use_rollback_journal(&connection, &file)?;
         }
         // The limit gives back the space of a log that one large run has blown up. Without
@@ -139,7 +115,7 @@ impl Sqlite {
         )?;
         let mut database = Self { connection, file, has_log: false, syncs: Cell::new(true) };
         if database.version(migrations.len())? < migrations.len() {
-            database.migrate(migrations, storage)?;
+            database.migrate(migrations, file_system)?;
         }
         database.has_log = database.journal_mode()? == "wal";
         Ok(database)
@@ -153,19 +129,17 @@ impl Sqlite {
         let found: u32 =
             self.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         if found as usize > known {
-            let why =
-                format!("a newer toolcell wrote it (format {found}; this one reads up to {known})");
-            return Err(io::Error::other(why).into());
+            return Err(newer_format(found, known));
         }
         Ok(found as usize)
     }
 
-    fn migrate(&mut self, migrations: &[&str], storage: Storage) -> Result<()> {
+    fn migrate(&mut self, migrations: &[&str], file_system: FileSystem) -> Result<()> {
         let _turn = take_turn(&self.file)?;
         // The mode is set by path, because closing a descriptor of the file would drop this
         // process's locks on it. A share of Windows has no modes, and may refuse.
         let made_private = fs::set_permissions(&self.file, Permissions::from_mode(0o600));
-        if storage == Storage::Local {
+        if file_system == FileSystem::Local {
             made_private?;
             // Only a new file gets a log. An older one without it is in use over a network, and
             // this may be the file server, to which it looks local.
@@ -182,9 +156,7 @@ impl Sqlite {
         })
     }
 
-    /// Runs `work` in a transaction, which is rolled back if it fails. With `syncs`, the commit
-    /// survives a power cut.
-    pub fn write<T>(&self, syncs: bool, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn write<T>(&self, syncs: bool, work: impl FnOnce() -> Result<T>) -> Result<T> {
         // With a rollback journal, a power cut after an unsynced commit could damage the file.
         let syncs = syncs || !self.has_log;
         if self.syncs.get() != syncs {
@@ -198,55 +170,85 @@ impl Sqlite {
         self.in_transaction("BEGIN IMMEDIATE", work)
     }
 
-    /// Runs `work` on one snapshot of the database, whatever other processes write meanwhile.
-    pub fn read<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.in_transaction("BEGIN", work)
+    /// SQLite indexes a text of any length, so there a text is its own key.
+    fn prepare(&self, sql: &str) -> rusqlite::Result<CachedStatement<'_>> {
+        if sql.contains("key_of(") {
+            return self.connection.prepare_cached(&sql.replace("key_of(", "("));
+        }
+        self.connection.prepare_cached(sql)
     }
 
     /// rusqlite's own transactions would compile their statements anew for each commit.
     fn in_transaction<T>(&self, begin: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.run(begin, ())?;
+        self.run(begin, &[])?;
         let _rollback = RollbackUnlessCommitted(&self.connection);
         let outcome = work()?;
-        self.run("COMMIT", ())?;
+        self.run("COMMIT", &[])?;
         Ok(outcome)
     }
+}
 
-    /// Runs a statement, and returns the number of rows that it changed.
-    pub fn run(&self, sql: &str, parameters: impl Params) -> Result<usize> {
-        Ok(self.connection.prepare_cached(sql)?.execute(parameters)?)
+impl Engine for Sqlite {
+    fn is_postgres(&self) -> bool {
+        false
     }
 
-    pub fn first<T>(
-        &self,
-        sql: &str,
-        parameters: impl Params,
-        read_row: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> Result<Option<T>> {
-        Ok(self.connection.prepare_cached(sql)?.query_row(parameters, read_row).optional()?)
+    fn run(&self, sql: &str, values: &[Value<'_>]) -> Result<usize> {
+        Ok(self.prepare(sql)?.execute(params_from_iter(values))?)
     }
 
-    pub fn all<T>(
-        &self,
-        sql: &str,
-        parameters: impl Params,
-        read_row: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
-        Ok(self
-            .connection
-            .prepare_cached(sql)?
-            .query_map(parameters, read_row)?
-            .collect::<rusqlite::Result<_>>()?)
+    fn send(&self, sql: &str, values: &[Value<'_>]) -> Result<()> {
+        self.run(sql, values).map(drop)
     }
 
-    pub fn last_row(&self) -> i64 {
-        self.connection.last_insert_rowid()
+    fn insert(&self, sql: &str, values: &[Value<'_>]) -> Result<i64> {
+        match self.run(sql, values)? {
+            0 => Err(Error::Sql("no row was inserted".into())),
+            _ => Ok(self.connection.last_insert_rowid()),
+        }
     }
 
-    pub fn bytes_used(&self) -> Result<u64> {
-        let pragma =
-            |name| self.connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
-        Ok(((pragma("page_count")? - pragma("freelist_count")?) * pragma("page_size")?) as u64)
+    fn query(&self, sql: &str, values: &[Value<'_>], each_row: EachRow<'_>) -> Result<()> {
+        let mut statement = self.prepare(sql)?;
+        let mut rows = statement.query(params_from_iter(values))?;
+        while let Some(row) = rows.next()? {
+            if each_row(&Row(row))?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn transact(&self, kind: Transaction<'_>, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        match kind {
+            Transaction::Read => self.in_transaction("BEGIN", work),
+            Transaction::Exclusive { syncs, .. } | Transaction::Concurrent { syncs, .. } => {
+                self.write(syncs, work)
+            }
+        }
+    }
+}
+
+impl ToSql for Value<'_> {
+    fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
+        match self {
+            Self::Null(_) => parameter.assign_null(),
+            Self::Flag(flag) => flag.to_sql(parameter),
+            Self::Integer(number) => number.to_sql(parameter),
+            Self::Real(number) => number.to_sql(parameter),
+            Self::Text(text) => text.to_sql(parameter),
+            Self::Blob(bytes) => bytes.to_sql(parameter),
+        }
+    }
+}
+
+impl Columns for rusqlite::Row<'_> {
+    fn value(&self, index: usize) -> Option<ValueRef<'_>> {
+        self.get_ref(index).ok()
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.as_ref().column_index(name).ok()
     }
 }
 
@@ -264,9 +266,8 @@ mod tests {
 
     const MIGRATIONS: [&str; 2] = ["CREATE TABLE notes (text)", "CREATE TABLE more (text)"];
 
-    fn open(folder: &Path, version: usize, storage: Storage) -> Sqlite {
-        let opened = Sqlite::open_on(folder.join("test.db"), &MIGRATIONS[..version], storage);
-        opened.unwrap_or_else(|error| panic!("{}", error.explain("it", folder)))
+    fn open(folder: &Path, version: usize, file_system: FileSystem) -> Sqlite {
+        Sqlite::open_on(folder.join("test.db"), &MIGRATIONS[..version], file_system).unwrap()
     }
 
     fn number(database: &Sqlite, sql: &str) -> i64 {
@@ -274,17 +275,19 @@ mod tests {
     }
 
     fn add_note(database: &Sqlite) {
-        assert!(database.write(false, || database.run("INSERT INTO notes VALUES (1)", ())).is_ok());
+        assert!(
+            database.write(false, || database.run("INSERT INTO notes VALUES (1)", &[])).is_ok()
+        );
     }
 
     #[test]
     fn a_log_is_folded_in_once_its_database_is_used_over_a_network() {
         let folder = tempfile::tempdir().unwrap();
         let has = |name| folder.path().join(name).exists();
-        add_note(&open(folder.path(), 1, Storage::Local));
+        add_note(&open(folder.path(), 1, FileSystem::Local));
         assert!(has("test.db-wal"));
 
-        let [first, second] = [(); 2].map(|()| open(folder.path(), 1, Storage::Network));
+        let [first, second] = [(); 2].map(|()| open(folder.path(), 1, FileSystem::Network));
         add_note(&first);
         add_note(&second);
         assert_eq!(number(&first, "SELECT count(*) FROM notes"), 3);
@@ -295,8 +298,8 @@ mod tests {
     #[test]
     fn the_file_server_does_not_bring_the_log_back() {
         let folder = tempfile::tempdir().unwrap();
-        add_note(&open(folder.path(), 1, Storage::Network));
-        let migrated = open(folder.path(), 2, Storage::Local);
+        add_note(&open(folder.path(), 1, FileSystem::Network));
+        let migrated = open(folder.path(), 2, FileSystem::Local);
         add_note(&migrated);
         assert!(!migrated.has_log);
         assert_eq!(number(&migrated, "PRAGMA synchronous"), 2);
@@ -305,7 +308,7 @@ mod tests {
     #[test]
     fn a_local_database_syncs_only_when_asked_and_then_fully() {
         let folder = tempfile::tempdir().unwrap();
-        let database = open(folder.path(), 1, Storage::Local);
+        let database = open(folder.path(), 1, FileSystem::Local);
         add_note(&database);
         assert_eq!(number(&database, "PRAGMA synchronous"), 1);
         assert!(database.write(true, || Ok(())).is_ok());
