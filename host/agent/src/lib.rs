@@ -55,7 +55,6 @@ pub use crate::events::{Event, Stage, TraceEvent};
 pub use crate::input::Input;
 pub use crate::message::{Image, Message, OriginalReply, ToolCall};
 pub use crate::model::tokens;
-pub use crate::offered_tools::OWN_TOOLS;
 pub use crate::options::ConversationOptions;
 pub use crate::origin::TaskOrigin;
 pub use crate::outcome::{Ending, Outcome, Usage};

@@ -31,6 +31,12 @@ pub trait Profiles: Send + Sync {
 
     fn read(&self, bot: &str) -> Result<Profile, String>;
 
+    /// Returns why a bot whose settings can be read has no model, as when its key is missing.
+    fn why_no_model(&self, bot: &str) -> Option<String>;
+
+    /// Whether other nodes share the roster, and this one lacks the bot's settings and keys.
+    fn is_elsewhere(&self, bot: &str) -> bool;
+
     /// Returns a value that changes whenever the bot's settings or credentials do.
     fn version(&self, bot: &str) -> String;
 }

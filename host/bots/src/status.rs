@@ -41,9 +41,10 @@ impl Roster {
 
     async fn view(&self, name: String) -> Result<BotView, AgentError> {
         let (profiles, bot) = (self.profiles.clone(), name.clone());
-        let profile = blocking(move || Ok::<_, AgentError>(profiles.read(&bot))).await?;
+        let read = move || Ok::<_, AgentError>((profiles.read(&bot), profiles.why_no_model(&bot)));
+        let (profile, why_no_model) = blocking(read).await?;
         let chat = self.chat_of(&name).await;
-        let problem = profile.as_ref().err().cloned();
+        let problem = profile.as_ref().err().cloned().or(why_no_model);
         let problem = problem.or(chat.as_ref().err().map(ToString::to_string));
         let (chat, task) = chat.unwrap_or_default();
         let (role, model, is_open) = profile

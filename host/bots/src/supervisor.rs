@@ -1,8 +1,6 @@
 //! Keeps a worker running for each bot, as bots are added, edited and removed.
 
 use std::collections::HashMap;
-use std::fs::{File, TryLockError};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -12,6 +10,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use toolcell_agent::{AgentError, blocking};
+use toolcell_store::archive::{Duty, Holders};
 
 use crate::worker::{self, Signals};
 use crate::{Agents, Bot, Roster, names};
@@ -37,36 +36,15 @@ pub struct Bots(Arc<Supervisor>);
 struct Supervisor {
     roster: Roster,
     agents: Arc<dyn Agents>,
+    kind: ProcessKind,
     bots: Mutex<HashMap<String, Arc<Bot>>>,
     signals: Arc<Signals>,
     workers: TaskTracker,
     stages: [CancellationToken; 2],
 }
 
-/// The file that each server keeps a shared lock on, so that commands know that one is running.
-struct DutyLock {
-    path: PathBuf,
-    kind: ProcessKind,
-    held: Option<File>,
-}
-
-impl DutyLock {
-    /// Returns whether this process is to work for the bots now. If the file cannot be used it is,
-    /// since two processes at that work do no harm.
-    fn is_on_duty(&mut self) -> bool {
-        if self.held.is_some() {
-            return true;
-        }
-        let Ok(file) = File::options().create(true).append(true).open(&self.path) else {
-            return true;
-        };
-        if self.kind == ProcessKind::Command {
-            return !matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-        }
-        self.held = file.try_lock_shared().is_ok().then_some(file);
-        true
-    }
-}
+/// Each server takes this duty, so that commands know that one is running.
+const DUTY: &str = "bots";
 
 impl Bots {
     /// Works for the bots until the first of `stages` is cancelled, and then finishes what is under
@@ -74,13 +52,13 @@ impl Bots {
     pub fn start(
         roster: Roster,
         agents: Arc<dyn Agents>,
-        (kind, lock_file): (ProcessKind, PathBuf),
+        kind: ProcessKind,
         stages: [CancellationToken; 2],
     ) -> (Self, JoinHandle<()>) {
         let (bots, signals, workers) = Default::default();
-        let supervisor = Arc::new(Supervisor { roster, agents, bots, signals, workers, stages });
-        let lock = DutyLock { path: lock_file, kind, held: None };
-        (Self(supervisor.clone()), tokio::spawn(supervisor.run(lock)))
+        let supervisor =
+            Arc::new(Supervisor { roster, agents, kind, bots, signals, workers, stages });
+        (Self(supervisor.clone()), tokio::spawn(supervisor.run()))
     }
 
     pub fn roster(&self) -> &Roster {
@@ -95,12 +73,13 @@ impl Bots {
 }
 
 impl Supervisor {
-    async fn run(self: Arc<Self>, mut lock: DutyLock) {
+    async fn run(self: Arc<Self>) {
+        let mut duty = None;
         let supervise = async {
             let mut last_error = None;
             let mut last_message = 0;
             loop {
-                let error = self.watch_for_a_while(&mut lock, &mut last_message).await.err();
+                let error = self.watch_for_a_while(&mut duty, &mut last_message).await.err();
                 if let Some(new) = &error {
                     if error != last_error {
                         tracing::warn!("the roster of bots cannot be read: {new}");
@@ -111,21 +90,35 @@ impl Supervisor {
             }
         };
         self.stages[0].run_until_cancelled(supervise).await;
-        lock.held = None;
+        drop(duty);
         self.workers.close();
         self.workers.wait().await;
     }
 
+    /// Returns whether this process is to work for the bots now. If that cannot be found out it is,
+    /// since two processes at that work do no harm.
+    async fn is_on_duty(&self, duty: &mut Option<Duty>) -> bool {
+        let owner = self.roster.owner.clone();
+        if self.kind == ProcessKind::Command {
+            return blocking(move || owner.archive.is_duty_taken(DUTY)).await != Ok(true);
+        }
+        if duty.as_ref().is_none_or(Duty::is_lost) {
+            let taken = blocking(move || owner.archive.take_duty(DUTY, Holders::Many)).await;
+            *duty = taken.ok().flatten();
+        }
+        true
+    }
+
     async fn watch_for_a_while(
         &self,
-        lock: &mut DutyLock,
+        duty: &mut Option<Duty>,
         last_message: &mut i64,
     ) -> Result<(), AgentError> {
         if self.refresh().await?.is_empty() {
             tokio::time::sleep(ROSTER_INTERVAL).await;
             return Ok(());
         }
-        self.signals.is_on_duty.store(lock.is_on_duty(), Ordering::Relaxed);
+        self.signals.is_on_duty.store(self.is_on_duty(duty).await, Ordering::Relaxed);
         for _ in 0..ROSTER_INTERVAL.div_duration_f32(POLL_INTERVAL).round() as u32 {
             let newest = self.roster.last_message().await?;
             if std::mem::replace(last_message, newest) != newest {

@@ -87,6 +87,10 @@ fn report_of(entry: &OutboxEntry, service: &Service) -> Report {
 
 impl Worker {
     async fn work(&mut self, signals: &Signals) {
+        // A profile that arrives later has another version, and so gets a worker of its own.
+        if self.bot.roster.profiles.is_elsewhere(&self.bot.name) {
+            return std::future::pending().await;
+        }
         let mut last_error = None;
         loop {
             let changed = signals.changed.notified();

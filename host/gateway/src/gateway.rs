@@ -1,7 +1,5 @@
 //! Starts the gateway's parts, and stops them in an order that loses nothing.
 
-use std::fs::File;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +7,9 @@ use futures::future::join_all;
 use futures::stream::BoxStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
+use toolcell_agent::service::lease_end;
 use toolcell_agent::{AgentError, Service};
-use toolcell_store::archive::Archive;
+use toolcell_store::archive::{Archive, ArchiveError, Duty, Holders, LeaseHold};
 
 use crate::listening::{OnStatus, listen};
 use crate::revocation::{self, ENTRANCE};
@@ -18,13 +17,15 @@ use crate::sending::Sender;
 use crate::settings::{Account, Settings};
 use crate::state::State;
 use crate::workers::{ChatId, RETRY_INTERVAL};
-use crate::{handling, lock, replies};
+use crate::{handling, replies};
 
 /// How often the archive is read for messages that other processes have queued, and how often a
 /// second gateway tries the lock.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// How long the queued messages get to leave at a shutdown, and then the sends that are under way.
 const SEND_GRACE: Duration = Duration::from_secs(3);
+/// Only one process at a time talks to the platforms.
+const DUTY: &str = "gateway";
 
 pub struct Gateway {
     pub service: Service,
@@ -34,8 +35,6 @@ pub struct Gateway {
     pub accounts: Vec<Account>,
     /// The accounts of each new version of the config. Only whom they admit is taken from them.
     pub edited_accounts: BoxStream<'static, Vec<Account>>,
-    /// The folder of the home's archive.
-    pub state_folder: PathBuf,
     pub on_status: OnStatus,
 }
 
@@ -44,6 +43,11 @@ pub enum GatewayError {
     /// The text has the reason of each platform.
     #[error("no platform has accepted its credentials: {0}")]
     Unauthorized(String),
+    #[error(
+        "the gateway's lease on the database ran out, so another gateway may have taken the chats \
+         over; start this one again"
+    )]
+    LeaseLost,
     #[error(transparent)]
     Agent(#[from] AgentError),
 }
@@ -67,10 +71,10 @@ impl Gateway {
             has_delivery: Default::default(),
             answering: Default::default(),
         });
-        // Opening the archive makes the folder of the lock, and shows at once if it is unusable.
+        // Opening the archive shows at once if it is unusable.
         state.archive(Archive::admin_chats).await?;
-        let locking = wait_for_lock(self.state_folder, &self.on_status);
-        let Some(_lock) = drain.run_until_cancelled(locking).await.transpose()? else {
+        let locking = wait_for_duty(&state, &self.on_status);
+        let Some((hold, _duty)) = drain.run_until_cancelled(locking).await.transpose()? else {
             return Ok(());
         };
 
@@ -96,7 +100,14 @@ impl Gateway {
             )))
         };
         let mut listening = join_all(state.accounts.values().map(listen_on));
-        let refusals = drain.run_until_cancelled(&mut listening).await;
+        let refusals = tokio::select! {
+            refusals = drain.run_until_cancelled(&mut listening) => refusals,
+            () = lease_end(&hold) => {
+                sender.workers.stop.cancel();
+                state.handlers.stop.cancel();
+                return Err(GatewayError::LeaseLost);
+            }
+        };
         drain.cancel();
 
         state.handlers.stop.cancel();
@@ -118,14 +129,23 @@ impl Gateway {
     }
 }
 
-async fn wait_for_lock(state_folder: PathBuf, on_status: &OnStatus) -> Result<File, AgentError> {
+/// Whether any process is a gateway for this archive's chats.
+pub fn is_running(archive: &Archive) -> Result<bool, ArchiveError> {
+    archive.is_duty_taken(DUTY)
+}
+
+async fn wait_for_duty(
+    state: &State,
+    on_status: &OnStatus,
+) -> Result<(LeaseHold, Duty), AgentError> {
     let mut has_told = false;
     loop {
-        let locked = lock::try_lock(&state_folder).map_err(|error| {
-            AgentError::Storage(format!("cannot take the gateway's lock: {error}"))
-        })?;
-        if let Some(lock) = locked {
-            return Ok(lock);
+        let take = |archive: &Archive| {
+            let hold = archive.hold_lease()?;
+            Ok(archive.take_duty(DUTY, Holders::One)?.map(|duty| (hold, duty)))
+        };
+        if let Some(taken) = state.archive(take).await? {
+            return Ok(taken);
         }
         if !std::mem::replace(&mut has_told, true) {
             on_status("another gateway has this profile's chats; this one takes over when it ends");

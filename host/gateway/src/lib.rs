@@ -23,7 +23,6 @@ mod gateway;
 mod handling;
 mod intake;
 mod listening;
-mod lock;
 mod pace;
 mod pairing;
 mod platform;
@@ -40,8 +39,7 @@ mod wording;
 mod workers;
 
 pub use crate::event::{FileContent, IncomingFile, MessageEvent};
-pub use crate::gateway::{Gateway, GatewayError};
-pub use crate::lock::is_running;
+pub use crate::gateway::{Gateway, GatewayError, is_running};
 pub use crate::pairing::new_pairing_code;
 pub use crate::platform::{
     Inbox, Limits, MAX_FILE_BYTES, Part, Platform, PlatformError, Reception,

@@ -34,7 +34,9 @@ pub use toolcell_store::archive::jobs::{JobRunState, Unsent};
 
 pub use crate::cells::{CellSource, JobCell};
 pub use crate::execution::{Attendant, Ended};
-pub use crate::jobs::{JobDetails, JobFields, JobView, Jobs, NO_SCHEDULER, Removed, RunView};
+pub use crate::jobs::{
+    ChatCheck, JobDetails, JobFields, JobView, Jobs, NO_SCHEDULER, Removed, RunView,
+};
 pub use crate::scheduler::SchedulerSettings;
 pub use crate::work::{Body, CellSettings, ScriptFacts, Work};
 

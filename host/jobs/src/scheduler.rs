@@ -1,12 +1,9 @@
 //! Starts the jobs that are due, and takes up the runs that others have left.
 //!
 //! The archive is the only queue. A scheduler keeps no job in memory, and claims a run only when it
-//! has room to start it, so any number of schedulers can share a home folder.
+//! has room to start it, so any number of schedulers can share an archive.
 
-use std::fs::{DirBuilder, File, TryLockError};
-use std::io;
 use std::num::NonZeroU16;
-use std::os::unix::fs::DirBuilderExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -19,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use toolcell_agent::{AgentError, blocking};
 use toolcell_runtime::journal::now;
+use toolcell_store::archive::{Duty, Holders};
 
 use crate::claims::{CLOCK_TOLERANCE, Claim, claim_due};
 use crate::execution::Attendant;
@@ -30,8 +28,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(400);
 const SLOW_POLL_INTERVAL: Duration = Duration::from_secs(10);
 /// Looking after unfinished runs takes about one part in this many of the time.
 const TIDYING_SHARE: u32 = 20;
-/// Each scheduler holds a shared lock on this file, which the kernel frees however its process ends.
-const LOCK_FILE: &str = "scheduler.lock";
+const DUTY: &str = "scheduler";
 
 /// The table `[scheduler]`.
 #[derive(Deserialize)]
@@ -60,19 +57,9 @@ struct Scheduler {
 
 impl Jobs {
     /// Whether any process runs these jobs.
-    pub(crate) fn has_scheduler(&self) -> bool {
-        let file = File::open(self.state_folder.join(LOCK_FILE));
-        file.is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
-    }
-
-    fn lock_as_scheduler(&self) -> io::Result<File> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.state_folder)?;
-        let file = File::options()
-            .read(true)
-            .append(true)
-            .create(true)
-            .open(self.state_folder.join(LOCK_FILE))?;
-        file.lock_shared().map(|()| file)
+    pub(crate) async fn has_scheduler(&self) -> Result<bool, AgentError> {
+        let home = self.home.clone();
+        blocking(move || home.archive.is_duty_taken(DUTY)).await
     }
 
     /// Returns the work of a scheduler, which counts as alive from now on. After `drain` it starts
@@ -83,7 +70,7 @@ impl Jobs {
         [drain, abort]: [CancellationToken; 2],
     ) -> impl Future<Output = ()> + Send + use<> {
         // A home folder that cannot be written has no jobs either.
-        let lock = self.lock_as_scheduler().ok();
+        let duty = self.home.archive.take_duty(DUTY, Holders::Many).ok().flatten();
         let scheduler = Scheduler {
             jobs: Arc::new(Self { logs: true, ..self }),
             room: Arc::new(Semaphore::new(settings.max_running.get().into())),
@@ -94,8 +81,11 @@ impl Jobs {
             last_error: Mutex::default(),
         };
         async move {
-            tokio::join!(scheduler.keep_starting(), scheduler.keep_tidying());
-            drop(lock);
+            tokio::join!(
+                scheduler.keep_starting(),
+                scheduler.keep_tidying(),
+                scheduler.keep_duty(duty)
+            );
             scheduler.runs.close();
             if abort.run_until_cancelled(scheduler.runs.wait()).await.is_none() {
                 scheduler.attendant.stop.cancel();
@@ -128,6 +118,17 @@ impl Scheduler {
             jobs.work_on(claim, &attendant).await;
             drop(permit);
         });
+    }
+
+    /// Shows that there is a scheduler, also after this node has had to take a new lease.
+    async fn keep_duty(&self, mut duty: Option<Duty>) {
+        while self.pause(POLL_INTERVAL).await {
+            if self.jobs.home.archive.is_shared() && duty.as_ref().is_none_or(Duty::is_lost) {
+                let home = self.jobs.home.clone();
+                let taken = blocking(move || home.archive.take_duty(DUTY, Holders::Many)).await;
+                duty = taken.ok().flatten();
+            }
+        }
     }
 
     async fn keep_starting(&self) {

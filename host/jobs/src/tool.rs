@@ -137,7 +137,7 @@ impl Jobs {
             }
             _ => self.act(&arguments, call).await?,
         };
-        if !self.has_scheduler() {
+        if self.has_scheduler().await == Ok(false) {
             answer["warning"] = NO_SCHEDULER.into();
         }
         Ok(answer)

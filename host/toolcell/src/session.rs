@@ -62,8 +62,10 @@ impl Session {
         Ok(self.cell.executor.import_session(&self.name, Cursor::new(snapshot)).await?)
     }
 
-    /// Ends the session, and returns whether there was one.
+    /// Ends the session, and returns whether it has ended one. If the session is in a database that
+    /// cannot be reached, it stays until it expires.
     pub async fn end(&self) -> bool {
-        self.cell.executor.sessions.end(&self.name).await
+        let ended = self.cell.executor.sessions.end(&self.name).await;
+        ended.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default()
     }
 }

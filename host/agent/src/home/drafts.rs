@@ -57,7 +57,7 @@ impl Home {
         }
         let has_edits =
             |folder: &SkillFolder| edits.iter().all(|edit| folder.file_at(&edit.path).is_some());
-        let stored = self.skill_folders().into_iter().find(has_edits);
+        let stored = self.skill_folders()?.into_iter().find(has_edits);
         let is_new = stored.is_none();
         let gone = || AgentError::invalid("that proposal's skill is gone; nothing was written");
         let folder = stored.or_else(|| folder_in(edits)).ok_or_else(gone)?;
@@ -88,15 +88,15 @@ impl Home {
     }
 
     /// Lists the draft's files other than `SKILL.md`, with its scripts first.
-    pub(super) fn draft_files(&self, draft: &Draft) -> Vec<String> {
-        let mut files = self.skill_files(&draft.folder);
+    pub(super) fn draft_files(&self, draft: &Draft) -> Result<Vec<String>, AgentError> {
+        let mut files = self.skill_files(&draft.folder)?;
         files.retain(|file| !draft.changes.contains_key(file));
         let written = draft.changes.iter().filter(|(_, content)| content.is_some());
         files.extend(
             written.map(|(file, _)| file.clone()).filter(|file| *file != draft.folder.main_file),
         );
         files.sort_by_key(|file| !is_script(file));
-        files
+        Ok(files)
     }
 
     /// Reads a file that is the draft's `SKILL.md` or is among its [files](Self::draft_files).

@@ -97,6 +97,11 @@ impl Home {
 
     pub(super) fn apply(&self, edits: &[Edit], limits_memory: bool) -> Result<(), AgentError> {
         for (edit, content) in edits.iter().zip(self.contents_after(edits, limits_memory)?) {
+            if self.archive.is_shared() {
+                self.archive
+                    .replace_home_file(&edit.path, content.as_deref().map(str::as_bytes))?;
+                continue;
+            }
             self.replace(&edit.path, content).map_err(|error| {
                 AgentError::Storage(format!("cannot write {}: {error}", edit.path))
             })?;

@@ -105,7 +105,7 @@ impl Fingerprint {
 impl Home {
     /// Returns `None` for a skill that cannot be read.
     pub(super) fn fingerprint(&self, draft: &Draft) -> Option<Fingerprint> {
-        let scripts = self.draft_files(draft).into_iter().filter(|file| is_script(file));
+        let scripts = self.draft_files(draft).ok()?.into_iter().filter(|file| is_script(file));
         let scripts = scripts.filter_map(|file| self.draft_text(draft, &file).ok()).collect();
         Some(Fingerprint::new(&self.draft_text(draft, &draft.folder.main_file).ok()?, scripts))
     }
@@ -115,7 +115,7 @@ impl Home {
     pub(super) fn compare_with_others(&self, draft: &Draft) -> Result<Vec<String>, AgentError> {
         let Some(own) = self.fingerprint(draft) else { return Ok(Vec::new()) };
         let mut others = Vec::new();
-        for folder in self.skill_folders() {
+        for folder in self.skill_folders()? {
             if self.archive.skill_use(&folder.name)?.state != SkillState::Deprecated {
                 others.push(Draft::of(folder));
             }

@@ -3,6 +3,7 @@
 mod curator;
 mod drafts;
 mod edits;
+mod files;
 mod front_matter;
 mod likeness;
 pub(crate) mod memory;
@@ -14,8 +15,8 @@ mod skill_folders;
 mod skill_tests;
 mod skill_view;
 mod skills;
+mod transfer;
 
-use std::io::{ErrorKind, Read};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -26,6 +27,7 @@ use toolcell_store::archive::Archive;
 pub use self::curator::Finding;
 pub(crate) use self::drafts::Draft;
 pub use self::edits::Edit;
+use self::files::MAX_FILE_BYTES;
 pub use self::proposals::Proposal;
 pub use self::provenance::{Provenance, Release, SkillRecord};
 pub use self::saved_scripts::{CONVERSION_RUN, SavedScript};
@@ -36,9 +38,6 @@ pub(crate) use self::skill_view::VIEW_DESCRIPTION;
 pub(crate) use self::skills::INDEX_HEADING;
 pub use self::skills::Skill;
 use crate::AgentError;
-use crate::text::decode;
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 type FindExecutor = dyn Fn() -> Result<Arc<Executor>, AgentError> + Send + Sync;
 
@@ -63,26 +62,6 @@ impl Home {
 
     fn executor(&self) -> Result<Arc<Executor>, AgentError> {
         self.find_executor.get().ok_or_else(|| AgentError::invalid("there is no sandbox"))?()
-    }
-
-    /// Reads a text file in the home folder. Returns `None` if there is no such file.
-    fn read(&self, path: &str) -> Result<Option<String>, AgentError> {
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(self.folder.join(path))
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-        let cannot_read = |why: &str| format!("cannot read {path}: {why}");
-        match read {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-            {
-                Ok(None)
-            }
-            Err(error) => Err(AgentError::Storage(cannot_read(&error.to_string()))),
-            Ok(size) if size as u64 > MAX_FILE_BYTES => {
-                Err(AgentError::Invalid(cannot_read("it is larger than 1 MiB")))
-            }
-            Ok(_) => decode(&bytes).map(Some).map_err(|why| AgentError::Invalid(cannot_read(why))),
-        }
     }
 }
 

@@ -117,7 +117,7 @@ impl Home {
         let Some(own) = applied.iter().find(|proposal| proposal.id == id) else { return Ok(None) };
         let known = applied.iter().filter_map(|proposal| folder_in(&proposal.edits));
         let folder =
-            self.skill_folders().into_iter().chain(known).find(|folder| touches(own, folder));
+            self.skill_folders()?.into_iter().chain(known).find(|folder| touches(own, folder));
         let last =
             folder.and_then(|folder| applied.iter().rfind(|proposal| touches(proposal, &folder)));
         Ok(last.map(|proposal| proposal.id).filter(|last| *last != id))

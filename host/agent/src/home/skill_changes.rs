@@ -99,7 +99,7 @@ impl Home {
     /// Fails if a new skill would have another's name, lie inside another, or hide others, since
     /// nothing in a skill's folder counts as a skill.
     pub(super) fn check_place(&self, new: &SkillFolder) -> Result<(), AgentError> {
-        for other in self.skill_folders() {
+        for other in self.skill_folders()? {
             let name = &other.name;
             if as_identifier(name) == as_identifier(&new.name) {
                 return refuse(format!("the skill {name} exists; patch or edit it"));
@@ -145,7 +145,7 @@ impl Home {
             },
             SkillChange::Delete => {
                 // A file that is not text could not be put back by a rollback, so it stays.
-                let mut files = self.draft_files(draft);
+                let mut files = self.draft_files(draft)?;
                 files.retain(|file| self.draft_text(draft, file).is_ok());
                 draft.changes.extend(files.into_iter().map(|file| (file, None)));
                 (draft.folder.main_file.clone(), None)
@@ -170,7 +170,7 @@ impl Home {
     ) -> Result<String, AgentError> {
         let file = draft.file_named(file);
         if file != draft.folder.main_file {
-            let files = self.draft_files(draft);
+            let files = self.draft_files(draft)?;
             if !files.contains(&file) {
                 let (name, files) = (&draft.folder.name, files.join(", "));
                 return refuse(format!("{name} has no such file; it has: {}", clip(&files, 4000)));
@@ -202,13 +202,13 @@ impl Home {
         if file.len() > MAX_PATH_BYTES || !file.split('/').all(is_part) {
             return refuse("file_path is a plain path inside the skill, such as scripts/report.py");
         }
-        let folder = self.folder.join(&draft.folder.path);
         let mut places = file.match_indices('/').map(|(at, _)| &file[..at]).chain([file]);
-        if let Some(link) = places.find(|place| folder.join(place).is_symlink()) {
+        if let Some(link) = places.find(|place| self.is_link(&draft.folder.path_of(place))) {
             return refuse(format!("{link} is a link, which may lead out of the skill"));
         }
         let is_inside = |inner: &str, outer: &str| inner.starts_with(&format!("{outer}/"));
-        let mut files = self.draft_files(draft).into_iter().chain([draft.folder.main_file.clone()]);
+        let mut files =
+            self.draft_files(draft)?.into_iter().chain([draft.folder.main_file.clone()]);
         match files.find(|other| is_inside(other, file) || is_inside(file, other)) {
             Some(other) => refuse(format!("a skill cannot have both {file} and {other}")),
             None => Ok(()),

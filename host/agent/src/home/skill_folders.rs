@@ -1,7 +1,6 @@
 //! Finds the skills in the home folder, laid out as any of the other agents lays them out.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::Path;
 
 use toolcell_runtime::clip;
 
@@ -56,14 +55,6 @@ impl SkillFolder {
     }
 }
 
-pub fn sorted_names(folder: &Path) -> Vec<String> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names =
-        Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
-    names.sort();
-    names
-}
-
 /// Returns a skill's name with only the characters that Python allows. The underscore that makes a
 /// name such as `2fa` importable is no part of it.
 pub fn as_identifier(name: &str) -> String {
@@ -83,13 +74,14 @@ fn is_importable(name: &str) -> bool {
 impl Home {
     /// Lists the skills by name, which is that of their folder. Of two folders with one name, the
     /// deeper or later is named by its path.
-    pub(super) fn skill_folders(&self) -> Vec<SkillFolder> {
+    pub(super) fn skill_folders(&self) -> Result<Vec<SkillFolder>, AgentError> {
+        let tree = self.tree(FOLDER)?;
         let mut skills = BTreeMap::new();
         let mut categories = VecDeque::from([(FOLDER.to_owned(), 1)]);
         while let Some((category, depth)) = categories.pop_front() {
-            for name in sorted_names(&self.folder.join(&category)) {
+            for name in tree.names_in(&category) {
                 let path = format!("{category}/{name}");
-                let mut files = sorted_names(&self.folder.join(&path)).into_iter();
+                let mut files = tree.names_in(&path).into_iter();
                 if let Some(main_file) = files.find(|file| file.eq_ignore_ascii_case(SKILL_FILE)) {
                     let is_taken = skills.contains_key(&name);
                     let name = if is_taken { path[FOLDER.len() + 1..].to_owned() } else { name };
@@ -99,13 +91,13 @@ impl Home {
                 }
             }
         }
-        skills.into_values().collect()
+        Ok(skills.into_values().collect())
     }
 
     /// Returns the skill that is called `name`, or that Python imports as `name`, with underscores
     /// for hyphens and other punctuation.
     pub(super) fn skill_folder(&self, name: &str) -> Result<SkillFolder, AgentError> {
-        let mut skills = self.skill_folders();
+        let mut skills = self.skill_folders()?;
         let exact = skills.iter().position(|skill| skill.name == name);
         let imported = || skills.iter().position(|skill| skill.name.replace('-', "_") == name);
         let loose =
@@ -127,20 +119,10 @@ impl Home {
 
     /// Lists a skill's files other than `SKILL.md`, without hidden files or links. Its scripts come
     /// first, so that they are still there when the list is cut.
-    pub(super) fn skill_files(&self, skill: &SkillFolder) -> Vec<String> {
-        let folder = self.folder.join(&skill.path);
-        let walk = ignore::WalkBuilder::new(&folder)
-            .standard_filters(false)
-            .hidden(true)
-            .sort_by_file_name(Ord::cmp)
-            .build();
-        let files =
-            walk.flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
-        let paths = files.filter_map(|entry| {
-            Some(entry.path().strip_prefix(&folder).ok()?.to_str()?.to_owned())
-        });
-        let mut paths = Vec::from_iter(paths.filter(|path| *path != skill.main_file));
+    pub(super) fn skill_files(&self, skill: &SkillFolder) -> Result<Vec<String>, AgentError> {
+        let mut paths = self.tree(&skill.path)?.files_in(&skill.path);
+        paths.retain(|path| *path != skill.main_file);
         paths.sort_by_key(|path| !is_script(path));
-        paths
+        Ok(paths)
     }
 }

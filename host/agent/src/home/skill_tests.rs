@@ -50,7 +50,7 @@ impl Home {
         name: &str,
     ) -> Result<Option<TestReport>, AgentError> {
         let mut draft = Draft::of(self.skill_folder(name)?);
-        for file in self.draft_files(&draft).into_iter().filter(|file| is_script(file)) {
+        for file in self.draft_files(&draft)?.into_iter().filter(|file| is_script(file)) {
             let text = self.draft_text(&draft, &file)?;
             draft.changes.insert(file, Some(text));
         }
@@ -90,7 +90,7 @@ impl Home {
 
     /// Returns the script that compiles the draft's changed modules and runs all of its tests.
     fn test_script(&self, draft: Draft) -> Result<Option<Script>, AgentError> {
-        let files = self.draft_files(&draft);
+        let files = self.draft_files(&draft)?;
         let tests = Vec::from_iter(files.iter().filter(|file| is_test(file)));
         let changed = draft.changes.iter().filter(|(file, text)| is_script(file) && text.is_some());
         let changed = BTreeMap::from_iter(changed);
@@ -117,11 +117,11 @@ impl Home {
         if let Some(Some(text)) = draft.changes.get(file) {
             return Ok(text.clone().into_bytes());
         }
-        let path = self.folder.join(draft.folder.path_of(file));
-        let unreadable = |error| AgentError::Storage(format!("cannot read {file}: {error}"));
-        *room = room.checked_sub(path.metadata().map_err(unreadable)?.len()).ok_or_else(|| {
+        let bytes = self.bytes(&draft.folder.path_of(file), *room)?;
+        let bytes = bytes.ok_or_else(|| AgentError::Storage(format!("{file} is gone")))?;
+        *room = room.checked_sub(bytes.len() as u64).ok_or_else(|| {
             AgentError::Invalid(format!("a skill with tests may have {MAX_INPUT_BYTES} bytes"))
         })?;
-        std::fs::read(path).map_err(unreadable)
+        Ok(bytes)
     }
 }

@@ -55,7 +55,7 @@ impl Home {
         let content = self.draft_text(draft, &file)?;
         let mut viewed = SkillContent { content, files: Vec::new(), warning: None };
         if file == draft.folder.main_file {
-            viewed.files = self.draft_files(draft);
+            viewed.files = self.draft_files(draft)?;
             viewed.files.truncate(MAX_FILES_LISTED);
             if tested.is_none() {
                 let name = &draft.folder.name;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use toolcell_runtime::journal::Time;
 use toolcell_store::archive::SkillState;
 
-use super::skill_folders::{SkillFolder, sorted_names};
+use super::skill_folders::{FOLDER, SkillFolder};
 use super::{Draft, Home, front_matter};
 use crate::AgentError;
 
@@ -47,7 +47,15 @@ impl Home {
     /// to `notices`.
     pub fn skills(&self, notices: &mut Vec<String>) -> Result<Vec<Skill>, AgentError> {
         let mut skills = Vec::new();
-        for folder in self.skill_folders() {
+        let folders = self.skill_folders()?;
+        if folders.is_empty() && self.archive.is_shared() && self.folder.join(FOLDER).is_dir() {
+            notices.push(format!(
+                "skills are read from the database, which has none; `toolcell skills import {}` \
+                 copies this machine's there",
+                self.folder.display()
+            ));
+        }
+        for folder in folders {
             let body = self.read(&folder.path_of(&folder.main_file));
             let name = folder.name.clone();
             match body.and_then(|body| front_matter::description(&body.unwrap_or_default())) {
@@ -77,9 +85,9 @@ impl Home {
             Some(format!("{module}: {}", functions.join(", ")).trim_end_matches([':', ' ']).into())
         };
         // Each conversation starts with this, and a walk through all of a skill could take long.
-        let scripts = self.folder.join(draft.folder.path_of("scripts"));
-        let stored =
-            sorted_names(&scripts).into_iter().filter(|name| !scripts.join(name).is_symlink());
+        let scripts = draft.folder.path_of("scripts");
+        let stored = self.tree(&scripts).ok()?.names_in(&scripts).into_iter();
+        let stored = stored.filter(|name| !self.is_link(&format!("{scripts}/{name}")));
         let mut files = BTreeSet::from_iter(stored.map(|name| format!("scripts/{name}")));
         files.extend(draft.changes.keys().cloned());
         files.retain(|file| draft.changes.get(file) != Some(&None));

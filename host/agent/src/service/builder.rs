@@ -86,6 +86,7 @@ impl ServiceBuilder {
             tasks: Default::default(),
             reviews: Default::default(),
             review_reports: Default::default(),
+            entrances_taking_over: Default::default(),
         });
         self.shared.set(&shared);
         Ok(Service { shared, entrance: FIRST_ENTRANCE.into() })

@@ -15,7 +15,7 @@ use crate::{AgentError, Outcome};
 impl Service {
     /// Cancels tasks, each named by its conversation and its number in the inbox. Those of one
     /// conversation are stopped together, since the end of one would let the next begin. A task that
-    /// another process has, or that waits behind one which nobody has resumed, is left as it is.
+    /// another process with SQLite has, or that waits behind one which nobody has resumed, is left as it is.
     pub async fn cancel_tasks(&self, tasks: Vec<(String, i64)>) -> Result<(), AgentError> {
         let mut by_conversation = BTreeMap::<_, Vec<_>>::new();
         for (conversation, number) in tasks {
@@ -49,14 +49,18 @@ impl Conversation {
         let (shared, id) = (self.service.shared.clone(), self.id().to_owned());
         self.to_the_end(async move {
             let (home, conversation) = (shared.agent.home.clone(), id.clone());
-            let tasks = blocking(move || home.archive.unfinished_tasks(&conversation)).await?;
+            let mut tasks = blocking(move || home.archive.unfinished_tasks(&conversation)).await?;
+            tasks.retain(|task| is_meant(task.id));
             for (number, task) in shared.claimed.lock().iter() {
                 if task.conversation == id && is_meant(*number) {
                     task.stop.stop(StopCause::Cancelled);
                 }
             }
+            let (home, numbers) =
+                (shared.agent.home.clone(), Vec::from_iter(tasks.iter().map(|it| it.id)));
+            blocking(move || home.archive.ask_other_nodes_to_cancel(&numbers)).await?;
             let mut outcomes = Vec::new();
-            for task in tasks.into_iter().filter(|task| is_meant(task.id)) {
+            for task in tasks {
                 outcomes.extend(shared.end_cancelled(task).await?);
             }
             Ok(outcomes)
@@ -76,6 +80,9 @@ impl Shared {
         if let Some(stop) = stop {
             stop.stop(StopCause::Cancelled);
             self.outcome_of(Task { is_claimed: true, ..task }).await.ok();
+        } else if self.agent.home.archive.is_shared() {
+            // The node that has the task stops it, or loses it with its lease.
+            self.outcome_of(Task { is_claimed: true, ..task }).await.ok();
         }
         let home = self.agent.home.clone();
         let read = move || {
@@ -93,6 +100,10 @@ impl Shared {
                     executor.answer(&question.run_id, None, Answer::Deny, "a cancel").await.ok();
                 }
                 Ok(Some(self.spawn(Assignment::close(task, "it was cancelled")).outcome().await))
+            }
+            // A third node has taken the task over, and has found it cancelled.
+            (Some(Claim { task, .. }), _) if task.id == id && task.is_cancelled => {
+                Ok(self.outcome_of(task).await.ok())
             }
             (Some(_), _) => Err(AgentError::Conflict(
                 "another process is at work on this conversation; stop it there".into(),

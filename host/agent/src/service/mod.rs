@@ -7,6 +7,7 @@ mod builder;
 mod cancel;
 mod conversation;
 mod delegation;
+mod nodes;
 mod outbox;
 mod receipt;
 mod review;
@@ -14,7 +15,7 @@ mod runner;
 mod setup;
 pub mod view;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -25,6 +26,7 @@ use toolcell_store::archive::{ConversationHeader, ConversationKind, Task};
 
 pub use self::builder::ServiceBuilder;
 pub use self::conversation::Conversation;
+pub use self::nodes::lease_end;
 pub use self::outbox::{Outbox, OutboxEntry};
 pub use self::receipt::Receipt;
 use self::runner::Assignment;
@@ -53,6 +55,8 @@ struct Shared {
     reviews: TaskTracker,
     /// The reports of the latest reviews, until an entrance takes them.
     review_reports: Mutex<VecDeque<String>>,
+    /// The entrances whose tasks this node takes over from others.
+    entrances_taking_over: Mutex<HashSet<Arc<str>>>,
 }
 
 struct ClaimedTask {
@@ -151,7 +155,12 @@ impl Service {
 
     /// Goes on with this entrance's tasks that a crash or a shutdown has left unfinished. It takes
     /// only those of its own models, so that no conversation moves to another maker unasked.
+    ///
+    /// With a shared archive, it goes on to do so whenever another node dies or is shut down.
     pub async fn recover(&self) -> Result<Vec<Receipt>, AgentError> {
+        if self.agent().home.archive.is_shared() {
+            self.keep_taking_over();
+        }
         let service = self.clone();
         let tasks = blocking(move || {
             let own = &service.shared.setup;

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::Notify;
 use toolcell_runtime::{Answer, Call};
-use toolcell_store::archive::{Claim, ConversationKind, NewMessages, Task, TaskState};
+use toolcell_store::archive::{Claim, ConversationKind, LeaseHold, NewMessages, Task, TaskState};
 
 use super::{ClaimedTask, Receipt, Shared, review, view};
 use crate::error::blocking;
@@ -75,7 +75,7 @@ struct Runner {
 
 impl Shared {
     /// Works on a claimed task in the background.
-    pub(super) fn spawn(self: &Arc<Self>, assignment: Assignment) -> Receipt {
+    pub(super) fn spawn(self: &Arc<Self>, mut assignment: Assignment) -> Receipt {
         let id = assignment.task.id;
         let conversation = assignment.task.conversation.clone();
         let stop = StopSignal::default();
@@ -87,6 +87,12 @@ impl Shared {
             turn: turn.clone(),
         };
         self.claimed.lock().insert(id, claimed);
+        if assignment.task.is_cancelled {
+            assignment.closes_since.get_or_insert("it was cancelled");
+        }
+        if let Some(hold) = assignment.task.hold.clone().filter(LeaseHold::can_be_lost) {
+            self.watch(id, hold, assignment.closes_since.is_none());
+        }
         if self.tasks.is_closed() && assignment.parent.is_none() {
             stop.stop(StopCause::Suspended);
         }
@@ -278,6 +284,7 @@ impl Runner {
                     Ok(()) if task.first_message.is_none() || is_unattended(&task) => {
                         Assignment::answer(task)
                     }
+                    Ok(()) if self.shared.takes_over_from_node(&task) => Assignment::answer(task),
                     Ok(()) => Assignment::close(task, "it had stopped, and a new message came"),
                 });
             } else if is_pending && self.shared.tasks.is_closed() {
@@ -299,6 +306,7 @@ impl Runner {
             trace.emit(Event::TaskCompleted(Box::new(outcome.clone())));
         }
         if let Err(error) = self.shared.store_end(task, state, &answer, &outcome).await {
+            let task = self.assignment.task.clone();
             tokio::spawn(self.shared.clone().retry_end(task, state, answer, outcome.clone()));
             if outcome.ending != Ending::Failed {
                 outcome.ending = Ending::Failed;
@@ -321,15 +329,18 @@ impl Runner {
 
 impl Shared {
     /// Tries to store a task's end until that works. The task stays claimed meanwhile, so the
-    /// conversation's next one cannot pass it.
+    /// conversation's next one cannot pass it. Once the node's lease is over, the task is another's.
     async fn retry_end(
         self: Arc<Self>,
-        task: i64,
+        Task { id: task, hold, .. }: Task,
         state: TaskState,
         answer: Arc<Option<NewMessages<Message>>>,
         outcome: Outcome,
     ) {
         while !self.tasks.is_closed() {
+            if hold.as_ref().is_some_and(LeaseHold::is_lost) {
+                return self.forget(task);
+            }
             tokio::time::sleep(RETRY_INTERVAL).await;
             let stored = match self.store_end(task, state, &answer, &outcome).await {
                 stored @ (Ok(()) | Err(AgentError::Storage(_))) => stored,
@@ -352,6 +363,12 @@ impl Shared {
         let (home, answer) = (self.agent.home.clone(), answer.clone());
         let outcome = serde_json::to_value(outcome)?;
         blocking(move || home.archive.finish(task, state, (*answer).as_ref(), &outcome)).await?;
+        self.forget(task);
+        Ok(())
+    }
+
+    /// Wakes those who wait for a task that this process has no more.
+    fn forget(&self, task: i64) {
         let mut claimed = self.claimed.lock();
         if let Some(ended) = claimed.remove(&task) {
             for waiting in claimed.values().filter(|other| other.conversation == ended.conversation)
@@ -360,6 +377,5 @@ impl Shared {
             }
         }
         self.released.notify_waiters();
-        Ok(())
     }
 }

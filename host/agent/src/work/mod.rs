@@ -63,7 +63,8 @@ pub async fn end_sessions(agent: &Agent, history: &History) {
     let names =
         calls.map(|call| session_name(&history.header.id, call.arguments["session"].as_str()));
     for name in BTreeSet::from_iter(names) {
-        agent.executor.sessions.end(&name).await;
+        // A session that cannot be ended now expires later.
+        agent.executor.sessions.end(&name).await.ok();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use toolcell_runtime::journal::Time;
 use toolcell_store::archive::jobs::{Job, JobRun, JobRunState, JobTables};
-use toolcell_store::archive::{ArchiveError, Result};
+use toolcell_store::archive::{ArchiveError, LeaseHold, Result};
 
 use crate::notices::Notices;
 use crate::schedule::{SECOND, Schedule, local_time};
@@ -18,6 +18,7 @@ pub struct Claim {
     pub run: JobRun,
     /// Whether some process may have begun the run before.
     pub is_taken_over: bool,
+    pub hold: LeaseHold,
 }
 
 fn new_run(job: &Job, due_at: Time) -> JobRun {
@@ -52,7 +53,7 @@ pub fn claim_due(notices: &Notices<'_>, limit: u32) -> Result<Vec<Claim>> {
     for mut job in tables.due(now, limit)? {
         let run = move_on(notices, &mut job)?;
         tables.save(&job)?;
-        claims.extend(run.map(|run| Claim { job, run, is_taken_over: false }));
+        claims.extend(run.map(|run| Claim { job, run, is_taken_over: false, hold: tables.hold() }));
     }
     Ok(claims)
 }
@@ -156,7 +157,7 @@ pub fn take_over(tables: &JobTables<'_>, seen: &JobRun, now: Time) -> Result<Opt
     run.started_at.get_or_insert(now);
     (run.state, run.is_claimed, run.result.approval) = (JobRunState::Running, true, None);
     tables.save_run(&run)?;
-    Ok(Some(Claim { job, run, is_taken_over }))
+    Ok(Some(Claim { job, run, is_taken_over, hold: tables.hold() }))
 }
 
 #[cfg(test)]

@@ -128,14 +128,17 @@ impl Jobs {
     /// Checks the fields that need no stored job, and gives a new body this process's settings.
     async fn prepare(&self, fields: &mut JobFields) -> Result<(), AgentError> {
         if let Some(Some(to)) = &mut fields.deliver {
-            let Some(platform) =
-                self.platforms.iter().find(|name| name.eq_ignore_ascii_case(&to.platform))
+            let Some((platform, check_chat)) =
+                self.platforms.iter().find(|(name, _)| name.eq_ignore_ascii_case(&to.platform))
             else {
                 let platform = clip(&to.platform, 100);
                 return Err(AgentError::Invalid(format!(
                     "cannot deliver to {platform}, since the config has no [gateway.{platform}]"
                 )));
             };
+            check_chat(&to.chat).map_err(|why| {
+                AgentError::Invalid(format!("cannot deliver to {platform}: {why}"))
+            })?;
             to.platform.clone_from(platform);
         }
         let Some(body) = &mut fields.body else { return Ok(()) };

@@ -6,7 +6,6 @@ mod removal;
 mod runner;
 mod view;
 
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use toolcell_agent::home::Home;
@@ -15,7 +14,7 @@ use toolcell_runtime::journal::{Journal, now};
 use toolcell_store::archive::Result;
 use toolcell_store::archive::deliveries::Destination;
 use toolcell_store::archive::jobs::JobTables;
-use toolcell_store::{Retention, Store};
+use toolcell_store::{Retention, Storage, Store};
 
 pub use self::changes::JobFields;
 pub use self::removal::Removed;
@@ -23,30 +22,33 @@ pub use self::view::{JobDetails, JobView, NO_SCHEDULER, RunView};
 use crate::cells::{CellSource, Cells};
 use crate::notices::Notices;
 
+/// Fails, with the reason, if a platform cannot have a chat of this name.
+pub type ChatCheck = fn(&str) -> Result<(), String>;
+
 /// The jobs of one home folder.
 pub struct Jobs {
     /// The platforms that the config has, to which a job can deliver.
-    pub platforms: Vec<String>,
+    pub platforms: Vec<(String, ChatCheck)>,
     /// The chat that is told of the problems of a job that has none of its own.
     pub notify: Option<Destination>,
     /// Whether problems also go to the log.
     pub(crate) logs: bool,
     pub(crate) home: Arc<Home>,
-    pub(crate) state_folder: PathBuf,
+    pub(crate) storage: Storage,
     pub(crate) cells: Cells,
     /// The journal is read without a cell, since a job's cell may be long in coming or never come.
     pub(crate) journal: OnceLock<Arc<dyn Journal>>,
 }
 
 impl Jobs {
-    /// This opens nothing yet. `state_folder` holds the home's journal.
-    pub fn new(home: Arc<Home>, state_folder: PathBuf, cells: Arc<dyn CellSource>) -> Self {
+    /// This opens nothing yet. `storage` holds the home's journal.
+    pub fn new(home: Arc<Home>, storage: Storage, cells: Arc<dyn CellSource>) -> Self {
         Self {
             platforms: Vec::new(),
             notify: None,
             logs: false,
             home,
-            state_folder,
+            storage,
             cells: Cells::new(cells),
             journal: OnceLock::new(),
         }
@@ -54,7 +56,7 @@ impl Jobs {
 
     fn journal(&self) -> &Arc<dyn Journal> {
         self.journal
-            .get_or_init(|| Arc::new(Store::new(self.state_folder.clone(), Retention::default())))
+            .get_or_init(|| Arc::new(Store::new(self.storage.clone(), Retention::default())))
     }
 
     /// Reads the clock for one transaction. All that decides about times is handed this time.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use toolcell_agent::AgentError;
+use toolcell_agent::service::lease_end;
 use toolcell_runtime::history;
 use toolcell_runtime::journal::now;
 use toolcell_store::archive::jobs::{JobRun, JobRunState};
@@ -51,7 +52,7 @@ impl Jobs {
         let mut claim = self
             .change(job, |tables, job, now| {
                 let run = add_manual_run(tables, &job, now, None, true)?;
-                Ok(Claim { job, run, is_taken_over: false })
+                Ok(Claim { job, run, is_taken_over: false, hold: tables.hold() })
             })
             .await?;
         let ended = self.execute(&mut claim, attendant).await;
@@ -61,12 +62,19 @@ impl Jobs {
 
     /// Works on a scheduler's run. If `attendant` stops it, the run is left for the next scheduler.
     pub(crate) async fn work_on(self: &Arc<Self>, mut claim: Claim, attendant: &Attendant) {
-        let ended = self.execute(&mut claim, attendant).await;
+        let hold = claim.hold.clone();
+        // Once the lease is over, the run is another node's.
+        let ended = tokio::select! {
+            ended = self.execute(&mut claim, attendant) => ended,
+            () = lease_end(&hold) => return,
+        };
         if ended.is_interrupted && attendant.stop.is_cancelled() {
             return;
         }
         let mut has_warned = false;
-        while let Err(error) = self.store_end(&claim, &ended).await {
+        while let Err(error) = self.store_end(&claim, &ended).await
+            && !hold.is_lost()
+        {
             if !std::mem::replace(&mut has_warned, true) {
                 tracing::warn!(
                     "the end of a run of the job {} is not stored yet: {error}",

@@ -122,7 +122,7 @@ fn view(
 impl Jobs {
     /// Lists all jobs, oldest first.
     pub async fn list(self: &Arc<Self>) -> Result<Vec<JobView>, AgentError> {
-        let is_alive = self.has_scheduler();
+        let is_alive = self.has_scheduler().await?;
         self.read(move |notices| {
             let unsent = notices.tables.unsent()?;
             notices
@@ -138,7 +138,7 @@ impl Jobs {
     /// Returns the job that has this id or name.
     pub async fn show(self: &Arc<Self>, job: &str) -> Result<JobDetails, AgentError> {
         let body = self.body(job).await?;
-        let (job, is_alive) = (job.to_owned(), self.has_scheduler());
+        let (job, is_alive) = (job.to_owned(), self.has_scheduler().await?);
         self.read(move |notices| {
             let job = notices.tables.job(&job)?;
             let runs = notices.tables.runs(&job)?.into_iter();

@@ -9,7 +9,7 @@ mod web;
 mod web_settings;
 
 pub use self::command_tool::CommandTool;
-pub use self::cut_outputs::CutOutputs;
+pub use self::cut_outputs::{CutOutputs, OutputStore, WholeOutput};
 pub use self::file_tools::file_tools;
 pub use self::terminal::terminal_tools;
 #[cfg(feature = "web")]

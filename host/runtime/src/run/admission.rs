@@ -16,6 +16,9 @@ use crate::types::{
     ScriptInternals, Slot,
 };
 
+const TERMINAL_IS_LOST: &str = "no call was made: the conversation has moved to another node, so \
+    the terminal's state and the private files are lost. The next call starts afresh";
+
 /// Gives a child run its parent's restrictions, slots and stop, and any run its claim on a slot.
 pub(super) fn connect(
     mut script: Script,
@@ -176,7 +179,14 @@ impl Executor {
         if let Some(lease) = lease {
             match script.reset {
                 true => self.sessions.make_room().await?,
-                false => self.load_session(lease).await?,
+                false => match self.load_session(lease).await {
+                    // A model cannot reset the session of its direct calls, so it is told only once.
+                    Err(RunError::SessionElsewhere(_)) if script.is_direct => {
+                        lease.end_elsewhere().await?;
+                        return Err(RunError::Invalid(TERMINAL_IS_LOST.into()));
+                    }
+                    loaded => loaded?,
+                },
             }
             if lease.is_unapplied_fork() {
                 script.restrictions.dry_run = Some(true);
@@ -233,7 +243,7 @@ impl Executor {
             if let Some(name) = session {
                 if let Some(parent) = fork_from.take().filter(|parent| parent != name) {
                     if std::mem::take(reset) {
-                        self.sessions.end(name).await;
+                        self.sessions.end(name).await?;
                     }
                     self.fork_session(&parent, name).await?;
                 }

@@ -18,6 +18,7 @@ use super::live_sandbox::SandboxUse;
 use super::report::Report;
 use super::sessions::SessionLease;
 use super::{LiveSandbox, RunRecording, Sessions, Settings, source};
+use crate::gate::ModelCall;
 use crate::journal::ResumeState;
 use crate::types::{Grading, Interrupt, RunError, RunGrant, RunResult, Script, SessionState};
 
@@ -34,7 +35,14 @@ impl Executor {
     ///
     /// The future is boxed so that its code is compiled once, here, and not again in each caller's crate.
     pub fn execute(&self, script: Script) -> BoxFuture<'_, Result<RunResult, RunError>> {
-        self.take_steps(script).boxed()
+        let slots = script.slot.as_ref().map(|slot| &slot.slots).or(script.slots.as_ref());
+        let parents = || script.parent.as_ref().and_then(ModelCall::of)?.slots();
+        let turns = slots.cloned().or_else(parents).map(|slots| slots.turns().clone());
+        let steps = self.take_steps(script).boxed();
+        match turns {
+            Some(turns) => turns.run(steps).boxed(),
+            None => steps,
+        }
     }
 
     /// Takes a run through every step, in order.
@@ -86,7 +94,7 @@ impl Executor {
         let steps = async {
             if script.only_ends_session() {
                 let name = script.session.unwrap_or_default();
-                return Ok(self.end_session(name, &run_id, &grant).await);
+                return self.end_session(name, &run_id, &grant).await;
             }
             let interrupted = || Report::of(Ending::Stopped(Stop::Interrupted));
             let Some(requirements) = requirements else {
@@ -163,6 +171,9 @@ impl Executor {
         result.run_id = run_id;
         result.backend = self.backend.name().to_owned();
         result.duration_seconds = started_at.elapsed().as_micros() as f64 / 1e6;
+        if let Some(overflow) = &settings.overflow {
+            overflow.share(&result.run_id).await;
+        }
         recording.close(&mut result, settings, &grant).await;
         if let Some(error) = failure {
             return Err(error);
@@ -179,11 +190,16 @@ impl Executor {
     }
 
     /// Answers a request that has no code, and only resets its session.
-    async fn end_session(&self, name: String, run_id: &str, grant: &RunGrant) -> RunResult {
-        self.sessions.end(&name).await;
+    async fn end_session(
+        &self,
+        name: String,
+        run_id: &str,
+        grant: &RunGrant,
+    ) -> Result<RunResult, RunError> {
+        self.sessions.end(&name).await?;
         let report = Report::of(Ending::Finished(Default::default()));
         let session = Some(SessionState { name, is_new: false, is_alive: false });
-        RunResult { session, ..report.into_result(run_id, &self.settings, grant) }
+        Ok(RunResult { session, ..report.into_result(run_id, &self.settings, grant) })
     }
 
     /// Returns the session's sandbox if it has one, or else a fresh one.
@@ -287,17 +303,24 @@ async fn release(
     if let Some(cause) = lease.take_end_cause().filter(|_| !is_reset) {
         warnings.push(format!("The session started afresh, since {cause}."));
     }
+    warnings.extend(lease.cut_off_warning().filter(|_| !is_reset));
     let is_alive = files_agree && matches!(report.exit.ending, Ending::Finished(_));
     let state =
         SessionState { name: lease.name.clone(), is_new: sandbox.facts.runs == 1, is_alive };
-    if is_alive {
-        lease.give_back(Some(sandbox));
-    } else {
-        warnings.push("The session has ended: its variables and private files are lost.".into());
-        lease.give_back(None);
-        // The session's next run need not wait while this sandbox's folders are removed.
-        drop(lease);
-        sandbox.discard().await;
+    let (kept, ended) = if is_alive { (Some(sandbox), None) } else { (None, Some(sandbox)) };
+    lease.give_back(kept);
+    // The lease ends first, so that the next run need not wait while a sandbox's folders are removed.
+    match lease.share().await {
+        Err(error) => warnings.push(format!(
+            "The session's next call may go on from the state before this one: {error}."
+        )),
+        Ok(()) if is_alive => {}
+        Ok(()) => {
+            warnings.push("The session has ended: its variables and private files are lost.".into())
+        }
+    }
+    if let Some(ended) = ended {
+        ended.discard().await;
     }
     Some(state)
 }

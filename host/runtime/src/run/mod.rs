@@ -35,6 +35,9 @@ pub use self::executor::Executor;
 pub(crate) use self::live_sandbox::LiveSandbox;
 pub use self::paired::Paired;
 pub(crate) use self::recording::RunRecording;
-pub use self::sessions::{SessionStorage, Sessions};
+pub use self::sessions::{
+    Locking, NewState, SessionInfo, SessionLock, SessionPlace, SessionRecord, SessionStorage,
+    SessionStore, SessionUpdate, Sessions, header_of,
+};
 pub use self::settings::Settings;
 pub use self::source::check_input_names;

@@ -33,6 +33,7 @@ impl Executor {
         match error {
             RunError::Widened(_) | RunError::Busy(_) => true,
             RunError::NoSession(_) | RunError::SessionExists(_) => true,
+            RunError::SessionElsewhere(_) => true,
             RunError::Invalid(_) => self.check(&Script::new("0")).is_ok(),
             RunError::Unenforceable { limit, .. } => !self.settings.grant.limits.is_chosen(*limit),
             _ => false,

@@ -20,6 +20,11 @@ pub enum RunError {
     NoSession(String),
     #[error("there is a session {0:?} already; end it, or choose another name")]
     SessionExists(String),
+    #[error(
+        "the session {0:?} is in the memory of another node, since only Python on wasi can move \
+         between nodes; send the call to that node, or call it here with reset"
+    )]
+    SessionElsewhere(String),
     /// An earlier run cannot safely be resumed, approved or undone.
     #[error("{0}")]
     Unsafe(String),
@@ -55,6 +60,7 @@ impl RunError {
                 | Self::Widened(_)
                 | Self::NoSession(_)
                 | Self::SessionExists(_)
+                | Self::SessionElsewhere(_)
                 | Self::Journal(JournalError::NotFound(_) | JournalError::Claimed)
         );
         let mut result =

@@ -15,7 +15,7 @@ CREATE TABLE gateway_messages (
     run_id TEXT,
     UNIQUE (platform, chat, message_id)
 ) STRICT;
-CREATE INDEX gateway_unhandled ON gateway_messages (platform, chat, id) WHERE event NOT NULL;
+CREATE INDEX gateway_unhandled ON gateway_messages (platform, chat, id) WHERE event IS NOT NULL;
 
 CREATE TABLE gateway_platforms (
     name TEXT PRIMARY KEY,

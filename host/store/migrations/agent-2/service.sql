@@ -34,6 +34,8 @@ CREATE TABLE inbox (
     -- The number that the input has among the conversation's messages, once work has begun.
     first_message INTEGER,
     input TEXT NOT NULL,
+    -- Whether another node has asked the one that has the task to stop it.
+    is_cancelled INTEGER NOT NULL DEFAULT 0,
     UNIQUE (conversation, key)
 ) STRICT;
 CREATE INDEX inbox_unfinished ON inbox (conversation, id) WHERE state != 'done';

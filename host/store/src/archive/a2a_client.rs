@@ -156,10 +156,10 @@ impl Archive {
 
     /// Lists a caller's contexts, latest first.
     pub fn a2a_contexts(&self, caller: &str, limit: u32) -> Result<Vec<ContextSummary>> {
-        // SQLite takes the plain columns from the row that has the maximum.
-        let sql = "SELECT context_id, agent, count(*), at, state, max(id) AS latest FROM a2a_turns
-                   WHERE caller = ? AND context_id IS NOT NULL
-                   GROUP BY context_id, agent ORDER BY latest DESC LIMIT ?";
+        let sql = "SELECT context_id, agent, turns, at, state FROM a2a_turns JOIN (
+                       SELECT count(*) AS turns, max(id) AS latest FROM a2a_turns
+                       WHERE caller = ? AND context_id IS NOT NULL GROUP BY context_id, agent
+                   ) AS contexts ON id = latest ORDER BY latest DESC LIMIT ?";
         self.with(|database| {
             database.all(sql, (caller, limit), |row| {
                 let (context_id, agent, turns, at, VariantName(state)) = row.try_into()?;

@@ -36,7 +36,7 @@ impl BotTables<'_> {
     }
 
     pub fn bots(&self) -> Result<Vec<String>> {
-        self.all("SELECT name FROM bots ORDER BY name", (), |row| row.get(0))
+        self.all("SELECT name FROM bots ORDER BY lower(name)", (), |row| row.get(0))
     }
 
     pub fn add_bot(&self, name: &str) -> Result<()> {
@@ -44,7 +44,7 @@ impl BotTables<'_> {
     }
 
     pub fn remove_bot(&self, name: &str) -> Result<()> {
-        self.run("DELETE FROM bots WHERE name = ?", [name]).map(drop)
+        self.run("DELETE FROM bots WHERE lower(name) = lower(?)", [name]).map(drop)
     }
 }
 

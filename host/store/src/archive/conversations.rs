@@ -83,7 +83,8 @@ pub(super) fn find(database: &Connection, id: &str) -> sql::Result<String> {
     };
     if found.is_empty() && id.len() >= MIN_ID_CHARS {
         let sql = "SELECT id FROM conversations
-                   WHERE ?1 IN (substr(id, 1, length(?1)), substr(id, -length(?1))) LIMIT 2";
+                   WHERE ?1 IN (substr(id, 1, length(?1)), substr(id, length(id) - length(?1) + 1))
+                   LIMIT 2";
         found = database.all(sql, [id], column)?;
     }
     if found.len() > 1 {
@@ -119,9 +120,9 @@ fn header(database: &Connection, id: &str) -> sql::Result<ConversationHeader> {
 /// Stores a conversation that has no messages yet, unless one with its id is there.
 pub(super) fn insert(database: &Connection, header: &ConversationHeader) -> sql::Result<()> {
     let ConversationHeader { id, kind, parent, parent_run, options, system } = header;
-    let sql = "INSERT OR IGNORE INTO conversations
+    let sql = "INSERT INTO conversations
                    (id, started_at, updated_at, title, kind, parent, parent_run, options, system)
-               VALUES (?1, ?2, ?2, '', ?3, ?4, ?5, ?6, ?7)";
+               VALUES (?1, ?2, ?2, '', ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING";
     let row = (id, now(), VariantName(kind), parent, parent_run, Json(options), Json(system));
     database.run(sql, row).map(drop)
 }
@@ -132,7 +133,8 @@ pub(super) fn append<M: Serialize>(database: &Connection, new: &NewMessages<M>) 
     let at = now();
     let first_line = messages.first().and_then(|(_, text)| text.trim().lines().next());
     let title = String::from_iter(first_line.unwrap_or_default().chars().take(MAX_TITLE_CHARS));
-    let sql = "UPDATE conversations SET updated_at = ?, title = iif(?, ?, title) WHERE id = ?";
+    let sql = "UPDATE conversations SET updated_at = ?, title = CASE WHEN ? THEN ? ELSE title END
+               WHERE id = ?";
     database.run(sql, (at, *known == 0, title, conversation))?;
     for (number, (message, text)) in (*known as u32..).zip(messages) {
         let sql = "INSERT INTO messages (conversation, number, at, message) VALUES (?, ?, ?, ?)

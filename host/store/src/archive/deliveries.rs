@@ -120,9 +120,9 @@ pub(super) fn insert_reply(database: &Connection, new: &NewDelivery) -> sql::Res
 
 fn insert_row(database: &Connection, new: &NewDelivery, is_post: bool) -> sql::Result<()> {
     let Destination { platform, chat, thread, context, hops } = &new.to;
-    let sql = "INSERT OR IGNORE INTO deliveries
+    let sql = "INSERT INTO deliveries
                (key, at, platform, chat, thread, context, hops, text, question, is_post)
-               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING id";
     let row = (
         &new.key,
         now(),
@@ -135,9 +135,7 @@ fn insert_row(database: &Connection, new: &NewDelivery, is_post: bool) -> sql::R
         Json(&new.question),
         is_post,
     );
-    if let Some(id) =
-        database.first(&format!("{sql} RETURNING id"), row, |row| row.get::<_, i64>(0))?
-    {
+    if let Some(id) = database.first(sql, row, |row| row.get::<_, i64>(0))? {
         for Attachment { name, mime, content } in &new.files {
             database
                 .run("INSERT INTO delivery_files VALUES (?, ?, ?, ?)", (id, name, mime, content))?;
@@ -156,7 +154,7 @@ impl Archive {
     pub fn posts_since(&self, to: &Destination, since: Time, limit: u32) -> Result<Vec<String>> {
         let sql = "SELECT text FROM (SELECT id, at, text FROM deliveries
                        WHERE is_post AND platform = ? AND chat = ? AND (thread IS NULL OR thread = ?)
-                       AND state != 'failed' ORDER BY id DESC LIMIT ?)
+                       AND state != 'failed' ORDER BY id DESC LIMIT ?) AS posts
                    WHERE at > ? ORDER BY id";
         let parameters = (&to.platform, &to.chat, &to.thread, limit, since);
         self.with(|database| database.all(sql, parameters, |row| row.get(0)))
@@ -212,8 +210,10 @@ impl Archive {
         error: Option<&str>,
         reports: &[NewDelivery],
     ) -> Result<()> {
-        let sql = "UPDATE deliveries SET state = iif(?1 IS NULL, 'sent', 'failed'), error = ?1,
-                   text = iif(?1 IS NULL AND NOT is_post, '', text) WHERE id = ?2";
+        let sql =
+            "UPDATE deliveries SET state = CASE WHEN ?1 IS NULL THEN 'sent' ELSE 'failed' END,
+                   error = ?1, text = CASE WHEN ?1 IS NULL AND NOT is_post THEN '' ELSE text END
+                   WHERE id = ?2";
         self.write(false, |database| {
             database.run(sql, (error, id))?;
             database.run("DELETE FROM delivery_files WHERE delivery = ?", [id])?;

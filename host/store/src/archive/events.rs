@@ -23,8 +23,8 @@ pub struct EventRow {
 
 pub(super) fn insert(database: &Connection, events: &VecDeque<EventRow>) -> sql::Result<()> {
     for EventRow { at, conversation, node, event_type, event } in events {
-        let sql = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)";
-        database.run(sql, (at, conversation, node, event_type, event))?;
+        let sql = "INSERT INTO events (at, conversation, node, type, event) VALUES (?, ?, ?, ?, ?)";
+        database.send(sql, (at, conversation, node, event_type, event))?;
     }
     Ok(())
 }

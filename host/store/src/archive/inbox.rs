@@ -9,7 +9,7 @@ use serde_json::Value;
 use toolcell_runtime::journal::{Time, now};
 
 use super::conversations::{self, ConversationHeader, NewMessages};
-use super::{Archive, Result};
+use super::{Archive, LeaseHold, Result};
 use crate::columns::{Json, VariantName};
 use crate::sql::{self, Connection, Host, Row};
 
@@ -17,8 +17,8 @@ use crate::sql::{self, Connection, Host, Row};
 pub const MAX_UNFINISHED_TASKS: u32 = 100;
 const TASKS: &str =
     "SELECT id, conversation, at, entrance, node, state, host, first_message, input,
-    (SELECT outcome FROM outbox WHERE task = inbox.id ORDER BY id DESC LIMIT 1), setup, key
-    FROM inbox";
+    (SELECT outcome FROM outbox WHERE task = inbox.id ORDER BY id DESC LIMIT 1), setup, key,
+    is_cancelled FROM inbox";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,6 +53,12 @@ pub struct Task {
     pub state: TaskState,
     /// Whether a live process has the task.
     pub is_claimed: bool,
+    /// Whether the process that had the task has died without giving it up.
+    pub has_dead_host: bool,
+    /// Whether any node has been asked to cancel the task.
+    pub is_cancelled: bool,
+    /// This is set if the caller has just claimed the task. Work on it must keep this.
+    pub hold: Option<LeaseHold>,
     pub first_message: Option<u32>,
     pub input: Value,
     /// How work on the task ended last.
@@ -73,7 +79,8 @@ pub struct Undelivered {
 }
 
 fn read_task(host: &Host, row: &Row<'_>) -> sql::Result<Task> {
-    let is_claimed = host.is_alive(row.get::<_, Option<String>>(6)?.as_deref());
+    let holder: Option<String> = row.get(6)?;
+    let is_claimed = host.is_alive(holder.as_deref());
     let state = match row.get::<_, VariantName<_>>(5)?.0 {
         TaskState::Running if !is_claimed => TaskState::Suspended,
         state => state,
@@ -88,6 +95,9 @@ fn read_task(host: &Host, row: &Row<'_>) -> sql::Result<Task> {
         node: row.get(4)?,
         state,
         is_claimed,
+        has_dead_host: holder.is_some() && !is_claimed,
+        is_cancelled: row.get(12)?,
+        hold: None,
         first_message: row.get(7)?,
         input: row.get::<_, Json<_>>(8)?.0,
         outcome: row.get::<_, Option<Json<_>>>(9)?.map(|outcome| outcome.0),
@@ -105,12 +115,13 @@ fn select(
 }
 
 /// Takes an unfinished task for this process, unless a live one has it.
-fn claim(database: &Connection, host: &Host, task: Task) -> sql::Result<Claim> {
+fn claim(database: &Connection, hold: &LeaseHold, mut task: Task) -> sql::Result<Claim> {
     let is_granted = !task.is_claimed && task.state != TaskState::Done;
     if is_granted {
-        let sql = "UPDATE inbox SET host = ?, state = iif(state = 'queued', state, 'running')
-                   WHERE id = ?";
-        database.run(sql, (&host.name, task.id))?;
+        let sql = "UPDATE inbox SET host = ?, state = CASE state WHEN 'queued' THEN state
+                   ELSE 'running' END WHERE id = ?";
+        database.run(sql, (&hold.host().name, task.id))?;
+        task.hold = Some(hold.clone());
     }
     Ok(Claim { task, is_granted })
 }
@@ -124,24 +135,26 @@ impl Archive {
         conversation: &ConversationHeader,
         new: &NewTask,
     ) -> Result<Option<Claim>> {
-        let host = self.host()?;
+        let hold = self.hold_lease()?;
+        let host = hold.host().clone();
         let id = &conversation.id;
         self.write(true, |database| {
             conversations::insert(database, conversation)?;
             let same = select(database, &host, "conversation = ? AND key = ?", (id, &new.key))?;
             if let Some(task) = same.into_iter().next() {
-                return claim(database, &host, task).map(Some);
+                return claim(database, &hold, task).map(Some);
             }
             let sql = "SELECT count(*) FROM inbox WHERE conversation = ? AND state != 'done'";
             if database.first(sql, [id], |row| row.get(0))? >= Some(MAX_UNFINISHED_TASKS) {
                 return Ok(None);
             }
             let NewTask { at, entrance, setup, key, node, input } = new;
-            let sql = "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?, ?, ?, 'queued', ?, NULL, ?)";
+            let sql = "INSERT INTO inbox (conversation, at, entrance, setup, key, node, state, host, input)
+                       VALUES (?, ?, ?, ?, ?, ?, 'queued', ?, ?)";
             let row = database
                 .insert(sql, (id, at, entrance, Json(setup), key, node, &host.name, Json(input)))?;
             let task = select(database, &host, "id = ?", [row])?.remove(0);
-            Ok(Some(Claim { task, is_granted: true }))
+            Ok(Some(Claim { task: Task { hold: Some(hold.clone()), ..task }, is_granted: true }))
         })
     }
 
@@ -158,12 +171,13 @@ impl Archive {
         before: i64,
         is_wanted: impl FnOnce(&Task) -> bool,
     ) -> Result<Option<Claim>> {
-        let host = self.host()?;
+        let hold = self.hold_lease()?;
+        let host = hold.host().clone();
         let condition = "conversation = ? AND state != 'done' AND id < ? ORDER BY id LIMIT 1";
         self.write(false, |database| {
             let first = select(database, &host, condition, (conversation, before))?.pop();
             match first {
-                Some(task) if is_wanted(&task) => claim(database, &host, task).map(Some),
+                Some(task) if is_wanted(&task) => claim(database, &hold, task).map(Some),
                 first => Ok(first.map(|task| Claim { task, is_granted: false })),
             }
         })
@@ -176,18 +190,41 @@ impl Archive {
         entrance: &str,
         is_wanted: impl Fn(&Task) -> bool,
     ) -> Result<Vec<Task>> {
-        let host = self.host()?;
-        let condition = "state != 'done' AND state != 'pending_approval'
-                         AND entrance = ? AND host IS NOT ? ORDER BY +id";
+        let hold = self.hold_lease()?;
+        let host = hold.host();
+        let abandoned = |database: &Connection| {
+            // Each node looks once a second, so it must not load the tasks of all the others.
+            let has_no_lease = "NOT EXISTS (SELECT 1 FROM node_leases WHERE name = host)";
+            let condition = format!(
+                "state != 'done' AND state != 'pending_approval'
+                 AND entrance = ? AND host IS DISTINCT FROM ? AND {} ORDER BY +id",
+                database.dialect("TRUE", has_no_lease)
+            );
+            let mut tasks = select(database, host, &condition, (entrance, &host.name))?;
+            tasks.retain(|task| !task.is_claimed && is_wanted(task));
+            Ok(tasks)
+        };
+        if self.with(abandoned)?.is_empty() {
+            return Ok(Vec::new());
+        }
         self.write(false, |database| {
-            let mut claimed = Vec::new();
-            let tasks = select(database, &host, condition, (entrance, &host.name))?;
-            for task in tasks.into_iter().filter(is_wanted) {
-                let Claim { task, is_granted } = claim(database, &host, task)?;
-                claimed.extend(is_granted.then_some(task));
-            }
-            Ok(claimed)
+            let take = |task| Ok(claim(database, &hold, task)?.task);
+            abandoned(database)?.into_iter().map(take).collect()
         })
+    }
+
+    /// Marks unfinished tasks as cancelled, which the nodes that have them look for.
+    pub fn ask_other_nodes_to_cancel(&self, tasks: &[i64]) -> Result<()> {
+        if !self.is_shared() || tasks.is_empty() {
+            return Ok(());
+        }
+        let sql = "UPDATE inbox SET is_cancelled = TRUE WHERE id = ? AND state != 'done'";
+        self.write(false, |database| tasks.iter().try_for_each(|task| database.send(sql, [task])))
+    }
+
+    pub fn is_cancelled(&self, task: i64) -> Result<bool> {
+        let sql = "SELECT is_cancelled FROM inbox WHERE id = ?";
+        Ok(self.with(|database| database.first(sql, [task], |row| row.get(0)))? == Some(true))
     }
 
     /// Records that work on a task has begun, and adds its input to the conversation.
@@ -213,9 +250,9 @@ impl Archive {
             let sql = "UPDATE inbox SET state = ?, host = NULL WHERE id = ?";
             database.run(sql, (VariantName(state), task))?;
             // An earlier outcome that nobody has received is outdated by this one.
-            database.run("UPDATE outbox SET is_delivered = 1 WHERE task = ?", [task])?;
-            let sql =
-                "INSERT INTO outbox SELECT NULL, id, entrance, ?, 0, ? FROM inbox WHERE id = ?";
+            database.send("UPDATE outbox SET is_delivered = TRUE WHERE task = ?", [task])?;
+            let sql = "INSERT INTO outbox (task, entrance, at, is_delivered, outcome)
+                       SELECT id, entrance, ?, FALSE, ? FROM inbox WHERE id = ?";
             database.run(sql, (now(), Json(outcome), task)).map(drop)
         })
     }
@@ -288,7 +325,7 @@ impl Archive {
 
     /// Records that one outcome, by its own number, has been handed on.
     pub fn acknowledge_outcome(&self, id: i64) -> Result<()> {
-        let sql = "UPDATE outbox SET is_delivered = 1 WHERE id = ?";
+        let sql = "UPDATE outbox SET is_delivered = TRUE WHERE id = ?";
         self.write(false, |database| database.run(sql, [id]).map(drop))
     }
 
@@ -296,14 +333,14 @@ impl Archive {
     pub fn messages_of_task<M: DeserializeOwned>(&self, task: &Task) -> Result<Vec<M>> {
         let sql = "SELECT message FROM messages WHERE conversation = ?1 AND number >= ?2
                    AND number < coalesce((SELECT min(first_message) FROM inbox
-                       WHERE conversation = ?1 AND id > ?3), 1 << 32) ORDER BY number";
+                       WHERE conversation = ?1 AND id > ?3), 4294967296) ORDER BY number";
         let parameters = (&task.conversation, task.first_message, task.id);
         self.with(|database| database.all(sql, parameters, |row| Ok(row.get::<_, Json<M>>(0)?.0)))
     }
 
     /// Records that a task's outcomes so far have reached whoever waited for them.
     pub fn acknowledge(&self, task: i64) -> Result<()> {
-        let sql = "UPDATE outbox SET is_delivered = 1 WHERE task = ?";
+        let sql = "UPDATE outbox SET is_delivered = TRUE WHERE task = ?";
         self.write(false, |database| database.run(sql, [task]).map(drop))
     }
 }

@@ -9,31 +9,43 @@ pub mod a2a_server;
 pub mod bots;
 mod conversations;
 pub mod deliveries;
+mod duties;
 mod events;
 pub mod gateway;
+mod home_files;
 mod inbox;
 pub mod jobs;
+mod lease;
 mod proposals;
 pub mod recall;
 mod skills;
 pub mod stats;
+#[cfg(test)]
+mod tests;
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::path::Path;
 
-use crate::sql::{self, Component, Connection, Host, Storage};
-use parking_lot::Mutex;
+use crate::sql::{self, Component, Connection, Storage};
+use parking_lot::{Mutex, ReentrantMutex};
 
 pub use self::conversations::{
     ConversationHeader, ConversationKind, ConversationSummary, NewMessages, StoredConversation,
 };
+pub use self::duties::{Duty, Holders};
 pub use self::events::EventRow;
 pub use self::inbox::{Claim, MAX_UNFINISHED_TASKS, NewTask, Task, TaskState, Undelivered};
+pub use self::lease::LeaseHold;
 pub use self::proposals::*;
 pub use self::skills::*;
 
-pub(crate) const ARCHIVE: Component =
-    Component { name: "agent", title: "the archive", sqlite: &MIGRATIONS, postgres: &[] };
+pub(crate) const ARCHIVE: Component = Component {
+    name: "agent",
+    title: "the archive",
+    sqlite: &MIGRATIONS,
+    postgres: &POSTGRES_MIGRATIONS,
+};
 const MIGRATIONS: [&str; 2] = [
     include_str!("../../migrations/agent-1.sql"),
     concat!(
@@ -49,6 +61,18 @@ const MIGRATIONS: [&str; 2] = [
         include_str!("../../migrations/agent-2/jobs.sql"),
     ),
 ];
+const POSTGRES_MIGRATIONS: [&str; 1] = [concat!(
+    include_str!("../../migrations/agent-postgres-1/service.sql"),
+    include_str!("../../migrations/agent-postgres-1/skills.sql"),
+    include_str!("../../migrations/agent-postgres-1/recall.sql"),
+    include_str!("../../migrations/agent-postgres-1/stats.sql"),
+    include_str!("../../migrations/agent-postgres-1/deliveries.sql"),
+    include_str!("../../migrations/agent-postgres-1/a2a_client.sql"),
+    include_str!("../../migrations/agent-postgres-1/a2a_server.sql"),
+    include_str!("../../migrations/agent-postgres-1/bots.sql"),
+    include_str!("../../migrations/agent-postgres-1/gateway.sql"),
+    include_str!("../../migrations/agent-postgres-1/jobs.sql"),
+)];
 
 /// Says whether the request or the database is at fault. Each message names the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,8 +89,8 @@ pub type Result<T, E = ArchiveError> = std::result::Result<T, E>;
 
 pub struct Archive {
     storage: Storage,
-    opened: Mutex<Option<Connection>>,
-    host: Mutex<Option<Arc<Host>>>,
+    opened: ReentrantMutex<OnceCell<Connection>>,
+    lease: Mutex<Option<LeaseHold>>,
     waiting_events: Mutex<VecDeque<EventRow>>,
 }
 
@@ -75,8 +99,8 @@ impl Archive {
     pub fn new(storage: impl Into<Storage>) -> Self {
         Self {
             storage: storage.into(),
-            opened: Mutex::default(),
-            host: Mutex::default(),
+            opened: ReentrantMutex::default(),
+            lease: Mutex::default(),
             waiting_events: Mutex::default(),
         }
     }
@@ -92,83 +116,45 @@ impl Archive {
         }
     }
 
+    /// Whether other machines may use the archive too.
+    pub fn is_shared(&self) -> bool {
+        self.storage.is_shared()
+    }
+
+    /// `work` may read the archive again, and is then within the same transaction.
     fn with<T>(&self, work: impl FnOnce(&Connection) -> sql::Result<T>) -> Result<T> {
-        let mut opened = self.opened.lock();
-        let database = opened.take().map_or_else(|| self.open(), Ok);
-        database.and_then(|database| work(opened.insert(database))).map_err(|why| self.explain(why))
+        let opened = self.opened.lock();
+        let database = match opened.get() {
+            Some(database) => Ok(database),
+            None => self.open().map(|new| opened.get_or_init(|| new)),
+        };
+        database.and_then(work).map_err(|why| self.explain(why))
     }
 
     /// Runs `work` in a transaction that also stores the waiting events, so that a stored reply
     /// always has the event with its tokens. With `syncs`, the commit survives a power cut.
     fn write<T>(&self, syncs: bool, work: impl FnOnce(&Connection) -> sql::Result<T>) -> Result<T> {
+        let hold = self.is_shared().then(|| self.hold_lease()).transpose()?;
         let mut events = VecDeque::new();
         let written = self.with(|database| {
             events = std::mem::take(&mut *self.waiting_events.lock());
-            database.write(syncs, || {
-                events::insert(database, &events)?;
-                work(database)
-            })
+            let with_events = || events::insert(database, &events).and_then(|()| work(database));
+            match &hold {
+                Some(hold) => database.write_as(hold.host(), syncs, with_events),
+                None => database.write(syncs, with_events),
+            }
         });
         written.inspect_err(|_| self.keep_events(events))
     }
-
-    /// Returns the lock file or the lease by which other processes see that this one is alive.
-    fn host(&self) -> Result<Arc<Host>> {
-        let mut host = self.host.lock();
-        if let Some(host) = host.as_ref().filter(|host| !host.is_lost()) {
-            return Ok(host.clone());
-        }
-        let new = self.storage.host().map_err(|error| self.explain(error))?;
-        Ok(host.insert(new).clone())
-    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::ProposalState::{Applied, Rejected, Staged};
-    use super::*;
-
-    fn move_to(archive: &Archive, id: u32, state: ProposalState) -> Result<()> {
-        archive.move_proposal(id, Staged, state, |_: String| Ok(()))
-    }
-
-    #[test]
-    fn a_missing_conversation_is_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        let found = Archive::new(folder.path()).conversation::<String, String>("last");
-        assert!(matches!(found, Err(ArchiveError::Refused(_))));
-    }
-
-    #[test]
-    fn a_proposal_in_the_wrong_state_is_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        let archive = Archive::new(folder.path());
-        let id = archive.propose(&Origin::default(), &"edits", None).unwrap();
-        assert_eq!(move_to(&archive, id, Rejected), Ok(()));
-        let refusal = ArchiveError::Refused(format!("there is no staged proposal {id}"));
-        assert_eq!(move_to(&archive, id, Applied), Err(refusal));
-    }
-
-    #[test]
-    fn a_locked_database_fails() {
-        let folder = tempfile::tempdir().unwrap();
-        let archive = Archive::new(folder.path());
-        // The test would otherwise wait ten seconds for the lock.
-        archive.with(|database| database.first("PRAGMA busy_timeout = 0", (), |_| Ok(()))).unwrap();
-        let other = rusqlite::Connection::open(folder.path().join("agent.db")).unwrap();
-        other.execute_batch("BEGIN IMMEDIATE").unwrap();
-        let error = archive.propose(&Origin::default(), &"edits", None).unwrap_err();
-        assert!(matches!(&error, ArchiveError::Failed(why) if why.contains("locked")), "{error}");
-
-        drop(other);
-        assert_eq!(archive.propose(&Origin::default(), &"edits", None), Ok(1));
-    }
-
-    #[test]
-    fn a_damaged_database_fails() {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("agent.db"), "not a database".repeat(100)).unwrap();
-        let listed = Archive::new(folder.path()).conversations(1);
-        assert!(matches!(listed, Err(ArchiveError::Failed(_))));
-    }
+/// Adds what a copy of the tables lacks: the index of words, and the files of memory and skills.
+#[allow(dead_code)]
+pub(crate) fn import(
+    home: &Path,
+    source: Option<&Connection>,
+    target: &Connection,
+) -> sql::Result<()> {
+    source.map_or(Ok(()), |source| recall::import(source, target))?;
+    home_files::import(home, target)
 }

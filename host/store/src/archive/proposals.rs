@@ -123,7 +123,7 @@ impl Archive {
 
     pub fn record_tests(&self, id: u32, report: &TestReport) -> Result<()> {
         let sql = "UPDATE proposals SET tests = ? WHERE id = ?";
-        self.with(|database| database.run(sql, (Json(report), id)).map(drop))
+        self.write(false, |database| database.run(sql, (Json(report), id)).map(drop))
     }
 
     /// Moves a proposal from one state to another, if `act` succeeds with its edits. No other
@@ -138,18 +138,16 @@ impl Archive {
         let sql = "UPDATE proposals SET state = ?, decided_at = ? WHERE id = ? AND state = ?
                    RETURNING edits";
         let mut act_error = None;
-        let moved = self.with(|database| {
-            database.write(true, || {
-                let parameters = (VariantName(to), now(), id, VariantName(from));
-                let Some(Json(edits)) = database.first(sql, parameters, |row| row.get(0))? else {
-                    let state = format!("{from:?}").to_lowercase();
-                    return Err(Error::Refused(format!("there is no {state} proposal {id}")));
-                };
-                act(edits).map_err(|error| {
-                    act_error = Some(error);
-                    // This error only rolls the transaction back. The caller gets `act_error`.
-                    Error::Refused(String::new())
-                })
+        let moved = self.write(true, |database| {
+            let parameters = (VariantName(to), now(), id, VariantName(from));
+            let Some(Json(edits)) = database.first(sql, parameters, |row| row.get(0))? else {
+                let state = format!("{from:?}").to_lowercase();
+                return Err(Error::Refused(format!("there is no {state} proposal {id}")));
+            };
+            act(edits).map_err(|error| {
+                act_error = Some(error);
+                // This error only rolls the transaction back. The caller gets `act_error`.
+                Error::Refused(String::new())
             })
         });
         moved.map_err(|error| act_error.unwrap_or_else(|| error.into()))

@@ -35,7 +35,7 @@ impl Archive {
             )?;
             if known.is_none() {
                 database.run(
-                    "INSERT OR IGNORE INTO skills (name, used_at) VALUES (?, ?)",
+                    "INSERT INTO skills (name, used_at) VALUES (?, ?) ON CONFLICT DO NOTHING",
                     (name, now()),
                 )?;
             }
@@ -49,11 +49,13 @@ impl Archive {
     /// reviewer only inspects skills, so its reads do not count.
     pub fn count_use(&self, name: &str, conversation: Option<&str>, run: &str) -> Result<()> {
         let is_review = "SELECT 1 FROM conversations WHERE id = ? AND kind = 'review'";
-        let count = "INSERT INTO skills VALUES (?1, 1, ?2, 'active') ON CONFLICT DO UPDATE
-                     SET uses = uses + 1, used_at = ?2,
-                         state = iif(state IN ('pinned', 'deprecated'), state, 'active')";
-        let note = "INSERT OR REPLACE INTO skill_uses SELECT id, ?, ?, NULL FROM inbox
-                    WHERE conversation = ? AND state != 'done' ORDER BY id LIMIT 1";
+        let count = "INSERT INTO skills VALUES (?1, 1, ?2, 'active') ON CONFLICT (name) DO UPDATE
+                     SET uses = skills.uses + 1, used_at = ?2, state = CASE
+                         WHEN skills.state IN ('pinned', 'deprecated') THEN skills.state
+                         ELSE 'active' END";
+        let note = "INSERT INTO skill_uses (task, skill, run) SELECT id, ?1, ?2 FROM inbox
+                    WHERE conversation = ?3 AND state != 'done' ORDER BY id LIMIT 1
+                    ON CONFLICT (task, skill) DO UPDATE SET run = ?2, has_succeeded = NULL";
         self.write(false, |database| {
             if database.first(is_review, [conversation], |_| Ok(()))?.is_none() {
                 database.run(count, (name, now()))?;
@@ -65,19 +67,19 @@ impl Archive {
 
     /// Lists the skills that a task has used, each with the last run that did.
     pub fn skills_used_by(&self, task: i64) -> Result<Vec<(String, String)>> {
-        let sql = "SELECT skill, run FROM skill_uses WHERE task = ?";
+        let sql = "SELECT skill, run FROM skill_uses WHERE task = ? ORDER BY skill";
         self.with(|database| database.all(sql, [task], |row| row.try_into()))
     }
 
     pub fn judge_use(&self, task: i64, name: &str, has_succeeded: bool) -> Result<()> {
         let sql = "UPDATE skill_uses SET has_succeeded = ? WHERE task = ? AND skill = ?";
-        self.with(|database| database.run(sql, (has_succeeded, task, name)).map(drop))
+        self.write(false, |database| database.run(sql, (has_succeeded, task, name)).map(drop))
     }
 
     /// Returns how many tasks have succeeded with a skill, and how many have been judged in all.
     pub fn skill_successes(&self, name: &str) -> Result<(u32, u32)> {
-        let sql = "SELECT coalesce(sum(has_succeeded), 0), count(has_succeeded) FROM skill_uses
-                   WHERE skill = ?";
+        let sql = "SELECT count(*) FILTER (WHERE has_succeeded), count(has_succeeded)
+                   FROM skill_uses WHERE skill = ?";
         let counts = self.with(|database| database.first(sql, [name], |row| row.try_into()))?;
         Ok(counts.unwrap_or_default())
     }
@@ -92,8 +94,8 @@ impl Archive {
 
     /// Sets a skill's state. Making it active also restarts its idle time.
     pub fn set_skill_state(&self, name: &str, state: SkillState) -> Result<()> {
-        let sql = "INSERT INTO skills VALUES (?1, 0, ?2, ?3) ON CONFLICT DO UPDATE
-                   SET state = ?3, used_at = iif(?3 = 'active', ?2, used_at)";
-        self.with(|database| database.run(sql, (name, now(), VariantName(state))).map(drop))
+        let sql = "INSERT INTO skills VALUES (?1, 0, ?2, ?3) ON CONFLICT (name) DO UPDATE
+                   SET state = ?3, used_at = CASE ?3 WHEN 'active' THEN ?2 ELSE skills.used_at END";
+        self.write(false, |database| database.run(sql, (name, now(), VariantName(state))).map(drop))
     }
 }

@@ -58,17 +58,18 @@ impl Archive {
         selection: &Selection,
     ) -> Result<Sums<E, S>> {
         self.flush_events()?;
-        let endings = "SELECT ending, total(1), total(micros) / 1e6, min(at) FROM task_totals
+        let endings = "SELECT ending, count(*), sum(CAST(micros AS FLOAT)) / 1e6, min(at)
+                       FROM task_totals
                        WHERE at >= ?1 AND at < ?2 AND (?3 IS NULL OR conversation = ?3)
-                       GROUP BY ending";
-        let stages =
-            "SELECT stage, nullif(model, ''), ending NOT NULL, total(count), total(failed),
-                          total(seconds), total(input), total(cache_read), total(cache_write),
-                          total(output), max(is_estimate), total(cost), max(lacks_price)
+                       GROUP BY ending ORDER BY ending NULLS FIRST";
+        let stages = "SELECT stage, nullif(model, ''), ending IS NOT NULL,
+                          sum(CAST(count AS FLOAT)), sum(CAST(failed AS FLOAT)), sum(seconds),
+                          sum(input), sum(cache_read), sum(cache_write), sum(output),
+                          max(CAST(is_estimate AS INT)), sum(cost), max(CAST(lacks_price AS INT))
                       FROM stage_totals s LEFT JOIN task_totals t ON node = root
                       WHERE coalesce(t.at, s.at) BETWEEN ?1 AND ?2 - 1
                           AND (?3 IS NULL OR conversation = ?3)
-                      GROUP BY 1, 2, 3";
+                      GROUP BY 1, 2, 3 ORDER BY 1, 2 NULLS FIRST, 3";
         let bounds = (selection.period.start, selection.period.end, &selection.conversation);
         let ending = |row: &sql::Row<'_>| {
             Ok(EndingSum {
@@ -114,10 +115,12 @@ impl Archive {
         }
         // The ids of runs have hyphens, and those of tasks have none.
         let sql = "SELECT run FROM (
-                       SELECT root AS run FROM stage_totals WHERE instr(root, '-')
+                       SELECT root AS run FROM stage_totals WHERE root LIKE '%-%'
                        UNION SELECT parent_run FROM conversations
-                           WHERE parent_run NOT NULL AND parent IS NULL
-                   ) WHERE ?1 IN (substr(run, 1, length(?1)), substr(run, -length(?1))) LIMIT 2";
+                           WHERE parent_run IS NOT NULL AND parent IS NULL
+                   ) AS runs
+                   WHERE ?1 IN (substr(run, 1, length(?1)), substr(run, length(run) - length(?1) + 1))
+                   LIMIT 2";
         let mut found = self.with(|database| database.all(sql, [id], |row| row.get(0)))?;
         if found.len() > 1 {
             return Err(ArchiveError::Refused(format!("several runs match {id}")));

@@ -11,7 +11,7 @@ use toolcell_runtime::ToolInternals;
 
 use super::{Agent, Mode, Price, Provider, Stage};
 use crate::builder::AgentSetup;
-use crate::{CellBuilder, Error, Tool, folders};
+use crate::{CellBuilder, Error, Tool};
 
 /// Builds an [`Agent`], and decides which models it asks and how.
 #[must_use]
@@ -175,7 +175,7 @@ impl AgentBuilder {
         let connect_all = |providers: Vec<Provider>| {
             providers.into_iter().map(connect).collect::<Result<Vec<_>, _>>()
         };
-        let home = folders::agent_home(cell.side_effects.home_folder()?);
+        let home = cell.side_effects.agent_home()?;
         let mut service = ServiceBuilder::new(connect_all(self.providers)?, home, self.settings);
         for (stage, providers) in self.auxiliary {
             service.auxiliary.insert(stage, connect_all(providers)?);

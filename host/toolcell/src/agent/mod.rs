@@ -73,8 +73,7 @@ impl Agent {
     /// Lists up to `limit` conversations, starting with the one that was updated last.
     pub async fn conversations(&self, limit: u32) -> Result<Vec<ListedConversation>, Error> {
         let home = self.service.agent().home.clone();
-        let listing = tokio::task::spawn_blocking(move || view::conversations(&home, limit));
-        Ok(listing.await.map_err(Error::failed)??)
+        Ok(toolcell_agent::blocking(move || view::conversations(&home, limit)).await?)
     }
 
     /// Goes on with the messages that came in by this entrance, and that a crash or a shutdown has

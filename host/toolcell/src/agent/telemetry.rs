@@ -90,6 +90,6 @@ impl Agent {
     pub async fn events(&self, id: &str) -> Result<Vec<TraceEvent>, Error> {
         let (home, id) = (self.service.agent().home.clone(), id.to_owned());
         let read = move || toolcell_agent::events::report::stored_events(&home, &id);
-        Ok(tokio::task::spawn_blocking(read).await.map_err(Error::failed)??.1)
+        Ok(toolcell_agent::blocking(read).await?.1)
     }
 }

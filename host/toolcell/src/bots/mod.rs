@@ -10,9 +10,7 @@ use toolcell_bots::{Agents, BotAgent, Bots, ProcessKind};
 
 use crate::agent::Agent;
 use crate::config::BotConfigs;
-use crate::{Config, Error, folders};
-
-const LOCK_FILE: &str = "bots.lock";
+use crate::{Config, Error};
 
 /// Answers the messages to the bots and in their rooms, and runs the bots' jobs. After `drain` it
 /// starts no more work, and after `abort` it suspends what is under way. The task then ends.
@@ -30,9 +28,8 @@ pub fn start_as(
     stages: [CancellationToken; 2],
 ) -> Result<(Bots, JoinHandle<()>), Error> {
     let (roster, configs) = config.roster()?;
-    let lock_file = configs.main_home.join(folders::STATE).join(LOCK_FILE);
     let agents = Arc::new(BotAgents { configs, kind });
-    Ok(Bots::start(roster, agents, (kind, lock_file), stages))
+    Ok(Bots::start(roster, agents, kind, stages))
 }
 
 pub fn build_agent(configs: &BotConfigs, bot: &str) -> Result<Agent, Error> {

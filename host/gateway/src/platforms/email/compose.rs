@@ -21,9 +21,12 @@ pub struct ReplyContext {
     pub references: Vec<String>,
 }
 
+pub fn recipient(chat: &str) -> Result<Address, String> {
+    sender::parse_address(chat).ok_or_else(|| format!("{chat:?} is not one email address in ASCII"))
+}
+
 pub fn mail(from: &Address, to: &Destination, part: &Part) -> Result<Message, String> {
-    let recipient = sender::parse_address(&to.chat)
-        .ok_or_else(|| format!("{:?} is not one email address in ASCII", to.chat))?;
+    let recipient = recipient(&to.chat)?;
     let context = ReplyContext::deserialize(&to.context).ok();
     let id = thread::own_id(&part.key, to.thread.as_deref(), from.domain());
     let header =

@@ -65,6 +65,11 @@ pub fn connect(settings: Settings) -> Result<Arc<dyn Platform>, String> {
     }))
 }
 
+/// Fails, with the reason, if no mail could be sent to this chat.
+pub fn check_chat(chat: &str) -> Result<(), String> {
+    compose::recipient(chat).map(drop)
+}
+
 struct Email {
     imap: Server,
     smtp: Server,

@@ -8,12 +8,14 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use toolcell_core::{PrivateFolder, private_folder};
+
+use super::store::SessionStore;
 
 const VERSION: u32 = 1;
 const EXTENSION: &str = "session";
@@ -32,6 +34,10 @@ pub struct SessionStorage {
     pub shared_key: Option<String>,
     /// The file for a key that this host makes for itself, if there is no shared one.
     pub key_file: Option<PathBuf>,
+    /// With this, the sessions are those of all hosts that have the same store.
+    pub store: Option<Arc<dyn SessionStore>>,
+    /// A hash of the host's grants. A session in the store goes on only under the same ones.
+    pub grants: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,6 +59,10 @@ pub struct SessionFolder {
 
 fn invalid(why: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, why.into())
+}
+
+fn derive_key(secret: &str) -> [u8; 32] {
+    blake3::derive_key("toolcell session signature 1", secret.trim().as_bytes())
 }
 
 fn make_private_folder(path: &Path) -> io::Result<()> {
@@ -112,10 +122,25 @@ impl SessionFolder {
         self.key.get_or_init(|| {
             let own = || read_or_make_key(self.storage.key_file.as_deref()?).ok();
             let secret = self.storage.shared_key.clone().or_else(own);
-            secret.map_or_else(rand::random, |secret| {
-                blake3::derive_key("toolcell session signature 1", secret.trim().as_bytes())
-            })
+            secret.as_deref().map_or_else(rand::random, derive_key)
         })
+    }
+
+    /// Signs with the secret that `read` returns, unless there is a key already. This call blocks.
+    pub fn learn_key(&self, read: impl FnOnce() -> io::Result<String>) -> io::Result<()> {
+        if self.key.get().is_none() && self.storage.shared_key.is_none() {
+            self.key.set(derive_key(&read()?)).ok();
+        }
+        Ok(())
+    }
+
+    pub fn draft(&self) -> io::Result<NamedTempFile> {
+        NamedTempFile::new_in(self.root()?)
+    }
+
+    /// Makes a draft the file of a session.
+    pub fn keep(&self, draft: NamedTempFile, name: &str) -> io::Result<()> {
+        Ok(draft.persist(self.path(name)?).map(drop)?)
     }
 
     pub fn remove(&self, name: &str) {
@@ -153,14 +178,14 @@ impl SessionFolder {
         is_unapplied_fork: bool,
         fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
-        let draft = NamedTempFile::new_in(self.root()?)?;
+        let draft = self.draft()?;
         let mut file = BufWriter::new(draft.as_file());
         let header = Header { toolcell_session: VERSION, name: name.into(), is_unapplied_fork };
         serde_json::to_writer(&mut file, &header)?;
         file.write_all(b"\n")?;
         fill(&mut file)?;
         file.into_inner()?;
-        Ok(draft.persist(self.path(name)?).map(drop)?)
+        self.keep(draft, name)
     }
 
     /// Checks a session's file, and returns what was written to it. This call blocks.
@@ -210,6 +235,11 @@ fn read_header(source: &mut impl BufRead) -> io::Result<Header> {
     }
 }
 
+/// Returns the header of a session's file.
+pub fn header_of(file: &Path) -> io::Result<Header> {
+    read_header(&mut BufReader::new(File::open(file)?))
+}
+
 fn age(path: &Path) -> io::Result<Duration> {
     Ok(path.metadata()?.modified()?.elapsed().unwrap_or_default())
 }
@@ -227,7 +257,7 @@ fn find_sessions(folder: &Path, timeout: Duration) -> io::Result<Vec<(Header, Du
             fs::remove_file(path)?;
             continue;
         }
-        match read_header(&mut BufReader::new(File::open(&path)?)) {
+        match header_of(&path) {
             Ok(header) => found.push((header, idle_for)),
             Err(error) => tracing::warn!("{} cannot be used, since {error}", path.display()),
         }

@@ -56,11 +56,11 @@ impl ServedTasks<'_> {
         digest: &str,
     ) -> Result<Option<(ServedTask, Option<String>)>> {
         let sql = format!(
-            "SELECT {COLUMNS}, iif(is_final OR EXISTS (
+            "SELECT {COLUMNS}, CASE WHEN is_final OR EXISTS (
                  SELECT 1 FROM inbox WHERE inbox.conversation = served_tasks.conversation
                  AND inbox.key = served_messages.key
-             ), NULL, key) FROM served_messages CROSS JOIN served_tasks ON id = task
-             WHERE digest = ? AND peer = ? AND context = coalesce(?, context)"
+             ) THEN NULL ELSE key END FROM served_messages CROSS JOIN served_tasks
+             WHERE id = task AND digest = ? AND peer = ? AND context = coalesce(?, context)"
         );
         self.0.with(|database| {
             database.first(&sql, (digest, peer, context), |row| Ok((read_task(row)?, row.get(7)?)))
@@ -81,7 +81,9 @@ impl ServedTasks<'_> {
                 return Ok(Err(Refusal::ContextIsFull));
             }
             if stored.is_none() {
-                let sql = "SELECT count(*) FROM served_tasks WHERE is_final = 0 AND +peer = ?";
+                // The `||` keeps SQLite from reading all of the peer's tasks by their index.
+                let sql =
+                    "SELECT count(*) FROM served_tasks WHERE is_final = FALSE AND peer || '' = ?";
                 if count(sql, peer)? >= Some(new.max_unfinished_of_peer) {
                     return Ok(Err(Refusal::TooManyUnfinished));
                 }
@@ -116,15 +118,16 @@ impl ServedTasks<'_> {
     /// Lists the unfinished tasks of one conversation, or of all.
     pub fn progress(&self, conversation: Option<&str>) -> Result<Vec<Progress>> {
         let sql = format!(
-            "SELECT {COLUMNS}, served_tasks.id IS (
-                 SELECT task FROM served_tasks AS other CROSS JOIN served_messages ON task = other.id
-                 WHERE other.is_final = 0 AND other.conversation = served_tasks.conversation
+            "SELECT {COLUMNS}, served_tasks.id IS NOT DISTINCT FROM (
+                 SELECT task FROM served_tasks AS other CROSS JOIN served_messages
+                 WHERE task = other.id AND other.is_final = FALSE
+                 AND other.conversation = served_tasks.conversation
                  AND answer IS NULL ORDER BY served_messages.rowid LIMIT 1
              ), EXISTS (
                  SELECT 1 FROM inbox WHERE inbox.conversation = served_tasks.conversation
                  AND inbox.state != 'done' AND inbox.state = 'pending_approval'
              ), EXISTS (SELECT 1 FROM served_messages WHERE task = served_tasks.id AND answer IS NULL)
-             FROM served_tasks WHERE is_final = 0 AND conversation = coalesce(?, conversation)"
+             FROM served_tasks WHERE is_final = FALSE AND conversation = coalesce(?, conversation)"
         );
         self.0.with(|database| {
             database.all(&sql, [conversation], |row| {
@@ -142,9 +145,10 @@ impl ServedTasks<'_> {
     /// conversation and its number.
     pub fn unwanted_work(&self) -> Result<Vec<(String, i64)>> {
         let sql = "SELECT inbox.conversation, inbox.id FROM inbox
-                   CROSS JOIN served_messages USING (key) CROSS JOIN served_tasks
-                   ON served_tasks.id = task AND served_tasks.conversation = inbox.conversation
-                   WHERE inbox.state != 'done' AND is_final ORDER BY +inbox.id";
+                   CROSS JOIN served_messages CROSS JOIN served_tasks
+                   WHERE served_messages.key = inbox.key AND served_tasks.id = task
+                   AND served_tasks.conversation = inbox.conversation
+                   AND inbox.state != 'done' AND is_final ORDER BY +inbox.id";
         self.0.with(|database| database.all(sql, (), |row| row.try_into()))
     }
 }

@@ -96,7 +96,7 @@ impl ServedTasks<'_> {
     /// Returns a task's artifacts in order, without the first `skipped`.
     pub fn artifacts<T: DeserializeOwned>(&self, task: &str, skipped: u32) -> Result<Vec<T>> {
         let sql = "SELECT artifact FROM served_artifacts WHERE task = ?
-                   ORDER BY rowid LIMIT -1 OFFSET ?";
+                   ORDER BY rowid LIMIT 4294967296 OFFSET ?";
         self.0.with(|database| database.all(sql, (task, skipped), read_json))
     }
 
@@ -161,7 +161,7 @@ impl ServedTasks<'_> {
 
     /// Deletes the tasks that have ended before this time. Their conversations stay.
     pub fn forget_ended_before(&self, time: Time) -> Result<()> {
-        let sql = "DELETE FROM served_tasks WHERE is_final = 1 AND changed_at < ?";
+        let sql = "DELETE FROM served_tasks WHERE is_final = TRUE AND changed_at < ?";
         self.0.write(false, |database| database.run(sql, [time]).map(drop))
     }
 }

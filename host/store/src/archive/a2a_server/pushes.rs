@@ -50,9 +50,12 @@ impl ServedTasks<'_> {
             if database.first(sql, [task, id], |row| row.get(0))? >= Some(limit) {
                 return Ok(false);
             }
-            let sql = "INSERT INTO push_configs (task, id, config) VALUES (?, ?, ?)
-                       ON CONFLICT DO UPDATE SET config = excluded.config, failure = NULL";
-            database.run(sql, (task, id, Json(config)))?;
+            let replace = "UPDATE push_configs SET config = ?3, failure = NULL
+                           WHERE task = ?1 AND id = ?2";
+            let add = "INSERT INTO push_configs (task, id, config) VALUES (?, ?, ?)";
+            if database.run(replace, (task, id, Json(config)))? == 0 {
+                database.run(add, (task, id, Json(config)))?;
+            }
             if let Some(body) = find(database, task)?.and_then(first_update) {
                 // A peer that sets its config again and again cannot grow the queue by that.
                 let sql = "INSERT INTO pushes (config, body) SELECT number, ? FROM push_configs
@@ -76,7 +79,7 @@ impl ServedTasks<'_> {
 
     /// Returns the id of each of a task's configs that has lost a notification, with the cause.
     pub fn push_failures(&self, task: &str) -> Result<Vec<(String, String)>> {
-        let sql = "SELECT id, failure FROM push_configs WHERE task = ? AND failure NOT NULL";
+        let sql = "SELECT id, failure FROM push_configs WHERE task = ? AND failure IS NOT NULL";
         self.0.with(|database| database.all(sql, [task], |row| row.try_into()))
     }
 
@@ -84,9 +87,9 @@ impl ServedTasks<'_> {
     /// in case this process dies.
     pub fn claim_push<C: DeserializeOwned>(&self, until: Time) -> Result<Option<Push<C>>> {
         let sql = "SELECT pushes.id, peer, push_configs.config, attempts + 1, body FROM pushes
-                   CROSS JOIN push_configs ON number = pushes.config
-                   CROSS JOIN served_tasks ON served_tasks.id = task
-                   WHERE pushes.id = (SELECT id FROM pushes WHERE due_at <= ? AND id IN (
+                   CROSS JOIN push_configs CROSS JOIN served_tasks
+                   WHERE number = pushes.config AND served_tasks.id = task
+                   AND pushes.id = (SELECT id FROM pushes WHERE due_at <= ? AND id IN (
                        SELECT min(id) FROM pushes GROUP BY config
                    ) ORDER BY due_at LIMIT 1)";
         self.0.write(false, |database| {

@@ -119,6 +119,7 @@ impl BotTables<'_> {
     }
 
     pub fn end_message(&self, message: i64) -> Result<()> {
-        self.run("UPDATE bot_messages SET is_done = 1, text = '' WHERE id = ?", [message]).map(drop)
+        self.run("UPDATE bot_messages SET is_done = TRUE, text = '' WHERE id = ?", [message])
+            .map(drop)
     }
 }

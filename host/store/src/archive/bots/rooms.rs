@@ -41,8 +41,9 @@ impl BotTables<'_> {
         condition: &str,
         parameters: impl Params,
     ) -> Result<Vec<StoredRoom<P>>> {
-        let sql =
-            format!("SELECT name, members, progress FROM rooms WHERE {condition} ORDER BY name");
+        let sql = format!(
+            "SELECT name, members, progress FROM rooms WHERE {condition} ORDER BY lower(name)"
+        );
         self.all(&sql, parameters, |row| {
             let (name, Json(members), Json(progress)) = row.try_into()?;
             Ok(StoredRoom { name, members, progress })
@@ -56,12 +57,13 @@ impl BotTables<'_> {
 
     /// Finds a room by its name in any letter case, even one that was removed.
     pub fn room<P: DeserializeOwned>(&self, name: &str) -> Result<Option<StoredRoom<P>>> {
-        Ok(self.rooms_where("name = ?", [name])?.pop())
+        Ok(self.rooms_where("lower(name) = lower(?)", [name])?.pop())
     }
 
     pub fn save_room<P: Serialize>(&self, room: &StoredRoom<P>) -> Result<()> {
         let row = (&room.name, Json(&room.members), Json(&room.progress));
-        self.run("INSERT OR REPLACE INTO rooms VALUES (?, ?, ?)", row).map(drop)
+        self.run("DELETE FROM rooms WHERE lower(name) = lower(?)", [&room.name])?;
+        self.run("INSERT INTO rooms VALUES (?, ?, ?)", row).map(drop)
     }
 
     /// Adds a post and returns its number. If the room has one with this `key`, that one's number is
@@ -73,7 +75,9 @@ impl BotTables<'_> {
         text: &str,
         key: Option<&str>,
     ) -> Result<i64> {
-        let sql = "INSERT OR IGNORE INTO room_posts VALUES (NULL, ?, ?, ?, ?, ?, ?) RETURNING id";
+        let sql =
+            "INSERT INTO room_posts (room, at, kind, bot, text, key) VALUES (?, ?, ?, ?, ?, ?)
+                   ON CONFLICT DO NOTHING RETURNING id";
         match self.number(sql, (room, now(), VariantName(kind), bot, text, key))? {
             0 => self.number("SELECT id FROM room_posts WHERE room = ? AND key = ?", (room, key)),
             id => Ok(id),

@@ -29,9 +29,9 @@ pub(super) fn insert<E: Serialize>(
     new: &NewChatMessage<E>,
 ) -> sql::Result<()> {
     let NewChatMessage { message_id, sender, reply_to, event } = new;
-    let sql = "INSERT OR IGNORE INTO gateway_messages
+    let sql = "INSERT INTO gateway_messages
                (platform, chat, message_id, at, is_refused, sender, reply_to, event)
-               VALUES (?, ?, ?, ?, 0, ?, ?, ?)";
+               VALUES (?, ?, ?, ?, FALSE, ?, ?, ?) ON CONFLICT DO NOTHING";
     let event = event.as_ref().map(Json);
     let row =
         (&reply_to.platform, &reply_to.chat, message_id, now(), sender, Json(reply_to), event);
@@ -52,8 +52,8 @@ impl Archive {
     }
 
     pub fn note_refusal(&self, platform: &str, chat: &str, message_id: &str) -> Result<()> {
-        let sql = "INSERT OR IGNORE INTO gateway_messages
-                   (platform, chat, message_id, at, is_refused) VALUES (?, ?, ?, ?, 1)";
+        let sql = "INSERT INTO gateway_messages (platform, chat, message_id, at, is_refused)
+                   VALUES (?, ?, ?, ?, TRUE) ON CONFLICT DO NOTHING";
         self.write(false, |database| {
             database.run(sql, (platform, chat, message_id, now())).map(drop)
         })
@@ -66,7 +66,7 @@ impl Archive {
 
     /// Lists the platform and the id of each chat that has an unhandled message.
     pub fn chats_with_messages(&self) -> Result<Vec<(String, String)>> {
-        let sql = "SELECT DISTINCT platform, chat FROM gateway_messages WHERE event NOT NULL";
+        let sql = "SELECT DISTINCT platform, chat FROM gateway_messages WHERE event IS NOT NULL";
         self.with(|database| database.all(sql, (), |row| row.try_into()))
     }
 
@@ -76,10 +76,13 @@ impl Archive {
         platform: &str,
         chat: &str,
     ) -> Result<Option<UnhandledMessage<E>>> {
-        let sql = "SELECT id, reply_to, event FROM gateway_messages INDEXED BY gateway_unhandled
-                   WHERE event NOT NULL AND platform = ? AND chat = ? ORDER BY id LIMIT 1";
         self.with(|database| {
-            database.first(sql, (platform, chat), |row| {
+            let sql = format!(
+                "SELECT id, reply_to, event FROM gateway_messages {}
+                 WHERE event IS NOT NULL AND platform = ? AND chat = ? ORDER BY id LIMIT 1",
+                database.dialect("INDEXED BY gateway_unhandled", "")
+            );
+            database.first(&sql, (platform, chat), |row| {
                 let (id, Json(reply_to), Json(event)) = row.try_into()?;
                 Ok(UnhandledMessage { id, reply_to, event })
             })
@@ -112,24 +115,24 @@ impl Archive {
     }
 
     pub fn platform_position(&self, platform: &str) -> Result<Option<Value>> {
-        let sql = "SELECT position FROM gateway_platforms WHERE name = ? AND position NOT NULL";
+        let sql = "SELECT position FROM gateway_platforms WHERE name = ? AND position IS NOT NULL";
         self.with(|database| database.first(sql, [platform], |row| Ok(row.get::<_, Json<_>>(0)?.0)))
     }
 
     pub fn set_platform_position(&self, platform: &str, position: &Value) -> Result<()> {
         let sql = "INSERT INTO gateway_platforms (name, position) VALUES (?1, ?2)
-                   ON CONFLICT DO UPDATE SET position = ?2";
+                   ON CONFLICT (name) DO UPDATE SET position = ?2";
         self.write(false, |database| database.run(sql, (platform, Json(position))).map(drop))
     }
 
     pub fn platform_status(&self, platform: &str) -> Result<Option<String>> {
-        let sql = "SELECT status FROM gateway_platforms WHERE name = ? AND status NOT NULL";
+        let sql = "SELECT status FROM gateway_platforms WHERE name = ? AND status IS NOT NULL";
         self.with(|database| database.first(sql, [platform], |row| row.get(0)))
     }
 
     pub fn set_platform_status(&self, platform: &str, status: &str) -> Result<()> {
         let sql = "INSERT INTO gateway_platforms (name, status) VALUES (?1, ?2)
-                   ON CONFLICT DO UPDATE SET status = ?2";
+                   ON CONFLICT (name) DO UPDATE SET status = ?2";
         self.write(false, |database| database.run(sql, (platform, status)).map(drop))
     }
 }

@@ -82,12 +82,13 @@ impl Archive {
             }
             let sql = "DELETE FROM pairing_codes WHERE hash = ? RETURNING is_admin";
             let Some(is_admin) = database.first(sql, [hash], |row| row.get(0))? else {
-                let sql = "INSERT OR IGNORE INTO pairing_failures VALUES (?, ?, ?, ?)";
+                let sql = "INSERT INTO pairing_failures VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING";
                 database.run(sql, (platform, sender, &message.message_id, now()))?;
                 return Ok(Pairing::WrongCode);
             };
-            let sql = "INSERT INTO gateway_people VALUES (?1, ?2, ?3, ?4)
-                       ON CONFLICT DO UPDATE SET is_admin = is_admin OR ?3";
+            let sql =
+                "INSERT INTO gateway_people VALUES (?1, ?2, ?3, ?4) ON CONFLICT (platform, sender)
+                       DO UPDATE SET is_admin = gateway_people.is_admin OR ?3";
             database.run(sql, (platform, sender, is_admin, now()))?;
             if is_admin {
                 note_admin_chat(database, platform, sender, chat)?;
@@ -130,7 +131,8 @@ impl Archive {
 
     /// Lists the platform, the sender and the own chat of all who have written as admins.
     pub fn admin_chats(&self) -> Result<Vec<(String, String, String)>> {
-        let sql = "SELECT platform, sender, chat FROM gateway_admin_chats";
+        let sql =
+            "SELECT platform, sender, chat FROM gateway_admin_chats ORDER BY platform, sender";
         self.with(|database| database.all(sql, (), |row| row.try_into()))
     }
 }
@@ -141,7 +143,7 @@ fn note_admin_chat(
     sender: &str,
     chat: &str,
 ) -> sql::Result<()> {
-    let sql = "INSERT INTO gateway_admin_chats VALUES (?1, ?2, ?3)
-               ON CONFLICT DO UPDATE SET chat = ?3 WHERE chat != ?3";
+    let sql = "INSERT INTO gateway_admin_chats VALUES (?1, ?2, ?3) ON CONFLICT (platform, sender)
+               DO UPDATE SET chat = ?3 WHERE gateway_admin_chats.chat != ?3";
     database.run(sql, (platform, sender, chat)).map(drop)
 }

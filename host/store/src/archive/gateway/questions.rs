@@ -53,9 +53,10 @@ impl Archive {
     pub fn add_question(&self, question: &ChatQuestion) -> Result<bool> {
         let ChatQuestion { code, kind, conversation, outcome, run_id, digest, asked_for } =
             question;
-        let sql = "INSERT INTO gateway_questions VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 0)
-                   ON CONFLICT DO UPDATE SET code = code
-                   WHERE kind = ?2 AND outcome IS ?4 AND run_id = ?5 AND digest IS ?6";
+        let sql = "INSERT INTO gateway_questions AS q VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, FALSE)
+                   ON CONFLICT (code) DO UPDATE SET code = ?1
+                   WHERE q.kind = ?2 AND q.outcome IS NOT DISTINCT FROM ?4
+                       AND q.run_id = ?5 AND q.digest IS NOT DISTINCT FROM ?6";
         let row = (code, VariantName(kind), conversation, outcome, run_id, digest, Json(asked_for));
         Ok(self.write(false, |database| database.run(sql, row))? == 1)
     }
@@ -75,7 +76,7 @@ impl Archive {
     }
 
     pub fn close_question(&self, code: &str) -> Result<()> {
-        let sql = "UPDATE gateway_questions SET is_closed = 1 WHERE code = ?";
+        let sql = "UPDATE gateway_questions SET is_closed = TRUE WHERE code = ?";
         self.write(false, |database| database.run(sql, [code]).map(drop))
     }
 }

@@ -11,13 +11,13 @@ use toolcell_runtime::journal::Time;
 pub use self::notices::{NoticeCount, Unsent};
 pub use self::runs::{JobRun, JobRunResult, JobRunState};
 use super::deliveries::Destination;
-use super::{ARCHIVE, Archive, ArchiveError, Result};
+use super::{ARCHIVE, Archive, ArchiveError, LeaseHold, Result};
 use crate::columns::{Json, VariantName};
-use crate::sql::{self, Connection, Host, Row};
+use crate::sql::{self, Connection, Row};
 
 const JOBS: &str = "SELECT id, name, key, kind, created_at, schedule, timezone, repeat,
     runs_started, deliver, is_paused, next_at, planned_at FROM jobs";
-const IS_ACTIVE: &str = "NOT is_paused AND next_at NOT NULL";
+const IS_ACTIVE: &str = "NOT is_paused AND next_at IS NOT NULL";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,7 +66,7 @@ pub struct Agenda {
 pub struct JobTables<'a> {
     archive: &'a Archive,
     database: &'a Connection,
-    host: &'a Host,
+    hold: &'a LeaseHold,
 }
 
 fn read_job(row: &Row<'_>) -> sql::Result<Job> {
@@ -109,9 +109,9 @@ impl Archive {
 
     /// Runs `work` on one snapshot of the jobs.
     pub fn read_jobs<T>(&self, work: impl FnOnce(&JobTables<'_>) -> Result<T>) -> Result<T> {
-        let host = &*self.host()?;
+        let hold = &self.hold_lease()?;
         self.with(|database| {
-            database.read(|| Ok(work(&JobTables { archive: self, database, host })))
+            database.read(|| Ok(work(&JobTables { archive: self, database, hold })))
         })?
     }
 
@@ -122,10 +122,10 @@ impl Archive {
         syncs: bool,
         work: impl FnOnce(&JobTables<'_>) -> Result<T>,
     ) -> Result<T> {
-        let host = &*self.host()?;
+        let hold = &self.hold_lease()?;
         let mut failure = None;
         let written = self.write(syncs, |database| {
-            work(&JobTables { archive: self, database, host })
+            work(&JobTables { archive: self, database, hold })
                 .map_err(|error| sql::Error::Refused(failure.insert(error).to_string()))
         });
         written.map_err(|error| failure.unwrap_or(error))
@@ -133,6 +133,11 @@ impl Archive {
 }
 
 impl JobTables<'_> {
+    /// Returns what the work on a run that was claimed in this transaction must keep.
+    pub fn hold(&self) -> LeaseHold {
+        self.hold.clone()
+    }
+
     fn run(&self, sql: &str, parameters: impl sql::Params) -> Result<usize> {
         self.database.run(sql, parameters).map_err(|error| self.archive.explain(error))
     }
@@ -157,7 +162,9 @@ impl JobTables<'_> {
 
     /// Finds a job by its id or its name.
     pub fn find(&self, job: &str) -> Result<Option<Job>> {
-        let sql = format!("{JOBS} WHERE id = lower(?1) OR name = ?1");
+        // SQLite's column ignores case by itself, and its index would not serve `lower`.
+        let has_name = self.database.dialect("name = ?1", "lower(name) = lower(?1)");
+        let sql = format!("{JOBS} WHERE id = lower(?1) OR {has_name}");
         Ok(self.all(&sql, [job.trim()], read_job)?.pop())
     }
 
@@ -218,7 +225,8 @@ impl JobTables<'_> {
     }
 
     pub fn save_body(&self, job: &Job, work: &impl Serialize, script: &[u8]) -> Result<()> {
-        let sql = "INSERT OR REPLACE INTO job_bodies VALUES (?, ?, ?)";
+        let sql = "INSERT INTO job_bodies VALUES (?1, ?2, ?3)
+                   ON CONFLICT (job) DO UPDATE SET work = ?2, script = ?3";
         self.run(sql, (&job.id, Json(work), script)).map(drop)
     }
 }

@@ -49,7 +49,9 @@ impl JobTables<'_> {
 
     pub fn save_notice_count(&self, count: &NoticeCount) -> Result<()> {
         let row = (&count.job, VariantName(count.state), count.told_at, count.untold);
-        self.run("INSERT OR REPLACE INTO job_notices VALUES (?, ?, ?, ?)", row).map(drop)
+        let sql = "INSERT INTO job_notices VALUES (?1, ?2, ?3, ?4)
+                   ON CONFLICT (job, state) DO UPDATE SET told_at = ?3, untold = ?4";
+        self.run(sql, row).map(drop)
     }
 
     /// Hands a message to the gateway. Its key is `job.ID.RANDOM`, by which it is found again.

@@ -68,7 +68,7 @@ impl JobTables<'_> {
                 key: row.get(3)?,
                 is_manual: row.get(4)?,
                 state: row.get::<_, VariantName<_>>(5)?.0,
-                is_claimed: self.host.is_alive(row.get::<_, Option<String>>(6)?.as_deref()),
+                is_claimed: self.hold.host().is_alive(row.get::<_, Option<String>>(6)?.as_deref()),
                 interruptions: row.get(7)?,
                 started_at: row.get(8)?,
                 ended_at: row.get(9)?,
@@ -84,9 +84,11 @@ impl JobTables<'_> {
 
     /// Returns a job's newest run that is in one of these states.
     pub fn last_run(&self, job: &Job, states: &[JobRunState]) -> Result<Option<JobRun>> {
-        let condition =
+        let list = self.database.dialect("json_each(?)", "json_array_elements_text(?::json)");
+        let condition = &format!(
             "id = (SELECT max((SELECT max(id) FROM job_runs WHERE job = ? AND state = value))
-                               FROM json_each(?))";
+                   FROM {list})"
+        );
         Ok(self.select_runs(condition, (&job.id, Json(states)))?.pop())
     }
 
@@ -104,8 +106,8 @@ impl JobTables<'_> {
 
     /// Adds a run, unless its job has one for that time. Returns whether it was added.
     pub fn add_run(&self, run: &JobRun) -> Result<bool> {
-        let sql = "INSERT OR IGNORE INTO job_runs (job, due_at, run_id, key, is_manual, state,
-                   interruptions, result) VALUES (?, ?, ?, ?, ?, '', 0, '')";
+        let sql = "INSERT INTO job_runs (job, due_at, run_id, key, is_manual, state,
+                   interruptions, result) VALUES (?, ?, ?, ?, ?, '', 0, '') ON CONFLICT DO NOTHING";
         let is_new =
             self.run(sql, (&run.job, run.due_at, &run.run_id, &run.key, run.is_manual))? == 1;
         if is_new {
@@ -119,13 +121,13 @@ impl JobTables<'_> {
         let sql = "UPDATE job_runs SET state = ?, host = ?, interruptions = ?, started_at = ?,
                    ended_at = ?, result = ? WHERE run_id = ?";
         let state = VariantName(run.state);
-        let host = run.is_claimed.then_some(&self.host.name);
+        let host = run.is_claimed.then_some(&self.hold.host().name);
         let result = Json(&run.result);
         let row =
             (&state, host, run.interruptions, run.started_at, run.ended_at, result, &run.run_id);
         self.run(sql, row)?;
         let sql = "DELETE FROM job_runs WHERE id IN (SELECT id FROM job_runs
-                   WHERE job = ? AND state = ? ORDER BY id DESC LIMIT -1 OFFSET ?)";
+                   WHERE job = ? AND state = ? ORDER BY id DESC LIMIT 4294967296 OFFSET ?)";
         self.run(sql, (&run.job, &state, RUNS_KEPT)).map(drop)
     }
 }

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 
 use super::messages::Filter;
 use super::query::{Node, Query};
-use super::{Archive, Result};
+use super::{Archive, Result, tsvectors};
 use crate::sql::{self, Connection, Value};
 
 /// So many of a clause's newest matches are read first, to learn how common it is.
@@ -91,19 +91,26 @@ impl Archive {
 
 impl<'a> Search<'a> {
     fn new(database: &'a Connection, filter: &'a Filter) -> sql::Result<Self> {
-        // This record of FTS5 has the number of its rows, and then that of their words.
-        let sql = "SELECT block FROM words_data WHERE id = 1";
-        let totals: Vec<u8> = database.first(sql, (), |row| row.get(0))?.unwrap_or_default();
-        let mut totals = varints(&totals);
-        let messages = totals.next().unwrap_or(0.0).max(1.0);
-        let mean_words = (totals.next().unwrap_or(0.0) / messages).max(1.0);
+        let totals: Vec<f64> = if database.is_postgres() {
+            let sql = "SELECT messages, words FROM word_totals";
+            database.first(sql, (), |row| Ok(vec![row.get(0)?, row.get(1)?]))?.unwrap_or_default()
+        } else {
+            // This record of FTS5 has the number of its rows, and then that of their words.
+            let sql = "SELECT block FROM words_data WHERE id = 1";
+            database.first(sql, (), |row| Ok(varints(row.blob(0)?).collect()))?.unwrap_or_default()
+        };
+        let messages = totals.first().map_or(1.0, |count| count.max(1.0));
+        let mean_words = totals.get(1).map_or(1.0, |words| (words / messages).max(1.0));
         Ok(Self { database, filter, range: filter.rows(database)?, messages, mean_words })
     }
 
     fn rows(&self, node: &Node, last: i64, order: Order, limit: usize) -> sql::Result<Vec<i64>> {
         let mut parameters = vec![Value::from(*self.range.start()), last.into()];
         let direction = if order == Order::Oldest { "ASC" } else { "DESC" };
-        let sql = format!("{} ORDER BY id {direction} LIMIT {limit}", node.select(&mut parameters));
+        let sql = format!(
+            "{} ORDER BY id {direction} LIMIT {limit}",
+            node.select(self.database, &mut parameters)
+        );
         self.database.all(&sql, parameters, |row| row.get(0))
     }
 
@@ -186,15 +193,12 @@ impl<'a> Search<'a> {
             let is_quick = self.messages <= SMALL_ARCHIVE || is_rare_word;
             // `bm25` counts a word in the whole archive, where it may be less rare than in a range.
             let is_quick = is_quick && *is_whole && self.filter.conversation.is_none();
-            if let Some(expression) = clause.expression().filter(|_| is_quick) {
-                let sql = "SELECT rowid, -bm25(words) FROM words WHERE words MATCH ?";
-                scores.extend(self.database.all(sql, [expression], |found| {
-                    Ok(Score { row: found.get(0)?, exact: found.get(1)?, rarity: 0.0 })
-                })?);
-            } else {
-                let odds = (self.messages - count + 0.5).max(0.5) / (count + 0.5);
-                let rarity = odds.ln().max(1e-6);
-                scores.extend(rows.iter().rev().map(|&row| Score { row, exact: 0.0, rarity }));
+            let rarity = ((self.messages - count + 0.5).max(0.5) / (count + 0.5)).ln().max(1e-6);
+            match is_quick.then(|| self.exact_scores(clause, rarity)).transpose()?.flatten() {
+                Some(exact) => scores.extend(exact),
+                None => {
+                    scores.extend(rows.iter().rev().map(|&row| Score { row, exact: 0.0, rarity }))
+                }
             }
         }
         // Each clause has given a sorted run, and the stable sort only merges those.
@@ -209,12 +213,37 @@ impl<'a> Search<'a> {
         Ok(scores)
     }
 
-    /// Returns the factor that BM25 gives to a word that a message has once.
+    /// Returns BM25's score of each match of a clause, if the index can tell that.
+    fn exact_scores(&self, clause: &Node, rarity: f64) -> sql::Result<Option<Vec<Score>>> {
+        let score = |row, exact| Score { row, exact, rarity: 0.0 };
+        if self.database.is_postgres() {
+            let Node::Term { text, .. } = clause else { return Ok(None) };
+            let found = clause.is_one_word().then(|| tsvectors::frequencies(self.database, text));
+            let weigh = |(row, times, words)| score(row, rarity * self.weight(times, words));
+            return Ok(found.transpose()?.map(|found| found.into_iter().map(weigh).collect()));
+        }
+        let sql = "SELECT rowid, -bm25(words) FROM words WHERE words MATCH ?";
+        let read = |expression| {
+            self.database.all(sql, [expression], |found| Ok(score(found.get(0)?, found.get(1)?)))
+        };
+        clause.expression().map(read).transpose()
+    }
+
+    /// Returns the factor that BM25 gives to a word that a message of so many words has so often.
+    fn weight(&self, times: f64, words: f64) -> f64 {
+        times * (K1 + 1.0) / (times + K1 * (1.0 - B + B * words / self.mean_words))
+    }
+
+    /// Returns the factor of a word that a message has once.
     fn weight_of_length(&self, row: i64) -> sql::Result<f64> {
-        let sql = "SELECT sz FROM words_docsize WHERE id = ?";
-        let size: Option<Vec<u8>> = self.database.first(sql, [row], |row| row.get(0))?;
-        let words = size.and_then(|size| varints(&size).next()).unwrap_or(self.mean_words);
-        Ok((K1 + 1.0) / (1.0 + K1 * (1.0 - B + B * words / self.mean_words)))
+        let words = if self.database.is_postgres() {
+            let sql = "SELECT length FROM words WHERE message = ? LIMIT 1";
+            self.database.first(sql, [row], |row| row.get(0))?
+        } else {
+            let sql = "SELECT sz FROM words_docsize WHERE id = ?";
+            self.database.first(sql, [row], |row| Ok(varints(row.blob(0)?).next()))?.flatten()
+        };
+        Ok(self.weight(1.0, words.unwrap_or(self.mean_words)))
     }
 }
 

@@ -45,8 +45,8 @@ impl Filter {
         let Self { conversation, except_conversation, roles } = self;
         let sql = "SELECT 1 FROM messages
                    WHERE id = ?1 AND conversation = coalesce(?2, conversation)
-                       AND conversation IS NOT ?3
-                       AND (?4 = '' OR instr(?4, message ->> 'role'))";
+                       AND conversation IS DISTINCT FROM ?3
+                       AND (?4 = '' OR ?4 LIKE '%' || (message ->> 'role') || '%')";
         let parameters = (row, conversation, except_conversation, roles.join(" "));
         Ok(database.first(sql, parameters, |_| Ok(()))?.is_some())
     }

@@ -11,6 +11,7 @@ mod query;
 mod sql;
 #[cfg(test)]
 mod tests;
+mod tsvectors;
 mod vector;
 
 use std::sync::LazyLock;
@@ -21,6 +22,7 @@ pub use self::keywords::Order;
 pub use self::messages::{Filter, FoundMessage};
 pub use self::passages::{EmbeddingModel, NearPassage, Passage};
 pub use self::query::Query;
+pub(super) use self::tsvectors::import;
 pub use self::vector::Vector;
 use super::{Archive, Result};
 use crate::sql::{Connection, Result as SqlResult};
@@ -44,6 +46,9 @@ pub(super) fn index(database: &Connection, row: i64, text: &str) -> SqlResult<()
                WHERE m.id = ?";
     if text.is_empty() || database.first(sql, [row], |row| row.get(0))? != Some(true) {
         return Ok(());
+    }
+    if database.is_postgres() {
+        return tsvectors::index(database, row, text);
     }
     database.run("INSERT INTO words (rowid, text) VALUES (?, ?)", (row, with_word_breaks(text)))?;
     let spaced_words = UNSPACED.replace_all(text, " ");

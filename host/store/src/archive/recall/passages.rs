@@ -45,8 +45,9 @@ impl Archive {
         limit: u32,
     ) -> Result<Vec<FoundMessage<M>>> {
         let sql = "SELECT m.id, conversation, number, at, message
-                   FROM messages m CROSS JOIN conversations c ON c.id = conversation
-                   WHERE m.id > ? AND kind = 'user' AND message ->> 'role' != 'tool'
+                   FROM messages m CROSS JOIN conversations c
+                   WHERE c.id = conversation AND m.id > ? AND kind = 'user'
+                   AND message ->> 'role' != 'tool'
                    ORDER BY m.id LIMIT ?";
         self.read_apart(|database| database.all(sql, (row, limit), found))
     }
@@ -61,7 +62,8 @@ impl Archive {
         passages: &[Passage],
     ) -> Result<bool> {
         self.write(false, |database| {
-            let sql = "INSERT OR IGNORE INTO embedding_models VALUES (NULL, ?, ?, 0)";
+            let sql = "INSERT INTO embedding_models (name, fingerprint, last_message)
+                       VALUES (?, ?, 0) ON CONFLICT DO NOTHING";
             database.run(sql, (model, &progress.fingerprint.0))?;
             let sql = "UPDATE embedding_models SET last_message = ?
                        WHERE name = ? AND last_message = ? RETURNING id";
@@ -70,8 +72,9 @@ impl Archive {
                 return Ok(false);
             };
             for Passage { message, start, vector } in passages {
-                let sql = "INSERT INTO passages VALUES (NULL, ?, ?, ?, ?)";
-                database.run(sql, (model, message, start, &vector.0))?;
+                let sql =
+                    "INSERT INTO passages (model, message, start, vector) VALUES (?, ?, ?, ?)";
+                database.send(sql, (model, message, start, &vector.0))?;
             }
             Ok(true)
         })

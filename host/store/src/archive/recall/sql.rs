@@ -1,4 +1,4 @@
-//! Writes a parsed query as SQL. Its text reaches FTS5 only between quotes, as a parameter.
+//! Writes a parsed query as SQL. Its text reaches the index only between quotes, as a parameter.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::query::Node;
 use super::{UNSPACED, with_word_breaks};
-use crate::sql::Value;
+use crate::sql::{Connection, Value};
 
 /// Matches what FTS5 is sure to take for one word. Other writing systems have no English endings to
 /// lose, so `words` has their prefixes whole.
@@ -63,8 +63,15 @@ impl Node {
     }
 
     /// Returns SQL that selects the `id` of each match from `?1` to `?2`, and adds its parameters.
-    pub fn select(&self, parameters: &mut Vec<Value<'_>>) -> String {
-        if let Some((table, expression)) = self.lookup() {
+    pub fn select(&self, database: &Connection, parameters: &mut Vec<Value<'_>>) -> String {
+        // A long message has several rows on PostgreSQL, so there each term is looked up by itself.
+        let lookup = |node: &Self| node.lookup().filter(|_| !database.is_postgres());
+        if database.is_postgres()
+            && let Some(select) = self.select_in_tsvectors(parameters)
+        {
+            return select;
+        }
+        if let Some((table, expression)) = lookup(self) {
             parameters.push(expression.into());
             return format!(
                 "SELECT rowid AS id FROM {table} WHERE {table} MATCH ?{} AND rowid BETWEEN ?1 AND ?2",
@@ -72,9 +79,9 @@ impl Node {
             );
         }
         let mut joined = |nodes: &[Self], operator| {
-            let each = nodes.iter().map(|node| match node.lookup() {
-                Some(_) => node.select(parameters),
-                None => format!("SELECT id FROM ({})", node.select(parameters)),
+            let each = nodes.iter().map(|node| match lookup(node) {
+                Some(_) => node.select(database, parameters),
+                None => format!("SELECT id FROM ({}) AS part", node.select(database, parameters)),
             });
             Vec::from_iter(each).join(operator)
         };

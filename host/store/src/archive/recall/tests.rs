@@ -2,10 +2,23 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
-use tempfile::TempDir;
 
 use super::*;
 use crate::archive::{ConversationHeader, ConversationKind, MIGRATIONS, NewMessages};
+use crate::testing::{Place, on_both_databases};
+
+on_both_databases!(
+    operators_mean_what_they_say,
+    a_prefix_goes_by_spelling_and_a_word_by_its_stem,
+    code_and_unspaced_scripts_are_found,
+    no_query_fails,
+    a_small_archive_is_ranked_as_fts5_ranks_it,
+    a_word_counts_more_if_it_is_repeated,
+    an_old_match_is_found_behind_thousands_of_newer_ones,
+    children_and_reviewers_are_neither_found_nor_embedded,
+    passages_are_stored_once_and_searched_by_model,
+    a_long_message_is_searched_to_its_end,
+);
 
 fn add(archive: &Archive, id: &str, kind: ConversationKind, role: &str, texts: &[&str]) {
     archive.create(&ConversationHeader { id: id.into(), kind, ..Default::default() }).unwrap();
@@ -15,11 +28,10 @@ fn add(archive: &Archive, id: &str, kind: ConversationKind, role: &str, texts: &
 }
 
 /// The texts get the rows from 1 on.
-fn archive_of(texts: &[&str]) -> (TempDir, Archive) {
-    let folder = tempfile::tempdir().unwrap();
-    let archive = Archive::new(folder.path());
+fn archive_of(place: &Place, texts: &[&str]) -> Archive {
+    let archive = Archive::new(place.storage());
     add(&archive, "first", ConversationKind::User, "user", texts);
-    (folder, archive)
+    archive
 }
 
 fn search(archive: &Archive, query: &str, order: Order) -> Vec<i64> {
@@ -37,10 +49,9 @@ fn assert_matches(archive: &Archive, cases: &[(&str, &[i64])]) {
     }
 }
 
-#[test]
-fn operators_mean_what_they_say() {
-    let (_folder, archive) =
-        archive_of(&["red fox", "red hen", "fox is red", "blue hen", "salt and pepper"]);
+fn operators_mean_what_they_say(place: &Place) {
+    let archive =
+        archive_of(place, &["red fox", "red hen", "fox is red", "blue hen", "salt and pepper"]);
     assert_matches(
         &archive,
         &[
@@ -72,10 +83,9 @@ fn operators_mean_what_they_say() {
     );
 }
 
-#[test]
-fn a_prefix_goes_by_spelling_and_a_word_by_its_stem() {
+fn a_prefix_goes_by_spelling_and_a_word_by_its_stem(place: &Place) {
     let texts = ["deployment", "deployed", "running", "keyboard", "resume", "red", "Überweisung"];
-    let (_folder, archive) = archive_of(&texts);
+    let archive = archive_of(place, &texts);
     assert_matches(
         &archive,
         &[
@@ -90,15 +100,17 @@ fn a_prefix_goes_by_spelling_and_a_word_by_its_stem() {
     );
 }
 
-#[test]
-fn code_and_unspaced_scripts_are_found() {
-    let (_folder, archive) = archive_of(&[
-        "built with c++ on us-east-1",
-        "print(total) in app.py",
-        "用Python写的支付服务超时了",
-        "データベースのtimeoutを直した",
-        "서버가 멈췄다",
-    ]);
+fn code_and_unspaced_scripts_are_found(place: &Place) {
+    let archive = archive_of(
+        place,
+        &[
+            "built with c++ on us-east-1",
+            "print(total) in app.py",
+            "用Python写的支付服务超时了",
+            "データベースのtimeoutを直した",
+            "서버가 멈췄다",
+        ],
+    );
     assert_matches(
         &archive,
         &[
@@ -119,9 +131,8 @@ fn code_and_unspaced_scripts_are_found() {
     );
 }
 
-#[test]
-fn no_query_fails() {
-    let (_folder, archive) = archive_of(&["a fox", "支付"]);
+fn no_query_fails(place: &Place) {
+    let archive = archive_of(place, &["a fox", "支付"]);
     let pieces = [
         " ", " ", " AND ", " OR ", " NOT ", " (", ") ", "(", ")", "\"", "”", "*", "* ", "fox", "a",
         "NEAR", "-", "+", "^", ":", "{", "'", "\0", "支", "ǅ", "ª", "ⓐ", "aⓐb", "\u{301}", "🦀",
@@ -139,23 +150,25 @@ fn no_query_fails() {
     assert!(Query::parse(&"word ".repeat(33)).remark().unwrap().contains("first 32"));
 }
 
-#[test]
-fn a_small_archive_is_ranked_as_fts5_ranks_it() {
+fn a_small_archive_is_ranked_as_fts5_ranks_it(place: &Place) {
     let mut random = StdRng::seed_from_u64(2);
     let texts = Vec::from_iter((1..200).map(|length| {
         String::from_iter((0..length).map(|_| format!("w{} ", random.random_range(0..400))))
     }));
-    let (_folder, archive) = archive_of(&Vec::from_iter(texts.iter().map(String::as_str)));
-    let expected = baseline::rank_every_match(&archive, "w1 OR w2 OR w3", 10).unwrap();
+    let (texts, sqlite) = (Vec::from_iter(texts.iter().map(String::as_str)), Place::sqlite());
+    let archive = archive_of(place, &texts);
+    let expected =
+        baseline::rank_every_match(&archive_of(&sqlite, &texts), "w1 OR w2 OR w3", 10).unwrap();
     assert_eq!(search(&archive, "w1 w2 w3", Order::Best), expected);
+}
 
-    let (_folder, archive) = archive_of(&[vec!["fox fox"], vec!["a fox"; 500]].concat());
+fn a_word_counts_more_if_it_is_repeated(place: &Place) {
+    let archive = archive_of(place, &[vec!["fox fox"], vec!["a fox"; 500]].concat());
     assert_eq!(search(&archive, "fox", Order::Best)[0], 1);
 }
 
-#[test]
-fn an_old_match_is_found_behind_thousands_of_newer_ones() {
-    let (_folder, archive) = archive_of(&["billing timeout"]);
+fn an_old_match_is_found_behind_thousands_of_newer_ones(place: &Place) {
+    let archive = archive_of(place, &["billing timeout"]);
     let newer = ["billing report", "timeout again", "lunch", "tea"].repeat(1000);
     add(&archive, "second", ConversationKind::User, "tool", &newer);
     assert_eq!(search(&archive, "timeout billing", Order::Best)[0], 1);
@@ -175,9 +188,8 @@ fn an_old_match_is_found_behind_thousands_of_newer_ones() {
     }
 }
 
-#[test]
-fn children_and_reviewers_are_neither_found_nor_embedded() {
-    let (_folder, archive) = archive_of(&["walrus"]);
+fn children_and_reviewers_are_neither_found_nor_embedded(place: &Place) {
+    let archive = archive_of(place, &["walrus"]);
     add(&archive, "child", ConversationKind::Child, "user", &["walrus"]);
     add(&archive, "review", ConversationKind::Review, "user", &["walrus"]);
     assert_matches(&archive, &[("walrus", &[1]), ("wal*", &[1])]);
@@ -220,9 +232,8 @@ fn rounding_hardly_moves_a_cosine() {
     }
 }
 
-#[test]
-fn passages_are_stored_once_and_searched_by_model() {
-    let (_folder, archive) = archive_of(&["east", "north"]);
+fn passages_are_stored_once_and_searched_by_model(place: &Place) {
+    let archive = archive_of(place, &["east", "north"]);
     let vector = |x, y| Vector::new(&[x, y]).unwrap();
     let passage = |message, start, x, y| Passage { message, start, vector: vector(x, y) };
     let passages = [passage(1, 0, 1.0, 0.0), passage(2, 0, 0.0, 1.0), passage(2, 9, 1.0, 2.0)];
@@ -235,4 +246,14 @@ fn passages_are_stored_once_and_searched_by_model() {
     };
     assert_eq!(nearest("m"), [(2, 9), (1, 0)]);
     assert_eq!(nearest("other"), []);
+}
+
+fn a_long_message_is_searched_to_its_end(place: &Place) {
+    let filler = String::from_iter((0..40_000).map(|number| format!("w{} ", number % 9000)));
+    let archive = archive_of(place, &[&format!("walrus {filler} red fox {}", "x".repeat(9000))]);
+    assert_matches(&archive, &[("walrus AND \"red fox\"", &[1]), ("walrus NOT fox", &[])]);
+    for start in 215..260 {
+        let phrase = format!("\"w{start} w{} w{}\" NOT absent", start + 1, start + 2);
+        assert_eq!(search(&archive, &phrase, Order::Newest), [1]);
+    }
 }

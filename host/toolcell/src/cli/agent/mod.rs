@@ -9,7 +9,7 @@ mod skills;
 use clap::{Args, Subcommand};
 
 use crate::cli::printing::Printer;
-use crate::{Config, Error, folders};
+use crate::{Config, Error};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -48,7 +48,7 @@ impl Command {
 
     /// Runs the command, and returns its exit code.
     pub async fn execute(self, config: &Config) -> Result<u8, Error> {
-        let home = || config.home().map(folders::agent_home);
+        let home = || config.agent_home();
         match self {
             Self::Agent(arguments) => chat::run(arguments, config).await,
             Self::Conversations(HomeCommand { action, printer }) => {

@@ -10,9 +10,9 @@ use toolcell_runtime::word;
 use toolcell_store::archive::{Author, ProposalState};
 
 use crate::agent::Agent;
-use crate::cli::cell_builder;
 use crate::cli::console::Console;
 use crate::cli::printing::{Printer, tell};
+use crate::cli::{audit, cell_builder};
 use crate::{Cell, Config, Error};
 
 #[derive(Subcommand)]
@@ -112,7 +112,7 @@ pub async fn act(
     config: &Config,
     printer: Printer,
 ) -> Result<u8, Error> {
-    let (id, outcome) = match action {
+    let (id, logged_as) = match action {
         Action::List => {
             let all = home.proposals()?;
             let line = |proposal: &Proposal| {
@@ -129,13 +129,20 @@ pub async fn act(
                 all.iter().map(line).collect()
             });
         }
-        Action::Show { id } => (id, Ok(())),
-        Action::Approve { id } => (id, with_sandbox(home, config, home.approve(id)).await),
-        Action::Reject { id } => (id, home.reject(id)),
-        Action::Rollback { id } => (id, home.roll_back(id)),
+        Action::Show { id } => return show(&home.proposal(id)?, printer),
+        Action::Approve { id } => (id, "proposals.approve"),
+        Action::Reject { id } => (id, "proposals.reject"),
+        Action::Rollback { id } => (id, "proposals.rollback"),
     };
-    outcome?;
-    show(&home.proposal(id)?, printer)
+    let decision = async {
+        match action {
+            Action::Approve { .. } => with_sandbox(home, config, home.approve(id)).await,
+            Action::Reject { .. } => home.reject(id),
+            _ => home.roll_back(id),
+        }?;
+        show(&home.proposal(id)?, printer)
+    };
+    audit::decide(config, logged_as, &id.to_string(), decision).await
 }
 
 pub fn show(proposal: &Proposal, printer: Printer) -> Result<u8, Error> {

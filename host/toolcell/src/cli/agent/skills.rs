@@ -3,10 +3,12 @@
 mod save;
 mod text;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Subcommand;
+use serde_json::json;
 use toolcell_agent::AgentError;
 use toolcell_agent::home::{Home, Skill, describe_tests};
 use toolcell_runtime::parse_duration;
@@ -30,6 +32,18 @@ pub enum Action {
     /// Make a skill of a script that has worked, for scripts to import
     #[command(after_help = "Example:\n  toolcell skills save last --name audit-configs")]
     Save(save::Arguments),
+    /// Write all of them, and the memory files, to a new folder
+    #[command(after_help = "Example:\n  toolcell skills export copy")]
+    Export {
+        /// The folder, which must be new or empty
+        folder: PathBuf,
+    },
+    /// Test and release the skills and memory files that are different in a folder
+    #[command(after_help = "Example:\n  toolcell skills import copy")]
+    Import {
+        /// A folder as `skills export` writes it, or a home folder
+        folder: PathBuf,
+    },
     /// Run one's tests in the sandbox, as a dry run
     #[command(after_help = "Example:\n  toolcell skills test audit-configs")]
     Test {
@@ -104,6 +118,26 @@ pub async fn act(
         Action::Save(arguments) => {
             with_sandbox(home, config, save::save(&arguments, home, config)).await?;
             return show(home, &arguments.name, printer);
+        }
+        Action::Export { folder } => {
+            let files = home.export(&folder)?;
+            let text = || format!("Wrote {files} files to {}\n", folder.display());
+            return printer.print(&json!({"folder": folder, "files": files}), text);
+        }
+        Action::Import { folder } => {
+            let ids = telling_notices(|notices| home.stage_import(&folder, notices))?;
+            let release = async {
+                for id in &ids {
+                    home.approve(*id).await?;
+                }
+                Ok::<_, Error>(())
+            };
+            with_sandbox(home, config, release).await?;
+            let line = |id| format!("Applied proposal {id}.\n");
+            return printer.print(&json!({"proposals": ids}), || match ids.is_empty() {
+                true => "Nothing is different.\n".into(),
+                false => ids.iter().map(line).collect(),
+            });
         }
         Action::Test { name } => {
             let report = with_sandbox(home, config, home.test_skill(&name)).await?;

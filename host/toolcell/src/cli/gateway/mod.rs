@@ -11,10 +11,10 @@ use serde_json::json;
 use toolcell_gateway::{Account, Gateway, GatewayError, new_pairing_code};
 use toolcell_runtime::Slots;
 
-use super::background::Background;
+use super::background::{Background, listen_for_signals};
 use super::printing::{Printer, tell};
 use super::{cell_builder, runs_at_once};
-use crate::{Cell, Config, Error, folders};
+use crate::{Cell, Config, Error};
 
 #[derive(Args)]
 #[command(
@@ -60,7 +60,7 @@ impl Arguments {
 }
 
 pub async fn run(Arguments { action, printer }: Arguments, config: &Config) -> Result<u8, Error> {
-    let home = folders::agent_home(config.home()?);
+    let home = config.agent_home()?;
     match action {
         None => serve(config).await,
         Some(Action::Status) => status::show(config, &home.archive, printer),
@@ -83,13 +83,13 @@ pub async fn run(Arguments { action, printer }: Arguments, config: &Config) -> R
 
 async fn serve(config: &Config) -> Result<u8, Error> {
     let Some((cell, gateway)) = build(config)? else {
-        let background = Background::start(config)?;
+        let background = Background::start(config, listen_for_signals(config)?)?;
         tell("the config has no platform under [gateway], so only jobs and bots are run");
         background.stages[0].cancelled().await;
         background.finish().await;
         return Ok(0);
     };
-    let background = Background::start(config)?;
+    let background = Background::start(config, listen_for_signals(config)?)?;
     let ran = gateway.run(background.stages.clone()).await;
     background.finish().await;
     cell.close().await;
@@ -145,7 +145,6 @@ fn build(config: &Config) -> Result<Option<(Cell, Gateway)>, Error> {
         settings,
         accounts,
         edited_accounts: Box::pin(edited_accounts(config)?),
-        state_folder: config.home()?.join(folders::STATE),
         on_status: Arc::new(tell),
     };
     Ok(Some((agent.cell().clone(), gateway)))

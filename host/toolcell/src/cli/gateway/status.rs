@@ -7,7 +7,7 @@ use toolcell_store::archive::deliveries::DeliveryState;
 use toolcell_store::archive::{Archive, ArchiveError};
 
 use crate::cli::printing::Printer;
-use crate::{Config, Error, folders};
+use crate::{Config, Error};
 
 const MAX_MESSAGES: u32 = 50;
 
@@ -46,9 +46,8 @@ struct Message {
 
 pub fn show(config: &Config, archive: &Archive, printer: Printer) -> Result<u8, Error> {
     let names = config.gateway()?.accounts.into_iter().map(|(name, _)| name).collect();
-    let is_running = is_running(&config.home()?.join(folders::STATE));
-    let status =
-        read(archive, names, is_running).map_err(|error| Error::Journal(error.to_string()))?;
+    let status = is_running(archive).and_then(|is_running| read(archive, names, is_running));
+    let status = status.map_err(|error| Error::Journal(error.to_string()))?;
     printer.print(&status, || status.text())
 }
 

@@ -11,6 +11,7 @@ use serde_json::json;
 use toolcell_jobs::{JobView, NO_SCHEDULER, Removed};
 
 use super::printing::{Printer, tell};
+use crate::config::Flags;
 use crate::{Config, Error};
 
 #[derive(Args)]
@@ -57,6 +58,24 @@ enum Action {
 }
 
 impl Arguments {
+    /// Reads the settings. A mistake in the config makes jobs fail, so it must not keep the user from
+    /// looking at them or stopping them.
+    pub fn config(&self, flags: &Flags) -> Result<Config, Error> {
+        let read = Config::of_command(flags.clone());
+        let starts_work = matches!(
+            self.action,
+            Some(Action::Add(_) | Action::Run { .. } | Action::Resume { .. })
+        );
+        match read.and_then(|config| config.jobs().map(|_| config)) {
+            Err(error) if !starts_work => {
+                let Some(config) = Config::of_flags_alone(flags.clone()) else { return Err(error) };
+                tell(&format!("the config is ignored: {error}"));
+                Ok(config)
+            }
+            read => read,
+        }
+    }
+
     /// Whether the command changes something, and cannot keep the promise of `--dry-run`. For `add`
     /// the option is the job's, like any other.
     pub fn has_no_preview(&self) -> bool {

@@ -8,7 +8,7 @@ use toolcell_agent::home::Home;
 use toolcell_bots::{CHAT_ENTRANCE, Profile, Profiles, Roster};
 use toolcell_runtime::Secrets;
 use toolcell_runtime::journal::Journal;
-use toolcell_store::{Retention, Store};
+use toolcell_store::{Retention, Storage, Store};
 
 use crate::agent::AgentBuilder;
 use crate::config::values::ProfileName;
@@ -28,6 +28,9 @@ struct BotTable {
 #[derive(Clone)]
 pub(crate) struct BotConfigs {
     pub main_home: PathBuf,
+    storage: Storage,
+    /// Settings that say only where the owner keeps its state.
+    owner: Config,
 }
 
 impl BotConfigs {
@@ -45,7 +48,8 @@ impl BotConfigs {
 
     /// Reads a bot's settings from its own files. No flag and no `TOOLCELL_*` variable bears on them.
     pub fn load(&self, bot: &str) -> Result<Config, Error> {
-        let mut config = Config { home: Some(self.main_home.clone()), ..Config::default() };
+        let mut config = Config { home: Some(self.main_home.clone()), ..self.owner.clone() };
+        config.owners_storage = Some(self.storage.clone());
         config.options.profile = Some(ProfileName(bot.into()));
         let flags = [("profile".into(), vec![bot.into()])].into();
         let cwd = std::env::current_dir().unwrap_or_default();
@@ -62,7 +66,7 @@ impl BotConfigs {
 
 impl Profiles for BotConfigs {
     fn exist(&self) -> bool {
-        self.main_home.join(PROFILES).exists()
+        self.storage.is_shared() || self.main_home.join(PROFILES).exists()
     }
 
     fn spelling(&self, name: &str) -> String {
@@ -70,17 +74,28 @@ impl Profiles for BotConfigs {
     }
 
     fn journal(&self, bot: &str) -> Arc<dyn Journal> {
-        Arc::new(Store::new(self.folder(bot).join(folders::STATE), Retention::default()))
+        Arc::new(Store::new(self.storage.of_profile(bot), Retention::default()))
     }
 
     fn home(&self, bot: &str) -> Arc<Home> {
-        folders::agent_home(self.folder(bot))
+        folders::agent_home(self.folder(bot), self.storage.of_profile(bot))
     }
 
     fn read(&self, bot: &str) -> Result<Profile, String> {
+        if self.is_elsewhere(bot) {
+            return Err(format!("this node lacks its folder, {}", self.folder(bot).display()));
+        }
         let config = self.load(bot).map_err(|error| error.to_string())?;
         let BotTable { role, open } = config.bot_table()?.ok_or("it has no [bot] table")?;
         Ok(Profile { role, model: config.options.model, is_open: open })
+    }
+
+    fn why_no_model(&self, bot: &str) -> Option<String> {
+        Some(self.load(bot).ok()?.agent_builder().err()?.to_string())
+    }
+
+    fn is_elsewhere(&self, bot: &str) -> bool {
+        self.storage.is_shared() && !self.folder(bot).join(folders::CONFIG).exists()
     }
 
     fn version(&self, bot: &str) -> String {
@@ -93,10 +108,6 @@ impl Profiles for BotConfigs {
 }
 
 impl Config {
-    pub(crate) fn is_of_bot(&self) -> bool {
-        self.variables.own.is_some()
-    }
-
     fn bot_table(&self) -> Result<Option<BotTable>, String> {
         self.read_table("bot").map(|(table, _)| table).map_err(|error| error.to_string())
     }
@@ -104,9 +115,11 @@ impl Config {
     /// Returns the bots of this home folder, with the limits that these settings give their rooms.
     pub(crate) fn roster(&self) -> Result<(Roster, BotConfigs), Error> {
         // A user with no home folder has no bots, and can run a server all the same.
-        let configs = BotConfigs { main_home: self.home().unwrap_or("/dev/null".into()) };
+        let main_home = self.home().unwrap_or("/dev/null".into());
+        let storage = self.storage().unwrap_or_else(|_| main_home.join(folders::STATE).into());
+        let configs = BotConfigs { main_home, storage, owner: self.only_storage() };
         let limits = self.read_table("rooms")?.0.unwrap_or_default();
-        let owner = folders::agent_home(configs.main_home.clone());
+        let owner = folders::agent_home(configs.main_home.clone(), configs.storage.clone());
         Ok((Roster::new(owner, Arc::new(configs.clone()), limits), configs))
     }
 }
@@ -126,7 +139,7 @@ pub fn apply(config: &Config, builder: AgentBuilder) -> Result<AgentBuilder, Str
     {
         secrets.add(name, value);
     }
-    let owner = Config { home: config.home.clone(), ..Config::default() };
+    let owner = Config { home: config.home.clone(), ..config.only_storage() };
     let (roster, _) = owner.roster().map_err(|error| error.to_string())?;
     builder.optional_tools.push((roster.message_tool(name, secrets), vec![CHAT_ENTRANCE.into()]));
     Ok(builder)

@@ -49,8 +49,8 @@ pub fn named_key(name: &str, variables: &Variables) -> Result<String, String> {
         // What was given may be the key itself, by mistake, and must then not be quoted.
         let shown = if is_plainly_a_name(name) { name } else { "it" };
         let place = match variables.own {
-            Some(_) => "the file .env of the bot's folder",
-            None => "the environment",
+            Some(_) => format!("the file .env of the {}'s folder", variables.whose),
+            None => "the environment".into(),
         };
         format!("the variable that api_key_env names is not set; put {shown} in {place}")
     })
@@ -91,8 +91,9 @@ impl Endpoint {
         if key.is_none() && base_url.is_none() {
             return Err(match variables.own {
                 Some(_) => format!(
-                    "{prefix}_API_KEY is not in the file .env of the bot's folder; put it or another \
-                     provider's key there, or set api_key_env or base_url in the bot's config"
+                    "{prefix}_API_KEY is not in the file .env of the {0}'s folder; put it or another \
+                     provider's key there, or set api_key_env or base_url in the {0}'s config",
+                    variables.whose
                 ),
                 None => format!(
                     "{prefix}_API_KEY is not set; set it or another provider's key, or pass --base-url for a local model"

@@ -10,11 +10,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use toolcell_agent::AgentError;
 use toolcell_jobs::{CellSettings, CellSource, JobCell, Jobs};
-use toolcell_runtime::Executor;
+use toolcell_runtime::{Executor, MODEL_TOOLS};
 use toolcell_store::archive::deliveries::Destination;
 
 use super::ENTRANCES;
-use crate::builder::agent::MODEL_TOOLS;
 use crate::config::{Config, Invocation};
 use crate::source::resolve;
 use crate::{Cell, Error, Tool, folders};
@@ -61,7 +60,11 @@ impl CellSource for JobCells {
         stored
             .flags
             .extend(self.own.options.profile.clone().map(|name| ("profile".into(), vec![name.0])));
-        let config = stored.config_in(self.own.home.clone());
+        stored.flags.remove("tenant");
+        stored
+            .flags
+            .extend(self.own.tenant_name().map(|name| ("tenant".into(), vec![name.into()])));
+        let config = stored.config_in(self.own.home.clone(), &self.own);
         config.and_then(|config| config.job_cell(settings.asks_model)).map_err(invalid)
     }
 
@@ -101,9 +104,7 @@ impl Config {
     }
 
     fn jobs_with(&self, cells: JobCells) -> Result<Jobs, Error> {
-        let home = self.home()?;
-        let state = home.join(folders::STATE);
-        let mut jobs = Jobs::new(folders::agent_home(home), state, Arc::new(cells));
+        let mut jobs = Jobs::new(self.agent_home()?, self.storage()?, Arc::new(cells));
         // The rest of the table is left unread, since only the gateway has its credentials.
         let Some(tables) = self.tables.iter().rfind(|tables| tables.all.contains_key("gateway"))
         else {
@@ -111,7 +112,14 @@ impl Config {
         };
         for (key, value) in tables.entries("gateway").map_err(Error::Invalid)? {
             if value.is_object() {
-                jobs.platforms.push(key);
+                let check = match value["platform"].as_str().unwrap_or(&key) {
+                    #[cfg(feature = "gateway")]
+                    kind if kind.eq_ignore_ascii_case("email") => {
+                        toolcell_gateway::platforms::email::check_chat
+                    }
+                    _ => |_: &str| Ok(()),
+                };
+                jobs.platforms.push((key, check));
             } else if key == "notify" {
                 let chat = self
                     .reader(tables)

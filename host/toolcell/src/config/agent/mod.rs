@@ -56,6 +56,9 @@ impl Config {
     /// the user's conversations. A model in the config file may be meant for the terminal alone.
     #[cfg(feature = "server")]
     pub(crate) fn has_model(&self) -> bool {
+        if let Some(owner) = &self.from_owner {
+            return owner.names_model;
+        }
         let mut flags = self.invocation.iter().flat_map(|command| command.flags.keys());
         flags.any(|flag| ["model", "base-url", "provider"].contains(&flag.as_str()))
             || self.tables.iter().any(|tables| {

@@ -93,13 +93,12 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
 /// its tools started there.
 fn config_of_unfinished(arguments: &Arguments, config: &Config) -> Result<Option<Config>, Error> {
     let (Some(id), None) = (&arguments.resume, &arguments.prompt) else { return Ok(None) };
-    let Some(flags) = flags_of_unfinished(&folders::agent_home(config.home()?), id, ENTRANCE)?
-    else {
+    let Some(flags) = flags_of_unfinished(&*config.agent_home()?, id, ENTRANCE)? else {
         return Ok(None);
     };
     let stored: Invocation = serde_json::from_value(flags).map_err(Error::failed)?;
     let folder = stored.cwd.clone();
-    let restored = stored.command_again(config)?;
+    let restored = stored.config_again(config)?;
     std::env::set_current_dir(&folder).map_err(|cause| Error::Folder {
         role: "folder of the unfinished message",
         path: folder,

@@ -12,7 +12,7 @@ use toolcell_store::archive::{Author, Origin};
 use toolcell_store::{Retention, Store};
 
 use crate::cli::printing::tell;
-use crate::{Config, Error, folders};
+use crate::{Config, Error};
 
 /// `last` is looked for among this many of the newest runs.
 const MAX_RUNS_SEARCHED: usize = 200;
@@ -74,7 +74,7 @@ fn check(record: &Record) -> Result<(), Error> {
 
 /// The command is the user's own approval, so the proposal is applied at once.
 pub async fn save(arguments: &Arguments, home: &Arc<Home>, config: &Config) -> Result<(), Error> {
-    let journal = Store::new(config.home()?.join(folders::STATE), Retention::default());
+    let journal = Store::new(config.storage()?, Retention::default());
     let record = find(&journal, &arguments.run).await?;
     check(&record)?;
     let Arguments { name, description, category, module, .. } = arguments;
