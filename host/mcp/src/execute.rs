@@ -11,8 +11,8 @@ use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use rmcp::RoleServer;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, ElicitRequest, ElicitRequestParams, InputRequest,
-    InputRequiredResult, ProgressNotificationParam, ProtocolVersion,
+    CallToolRequestParams, CallToolResponse, ElicitRequest, ElicitRequestParams, Extensions,
+    InputRequest, InputRequiredResult, ProgressNotificationParam, ProtocolVersion,
 };
 use rmcp::service::RequestContext;
 use tokio::sync::{mpsc, oneshot};
@@ -23,17 +23,35 @@ use self::response::respond;
 use crate::elicitation;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+/// The name of an approver who has no other.
+pub const CLIENTS_USER: &str = "the MCP client's user";
 const INPUT_KEY: &str = "approval";
 /// How long after its question has expired a client can still collect a run's result.
 const RESULT_GRACE_PERIOD: Duration = Duration::from_secs(60);
 
 type Context = RequestContext<RoleServer>;
 
+/// What a transport knows of who sends its messages. The defaults are for a client that is the user's own.
+pub trait Clients: Send + Sync + 'static {
+    /// Returns the name under which the sender's answers are recorded, if its user may be asked.
+    fn approver_name(&self, _message: &Extensions) -> Option<String> {
+        Some(CLIENTS_USER.into())
+    }
+
+    /// Learns the id of the run that a message has started, or why none was.
+    fn note_run(&self, _message: &Extensions, _started: Result<&str, &RunError>) {}
+}
+
+/// The one client on stdin and stdout.
+pub(crate) struct OwnClient;
+
+impl Clients for OwnClient {}
+
 /// The runs that MCP clients have started. All clients share them, since the newer protocol has no
 /// connection to keep a run on.
 pub struct Executions {
     pub dispatcher: Arc<Dispatcher>,
-    may_approve: fn(&Context) -> bool,
+    clients: Box<dyn Clients>,
     /// The runs that wait for an answer, keyed by the request state that the client sends back with
     /// its user's answer.
     parked: Mutex<HashMap<String, (ActiveRun, oneshot::Sender<Answer>)>>,
@@ -41,13 +59,13 @@ pub struct Executions {
 
 struct ActiveRun {
     ticket: Ticket,
+    approver_name: Option<String>,
     questions: mpsc::UnboundedReceiver<(ElicitRequestParams, oneshot::Sender<Answer>)>,
 }
 
 impl Executions {
-    /// `may_approve` says whether a request's sender is one whose user may be asked.
-    pub fn new(dispatcher: Arc<Dispatcher>, may_approve: fn(&Context) -> bool) -> Arc<Self> {
-        Arc::new(Self { dispatcher, may_approve, parked: Mutex::default() })
+    pub fn new(dispatcher: Arc<Dispatcher>, clients: impl Clients) -> Arc<Self> {
+        Arc::new(Self { dispatcher, clients: Box::new(clients), parked: Mutex::default() })
     }
 
     pub(crate) async fn call(
@@ -57,7 +75,12 @@ impl Executions {
     ) -> CallToolResponse {
         let running = match request.request_state {
             Some(_) => self.continue_parked(request, &context),
-            None => self.start(request, &context),
+            None => {
+                let started = self.start(request, &context);
+                let run_id = started.as_ref().map(|run| run.ticket.run_id.as_str());
+                self.clients.note_run(&context.extensions, run_id);
+                started
+            }
         };
         match running {
             Ok(running) => self.follow(running, context).await,
@@ -78,11 +101,16 @@ impl Executions {
             }
             async { answer.await.unwrap_or(Answer::Later) }
         };
-        let can_ask = (self.may_approve)(context) && elicitation::shows_forms(context);
-        let approver = can_ask.then(|| Approver::new("the MCP client's user", ask));
+        let approver_name = self.clients.approver_name(&context.extensions);
+        let approver = (approver_name.as_ref().filter(|_| elicitation::shows_forms(context)))
+            .map(|name| Approver::new(name, ask));
         let arguments = request.arguments.unwrap_or_default().into();
         let script = self.dispatcher.executor.script_from_model(arguments)?.approver(approver);
-        Ok(ActiveRun { ticket: self.dispatcher.reserve()?.submit(script)?, questions })
+        Ok(ActiveRun {
+            ticket: self.dispatcher.reserve()?.submit(script)?,
+            approver_name,
+            questions,
+        })
     }
 
     /// Gives the user's answer to a parked run. If the run is gone, this fails, so that a script is
@@ -99,7 +127,7 @@ impl Executions {
         let given = request
             .input_responses
             .and_then(|mut responses| responses.remove(INPUT_KEY))
-            .filter(|_| (self.may_approve)(context));
+            .filter(|_| self.clients.approver_name(&context.extensions) == running.approver_name);
         reply
             .send(elicitation::answer(
                 given.and_then(|response| serde_json::from_value(response).ok()),

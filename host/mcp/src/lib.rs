@@ -17,7 +17,7 @@ mod server;
 mod settings;
 mod stdio;
 
-pub use execute::Executions;
+pub use execute::{CLIENTS_USER, Clients, Executions};
 pub use limits::{check_message, is_tool_call};
 pub use mount::Mount;
 pub use oauth::{Login, LoginError, log_out};

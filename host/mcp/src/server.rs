@@ -19,7 +19,7 @@ use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 use toolcell_runtime::{Dispatcher, Toolbox};
 
-use crate::Executions;
+use crate::execute::{Executions, OwnClient};
 use crate::stdio::StdioTransport;
 
 const RUNS_URI: &str = "toolcell://runs/";
@@ -50,7 +50,7 @@ pub async fn serve_stdio(dispatcher: Arc<Dispatcher>) -> Result<(), String> {
     let transport = StdioTransport::new();
     // The client may approve calls, because it started this process and its model cannot answer an
     // elicitation.
-    match Server::new(Executions::new(dispatcher, |_| true)).serve(transport).await {
+    match Server::new(Executions::new(dispatcher, OwnClient)).serve(transport).await {
         Ok(service) => service.waiting().await.map(drop).map_err(|error| error.to_string()),
         Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         Err(error) => Err(error.to_string()),

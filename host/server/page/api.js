@@ -15,15 +15,17 @@ export const roomPath = (name) => `rooms/${encodeURIComponent(name)}`;
 export const isSignedIn = () => Boolean(sessionStorage.token || sessionStorage.approvalToken);
 
 export function signOut() {
-  sessionStorage.removeItem("token");
-  sessionStorage.removeItem("approvalToken");
+  for (const key of ["token", "approvalToken", "tenant"]) sessionStorage.removeItem(key);
 }
 
-// Asks the server which of its two tokens this is, and keeps it as that.
+// Asks the server what a token is good for, and keeps it as that. It replaces another tenant's tokens.
 export function signIn(token) {
   const checked = send("access", { headers: { Authorization: `Bearer ${token}` } }).then(async (response) => {
-    const { may_approve } = await response.json();
-    sessionStorage[may_approve ? "approvalToken" : "token"] = token;
+    const { tenant, may_execute, may_approve } = await response.json();
+    if (tenant !== sessionStorage.tenant) signOut();
+    sessionStorage.tenant = tenant;
+    if (may_execute) sessionStorage.token = token;
+    if (may_approve) sessionStorage.approvalToken = token;
   });
   signingIn = checked.catch(() => {});
   return checked;

@@ -34,12 +34,14 @@ loadWith(async () => {
   byId("sign-out").hidden = !isSignedIn();
   if (!isSignedIn()) {
     showTab(null);
+    byId("holder").textContent = "";
     await Promise.all([clearChosen(), ...["list", "run"].map((id) => draw(id, null, () => []))]);
     if (byId("sign-in").hidden) askForToken();
     return;
   }
   const access = await request("access");
   const tab = chosenTab(access);
+  byId("holder").textContent = access.tenant === "default" ? "" : `${access.name} (${access.tenant})`;
   byId("add-token").hidden = (access.may_execute && access.may_approve) || !byId("sign-in").hidden;
   byId("bot-tab").hidden = !access.has_bots;
   showTab(tab);

@@ -5,9 +5,6 @@ use toolcell_runtime::Answer;
 
 use crate::problem::Problem;
 
-/// The journal names this as the one who answered.
-pub const APPROVER_NAME: &str = "the approval token's holder";
-
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AnswerRequest {

@@ -1,4 +1,4 @@
-//! The state that all handlers share, and the room that it gives to runs and messages.
+//! The state that one tenant's handlers share, and the room that it gives to runs and messages.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 use toolcell_agent::Service;
 use toolcell_runtime::{Dispatcher, QueuePlace, RunError};
+use toolcell_store::access::Audit;
 
 use crate::agent::Conversations;
 use crate::metrics::Metrics;
@@ -20,8 +21,14 @@ const MIN_MESSAGE_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
 pub struct App {
+    pub tenant: Arc<str>,
+    pub audit: Option<Audit>,
+    /// How many runs may be running or queued.
+    pub queue_places: usize,
     pub dispatcher: Arc<Dispatcher>,
     pub metrics: Arc<Metrics>,
+    /// The queue of batches, unless the journal is off.
+    pub queue: Option<Arc<toolcell_store::queue::Queue>>,
     pub conversations: Arc<Conversations>,
     #[cfg(feature = "bots")]
     pub bots: toolcell_bots::Bots,

@@ -1,37 +1,48 @@
 //! Approves or denies a run's open question, and then continues the run, undo or conversation that
 //! asked it.
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
+use axum::{Extension, Json};
 use serde_json::{Value, json};
 use toolcell_agent::Outcome;
 use toolcell_runtime::history::{self, NextStep};
 use toolcell_runtime::journal::Record;
 use toolcell_runtime::{Answer, RunError};
 
-use crate::answer::{APPROVER_NAME, AnswerRequest};
+use crate::answer::AnswerRequest;
+use crate::audit::Object;
+use crate::credentials::Credentials;
 use crate::problem::Problem;
 use crate::recovery::check_same_options;
-use crate::{App, conversations};
+use crate::{App, batches, conversations};
+
+type Answered = Result<(Extension<Object>, Json<Value>), Problem>;
 
 pub async fn approve(
     State(app): State<App>,
+    Extension(credentials): Extension<Credentials>,
     Path(id): Path<String>,
     body: Body,
-) -> Result<Json<Value>, Problem> {
+) -> Answered {
     let request = AnswerRequest::parse(&app.read_body(body).await?)?;
     let scope = request.approval()?;
-    app.run_detached(answer_and_continue(app.clone(), id, request.digest, scope)).await
+    answer(app, id, request.digest, (scope, credentials.approver_name())).await
 }
 
 pub async fn deny(
     State(app): State<App>,
+    Extension(credentials): Extension<Credentials>,
     Path(id): Path<String>,
     body: Body,
-) -> Result<Json<Value>, Problem> {
+) -> Answered {
     let AnswerRequest { digest, .. } = AnswerRequest::parse(&app.read_body(body).await?)?;
-    app.run_detached(answer_and_continue(app.clone(), id, digest, Answer::Deny)).await
+    answer(app, id, digest, (Answer::Deny, credentials.approver_name())).await
+}
+
+async fn answer(app: App, id: String, digest: Option<String>, given: (Answer, String)) -> Answered {
+    let reply = app.run_detached(answer_and_continue(app.clone(), id, digest, given)).await?;
+    Ok((Extension(Object(reply["run_id"].as_str().unwrap_or_default().into())), reply))
 }
 
 /// Records the answer, and continues the run or undo if it had stopped to ask. The answer stands
@@ -40,14 +51,18 @@ async fn answer_and_continue(
     app: App,
     id: String,
     digest: Option<String>,
-    answer: Answer,
+    (answer, by): (Answer, String),
 ) -> Result<Json<Value>, Problem> {
     let journal = app.dispatcher.executor.journal()?;
-    let given = (answer, APPROVER_NAME);
+    let given = (answer, by.as_str());
     let (run_id, next_step) =
         history::answer(journal, &id, digest.as_deref(), given, Record::check_resumable).await?;
     let mut reply = json!({"run_id": run_id, "answer": answer});
     if next_step != NextStep::Undo {
+        if batches::wake_job(&app, &run_id).await {
+            reply["note"] = json!("The run is a job of a batch, which will have its result.");
+            return Ok(Json(reply));
+        }
         match continue_conversation(&app, &run_id).await {
             Ok(None) => {}
             Ok(Some(outcome)) => {

@@ -17,6 +17,7 @@ use tokio_util::io::ReaderStream;
 use toolcell_runtime::{Approver, FileText, QueuePlace, ScriptInternals, script_of};
 
 use crate::App;
+use crate::audit::{Audited, RequestEntry};
 use crate::body::{discard, hold_until_sent, json_object};
 use crate::connections::Connection;
 use crate::problem::Problem;
@@ -27,6 +28,7 @@ const PIPE_BYTES: usize = 64 << 10;
 pub async fn execute(
     State(app): State<App>,
     Extension(connection): Extension<Arc<Connection>>,
+    Extension(entry): Audited,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
@@ -40,11 +42,12 @@ pub async fn execute(
         }
     };
     let body = app.read_body(body).await?;
-    Ok(hold_until_sent(run(&app, place, &headers, body).await?, guard))
+    Ok(hold_until_sent(run(&app, &entry, place, &headers, body).await?, guard))
 }
 
 async fn run(
     app: &App,
+    entry: &RequestEntry,
     place: QueuePlace,
     headers: &HeaderMap,
     body: Bytes,
@@ -66,13 +69,14 @@ async fn run(
         app.dispatcher.executor.journal()?;
     }
     let script = script_of(request, FileText::Base64)?.approver(approver);
+    let submit = |script| place.submit(script).inspect(|it| entry.note_started(Some(&it.run_id)));
     if !wants_stream {
-        return Ok(Json(place.submit(script)?.result().await?).into_response());
+        return Ok(Json(submit(script)?.result().await?).into_response());
     }
 
     let (stdout_writer, stdout) = tokio::io::duplex(PIPE_BYTES);
     let (stderr_writer, stderr) = tokio::io::duplex(PIPE_BYTES);
-    let mut ticket = place.submit(script.stream_to(stdout_writer, stderr_writer))?;
+    let mut ticket = submit(script.stream_to(stdout_writer, stderr_writer))?;
     let started = stream::iter([event("started", json!({"run_id": ticket.run_id}))]);
     let output = stream::select(output_events("stdout", stdout), output_events("stderr", stderr));
     let result = async move {

@@ -1,16 +1,18 @@
 //! Accepts connections and speaks HTTP on them, with a deadline on every wait for a client.
 
+use std::convert::Infallible;
 use std::error::Error;
+use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::body::Body;
+use futures::FutureExt;
 use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_io_timeout::TimeoutWriter;
@@ -18,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::connections::{Connection, Connections};
+use crate::guard::Guard;
 
 /// How long a connection may take to send a request's headers. It also ends idle connections.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,11 +33,20 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
 const SEND_BUFFER_BYTES: usize = 64 << 10;
 /// Accepting fails when the process has no descriptor left, and retrying at once would spin.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+/// How many connections may wait to be accepted. The kernel lowers this to its own limit.
+const BACKLOG: i32 = 4096;
+
+/// Listens on an address, with room for many clients that connect at the same moment.
+pub async fn listen(address: &str) -> io::Result<TcpListener> {
+    let listener = TcpListener::bind(address).await?;
+    SockRef::from(&listener).listen(BACKLOG)?;
+    Ok(listener)
+}
 
 /// Serves until `stop_accepting` is cancelled, and then until the requests under way are answered.
 pub async fn serve(
     listener: TcpListener,
-    router: Router,
+    guard: Arc<Guard>,
     connections: Arc<Connections>,
     stop_accepting: CancellationToken,
 ) {
@@ -47,7 +59,7 @@ pub async fn serve(
                     tasks.spawn(serve_connection(
                         stream,
                         connection,
-                        router.clone(),
+                        guard.clone(),
                         stop_accepting.clone(),
                     ));
                 }
@@ -68,7 +80,7 @@ pub async fn serve(
 async fn serve_connection(
     stream: TcpStream,
     connection: Arc<Connection>,
-    router: Router,
+    guard: Arc<Guard>,
     stop_accepting: CancellationToken,
 ) {
     stream.set_nodelay(true).ok();
@@ -76,11 +88,9 @@ async fn serve_connection(
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(WRITE_TIMEOUT));
 
-    let router = TowerToHyperService::new(router);
-    let service = service_fn(|mut request| {
+    let service = service_fn(|request: hyper::Request<_>| {
         connection.note_request();
-        request.extensions_mut().insert(connection.clone());
-        router.call(request)
+        guard.respond(connection.clone(), request.map(Body::new)).map(Ok::<_, Infallible>)
     });
     let serving = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -89,12 +99,24 @@ async fn serve_connection(
         .max_buf_size(MAX_HEADER_BYTES)
         .serve_connection(TokioIo::new(Box::pin(stream)), service);
     let mut serving = pin!(serving);
-    let served = tokio::select! {
-        served = &mut serving => served,
-        () = connection.evicted() => return,
-        () = stop_accepting.cancelled() => {
+    let served = {
+        let mut until_stopped = pin!(async {
+            if let Some(served) = stop_accepting.run_until_cancelled(&mut serving).await {
+                return served;
+            }
             serving.as_mut().graceful_shutdown();
             serving.await
+        });
+        // All that is done for a connection, down to reading its bodies, counts as its tenant's work.
+        let mut taker = None;
+        let in_turns = poll_fn(|context| match connection.update_taker(&mut taker) {
+            Some(taker) => taker.poll(context, |context| until_stopped.as_mut().poll(context)),
+            None => until_stopped.as_mut().poll(context),
+        });
+        tokio::select! {
+            biased;
+            () = connection.evicted() => return,
+            served = in_turns => served,
         }
     };
     if let Some(reason) = served.err().and_then(|error| refusal_reason(&error, &connection)) {

@@ -6,7 +6,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Extension, Router};
 
-use crate::guard::Credentials;
+use crate::credentials::Credentials;
 
 /// The page opens with its runs at `/runs`, and at `/` with its conversations if there is a model.
 const PAGE_PATHS: [&str; 2] = ["/", "/runs"];
@@ -56,7 +56,7 @@ fn file(content_type: &'static str, text: &'static str) -> (Headers, &'static st
 
 /// A request without a token gets the same HTML with status 401, and the page then asks for one.
 async fn page(Extension(credentials): Extension<Credentials>) -> impl IntoResponse {
-    let has_token = credentials.may_execute || credentials.may_approve;
+    let has_token = credentials.may_execute() || credentials.may_approve();
     let status = if has_token { StatusCode::OK } else { StatusCode::UNAUTHORIZED };
     (
         status,

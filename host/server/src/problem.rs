@@ -26,23 +26,28 @@ impl Problem {
     }
 }
 
+pub fn status_of(error: &RunError) -> StatusCode {
+    match error {
+        RunError::Invalid(_) | RunError::Unenforceable { .. } => StatusCode::BAD_REQUEST,
+        RunError::Widened(_) => StatusCode::FORBIDDEN,
+        RunError::NoSession(_) => StatusCode::NOT_FOUND,
+        RunError::Unsafe(_)
+        | RunError::SessionExists(_)
+        | RunError::SessionElsewhere(_)
+        | RunError::EditedSince(_)
+        | RunError::WriteInDoubt { .. }
+        | RunError::Journal(JournalError::Claimed) => StatusCode::CONFLICT,
+        RunError::Journal(JournalError::NotFound(_)) => StatusCode::NOT_FOUND,
+        RunError::Journal(JournalError::Failed(_)) => StatusCode::INTERNAL_SERVER_ERROR,
+        RunError::Busy(_) => StatusCode::TOO_MANY_REQUESTS,
+        RunError::Draining => StatusCode::SERVICE_UNAVAILABLE,
+        RunError::Backend(_) => StatusCode::BAD_GATEWAY,
+    }
+}
+
 impl From<RunError> for Problem {
     fn from(error: RunError) -> Self {
-        let status = match error {
-            RunError::Invalid(_) | RunError::Unenforceable { .. } => StatusCode::BAD_REQUEST,
-            RunError::Widened(_) => StatusCode::FORBIDDEN,
-            RunError::NoSession(_) => StatusCode::NOT_FOUND,
-            RunError::Unsafe(_)
-            | RunError::SessionExists(_)
-            | RunError::EditedSince(_)
-            | RunError::WriteInDoubt { .. }
-            | RunError::Journal(JournalError::Claimed) => StatusCode::CONFLICT,
-            RunError::Journal(JournalError::NotFound(_)) => StatusCode::NOT_FOUND,
-            RunError::Journal(JournalError::Failed(_)) => StatusCode::INTERNAL_SERVER_ERROR,
-            RunError::Busy(_) => StatusCode::TOO_MANY_REQUESTS,
-            RunError::Draining => StatusCode::SERVICE_UNAVAILABLE,
-            RunError::Backend(_) => StatusCode::BAD_GATEWAY,
-        };
+        let status = status_of(&error);
         // The runtime's own advice names flags, which an HTTP client does not have.
         let message = match error {
             RunError::EditedSince(problem) => format!(
@@ -70,6 +75,17 @@ impl From<AgentError> for Problem {
         };
         Self(status, error.to_string())
     }
+}
+
+/// Gives the refusals of axum's own extractors, which are plain text, the form of all others.
+pub async fn of_rejection(response: Response) -> Response {
+    let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
+    if !status.is_client_error() || !kind.is_some_and(|it| it.as_bytes().starts_with(b"text/plain"))
+    {
+        return response;
+    }
+    let text = axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
+    Problem(status, String::from_utf8_lossy(&text).into()).into_response()
 }
 
 impl IntoResponse for Problem {

@@ -19,10 +19,18 @@ use toolcell_runtime::{
 };
 
 use crate::App;
+use crate::audit::{Audited, Object};
 use crate::body::optional_json_object;
 use crate::connections::Connection;
-use crate::guard::Credentials;
+use crate::credentials::Credentials;
 use crate::problem::Problem;
+
+/// These flags say where and for how long runs are stored, and so may differ between two nodes.
+const FLAGS_OF_STORAGE: [&str; 7] =
+    ["audit-entries", "database", "journal-size", "keep-runs", "lease", "profile", "tenant"];
+
+/// A report about a run, with that run's full id for the audit log.
+type Reported<T> = Result<(Extension<Object>, Json<T>), Problem>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -54,25 +62,28 @@ impl ResumeRequest {
     }
 }
 
-pub async fn apply(
-    State(app): State<App>,
-    Path(id): Path<String>,
-) -> Result<Json<ApplyReport>, Problem> {
+pub async fn apply(State(app): State<App>, Path(id): Path<String>) -> Reported<ApplyReport> {
     let executor = app.dispatcher.executor.clone();
-    app.run_detached(async move { Ok(Json(executor.apply(&id).await?)) }).await
+    let report = app.run_detached(async move { Ok(executor.apply(&id).await?) }).await?;
+    Ok((Extension(Object(report.run_id.clone())), Json(report)))
 }
 
 pub async fn undo(
     State(app): State<App>,
     Path(id): Path<String>,
     query: RawQuery,
+    Extension(entry): Audited,
     body: Body,
-) -> Result<Json<UndoReport>, Problem> {
-    let request = parse_request(query, &app.read_body(body).await?)?;
+) -> Reported<UndoReport> {
+    let request: UndoRequest = parse_request(query, &app.read_body(body).await?)?;
+    if request.dry_run {
+        entry.mark_preview();
+    }
     if app.dispatcher.is_draining() {
         return Err(RunError::Draining.into());
     }
-    app.run_detached(undo_run(app.dispatcher.executor.clone(), id, request)).await.map(Json)
+    let report = app.run_detached(undo_run(app.dispatcher.executor.clone(), id, request)).await?;
+    Ok((Extension(Object(report.run_id.clone())), Json(report)))
 }
 
 async fn undo_run(
@@ -103,16 +114,17 @@ pub async fn resume(
     Path(id): Path<String>,
     query: RawQuery,
     body: Body,
-) -> Result<Json<RunResult>, Problem> {
+) -> Reported<RunResult> {
     let request: ResumeRequest = parse_request(query, &app.read_body(body).await?)?;
     let findings = request.into_findings()?;
-    if !findings.is_empty() && !credentials.may_approve {
+    if !findings.is_empty() && !credentials.may_approve() {
         let why = "only the approval token can send done or not_done, since they decide whether \
                    a write is made again";
         return Err(Problem(StatusCode::FORBIDDEN, why.into()));
     }
     let _run_guard = connection.hold_for_run()?;
-    app.run_detached(resume_run(app.clone(), id, findings)).await.map(Json)
+    let result = app.run_detached(resume_run(app.clone(), id, findings)).await?;
+    Ok((Extension(Object(result.run_id.clone())), Json(result)))
 }
 
 async fn resume_run(
@@ -166,7 +178,14 @@ fn may_need_compensation(call: &CallRecord) -> bool {
 /// Refuses a run that was started with other flags or in another folder than this server. Its own
 /// flags may hold rules and limits that this server lacks.
 pub fn check_same_options(executor: &Executor, record: &Record) -> Result<(), RunError> {
-    if record.start.options != executor.settings.options {
+    let about_runs = |options: &Value| {
+        let mut options = options.clone();
+        if let Some(flags) = options.get_mut("flags").and_then(Value::as_object_mut) {
+            flags.retain(|flag, _| !FLAGS_OF_STORAGE.contains(&flag.as_str()));
+        }
+        options
+    };
+    if about_runs(&record.start.options) != about_runs(&executor.settings.options) {
         return Err(RunError::Unsafe("it was started with other options than this server".into()));
     }
     Ok(())

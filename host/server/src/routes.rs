@@ -1,7 +1,5 @@
 //! The table of routes, and the small handlers for tools, access, health and metrics.
 
-use std::sync::Arc;
-
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
@@ -14,17 +12,19 @@ use tokio_util::sync::CancellationToken;
 use toolcell_runtime::{CheckReport, ToolInfo};
 
 use crate::body::json_object;
+use crate::credentials::Credentials;
 use crate::execute::execute;
-use crate::guard::{self, Credentials, Guard};
-use crate::problem::Problem;
-use crate::{App, approvals, conversations, mcp, page, recovery, run_code, runs, sessions};
+use crate::problem::{self, Problem};
+use crate::{
+    App, approvals, audit, batches, conversations, mcp, page, recovery, run_code, runs, sessions,
+};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// A route that only the approval token may call must also be in `guard::needs_approver`.
-pub fn router(app: App, guard: Guard, end_streams: CancellationToken) -> Router {
+/// Returns one tenant's routes. One that only an approver may call must also be in
+/// `credentials::needs_approver`.
+pub fn router(app: App, peer_routes: Option<Router>, end_streams: CancellationToken) -> Router {
     let openapi = ([(header::CONTENT_TYPE, "application/json")], include_str!("../openapi.json"));
-    let peer_routes = guard.peer_routes.as_ref().map(|peers| peers.router.clone());
     let router = Router::new();
     #[cfg(feature = "bots")]
     let router = router.merge(crate::bots::routes());
@@ -34,6 +34,7 @@ pub fn router(app: App, guard: Guard, end_streams: CancellationToken) -> Router 
         .route("/v1/tools/{*name}", get(tool))
         .route("/v1/check", post(check))
         .route("/v1/access", get(access))
+        .route("/v1/audit", get(audit::list))
         .route("/v1/sessions", get(sessions::list))
         .route("/v1/sessions/{name}", delete(sessions::end))
         .route("/v1/sessions/{name}/fork", post(sessions::fork))
@@ -49,8 +50,10 @@ pub fn router(app: App, guard: Guard, end_streams: CancellationToken) -> Router 
         .route("/v1/runs/{id}/apply", post(recovery::apply))
         .route("/v1/runs/{id}/undo", post(recovery::undo))
         .route("/v1/runs/{id}/resume", post(recovery::resume))
+        .merge(batches::routes())
         .merge(conversations::routes())
         .route(run_code::PATH, post(run_code::run_code))
+        .layer(middleware::map_response(problem::of_rejection))
         .merge(peer_routes.unwrap_or_default().with_state(()))
         .merge(page::routes())
         .route("/health", get(health))
@@ -59,7 +62,6 @@ pub fn router(app: App, guard: Guard, end_streams: CancellationToken) -> Router 
         .route("/openapi.json", get(openapi))
         .route("/mcp", mcp::route(app.clone(), end_streams))
         .fallback(async || Problem::not_found("route; /openapi.json lists them"))
-        .layer(middleware::from_fn_with_state(Arc::new(guard), guard::check))
         .with_state(app)
 }
 
@@ -102,8 +104,11 @@ async fn check(State(app): State<App>, body: Body) -> Result<Json<CheckReport>, 
 /// Says what a request's tokens are good for, so that a page can offer only that.
 async fn access(State(app): State<App>, Extension(tokens): Extension<Credentials>) -> Json<Value> {
     Json(json!({
-        "may_execute": tokens.may_execute,
-        "may_approve": tokens.may_approve,
+        "tenant": &*app.tenant,
+        "name": tokens.holders().last().map(|holder| &holder.name),
+        "is_admin": tokens.is_admin(),
+        "may_execute": tokens.may_execute(),
+        "may_approve": tokens.may_approve(),
         "has_model": app.conversations.service().is_ok(),
         "has_bots": cfg!(feature = "bots"),
     }))

@@ -20,6 +20,7 @@ use toolcell_runtime::{
 };
 
 use crate::App;
+use crate::audit::{Audited, RequestEntry};
 use crate::body::{hold_until_sent, json_object};
 use crate::connections::Connection;
 use crate::problem::Problem;
@@ -44,6 +45,7 @@ struct Request {
 pub async fn run_code(
     State(app): State<App>,
     Extension(connection): Extension<Arc<Connection>>,
+    Extension(entry): Audited,
     body: Body,
 ) -> Result<Response, Problem> {
     // A connection that finds no room among the protected ones is served all the same.
@@ -52,17 +54,23 @@ pub async fn run_code(
     let place = app.dispatcher.reserve_or_wait().await;
     let request = json_object(&app.read_body(body).await?)?;
     let request: Request = serde_json::from_value(request.into()).map_err(Problem::bad_body)?;
-    let answer = run(&app.dispatcher.executor, place, request).await;
+    let answer = run(&app.dispatcher.executor, &entry, place, request).await;
     let answer =
         answer.unwrap_or_else(|why| response("SandboxError", &why, Value::Null, Map::new()));
     Ok(hold_until_sent(Json(answer).into_response(), guard))
 }
 
-async fn run(executor: &Executor, place: QueuePlace, request: Request) -> Result<Value, String> {
+async fn run(
+    executor: &Executor,
+    entry: &RequestEntry,
+    place: QueuePlace,
+    request: Request,
+) -> Result<Value, String> {
     let raw = Arc::new(RawOutput::default());
     let script = script(executor, &request)?.isolated().raw_output(raw.clone());
-    let result =
-        async { place.submit(script)?.result().await }.await.map_err(|it| it.to_string())?;
+    let mut ticket = place.submit(script).map_err(|error| error.to_string())?;
+    entry.note_started(Some(&ticket.run_id));
+    let result = ticket.result().await.map_err(|error| error.to_string())?;
     if result.status == Status::Interrupted {
         return Err(result.error.unwrap_or_default());
     }

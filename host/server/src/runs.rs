@@ -52,14 +52,27 @@ pub async fn list(
     let mut admitted = app.dispatcher.runs();
     let mut recorded = Vec::new();
     if let Ok(journal) = app.dispatcher.executor.journal() {
-        admitted.retain(|run| run.result.is_none());
         let is_filtered = !query.query.is_empty() || query.jobs == Some(false);
         let searched = if is_filtered { limit.max(MAX_SEARCHED) } else { limit };
         let summaries = journal.list(searched).await.map_err(RunError::from)?;
-        // A run may have left the queue while the journal was read.
-        let admitted_now = app.dispatcher.runs();
-        recorded
-            .extend(summaries.into_iter().map(|run| with_queue_state(run.into(), &admitted_now)));
+        // A run may have started or ended while the journal was read, so its state is taken anew.
+        let unfinished = admitted.into_iter().filter(|run| run.result.is_none());
+        let unfinished = HashSet::<_>::from_iter(unfinished.map(|run| run.run_id));
+        admitted = app.dispatcher.runs();
+        let mut seen = HashSet::new();
+        admitted.retain(|run| {
+            seen.insert(run.run_id.clone())
+                && (run.result.is_none() || unfinished.contains(&run.run_id))
+        });
+        recorded.extend(summaries.into_iter().map(|run| {
+            let mut view = with_queue_state(run.into(), &admitted);
+            let own = admitted.iter().find(|run| run.run_id == view.run_id);
+            if let Some(result) = own.and_then(|run| run.result.as_ref()) {
+                (view.state, view.status) =
+                    (RunState::Finished, view.status.or(Some(result.status)));
+            }
+            view
+        }));
     }
     let recorded_ids = HashSet::<_>::from_iter(recorded.iter().map(|run| &run.run_id));
     admitted.retain(|run| !recorded_ids.contains(&run.run_id));
@@ -116,14 +129,19 @@ pub async fn diff(State(app): State<App>, Path(id): Path<String>) -> Result<Json
     Ok(Json(json!({"diff": diff.text, "truncated": diff.is_cut})))
 }
 
-/// Sends a file that a run has made, byte for byte. A script wrote it, so the headers keep a browser
-/// from showing or running it under this server's origin, where the page's token is.
+/// Sends a file that a run has made, byte for byte.
 pub async fn file(
     State(app): State<App>,
     Path((id, path)): Path<(String, String)>,
 ) -> Result<Response, Problem> {
     let found = app.dispatcher.read_file(&id, &path).await?;
     let (bytes, mime) = found.ok_or_else(|| Problem::not_found("file in that run's result"))?;
+    Ok(download(&path, mime, bytes))
+}
+
+/// A script wrote the file, so the headers keep a browser from showing or running it under this
+/// server's origin, where the page's token is.
+pub fn download(path: &str, mime: String, bytes: Vec<u8>) -> Response {
     let name = path.rsplit('/').next().unwrap_or_default();
     let name = String::from_iter(url::form_urlencoded::byte_serialize(name.as_bytes()));
     let name = name.replace('+', "%20").replace('*', "%2A");
@@ -135,5 +153,5 @@ pub async fn file(
         (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'".into()),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
     ];
-    Ok((headers, bytes).into_response())
+    (headers, bytes).into_response()
 }

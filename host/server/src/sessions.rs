@@ -20,12 +20,12 @@ struct ForkRequest {
     name: String,
 }
 
-pub async fn list(State(app): State<App>) -> Json<Value> {
-    Json(json!({"sessions": app.dispatcher.executor.sessions.list().await}))
+pub async fn list(State(app): State<App>) -> Result<Json<Value>, Problem> {
+    Ok(Json(json!({"sessions": app.dispatcher.executor.sessions.list().await?})))
 }
 
 pub async fn end(State(app): State<App>, Path(name): Path<String>) -> Result<StatusCode, Problem> {
-    if app.dispatcher.executor.sessions.end(&name).await {
+    if app.dispatcher.executor.sessions.end(&name).await? {
         Ok(StatusCode::NO_CONTENT)
     } else {
         Err(Problem::not_found("session"))

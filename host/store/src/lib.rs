@@ -5,6 +5,7 @@
 //! run could then repeat a write. Entries are stored in order, and once a run's entries have failed
 //! to be stored, `JournalThread::store` stores none of its later ones.
 
+pub mod access;
 pub mod archive;
 mod batch_index;
 mod batches;
@@ -13,9 +14,11 @@ mod commit;
 mod database;
 mod holds;
 mod questions;
+pub mod queue;
 mod read;
 mod retention;
 mod run_trees;
+mod sessions;
 mod short_runs;
 mod sql;
 #[cfg(test)]
@@ -33,10 +36,12 @@ use toolcell_runtime::journal::{
 };
 use toolcell_runtime::{Answer, Question};
 
+use crate::access::Audit;
 pub use crate::batch_index::{BatchIndex, Entered};
 pub use crate::holds::Reservation;
 use crate::holds::Reservations;
 pub use crate::retention::Retention;
+pub use crate::sessions::SharedSessions;
 #[cfg(feature = "postgres")]
 pub use crate::sql::postgres::{DatabaseReport, DatabaseUrl, InvalidUrl};
 pub use crate::sql::{Error as StorageError, Host, Storage};
@@ -49,6 +54,7 @@ pub struct Store {
     reservations: Reservations,
     retention: Retention,
     worker: Worker,
+    audit: Option<Audit>,
 }
 
 impl Store {
@@ -59,7 +65,12 @@ impl Store {
         // this fails, the store's first use reports the cause.
         sql::make_folder(storage.folder()).ok();
         let worker = Worker::new(storage.clone(), reservations.clone(), retention);
-        Self { storage, reservations, retention, worker }
+        Self { storage, reservations, retention, worker, audit: None }
+    }
+
+    /// Has each answer to a question logged first, and refused if that fails.
+    pub fn audited(self, audit: Audit) -> Self {
+        Self { audit: Some(audit), ..self }
     }
 
     pub fn storage(&self) -> &Storage {
@@ -160,7 +171,13 @@ impl Journal for Store {
     fn answer(&self, run_id: &str, digest: &str, answer: Answer, by: &str) -> Pending<bool> {
         let digest = digest.to_owned();
         let by = by.to_owned();
-        self.ask_about_run(run_id, move |database, run| database.answer(run, &digest, answer, &by))
+        let audit = self.audit.clone();
+        self.ask_about_run(run_id, move |database, run| {
+            if let Some(audit) = &audit {
+                database.log_answer(audit, run, &digest, answer, &by)?;
+            }
+            database.answer(run, &digest, answer, &by)
+        })
     }
 
     fn answer_to(&self, run_id: &str, digest: &str) -> Pending<Option<(Answer, String)>> {

@@ -2,15 +2,15 @@
 
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
-use toolcell_a2a::server::{PATHS, Server, Settings};
+use toolcell_a2a::server::{PATHS, Server, Settings, Vouched};
 use toolcell_agent::Service;
 use toolcell_runtime::AllowedHosts;
-use toolcell_server::ServerOptions;
+use toolcell_server::PeerRoutes;
+use toolcell_store::access::Audit;
 
-use crate::{CellBuilder, Config, Error, folders};
+use crate::{CellBuilder, Config, Error};
 
 const TABLE: &str = "a2a_server";
-const AUDIT_FILE: &str = "a2a-audit.jsonl";
 
 /// The server's settings, once they are checked.
 pub struct Prepared {
@@ -31,31 +31,31 @@ impl Prepared {
     /// the config.
     pub fn new(
         config: &Config,
-        token: &str,
-        approval_token: &str,
+        own_tokens: OwnTokens,
         cell: &mut CellBuilder,
     ) -> Result<Self, Error> {
-        let own_tokens = [token, approval_token].map(String::from);
         let settings = read_settings(config, &own_tokens)?;
-        cell.secrets.add("default.token", token);
+        cell.secrets.add("default.token", &own_tokens[0]);
         Ok(Self { settings, own_tokens })
     }
 
-    /// Starts the work on the peers' tasks, and adds their routes to `options`. `suspended` is
+    /// Returns the name under which a proxy offers this server, if one does.
+    pub fn public_host(&self) -> Option<String> {
+        self.settings.public_url()?.host_str().map(String::from)
+    }
+
+    /// Starts the work on the peers' tasks, and returns their routes too. `suspended` is
     /// cancelled when the agent's work is.
     pub async fn start(
         self,
         config: &Config,
         agent: &Service,
-        options: &mut ServerOptions,
+        audit: Audit,
         suspended: CancellationToken,
-    ) -> Result<Running, Error> {
+    ) -> Result<(Running, PeerRoutes), Error> {
         let Self { settings, own_tokens } = self;
-        let public_url = settings.public_url();
-        options.host_names.extend(public_url.and_then(|url| url.host_str().map(String::from)));
         let push_hosts = AllowedHosts::new(&config.options.allow_host).map_err(Error::invalid)?;
-        let audit_file = config.home()?.join(folders::STATE).join(AUDIT_FILE);
-        let server = Server::start(agent, settings, push_hosts, &audit_file, suspended).await?;
+        let server = Server::start(agent, settings, push_hosts, audit, suspended).await?;
         let stop = CancellationToken::new();
         let (watched, mut changes) = (server.clone(), config.changes()?);
         tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
@@ -67,13 +67,16 @@ impl Prepared {
             }
         }));
         let background = tokio::spawn(server.clone().run(stop.clone()));
-        options.peer_routes = Some(toolcell_server::PeerRoutes {
+        let routes = PeerRoutes {
             paths: &PATHS,
             router: server.router(),
             is_peer: Box::new(move |headers| server.is_peer(headers)),
+            vouch_for: |request, holder| {
+                request.extensions_mut().insert(Vouched { holder: holder.into() });
+            },
             agent: agent.clone(),
-        });
-        Ok(Running { stop, background })
+        };
+        Ok((Running { stop, background }, routes))
     }
 }
 

@@ -13,6 +13,8 @@ fn folder(variable: &str, usual: Option<PathBuf>) -> Option<PathBuf> {
 pub const CONFIG: &str = "config.toml";
 /// The name of the folder, in a home folder, that holds the journal and other stored state.
 pub const STATE: &str = "state";
+/// The name of the folder, in a home folder, that holds the home of each tenant.
+pub const TENANTS: &str = "tenants";
 
 pub fn home() -> Option<PathBuf> {
     folder("TOOLCELL_HOME", dirs::config_dir())
@@ -30,7 +32,9 @@ pub fn config_file() -> Option<PathBuf> {
 
 /// Opens what the agent keeps in a home folder: its memory, skills and conversations.
 #[cfg(feature = "agent")]
-pub fn agent_home(folder: PathBuf) -> std::sync::Arc<toolcell_agent::home::Home> {
-    let state = folder.join(STATE);
-    std::sync::Arc::new(toolcell_agent::home::Home::new(folder, &state))
+pub fn agent_home(
+    folder: PathBuf,
+    storage: toolcell_store::Storage,
+) -> std::sync::Arc<toolcell_agent::home::Home> {
+    std::sync::Arc::new(toolcell_agent::home::Home::new(folder, storage))
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use a2a::{A2AError, JsonRpcId, JsonRpcResponse, SVC_PARAM_VERSION, StreamResponse, error_code};
-use axum::Json;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{RawQuery, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use futures::{StreamExt, stream};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::{Value, json};
@@ -28,13 +28,24 @@ const KEEP_ALIVE: Duration = Duration::from_secs(2);
 /// Each event of a stream repeats the request's id.
 const MAX_ID_BYTES: usize = 1000;
 
+/// Marks a request whose token the HTTP server has checked itself. It is one of the peer `default`.
+#[derive(Clone)]
+pub struct Vouched {
+    /// The name of the token's holder.
+    pub holder: String,
+}
+
 pub async fn post(
     State(server): State<Arc<Server>>,
     RawQuery(query): RawQuery,
+    vouched: Option<Extension<Vouched>>,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    let Some(peer) = server.peers.identify(&headers) else {
+    let holder = vouched.as_ref().map(|vouched| vouched.holder.as_str());
+    let peer =
+        holder.map_or_else(|| server.peers.identify(&headers), |_| server.peers.default_peer());
+    let Some(peer) = peer else {
         let why = "send a peer's token as Authorization: Bearer TOKEN";
         let refusal = server.refuse(None, StatusCode::UNAUTHORIZED, why.into());
         return ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response();
@@ -68,7 +79,12 @@ pub async fn post(
     let reply =
         reply.await.map_err(|error| A2AError { message: server.mask(&error.message), ..error });
     let error = reply.as_ref().err().map(|error| &*error.message);
-    let fields = [("method", method.as_deref()), ("task", task.as_deref()), ("error", error)];
+    let fields = [
+        ("method", method.as_deref()),
+        ("task", task.as_deref()),
+        ("error", error),
+        ("holder", holder),
+    ];
     server.audit("request", Some(&peer.name), &fields);
     match reply {
         Ok(Reply::Result(result)) => Json(response(id, Ok(result))).into_response(),
@@ -79,7 +95,7 @@ pub async fn post(
 
 impl Server {
     fn refuse(&self, peer: Option<&Peer>, status: StatusCode, why: String) -> Response {
-        self.audit_refusal(peer.map(|peer| &*peer.name), &why);
+        self.audit("refusal", peer.map(|peer| &*peer.name), &[("error", Some(&why))]);
         let code = match status {
             StatusCode::PAYLOAD_TOO_LARGE => error_code::INVALID_REQUEST,
             _ => REFUSED,

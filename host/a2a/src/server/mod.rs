@@ -12,7 +12,7 @@
 //! | `lifecycle`, `outcome` | follow the agent's work, and end tasks |
 //! | `live`, `follower`, `masking` | stream an answer while it is written, without its secrets |
 //! | `push` | send notifications to the peers' URLs |
-//! | `audit` | the owner's log of all this |
+//! | `audit` | write all this to the audit log |
 
 mod accept;
 mod audit;
@@ -31,7 +31,6 @@ mod settings;
 mod tasks;
 mod wire;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use axum::Router;
@@ -42,10 +41,11 @@ use tokio_util::sync::CancellationToken;
 use toolcell_agent::{AgentError, Service, blocking};
 use toolcell_runtime::AllowedHosts;
 use toolcell_runtime::journal::{Time, now};
+use toolcell_store::access::Audit;
 use toolcell_store::archive::ArchiveError;
 use toolcell_store::archive::a2a_server::ServedTasks;
 
-use self::audit::AuditLog;
+pub use self::http::Vouched;
 use self::live::LiveTasks;
 use self::peers::Peers;
 pub use self::settings::{Settings, toolset_of};
@@ -61,7 +61,7 @@ pub struct Server {
     settings: Settings,
     peers: Peers,
     push_hosts: AllowedHosts,
-    audit: AuditLog,
+    audit: Audit,
     live: LiveTasks,
     started_at: Time,
     /// This is held while states are brought up to date, so that no older reading is stored last.
@@ -82,7 +82,7 @@ impl Server {
         service: &Service,
         settings: Settings,
         push_hosts: AllowedHosts,
-        audit_file: &Path,
+        audit: Audit,
         suspended: CancellationToken,
     ) -> Result<Arc<Self>, AgentError> {
         let service = service.entrance(ENTRANCE);
@@ -91,7 +91,7 @@ impl Server {
             service,
             settings,
             push_hosts,
-            audit: AuditLog::new(audit_file),
+            audit,
             live: LiveTasks::default(),
             started_at: now(),
             refreshing: Mutex::default(),

@@ -76,6 +76,10 @@ impl Peers {
         }
     }
 
+    pub fn default_peer(&self) -> Option<Arc<Peer>> {
+        self.0.iter().find(|peer| peer.name == DEFAULT_PEER).cloned()
+    }
+
     /// Returns the peer whose token a request has.
     pub fn identify(&self, headers: &HeaderMap) -> Option<Arc<Peer>> {
         let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;

@@ -13,13 +13,13 @@ use std::sync::{Arc, OnceLock};
 
 use futures::future::BoxFuture;
 
-pub(crate) use self::checks::{CHANGED_NOTHING, cannot_resume};
+pub(crate) use self::checks::{CHANGED_NOTHING, WAS_GRADED, cannot_resume};
 pub(crate) use self::entry_batch::EntryBatch;
 pub(crate) use self::input::recorded_input;
 pub(crate) use self::recorder::Recorder;
 pub use self::records::*;
 pub(crate) use self::resume_state::{ChildRun, ResumeState};
-pub use self::view::{CallView, RunView};
+pub use self::view::{CallView, RunView, timestamp};
 use crate::approval::Answer;
 pub use crate::tools::CallScope;
 pub use crate::types::JournalError;

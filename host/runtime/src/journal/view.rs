@@ -84,7 +84,8 @@ pub struct CallView {
     pub idempotency_key: String,
 }
 
-fn timestamp(time: Time) -> String {
+/// Writes a time in the form of RFC 3339.
+pub fn timestamp(time: Time) -> String {
     let time = SystemTime::UNIX_EPOCH + Duration::from_micros(time.max(0) as u64);
     humantime::format_rfc3339_micros(time).to_string()
 }

@@ -10,8 +10,11 @@ mod job_line;
 mod request;
 mod restrictions;
 mod result;
+mod scores;
 mod script;
 mod slot;
+mod slots;
+mod turns;
 
 pub use self::confinement::{Confinement, Placement};
 pub use self::error::{JournalError, RunError};
@@ -26,6 +29,8 @@ pub use self::result::{
     ChildEffects, DirectAnswer, Preview, Receipt, RunResult, RunState, SessionState, SkippedWrite,
     Status,
 };
+pub use self::scores::Scores;
 pub use self::script::{Interrupt, MAX_SCRIPT_BYTES, MAX_WASM_BYTES, RunContext, Script, Stdin};
-pub use self::slot::Slots;
 pub(crate) use self::slot::{Parked, Slot};
+pub use self::slots::Slots;
+pub use self::turns::{TurnTaker, Turns};

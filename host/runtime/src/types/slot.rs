@@ -1,26 +1,10 @@
-//! Limits how many of a server's scripts run at once. There are `--jobs` slots, and a script needs
-//! one to run.
-
-use std::sync::Arc;
+//! One run's use of a server's [`Slots`]. A script needs a slot to run.
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
-/// All the slots of one server. Clones share them.
-#[derive(Clone)]
-pub struct Slots(Arc<Semaphore>);
-
-impl Slots {
-    pub fn new(count: usize) -> Self {
-        Self(Arc::new(Semaphore::new(count)))
-    }
-
-    async fn next_free(self) -> OwnedSemaphorePermit {
-        self.0.acquire_owned().await.expect("the semaphore is never closed")
-    }
-}
+use super::slots::{Permit, Slots};
 
 /// One run's claim on the slots. The run holds a slot only while its script runs, so that waiting
 /// for a session, a person, a model or a slow reader keeps no other run from starting.
@@ -33,14 +17,14 @@ pub struct Slot {
 enum State {
     Queued,
     Held {
-        _permit: OwnedSemaphorePermit,
+        _permit: Permit,
     },
     /// The run has no slot, since this many of its calls are waiting. With none, it is about to
     /// take one again.
     Parked(usize),
     /// A task waits for the next free slot, and then keeps its permit as its output.
     Reclaimed {
-        _task: AbortOnDropHandle<OwnedSemaphorePermit>,
+        _task: AbortOnDropHandle<Permit>,
     },
     /// The script has stopped, and the run takes no slot again.
     Released,

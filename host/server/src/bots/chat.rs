@@ -11,10 +11,10 @@ use toolcell_runtime::Answer;
 
 use super::{check_may_give_work, may_list_all, rooms, visible};
 use crate::App;
-use crate::answer::{APPROVER_NAME, AnswerRequest};
+use crate::answer::AnswerRequest;
 use crate::body::discard;
 use crate::conversations::{Reply, for_client, input_of, key_of};
-use crate::guard::Credentials;
+use crate::credentials::Credentials;
 use crate::problem::Problem;
 
 /// The path of a question: in a bot's permanent chat, or in its conversation in a room.
@@ -29,8 +29,8 @@ pub async fn list(
     Extension(credentials): Extension<Credentials>,
 ) -> Result<Json<Value>, Problem> {
     let mut bots = app.bots.roster().list().await?;
-    bots.retain(|bot| bot.is_open || may_list_all(&app, credentials));
-    for bot in bots.iter_mut().filter(|_| !credentials.may_approve) {
+    bots.retain(|bot| bot.is_open || may_list_all(&app, &credentials));
+    for bot in bots.iter_mut().filter(|_| !credentials.may_approve()) {
         // The reason names the owner's files, and may quote a setting.
         bot.problem = bot.problem.take().map(|_| "its settings cannot be used".into());
     }
@@ -42,7 +42,7 @@ pub async fn show(
     Extension(credentials): Extension<Credentials>,
     Path(name): Path<String>,
 ) -> Result<Json<Value>, Problem> {
-    let (bot, view) = visible(&app, credentials, &name).await?;
+    let (bot, view) = visible(&app, &credentials, &name).await?;
     let mut shown = json!(view);
     shown["conversation"] = for_client(bot.chat().await?);
     Ok(Json(shown))
@@ -57,14 +57,14 @@ pub async fn send(
     body: Body,
 ) -> Result<Response, Problem> {
     let (reply, fields) = reply.read_request(&app, body).await?;
-    check_may_give_work(&app, credentials)?;
-    let (bot, _) = visible(&app, credentials, &name).await?;
+    check_may_give_work(&app, &credentials)?;
+    let (bot, _) = visible(&app, &credentials, &name).await?;
     let mut input = input_of(fields)?.unattended();
     if let Some(key) = key_of(&headers)? {
         // The prefix keeps a client's keys apart from those of other bots' messages.
         input = input.key(format!("/{key}"));
     }
-    if !credentials.may_approve {
+    if !credentials.may_approve() {
         input = toolcell_bots::restricted(input);
     }
     let conversation = bot.conversation(None).await?;
@@ -79,8 +79,8 @@ pub async fn compress(
     body: Body,
 ) -> Result<Json<Value>, Problem> {
     discard(body);
-    check_may_give_work(&app, credentials)?;
-    let (bot, _) = visible(&app, credentials, &name).await?;
+    check_may_give_work(&app, &credentials)?;
+    let (bot, _) = visible(&app, &credentials, &name).await?;
     let (before, after) = bot.conversation(None).await?.compress().await?.unzip();
     Ok(Json(json!({"tokens_before": before, "tokens_after": after})))
 }
@@ -92,7 +92,7 @@ pub async fn cancel(
     body: Body,
 ) -> Result<Json<Value>, Problem> {
     discard(body);
-    let (bot, _) = visible(&app, credentials, &name).await?;
+    let (bot, _) = visible(&app, &credentials, &name).await?;
     Ok(Json(json!({"cancelled": bot.conversation(None).await?.cancel().await?})))
 }
 
@@ -103,7 +103,7 @@ pub async fn approve(
     reply: Reply,
     body: Body,
 ) -> Result<Response, Problem> {
-    answer(app, credentials, path, reply, body, AnswerRequest::approval).await
+    answer(app, &credentials, path, reply, body, AnswerRequest::approval).await
 }
 
 pub async fn deny(
@@ -113,12 +113,12 @@ pub async fn deny(
     reply: Reply,
     body: Body,
 ) -> Result<Response, Problem> {
-    answer(app, credentials, path, reply, body, |_| Ok(Answer::Deny)).await
+    answer(app, &credentials, path, reply, body, |_| Ok(Answer::Deny)).await
 }
 
 async fn answer(
     app: App,
-    credentials: Credentials,
+    credentials: &Credentials,
     path: QuestionPath,
     reply: Reply,
     body: Body,
@@ -138,8 +138,8 @@ async fn answer(
     }
     let conversation = bot.conversation(room.as_deref()).await?;
     let id = conversation.id().to_owned();
-    let begin = async move {
-        Ok(conversation.answer(answer, request.digest.as_deref(), APPROVER_NAME).await?)
-    };
+    let by = credentials.approver_name();
+    let begin =
+        async move { Ok(conversation.answer(answer, request.digest.as_deref(), &by).await?) };
     reply.follow_for_bot(id, begin).await
 }

@@ -16,7 +16,7 @@ use toolcell_bots::{Bot, BotView};
 use toolcell_runtime::RunError;
 
 use crate::App;
-use crate::guard::Credentials;
+use crate::credentials::Credentials;
 use crate::problem::Problem;
 
 pub fn routes() -> Router<App> {
@@ -36,19 +36,19 @@ pub fn routes() -> Router<App> {
 }
 
 /// Whether a request may know of bots and rooms that it cannot use.
-fn may_list_all(app: &App, credentials: Credentials) -> bool {
-    credentials.may_approve || app.conversations.service().is_ok()
+fn may_list_all(app: &App, credentials: &Credentials) -> bool {
+    credentials.may_approve() || app.conversations.service().is_ok()
 }
 
 /// Finds a bot whose chat the request may read.
 async fn visible(
     app: &App,
-    credentials: Credentials,
+    credentials: &Credentials,
     name: &str,
 ) -> Result<(Arc<Bot>, BotView), Problem> {
     let bot = app.bots.bot(name).await?.ok_or_else(|| Problem::not_found("bot"))?;
     let view = app.bots.roster().show(&bot.name).await?;
-    if !view.is_open && !credentials.may_approve {
+    if !view.is_open && !credentials.may_approve() {
         let why = format!(
             "{} is not open to this token; send the approval token too, or put `open = true` under \
              [bot] in its config",
@@ -60,8 +60,8 @@ async fn visible(
 }
 
 /// Work makes a model run scripts, which the approval token alone must not be able to start.
-fn check_may_give_work(app: &App, credentials: Credentials) -> Result<(), Problem> {
-    if !credentials.may_execute {
+fn check_may_give_work(app: &App, credentials: &Credentials) -> Result<(), Problem> {
+    if !credentials.may_execute() {
         let why = "the approval token cannot give a bot work; send the other token too";
         return Err(Problem(StatusCode::FORBIDDEN, why.into()));
     }

@@ -13,7 +13,7 @@ use super::{check_may_give_work, may_list_all};
 use crate::App;
 use crate::body::json_object;
 use crate::conversations::key_of;
-use crate::guard::Credentials;
+use crate::credentials::Credentials;
 use crate::problem::Problem;
 
 const DEFAULT_LIMIT: u32 = 200;
@@ -33,11 +33,15 @@ struct PostRequest {
 }
 
 /// Finds a room whose posts the request may read.
-pub async fn visible(app: &App, credentials: Credentials, name: &str) -> Result<RoomView, Problem> {
+pub async fn visible(
+    app: &App,
+    credentials: &Credentials,
+    name: &str,
+) -> Result<RoomView, Problem> {
     let mut rooms = app.bots.roster().rooms().await?.into_iter();
     let room = rooms.find(|room| room.name.eq_ignore_ascii_case(name));
     let room = room.ok_or_else(|| Problem::not_found("room"))?;
-    for member in room.members.iter().filter(|_| !credentials.may_approve) {
+    for member in room.members.iter().filter(|_| !credentials.may_approve()) {
         super::visible(app, credentials, member).await?;
     }
     Ok(room)
@@ -48,7 +52,7 @@ pub async fn list(
     Extension(credentials): Extension<Credentials>,
 ) -> Result<Json<Value>, Problem> {
     let mut rooms = app.bots.roster().rooms().await?;
-    if !may_list_all(&app, credentials) {
+    if !may_list_all(&app, &credentials) {
         let bots = app.bots.roster().list().await?;
         let is_open = |member: &String| bots.iter().any(|bot| bot.is_open && bot.name == *member);
         rooms.retain(|room| room.members.iter().all(is_open));
@@ -67,7 +71,7 @@ pub async fn show(
     if limit > MAX_LIMIT {
         return Err(Problem::bad_request(format!("limit may be at most {MAX_LIMIT}")));
     }
-    let room = visible(&app, credentials, &name).await?;
+    let room = visible(&app, &credentials, &name).await?;
     let mut approvals = Map::new();
     for member in &room.members {
         // A member whose archive cannot be read must not hide the room.
@@ -90,8 +94,8 @@ pub async fn post(
     body: Body,
 ) -> Result<(StatusCode, Json<Value>), Problem> {
     let fields = json_object(&app.read_body(body).await?)?;
-    check_may_give_work(&app, credentials)?;
-    let room = visible(&app, credentials, &name).await?;
+    check_may_give_work(&app, &credentials)?;
+    let room = visible(&app, &credentials, &name).await?;
     let PostRequest { text } = serde_json::from_value(fields.into()).map_err(Problem::bad_body)?;
     let (text, _) = app.dispatcher.executor.settings.secrets.mask(&text);
     let key = key_of(&headers)?.map(String::from);

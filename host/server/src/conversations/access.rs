@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toolcell_agent::AgentError;
 
 use crate::App;
-use crate::guard::Credentials;
+use crate::credentials::Credentials;
 use crate::problem::Problem;
 
 /// The id in a request's path. That conversation exists, and the request's token may see it.
@@ -20,15 +20,15 @@ struct ConversationPath {
     id: String,
 }
 
-pub fn check_may_read(app: &App, credentials: Credentials) -> Result<(), Problem> {
-    if credentials.may_approve { Ok(()) } else { app.conversations.service().map(drop) }
+pub fn check_may_read(app: &App, credentials: &Credentials) -> Result<(), Problem> {
+    if credentials.may_approve() { Ok(()) } else { app.conversations.service().map(drop) }
 }
 
 impl FromRequestParts<App> for Visible {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Problem> {
-        check_may_read(app, *parts.extensions.get().expect("the guard stands before every route"))?;
+        check_may_read(app, parts.extensions.get().expect("the guard stands before every route"))?;
         let unknown = || Problem::not_found("conversation");
         let path = Path::<ConversationPath>::from_request_parts(parts, app).await;
         let Path(ConversationPath { id }) = path.map_err(|_| unknown())?;

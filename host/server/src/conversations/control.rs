@@ -1,10 +1,10 @@
 //! Cancels a conversation's work, answers its question, and lets it go on after a stop.
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
+use axum::{Extension, Json};
 use serde_json::{Value, json};
 use toolcell_agent::service::view::{self, ConversationView, TaskState};
 use toolcell_agent::{Conversation, Ending, Message, Outcome};
@@ -14,8 +14,9 @@ use super::access::Visible;
 use super::reply::Reply;
 use crate::App;
 use crate::agent::ENTRANCE;
-use crate::answer::{APPROVER_NAME, AnswerRequest};
+use crate::answer::AnswerRequest;
 use crate::body::discard;
+use crate::credentials::Credentials;
 use crate::problem::Problem;
 use crate::recovery::check_same_options;
 
@@ -31,24 +32,27 @@ pub async fn cancel(
 
 pub async fn approve(
     State(app): State<App>,
+    Extension(credentials): Extension<Credentials>,
     visible: Result<Visible, Problem>,
     reply: Reply,
     body: Body,
 ) -> Result<Response, Problem> {
-    answer(app, visible, reply, body, AnswerRequest::approval).await
+    answer(app, credentials.approver_name(), visible, reply, body, AnswerRequest::approval).await
 }
 
 pub async fn deny(
     State(app): State<App>,
+    Extension(credentials): Extension<Credentials>,
     visible: Result<Visible, Problem>,
     reply: Reply,
     body: Body,
 ) -> Result<Response, Problem> {
-    answer(app, visible, reply, body, |_| Ok(Answer::Deny)).await
+    answer(app, credentials.approver_name(), visible, reply, body, |_| Ok(Answer::Deny)).await
 }
 
 async fn answer(
     app: App,
+    by: String,
     visible: Result<Visible, Problem>,
     reply: Reply,
     body: Body,
@@ -65,12 +69,8 @@ async fn answer(
     let question = view.approval.ok_or_else(|| {
         Problem(StatusCode::CONFLICT, "no call of this conversation waits for approval".into())
     })?;
-    // Either answer makes the model go on, so that must be under the options that it began with.
-    let executor = &app.dispatcher.executor;
-    let record = executor.journal()?.load(&question.run_id).await.map_err(RunError::from)?;
-    check_same_options(executor, &record).map_err(|why| use_the_terminal(why, &id))?;
     let digest = request.digest.unwrap_or(question.digest);
-    let begin = async move { Ok(conversation.answer(answer, Some(&digest), APPROVER_NAME).await?) };
+    let begin = async move { Ok(conversation.answer(answer, Some(&digest), &by).await?) };
     reply.follow(service, id, begin).await
 }
 

@@ -13,8 +13,9 @@ use toolcell_agent::{ConversationOptions, Input};
 use super::access::Visible;
 use super::reply::Reply;
 use crate::App;
+use crate::audit::Object;
 use crate::body::{discard, optional_json_object};
-use crate::guard::Credentials;
+use crate::credentials::Credentials;
 use crate::problem::Problem;
 
 const KEY_HEADER: &str = "idempotency-key";
@@ -79,22 +80,25 @@ pub fn key_of(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
 }
 
 /// A message makes the model run scripts, which the approval token must not be able to start.
-fn check_may_write(credentials: Credentials) -> Result<(), Problem> {
+fn check_may_write(credentials: &Credentials) -> Result<(), Problem> {
     let why = "the approval token cannot start a conversation or send a message";
-    credentials.may_execute.then_some(()).ok_or_else(|| Problem(StatusCode::FORBIDDEN, why.into()))
+    credentials
+        .may_execute()
+        .then_some(())
+        .ok_or_else(|| Problem(StatusCode::FORBIDDEN, why.into()))
 }
 
 pub async fn start(
     State(app): State<App>,
     Extension(credentials): Extension<Credentials>,
     body: Body,
-) -> Result<Json<Value>, Problem> {
+) -> Result<(Extension<Object>, Json<Value>), Problem> {
     let fields = optional_json_object(&app.read_body(body).await?)?;
-    check_may_write(credentials)?;
+    check_may_write(&credentials)?;
     let service = app.service_for_new_work()?;
     let conversation = service.start(ConversationOptions::from_json(fields)?).await?;
     conversation.store().await?;
-    Ok(Json(json!({"id": conversation.id()})))
+    Ok((Extension(Object(conversation.id().into())), Json(json!({"id": conversation.id()}))))
 }
 
 pub async fn send(
@@ -107,7 +111,7 @@ pub async fn send(
 ) -> Result<Response, Problem> {
     // A request that is refused anyway is refused before its body takes any memory.
     let admitted = app.service_for_new_work().and_then(|service| {
-        check_may_write(credentials)?;
+        check_may_write(&credentials)?;
         Ok((service, visible?.0))
     });
     let (service, id) = match admitted {

@@ -11,7 +11,7 @@ use toolcell_agent::{Message, TraceEvent};
 
 use super::access::{Visible, check_may_read};
 use crate::App;
-use crate::guard::Credentials;
+use crate::credentials::Credentials;
 use crate::problem::Problem;
 
 const DEFAULT_LIMIT: u32 = 200;
@@ -26,7 +26,7 @@ pub async fn list(
     Extension(credentials): Extension<Credentials>,
     query: Result<Query<ListQuery>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
-    check_may_read(&app, credentials)?;
+    check_may_read(&app, &credentials)?;
     let query = query.map_err(|error| Problem::bad_request(error.body_text()))?;
     let limit = query.limit.unwrap_or(DEFAULT_LIMIT);
     if app.conversations.home.is_none() {

@@ -20,6 +20,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use toolcell_agent::{Receipt, Service};
 
 use crate::App;
+use crate::audit::RequestEntry;
 use crate::body::{hold_until_sent, optional_json_object};
 use crate::connections::{Connection, RunGuard};
 use crate::execute::{accepts_stream, event, take_boolean};
@@ -35,12 +36,14 @@ enum Form {
 /// What a request's headers say about the reply that it wants.
 pub struct Reply {
     connection: Arc<Connection>,
+    entry: Arc<RequestEntry>,
     accepts_stream: bool,
 }
 
 /// A request whose body has been read, and for whose task there is room.
 pub struct AdmittedReply {
     form: Form,
+    entry: Arc<RequestEntry>,
     guard: RunGuard,
     room: OwnedSemaphorePermit,
 }
@@ -50,7 +53,8 @@ impl FromRequestParts<App> for Reply {
 
     async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self, Infallible> {
         let connection = parts.extensions.get().cloned().expect("the listener has added it");
-        Ok(Self { connection, accepts_stream: accepts_stream(&parts.headers) })
+        let entry = parts.extensions.get().cloned().expect("the guard has added it");
+        Ok(Self { connection, entry, accepts_stream: accepts_stream(&parts.headers) })
     }
 }
 
@@ -73,7 +77,8 @@ impl Reply {
             (true, _) => Form::Outcome,
         };
         let guard = self.connection.hold_for_run()?;
-        Ok((AdmittedReply { form, guard, room: app.reserve_for_message(body.len())? }, fields))
+        let room = app.reserve_for_message(body.len())?;
+        Ok((AdmittedReply { form, entry: self.entry, guard, room }, fields))
     }
 }
 
@@ -110,13 +115,14 @@ impl AdmittedReply {
         conversation: String,
         begin: impl Future<Output = Result<Receipt, Problem>> + Send + 'static,
     ) -> Result<Response, Problem> {
-        let Self { form, guard, room } = self;
+        let Self { form, entry, guard, room } = self;
         let (client, response) = oneshot::channel();
         tokio::spawn(async move {
             let receipt = match begin.await {
                 Ok(receipt) => receipt,
                 Err(problem) => return drop(client.send(problem.into_response())),
             };
+            entry.note_started(None);
             let task = receipt.task_id();
             let is_delivered = deliver(form, &conversation, receipt, client).await;
             drop(room);
@@ -147,9 +153,10 @@ async fn deliver(
         Form::TaskId => {
             let location = format!("/v1/conversations/{conversation}/tasks/{task}");
             let accepted = (StatusCode::ACCEPTED, [(header::LOCATION, location)], Json(ids));
-            client.send(accepted.into_response()).ok();
+            // A client that has the task's address fetches the outcome from there.
+            let has_address = client.send(accepted.into_response()).is_ok();
             receipt.outcome_to_deliver().await;
-            false
+            has_address
         }
         Form::Events => {
             // The receipt holds the events of a slow client, within its own limit.

@@ -1,6 +1,7 @@
 //! The backends that a user can choose from. `table.rs` has a row for each.
 
 mod constructors;
+mod hosted;
 mod table;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use toolcell_core::{Backend, Progress};
 
+pub use self::constructors::share_wasi_engine;
 pub use self::table::{BACKENDS, BackendKind, Probe, Target};
 use crate::Error;
 
@@ -33,12 +35,17 @@ pub struct BackendChoice {
     namespace: Option<String>,
     kube_context: Option<String>,
     runtime_class: Option<String>,
+    sdk_python: Option<PathBuf>,
+    sandbox_name: Option<String>,
+    sandbox_lifetime: Option<Duration>,
 }
 
 #[derive(Clone)]
 enum Source {
     BuiltIn(&'static BackendKind),
     Custom(Arc<dyn Backend>),
+    #[cfg(feature = "native")]
+    Launcher(Arc<dyn toolcell_process::Launcher>),
 }
 
 /// What every backend of a cell is built with.
@@ -48,6 +55,7 @@ pub struct BackendContext {
     /// How many jobs run at once, if the cell is made for a batch.
     pub batch_jobs: Option<usize>,
     pub timeout: Duration,
+    pub remote_workspace: Option<String>,
     pub progress: Option<Progress>,
     /// A backend adds the files of this machine that it runs or obeys outside any sandbox, so that
     /// no script can change them.
@@ -72,6 +80,9 @@ impl BackendChoice {
             namespace: None,
             kube_context: None,
             runtime_class: None,
+            sdk_python: None,
+            sandbox_name: None,
+            sandbox_lifetime: None,
         }
     }
 
@@ -147,8 +158,8 @@ impl BackendChoice {
         Self { ssh_config: Some(file.into()), ..self }
     }
 
-    /// Gives a script on `local`, `ssh` or `command` all the access of the account that runs it. By
-    /// default the kernel confines the script.
+    /// Gives a script on `local`, `ssh`, `command`, a hosted backend or a launcher all the access of
+    /// the account that runs it. By default the kernel confines the script.
     pub fn unconfined(self, unconfined: bool) -> Self {
         Self { unconfined, ..self }
     }
@@ -163,7 +174,7 @@ impl BackendChoice {
     pub(crate) fn kind(&self) -> Option<&'static BackendKind> {
         match self.source {
             Source::BuiltIn(kind) => Some(kind),
-            Source::Custom(_) => None,
+            _ => None,
         }
     }
 
@@ -185,6 +196,10 @@ impl BackendChoice {
         self.check_protection_applies()?;
         match self.source {
             Source::Custom(backend) => Ok(backend),
+            #[cfg(feature = "native")]
+            Source::Launcher(ref launcher) => {
+                constructors::through_shell(launcher.clone(), &self, context)
+            }
             Source::BuiltIn(kind) => match kind.constructor {
                 Some(construct) => construct(self, context),
                 None => {
@@ -202,6 +217,8 @@ impl BackendChoice {
         let name = match &self.source {
             Source::BuiltIn(kind) => kind.name,
             Source::Custom(backend) => backend.name(),
+            #[cfg(feature = "native")]
+            Source::Launcher(launcher) => launcher.name(),
         };
         Err(Error::invalid(format!(
             "runtime_class is {class:?}, which the {name} backend would not apply; use the {} \

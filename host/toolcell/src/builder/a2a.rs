@@ -7,7 +7,7 @@ use toolcell_a2a::client::{AgentSettings, Audience, Client, TOOL_NAMES};
 use toolcell_runtime::{AllowedHosts, ToolInternals};
 
 use super::CellBuilder;
-use crate::{Cell, Error, folders};
+use crate::{Cell, Error};
 
 /// This name stands for all five tools, in `--tools` and in `[entrances]`.
 pub(crate) const TOOLSET: &str = "a2a";
@@ -45,7 +45,7 @@ impl CellBuilder {
             agents.insert(name, agent);
         }
         let hosts = AllowedHosts::new(&self.web.allowed_hosts).map_err(Error::invalid)?;
-        let home = folders::agent_home(self.side_effects.home_folder()?);
+        let home = self.side_effects.agent_home()?;
         let client = Arc::new(Client::new(agents, hosts, home).map_err(Error::Invalid)?);
         let audience = |name: &str| match granted.contains(&name) {
             true => Audience::AnyRun,
@@ -63,13 +63,6 @@ impl CellBuilder {
         Ok(cell)
     }
 
-    /// Whether the user has a tool or a group of this name.
-    fn has_own_tool(&self, name: &str) -> bool {
-        let tools = self.tools.iter().map(|tool| tool.name());
-        let mut all = tools.chain(self.sources.iter().map(|source| source.name()));
-        all.any(|own| own.split('.').next() == Some(name))
-    }
-
     fn resolve_a2a_toolset(&mut self) {
         if !self.has_own_tool(TOOLSET)
             && let Some(granted) = &mut self.granted
@@ -83,6 +76,6 @@ impl CellBuilder {
     /// Whether the cell gets an agent, without which it has no optional tools.
     fn may_have_entrances(&self) -> bool {
         self.agent.as_ref().is_some_and(|setup| setup.is_required)
-            || super::agent::MODEL_TOOLS.iter().any(|name| self.grants_built_in(name))
+            || toolcell_runtime::MODEL_TOOLS.iter().any(|name| self.grants_built_in(name))
     }
 }

@@ -1,13 +1,10 @@
 //! Builds a cell together with its agent, if it needs one.
 
 use toolcell_agent::ServiceBuilder;
-use toolcell_runtime::ToolInternals;
+use toolcell_runtime::{MODEL_TOOLS, ToolInternals};
 
 use super::CellBuilder;
 use crate::{Cell, Error};
-
-/// The tools that give a script the use of a model. They cost money, so they are granted by name.
-pub(crate) const MODEL_TOOLS: [&str; 2] = ["ask_model", "delegate_task"];
 
 type AddAgent =
     dyn FnOnce(CellBuilder) -> Result<(CellBuilder, ServiceBuilder), Error> + Send + Sync;

@@ -9,9 +9,10 @@ use toolcell_core::workspace::{Grant, PACKAGES_PATH, SCRATCH_PATH};
 use toolcell_runtime::packages::{self as package_cache, PackageSettings};
 use toolcell_runtime::{
     Confinement, CutOutputs, Executor, FileRules, Paired, Placement, Policy, Registry,
-    RegistryError, RunGrant, SessionStorage, Sessions, Settings, Toolbox, check_input_names,
-    file_tools, looks_secret, occasional_tools, terminal_tools, web_tools,
+    RegistryError, RunGrant, SessionStorage, Sessions, Settings, ToolInternals, Toolbox,
+    check_input_names, file_tools, looks_secret, occasional_tools, terminal_tools, web_tools,
 };
+use toolcell_store::SharedSessions;
 
 use super::{CellBuilder, grant, packages, patterns};
 use crate::backends::BackendContext;
@@ -32,6 +33,13 @@ fn placement(choice: &BackendChoice, backend: &dyn Backend) -> Placement {
 }
 
 impl CellBuilder {
+    /// Whether the user has a tool or a group of this name.
+    pub(super) fn has_own_tool(&self, name: &str) -> bool {
+        let tools = self.tools.iter().map(|tool| tool.name());
+        let mut all = tools.chain(self.sources.iter().map(|source| source.name()));
+        all.any(|own| own.split('.').next() == Some(name))
+    }
+
     fn cache_folder(&self) -> Result<PathBuf, Error> {
         let cache = self.cache.clone().or_else(folders::cache);
         cache.ok_or_else(|| Error::invalid("this user has no cache folder; set TOOLCELL_CACHE"))
@@ -63,24 +71,35 @@ impl CellBuilder {
         Ok(settings)
     }
 
+    fn shared_sessions(&self) -> Option<Arc<SharedSessions>> {
+        SharedSessions::new(&self.side_effects.storage().ok()?).map(Arc::new)
+    }
+
     /// Sessions that outlast the cell are kept apart by its grants, since a session has in its
     /// memory whatever its scripts could read. Only the tools and hosts may change.
     fn build_sessions(&self, backend: &dyn Backend, grants: &BTreeMap<String, String>) -> Sessions {
         let state = self.side_effects.home_folder().ok().map(|home| home.join(folders::STATE));
-        let is_kept = self.keeps_sessions == Some(true) && backend.capabilities().can_fork;
-        let folder = state.as_ref().filter(|_| is_kept).map(|state| {
-            let mut grants = grants.clone();
-            grants
-                .retain(|name, _| !["the list of tools", "--allow-host"].contains(&name.as_str()));
-            let hash = blake3::hash(format!("{grants:?} {:?}", self.env).as_bytes());
-            state.join("sessions").join(&hash.to_hex()[..16])
-        });
+        let mut grants = grants.clone();
+        grants.retain(|name, _| !["the list of tools", "--allow-host"].contains(&name.as_str()));
+        let hash = blake3::hash(format!("{grants:?} {:?}", self.env).as_bytes());
+        let grants = hash.to_hex()[..16].to_owned();
+        let is_kept = self.keeps_sessions == Some(true);
+        let store = self.shared_sessions().filter(|_| is_kept).map(|store| store as _);
+        let has_folder = is_kept && store.is_none() && backend.capabilities().can_fork;
+        let folder =
+            state.as_ref().filter(|_| has_folder).map(|state| state.join("sessions").join(&grants));
         let storage = SessionStorage {
             folder,
             shared_key: std::env::var(SESSION_KEY_VARIABLE)
                 .ok()
-                .filter(|key| !key.trim().is_empty()),
+                .filter(|key| !key.trim().is_empty())
+                // A snapshot is good only for the tenant that has taken it.
+                .map(|key| {
+                    self.tenant.iter().fold(key, |key, name| format!("{name}/{}", key.trim()))
+                }),
             key_file: state.map(|state| state.join("session.key")),
+            store,
+            grants,
         };
         Sessions::new(
             self.max_sessions,
@@ -107,6 +126,7 @@ impl CellBuilder {
             single_run: self.single_run,
             batch_jobs: self.is_for_batch.then(|| self.batch_concurrency.unwrap_or(USUAL_JOBS)),
             timeout: self.limits.timeout,
+            remote_workspace: self.remote_workspace.clone(),
             progress: self.progress.clone(),
             trusted: Vec::new(),
         };
@@ -130,17 +150,17 @@ impl CellBuilder {
 
     fn build_grant(&self) -> Result<Grant, Error> {
         let terminal = self.terminal.as_ref().unwrap_or(&self.backend);
-        let is_remote = terminal.kind().is_some_and(|kind| kind.is_remote);
         let problem = match (&self.workspace, &self.remote_workspace, &self.artifacts) {
             (None, None, artifacts) => return self.rules.private(artifacts.is_some()),
             (Some(folder), None, None) => {
                 return self.rules.grant("workspace", folder, self.writable);
             }
-            (None, Some(folder), None) if is_remote => {
+            (None, Some(folder), None) if terminal.keeps_files() => {
                 return self.rules.remote(folder, self.writable);
             }
             (None, Some(_), None) => {
-                "a remote workspace needs ssh or command as the backend or terminal"
+                "a remote workspace needs ssh or command as the backend or terminal, or a hosted \
+                 backend with --sandbox-name"
             }
             (Some(_), Some(_), _) => "a run has either a workspace or a remote workspace",
             _ => {
@@ -167,13 +187,20 @@ impl CellBuilder {
         overflow: Option<Arc<CutOutputs>>,
         policy: Arc<Policy>,
     ) -> Result<Toolbox, Error> {
+        #[cfg(feature = "browser")]
+        {
+            let browser_tools = self.build_browser_tools()?;
+            self.built_in.extend(browser_tools);
+        }
         let user_tools = std::mem::take(&mut self.tools);
         #[cfg(feature = "agent")]
         if let Ok(home) = self.side_effects.home_folder()
             && self.offers_skills
-            && home.join(toolcell_agent::home::SKILLS_FOLDER).is_dir()
+            // Another node may add the first skill to a shared database at any time.
+            && (home.join(toolcell_agent::home::SKILLS_FOLDER).is_dir()
+                || self.side_effects.storage()?.is_shared())
         {
-            self.built_in.push(folders::agent_home(home).skill_view());
+            self.built_in.push(self.side_effects.agent_home()?.skill_view());
         }
         let mut shell = Vec::new();
         if backend.capabilities().has_shell {
@@ -208,7 +235,7 @@ impl CellBuilder {
         let all = Toolbox::new(registry, sources).map_err(Error::invalid)?;
         let Some(mut names) = self.granted.clone() else { return Ok(all) };
         names.retain(|name| {
-            !self.excused_tools.contains(&name.as_str())
+            !(self.excuses_any_tool || self.excused_tools.contains(&name.as_str()))
                 || all.only(std::slice::from_ref(name)).is_ok()
         });
         all.only(&names).map_err(Error::invalid)
@@ -229,6 +256,7 @@ impl CellBuilder {
     }
 
     pub(super) fn build_cell(mut self) -> Result<Cell, Error> {
+        let is_paid = self.terminal.iter().chain([&self.backend]).any(BackendChoice::is_paid);
         let kind = self.backend.kind();
         self.batch_concurrency = self.batch_concurrency.or(kind.and_then(|kind| kind.default_jobs));
         if self.workspace.is_none() && self.remote_workspace.is_none() {
@@ -252,7 +280,11 @@ impl CellBuilder {
         self.files.check().and(check_input_names(&self.inputs)).map_err(Error::invalid)?;
         // Output that was cut is kept for a later script to read. A single run has no later script,
         // and the jobs of a batch must not see each other's output.
-        let overflow = (!self.single_run && !self.is_for_batch).then(Arc::<CutOutputs>::default);
+        let overflow = (!self.single_run && !self.is_for_batch).then(|| {
+            // Without a journal, the user wants nothing of a run stored.
+            let shared = store.as_ref().and_then(|_| self.shared_sessions());
+            CutOutputs::new(shared.map(|shared| shared as _))
+        });
         let hosts =
             [self.web.allowed_hosts.clone(), self.web.credentials.keys().cloned().collect()]
                 .concat();
@@ -275,7 +307,9 @@ impl CellBuilder {
                 return Err(Error::invalid(format!("{name:?} cannot be an environment variable")));
             }
         }
+        // A tenant has none of the host's variables, and could confirm a guess at one by its mask.
         let host = std::env::vars_os()
+            .filter(|_| self.tenant.is_none())
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         for (name, value) in
             host.chain(self.env.clone()).filter(|(name, value)| looks_secret(name, value))
@@ -322,6 +356,7 @@ impl CellBuilder {
             options: Arc::new(self.side_effects.invocation),
         };
         Ok(Cell {
+            is_paid,
             executor: Arc::new(Executor { backend, settings, sessions }),
             store,
             journal_home,

@@ -4,6 +4,8 @@
 pub(crate) mod a2a;
 #[cfg(feature = "agent")]
 pub(crate) mod agent;
+#[cfg(feature = "browser")]
+mod browser;
 mod build;
 pub(crate) mod grant;
 mod packages;
@@ -42,6 +44,10 @@ pub struct CellBuilder {
     pub(crate) offers_skills: bool,
     /// The names in `granted` that are passed over if the cell has no such tool.
     pub(crate) excused_tools: &'static [&'static str],
+    /// Whether that holds for every name in `granted`.
+    pub(crate) excuses_any_tool: bool,
+    /// The tenant whose cell this is, unless that is the default one.
+    pub(crate) tenant: Option<String>,
     #[cfg(feature = "agent")]
     pub(crate) agent: Option<AgentSetup>,
     /// The flags that are stored with each run if the cell has an agent. They include the model's.
@@ -71,6 +77,9 @@ pub struct CellBuilder {
     mounts: Vec<toolcell_mcp::Mount>,
     effects: BTreeMap<String, Effects>,
     pub(crate) web: WebSettings,
+    #[cfg(feature = "browser")]
+    pub(crate) browser: toolcell_browser::Settings,
+    wants_browser: Option<bool>,
     max_sessions: Option<usize>,
     session_timeout: Option<Duration>,
     pub(crate) keeps_sessions: Option<bool>,
@@ -156,7 +165,7 @@ impl CellBuilder {
         self
     }
 
-    /// Adds the tools `web_extract` and `http_request`, and lets them reach a host such as
+    /// Adds `web_extract`, `http_request` and the browser tools, and lets them reach a host such as
     /// `example.com`, `*.example.com`, `*` or `10.0.0.0/8`. A private address must be allowed as an
     /// address. By default no host is allowed.
     pub fn allow_host(mut self, host: impl Into<String>) -> Self {

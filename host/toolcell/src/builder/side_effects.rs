@@ -6,14 +6,22 @@ use std::time::Duration;
 
 use serde_json::Value;
 use toolcell_runtime::Approver;
-use toolcell_store::{Retention, Store};
+use toolcell_store::access::Audit;
+use toolcell_store::{Retention, Storage, Store};
 
+use crate::database::{Database, check_lease};
 use crate::{Answer, CellBuilder, Error, Question, Rule, folders};
 
 const DEFAULT_APPROVAL_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 pub struct SideEffectSettings {
     pub home: Option<PathBuf>,
+    /// The database that a config has chosen, and the home's place in it.
+    pub storage: Option<Storage>,
+    /// The log that gets each answer to a question, if a command has made the cell.
+    pub audit: Option<Audit>,
+    database: Option<Result<Database, String>>,
+    lease: Option<Duration>,
     keeps_journal: bool,
     pub keeps_undo: bool,
     retention: Retention,
@@ -29,6 +37,10 @@ impl Default for SideEffectSettings {
     fn default() -> Self {
         Self {
             home: None,
+            storage: None,
+            audit: None,
+            database: None,
+            lease: None,
             keeps_journal: true,
             keeps_undo: true,
             retention: Retention::default(),
@@ -48,12 +60,31 @@ impl SideEffectSettings {
         home.ok_or_else(|| Error::invalid("this user has no home folder; set TOOLCELL_HOME"))
     }
 
+    pub fn storage(&self) -> Result<Storage, Error> {
+        let folder = self.home_folder()?.join(folders::STATE);
+        let storage = match self.storage.clone() {
+            Some(storage) => storage.in_folder(folder),
+            None => Storage::new(folder),
+        };
+        let lease = self.lease.map(check_lease).transpose();
+        let lease = lease.map_err(|why| Error::invalid(format!("the lease: {why}")))?;
+        Ok(match self.database.clone().transpose().map_err(Error::invalid)? {
+            Some(database) => database.apply(storage, lease),
+            None => storage,
+        })
+    }
+
+    #[cfg(feature = "agent")]
+    pub fn agent_home(&self) -> Result<Arc<toolcell_agent::home::Home>, Error> {
+        Ok(folders::agent_home(self.home_folder()?, self.storage()?))
+    }
+
     pub fn open_store(&self) -> Result<Option<Arc<Store>>, Error> {
         if !self.keeps_journal {
             return Ok(None);
         }
-        let folder = self.home_folder()?.join(folders::STATE);
-        Ok(Some(Arc::new(Store::new(folder, self.retention))))
+        let store = Store::new(self.storage()?, self.retention);
+        Ok(Some(Arc::new(self.audit.iter().cloned().fold(store, Store::audited))))
     }
 }
 
@@ -62,6 +93,22 @@ impl CellBuilder {
     /// default is `TOOLCELL_HOME`, or else `toolcell` in the platform's config folder.
     pub fn home(mut self, folder: impl Into<PathBuf>) -> Self {
         self.side_effects.home = Some(folder.into());
+        self
+    }
+
+    /// Keeps the journal, and an agent's state, in the PostgreSQL database at a `postgres://` URL,
+    /// which several machines can share. By default they are in SQLite, in the home folder.
+    pub fn database(mut self, url: &str) -> Self {
+        let database = Database::parse(url);
+        database.iter().for_each(|database| database.mask_password(&mut self.secrets));
+        self.side_effects.database = Some(database);
+        self
+    }
+
+    /// Sets how long this process may be out of touch with the URL of [`database`](Self::database)
+    /// before it counts as dead, and its runs can be resumed elsewhere. The default is 30 seconds.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.side_effects.lease = Some(lease);
         self
     }
 

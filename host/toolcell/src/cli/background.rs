@@ -11,8 +11,6 @@ use crate::{Config, Error};
 const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
 
 pub struct Background {
-    /// The first token is cancelled at a signal to stop. The second is cancelled at another signal,
-    /// or when the time for finishing work is over.
     pub stages: [CancellationToken; 2],
     #[cfg(feature = "bots")]
     pub bots: toolcell_bots::Bots,
@@ -20,8 +18,7 @@ pub struct Background {
 }
 
 impl Background {
-    pub fn start(config: &Config) -> Result<Self, Error> {
-        let stages = listen_for_signals(config)?;
+    pub fn start(config: &Config, stages: [CancellationToken; 2]) -> Result<Self, Error> {
         #[cfg(feature = "bots")]
         let (bots, bots_task) = crate::bots::start(config, stages.clone())?;
         let tasks = vec![
@@ -45,7 +42,9 @@ impl Background {
     }
 }
 
-fn listen_for_signals(config: &Config) -> Result<[CancellationToken; 2], Error> {
+/// The first token is cancelled at a signal to stop. The second is cancelled at another signal, or
+/// when the time for finishing work is over.
+pub fn listen_for_signals(config: &Config) -> Result<[CancellationToken; 2], Error> {
     let drain = CancellationToken::new();
     let abort = CancellationToken::new();
     let stages = [drain.clone(), abort.clone()];

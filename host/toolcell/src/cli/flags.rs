@@ -16,7 +16,15 @@ fn is_shown(path: &str, option: &OptionInfo) -> bool {
     let for_scripts = option.shapes_runs() || option.group == Logging;
     let for_sessions = among("max_sessions session_timeout");
     let for_model_tools = among("model base_url max_tokens_total");
+    let has_state = ["runs ", "database "].iter().any(|command| path.starts_with(command))
+        || ["run", "batch", "mcp", "agent", "gateway", "doctor"].contains(&path);
     match path {
+        _ if has_state && among("database") => true,
+        "audit" | "tokens create" | "tokens list" | "tokens revoke" => {
+            in_groups(&[Setup]) || among("database")
+        }
+        _ if among("tenant") => path.contains(' ') && is_shown(path, profile()),
+        _ if among("audit_entries") => path == "serve",
         "run" => for_scripts || for_model_tools,
         "batch" => for_scripts || for_model_tools || among("jobs"),
         "mcp" | "mcp install" => for_scripts || in_groups(&[Concurrency]),
@@ -31,7 +39,13 @@ fn is_shown(path: &str, option: &OptionInfo) -> bool {
             (in_groups(&[NativeBackends, Files, Limits, Setup, Logging]) && !is_for_tools)
                 || among("backend terminal env secret network dry_run ask deny journal undo")
         }
-        "doctor" => in_groups(&[NativeBackends, Setup]) || among("backend terminal"),
+        "doctor" => {
+            in_groups(&[NativeBackends, Setup])
+                || among("backend terminal browser chromium browser_sandbox")
+        }
+        "sandboxes list" | "sandboxes reap" | "sandboxes remove" => {
+            among("profile config backend sdk_python")
+        }
         "tools" | "check" => {
             in_groups(&[Setup])
                 || (in_groups(&[Grants]) && !among("var env secret network"))
@@ -55,9 +69,14 @@ fn is_shown(path: &str, option: &OptionInfo) -> bool {
     }
 }
 
+fn profile() -> &'static OptionInfo {
+    OptionInfo::named("profile").expect("it is in the table")
+}
+
 /// Returns what an option does for a command that runs no new script, where that differs.
 fn help_for(path: &str, option: &OptionInfo) -> &'static str {
     match (path.split(' ').next(), option.name) {
+        (Some("audit" | "tokens"), "tenant") if path != "tokens create" => "Only this tenant's",
         (Some("runs"), "workspace") => "Look for RUN only among the runs in this folder",
         (Some("mcp"), "dry_run") if path != "mcp" => "Only show the change",
         (Some("runs" | "skills"), "dry_run") => "Only show what this would do",
@@ -68,12 +87,13 @@ fn help_for(path: &str, option: &OptionInfo) -> &'static str {
 fn heading(group: Group) -> &'static str {
     match group {
         Group::Sandbox => "Sandbox",
+        Group::Browser => "Browser",
         Group::NativeBackends => "Native backends",
         Group::Files => "Files",
         Group::Limits => "Limits",
         Group::Grants => "Grants",
         Group::SideEffects => "Side effects",
-        Group::Journal => "Journal",
+        Group::Journal | Group::Database => "Journal",
         Group::Concurrency => "Concurrency",
         Group::Http => "HTTP",
         Group::Model => "Model",

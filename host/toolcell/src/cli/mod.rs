@@ -5,6 +5,7 @@
 mod acp;
 #[cfg(feature = "agent")]
 mod agent;
+mod audit;
 #[cfg(any(feature = "gateway", feature = "server"))]
 mod background;
 mod batch;
@@ -12,6 +13,8 @@ mod batch;
 mod bench;
 #[cfg(feature = "bots")]
 mod bots;
+#[cfg(feature = "browser")]
+mod browser_check;
 mod check;
 mod console;
 mod doctor;
@@ -28,9 +31,13 @@ mod printing;
 mod progress;
 mod run;
 mod runs;
+#[cfg(feature = "hosted")]
+mod sandboxes;
 #[cfg(feature = "mcp")]
 mod serve;
 mod signals;
+#[cfg(feature = "server")]
+mod tokens;
 mod tools;
 
 use std::ffi::OsString;
@@ -54,7 +61,7 @@ const WORKER_SHUTDOWN: Duration = Duration::from_millis(200);
 #[command(
     about = "Runs the scripts that AI agents write in a sandbox, with your tools over RPC",
     help_template = "{about}\n{usage-heading} toolcell COMMAND [OPTIONS]\n{subcommands}{after-help}",
-    after_help = "Also: options, bench, completions, --version. Each command has a --help.
+    after_help = "Also: options, sandboxes, bench, completions, --version. Each command has a --help.
 Example: toolcell run audit.py --workspace services"
 )]
 struct Cli {
@@ -86,6 +93,11 @@ enum Command {
         after_help = "Example:\n  TOOLCELL_TOKEN=... toolcell serve --listen 127.0.0.1:8722 --timeout 30s"
     )]
     Serve,
+    /// Make, list and revoke the tokens of a server's tenants
+    #[cfg(feature = "server")]
+    Tokens(tokens::Arguments),
+    /// Show who did and approved what
+    Audit(audit::Arguments),
     #[cfg(feature = "agent")]
     #[command(flatten)]
     Agent(agent::Command),
@@ -108,6 +120,10 @@ enum Command {
     /// List every option, each also a variable and a config key
     #[command(hide = true, after_help = "Example:\n  toolcell options | grep -i ssh")]
     Options,
+    /// List or end the sandboxes that toolcell has at a maker
+    #[cfg(feature = "hosted")]
+    #[command(hide = true)]
+    Sandboxes(sandboxes::Arguments),
     /// Measure toolcell on this machine
     #[cfg(feature = "bench")]
     #[command(
@@ -129,6 +145,10 @@ impl Command {
     fn has_no_preview(&self) -> bool {
         match self {
             Self::Runs(arguments) => arguments.has_no_preview(),
+            #[cfg(feature = "server")]
+            Self::Tokens(arguments) => arguments.has_no_preview(),
+            #[cfg(feature = "hosted")]
+            Self::Sandboxes(arguments) => arguments.has_no_preview(),
             #[cfg(feature = "mcp")]
             Self::Mcp(arguments) => arguments.has_no_preview(),
             #[cfg(feature = "agent")]
@@ -178,7 +198,6 @@ impl Command {
     }
 
     /// Returns the exit code.
-    #[cfg_attr(not(feature = "mcp"), expect(unused_variables))]
     async fn execute(self, config: &Config, flags: &Flags) -> Result<u8, Error> {
         match self {
             Self::Run(arguments) => run::run(arguments, config).await,
@@ -190,6 +209,9 @@ impl Command {
             Self::Mcp(arguments) => mcp::run(arguments, config, flags).await,
             #[cfg(feature = "server")]
             Self::Serve => serve::http(config).await,
+            #[cfg(feature = "server")]
+            Self::Tokens(arguments) => tokens::act(arguments, config).await,
+            Self::Audit(arguments) => audit::show(arguments, config).await,
             #[cfg(feature = "agent")]
             Self::Agent(command) => command.execute(config).await,
             #[cfg(feature = "acp")]
@@ -200,7 +222,9 @@ impl Command {
             Self::Jobs(arguments) => jobs::run(arguments, config).await,
             #[cfg(feature = "bots")]
             Self::Bots(arguments) => bots::run(arguments, config).await,
-            Self::Doctor(arguments) => doctor::examine(arguments, config).await,
+            Self::Doctor(arguments) => doctor::examine(arguments, config, flags).await,
+            #[cfg(feature = "hosted")]
+            Self::Sandboxes(arguments) => sandboxes::run(arguments, config).await,
             Self::Tools(arguments) => tools::list(arguments, config).await,
             #[cfg(feature = "bench")]
             Self::Bench(benchmark) => bench::run(benchmark, config).await,
@@ -230,6 +254,8 @@ fn start(command: Command, flags: Flags) -> Result<u8, Error> {
     let mut config = match command {
         // A user whose config has a mistake is sent to this command, so it must not read the config.
         Command::Options => Config::default(),
+        #[cfg(feature = "jobs")]
+        Command::Jobs(ref arguments) => arguments.config(&flags)?,
         _ => Config::of_command(flags.clone())?,
     };
     config.asks_no_model = matches!(

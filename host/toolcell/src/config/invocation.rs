@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use toolcell_runtime::looks_secret;
+use toolcell_store::access::DEFAULT_TENANT;
 
 use super::{Config, Group, OPTIONS, OptionInfo, Options};
 use crate::Error;
@@ -45,7 +46,11 @@ pub(super) fn parse(
 pub(super) fn read_over_variables(flags: Flags) -> Result<(Options, Invocation), Error> {
     check_variable_names().map_err(Error::Invalid)?;
     let mut merged = flags.clone();
-    for option in OPTIONS {
+    let tenant = flags.get("tenant").and_then(|words| words.last().cloned());
+    let tenant = tenant.or_else(|| std::env::var_os("TOOLCELL_TENANT"));
+    // The variables are the owner's settings, so what they grant is not for another tenant.
+    let is_for_owner = tenant.is_none_or(|name| name == DEFAULT_TENANT);
+    for option in OPTIONS.iter().filter(|option| is_for_owner || option.is_inherited()) {
         let Some(value) = std::env::var_os(option.variable()) else { continue };
         let words = merged.entry(option.flag()).or_default();
         // An empty flag, as in `--deny=`, is how a user drops the rules that a run remembers.
@@ -126,28 +131,23 @@ impl Invocation {
 
     /// Returns the settings with which a stored run goes on: its own flags, with those of the
     /// command that is running `now` on top, and the config file as it is now beneath.
-    pub fn config_again(mut self, now: &Self) -> Result<Config, Error> {
-        self.add_flags_of(now);
+    pub fn config_again(mut self, now: &Config) -> Result<Config, Error> {
+        self.add_flags_of(&now.invocation.clone().unwrap_or_default());
         // The home is fixed here, since its variable may hold a path that is relative to this folder.
-        self.config_in(crate::folders::home())
+        self.config_in(crate::folders::home(), now)
     }
 
-    /// Returns these flags over the config file as it is now. No variable bears on the result.
-    pub(super) fn config_in(self, home: Option<PathBuf>) -> Result<Config, Error> {
+    /// Returns these flags over the config file as it is now. No variable bears on the result, whose
+    /// state is kept where that of `now` is.
+    pub(super) fn config_in(self, home: Option<PathBuf>, now: &Config) -> Result<Config, Error> {
         let to_words = |(flag, texts): (&String, &Vec<String>)| {
             (flag.clone(), texts.iter().map(OsString::from).collect())
         };
         let flags = self.flags.iter().map(to_words).collect();
         let options =
             parse(&flags, |option| format!("--{}", option.flag())).map_err(Error::Invalid)?;
-        Config { options, home, invocation: Some(self), ..Config::default() }.over_its_file()
-    }
-
-    /// Works like [`config_again`](Self::config_again), with the flags of the command that has the
-    /// settings `now`.
-    #[cfg(all(feature = "agent", feature = "cli"))]
-    pub(crate) fn command_again(self, now: &Config) -> Result<Config, Error> {
-        self.config_again(&now.invocation.clone().unwrap_or_default())
+        let stored = Config { options, home, invocation: Some(self), ..Config::default() };
+        stored.merge(now.only_storage()).over_its_file()
     }
 
     /// Lists are added to, so that giving one `--env` again does not drop the others.

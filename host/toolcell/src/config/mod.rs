@@ -10,6 +10,7 @@ mod agent;
 mod bot_folders;
 mod bounded;
 #[cfg(any(feature = "a2a", feature = "gateway"))]
+mod browser;
 mod changes;
 mod entry_reader;
 mod env_file;
@@ -23,9 +24,11 @@ pub(crate) mod mcp_servers;
 mod openapi;
 mod option_info;
 mod options;
+mod storage;
 mod syntax_mistakes;
 mod table_secrets;
 mod tables;
+mod tenants;
 mod to_builder;
 mod values;
 pub(crate) mod variables;
@@ -71,6 +74,12 @@ pub struct Config {
     file_patterns: Vec<String>,
     /// A home folder that the program has chosen in place of the usual one.
     home: Option<PathBuf>,
+    /// The storage of the main home, if these settings were made from others that have chosen it.
+    owners_storage: Option<toolcell_store::Storage>,
+    /// What binds these settings, if they are a tenant's or those of a tenant's bot.
+    from_owner: Option<tenants::FromOwner>,
+    /// The audit log, if these settings were made from others that have opened it.
+    audit: Option<toolcell_store::access::Audit>,
     /// How the command was called, if these are a command's settings. It is stored with each run.
     pub(crate) invocation: Option<Invocation>,
     variables: Variables,
@@ -116,6 +125,23 @@ impl Config {
         Self { options, invocation, typed_flags: flags, ..Self::default() }.over_its_file()
     }
 
+    /// Returns a command's settings without its config file, for use when that has a mistake. There
+    /// are none if that file may say in which database the state is.
+    #[cfg(all(feature = "cli", feature = "jobs"))]
+    pub(crate) fn of_flags_alone(flags: Flags) -> Option<Self> {
+        let (options, invocation) = invocation::read_over_variables(flags).ok()?;
+        let mut config = Self { options, invocation: Some(invocation), ..Self::default() };
+        config.respell_profile();
+        let file =
+            config.options.config.clone().or(Some(config.home().ok()?.join(folders::CONFIG)));
+        let text = std::fs::read(file?).ok()?;
+        let names_database = String::from_utf8_lossy(&text).lines().any(|line| {
+            line.split_once('=')
+                .is_some_and(|(key, _)| key.trim_matches([' ', '\t', '"', '\'']) == "database")
+        });
+        (!names_database || config.options.database.is_some()).then_some(config)
+    }
+
     /// Lays `stronger` over these settings, as flags are laid over the config file. An option that
     /// it sets replaces this one's, except that `hide`, `protect`, `secret`, `ask` and `deny` add up,
     /// since they only restrict. The tables of both hold.
@@ -125,8 +151,13 @@ impl Config {
         self.tables.extend(stronger.tables);
         self.file_patterns.extend(stronger.file_patterns);
         self.home = stronger.home.or(self.home);
+        self.owners_storage = stronger.owners_storage.or(self.owners_storage);
+        self.from_owner = stronger.from_owner.or(self.from_owner);
+        self.audit = stronger.audit.or(self.audit);
         self.invocation = stronger.invocation.or(self.invocation);
-        self.variables.own = stronger.variables.own.or(self.variables.own);
+        if stronger.variables.own.is_some() {
+            self.variables = stronger.variables;
+        }
         self.typed_flags.extend(stronger.typed_flags);
         self
     }
@@ -134,18 +165,29 @@ impl Config {
     /// Reads the config file that these settings point to, and lays them over it.
     fn over_its_file(mut self) -> Result<Self, Error> {
         self.respell_profile();
-        let mut from_file = match (&self.options.config, self.home()) {
+        let mut from_file = match (&self.options.config, self.owners_home()) {
             (Some(named), _) => file::read(named)?,
             (None, Ok(home)) => file::read_if_present(&home.join(folders::CONFIG))?,
             (None, Err(_)) => Self::default(),
         };
         if let Some(tables) = from_file.tables.iter().find(|it| it.all.contains_key("bot")) {
-            from_file.variables = Variables::of_bot(&tables.folder)?;
+            from_file.variables = Variables::in_folder(&tables.folder, "bot")?;
+            self.take_owners_database(&mut from_file)?;
+        }
+        if let Some(name) = self.tenant_name().map(String::from) {
+            let granted = self.options.clone().only(|option| !option.is_inherited());
+            self.options = self.options.only(OptionInfo::is_inherited);
+            return from_file.merge(self).into_tenants(&name, granted);
         }
         let mut config = from_file.merge(self);
+        config.keep_within_tenant();
         config.variables.fill_in(&mut config.options.env);
         config.variables.fill_in(&mut config.options.secret);
         Ok(config)
+    }
+
+    pub(crate) fn is_of_bot(&self) -> bool {
+        self.variables.whose == "bot"
     }
 
     /// Lets a profile's name reach the bot that has it in another letter case.
@@ -169,8 +211,14 @@ impl Config {
             .ok_or_else(|| Error::invalid("this user has no home folder; set TOOLCELL_HOME"))
     }
 
-    /// Returns the home folder, which is that of the profile if one is chosen.
+    /// Returns the home folder, which is that of the profile and the tenant if they are chosen.
     pub(crate) fn home(&self) -> Result<PathBuf, Error> {
+        let home = self.owners_home()?;
+        Ok(self.tenant_name().map_or(home.clone(), |name| home.join(folders::TENANTS).join(name)))
+    }
+
+    /// Returns the home folder of the default tenant, which has the config file.
+    fn owners_home(&self) -> Result<PathBuf, Error> {
         let home = self.main_home()?;
         Ok(match &self.options.profile {
             Some(profile) => home.join(PROFILES).join(&profile.0),

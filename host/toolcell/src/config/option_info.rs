@@ -13,8 +13,10 @@ pub enum Group {
     Files,
     Limits,
     Grants,
+    Browser,
     SideEffects,
     Journal,
+    Database,
     Concurrency,
     Http,
     Model,
@@ -104,6 +106,9 @@ impl OptionInfo {
 
     /// Whether the option bears on what a run may do, and so is stored with the run.
     pub fn shapes_runs(&self) -> bool {
-        !matches!(self.group, Group::Concurrency | Group::Http | Group::Model | Group::Logging)
+        !matches!(
+            self.group,
+            Group::Database | Group::Concurrency | Group::Http | Group::Model | Group::Logging
+        )
     }
 }

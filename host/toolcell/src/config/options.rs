@@ -14,8 +14,10 @@ use toolcell_runtime::Language;
 use tracing::level_filters::LevelFilter;
 
 use super::option_info::{Group, OptionInfo};
-use super::values::{AgentMode, Api, ContextTokens, Field, LogFormat, ProfileName};
+use super::storage::Lease;
+use super::values::{AgentMode, Api, ContextTokens, Field, LogFormat, ProfileName, TenantName};
 use crate::backends::BackendKind;
+use crate::database::Database;
 
 /// Declares [`Options`] and [`OPTIONS`] from rows of the form `name "VALUE": Type [modifiers],`.
 /// The doc comment is the help, `VALUE` names the value in it, and the modifiers are methods of
@@ -43,6 +45,15 @@ macro_rules! options {
                     _ => unreachable!("every option has a field"),
                 }
                 Ok(())
+            }
+
+            /// Drops every option that `keeps` does not accept.
+            pub(super) fn only(mut self, keeps: impl Fn(&OptionInfo) -> bool) -> Self {
+                let mut is_kept = OPTIONS.iter().map(keeps);
+                $($(if is_kept.next() == Some(false) {
+                    self.$name = Default::default();
+                })*)*
+                self
             }
 
             /// Takes over each option that `stronger` sets.
@@ -76,7 +87,7 @@ options! {
         file "PATH": Vec<PathBuf>,
         /// A folder to be the script's current directory [default: /mnt/data]
         workspace "DIR": Option<PathBuf>,
-        /// For ssh and command: work in place in this folder there, instead of on a copy
+        /// For ssh, command and a named sandbox: work in place in this folder there, instead of on a copy
         remote_workspace "DIR": Option<String>,
         /// Let the script change the workspace
         write "BOOL": Option<bool>,
@@ -112,7 +123,7 @@ options! {
         tools "NAMES": Option<Vec<String>> [with_commas],
         /// Mount the MCP servers of a client's JSON config
         mcp_config "FILE": Vec<PathBuf>,
-        /// A host that the web tools may reach: example.com, *.example.com, * or 10.0.0.0/8
+        /// A host for the web tools and browser: example.com, *.example.com, * or 10.0.0.0/8
         allow_host "HOST": Vec<String> [with_commas],
         /// Set a global variable of the script, to JSON or else to text
         var "NAME=VALUE": Vec<String>,
@@ -122,6 +133,18 @@ options! {
         secret "NAME": Vec<String> [restricts],
         /// Let the script open sockets (on wasi, only its terminal)
         network "BOOL": Option<bool>,
+    }
+    Browser {
+        /// Tell models of the browser tools that --allow-host adds; =false removes those
+        browser "BOOL": Option<bool>,
+        /// The browser's program [default: chromium or google-chrome]
+        chromium "PATH": Option<PathBuf>,
+        /// With =false, turn off Chromium's own sandbox, which does not work for root
+        browser_sandbox "BOOL": Option<bool>,
+        /// Browsers at once; further runs wait [default: 4]
+        max_browsers "N": Option<NonZeroU16>,
+        /// Memory of one browser [default: 2GiB]
+        browser_memory "SIZE": Option<ByteSize>,
     }
     SideEffects {
         /// Show the diff and list other writes, and keep nothing
@@ -145,10 +168,16 @@ options! {
         /// Past this the journal forgets its oldest runs [default: 2GiB]
         journal_size "SIZE": Option<ByteSize>,
     }
+    Database {
+        /// Keep the state in PostgreSQL, which nodes can share [default: SQLite in the home]
+        database "URL": Option<Database>,
+        /// With --database: a node that is silent for this long counts as dead [default: 30s]
+        lease "TIME": Option<Lease>,
+    }
     NativeBackends {
         /// The Python or virtualenv of a native backend [default: python3]
         python "PATH": Option<String>,
-        /// For docker, apptainer and kubernetes [default: python:3.14-slim]
+        /// For containers and hosted backends [default: python:3.14-slim, or the maker's own]
         image "IMAGE": Option<String>,
         /// For ssh: [USER@]HOST, or a name from your SSH config
         ssh_host "HOST": Option<String>,
@@ -162,8 +191,14 @@ options! {
         runtime_class "NAME": Option<String>,
         /// For command: a command line whose stdin and stdout lead to sh
         command "WORDS": Option<String>,
-        /// For local, ssh and command: give the script all of that account's access
+        /// For local, ssh, command and hosted backends: give the script all of that account's access
         unconfined "BOOL": Option<bool>,
+        /// For hosted backends: the Python here that has the maker's SDK [default: toolcell's own]
+        sdk_python "PATH": Option<PathBuf>,
+        /// For hosted backends: use the sandbox of this name, and keep its disk
+        sandbox_name "NAME": Option<String>,
+        /// The longest that a hosted sandbox lives [default: --timeout and 1h; 24h with sessions]
+        sandbox_lifetime "TIME": Option<Duration>,
     }
     Concurrency {
         /// Runs at once [default: 4 for each core, in a batch as memory allows]
@@ -186,6 +221,8 @@ options! {
         a2a "BOOL": Option<bool>,
         /// How long runs may go on after SIGTERM [default: 25s]
         drain_timeout "TIME": Option<Duration>,
+        /// Entries of each kind that the audit log keeps for a tenant [default: 100000]
+        audit_entries "N": Option<NonZeroU32>,
     }
     Model {
         /// The model's name [default: claude-sonnet-5-6 with ANTHROPIC_API_KEY, else gpt-6.2-sol]
@@ -222,6 +259,8 @@ options! {
         config "FILE": Option<PathBuf> [finds_the_file],
         /// Use a separate home: its own config, journal, conversations, memory and skills
         profile "NAME": Option<ProfileName> [finds_the_file],
+        /// Act on this tenant of the server [default: default]
+        tenant "NAME": Option<TenantName> [finds_the_file],
     }
     Logging {
         /// Log each run and tool call to stderr

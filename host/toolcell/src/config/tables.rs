@@ -9,9 +9,10 @@ use toolcell_runtime::{CommandTool, SearchProvider};
 
 use super::Config;
 use super::entry_reader::{EntryReader, NamedSecrets};
-use crate::{CellBuilder, Error};
+use crate::with::With;
+use crate::{CellBuilder, Error, Rule};
 
-pub const NAMES: [&str; 23] = [
+pub const NAMES: [&str; 24] = [
     "fallback",
     "request",
     "effects",
@@ -35,6 +36,7 @@ pub const NAMES: [&str; 23] = [
     "bot",
     "rooms",
     "gateway",
+    "tenants",
 ];
 
 #[derive(Clone, Default)]
@@ -66,13 +68,18 @@ impl Config {
         Ok((Some(table), reader.secrets))
     }
 
+    #[cfg(feature = "server")]
+    pub(crate) fn has_table(&self, name: &str) -> bool {
+        self.tables.iter().any(|tables| tables.all.contains_key(name))
+    }
+
     pub(super) fn reader<'a>(&'a self, tables: &'a Tables) -> EntryReader<'a> {
         EntryReader { folder: &tables.folder, variables: &self.variables, secrets: Vec::new() }
     }
 
     /// Adds what the tables declare to a builder, and the servers of the clients' MCP configs.
     pub(super) fn apply_tables(&self, mut builder: CellBuilder) -> Result<CellBuilder, Error> {
-        builder = self.mount_servers(builder)?;
+        builder = self.mount_servers(self.keep_tenants_apart(builder))?;
         #[cfg(feature = "gateway")]
         {
             builder = self.protect_adapters(builder)?;
@@ -115,6 +122,13 @@ impl Tables {
         entries.ok_or_else(|| format!("each {table} must be a [[{table}]] table"))
     }
 
+    pub fn rules(&self, reader: &mut EntryReader) -> Result<Vec<Rule>, String> {
+        let read = |(entry, number): (&Value, usize)| {
+            reader.read(entry.clone()).map_err(|problem| format!("[[rule]] {number}: {problem}"))
+        };
+        self.list("rule")?.iter().zip(1..).map(read).collect()
+    }
+
     pub fn entries(&self, table: &str) -> Result<Map<String, Value>, String> {
         let entries =
             self.all.get(table).map_or(Some(Map::new()), |value| value.as_object().cloned());
@@ -149,11 +163,7 @@ impl Tables {
         for (name, entry) in self.entries("effects")? {
             builder = builder.effects(&name, reader.read(entry).map_err(within("effects", &name))?);
         }
-        for (index, entry) in self.list("rule")?.iter().enumerate() {
-            let rule = reader.read(entry.clone());
-            builder =
-                builder.rule(rule.map_err(|problem| format!("[[rule]] {}: {problem}", index + 1))?);
-        }
+        builder = builder.with(self.rules(&mut reader)?, CellBuilder::rule);
         for (host, entry) in self.entries("http")? {
             let Credential { headers } = reader.read(entry).map_err(within("http", &host))?;
             for (name, value) in &headers {

@@ -28,10 +28,7 @@ impl Config {
     /// Returns a builder on `backend`, with every setting except those that choose a backend.
     pub(crate) fn builder_on(&self, backend: BackendChoice) -> Result<CellBuilder, Error> {
         let options = &self.options;
-        let rules = (names(&options.ask).map(Rule::ask))
-            .chain(names(&options.deny).map(Rule::deny))
-            .chain(names(&options.allow).map(Rule::allow));
-        let mut builder = (self.apply_tables(Cell::builder())?)
+        let mut builder = (self.apply_tables(self.apply_browser_options(Cell::builder())?)?)
             .backend(backend)
             .with(options.lang, CellBuilder::language)
             .with(&options.package, CellBuilder::package)
@@ -56,7 +53,7 @@ impl Config {
             })
             .with(options.network, CellBuilder::network)
             .with(options.dry_run, CellBuilder::dry_run)
-            .with(rules, CellBuilder::rule)
+            .with(self.rules_of_options(), CellBuilder::rule)
             .with(options.approval_timeout, CellBuilder::approval_timeout)
             .with(options.journal, CellBuilder::journal)
             .with(options.undo, CellBuilder::undo)
@@ -69,9 +66,12 @@ impl Config {
             .with(&options.events, CellBuilder::reserve)
             .with(self.home().ok(), CellBuilder::home);
         builder.batch_concurrency = options.jobs.map(|jobs| jobs.get().into());
+        builder.side_effects.storage = self.storage().ok();
+        options.database.iter().for_each(|database| database.mask_password(&mut builder.secrets));
         builder.offers_skills = true;
         builder.rules.patterns_for_any_workspace.clone_from(&self.file_patterns);
         if let Some(invocation) = self.invocation.clone() {
+            builder.side_effects.audit = self.audit().ok();
             #[cfg(feature = "agent")]
             {
                 builder.invocation_with_model = Some(invocation.clone().without_secrets());
@@ -86,12 +86,19 @@ impl Config {
             // One config file serves plain scripts too, which have no agent and so none of its tools.
             if self.invocation.as_ref().is_some_and(|command| !command.flags.contains_key("tools"))
             {
-                builder.excused_tools = &toolcell_agent::OWN_TOOLS;
+                builder.excused_tools = &toolcell_runtime::AGENT_TOOLS;
             }
         }
         #[cfg(feature = "jobs")]
         builder.optional_tools.push(self.cronjob_tool());
         Ok(builder)
+    }
+
+    pub(super) fn rules_of_options(&self) -> impl Iterator<Item = Rule> {
+        let options = &self.options;
+        (names(&options.ask).map(Rule::ask))
+            .chain(names(&options.deny).map(Rule::deny))
+            .chain(names(&options.allow).map(Rule::allow))
     }
 
     fn limits(&self) -> Limits {
@@ -129,6 +136,7 @@ impl Config {
         let target = match kind.target {
             Target::Nothing => Vec::new(),
             Target::Image => vec![options.image.as_deref().unwrap_or(DEFAULT_IMAGE).into()],
+            Target::OptionalImage => Vec::from_iter(options.image.clone()),
             Target::SshHost => vec![needed(&options.ssh_host, "--ssh-host HOST")?],
             Target::CommandLine => shlex::split(&needed(&options.command, "--command WORDS")?)
                 .ok_or_else(|| Error::invalid("--command has an unclosed quote"))?,
@@ -145,6 +153,12 @@ impl Config {
             .with(options.unconfined, BackendChoice::unconfined)
             .with(&options.python, BackendChoice::python)
             .with(&options.ssh_config, BackendChoice::ssh_config)
+            .with(&options.sdk_python, BackendChoice::sdk_python)
+            .with(
+                options.sandbox_name.iter().filter(|name| !name.is_empty()),
+                BackendChoice::sandbox_name,
+            )
+            .with(options.sandbox_lifetime, BackendChoice::sandbox_lifetime)
             .with(&options.namespace, BackendChoice::namespace)
             .with(&options.kube_context, BackendChoice::kube_context)
             .with(runtime_class, BackendChoice::runtime_class))

@@ -15,6 +15,7 @@ use tracing::level_filters::LevelFilter;
 use crate::backends::BackendKind;
 
 const MAX_QUOTED_BYTES: usize = 80;
+const MAX_TENANT_NAME_BYTES: usize = 32;
 const MIN_CONTEXT_TOKENS: usize = 1000;
 
 /// One value of an option.
@@ -209,6 +210,23 @@ impl OptionValue for ProfileName {
             return Err("expected letters, digits, - and _".into());
         }
         Ok(Self(text.into()))
+    }
+}
+
+/// A tenant's name becomes a folder and a schema, and must mean the same where case does not count.
+#[derive(Clone)]
+pub struct TenantName(pub String);
+
+impl OptionValue for TenantName {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let is_plain =
+            |it: char| it.is_ascii_lowercase() || it.is_ascii_digit() || "-_".contains(it);
+        let is_name = text.starts_with(|it: char| it.is_ascii_alphanumeric())
+            && text.len() <= MAX_TENANT_NAME_BYTES
+            && text.chars().all(is_plain);
+        is_name.then(|| Self(text.into())).ok_or(format!(
+            "expected up to {MAX_TENANT_NAME_BYTES} small letters, digits, - and _, and neither of those two first"
+        ))
     }
 }
 

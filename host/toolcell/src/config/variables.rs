@@ -1,8 +1,10 @@
-//! The variables that a config's credentials come from: the process's, and a bot's own.
+//! The variables that a config's credentials come from: the process's, and a bot's or a
+//! tenant's own.
 //!
 //! Several bots share one process, so each has a file `.env` beside its config. A variable that the
 //! config names is looked for there first. One that is only the usual place for a key, such as
 //! `OPENAI_API_KEY`, is looked for there alone, so that no bot gets its owner's key unasked.
+//! A tenant has such a file in its home.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -18,13 +20,15 @@ pub const FILE_NAME: &str = ".env";
 
 #[derive(Clone, Default)]
 pub struct Variables {
-    /// Only a bot's config has these.
+    /// Only the config of a bot or a tenant has these.
     pub own: Option<BTreeMap<String, String>>,
+    /// The word for whose they are.
+    pub whose: &'static str,
 }
 
 impl Variables {
-    /// Reads the variables of the bot whose config is in `folder`. The file need not exist.
-    pub fn of_bot(folder: &Path) -> Result<Self, Error> {
+    /// Reads the variables in the folder of a bot or a tenant. The file need not exist.
+    pub fn in_folder(folder: &Path, whose: &'static str) -> Result<Self, Error> {
         let path = folder.join(FILE_NAME);
         let variables = match read_settings(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
@@ -32,7 +36,7 @@ impl Variables {
         };
         let variables =
             variables.map_err(|why| Error::Invalid(format!("{}: {why}", path.display())))?;
-        Ok(Self { own: Some(BTreeMap::from_iter(variables)) })
+        Ok(Self { own: Some(BTreeMap::from_iter(variables)), whose })
     }
 
     /// Returns the value of a variable that the config names.

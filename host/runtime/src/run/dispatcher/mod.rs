@@ -75,17 +75,18 @@ pub struct Ticket {
 }
 
 impl Dispatcher {
-    /// Makes a dispatcher that runs `at_once` scripts at a time, and lets `queued` more wait.
+    /// Makes a dispatcher that runs scripts in these slots, and lets `queued` more wait.
     pub fn new(
         executor: Arc<Executor>,
-        [at_once, queued]: [usize; 2],
+        slots: Slots,
+        queued: usize,
         on_result: impl Fn(&RunResult) + Send + Sync + 'static,
     ) -> Arc<Self> {
         Arc::new(Self {
             executor,
             refusals: RefusalLog::default(),
-            slots: Slots::new(at_once),
-            places: Arc::new(Semaphore::new(at_once + queued)),
+            places: Arc::new(Semaphore::new(slots.limit() + queued)),
+            slots,
             runs: Mutex::default(),
             tasks: TaskTracker::new(),
             on_result: Box::new(on_result),

@@ -93,7 +93,7 @@ fn check_flags(action: &Action, config: &Config) -> Result<(), Error> {
         return Err(Error::invalid("each bot is a profile itself; leave out --profile"));
     }
     let is_ignored = |option: &&OptionInfo| match action {
-        Action::Add { .. } => !option.may_be_in_file,
+        Action::Add { .. } => !option.may_be_in_file && option.name != "tenant",
         Action::Chat(_) | Action::Rooms { action: Some(rooms::Action::Post { .. }) } => {
             !matches!(option.group, Group::Setup | Group::Logging)
         }
@@ -114,7 +114,8 @@ pub async fn run(Arguments { action, printer }: Arguments, config: &Config) -> R
     config.home()?;
     match action {
         Action::Add { name, role, open, adopt } => {
-            let flags = config.typed_flags.clone();
+            let mut flags = config.typed_flags.clone();
+            flags.remove("tenant");
             let profile = NewProfile { role: role.trim().into(), is_open: open, flags };
             roster::add(&name, profile, adopt, config, printer).await
         }

@@ -14,7 +14,8 @@ use toolcell_runtime::{Secrets, history};
 use toolcell_store::{Retention, Store};
 
 use super::printing::{Printer, print_diff};
-use crate::{Answer, Config, Error, Finding, folders};
+use super::{asks_for_preview, audit};
+use crate::{Answer, Config, Error, Finding};
 
 /// Without `--json`, `runs show` cuts each call's arguments and result to this length.
 const MAX_VALUE_BYTES: usize = 200;
@@ -213,11 +214,34 @@ struct Runs<'a> {
 }
 
 pub async fn act(arguments: Arguments, config: &Config) -> Result<u8, Error> {
-    let store = Arc::new(Store::new(config.home()?.join(folders::STATE), Retention::default()));
+    let store =
+        Arc::new(Store::new(config.storage()?, Retention::default()).audited(config.audit()?));
     let Arguments { mut action, printer } = arguments;
     if let Some(run) = action.run_mut() {
         *run = find_in_workspace(&store, run, config).await?;
     }
+    // The journal itself logs approvals and denials.
+    let decision = match &action {
+        _ if asks_for_preview(config) => None,
+        Action::Apply { run } => Some(("runs.apply", store.find(run).await?)),
+        Action::Undo { run, .. } => Some(("runs.undo", store.find(run).await?)),
+        Action::Resume(Resumption { run, .. }) => Some(("runs.resume", store.find(run).await?)),
+        Action::Revoke { digest } => Some(("approvals.revoke", digest.clone())),
+        _ => None,
+    };
+    let performing = perform(action, store, config, printer);
+    match decision {
+        Some((action, object)) => audit::decide(config, action, &object, performing).await,
+        None => performing.await,
+    }
+}
+
+async fn perform(
+    action: Action,
+    store: Arc<Store>,
+    config: &Config,
+    printer: Printer,
+) -> Result<u8, Error> {
     let runs = Runs { journal: store.clone(), config, printer };
     // The journal knows the secrets that occur in each run.
     let secrets = Secrets::default();

@@ -1,6 +1,7 @@
 //! `runs approve`, `deny`, `resume`, `undo` and `apply`, which make the run's cell again.
 
 use serde_json::json;
+use toolcell_runtime::MODEL_TOOLS;
 use toolcell_runtime::exit_codes::PENDING;
 use toolcell_runtime::history::{self, NextStep};
 use toolcell_runtime::journal::{CallScope, Record, Undone};
@@ -13,7 +14,7 @@ use crate::cli::run::run_and_report;
 use crate::cli::{asks_for_preview, cell_builder};
 use crate::config::Invocation;
 use crate::with::With;
-use crate::{Answer, Cell, CellBuilder, Error, Finding, Status, folders};
+use crate::{Answer, Cell, CellBuilder, Config, Error, Finding, Status, folders};
 
 const NOT_ALL_UNDONE: u8 = 1;
 
@@ -48,7 +49,7 @@ enum Purpose {
 fn builder_again(
     record: &Record,
     mut stored: Invocation,
-    now: &Invocation,
+    now: &Config,
     purpose: Purpose,
 ) -> Result<CellBuilder, Error> {
     if purpose == Purpose::ChangeFiles {
@@ -62,8 +63,7 @@ fn builder_again(
     if purpose == Purpose::ChangeFiles {
         config.options.runtime_class = None;
     }
-    let names_model_tool =
-        |text: &str| ["delegate_task", "ask_model"].iter().any(|it| text.contains(it));
+    let names_model_tool = |text: &str| MODEL_TOOLS.iter().any(|it| text.contains(it));
     let may_ask_model = match record.start.is_direct {
         true => names_model_tool(&record.script),
         false => config.options.tools.iter().flatten().any(|name| names_model_tool(name)),
@@ -83,10 +83,6 @@ fn builder_again(
 }
 
 impl Runs<'_> {
-    fn own_invocation(&self) -> Invocation {
-        self.config.invocation.clone().unwrap_or_default()
-    }
-
     async fn load(&self, run: &str) -> Result<Record, Error> {
         Ok(self.journal.load(&self.journal.find(run).await?).await?)
     }
@@ -97,7 +93,7 @@ impl Runs<'_> {
             Error::invalid("a program made this run, and only it has the tools to resume it")
         })?;
         check_folder(&stored)?;
-        builder_again(record, stored, &self.own_invocation(), Purpose::RunScript)?.build()
+        builder_again(record, stored, self.config, Purpose::RunScript)?.build()
     }
 
     pub async fn answer(&self, asked: Asked, answer: Answer) -> Result<u8, Error> {
@@ -176,8 +172,8 @@ impl Runs<'_> {
         let record = self.load(run).await?;
         // The run's own flags come first, since they may exempt paths that it has changed.
         let stored = invocation_of(&record).unwrap_or_default();
-        let mut now = self.own_invocation();
-        now.flags.remove("dry-run");
+        let mut now = self.config.clone();
+        now.invocation.get_or_insert_default().flags.remove("dry-run");
         let cell = (builder_again(&record, stored, &now, Purpose::ChangeFiles)?.journal(true))
             .with(record.start.workspace.as_ref(), CellBuilder::workspace)
             .build()?;
@@ -200,7 +196,7 @@ impl Runs<'_> {
         let builder = match invocation_of(&record).filter(|_| has_writes) {
             Some(stored) => {
                 check_folder(&stored)?;
-                builder_again(&record, stored, &self.own_invocation(), Purpose::ChangeFiles)?
+                builder_again(&record, stored, self.config, Purpose::ChangeFiles)?
             }
             None if has_writes => cell_builder(self.config)?.single_run(true),
             None => Cell::builder().home(self.config.home()?).single_run(true),
