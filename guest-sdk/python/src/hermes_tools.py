@@ -16,6 +16,17 @@ if TYPE_CHECKING:
     Result = dict[str, Any]
 
 __all__ = [
+    "browser_back",
+    "browser_click",
+    "browser_console",
+    "browser_extract",
+    "browser_get_images",
+    "browser_navigate",
+    "browser_press",
+    "browser_scroll",
+    "browser_snapshot",
+    "browser_type",
+    "browser_vision",
     "json_parse",
     "patch",
     "read_file",
@@ -158,6 +169,66 @@ def web_extract(urls: list[str], char_limit: int | None = None) -> Result:
     size = 15_000 if char_limit is None else _clamp(char_limit, 2_000, 500_000)
     pages = _call("web_extract", urls=urls, char_limit=size)
     return {"success": False, **pages} if "error" in pages else pages
+
+
+def _browse(action: str, **arguments: Any) -> Result:
+    result = _call(f"browser_{action}", **arguments)
+    return {"success": "error" not in result, **result}
+
+
+def browser_navigate(url: str, selector: str | None = None, wait: float | None = None) -> Result:
+    """Open a URL. Returns url, title, and a snapshot or the elements that match selector."""
+    return _browse("navigate", url=url, selector=selector, wait=wait)
+
+
+def browser_snapshot(full: bool = False, char_limit: int | None = None) -> Result:
+    """Describe the page, with a ref such as e5 for each thing to click or type in."""
+    return _browse("snapshot", full=full, char_limit=char_limit)
+
+
+def browser_extract(selector: str = "body", wait: float | None = None) -> Result:
+    """Find the page's elements by a CSS selector. They are in ["elements"]."""
+    return _browse("extract", selector=selector, wait=wait)
+
+
+def browser_click(ref: str, accept_dialog: bool | None = None) -> Result:
+    """Click the element that a snapshot names, as "@e5" or "e5"."""
+    return _browse("click", ref=ref, accept_dialog=accept_dialog)
+
+
+def browser_type(ref: str, text: str) -> Result:
+    """Replace the text in a field."""
+    return _browse("type", ref=ref, text=text)
+
+
+def browser_press(key: str, accept_dialog: bool | None = None) -> Result:
+    """Press a key, such as "Enter"."""
+    return _browse("press", key=key, accept_dialog=accept_dialog)
+
+
+def browser_scroll(direction: str) -> Result:
+    """Scroll "up" or "down"."""
+    return _browse("scroll", direction=direction)
+
+
+def browser_back() -> Result:
+    """Go back to the page before."""
+    return _browse("back")
+
+
+def browser_console(clear: bool = False, expression: str | None = None) -> Result:
+    """Return console_messages and js_errors, or the result of a JavaScript expression."""
+    return _browse("console", clear=clear, expression=expression)
+
+
+def browser_get_images() -> Result:
+    """List the page's images. They are in ["images"]."""
+    return _browse("get_images")
+
+
+def browser_vision(question: str = "", as_base64: bool | None = None) -> Result:
+    """Add a screenshot to the run's result, for the model to look at."""
+    return _browse("vision", question=question, as_base64=as_base64)
 
 
 def json_parse(text: str) -> Any:
