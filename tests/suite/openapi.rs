@@ -2,7 +2,7 @@
 //! `tests/peers/test_openapi.py` calls real servers.
 
 use serde_json::{Map, Value, json};
-use toolcell::{Cell, OpenApi};
+use toolcell::OpenApi;
 use toolcell_agent::tokens;
 
 use crate::support::{TestFolder, cell};
@@ -83,17 +83,23 @@ fn document() -> Value {
     json!({"openapi": "3.1.0", "paths": paths, "components": {"schemas": {"Record": record}}})
 }
 
-fn large_api(folder: &TestFolder) -> Cell {
+fn large_api(folder: &TestFolder) -> OpenApi {
     folder.write("api.json", document().to_string());
-    let api =
-        OpenApi::new(folder.path("api.json").to_string_lossy()).base_url("http://127.0.0.1:1");
-    cell().mount_openapi("erp", api).build().unwrap()
+    OpenApi::new(folder.path("api.json").to_string_lossy()).base_url("http://127.0.0.1:1")
+}
+
+#[tokio::test]
+async fn disabling_more_operations_keeps_the_earlier_ones_disabled() {
+    let folder = TestFolder::new();
+    let api = large_api(&folder).disabled_tools(["delete_*"]).disabled_tools(["update_*"]);
+    let description = cell().mount_openapi("erp", api).build().unwrap().description().await;
+    assert!(description.contains("erp.* (600)"), "{description}");
 }
 
 #[tokio::test]
 async fn a_thousand_operations_cost_little_and_are_found() {
     let folder = TestFolder::new();
-    let cell = large_api(&folder);
+    let cell = cell().mount_openapi("erp", large_api(&folder)).build().unwrap();
     let description = cell.description().await;
     assert!(description.contains("erp.* (1000)"), "{description}");
     let definition = json!({"name": "execute_code", "description": description, "input_schema": cell.input_schema()});

@@ -97,8 +97,9 @@ impl OpenApi {
     }
 
     /// Leaves these operations out. A `*` in a name stands for any text.
-    pub fn disabled_tools(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { disabled_tools: names.into_iter().map(Into::into).collect(), ..self }
+    pub fn disabled_tools(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.disabled_tools.extend(names.into_iter().map(Into::into));
+        self
     }
 
     /// Declares that an operation changes nothing whatever its method, as a search by `POST` does.
