@@ -87,6 +87,14 @@ print('`' * 3, 'edited', os.environ['PIN'])"""
         assert "ZeroDivisionError" in texts(failed["content"])
 
 
+async def test_a_script_is_shown_in_its_own_language(model, project):
+    async with open_editor(*model.flags) as editor:
+        await editor.start(project)
+        await editor.prompt(steps(call("execute_code", code="1 + 1", lang="javascript")))
+        [shown] = editor.calls()
+        assert "```javascript\n1 + 1" in texts(shown["content"])
+
+
 async def test_direct_calls_have_kinds_locations_and_their_own_diffs(model, project):
     calls = [
         ["write_file", {"path": "b.txt", "content": "new"}],

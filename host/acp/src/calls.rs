@@ -71,8 +71,8 @@ impl Call {
             Some(code) => code.lines().find(|line| !is_preamble(line.trim())),
             None => TELLING_ARGUMENTS.iter().find_map(|name| self.arguments[name].as_str()),
         };
-        let heading =
-            subject.map_or(self.tool.clone(), |it| format!("{}: {}", self.tool, it.trim()));
+        let heading = subject
+            .map_or(self.tool.clone(), |subject| format!("{}: {}", self.tool, subject.trim()));
         let call = ToolCall::new(self.id.clone(), title(&heading))
             .kind(kind_of(&self.tool))
             .content(self.content(""))
@@ -83,7 +83,7 @@ impl Call {
 
     /// Returns the script's code, if the call is a script, and then `output`.
     pub fn content(&self, output: &str) -> Vec<ToolCallContent> {
-        let language = match self.arguments["language"].as_str() {
+        let language = match self.arguments["lang"].as_str() {
             Some(name) if name.chars().all(|letter| letter.is_ascii_alphabetic()) => name,
             _ => "python",
         };
@@ -126,7 +126,7 @@ pub async fn finish(editor: &Editor, workspace: &Workspace, mut ended: Vec<(Call
         // A live event has no images.
         if result.images.is_empty() {
             let images = record.result.into_iter().flat_map(|run| run.images);
-            result.images.extend(images.map(|it| Image { mime: it.mime, data: it.data }));
+            result.images.extend(images.map(|image| Image { mime: image.mime, data: image.data }));
         }
     }
     let edited = |(call, result): &(Call, CallResult)| {
@@ -136,11 +136,13 @@ pub async fn finish(editor: &Editor, workspace: &Workspace, mut ended: Vec<(Call
     let edited = Vec::from_iter(ended.iter().map(edited));
     for (index, (call, result)) in ended.into_iter().enumerate() {
         let last = edited.len() - 1;
-        let owner = |path: &PathBuf| edited.iter().rposition(|it| it.as_ref() == Some(path));
+        let owner =
+            |path: &PathBuf| edited.iter().rposition(|edited| edited.as_ref() == Some(path));
         let own = changes.diffs.extract_if(.., |diff| owner(&diff.path).unwrap_or(last) == index);
         let own = Vec::from_iter(own);
         let locations = Vec::from_iter(own.iter().map(|diff| ToolCallLocation::new(&diff.path)));
-        let image = |it: Image| ContentBlock::Image(ImageContent::new(it.data, it.mime)).into();
+        let image =
+            |image: Image| ContentBlock::Image(ImageContent::new(image.data, image.mime)).into();
         let mut content = call.content(&result.text);
         content.extend(result.images.into_iter().map(image));
         content.extend(own.into_iter().map(ToolCallContent::from));
