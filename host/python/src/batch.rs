@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use tokio::sync::{Mutex, MutexGuard};
-use tokio_util::sync::CancellationToken;
 use toolcell::{Job, JobPool, PoolSettings};
 
 use crate::convert::{ResultParts, invalid, to_exception, to_json, to_parts};
-use crate::waiting::{runtime, wait};
+use crate::waiting::{runtime, wait, wait_uninterrupted};
 
 #[pyclass(frozen)]
 pub struct Batch {
@@ -27,7 +26,7 @@ impl Batch {
         resume: bool,
     ) -> PyResult<Self> {
         let settings = PoolSettings { concurrency, results_file, resume, ..Default::default() };
-        wait(py, None, cell.probe())?.map_err(to_exception)?;
+        wait(py, None, cell.warm_up())?.map_err(to_exception)?;
         let pool = wait(py, None, JobPool::open(cell, settings))?.map_err(to_exception)?;
         Ok(Self { run_id_prefix: pool.run_id_prefix(), pool: Mutex::new(pool) })
     }
@@ -81,7 +80,6 @@ impl Batch {
         let mut pool = self.pool()?;
         let closing =
             async { if is_complete { pool.finish().await } else { pool.leave_unfinished().await } };
-        // Nothing listens to the token. Passing one makes Ctrl-C wait until the results are stored.
-        wait(py, Some(&CancellationToken::new()), closing)?.map_err(to_exception)
+        wait_uninterrupted(py, closing)?.map_err(to_exception)
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use serde_json::Map;
-use tokio_util::sync::CancellationToken;
 use toolcell::{CellBuilder, Config, Finding};
 use toolcell_runtime::{RunError, parse_exact};
 
@@ -13,7 +12,7 @@ use crate::batch::Batch;
 use crate::callbacks::{RunTree, ToolDeclaration, approval, tool};
 use crate::convert::{from_json, invalid, to_exception, to_json};
 use crate::run::{Origin, Run};
-use crate::waiting::wait;
+use crate::waiting::{wait, wait_uninterrupted};
 
 fn bad_arguments(why: impl std::fmt::Display) -> RunError {
     RunError::Invalid(format!("the arguments are not valid JSON: {why}"))
@@ -149,10 +148,7 @@ impl Cell {
     }
 
     fn apply(&self, py: Python<'_>, run: &str) -> PyResult<String> {
-        // Nothing listens to the token. Passing one makes Ctrl-C wait until the changes are
-        // recorded.
-        let uninterrupted = CancellationToken::new();
-        to_json(wait(py, Some(&uninterrupted), self.0.apply(run))?.map_err(to_exception)?)
+        to_json(wait_uninterrupted(py, self.0.apply(run))?.map_err(to_exception)?)
     }
 
     fn check(&self, py: Python<'_>, code: &str) -> PyResult<String> {
@@ -164,9 +160,7 @@ impl Cell {
     }
 
     fn apply_session(&self, py: Python<'_>, name: &str) -> PyResult<Vec<String>> {
-        // Nothing listens to the token. Passing one makes Ctrl-C wait until the changes are recorded.
-        wait(py, Some(&CancellationToken::new()), self.0.session(name).apply())?
-            .map_err(to_exception)
+        wait_uninterrupted(py, self.0.session(name).apply())?.map_err(to_exception)
     }
 
     fn snapshot_session(&self, py: Python<'_>, name: &str) -> PyResult<Vec<u8>> {

@@ -48,3 +48,11 @@ pub fn wait<T: Send>(
         }
     }
 }
+
+/// Waits for work that must not be left half done. Ctrl-C is raised only once the work has ended.
+pub fn wait_uninterrupted<T: Send>(
+    py: Python<'_>,
+    work: impl Future<Output = T> + Send,
+) -> PyResult<T> {
+    wait(py, Some(&CancellationToken::new()), work)
+}
