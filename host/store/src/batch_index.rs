@@ -44,6 +44,11 @@ impl BatchIndex {
         connection.prepare_cached("REPLACE INTO runs VALUES (?, NULL, 0)")?.execute([key]).map(drop)
     }
 
+    pub fn has_result(&self, id: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM jobs WHERE id = ? AND is_finished";
+        self.0.lock().prepare_cached(sql)?.exists([id])
+    }
+
     /// Notes that the job `id` is on this line of the input.
     pub fn enter(&self, id: &str, line: i64) -> Result<Entered> {
         let connection = self.0.lock();

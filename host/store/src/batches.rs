@@ -57,6 +57,23 @@ impl Store {
         })
     }
 
+    /// Returns the last id that starts with `job_prefix` among the runs of a batch, forgotten or not,
+    /// and whether that run had effects.
+    pub fn latest_run(
+        &self,
+        prefix: String,
+        job_prefix: String,
+    ) -> Pending<Option<(String, bool)>> {
+        let sql = "SELECT run_id, has_effects FROM runs WHERE run_id BETWEEN ?2 AND ?2 || ?3
+                   UNION ALL
+                   SELECT run_id, TRUE FROM forgotten_runs
+                   WHERE prefix = ?1 AND run_id BETWEEN ?2 AND ?2 || ?3
+                   ORDER BY run_id DESC LIMIT 1";
+        self.worker.ask(move |database| {
+            database.first(sql, (prefix, job_prefix, AFTER_ANY_ID), |row| row.try_into())
+        })
+    }
+
     /// Returns whether a run of the batch, which the journal no longer has, surely had no effects.
     pub fn was_forgotten_without_effects(&self, prefix: String, run_id: String) -> Pending<bool> {
         let sql = "SELECT 1 FROM batches WHERE prefix = ?1

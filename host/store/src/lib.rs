@@ -13,6 +13,8 @@ mod columns;
 mod commit;
 mod database;
 mod holds;
+#[cfg(feature = "postgres")]
+mod import;
 mod questions;
 pub mod queue;
 mod read;
@@ -22,8 +24,9 @@ mod sessions;
 mod short_runs;
 mod sql;
 #[cfg(test)]
-#[allow(dead_code, unused_imports, unused_macros)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod worker;
 mod write;
 
@@ -40,6 +43,8 @@ use crate::access::Audit;
 pub use crate::batch_index::{BatchIndex, Entered};
 pub use crate::holds::Reservation;
 use crate::holds::Reservations;
+#[cfg(feature = "postgres")]
+pub use crate::import::{ImportedHome, check_formats, import};
 pub use crate::retention::Retention;
 pub use crate::sessions::SharedSessions;
 #[cfg(feature = "postgres")]

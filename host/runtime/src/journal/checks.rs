@@ -8,6 +8,8 @@ use crate::types::{ResultInternals, RunError, RunResult, Status};
 
 /// The reason that is stored for a run that was cut short before it had any effect.
 pub const CHANGED_NOTHING: &str = "it changed nothing, so run it again";
+/// The reason that is stored for a graded run, unless it also acts where the journal cannot see.
+pub const WAS_GRADED: &str = "it was graded";
 
 impl CallRecord {
     pub(crate) fn is_unknown_write(&self) -> bool {
@@ -21,7 +23,19 @@ impl Record {
         let never_started = |result: &RunResult| {
             !result.had_a_sandbox() && self.calls.is_empty() && self.summary.files == 0
         };
-        self.result.as_ref().is_some_and(never_started) || self.was_interrupted_unharmed()
+        self.result.as_ref().is_some_and(never_started)
+            || self.was_interrupted_unharmed()
+            || self.was_cut_off_while_graded_unharmed()
+    }
+
+    /// A graded run cannot be resumed, but the journal has every effect that it may have had.
+    fn was_cut_off_while_graded_unharmed(&self) -> bool {
+        let only_reads = |call: &CallRecord| call.scope == CallScope::Read && !call.asks_model;
+        self.why_final.as_deref() == Some(WAS_GRADED)
+            && matches!(self.summary.status, None | Some(Status::Interrupted))
+            && !self.summary.is_claimed
+            && self.summary.files == 0
+            && self.calls.iter().all(only_reads)
     }
 
     pub(crate) fn was_interrupted_unharmed(&self) -> bool {

@@ -9,7 +9,7 @@ use crate::changes::{EarlierFiles, RunFiles};
 use crate::gate::{CallCounts, ModelCall};
 use crate::journal::{
     self, CHANGED_NOTHING, Durability, Entry, FileRole, Parent, Recorder, ResumeState, Start,
-    file_key,
+    WAS_GRADED, file_key,
 };
 use crate::run::Settings;
 use crate::run::held_changes::pending_result;
@@ -130,7 +130,7 @@ impl RunRecording {
         let will_be_recovered =
             script.job.is_some() || script.conversation.is_some() || parent.is_some();
         let must_be_kept = why_final.is_some() && will_be_recovered;
-        let why_final = why_final.or(script.grading.as_ref().map(|_| "it was graded".into()));
+        let why_final = why_final.or(script.grading.as_ref().map(|_| WAS_GRADED.into()));
         // A resumed run gets the host's tools and workspace, which were kept from this one.
         let isolation = "it had no tools and no workspace, so run it again";
         let why_final = why_final.or(script.is_isolated.then(|| isolation.into()));

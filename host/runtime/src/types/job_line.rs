@@ -133,6 +133,11 @@ fn request(mut fields: Map<String, Value>) -> Result<JobRequest, String> {
         (None, true) => None,
         _ => return Err("it needs either \"code\" or \"file\", as text".into()),
     };
+    let name = match fields.remove("name") {
+        Some(Value::String(name)) => Some(name),
+        None => None,
+        Some(_) => return Err("its \"name\" must be text".into()),
+    };
     if let Some(input) = fields.get_mut("input").filter(|input| !input.is_string()) {
         *input = as_text(input).into();
     }
@@ -145,5 +150,6 @@ fn request(mut fields: Map<String, Value>) -> Result<JobRequest, String> {
         }
     }
     let script = script_of(fields, FileText::Literal).map_err(|error| error.to_string())?;
+    let script = Script { name, ..script };
     Ok(JobRequest { is_dry_run: script.restrictions.dry_run == Some(true), script, file })
 }

@@ -67,6 +67,10 @@ impl Restrictions {
         })
     }
 
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run == Some(true)
+    }
+
     /// Also takes away every tool but these tools or groups.
     pub fn with_tools(self, names: Vec<String>) -> Self {
         self.and(&Self { tools: Some(names), ..Self::default() })

@@ -16,6 +16,7 @@ use crate::{Cell, Error};
 /// Format 2 has the fields of format 1, and says that the journal was given a row for the batch.
 const VERSION: u32 = 2;
 const KEY_CHARS: usize = "0000-000000000000".len();
+const ON_A_SERVER: &str = "a server has this batch, so pass --server and --resume";
 const REMEDY: &str =
     "the jobs that were cut off may have made writes; delete this file to run them again";
 
@@ -28,9 +29,19 @@ pub struct Checkpoint {
     started_at: Time,
     /// The home folder that holds the journal, unless the journal is off.
     home: Option<PathBuf>,
+    /// The batch that a server runs. Its runs are then in that server's journal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    server: Option<ServerBatch>,
     /// Where the checkpoint is stored. A batch whose results go to a stream stores none.
     #[serde(skip)]
     path: Option<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ServerBatch {
+    pub id: String,
+    pub run_id_prefix: String,
+    pub limits: serde_json::Value,
 }
 
 /// What a start of a batch does about the jobs that an earlier start left without a result.
@@ -63,6 +74,7 @@ impl Checkpoint {
             batch: rand::random(),
             started_at: now(),
             home: cell.journal_home.clone(),
+            server: None,
             path: results_file.filter(|path| path.is_file()).map(Self::path_beside),
         }
     }
@@ -82,6 +94,9 @@ impl Checkpoint {
         let Some(path) = self.path.clone() else { return Ok(()) };
         let refusal = |why: &dyn Display| Error::invalid(format!("{}: {why}", path.display()));
         if let Some(stored) = Self::read(&path).map_err(|error| refusal(&error))? {
+            if stored.server.is_some() {
+                return Err(refusal(&format!("{ON_A_SERVER}, since {REMEDY}")));
+            }
             let runs = match earlier {
                 Earlier::Resume => batch_index.clone(),
                 _ => Arc::new(BatchIndex::new().map_err(Error::failed)?),
@@ -113,6 +128,12 @@ impl Checkpoint {
         }
     }
 
+    fn why_unreadable(&self) -> Option<String> {
+        (!(1..=VERSION).contains(&self.version)).then(|| {
+            format!("it has format {}, and this toolcell reads up to {VERSION}", self.version)
+        })
+    }
+
     /// Adds the runs of the stored batch to the batch index. If some may be missing, it returns
     /// why.
     async fn index_stored_runs(
@@ -121,25 +142,25 @@ impl Checkpoint {
         cell: &Cell,
         batch_index: &Arc<BatchIndex>,
     ) -> Result<Option<String>, Error> {
-        if !(1..=VERSION).contains(&stored.version) {
-            let format = stored.version;
-            return Ok(Some(format!(
-                "it has format {format}, and this toolcell reads up to {VERSION}"
-            )));
+        if let Some(why) = stored.why_unreadable() {
+            return Ok(Some(why));
         }
         let Some(home) = &stored.home else {
             return Ok(Some(format!("the batch had no journal, so {REMEDY}")));
         };
-        let Some(store) = cell.store.as_ref().filter(|_| stored.home == self.home) else {
+        // Any node that has the database can resume the batch, wherever its own home is.
+        let is_shared = cell.store.as_ref().is_some_and(|store| store.storage().is_shared());
+        let Some(store) = cell.store.as_ref().filter(|_| is_shared || stored.home == self.home)
+        else {
             return Ok(Some(format!("the batch needs the journal in {}", home.display())));
         };
         let has_row = store.recall_batch(stored.prefix(), batch_index.clone(), key_in).await?;
         // A batch of format 1 never had a row, so only its age tells whether its runs are kept.
-        let is_whole =
-            has_row || (stored.version == 1 && !store.may_have_forgotten(stored.started_at));
+        let is_whole = has_row
+            || (stored.version == 1 && !is_shared && !store.may_have_forgotten(stored.started_at));
         Ok((!is_whole).then(|| {
             format!(
-                "the journal in {} was replaced, or has forgotten the batch after --keep-runs, so {REMEDY}",
+                "the journal in {} was replaced, is not in this --database, or has forgotten the batch after --keep-runs, so {REMEDY}",
                 home.display()
             )
         }))
@@ -186,5 +207,56 @@ impl Checkpoint {
             rand::random::<u16>() >> 4,
             key_of(job)
         )
+    }
+}
+
+#[cfg(feature = "server")]
+impl Checkpoint {
+    /// Returns the batch on a server that an earlier start has left unfinished, if there is one.
+    pub fn server_batch(
+        results_file: &Path,
+        resume: bool,
+        limits: &serde_json::Value,
+    ) -> Result<Option<ServerBatch>, Error> {
+        let path = Self::path_beside(results_file);
+        let refusal = |why: &dyn Display| Error::invalid(format!("{}: {why}", path.display()));
+        let Some(stored) = Self::read(&path).map_err(|error| refusal(&error))? else {
+            return Ok(None);
+        };
+        let why = match stored.server {
+            _ if let Some(why) = stored.why_unreadable() => why,
+            None => {
+                format!("the batch began without --server, so finish it that way, since {REMEDY}")
+            }
+            Some(_) if !resume => format!("{ON_A_SERVER}, since {REMEDY}"),
+            Some(batch) if batch.limits != *limits => {
+                format!("the batch on the server has the limits {}, so pass the same", batch.limits)
+            }
+            batch => return Ok(batch),
+        };
+        Err(refusal(&why))
+    }
+
+    pub fn save_server_batch(results_file: &Path, batch: ServerBatch) -> Result<(), Error> {
+        let path = Self::path_beside(results_file);
+        let server = Some(batch);
+        let stored =
+            Self { version: VERSION, batch: 0, started_at: now(), home: None, server, path: None };
+        stored.save(&path).map_err(|error| Error::invalid(format!("{}: {error}", path.display())))
+    }
+
+    pub fn lost_server_batch(results_file: &Path, id: &str) -> Error {
+        Error::invalid(format!(
+            "{}: this server and token have no batch {id}. If it was deleted or is past \
+             --keep-runs, {REMEDY}",
+            Self::path_beside(results_file).display()
+        ))
+    }
+
+    pub fn remove_beside(results_file: &Path) -> io::Result<()> {
+        match std::fs::remove_file(Self::path_beside(results_file)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use toolcell_runtime::exit_codes::BAD_USAGE;
 use toolcell_runtime::{JobLabels, JobRequest, Json, ResultInternals, as_text, parse_job, tags};
 
-use crate::{RunResult, Script, Status};
+use crate::{Error, RunResult, Script, Status};
 
 /// One script of a [`Batch`](crate::Batch).
 pub struct Job {
@@ -72,8 +72,21 @@ impl Job {
     }
 
     /// Returns the id as text, so that `7` and `"7"` are one job, as they are one folder of artifacts.
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         as_text(&self.id)
+    }
+
+    pub(crate) fn asks_for_dry_run(&self) -> bool {
+        self.request.as_ref().is_ok_and(|request| request.is_dry_run)
+    }
+
+    /// The error for a real job whose earlier result must not pass for its own.
+    pub(crate) fn has_only_dry_result(&self) -> Error {
+        Error::invalid(format!(
+            "the result of job {} in --out is that of a dry run, so the job is not done; \
+             give the real batch another --out",
+            self.id
+        ))
     }
 
     /// Returns why the job cannot be run, if it cannot.

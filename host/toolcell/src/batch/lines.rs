@@ -17,6 +17,7 @@ pub struct Line {
     pub number: i64,
     /// An error says why the line has no id of its own, and so can have no result.
     pub job: Result<Job, String>,
+    pub bytes: Vec<u8>,
 }
 
 pub struct Source {
@@ -75,7 +76,7 @@ impl Source {
             for (number, bytes) in lines(self.bytes) {
                 let line = bytes.map(|bytes| {
                     let job = Job::from_json(&bytes).map(|job| Job { line: Some(number), ..job });
-                    Line { number, job }
+                    Line { number, job, bytes }
                 });
                 let line = line.map_err(|error| unreadable(&self.path, error));
                 if sender.blocking_send(line).is_err() {

@@ -1,23 +1,31 @@
 //! Many scripts, each in a sandbox of its own, with results that survive a crash.
 //!
-//! `pool.rs` runs jobs side by side for every entry point, and `runner.rs` makes each take effect
-//! once. [`Batch`] feeds the pool from an iterator.
+//! `pool.rs` runs jobs side by side in this process, and `worker` those of a server's queue. Both use
+//! `runner.rs`, which makes each job take effect once. [`Batch`] feeds the pool from an iterator.
 
-mod checkpoint;
+pub mod checkpoint;
 mod job;
 #[cfg(feature = "cli")]
 pub mod lines;
 mod pool;
-mod results;
+pub mod results;
 mod runner;
-pub mod scores;
+#[cfg(feature = "server")]
+mod submission;
+#[cfg(feature = "server")]
+pub mod worker;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use self::job::{BatchProgress, Job, JobResult};
 pub use self::pool::{JobPool, PoolSettings};
 use crate::{Cell, Error};
+
+/// How long running jobs may go on once their batch is cancelled. One that ends by itself leaves no
+/// write in doubt.
+pub const GRACE: Duration = Duration::from_secs(2);
 
 /// Jobs that run side by side, and whose results come as they end. [`Cell::batch`] makes one.
 ///
@@ -101,7 +109,7 @@ impl<Jobs: Iterator<Item = Job>> Batch<Jobs> {
         let pool = match &mut self.pool {
             Some(pool) => pool,
             None => {
-                self.cell.probe().await?;
+                self.cell.warm_up().await?;
                 self.pool.insert(JobPool::open(&self.cell, self.settings.clone()).await?)
             }
         };

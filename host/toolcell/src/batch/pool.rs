@@ -11,12 +11,12 @@ use serde_json::Value;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use toolcell_runtime::Scores;
 use toolcell_store::{BatchIndex, Entered};
 
-use super::checkpoint::{Checkpoint, Earlier};
+use super::checkpoint::{Checkpoint, Earlier, key_of};
 use super::results::ResultsFile;
 use super::runner::Runner;
-use super::scores::Scores;
 use super::{BatchProgress, Job, JobResult};
 use crate::builder::grant::paths_inside;
 use crate::{Cell, Error};
@@ -32,6 +32,8 @@ pub struct PoolSettings {
 
 pub struct JobPool {
     runner: Arc<Runner>,
+    batch_index: Arc<BatchIndex>,
+    checkpoint: Arc<Checkpoint>,
     concurrency: usize,
     /// A job that was interrupted ends with no result.
     running: JoinSet<Result<Option<JobResult>, Error>>,
@@ -68,20 +70,28 @@ impl JobPool {
         let mut results = None;
         if let Some(path) = &results_file {
             check_out_of_reach(cell, path)?;
-            results =
-                Some(ResultsFile::open(path, resume, &batch_index, (&mut progress, &mut scores))?);
+            results = Some(ResultsFile::open(
+                path,
+                resume,
+                None,
+                &batch_index,
+                (&mut progress, &mut scores),
+            )?);
         }
         let mut checkpoint = Checkpoint::new(results_file.as_deref(), cell);
         checkpoint.begin(earlier, cell, &batch_index).await?;
         let runner = Runner {
             cell: cell.clone(),
-            batch_index,
-            checkpoint,
-            folder: script_folder,
+            run_id_prefix: checkpoint.prefix(),
+            folder: Some(script_folder),
+            limits: None,
+            slots: None,
             stop: CancellationToken::new(),
         };
         Ok(Self {
             runner: Arc::new(runner),
+            batch_index,
+            checkpoint: Arc::new(checkpoint),
             concurrency,
             running: JoinSet::new(),
             refused: VecDeque::new(),
@@ -104,7 +114,7 @@ impl JobPool {
 
     /// Returns what the id of each of the batch's runs starts with.
     pub fn run_id_prefix(&self) -> String {
-        self.runner.checkpoint.prefix()
+        self.checkpoint.prefix()
     }
 
     pub fn progress(&self) -> BatchProgress {
@@ -151,23 +161,17 @@ impl JobPool {
     /// position from 1, of the job that has it.
     pub fn try_submit(&mut self, job: Job) -> Result<(), i64> {
         self.jobs_seen += 1;
-        let is_dry_run = self.runner.makes_only_dry_runs()
-            || job.request.as_ref().is_ok_and(|request| request.is_dry_run);
-        match self.runner.batch_index.enter(&job.name(), job.line.unwrap_or(self.jobs_seen)) {
+        match self.batch_index.enter(&job.name(), job.line.unwrap_or(self.jobs_seen)) {
             Ok(Entered::New) => {
-                let runner = self.runner.clone();
+                let (runner, checkpoint) = (self.runner.clone(), self.checkpoint.clone());
+                let (batch_index, name) = (self.batch_index.clone(), job.name());
                 self.running.spawn(async move {
-                    let blank = job.blank_result(is_dry_run);
-                    let result = runner.run(job, is_dry_run).await?;
-                    Ok(result.map(|result| blank.with_result(result)))
+                    let earlier = batch_index.take_run(&key_of(&name)).map_err(Error::failed)?;
+                    runner.run(job, earlier, || checkpoint.new_run_id(&name)).await
                 });
             }
-            Ok(Entered::Finished { is_dry_run: true }) if !is_dry_run => {
-                self.fail(Error::invalid(format!(
-                    "the result of job {} in --out is that of a dry run, so the job is not done; \
-                     give the real batch another --out",
-                    job.id
-                )));
+            Ok(Entered::Finished { is_dry_run: true }) if !self.runner.is_dry_run(&job) => {
+                self.fail(job.has_only_dry_result());
             }
             Ok(Entered::Finished { .. }) => {}
             Ok(Entered::Duplicate(first)) => return Err(first),
@@ -209,7 +213,7 @@ impl JobPool {
     /// Ends a batch whose jobs have all been submitted and have ended. It cannot be resumed after that.
     pub async fn finish(&mut self) -> Result<(), Error> {
         self.leave_unfinished().await?;
-        self.runner.checkpoint.end(&self.runner.cell, &self.runner.batch_index).await
+        self.checkpoint.end(&self.runner.cell, &self.batch_index).await
     }
 
     /// Ends a batch so that it can be resumed. The jobs that are still running are interrupted.

@@ -1,31 +1,37 @@
 //! Runs one job so that it takes effect once, whatever became of an earlier attempt.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 use toolcell_core::BackendError;
 use toolcell_runtime::exit_codes::{BAD_USAGE, FAILED};
 use toolcell_runtime::journal::{JournalError, Record};
-use toolcell_runtime::{JobRequest, ResultInternals, RunError, ScriptInternals};
-use toolcell_store::BatchIndex;
+use toolcell_runtime::{
+    JobRequest, Restrictions, ResultInternals, RunError, ScriptInternals, Slots,
+};
 
-use super::checkpoint::{Checkpoint, key_of};
 use super::job::{Job, at_line};
 use crate::source::with_file;
-use crate::{Cell, Error, RunResult, Script, Status};
+use crate::with::With;
+use crate::{Cell, Error, JobResult, RunResult, Script, Status};
 
 /// A job is started again at most this often after its sandbox was evicted before any change.
 const MAX_EVICTIONS: usize = 2;
 
 pub struct Runner {
     pub cell: Cell,
-    pub batch_index: Arc<BatchIndex>,
-    pub checkpoint: Checkpoint,
-    /// The folder that a job's relative `file` starts from.
-    pub folder: PathBuf,
+    /// What the ids of all the batch's runs start with.
+    pub run_id_prefix: String,
+    /// The folder that a job's relative `file` starts from. A server has none, and reads no file.
+    pub folder: Option<PathBuf>,
+    /// The limits of a batch on a server, which hold beside those of the cell.
+    pub limits: Option<Restrictions>,
+    pub slots: Option<Slots>,
     pub stop: CancellationToken,
 }
+
+/// The id of a job's latest run, and whether that run is known to have had effects.
+pub type EarlierRun = (String, bool);
 
 /// What the journal has of a job's earlier attempt.
 enum Attempt {
@@ -39,7 +45,7 @@ enum Attempt {
     },
 }
 
-fn not_run_again(run_id: &str, why: &str) -> RunResult {
+pub fn not_run_again(run_id: &str, why: &str) -> RunResult {
     let mut result =
         RunResult::not_run(format!("The job was cut off, and is not run again. {why}"), FAILED);
     result.run_id = run_id.to_owned();
@@ -47,15 +53,23 @@ fn not_run_again(run_id: &str, why: &str) -> RunResult {
 }
 
 impl Runner {
-    pub fn makes_only_dry_runs(&self) -> bool {
+    pub fn is_dry_run(&self, job: &Job) -> bool {
         self.cell.executor.settings.grant.workspace.is_dry_run
+            || self.limits.as_ref().is_some_and(Restrictions::is_dry_run)
+            || job.asks_for_dry_run()
     }
 
     /// Runs the job, or resumes its earlier run. Returns `None` if stopping the batch interrupted
-    /// the job. An error ends the batch.
-    pub async fn run(&self, job: Job, is_dry_run: bool) -> Result<Option<RunResult>, Error> {
-        let id = job.name();
-        let result = match self.earlier_attempt(&id).await? {
+    /// the job. After an error the job has no result, and may be tried again.
+    pub async fn run(
+        &self,
+        job: Job,
+        earlier: Option<EarlierRun>,
+        new_run_id: impl FnMut() -> String,
+    ) -> Result<Option<JobResult>, Error> {
+        let (id, is_dry_run) = (job.name(), self.is_dry_run(&job));
+        let blank = job.blank_result(is_dry_run);
+        let result = match self.earlier_attempt(earlier).await? {
             Attempt::Recorded(record) if is_dry_run => {
                 return Err(Error::invalid(format!(
                     "job {} was cut off in a real run, {}, so it cannot go on as a dry run",
@@ -65,14 +79,14 @@ impl Runner {
             Attempt::Recorded(record) => self.resume_run(&id, *record).await?,
             Attempt::Unrepeatable { run_id, why } => not_run_again(&run_id, why),
             Attempt::Harmless => match self.script(job) {
-                Ok(script) => self.attempt(&id, script).await?,
+                Ok(script) => self.attempt(&id, script, new_run_id).await?,
                 Err(why) => RunResult::not_run(why, BAD_USAGE),
             },
         };
         if result.status == Status::Interrupted && self.stop.is_cancelled() {
             return Ok(None);
         }
-        Ok(Some(result))
+        Ok(Some(blank.with_result(result)))
     }
 
     /// Returns the job's script, which is read now if the job names a file.
@@ -80,13 +94,14 @@ impl Runner {
         let script = job.request.and_then(|JobRequest { script, file, .. }| {
             let Some(file) = file else { return Ok(script) };
             let workspace = self.cell.executor.settings.grant.workspace.folder.as_deref();
-            with_file(script, &self.folder.join(file), workspace)
+            let folder = self.folder.as_ref().ok_or("a server reads no \"file\"")?;
+            with_file(script, &folder.join(file), workspace)
         });
+        let script = script.map(|script| script.with(self.limits.as_ref(), Script::within));
         script.map_err(|why| at_line(job.line, &why))
     }
 
-    async fn earlier_attempt(&self, id: &str) -> Result<Attempt, Error> {
-        let run = self.batch_index.take_run(&key_of(id)).map_err(Error::failed)?;
+    async fn earlier_attempt(&self, run: Option<EarlierRun>) -> Result<Attempt, Error> {
         let Some(((run_id, has_effects), store)) = run.zip(self.cell.store.as_ref()) else {
             return Ok(Attempt::Harmless);
         };
@@ -101,7 +116,7 @@ impl Runner {
             Ok(record) => Ok(Attempt::Recorded(Box::new(record))),
             Err(JournalError::NotFound(_)) => {
                 if store
-                    .was_forgotten_without_effects(self.checkpoint.prefix(), run_id.clone())
+                    .was_forgotten_without_effects(self.run_id_prefix.clone(), run_id.clone())
                     .await?
                 {
                     return Ok(Attempt::Harmless);
@@ -115,10 +130,13 @@ impl Runner {
     }
 
     async fn resume_run(&self, id: &str, mut record: Record) -> Result<RunResult, Error> {
-        if let Some(result) = record
-            .result
-            .take_if(|result| result.status != Status::Interrupted && result.had_a_sandbox())
-        {
+        let is_answered = record.open_question().is_none();
+        let stands = |result: &mut RunResult| match result.status {
+            Status::Interrupted => false,
+            Status::PendingApproval => !is_answered,
+            _ => result.had_a_sandbox(),
+        };
+        if let Some(result) = record.result.take_if(stands) {
             return Ok(result);
         }
         let (executor, run_id) = (&self.cell.executor, &record.summary.run_id);
@@ -139,18 +157,24 @@ impl Runner {
         }
     }
 
-    async fn attempt(&self, id: &str, script: Script) -> Result<RunResult, Error> {
+    async fn attempt(
+        &self,
+        id: &str,
+        script: Script,
+        mut new_run_id: impl FnMut() -> String,
+    ) -> Result<RunResult, Error> {
         for _ in 0..MAX_EVICTIONS {
-            let result = self.execute(id, script.again(self.checkpoint.new_run_id(id))).await?;
+            let result = self.execute(id, script.again(new_run_id())).await?;
             if !result.may_run_again() {
                 return Ok(result);
             }
         }
-        self.execute(id, script.again(self.checkpoint.new_run_id(id))).await
+        self.execute(id, script.again(new_run_id())).await
     }
 
     async fn execute(&self, id: &str, script: Script) -> Result<RunResult, Error> {
         let script = script.job(id.to_owned()).interrupt_on(self.stop.clone().cancelled_owned());
+        let script = script.with(self.slots.clone(), Script::slots);
         match self.cell.executor.execute(script).await {
             Ok(result) => Ok(result),
             Err(error @ RunError::Journal(_)) => Err(error.into()),

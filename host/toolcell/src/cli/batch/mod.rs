@@ -1,11 +1,12 @@
 //! `toolcell batch`.
 
 mod progress_bar;
+#[cfg(feature = "server")]
+mod remote;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::time::Duration;
 
 use clap::Args;
 use futures::FutureExt;
@@ -14,11 +15,8 @@ use toolcell_runtime::exit_codes::INTERRUPTED;
 use self::progress_bar::BatchDisplay;
 use super::signals::asked_to_stop;
 use crate::batch::lines::{self, Line};
-use crate::batch::{JobPool, PoolSettings};
+use crate::batch::{GRACE, JobPool, PoolSettings};
 use crate::{Cell, Config, Error, JobResult};
-
-/// How long running jobs may go on after Ctrl-C. One that ends by itself leaves no write in doubt.
-const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 #[command(
@@ -28,7 +26,8 @@ To grade it, add "tests" (Python code) or "cases": [{"input": "hi", "expected_ou
 Examples:
   toolcell batch jobs.jsonl --out results.jsonl
   toolcell batch jobs.jsonl --out results.jsonl --resume
-  toolcell batch jobs.jsonl --backend kubernetes --jobs 50"#
+  toolcell batch jobs.jsonl --backend kubernetes --jobs 50
+  toolcell batch jobs.jsonl --server http://toolcell:8722 --out results.jsonl"#
 )]
 pub struct Arguments {
     /// The jobs, one JSON object a line, or - for stdin
@@ -40,9 +39,19 @@ pub struct Arguments {
     /// Run only the jobs that have no result in --out yet
     #[arg(long, requires = "out")]
     resume: bool,
+    /// Run the jobs on this server, with the token in TOOLCELL_TOKEN; list several nodes with commas
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    server: Vec<String>,
 }
 
-pub async fn run(Arguments { file, out, resume }: Arguments, config: &Config) -> Result<u8, Error> {
+pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
+    if !arguments.server.is_empty() {
+        #[cfg(feature = "server")]
+        return remote::run(arguments, config).await;
+        #[cfg(not(feature = "server"))]
+        return Err(Error::missing_feature("client for --server", "server"));
+    }
+    let Arguments { file, out, resume, .. } = arguments;
     let source = lines::open(&file)?;
     let mut builder = super::cell_builder(config)?;
     builder.is_for_batch = true;
@@ -56,7 +65,7 @@ pub async fn run(Arguments { file, out, resume }: Arguments, config: &Config) ->
     let script_folder = file.parent().unwrap_or(Path::new("")).into();
     let settings = PoolSettings { concurrency: None, results_file: out, resume, script_folder };
     let mut pool = JobPool::open(&cell, settings).await?;
-    let mut display = BatchDisplay::new(pool.concurrency());
+    let mut display = BatchDisplay::new(Some(pool.concurrency()));
 
     let outcome = match feed(&cell, &mut pool, source, !has_out, &mut display).await {
         Ok(true) => pool.finish().await.map(|()| true),
@@ -85,7 +94,7 @@ async fn feed(
 ) -> Result<bool, Error> {
     let mut signal = pin!(asked_to_stop()?.fuse());
     tokio::select! {
-        probed = cell.probe() => probed?,
+        probed = cell.warm_up() => probed?,
         () = &mut signal => return Ok(false),
     };
     display.start(pool.progress(), || source.count_lines());
@@ -123,7 +132,7 @@ async fn feed(
     }
 }
 
-fn submit(pool: &mut JobPool, Line { number, job }: Line, display: &mut BatchDisplay) {
+fn submit(pool: &mut JobPool, Line { number, job, .. }: Line, display: &mut BatchDisplay) {
     let job = match job {
         Ok(job) => job,
         Err(why) => return display.refuse(number, why),

@@ -14,7 +14,8 @@ const SPINNER: &str = "{spinner} {human_pos} jobs, {msg}{rate} a second";
 pub struct BatchDisplay {
     bar: ProgressBar,
     started: Instant,
-    jobs_at_once: usize,
+    /// A client does not know how many jobs its server runs at once.
+    jobs_at_once: Option<usize>,
     refused: u64,
     last_refusal: Option<Refusal>,
 }
@@ -26,7 +27,7 @@ struct Refusal {
 }
 
 impl BatchDisplay {
-    pub fn new(jobs_at_once: usize) -> Self {
+    pub fn new(jobs_at_once: Option<usize>) -> Self {
         Self {
             bar: ProgressBar::hidden(),
             started: Instant::now(),
@@ -110,10 +111,8 @@ impl BatchDisplay {
         let counts = counts.into_iter().filter(|(count, _)| *count > 0);
         let counts = String::from_iter(counts.map(|(count, what)| format!(", {count} {what}")));
         let rate = (total - progress.earlier) as f64 / seconds;
-        tell(&format!(
-            "{total} jobs{counts}; {seconds:.1} s, {rate:.1} a second, {} at once",
-            self.jobs_at_once
-        ));
+        let at_once = String::from_iter(self.jobs_at_once.map(|jobs| format!(", {jobs} at once")));
+        tell(&format!("{total} jobs{counts}; {seconds:.1} s, {rate:.1} a second{at_once}"));
         if !is_whole {
             tell(if can_resume {
                 "the batch is not finished; go on with --resume"

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
-use toolcell_runtime::word;
+use serde_json::{Map, Value, json};
 
-use crate::Verdict;
+use crate::types::Verdict;
+use crate::util::word;
 
 const USUAL_KS: [u64; 4] = [1, 5, 10, 100];
 
@@ -54,6 +55,21 @@ impl Scores {
         let sum: f64 = self.tasks.values().map(of_task).sum::<Option<_>>()?;
         (k > 0 && !self.tasks.is_empty()).then(|| sum / self.tasks.len() as f64)
     }
+
+    fn usual_estimates(&self) -> impl Iterator<Item = (u64, f64)> {
+        USUAL_KS.into_iter().filter_map(|k| Some((k, self.pass_at(k)?)))
+    }
+
+    pub fn to_json(&self) -> Value {
+        let estimates =
+            self.usual_estimates().map(|(k, estimate)| (k.to_string(), json!(estimate)));
+        json!({
+            "verdicts": self.verdicts,
+            "without_verdict": self.without_verdict,
+            "tasks": self.tasks.len(),
+            "pass_at": Map::from_iter(estimates),
+        })
+    }
 }
 
 impl fmt::Display for Scores {
@@ -71,7 +87,7 @@ impl fmt::Display for Scores {
             parts.join(", "),
             if tasks == 1 { "task" } else { "tasks" }
         )?;
-        let mut estimates = USUAL_KS.iter().filter_map(|k| Some((k, self.pass_at(*k)?)));
+        let mut estimates = self.usual_estimates();
         estimates.try_for_each(|(k, estimate)| write!(formatter, ", pass@{k} {estimate:.4}"))
     }
 }

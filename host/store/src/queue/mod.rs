@@ -1,0 +1,110 @@
+//! The batches that servers have taken, and the queue from which nodes claim their jobs.
+//!
+//! The one thing that the queue must never allow is two results for one job. A job is claimed under
+//! a lease, and `work.rs` takes its result only from the lease that the job's row names.
+//!
+//! Every method blocks. `batches.rs` has what a client changes, `reading.rs` what it reads, and
+//! `work.rs` what a node does.
+
+mod batches;
+mod reading;
+mod run_ids;
+#[cfg(test)]
+mod tests;
+mod work;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use self::batches::{MAX_JOBS, NewJob, Part};
+pub use self::reading::{BatchView, Page, State};
+pub use self::run_ids::JobKey;
+pub use self::work::{ClaimedJob, EndedJob, Exchange, Outcome, ResultLine, RunningBatch};
+use crate::sql::{self, Component, Connection};
+use crate::{Host, Storage, Store};
+
+pub(crate) const QUEUE: Component = Component {
+    name: "queue",
+    title: "the queue of batches",
+    sqlite: &[include_str!("../../migrations/queue-1.sql")],
+    postgres: &[include_str!("../../migrations/queue-postgres-1.sql")],
+};
+const MAX_IDLE_CONNECTIONS: usize = 4;
+
+#[derive(Debug, thiserror::Error)]
+pub enum QueueError {
+    #[error("there is no such batch")]
+    NotFound,
+    /// The request does not fit what is stored, or would pass a limit.
+    #[error("{0}")]
+    Refused(String),
+    /// The database cannot be used. The same request may work later.
+    #[error("{0}")]
+    Failed(String),
+}
+
+type Result<T> = std::result::Result<T, QueueError>;
+
+pub struct Queue {
+    storage: Storage,
+    journal: Arc<Store>,
+    idle_connections: Mutex<Vec<Connection>>,
+    on_change: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Queue {
+    /// Makes the queue that lies beside a journal, and opens nothing yet. `on_change` is called when
+    /// a request to this process has given the nodes something to do.
+    pub fn new(journal: Arc<Store>, on_change: impl Fn() + Send + Sync + 'static) -> Self {
+        Self {
+            storage: journal.storage().clone(),
+            journal,
+            idle_connections: Mutex::default(),
+            on_change: Box::new(on_change),
+        }
+    }
+
+    /// Whether there may be a batch. A server that was never sent one makes no file for them.
+    pub fn is_in_use(&self) -> bool {
+        self.storage.is_shared() || self.storage.folder().join("queue.db").exists()
+    }
+
+    /// Returns the lease under which this node is to claim jobs, until that is lost.
+    pub fn host(&self) -> Result<Arc<Host>> {
+        self.storage.host().map_err(|error| self.explain(error))
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&Connection) -> sql::Result<T>) -> Result<T> {
+        let idle = self.idle_connections.lock().pop();
+        let database = idle.map_or_else(|| self.storage.open(&QUEUE), Ok);
+        let database = database.map_err(|error| self.explain(error))?;
+        let outcome = work(&database);
+        let mut idle = self.idle_connections.lock();
+        if idle.len() < MAX_IDLE_CONNECTIONS {
+            idle.push(database);
+        }
+        outcome.map_err(|error| self.explain(error))
+    }
+
+    fn explain(&self, error: sql::Error) -> QueueError {
+        match error {
+            sql::Error::Refused(why) => QueueError::Refused(why),
+            other => QueueError::Failed(other.explain(&self.storage, &QUEUE)),
+        }
+    }
+}
+
+/// Returns SQL for a table whose column `value` has each element of the JSON array in a parameter.
+/// Passing rows that way makes one statement of a whole group of jobs.
+fn json_rows(database: &Connection, parameter: &str) -> String {
+    match database.is_postgres() {
+        true => format!("json_array_elements(CAST({parameter} AS json))"),
+        false => format!("json_each({parameter})"),
+    }
+}
+
+/// Returns a short key for texts that may be too long for an index.
+fn hash_of(texts: &[&str]) -> String {
+    blake3::hash(serde_json::json!(texts).to_string().as_bytes()).to_hex()[..32].into()
+}
