@@ -11,6 +11,7 @@ use serde::Deserialize;
 use super::measure::{Case, Group, Work, output};
 use crate::backends::BackendKind;
 use crate::config::DEFAULT_IMAGE;
+use crate::own_program::own_program;
 use crate::{BackendChoice, Cell, Config, Error, Tool};
 
 const SHORT_PAUSE: Duration = Duration::from_millis(10);
@@ -35,13 +36,7 @@ fn command(program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
 }
 
 fn toolcell(home: &Path, arguments: &[&str]) -> std::io::Result<Command> {
-    let own = std::env::current_exe()?;
-    // When toolcell is installed from the wheel, the executable is Python, and its first argument
-    // is the `toolcell` command.
-    let is_python =
-        own.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"));
-    let mut command =
-        command(std::env::args_os().nth(1).filter(|_| is_python).unwrap_or(own.into()), arguments);
+    let mut command = command(own_program()?, arguments);
     command.env("TOOLCELL_HOME", home);
     Ok(command)
 }

@@ -16,6 +16,7 @@ use crate::cli::asks_for_preview;
 use crate::cli::printing::{print_diff, tell};
 use crate::config::mcp_servers::{Client, read_fields, variables_to_pass};
 use crate::config::{Flags, OptionInfo};
+use crate::own_program::own_program;
 use crate::source::resolve;
 use crate::{Config, Error, folders};
 
@@ -131,7 +132,9 @@ fn new_entry(file: &ClientConfig, flags: &Flags) -> Result<Value, Error> {
         arguments.extend(["--mcp-config".into(), file.path.display().to_string()]);
     }
     arguments.extend(passed_on(flags)?);
-    let mut entry = json!({"command": own_program()?, "args": arguments});
+    // The path is absolute, since a desktop client does not have the shell's `PATH`.
+    let command = own_program().map_err(Error::invalid)?.display().to_string();
+    let mut entry = json!({"command": command, "args": arguments});
     if matches!(file.client, Client::ClaudeCode | Client::VsCode) {
         entry["type"] = "stdio".into();
     }
@@ -173,6 +176,11 @@ fn new_entry(file: &ClientConfig, flags: &Flags) -> Result<Value, Error> {
     Ok(entry)
 }
 
+fn has_password(url: &str) -> bool {
+    let user = url.split_once("//").and_then(|(_, rest)| rest.rsplit_once('@'));
+    url.contains("password=") || user.is_some_and(|(user, _)| user.contains(':'))
+}
+
 /// Returns the flags for the entry. Paths become absolute, since a client starts its servers anywhere.
 fn passed_on(flags: &Flags) -> Result<Vec<String>, Error> {
     let here = std::env::current_dir()?;
@@ -189,6 +197,11 @@ fn passed_on(flags: &Flags) -> Result<Vec<String>, Error> {
                 _ if flag == "secret" && word.contains('=') => {
                     return Err(Error::invalid(
                         "give --secret only a variable's name, so that no secret is written to the client's config",
+                    ));
+                }
+                _ if flag == "database" && has_password(word) => {
+                    return Err(Error::invalid(
+                        "put the database's URL in toolcell's config file, so that its password is not written to the client's config",
                     ));
                 }
                 _ if flag == "env" && is_credential(word) => {
@@ -214,19 +227,6 @@ fn is_credential(setting: &str) -> bool {
     setting
         .split_once('=')
         .is_some_and(|(name, value)| looks_secret(name, value) && !value.contains("${"))
-}
-
-/// Returns this program's absolute path, since a desktop client does not have the shell's `PATH`.
-fn own_program() -> Result<String, Error> {
-    let mut program = std::env::current_exe()?;
-    // The command of the Python package is a script, which is its interpreter's first argument.
-    if program.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python")) {
-        let script = std::env::args_os().nth(1).map(PathBuf::from).filter(|path| path.is_file());
-        program = std::path::absolute(
-            script.ok_or_else(|| Error::invalid("run this with the toolcell command itself"))?,
-        )?;
-    }
-    Ok(program.display().to_string())
 }
 
 impl ClientConfig {
