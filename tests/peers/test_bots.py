@@ -115,7 +115,7 @@ def test_removal_denies_every_call_that_waits(team):
     assert not Path("paid").exists()
 
 
-def test_the_list_says_why_a_bot_cannot_start(team):
+def test_the_list_says_why_a_bot_cannot_start(team, serve):
     faults = {
         "a": (["--api-key-env", "NO_SUCH_KEY"], "put NO_SUCH_KEY in the file .env"),
         "b": (["--api-key-env", "AKIA7Q2X9PLUM4TR"], "put it in the file .env"),
@@ -127,6 +127,8 @@ def test_the_list_says_why_a_bot_cannot_start(team):
     listed = zip(command("bots"), bots().splitlines(), faults.values(), strict=True)
     for bot, line, (_, reason) in listed:
         assert reason in bot["problem"] and reason in line and "broken" in line
+    over_http = serve().get("/v1/bots", headers=bots_rig.OWNER).json()["bots"]
+    assert "NO_SUCH_KEY" in over_http[0]["problem"]
 
 
 def test_a_message_that_a_kill_has_left_is_shown_with_its_outcome(team):

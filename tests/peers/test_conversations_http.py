@@ -8,6 +8,7 @@ import httpx2
 import jsonschema
 import pytest
 from conftest import APPROVER, command, eventually
+from jobs_support import query
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from scripted_model import HANG, call, say, script, steps
 from test_http import events, execute
@@ -243,3 +244,9 @@ def test_a_plain_script_gets_no_model_from_a_server_that_has_one(serve, model):
     for spending in ["delegate_task(goal='Hi')", "ask_model('Hi')"]:
         assert execute(api, f"import host_tools; host_tools.{spending}").json()["status"] == "error"
     assert model.requests == []
+
+
+def test_an_outcome_that_is_fetched_by_its_address_leaves_the_outbox(serve, model):
+    api = serve(*model.flags)
+    send(api, start(api), say("Hi."), wait=False)
+    eventually(lambda: query("SELECT is_delivered FROM outbox") == [(1,)])

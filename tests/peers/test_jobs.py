@@ -255,3 +255,24 @@ def test_the_model_gets_the_output_of_a_script_and_is_not_asked_about_none(model
         command("jobs", "run", name)
     [prompt] = model.prompts()
     assert "Explain it." in prompt and "disk full" in prompt
+
+
+def test_a_bad_email_address_is_refused_when_the_job_is_added():
+    configure('[gateway.post]\nplatform = "email"\n')
+    words = ["jobs", "add", "--schedule", "every 1h", "--script", "a.py", "--deliver", "post:bad"]
+    assert add("a", "print(1)", "--deliver", "post:ada@example.org")["id"]
+    refused = toolcell(*words)
+    assert refused.returncode == 2 and "is not one email address" in refused.stderr
+
+
+@pytest.mark.parametrize("mistake", ["timeout = [", "no_such_key = 1", "[gateway]\nnotify = 1"])
+def test_a_broken_config_does_not_keep_jobs_from_being_seen_and_stopped(mistake, home):
+    add("a", "print(1)")
+    (home / "config.toml").write_text(mistake)
+    assert "the config is ignored" in toolcell("jobs", "list").stderr
+    assert command("jobs", "pause", "a")["state"] == "paused"
+    assert toolcell("jobs", "resume", "a").returncode == 2
+
+    # The jobs of the home folder may not be the ones that are meant.
+    (home / "config.toml").write_text('database = "postgres://127.0.0.1:1/db"\n' + mistake)
+    assert toolcell("jobs", "list").returncode == 2

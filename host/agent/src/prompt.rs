@@ -118,7 +118,7 @@ fn home_sections(
 ) -> Result<Vec<String>, AgentError> {
     let mut sections = Vec::new();
     if has_memory {
-        sections.extend(agent.home.memories()?);
+        sections.extend(agent.home.memories(notices)?);
     }
     if has_skills {
         sections.extend(agent.home.skill_index(notices)?);

@@ -67,6 +67,17 @@ impl Home {
         })
     }
 
+    /// Returns a notice if the home folder has what a shared archive was found to lack.
+    pub(super) fn why_unread(&self, path: &str) -> Option<String> {
+        (self.archive.is_shared() && self.folder.join(path).exists()).then(|| {
+            let home = self.folder.display();
+            format!(
+                "{home}/{path} is not read with --database; `toolcell skills import {home}` copies it \
+                 there"
+            )
+        })
+    }
+
     pub(super) fn is_link(&self, path: &str) -> bool {
         !self.archive.is_shared() && self.folder.join(path).is_symlink()
     }

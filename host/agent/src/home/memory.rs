@@ -11,10 +11,12 @@ pub const USER: &str = "USER.md";
 
 impl Home {
     /// Returns a section of the system prompt for each memory file that is not empty.
-    pub(crate) fn memories(&self) -> Result<Vec<String>, AgentError> {
+    pub(crate) fn memories(&self, notices: &mut Vec<String>) -> Result<Vec<String>, AgentError> {
         let mut sections = Vec::new();
         for (file, heading) in [(NOTES, "Your notes"), (USER, "About the user")] {
-            let text = self.read(file)?.filter(|text| !text.trim().is_empty());
+            let text = self.read(file)?;
+            notices.extend(text.is_none().then(|| self.why_unread(file)).flatten());
+            let text = text.filter(|text| !text.trim().is_empty());
             sections.extend(text.map(|text| format!("{heading} ({file}):\n{}", text.trim())));
         }
         Ok(sections)

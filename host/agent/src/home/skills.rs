@@ -48,13 +48,7 @@ impl Home {
     pub fn skills(&self, notices: &mut Vec<String>) -> Result<Vec<Skill>, AgentError> {
         let mut skills = Vec::new();
         let folders = self.skill_folders()?;
-        if folders.is_empty() && self.archive.is_shared() && self.folder.join(FOLDER).is_dir() {
-            notices.push(format!(
-                "skills are read from the database, which has none; `toolcell skills import {}` \
-                 copies this machine's there",
-                self.folder.display()
-            ));
-        }
+        notices.extend(folders.is_empty().then(|| self.why_unread(FOLDER)).flatten());
         for folder in folders {
             let body = self.read(&folder.path_of(&folder.main_file));
             let name = folder.name.clone();

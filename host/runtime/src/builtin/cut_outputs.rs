@@ -43,6 +43,10 @@ impl CutOutputs {
         Arc::new(Self { kept: Mutex::default(), store })
     }
 
+    pub(crate) fn is_shared(&self) -> bool {
+        self.store.is_some()
+    }
+
     pub(crate) fn keep(&self, run_id: &str, output: BoundedText) {
         let mut kept = self.kept.lock();
         kept.push_front((run_id.to_owned(), output));

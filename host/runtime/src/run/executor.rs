@@ -86,6 +86,8 @@ impl Executor {
             resume_state.as_mut(),
         )
         .await?;
+        recording.is_read_elsewhere = script.job.is_none()
+            && settings.overflow.as_ref().is_some_and(|outputs| outputs.is_shared());
         if let Some(parent) = &recording.parent {
             parent.refund_child(&run_id);
         }

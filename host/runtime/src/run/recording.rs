@@ -32,6 +32,8 @@ pub struct RunRecording {
     /// journal sees it.
     is_resumable: bool,
     pub is_replayable: bool,
+    /// Whether the client may ask another node about the run as soon as it has the result.
+    pub is_read_elsewhere: bool,
     is_resumed: bool,
     has_run: bool,
     /// Whether the final state of the run's files has been recorded.
@@ -255,6 +257,7 @@ impl RunRecording {
             // The only copy of what the run has replaced must survive a power cut.
             true if self.files.has_unsynced_content() => Durability::Synced,
             true => Durability::Committed,
+            false if self.is_read_elsewhere => Durability::Committed,
             false => Durability::Soon,
         };
         if let (Err(error), true) = (recorder.release(durability).await, is_worth_keeping) {

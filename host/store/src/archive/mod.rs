@@ -149,7 +149,7 @@ impl Archive {
 }
 
 /// Adds what a copy of the tables lacks: the index of words, and the files of memory and skills.
-#[allow(dead_code)]
+#[cfg_attr(not(feature = "postgres"), expect(dead_code))]
 pub(crate) fn import(
     home: &Path,
     source: Option<&Connection>,

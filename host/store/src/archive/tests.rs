@@ -1,3 +1,5 @@
+mod entrances;
+
 use serde_json::{Value, json};
 
 use super::ProposalState::{Applied, Rejected, Staged};

@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::copies::blocking;
 use super::store::{
@@ -17,6 +17,9 @@ use crate::types::RunError;
 
 /// The pause before another try for a lock starts with the first time, and doubles up to the second.
 const LOCK_PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(200)];
+/// A session that is to be new waits only this long for its lock. A fork holds its parent meanwhile,
+/// so two forks could wait for each other.
+const MAX_WAIT_OF_NEW: Duration = Duration::from_secs(1);
 const UNLOCK_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A lock in the store, which is given up when this is dropped.
@@ -91,7 +94,7 @@ impl SessionLease {
     ) -> Result<HeldLock, RunError> {
         let may_create = matches!(entering, Entering::Any { .. } | Entering::New);
         let max = may_create.then(|| self.sessions.0.max.unwrap_or(DEFAULT_MAX_SESSIONS));
-        let mut pause = LOCK_PAUSES[0];
+        let (began, mut pause) = (Instant::now(), LOCK_PAUSES[0]);
         loop {
             let (store, folder) = (store.clone(), self.folder());
             let lock = SessionLock { name: self.name.clone(), number: rand::random() };
@@ -111,8 +114,7 @@ impl SessionLease {
                     return Ok(held);
                 }
                 (_, Locking::NoRoom) => return Err(no_room(max.unwrap_or_default())),
-                // A fork holds its parent meanwhile, so two forks could wait for each other.
-                _ if entering == Entering::New => {
+                _ if entering == Entering::New && began.elapsed() > MAX_WAIT_OF_NEW => {
                     return Err(RunError::SessionExists(self.name.clone()));
                 }
                 _ => tokio::time::sleep(pause).await,
