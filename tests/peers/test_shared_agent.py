@@ -6,16 +6,21 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import bots_rig
 import pytest
+import shared_rig
 from a2a_peer import Peer, answers
-from bots_rig import OWNER, heard, relay, team  # noqa: F401
+from bots_rig import OWNER, heard, relay
 from chats.json_platforms import Webhook
 from conftest import APPROVER, HERE, command, eventually, paid
 from jobs_support import PAY, WAIT_TOOL, add, runs, toolcell, wait_for
 from scripted_model import HANG, call, say, script, steps
-from shared_rig import database, kill, nodes, stopped, succeeds  # noqa: F401
+from shared_rig import kill, stopped, succeeds
 from test_conversations_http import send, start, when_done
 from test_http import execute
+
+database, nodes = shared_rig.database, shared_rig.nodes
+team = bots_rig.team
 
 BANK = (HERE.parent / "suite/bank.toml").read_text()
 TOOLS = BANK + WAIT_TOOL + "[effects.wait]\nread_only = true\n"

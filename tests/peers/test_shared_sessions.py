@@ -5,10 +5,13 @@ from pathlib import Path
 
 import httpx2
 import pytest
+import shared_rig
 from conftest import APPROVER, eventually
 from jobs_support import WAIT_TOOL
-from shared_rig import database, kill, nodes, stopped, succeeds  # noqa: F401
+from shared_rig import kill, stopped, succeeds
 from test_http import execute
+
+database, nodes = shared_rig.database, shared_rig.nodes
 
 CHANGE_AND_WAIT = "import host_tools\nn = 'changed'\nhost_tools.wait()"
 
