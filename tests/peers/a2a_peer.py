@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pytest
 from a2a.client import ClientConfig, create_client
+from bots_rig import OWNER
 from conftest import HERE, eventually
 from scripted_model import Handler, say, script, steps
 
@@ -123,8 +124,14 @@ def kill(server):
     server.process.wait()
 
 
-def audit_log(home):
-    return [json.loads(line) for line in (home / "state/a2a-audit.jsonl").read_text().splitlines()]
+def audit_log(server):
+    """The entries of A2A, each with the fields of its detail."""
+    entries = server.get("/v1/audit?limit=1000", headers=OWNER).json()["entries"]
+    return [
+        {"event": it["action"][4:], "peer": it["who"], "task": it["object"], **it["detail"]}
+        for it in entries
+        if it["via"] == "a2a"
+    ]
 
 
 class Receiver(ThreadingHTTPServer):

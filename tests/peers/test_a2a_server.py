@@ -163,7 +163,7 @@ async def test_a_status_notice_is_never_the_result(a2a, model, home):
     peer = Peer(a2a())
     failed = peer.send(steps({"status": 400}))
     assert state(failed) == "FAILED" and "artifacts" not in failed
-    assert "4711" not in note(failed) and "4711" in json.dumps(audit_log(home))
+    assert "4711" not in note(failed) and "4711" in json.dumps(audit_log(peer.server))
 
     async with peer.official() as client:
         prompt = steps(script("print(6 * 7)", "Working on it. "), say("It is 42."))
@@ -208,7 +208,7 @@ def test_peers_are_kept_apart_and_their_tokens_open_nothing_else(a2a, model, hom
     north.send(f"/new {TOKENS['south']}", contextId="shared")
     assert "> /new [secret:south.token]" in model.requests[-1]["messages"][-1]["content"]
     assert "For the north." in json.dumps(model.requests[-1])
-    log = audit_log(home)
+    log = audit_log(server)
     own = [it["event"] for it in log if it.get("task") == task["id"] and it["peer"] == "north"]
     assert sorted(own) == ["message", "state", "state"]
     assert [it["peer"] for it in log if it["event"] == "refusal"] == [None] * 3
@@ -222,7 +222,7 @@ def test_a_peer_never_approves_and_the_task_goes_on_once_the_owner_has(a2a, home
     assert state(peer.send("/approve", taskId=task["id"])) == "INPUT_REQUIRED"
     later = peer.send(steps(say("Later.")), contextId=task["contextId"])
     assert state(later) == "INPUT_REQUIRED" and "earlier task" in note(later)
-    [run] = [it["run"] for it in audit_log(home) if it["event"] == "approval"]
+    [run] = [it["run"] for it in audit_log(server) if it["event"] == "approval"]
     assert server.post(f"/v1/runs/{run}/approve", headers=peer.headers).status_code == 401
     assert server.post(f"/v1/runs/{run}/approve").status_code == 403
     assert not Path("paid").exists()

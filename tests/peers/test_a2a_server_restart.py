@@ -120,8 +120,8 @@ def test_a_toolcell_gets_the_reply_that_another_s_owner_has_approved(a2a, tmp_pa
 
 def test_the_owner_can_go_on_with_a_peers_task_in_the_terminal(a2a, home):
     task = Peer(server := a2a(peers=PEERS + 'tools = ["pay"]'), "south").send(PAYMENT)
+    conversation = next(it["conversation"] for it in audit_log(server) if it["event"] == "message")
     kill(server)
-    conversation = next(it["conversation"] for it in audit_log(home) if it["event"] == "message")
     command("runs", "approve", "last")
     assert command("agent", "--resume", conversation)["answer"] == "Paid."
     assert answers(Peer(a2a(), "south").wait(task, "COMPLETED")) == ["Paid."] and paid() == ["rent"]
@@ -180,7 +180,7 @@ async def test_pushes_are_checked_retried_and_kept_over_a_kill(a2a, model, home,
 
     model.gate.set()
     peer.wait(task, "COMPLETED")
-    eventually(lambda: sum(it["event"] == "push_failure" for it in audit_log(home)) == 2)
+    eventually(lambda: sum(it["event"] == "push_failure" for it in audit_log(server)) == 2)
     eventually(lambda: any(status == 503 for _, status, *_ in receiver.posts))
     kill(server)
     del receiver.statuses["/flaky"]

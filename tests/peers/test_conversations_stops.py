@@ -66,9 +66,9 @@ def test_a_question_outlives_the_server_and_can_be_answered_by_the_command(serve
     path, question = pending(api, PAY)
     api.process.kill()
     api.process.wait()
-    other = serve(*model.flags, "--timeout", "7")
+    other = serve(*model.flags, "--env", "REGION=eu")
     refusal = other.post(f"{path}/approve", json={"digest": question["digest"]}, headers=APPROVER)
-    assert refusal.status_code == 409 and "other options" in refusal.json()["error"]
+    assert refusal.status_code == 409 and "other settings" in refusal.json()["error"]
     command("runs", "approve", question["run_id"])
     api = serve(*model.flags)
     assert api.post(f"{path}/resume").json()["answer"].strip() == "paid"

@@ -27,7 +27,8 @@ impl Conversations {
     pub fn service(&self) -> Result<&Service, Problem> {
         self.service.as_ref().ok_or_else(|| {
             let why = "this server has no agent; start it as `toolcell serve --model NAME`, or put \
-                       `http = [\"*\"]` under [entrances] in a config that names a model";
+                       `http = [\"*\"]` under [entrances] in a config that names a model. A tenant \
+                       needs a model in its own table";
             Problem(StatusCode::NOT_IMPLEMENTED, why.into())
         })
     }

@@ -28,7 +28,6 @@ impl FromRequestParts<App> for Visible {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Problem> {
-        check_may_read(app, parts.extensions.get().expect("the guard stands before every route"))?;
         let unknown = || Problem::not_found("conversation");
         let path = Path::<ConversationPath>::from_request_parts(parts, app).await;
         let Path(ConversationPath { id }) = path.map_err(|_| unknown())?;
@@ -41,6 +40,8 @@ impl FromRequestParts<App> for Visible {
                 Err(error) => Err(error),
             }
         });
-        found.await?.ok_or_else(unknown)
+        let visible = found.await?.ok_or_else(unknown)?;
+        check_may_read(app, parts.extensions.get().expect("the guard stands before every route"))?;
+        Ok(visible)
     }
 }

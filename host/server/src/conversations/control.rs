@@ -26,7 +26,8 @@ pub async fn cancel(
     body: Body,
 ) -> Result<Json<Value>, Problem> {
     discard(body);
-    let conversation = app.conversations.service()?.conversation(&visible?.0).await?;
+    let Visible(id) = visible?;
+    let conversation = app.conversations.service()?.conversation(&id).await?;
     Ok(Json(json!({"cancelled": conversation.cancel().await?})))
 }
 
@@ -59,7 +60,7 @@ async fn answer(
     answer_of: fn(&AnswerRequest) -> Result<Answer, Problem>,
 ) -> Result<Response, Problem> {
     let (reply, fields) = reply.read_request(&app, body).await?;
-    let (service, id) = (app.service_for_new_work()?, visible?.0);
+    let (id, service) = (visible?.0, app.service_for_new_work()?);
     let request: AnswerRequest =
         serde_json::from_value(fields.into()).map_err(Problem::bad_body)?;
     let answer = answer_of(&request)?;
@@ -81,7 +82,7 @@ pub async fn resume(
     body: Body,
 ) -> Result<Response, Problem> {
     let (reply, fields) = reply.read_request(&app, body).await?;
-    let (service, id) = (app.service_for_new_work()?, visible?.0);
+    let (id, service) = (visible?.0, app.service_for_new_work()?);
     if let Some(name) = fields.keys().next() {
         return Err(Problem::bad_body(format!("unknown field `{name}`")));
     }

@@ -110,10 +110,9 @@ pub async fn send(
     body: Body,
 ) -> Result<Response, Problem> {
     // A request that is refused anyway is refused before its body takes any memory.
-    let admitted = app.service_for_new_work().and_then(|service| {
-        check_may_write(&credentials)?;
-        Ok((service, visible?.0))
-    });
+    let admitted = check_may_write(&credentials)
+        .and(visible)
+        .and_then(|Visible(id)| Ok((app.service_for_new_work()?, id)));
     let (service, id) = match admitted {
         Ok(admitted) => admitted,
         Err(problem) => {

@@ -17,6 +17,8 @@ mod bots;
 mod browser_check;
 mod check;
 mod console;
+#[cfg(feature = "postgres")]
+mod database;
 mod doctor;
 mod exec;
 mod flags;
@@ -60,8 +62,8 @@ const WORKER_SHUTDOWN: Duration = Duration::from_millis(200);
 #[command(name = "toolcell", version, args_override_self = true, max_term_width = 100)]
 #[command(
     about = "Runs the scripts that AI agents write in a sandbox, with your tools over RPC",
-    help_template = "{about}\n{usage-heading} toolcell COMMAND [OPTIONS]\n{subcommands}{after-help}",
-    after_help = "Also: options, sandboxes, bench, completions, --version. Each command has a --help.
+    help_template = "{about}\n{usage-heading} toolcell COMMAND [OPTIONS]. Each command has a --help.\n{subcommands}{after-help}",
+    after_help = "Also: audit, database, sandboxes, options, bench, completions, --version.
 Example: toolcell run audit.py --workspace services"
 )]
 struct Cli {
@@ -97,6 +99,7 @@ enum Command {
     #[cfg(feature = "server")]
     Tokens(tokens::Arguments),
     /// Show who did and approved what
+    #[command(hide = true)]
     Audit(audit::Arguments),
     #[cfg(feature = "agent")]
     #[command(flatten)]
@@ -124,6 +127,10 @@ enum Command {
     #[cfg(feature = "hosted")]
     #[command(hide = true)]
     Sandboxes(sandboxes::Arguments),
+    /// Copy a home from SQLite into PostgreSQL
+    #[cfg(feature = "postgres")]
+    #[command(hide = true)]
+    Database(database::Arguments),
     /// Measure toolcell on this machine
     #[cfg(feature = "bench")]
     #[command(
@@ -145,6 +152,8 @@ impl Command {
     fn has_no_preview(&self) -> bool {
         match self {
             Self::Runs(arguments) => arguments.has_no_preview(),
+            #[cfg(feature = "postgres")]
+            Self::Database(_) => true,
             #[cfg(feature = "server")]
             Self::Tokens(arguments) => arguments.has_no_preview(),
             #[cfg(feature = "hosted")]
@@ -225,6 +234,8 @@ impl Command {
             Self::Doctor(arguments) => doctor::examine(arguments, config, flags).await,
             #[cfg(feature = "hosted")]
             Self::Sandboxes(arguments) => sandboxes::run(arguments, config).await,
+            #[cfg(feature = "postgres")]
+            Self::Database(arguments) => database::run(arguments, config),
             Self::Tools(arguments) => tools::list(arguments, config).await,
             #[cfg(feature = "bench")]
             Self::Bench(benchmark) => bench::run(benchmark, config).await,
