@@ -11,6 +11,7 @@ mod endings;
 mod file_changes;
 mod grading;
 mod host_tools;
+mod hosted;
 mod interpreter;
 mod kernels;
 mod kubernetes;
@@ -60,6 +61,7 @@ fn main() {
             file_changes::trials,
             grading::trials,
             host_tools::trials,
+            hosted::trials,
             interpreter::trials,
             kernels::trials,
             kubernetes::trials,

@@ -14,7 +14,7 @@ import pytest
 from chats.harness import Gateway
 from scripted_model import ScriptedModel
 
-pytest_plugins = ["browser_rig", "openapi_support"]
+pytest_plugins = ["browser_rig", "makers.harness", "openapi_support"]
 
 HERE = Path(__file__).parent
 # Each of these interpreters has one generation of the official MCP SDK.

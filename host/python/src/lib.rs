@@ -24,6 +24,18 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 
 #[pymodule]
 mod _native {
+    use pyo3::prelude::*;
+
+    /// Lets a hosted backend find the SDK that an extra has installed beside this package.
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let python: Option<String> = module.py().import("sys")?.getattr("executable")?.extract()?;
+        if let Some(python) = python.filter(|python| !python.is_empty()) {
+            toolcell::set_own_python(python.into());
+        }
+        Ok(())
+    }
+
     #[pymodule_export]
     use super::{
         agent::Agent, agent::Conversation, answer::Answer, batch::Batch, cell::Cell,

@@ -65,6 +65,16 @@ impl Cell {
         Ok(self.executor.probe().await?)
     }
 
+    /// Prepares the backend and checks that it works, unless that would start a sandbox that costs
+    /// money.
+    #[doc(hidden)]
+    pub async fn warm_up(&self) -> Result<(), Error> {
+        if !self.executor.backend.capabilities().is_paid {
+            self.probe().await?;
+        }
+        Ok(())
+    }
+
     /// Finds unknown tools and wrong arguments in a Python script without running it, and lists the
     /// tools with side effects that it names. It needs the type checker `ty`, and installs that in
     /// the cache if it is not on the `PATH`.

@@ -22,10 +22,12 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `native` | the backends `local`, `ssh`, `apptainer` and `command` |
+//! | `native` | the backends `local`, `ssh`, `apptainer` and `command`, and launchers of your own |
 //! | `docker` | the `docker` backend |
 //! | `kubernetes` | the `kubernetes` backend |
+//! | `hosted` | the backends `daytona`, `modal`, `vercel` and `e2b` |
 //! | `web` | the tools `web_extract`, `web_search` and `http_request` |
+//! | `browser` | the tools `browser_navigate` and so on, which drive Chromium |
 //! | `mcp` | mounting MCP servers, and `toolcell mcp` |
 //! | `openapi` | mounting HTTP APIs from their OpenAPI documents |
 //! | `agent` | the `agent` module, and the agent's commands |
@@ -57,10 +59,13 @@ mod cell;
 #[doc(hidden)]
 pub mod cli;
 mod config;
+mod database;
 mod error;
 mod folders;
 #[cfg(feature = "jobs")]
 mod jobs;
+#[cfg(all(feature = "cli", feature = "mcp"))]
+mod own_program;
 mod runs;
 mod session;
 mod source;
@@ -77,6 +82,9 @@ pub use error::Error;
 pub use session::Session;
 
 pub use toolcell_core::{Backend, Enforcement, Limit, Limits, Mechanism};
+#[cfg(feature = "hosted")]
+#[doc(hidden)]
+pub use toolcell_hosted::set_own_python;
 #[cfg(feature = "mcp")]
 pub use toolcell_mcp::McpServer;
 #[cfg(feature = "openapi")]
@@ -87,7 +95,7 @@ pub use toolcell_runtime::{
     SkippedWrite, Status, Tool, ToolError, ToolInfo, UndoReport, Verdict,
 };
 
-/// What it takes to implement a [`Backend`] of your own.
+/// What it takes to implement a [`Backend`] of your own, or only a `Launcher` that starts a shell.
 pub mod backend {
     pub use async_trait::async_trait;
     pub use toolcell_core::workspace::Refusal;
@@ -96,5 +104,7 @@ pub mod backend {
         Exit, FileError, FileKind, FileResult, Files, Input, Metadata, Output, OutputStream,
         Process, Sandbox, SandboxSpec, Shell, Stop, Usage,
     };
+    #[cfg(feature = "native")]
+    pub use toolcell_process::{LaunchSpec, Launcher, RemoteShell};
     pub use toolcell_protocol::{CallError, CallErrorKind, Completion, Exception, Program};
 }

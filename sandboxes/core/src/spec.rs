@@ -84,6 +84,9 @@ pub struct Capabilities {
     pub is_confined: bool,
     /// The text that tells a model what the interpreter has and lacks.
     pub description: String,
+    /// Whether each sandbox costs money, so that none is started only to check or describe the
+    /// backend.
+    pub is_paid: bool,
     /// Whether its Python sandboxes can be forked, saved and restored.
     #[doc(hidden)]
     pub can_fork: bool,

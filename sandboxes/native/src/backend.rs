@@ -152,6 +152,7 @@ impl Backend for NativeBackend {
         let mut capabilities = Capabilities::default();
         capabilities.has_shell = true;
         capabilities.is_confined = self.launcher.is_confined();
+        capabilities.is_paid = self.launcher.is_paid();
         capabilities.can_share_files = self.launcher.may_mount();
         capabilities.description = "Python with yaml. Subprocesses work.".into();
         capabilities

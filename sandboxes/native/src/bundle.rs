@@ -66,6 +66,7 @@ pub static BUNDLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
         "toolcell_native/start.py",
         "toolcell_native/supervisor.py",
         "toolcell_native/transport.py",
+        "toolcell_native/trial.py",
     ];
     let mut bundle = Vec::new();
     for (name, content) in sources.into_iter().chain([("yaml.zip", YAML)]) {

@@ -54,6 +54,7 @@ struct Ready {
     python: String,
     limits: BTreeMap<Limit, (Enforcement, String)>,
     listing: Option<Listing>,
+    why_unconfined: Option<String>,
 }
 
 /// A sandbox that has been set up. Dropping the connection ends the sandbox.
@@ -64,6 +65,8 @@ pub struct Connection {
     /// The workspace as the sandbox first saw it. It is `None` unless the workspace is a copy or is
     /// on the sandbox's own machine.
     pub listing: Option<Listing>,
+    /// Why the kernel could not confine the sandbox, if its plan let it go on all the same.
+    pub why_unconfined: Option<String>,
     /// The host folder that holds this sandbox's overlay or copy. See [`Plan::with_folder`].
     pub folder: Option<Arc<PrivateFolder>>,
     /// A handle of the mounted overlay. See [`Plan::shares_layer`].
@@ -122,6 +125,7 @@ impl Connection {
                 .map_err(BackendError::while_trying("connect to the sandbox"))?,
             mechanisms: mechanisms.collect(),
             listing: ready.listing,
+            why_unconfined: ready.why_unconfined,
             folder: folder.clone(),
             layer,
             teardown: teardown.boxed().shared(),

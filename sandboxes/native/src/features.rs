@@ -21,6 +21,9 @@ pub struct LauncherFeatures {
     /// The container has a user of its own, a network that the supervisor must cut, and a stdout
     /// that is kept as a log.
     pub is_pod: bool,
+    /// The machine is itself a sandbox, which serves one run or session. If its kernel cannot
+    /// confine a script, the machine is therefore boundary enough.
+    pub is_disposable: bool,
 }
 
 impl LauncherFeatures {
@@ -35,6 +38,7 @@ impl LauncherFeatures {
             has_cgroup: false,
             direct_rpc: false,
             is_pod: false,
+            is_disposable: false,
         }
     }
 }

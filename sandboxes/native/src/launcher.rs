@@ -18,6 +18,10 @@ pub trait Launcher: Send + Sync + 'static {
     fn is_confined(&self) -> bool {
         true
     }
+    /// See [`Capabilities::is_paid`](toolcell_core::Capabilities::is_paid).
+    fn is_paid(&self) -> bool {
+        false
+    }
     async fn features(&self) -> Result<LauncherFeatures, BackendError>;
     async fn launch(&self, plan: &Plan) -> Result<Transport, BackendError>;
     /// Tells the launcher which executable ran, so that it can skip a slow shim next time.

@@ -35,6 +35,9 @@ const UNWATCHED_WARNING: &str = "The workspace is on a network file system and t
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Plan {
     pub(crate) isolation: Isolation,
+    /// Whether the supervisor goes on without confinement if the kernel allows it none. See
+    /// [`LauncherFeatures::is_disposable`].
+    may_fall_back: bool,
     pub network: bool,
     pub limits: PlannedLimits,
     env: BTreeMap<String, String>,
@@ -133,6 +136,7 @@ impl Plan {
         let grant = workspace.grant();
         let mut plan = Self {
             isolation: features.isolation,
+            may_fall_back: features.is_disposable && features.isolation == Isolation::Kernel,
             network: spec.network,
             limits: PlannedLimits {
                 cpu_seconds: limits.cpu_time.as_secs_f64().min(1e9),
@@ -183,10 +187,7 @@ impl Plan {
         }
         let local = plan.place_files(spec, features, placement)?;
         if features.has_cgroup {
-            // A tmpfs counts as memory, and the copied workspace must not use up the script's
-            // share.
-            let allowance = SUPERVISOR_BYTES + plan.copied_tmpfs_bytes();
-            plan.limits.container_memory_bytes = Some(plan.limits.memory_bytes + allowance);
+            plan.limits.container_memory_bytes = Some(plan.total_memory_bytes());
             plan.limits.container_processes = Some(plan.limits.processes + SUPERVISOR_PROCESSES);
         }
         Ok((plan, local))
@@ -287,7 +288,7 @@ impl Plan {
             self.folder_for = (features.mounts && !features.has_tmpfs).then_some(FolderUse::Copy);
             // Only a supervisor that mounts its own masks can make a placeholder unreadable. In any
             // other copy, hidden paths are left out.
-            let has_placeholders = features.isolation == Isolation::Kernel;
+            let has_placeholders = features.isolation == Isolation::Kernel && !self.may_fall_back;
             self.copy =
                 Some(WorkspaceCopy::of(workspace, &scan.listing, &self.masks, has_placeholders)?);
             self.masks.retain(|mask| has_placeholders || !mask.kind.hides());
@@ -298,6 +299,12 @@ impl Plan {
             }
         }
         Ok(LocalWorkspace { listing: scan.listing, ..local })
+    }
+
+    /// Returns the memory that the whole sandbox needs. A tmpfs counts as memory, and the copied
+    /// workspace must not use up the script's share.
+    pub fn total_memory_bytes(&self) -> u64 {
+        self.limits.memory_bytes + SUPERVISOR_BYTES + self.copied_tmpfs_bytes()
     }
 
     pub fn copied_bytes(&self) -> u64 {

@@ -49,11 +49,14 @@ pub struct NativeSandbox {
 impl NativeSandbox {
     pub fn new(
         mut connection: Connection,
-        plan: Plan,
+        mut plan: Plan,
         local: LocalWorkspace,
         spec: SandboxSpec,
         waits_until_gone: bool,
     ) -> Self {
+        if connection.why_unconfined.is_some() {
+            plan.isolation = Isolation::None;
+        }
         let stream = connection.stream.clone();
         let workspace = spec.workspace.clone();
         let files = Arc::new(RemoteFiles::new(stream.clone(), workspace.clone()));
@@ -172,7 +175,13 @@ impl NativeSandbox {
             exit.warnings.push("The script's unsaved changes to files were dropped.".into());
         }
         exit.warnings.extend(self.warning.clone());
-        if self.plan.isolation == Isolation::None {
+        if let Some(cause) = &self.connection.why_unconfined {
+            exit.warnings.push(format!(
+                "The hosted machine was the script's only boundary, since it allows no confinement \
+                 inside it ({cause}). CPU time and memory were limited for each process, processes \
+                 were only counted, and disk space was not limited."
+            ));
+        } else if self.plan.isolation == Isolation::None {
             exit.warnings.push("The script ran unconfined.".into());
         }
         if let Some(reason) = control.reason() {

@@ -10,7 +10,7 @@ use tokio::process::Command;
 use toolcell_core::{BackendError, NATIVE_CACHE_FOLDER};
 use toolcell_native::{Isolation, Launcher, LauncherFeatures, Plan, Transport, python_arguments};
 
-use crate::child;
+use crate::{InstalledPython, child};
 
 const REMEDY: &str = "install Python 3.9 or later, or name one with --python";
 /// Python inherits only these variables, which a version manager's shim needs to find it.
@@ -20,7 +20,7 @@ const RPC_FD: i32 = 3;
 
 /// Launches this machine's Python, in which the supervisor confines itself.
 pub struct Local {
-    python: PathBuf,
+    python: InstalledPython,
     /// The executable that really ran. Later launches use it directly, in case `python` is a shim.
     resolved_python: OnceLock<PathBuf>,
     cache: String,
@@ -30,33 +30,19 @@ pub struct Local {
 impl Local {
     /// `python` is an executable, a name on the `PATH`, or a virtualenv.
     pub fn new(python: &Path, cache: &Path, isolation: Isolation) -> Self {
-        let in_environment = python.join("bin/python");
-        let python = if in_environment.is_file() { &in_environment } else { python };
-        let found = which::which(python).unwrap_or_else(|_| python.to_owned());
-        let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
+        let cache = cache.join(NATIVE_CACHE_FOLDER);
+        let cache = std::path::absolute(&cache).unwrap_or(cache);
         Self {
-            python: if found.exists() { absolute(found) } else { found },
+            python: InstalledPython::find(python),
             resolved_python: OnceLock::new(),
-            cache: absolute(cache.join(NATIVE_CACHE_FOLDER))
-                .to_str()
-                .unwrap_or_default()
-                .to_owned(),
+            cache: cache.to_str().unwrap_or_default().to_owned(),
             isolation,
         }
     }
 
-    /// Returns the paths of the code that runs before the confinement. A script must not be able to
-    /// change them.
+    /// Returns the paths of the code that runs before the confinement.
     pub fn trusted_paths(&self) -> Vec<PathBuf> {
-        let executables = [Some(self.python.clone()), self.python.canonicalize().ok()];
-        let mut paths = Vec::new();
-        for folder in executables.iter().flatten().filter_map(|path| path.parent()) {
-            let prefix = folder.parent().unwrap_or(folder);
-            paths.extend(["lib", "lib64", "pyvenv.cfg"].map(|name| prefix.join(name)));
-            paths.push(folder.to_owned());
-        }
-        paths.retain(|path| path.exists());
-        paths
+        self.python.trusted_paths()
     }
 }
 
@@ -87,7 +73,8 @@ impl Launcher for Local {
     async fn launch(&self, _: &Plan) -> Result<Transport, BackendError> {
         let (ours, theirs) =
             UnixStream::pair().map_err(BackendError::while_trying("make a socket"))?;
-        let mut command = Command::new(self.resolved_python.get().unwrap_or(&self.python));
+        let python = self.resolved_python.get().map_or(self.python.path(), PathBuf::as_path);
+        let mut command = Command::new(python);
         let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         // Python starts in `/`, since a file in the current directory could tell a shim what to
         // run.

@@ -1,12 +1,10 @@
 //! Starts Python at the far end of any program whose stdin and stdout lead to a shell.
 
-use async_trait::async_trait;
 use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
 use toolcell_core::{BackendError, NATIVE_CACHE_FOLDER};
-use toolcell_native::{Isolation, Launcher, LauncherFeatures, Plan, Transport, python_arguments};
+use toolcell_native::{Isolation, Transport, python_arguments};
 
-use crate::child;
+use crate::RemoteShell;
 
 pub struct RemotePython {
     /// An executable, a name on the `PATH`, or a virtualenv on the remote machine. It may start
@@ -18,71 +16,55 @@ pub struct RemotePython {
 impl RemotePython {
     pub(crate) async fn start(
         &self,
-        shell: Command,
-        remedy: &str,
+        launching: impl Future<Output = Result<RemoteShell, BackendError>>,
     ) -> Result<Transport, BackendError> {
-        let line = self.boot_line().map_err(BackendError::while_trying("name that Python"))?;
-        let mut transport = child::spawn(shell, remedy, ())?;
-        // If this write fails, the program has ended, and its exit report will say why.
+        let line = self.boot_line()?;
+        let RemoteShell(mut transport) = launching.await?;
+        // If this write fails, the shell has ended, and its exit report will say why.
         transport.writer.write_all(line.as_bytes()).await.ok();
+        transport.writer.flush().await.ok();
         Ok(transport)
     }
 
-    /// Returns the shell command that starts Python. Its only unquoted newline is at the end, so
-    /// that the shell has read all of it before Python takes over stdin.
-    fn boot_line(&self) -> Result<String, shlex::QuoteError> {
-        let python = match self.python.strip_prefix("~/") {
-            Some(inside) => format!("\"$HOME\"/{}", shlex::try_quote(inside)?),
-            None => shlex::try_quote(&self.python)?.into_owned(),
-        };
+    fn boot_line(&self) -> Result<String, BackendError> {
         let arguments = python_arguments(&format!("~/.cache/toolcell/{NATIVE_CACHE_FOLDER}"));
-        let arguments = shlex::try_join(arguments.iter().map(String::as_str))?;
+        self.command_line(&Vec::from_iter(arguments.iter().map(String::as_str)), None)
+    }
+
+    /// Returns the shell command that makes `folder`, and then starts Python with an almost empty
+    /// environment. Its only unquoted newline is at the end, so that the shell has read all of it
+    /// before Python takes over stdin.
+    pub fn command_line(
+        &self,
+        arguments: &[&str],
+        folder: Option<&str>,
+    ) -> Result<String, BackendError> {
+        let python = quote_path(&self.python)?;
+        let arguments = shlex::try_join(arguments.iter().copied())
+            .map_err(BackendError::while_trying("start Python"))?;
+        let folder = folder.map(quote_path).transpose()?;
+        let make_folder =
+            folder.map(|folder| format!("mkdir -p -- {folder}; ")).unwrap_or_default();
         Ok(format!(
-            "p={python}; [ -x \"$p/bin/python\" ] && p=$p/bin/python; \
+            "{make_folder}p={python}; [ -x \"$p/bin/python\" ] && p=$p/bin/python; \
              exec env -i PATH=\"$PATH\" HOME=\"$HOME\" TMPDIR=\"${{TMPDIR:-/tmp}}\" \
              \"$p\" {arguments}\n"
         ))
     }
 }
 
-/// Launches a program of the user's choice, such as a hosted sandbox's client. The program gets the
-/// host's environment, since it may need credentials. The script does not.
-pub struct AnyCommand {
-    pub program: String,
-    pub arguments: Vec<String>,
-    pub python: RemotePython,
-}
-
-#[async_trait]
-impl Launcher for AnyCommand {
-    fn name(&self) -> &str {
-        "command"
-    }
-
-    fn may_mount(&self) -> bool {
-        false
-    }
-
-    fn is_confined(&self) -> bool {
-        self.python.isolation != Isolation::None
-    }
-
-    async fn features(&self) -> Result<LauncherFeatures, BackendError> {
-        Ok(LauncherFeatures::remote(self.python.isolation))
-    }
-
-    async fn launch(&self, _: &Plan) -> Result<Transport, BackendError> {
-        let mut command = Command::new(&self.program);
-        command.args(&self.arguments);
-        self.python.start(command, "check --command").await
-    }
+/// Quotes a path for the shell, except for a `~/` at its start.
+fn quote_path(path: &str) -> Result<String, BackendError> {
+    let (home, rest) = path.strip_prefix("~/").map_or(("", path), |inside| ("\"$HOME\"/", inside));
+    let quoted = shlex::try_quote(rest).map_err(BackendError::while_trying("name that path"))?;
+    Ok(format!("{home}{quoted}"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn boot_line(python: &str) -> Result<String, shlex::QuoteError> {
+    fn boot_line(python: &str) -> Result<String, BackendError> {
         RemotePython { python: python.into(), isolation: Isolation::Kernel }.boot_line()
     }
 

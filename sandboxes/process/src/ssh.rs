@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use toolcell_core::{BackendError, PrivateFolder, socket_folder};
 use toolcell_native::{Isolation, Launcher, LauncherFeatures, Plan, Transport};
 
-use crate::RemotePython;
+use crate::{RemotePython, RemoteShell, child};
 
 /// These settings override the user's config, so that nothing of this machine is forwarded, nothing
 /// prompts, and a dead connection is noticed.
@@ -120,7 +120,10 @@ impl Launcher for Ssh {
     }
 
     async fn launch(&self, _: &Plan) -> Result<Transport, BackendError> {
-        self.python.start(self.session().await, "install the OpenSSH client").await
+        let launching = async {
+            child::spawn(self.session().await, "install the OpenSSH client", ()).map(RemoteShell)
+        };
+        self.python.start(launching).await
     }
 }
 

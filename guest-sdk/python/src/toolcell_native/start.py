@@ -62,6 +62,12 @@ def main(stream: BinaryIO, cache: str, yaml_zip: bytes) -> NoReturn:
 
 
 def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes) -> Supervisor:
+    why_unconfined = None
+    if setup["may_fall_back"]:
+        from toolcell_native import trial
+
+        if why_unconfined := trial.why_unconfinable(setup):
+            setup["isolation"] = "none"
     isolation, limits = setup["isolation"], setup["limits"]
     watch = None
     if setup["in_place"]:
@@ -87,6 +93,8 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
         groups = cgroups.create(limits)
         if isolation == "none":
             workspace, scratch, data = _start_unconfined(setup, groups)
+            if why_unconfined:
+                trial.link_data_folder(data)
         else:
             _start_confined(setup, groups)
     _signal.signal(_signal.SIGALRM, lambda *_: os._exit(1))
@@ -124,7 +132,7 @@ def _set_up(setup: dict[str, Any], stream: BinaryIO, cache: str, yaml_zip: bytes
     _signal.alarm(0)
     _signal.signal(_signal.SIGALRM, _signal.SIG_DFL)
     ready = {"python": sys.executable, "limits": meter.methods(), "listing": listing}
-    messages.send_to_host({"Ready": ready})
+    messages.send_to_host({"Ready": {**ready, "why_unconfined": why_unconfined}})
     return Supervisor(world, meter, watch)
 
 

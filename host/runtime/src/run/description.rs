@@ -59,8 +59,10 @@ impl Executor {
     async fn describe(&self, grant: &RunGrant, unlisted: &[&str]) -> String {
         let catalog = grant.tools.complete().await;
         let capabilities = self.backend.capabilities();
-        // A backend that is down still gets a description, without its packages.
+        // A backend that is down still gets a description, without its packages. So does one
+        // that would charge for the sandbox that lists them.
         let python = match capabilities.python {
+            _ if capabilities.is_paid => None,
             None if capabilities.has_shell && grant.language == Language::Python => {
                 tokio::time::timeout(DESCRIBE_TIMEOUT, self.python())
                     .await

@@ -42,6 +42,7 @@ impl Backend for Paired {
         capabilities.can_share_files = false;
         capabilities.is_replayable = false;
         capabilities.can_fork = false;
+        capabilities.is_paid |= self.terminal.capabilities().is_paid;
         capabilities.is_confined &= self.terminal.capabilities().is_confined;
         if !self.may_share_files() {
             capabilities.description +=

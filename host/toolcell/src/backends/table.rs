@@ -24,6 +24,8 @@ pub struct BackendKind {
     pub has_shell: bool,
     /// Whether it has files of its own, so that a workspace can be there.
     pub is_remote: bool,
+    /// Whether a maker runs its sandboxes, and charges for each.
+    pub is_hosted: bool,
     /// Whether it applies `runtime_class`. One that does not refuses that option.
     pub has_runtime_class: bool,
     /// How many jobs of a batch run at once, if this machine's cores and memory do not decide that.
@@ -36,6 +38,8 @@ pub struct BackendKind {
 pub enum Target {
     Nothing,
     Image,
+    /// The maker has an image of its own, which is used unless the user names another.
+    OptionalImage,
     SshHost,
     CommandLine,
 }
@@ -73,9 +77,21 @@ const NATIVE: BackendKind = BackendKind {
     destination: |_| Vec::new(),
     has_shell: true,
     is_remote: false,
+    is_hosted: false,
     has_runtime_class: false,
     default_jobs: None,
     probe: Probe::Always,
+};
+
+const HOSTED: BackendKind = BackendKind {
+    target: Target::Image,
+    feature: "hosted",
+    constructor: constructor!("hosted", hosted),
+    destination: |choice| vec![("sandbox", choice.sandbox_name.clone())],
+    is_hosted: true,
+    default_jobs: REMOTE_JOBS,
+    probe: Probe::IfChosen("start a sandbox that you pay for"),
+    ..NATIVE
 };
 
 /// The first row is the default.
@@ -140,6 +156,10 @@ pub static BACKENDS: &[BackendKind] = &[
         default_jobs: REMOTE_JOBS,
         ..NATIVE
     },
+    BackendKind { name: "daytona", ..HOSTED },
+    BackendKind { name: "modal", ..HOSTED },
+    BackendKind { name: "vercel", target: Target::OptionalImage, ..HOSTED },
+    BackendKind { name: "e2b", target: Target::OptionalImage, ..HOSTED },
 ];
 
 impl BackendKind {

@@ -256,7 +256,6 @@ impl CellBuilder {
     }
 
     pub(super) fn build_cell(mut self) -> Result<Cell, Error> {
-        let is_paid = self.terminal.iter().chain([&self.backend]).any(BackendChoice::is_paid);
         let kind = self.backend.kind();
         self.batch_concurrency = self.batch_concurrency.or(kind.and_then(|kind| kind.default_jobs));
         if self.workspace.is_none() && self.remote_workspace.is_none() {
@@ -356,7 +355,6 @@ impl CellBuilder {
             options: Arc::new(self.side_effects.invocation),
         };
         Ok(Cell {
-            is_paid,
             executor: Arc::new(Executor { backend, settings, sessions }),
             store,
             journal_home,

@@ -149,15 +149,16 @@ impl Config {
             kind.has_runtime_class || (nobody_applies_it && chosen.contains(&kind));
         let runtime_class =
             options.runtime_class.iter().filter(|name| gets_runtime_class && !name.is_empty());
+        // A named sandbox keeps what its runs leave, so no two tenants may share one.
+        let tenant = self.tenant_name().map(|tenant| format!("--{tenant}")).unwrap_or_default();
+        let sandbox_name = options.sandbox_name.as_ref().filter(|name| !name.is_empty());
+        let sandbox_name = sandbox_name.map(|name| format!("{name}{tenant}"));
         Ok(BackendChoice::of(kind, target)
             .with(options.unconfined, BackendChoice::unconfined)
             .with(&options.python, BackendChoice::python)
             .with(&options.ssh_config, BackendChoice::ssh_config)
             .with(&options.sdk_python, BackendChoice::sdk_python)
-            .with(
-                options.sandbox_name.iter().filter(|name| !name.is_empty()),
-                BackendChoice::sandbox_name,
-            )
+            .with(sandbox_name, BackendChoice::sandbox_name)
             .with(options.sandbox_lifetime, BackendChoice::sandbox_lifetime)
             .with(&options.namespace, BackendChoice::namespace)
             .with(&options.kube_context, BackendChoice::kube_context)

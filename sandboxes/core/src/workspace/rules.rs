@@ -19,6 +19,7 @@ pub const CREDENTIAL_PATTERNS: &[&str] = &[
     ".npmrc",
     ".pypirc",
     ".pgpass",
+    ".modal.toml",
     "**/.docker/config.json",
     "id_rsa*",
     "id_dsa*",
