@@ -1,6 +1,6 @@
 //! Decides what a browser's pages may reach, and notes what they were refused.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,8 +22,11 @@ const EARLY_CONNECTION_WAIT: Duration = Duration::from_secs(3);
 
 /// What a connection through the proxy is for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    Requests,
+pub enum Purpose<'a> {
+    /// One request of plain HTTP, with this method.
+    Request(&'a str),
+    /// Any requests within TLS, which the proxy cannot see.
+    Https,
     WebSocket,
 }
 
@@ -34,16 +37,16 @@ pub struct Access {
     /// The origins that pages have asked for, and were allowed. What Chromium asks for by itself,
     /// such as updates and form predictions, is not among them.
     origins: watch::Sender<HashSet<Origin>>,
-    /// Why the latest connection for a page could not be made. Chromium knows only that the proxy
-    /// has failed.
-    last_failure: Mutex<Option<(Origin, ToolError)>>,
+    /// Why the proxy could not serve each origin during the present navigation. Chromium knows only
+    /// that it has failed.
+    pub failures: Mutex<HashMap<Origin, ToolError>>,
     pub notes: Mutex<Notes>,
 }
 
 impl Access {
     pub fn new(hosts: Arc<AllowedHosts>) -> Self {
-        let (rules, origins, last_failure, notes) = Default::default();
-        Self { hosts, rules, origins, last_failure, notes }
+        let (rules, origins, failures, notes) = Default::default();
+        Self { hosts, rules, origins, failures, notes }
     }
 
     /// Judges a request that a page is about to make, by its whole URL.
@@ -64,19 +67,21 @@ impl Access {
     }
 
     /// Connects to the host of `url`, if it and all of its addresses are allowed.
-    pub async fn connect(&self, url: &Url, purpose: Purpose) -> Option<TcpStream> {
+    pub async fn connect(&self, url: &Url, purpose: Purpose<'_>) -> Option<TcpStream> {
         let origin = url.origin();
-        if purpose == Purpose::Requests {
+        if purpose != Purpose::WebSocket {
             let mut origins = self.origins.subscribe();
             let is_asked_for = origins.wait_for(|origins| origins.contains(&origin));
             tokio::time::timeout(EARLY_CONNECTION_WAIT, is_asked_for).await.ok()?.ok()?;
         }
         let connecting = async {
             self.hosts.check_url(url)?;
-            if purpose == Purpose::WebSocket {
-                let checked = self.rules().and_then(|rules| rules.check_socket(url.as_str()));
-                checked.map_err(ToolError::denied)?;
-            }
+            let judged = self.rules().and_then(|rules| match purpose {
+                Purpose::Request(method) => rules.check_request(method, url.as_str()),
+                Purpose::Https => Ok(()),
+                Purpose::WebSocket => rules.check_socket(url.as_str()),
+            });
+            judged.map_err(ToolError::denied)?;
             // The connection goes to the very addresses that were checked, so a name cannot lead
             // elsewhere the second time that it is resolved.
             let addresses = self.hosts.addresses_of(url).await?;
@@ -90,23 +95,22 @@ impl Access {
         };
         if error.is_denied() {
             let shown = match purpose {
-                Purpose::Requests => url.to_string(),
+                Purpose::Request(_) | Purpose::Https => url.to_string(),
                 Purpose::WebSocket => format!("a WebSocket to {}", url.authority()),
             };
             self.notes.lock().refuse(&shown, &error.to_string());
         }
-        self.note_failure(url, error);
+        if purpose != Purpose::WebSocket {
+            self.note_failure(url, error);
+        }
         None
     }
 
     pub fn note_failure(&self, url: &Url, error: ToolError) {
-        *self.last_failure.lock() = Some((url.origin(), error));
-    }
-
-    /// Returns why the proxy could not serve this URL, if that was its latest failure.
-    pub fn take_failure(&self, url: &str) -> Option<ToolError> {
-        let (origin, error) = self.last_failure.lock().take()?;
-        Url::parse(url).is_ok_and(|url| url.origin() == origin).then_some(error)
+        let mut failures = self.failures.lock();
+        if failures.len() < MAX_ORIGINS {
+            failures.insert(url.origin(), error);
+        }
     }
 
     fn rules(&self) -> Result<Arc<dyn RequestRules>, String> {

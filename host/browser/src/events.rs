@@ -6,7 +6,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use toolcell_runtime::{ToolError, ToolErrorInternals};
 
 use crate::access::{Access, GREETING_URL};
 use crate::cdp::{BROWSER, CdpError, Connection, Event, text};
@@ -66,7 +65,7 @@ impl Shared {
             }
             "Browser.downloadWillBegin" => {
                 let reason = "the browser downloads nothing; http_request can fetch a file";
-                self.refuse_navigation(text(&params["url"]), reason);
+                self.change_tab(&params["frameId"], |tab| tab.refusal = Some(reason.into()));
                 self.access.notes.lock().refuse(text(&params["url"]), reason);
             }
             "Runtime.consoleAPICalled" => {
@@ -102,18 +101,10 @@ impl Shared {
             Ok(()) => self.cdp.send(BROWSER, "Fetch.continueRequest", json!({"requestId": id})),
             // A navigation that is aborted leaves the page as it was.
             Err(reason) if kind == "Document" => {
-                self.refuse_navigation(url, &reason);
+                self.change_tab(&params["frameId"], |tab| tab.refusal = Some(reason));
                 fail("Aborted");
             }
             Err(_) => fail("BlockedByClient"),
-        }
-    }
-
-    /// Keeps the reason for `browser_navigate`, if the URL is that of the tab and not of a frame.
-    fn refuse_navigation(&self, url: &str, reason: &str) {
-        let is_of_tab = self.tabs.borrow().current().is_some_and(|tab| tab.requested_url == url);
-        if let Some(url) = url.parse().ok().filter(|_| is_of_tab) {
-            self.access.note_failure(&url, ToolError::denied(reason));
         }
     }
 
@@ -165,12 +156,9 @@ impl Shared {
         let tab = Tab {
             id: text(&target["targetId"]).into(),
             session: session.into(),
-            url: String::new(),
-            requested_url: String::new(),
-            status: None,
             is_loading: is_popup && self.tabs.borrow().popup_has_url,
-            has_failed: false,
             is_popup,
+            ..Tab::default()
         };
         if self.tabs.borrow().open.len() >= MAX_TABS {
             self.warn(format!("A new tab was closed, since {MAX_TABS} are open."));
@@ -218,6 +206,7 @@ impl Shared {
             "Page.frameNavigated" => self.tabs.send_modify(|tabs| {
                 let frame = &params["frame"];
                 let Some(tab) = tabs.by_id(text(&frame["id"])) else { return };
+                tab.documents += 1;
                 tab.has_failed = frame["unreachableUrl"].is_string();
                 let url = if tab.has_failed { &frame["unreachableUrl"] } else { &frame["url"] };
                 tab.url = [text(url), text(&frame["urlFragment"])].concat();
@@ -231,10 +220,11 @@ impl Shared {
             }
             "Network.requestWillBeSent" if AWAITED_TYPES.contains(&text(&params["type"])) => {
                 // The script of a worker has no loader, and its end is reported to the worker.
-                self.tabs.send_if_modified(|tabs| {
-                    params["loaderId"] != ""
-                        && tabs.requests.len() < MAX_AWAITED_REQUESTS
-                        && tabs.requests.insert(request.into())
+                self.tabs.send_modify(|tabs| {
+                    if params["loaderId"] != "" && tabs.requests.len() < MAX_AWAITED_REQUESTS {
+                        tabs.requests.insert(request.into());
+                        tabs.requests_started += 1;
+                    }
                 });
             }
             "Network.loadingFinished" | "Network.loadingFailed" => {

@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::timeout;
 use toolcell_runtime::{ToolError, ToolErrorInternals, clip};
+use url::Url;
 
 use crate::browser::Browser;
 use crate::cdp::text;
-use crate::page::{Page, settle};
+use crate::page::{Page, read, settle};
 use crate::reading::{self, ExtractArguments, Extraction, NoArguments};
 use crate::snapshot::{self, Snapshot};
 use crate::tabs::Tab;
@@ -37,22 +38,19 @@ pub struct Opened {
     /// The HTTP status. One such as 404 is no error.
     status: Option<u64>,
     #[serde(flatten)]
-    content: Content,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(untagged)]
-enum Content {
-    Snapshot(Snapshot),
-    Elements(Extraction),
+    snapshot: Option<Snapshot>,
+    #[serde(flatten)]
+    extraction: Option<Extraction>,
 }
 
 pub async fn navigate(browser: Arc<Browser>, arguments: Arguments) -> Result<Opened, ToolError> {
     let Arguments { url, selector, wait } = arguments;
     let tab = only_tab(&browser).await?;
-    browser.shared.access.take_failure("");
+    browser.shared.access.failures.lock().clear();
     browser.shared.tabs.send_modify(|tabs| {
-        tabs.open.iter_mut().for_each(|tab| tab.requested_url.clone_from(&url));
+        if let Some(tab) = tabs.by_id(&tab.id) {
+            (tab.requested_url, tab.refusal) = (url.clone(), None);
+        }
     });
     let started =
         browser.shared.cdp.call(&tab.session, "Page.navigate", json!({"url": url})).await?;
@@ -60,15 +58,16 @@ pub async fn navigate(browser: Arc<Browser>, arguments: Arguments) -> Result<Ope
     if let Some(problem) = started["errorText"].as_str() {
         return Err(why_not_opened(&browser, &tab, problem));
     }
-    let page = Page::current(&browser)?;
-    let (title, status) = (page.title().await?, page.tab.status);
-    let content = match selector {
+    let (snapshot, extraction) = match selector {
         Some(selector) => {
-            Content::Elements(reading::extract(browser, ExtractArguments { selector, wait }).await?)
+            let arguments = ExtractArguments { selector, wait };
+            (None, Some(reading::extract(browser.clone(), arguments).await?))
         }
-        None => Content::Snapshot(snapshot::snapshot(browser, Default::default()).await?),
+        None => (Some(snapshot::snapshot(browser.clone(), Default::default()).await?), None),
     };
-    Ok(Opened { title, status, content })
+    let heading = |page: Arc<Page>| async move { Ok((page.title().await?, page.tab.status)) };
+    let (title, status) = read(&browser, heading).await?;
+    Ok(Opened { title, status, snapshot, extraction })
 }
 
 /// Closes all tabs but the current one, and that too if it hangs. Returns the tab to use.
@@ -89,7 +88,10 @@ fn why_not_opened(browser: &Browser, tab: &Tab, problem: &str) -> ToolError {
     let tabs = browser.shared.tabs.borrow();
     let tab = tabs.open.iter().find(|open| open.id == tab.id).unwrap_or(tab);
     let message = |why: &str| format!("{} was not opened: {why}", clip(&tab.requested_url, 300));
-    match (browser.shared.access.take_failure(&tab.requested_url), tab.status) {
+    let origin = Url::parse(&tab.requested_url).map(|url| url.origin());
+    let of_proxy =
+        origin.ok().and_then(|origin| browser.shared.access.failures.lock().remove(&origin));
+    match (tab.refusal.as_ref().map(ToolError::denied).or(of_proxy), tab.status) {
         (Some(error), _) if error.is_denied() => ToolError::denied(message(&error.to_string())),
         (Some(error), _) => ToolError::new(message(&error.to_string())),
         (None, Some(status)) if problem == "net::ERR_HTTP_RESPONSE_CODE_FAILURE" => {

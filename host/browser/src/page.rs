@@ -10,18 +10,19 @@ use toolcell_runtime::{ToolError, clip};
 use crate::browser::Browser;
 use crate::cdp::{CdpError, text};
 use crate::events::describe_exception;
-use crate::tabs::{Frame, Tab};
+use crate::tabs::{Frame, Tab, Tabs};
 
 const MAX_FRAMES: usize = 50;
+const MAX_READINGS: usize = 3;
 const MAX_URL_BYTES: usize = 8000;
 /// A frame of another site may hang while its page does not.
 pub const FRAME_TIMEOUT: Duration = Duration::from_secs(5);
 /// A page that is still loading after this long is used as it is.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(15);
 /// The same holds for a loaded page that still waits for data, which it may do for ever.
-const DATA_TIMEOUT: Duration = Duration::from_secs(3);
+const DATA_TIMEOUT: Duration = Duration::from_secs(5);
 /// The page gets this long to act on what has happened, by its own clock.
-const PAUSE: &str = "new Promise(resolve => setTimeout(resolve, 25))";
+const PAUSE: &str = "() => new Promise(resolve => setTimeout(resolve, 25))";
 
 pub struct Page {
     pub browser: Arc<Browser>,
@@ -47,6 +48,12 @@ impl Page {
             return Err(ToolError::not_found(problem));
         }
         Ok(page)
+    }
+
+    /// Whether the current tab still has the document that it had when this value was made.
+    fn is_still_shown(&self, tabs: &Tabs) -> bool {
+        tabs.current()
+            .is_some_and(|now| now.id == self.tab.id && now.documents == self.tab.documents)
     }
 
     pub fn url(&self) -> String {
@@ -155,6 +162,28 @@ pub fn result_of(mut answer: Value) -> Result<Value, ToolError> {
     }
 }
 
+/// Reads the current page. If that gives way to another meanwhile, as by a late redirect, the new
+/// one is read instead, so that a result never mixes two pages.
+pub async fn read<T, F>(
+    browser: &Arc<Browser>,
+    reading: impl Fn(Arc<Page>) -> F,
+) -> Result<T, ToolError>
+where
+    F: Future<Output = Result<T, ToolError>>,
+{
+    for _ in 0..MAX_READINGS {
+        let page = Arc::new(Page::current(browser)?);
+        let outcome = reading(page.clone()).await;
+        let is_settled =
+            |tabs: &Tabs| page.is_still_shown(tabs) && (outcome.is_ok() || !tabs.is_loading());
+        if is_settled(&browser.shared.tabs.borrow()) {
+            return outcome;
+        }
+        settle(browser).await;
+    }
+    Err(ToolError::new("the page keeps loading others, and so cannot be read"))
+}
+
 /// Waits for what an action has set off: a new page, a popup, or requests for data.
 pub async fn settle(browser: &Arc<Browser>) {
     let mut tabs = browser.shared.tabs.subscribe();
@@ -170,17 +199,16 @@ pub async fn settle(browser: &Arc<Browser>) {
             return browser.shared.warn("The page was still waiting for data.");
         }
         let Ok(page) = Page::any(browser) else { return };
+        let started = tabs.borrow().requests_started;
         // An error here means that the page has gone, and the next one is waited for.
-        let pause = async {
-            page.run(&*page.main_frame().await?, &format!("() => {PAUSE}"), Value::Null).await
-        };
+        let pause = async { page.run(&*page.main_frame().await?, PAUSE, Value::Null).await };
         if timeout_at(load_deadline, pause).await.is_err() {
             return browser.shared.warn("The page does not respond.");
         }
         let tabs = tabs.borrow();
         if tabs.is_loading() {
             data_deadline = None;
-        } else if tabs.requests.is_empty() {
+        } else if tabs.requests_started == started && page.is_still_shown(&tabs) {
             return;
         }
         if Instant::now() > load_deadline {

@@ -113,12 +113,13 @@ impl Proxy {
             response.headers_mut().insert(header::PROXY_AUTHENTICATE, challenge);
             return response;
         }
-        let is_tunnel = request.method() == Method::CONNECT;
+        let method = request.method().clone();
+        let is_tunnel = method == Method::CONNECT;
         let target = request.uri();
         let (url, purpose) = match (is_tunnel, port) {
-            (true, Port::Https) => (format!("https://{target}"), Purpose::Requests),
+            (true, Port::Https) => (format!("https://{target}"), Purpose::Https),
             (true, Port::Plain) => (format!("https://{target}"), Purpose::WebSocket),
-            (false, _) => (target.to_string(), Purpose::Requests),
+            (false, _) => (target.to_string(), Purpose::Request(method.as_str())),
         };
         if url == GREETING_URL {
             self.was_greeted.store(true, Relaxed);

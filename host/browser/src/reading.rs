@@ -13,7 +13,7 @@ use toolcell_runtime::ToolError;
 use crate::browser::Browser;
 use crate::cdp::text;
 use crate::notes::Console;
-use crate::page::{FRAME_TIMEOUT, Page, result_of, settle};
+use crate::page::{FRAME_TIMEOUT, Page, read, result_of, settle};
 
 const EXTRACT: &str = include_str!("../js/extract.js");
 /// The elements of one result have at most this many characters. Chromium may write one as six
@@ -45,18 +45,22 @@ pub struct Extracted {
     attributes: BTreeMap<String, String>,
     /// The absolute URL of a link or an image.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
     url: Option<String>,
     /// What a field holds now.
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<Value>,
     /// A table's cells. One that spans several places is repeated.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Vec<Vec<String>>")]
     rows: Option<Vec<Vec<String>>>,
     /// The size of an image.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "[u64; 2]")]
     size: Option<[u64; 2]>,
     /// The URL of the frame that the element is in, unless that is the page itself.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
     frame: Option<String>,
 }
 
@@ -80,10 +84,9 @@ pub async fn extract(
 ) -> Result<Extraction, ToolError> {
     let deadline = Instant::now() + Duration::from_secs_f64(wait);
     loop {
-        let page = Page::current(&browser)?;
-        let extraction = extract_now(&page, &selector).await?;
+        let extraction = read(&browser, |page| extract_now(page, &selector)).await?;
         if extraction.truncated {
-            page.warn(format!("What was extracted was cut at {MAX_CHARS} characters."));
+            browser.shared.warn(format!("What was extracted was cut at {MAX_CHARS} characters."));
         }
         if !extraction.elements.is_empty() || Instant::now() >= deadline {
             return Ok(extraction);
@@ -92,12 +95,12 @@ pub async fn extract(
     }
 }
 
-async fn extract_now(page: &Page, selector: &str) -> Result<Extraction, ToolError> {
+async fn extract_now(page: Arc<Page>, selector: &str) -> Result<Extraction, ToolError> {
     let (mut extraction, mut room_left) = (Extraction::default(), MAX_CHARS);
     for frame in page.frames().await? {
         let is_main = frame.id == page.tab.id;
-        // A frame whose document was refused is blank, and has nothing to add.
-        if !is_main && !frame.url.contains(|c: char| c.is_ascii_alphabetic()) {
+        // A frame whose document was refused has no URL, and nothing to add.
+        if !is_main && ["", ":"].contains(&&*frame.url) {
             continue;
         }
         let running = page.run(&frame, EXTRACT, json!({"selector": selector, "room": room_left}));
@@ -167,10 +170,17 @@ pub struct ConsoleArguments {
 }
 
 #[derive(Serialize, JsonSchema)]
-#[serde(untagged)]
-pub enum ConsoleResult {
-    Evaluated { result: Value, result_type: &'static str },
-    Logged(Console),
+pub struct ConsoleResult {
+    #[serde(flatten)]
+    evaluated: Option<Evaluated>,
+    #[serde(flatten)]
+    logged: Option<Console>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Evaluated {
+    result: Value,
+    result_type: &'static str,
 }
 
 pub async fn console(
@@ -179,11 +189,8 @@ pub async fn console(
 ) -> Result<ConsoleResult, ToolError> {
     let Some(expression) = expression else {
         let console = &mut *browser.shared.console.lock();
-        return Ok(ConsoleResult::Logged(if clear {
-            std::mem::take(console)
-        } else {
-            console.clone()
-        }));
+        let logged = Some(if clear { std::mem::take(console) } else { console.clone() });
+        return Ok(ConsoleResult { evaluated: None, logged });
     };
     let page = Page::current(&browser)?;
     let params = json!({
@@ -205,7 +212,7 @@ pub async fn console(
         Value::Array(_) => "list",
         Value::Object(_) => "dict",
     };
-    Ok(ConsoleResult::Evaluated { result, result_type })
+    Ok(ConsoleResult { evaluated: Some(Evaluated { result, result_type }), logged: None })
 }
 
 /// Returns what the window shows, as a PNG in base64.

@@ -12,11 +12,11 @@ use crate::browser::Browser;
 use crate::cdp::CdpError;
 use crate::notes::shortened;
 use crate::outline::{self, Line};
-use crate::page::{FRAME_TIMEOUT, Page};
+use crate::page::{FRAME_TIMEOUT, Page, read};
 use crate::refs::Element;
 use crate::tabs::Frame;
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 pub struct Arguments {
     /// Show all text too, and not only controls and headings.
     #[serde(default)]
@@ -45,8 +45,11 @@ pub struct Snapshot {
 }
 
 pub async fn snapshot(browser: Arc<Browser>, arguments: Arguments) -> Result<Snapshot, ToolError> {
-    let Arguments { full, char_limit } = arguments;
-    let page = Page::current(&browser)?;
+    read(&browser, |page| snapshot_of(page, arguments)).await
+}
+
+async fn snapshot_of(page: Arc<Page>, arguments: Arguments) -> Result<Snapshot, ToolError> {
+    let (Arguments { full, char_limit }, browser) = (arguments, &page.browser);
     let mut frames = page.frames().await?;
     let tab_session = Arc::<str>::from(&*page.tab.session);
     let open = browser.shared.tabs.borrow().open.clone();

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Tab {
     /// The id of the tab's target, which is also that of its main frame.
     pub id: String,
@@ -11,6 +11,10 @@ pub struct Tab {
     pub url: String,
     /// The URL that was last asked for, which changes with each redirect.
     pub requested_url: String,
+    /// Why that URL was refused, if it was.
+    pub refusal: Option<String>,
+    /// How many documents the tab has had.
+    pub documents: u64,
     /// The HTTP status of the latest document, if it came from a server.
     pub status: Option<u64>,
     pub is_loading: bool,
@@ -43,6 +47,8 @@ pub struct Tabs {
     /// The requests for data, scripts and frames that the present call has led to, and that are not
     /// answered yet.
     pub requests: HashSet<String>,
+    /// How many such requests there have been.
+    pub requests_started: u64,
     /// Whether the next popup has been given a URL to load.
     pub popup_has_url: bool,
     /// Whether the present call says yes to a page's `confirm` or `prompt`.

@@ -140,6 +140,7 @@ struct Screenshot {
     question: String,
     /// The PNG, if it was asked for. Otherwise it is among the images of the run's result.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
     png_base64: Option<String>,
 }
 
