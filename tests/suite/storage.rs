@@ -200,3 +200,22 @@ fn a_full_disk_under_the_agent_suspends_its_work_and_repeats_none() {
     assert_has(provider.last().results()[0], "bothboth");
     assert_eq!(folder.read("paid").lines().count(), 2);
 }
+
+#[tokio::test]
+#[ignore = "needs tests/rigs/postgres"]
+async fn a_program_keeps_its_runs_on_postgres() {
+    let server = std::env::var("TOOLCELL_TEST_POSTGRES").expect("run under tests/rigs/postgres");
+    let url = format!("{server}?schema=test_{:x}", rand::random::<u64>());
+    let folder = TestFolder::new();
+    let cell = crate::support::cell().database(&url).home(folder.path("program")).build().unwrap();
+    let result = cell.run("print(1)").await.unwrap();
+    cell.close().await;
+    assert_eq!(
+        folder.run(&["runs", "list", "--json", "--database", &url]).json()[0]["run_id"],
+        result.run_id
+    );
+    assert!(!folder.path("program/state/journal.db").exists());
+
+    let refused = crate::support::cell().database("mysql://db").build().err().unwrap();
+    assert_has(&refused.to_string(), "must start with postgres://");
+}

@@ -64,9 +64,6 @@ impl Database {
         })?;
         if self.is_postgres() {
             self.update_holds(host, batches, &new_runs);
-            if !new_runs.is_empty() {
-                self.forget_apart(retention);
-            }
         }
         Ok(())
     }

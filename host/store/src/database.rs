@@ -1,10 +1,9 @@
 //! The journal's tables, as this process has them open.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
 
 use toolcell_runtime::journal::JournalError;
 
@@ -28,8 +27,6 @@ pub struct Database {
     pub storage: Storage,
     host: RefCell<Arc<Host>>,
     pub holds: RefCell<Holds>,
-    /// When this process last tried to apply retention on PostgreSQL.
-    pub swept_at: Cell<Option<Instant>>,
 }
 
 pub fn heartbeat_file(folder: &Path, run_id: &str) -> PathBuf {
@@ -45,7 +42,6 @@ impl Database {
             storage: storage.clone(),
             host,
             holds: RefCell::new(Holds::new(reservations)),
-            swept_at: Cell::default(),
         })
     }
 

@@ -1,9 +1,11 @@
-//! toolcell's state, in SQLite or PostgreSQL: the journal of runs ([`Store`]), the agent's [`archive`], and the
-//! temporary index of a batch's jobs ([`BatchIndex`]).
+//! toolcell's state, in SQLite or PostgreSQL: the journal of runs ([`Store`]), the agent's
+//! [`archive`], the [`queue`] of batches, tokens and the audit log ([`access`]), and the temporary
+//! index of a batch's jobs ([`BatchIndex`]). A [`Storage`] says where they are.
 //!
 //! The one thing that this crate must never allow is a gap in a run's record, because resuming the
 //! run could then repeat a write. Entries are stored in order, and once a run's entries have failed
-//! to be stored, `JournalThread::store` stores none of its later ones.
+//! to be stored, `JournalThread::store` stores none of its later ones. On PostgreSQL a run's
+//! entries are also refused once the lease that it began with is over (`holds.rs`).
 
 pub mod access;
 pub mod archive;
@@ -23,6 +25,7 @@ mod run_trees;
 mod sessions;
 mod short_runs;
 mod sql;
+mod sweeper;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Forgetting old runs. A run that another has started is forgotten only with its root.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use toolcell_runtime::journal::{Time, now};
 
@@ -9,8 +9,6 @@ use crate::run_trees::WITH_TREE;
 use crate::sql::{Params, remove_stale_lock_files};
 
 const RUNS_WITHOUT_EFFECTS: i64 = 1000;
-/// On PostgreSQL retention costs round trips, so a node applies it at most this often.
-const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A run that waits for a person is never forgotten.
 const HAS_OPEN_QUESTION: &str = "id IN (SELECT run FROM questions WHERE answer IS NULL)";
@@ -51,28 +49,6 @@ struct Forgettable {
 }
 
 impl Database {
-    /// Applies retention on PostgreSQL, in a transaction of its own. One node does so at a time, and
-    /// a long sweep is followed by a longer rest.
-    pub fn forget_apart(&self, retention: Retention) {
-        if self.swept_at.get().is_some_and(|at| at.elapsed() < SWEEP_INTERVAL) {
-            return;
-        }
-        let swept = self.write_concurrently(&self.host(), false, || {
-            let sql = "SELECT 1 FROM next_sweep WHERE at <= now() FOR UPDATE SKIP LOCKED";
-            if self.first(sql, (), |_| Ok(()))?.is_none() {
-                return Ok(());
-            }
-            self.forget(retention, true)?;
-            let sql = "UPDATE next_sweep
-                       SET at = clock_timestamp() + 5 * (clock_timestamp() - now() - interval '1 s')";
-            self.send(sql, ())
-        });
-        self.swept_at.set(Some(Instant::now()));
-        if let Err(error) = swept {
-            tracing::warn!("old runs were not forgotten: {}", error.for_journal(&self.storage));
-        }
-    }
-
     /// Deletes the runs that are too old, and more if the journal is too large. If `is_sweep_due`,
     /// it also deletes the surplus of runs without effects and the stale lock files, which takes
     /// longer. It must be called within a transaction.

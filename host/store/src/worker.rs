@@ -16,6 +16,7 @@ use crate::Retention;
 use crate::database::{self, Database};
 use crate::holds::Reservations;
 use crate::sql::Storage;
+use crate::sweeper::Sweeper;
 
 /// How long the thread waits for more jobs before it commits those that are not urgent.
 const COMMIT_DELAY: Duration = Duration::from_millis(25);
@@ -168,6 +169,7 @@ impl Worker {
             retention: self.retention,
             shared: self.shared.clone(),
             database: None,
+            sweeper: Sweeper::default(),
             is_failing: false,
         };
         let state = Arc::new(Mutex::new(state));
@@ -241,6 +243,7 @@ struct JournalThread {
     retention: Retention,
     shared: Arc<(Mutex<Queue>, Condvar)>,
     database: Option<Database>,
+    sweeper: Sweeper,
     is_failing: bool,
 }
 
@@ -283,7 +286,13 @@ impl JournalThread {
         let batches = Vec::from_iter(wanted.iter().map(|append| &append.batch));
         if !batches.is_empty() {
             match self.database().and_then(|database| database.store(&batches, syncs, retention)) {
-                Ok(()) => self.is_failing = false,
+                Ok(()) => {
+                    self.is_failing = false;
+                    let starts = |batch: &&Batch| matches!(batch.entries[0], Entry::Started { .. });
+                    if self.storage.is_shared() && batches.iter().any(starts) {
+                        self.sweeper.start_if_due(&self.storage, retention);
+                    }
+                }
                 // One run's failure must not stop the others, so each batch is tried alone.
                 Err(error) if batches.len() > 1 && !error.is_unavailable() => {
                     for append in appends {

@@ -1,5 +1,6 @@
 //! Today's binary uses each thing that a release stored.
 
+use std::cell::Cell;
 use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
@@ -17,6 +18,11 @@ use crate::support::{Finished, TestFolder, assert_has};
 const FROZEN_FOLDER: &str = "/tmp/toolcell-released";
 const WRITE: [&str; 2] = ["--workspace=workspace", "--write"];
 
+thread_local! {
+    /// Whether this thread's tests use what was stored after it has been copied into PostgreSQL.
+    static IMPORTS: Cell<bool> = const { Cell::new(false) };
+}
+
 /// A copy of what one release stored.
 struct Stored {
     folder: TestFolder,
@@ -29,7 +35,11 @@ fn each_release() -> impl Iterator<Item = Stored> {
         let path = folder.path("").canonicalize().unwrap();
         copy(&release.join("stored"), &path);
         relocate(&path);
-        Stored { folder, run_ids: read_json(&release.join("run-ids.json")) }
+        let stored = Stored { folder, run_ids: read_json(&release.join("run-ids.json")) };
+        if IMPORTS.get() {
+            stored.move_to_postgres();
+        }
+        stored
     })
 }
 
@@ -107,6 +117,19 @@ fn digest(question: &Value, folder: &str) -> String {
 }
 
 impl Stored {
+    fn move_to_postgres(&self) {
+        let server =
+            std::env::var("TOOLCELL_TEST_POSTGRES").expect("run under tests/rigs/postgres");
+        let url = format!("{server}?schema=test_{:x}", rand::random::<u64>());
+        let config = self.folder.read("home/config.toml");
+        self.folder.write("home/config.toml", format!("database = {url:?}\n{config}"));
+        self.succeed(&["database", "import"]);
+        for file in ["journal.db", "agent.db"] {
+            fs::remove_file(self.folder.path("home/state").join(file)).unwrap();
+        }
+        fs::remove_dir_all(self.folder.path("home/skills")).unwrap();
+    }
+
     #[track_caller]
     fn succeed(&self, arguments: &[&str]) -> Finished {
         let ran = self.folder.run(arguments);
@@ -278,7 +301,10 @@ fn the_proposal_is_approved_and_the_skill_is_used() {
     for stored in each_release() {
         assert_eq!(stored.succeed(&["proposals", "list", "--json"]).json()[1]["state"], "staged");
         stored.succeed(&["proposals", "approve", "2"]);
-        assert_has(&stored.folder.read("home/MEMORY.md"), "Invoices are due on Fridays.");
+        assert_eq!(stored.succeed(&["proposals", "list", "--json"]).json()[1]["state"], "applied");
+        if !IMPORTS.get() {
+            assert_has(&stored.folder.read("home/MEMORY.md"), "Invoices are due on Fridays.");
+        }
 
         let skill = &stored.succeed(&["skills", "list", "--json"]).json()[0];
         assert_eq!([&skill["name"], &skill["state"]], ["easy-sums", "pinned"]);
@@ -313,4 +339,20 @@ fn the_batch_is_finished_and_repeats_no_write() {
         assert_eq!(stored.file("batch.txt"), Some(log));
         assert!(!stored.folder.path("results.jsonl.resume").exists());
     }
+}
+
+#[test]
+#[ignore = "needs tests/rigs/postgres"]
+fn all_of_it_works_on_postgres_after_an_import() {
+    IMPORTS.set(true);
+    every_run_is_listed_and_shown_and_none_expires();
+    stored_changes_have_diffs();
+    runs_are_undone_with_their_compensations();
+    the_dry_run_is_applied_and_undone();
+    the_crashed_run_resumes_and_repeats_no_write();
+    the_pending_run_goes_on_when_it_is_approved();
+    the_standing_approval_is_listed_and_revoked();
+    the_conversation_is_found_and_continued();
+    the_proposal_is_approved_and_the_skill_is_used();
+    the_batch_is_finished_and_repeats_no_write();
 }

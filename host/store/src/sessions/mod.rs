@@ -4,7 +4,7 @@
 //! its number, and every later statement names that number, so a holder that only seemed dead can
 //! change nothing.
 
-#[allow(dead_code)]
+#[cfg(feature = "postgres")]
 mod import;
 mod outputs;
 #[cfg(all(test, feature = "postgres"))]
@@ -19,7 +19,7 @@ use toolcell_runtime::sharing::{
     SessionUpdate,
 };
 
-#[allow(unused_imports)]
+#[cfg(feature = "postgres")]
 pub(crate) use self::import::import;
 use crate::sql::{self, Component, Connection, Error, Host, Row, Storage};
 

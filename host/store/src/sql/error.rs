@@ -20,6 +20,9 @@ pub enum Error {
     /// The server does not answer, or the connection to it has broken.
     #[error("{0}")]
     Unreachable(String),
+    /// The connection broke during a write, and the server could not be asked how that ended.
+    #[error("{0}; the last change may or may not have been stored")]
+    InDoubt(String),
     /// Another program holds a lock for longer than this one waits.
     #[error("{0}")]
     Locked(String),
@@ -38,7 +41,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 impl Error {
     /// Whether any other request would now fail too, and only after a wait.
     pub fn is_unavailable(&self) -> bool {
-        matches!(self, Self::Locked(_) | Self::Unreachable(_))
+        matches!(self, Self::Locked(_) | Self::Unreachable(_) | Self::InDoubt(_))
     }
 
     /// Returns the message for the user, which never has the database's password.

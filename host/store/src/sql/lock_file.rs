@@ -38,6 +38,12 @@ fn is_locked(path: &Path) -> bool {
     }
 }
 
+/// Whether any process is at work on what a state folder holds.
+pub fn has_live_host(state: &Path) -> bool {
+    let mut entries = fs::read_dir(state.join(HOSTS_FOLDER)).into_iter().flatten().flatten();
+    entries.any(|entry| is_locked(&entry.path()))
+}
+
 pub fn remove_stale_lock_files(state: &Path, own: &Host) {
     for entry in fs::read_dir(state.join(HOSTS_FOLDER)).into_iter().flatten().flatten() {
         let age = entry

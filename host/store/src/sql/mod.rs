@@ -3,7 +3,7 @@
 //! [`Storage`] says where the state is, a [`Component`] is one set of tables in it, and a
 //! [`Connection`] runs statements on those. A [`Host`] shows other processes that this one is alive.
 
-#![allow(dead_code, unused_imports)]
+#![cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "SQLite needs only a part"))]
 
 mod connection;
 mod error;
@@ -19,6 +19,8 @@ mod storage;
 pub use self::connection::Connection;
 pub use self::error::{Error, Result};
 pub use self::host::Host;
+#[cfg(feature = "postgres")]
+pub use self::lock_file::has_live_host;
 pub use self::lock_file::remove_stale_lock_files;
 pub use self::params::{Kind, Params, ToSql, Value};
 pub use self::row::Row;

@@ -24,7 +24,7 @@ pub(super) fn newer_format(found: u32, known: usize) -> Error {
 pub trait Server: std::fmt::Display + Send + Sync {
     fn open(self: Arc<Self>, namespace: &str, component: &Component) -> Result<Connection>;
     fn host(self: Arc<Self>) -> Result<Host>;
-    fn remove(&self, namespace: &str) -> Result<()>;
+    fn search_path(&self, namespace: &str) -> String;
 }
 
 /// The place of a home's state: SQLite files in a folder, or a schema of a PostgreSQL database. It is
@@ -34,7 +34,7 @@ pub struct Storage {
     folder: PathBuf,
     server: Option<Arc<dyn Server>>,
     /// The path from the main home to this one, such as `/tenants/acme`.
-    pub(super) namespace: String,
+    namespace: String,
 }
 
 impl Storage {
@@ -45,6 +45,15 @@ impl Storage {
 
     pub(super) fn on_server(self, server: Arc<dyn Server>) -> Self {
         Self { server: Some(server), ..self }
+    }
+
+    pub fn without_database(self) -> Self {
+        Self { server: None, ..self }
+    }
+
+    /// Changes the state folder, but not the place in PostgreSQL.
+    pub fn in_folder(self, folder: PathBuf) -> Self {
+        Self { folder, ..self }
     }
 
     /// Returns the storage of the home `tenants/NAME` within this one.
@@ -85,9 +94,9 @@ impl Storage {
         }))
     }
 
-    /// Deletes what PostgreSQL has of this home. The caller deletes the folder.
-    pub fn remove(&self) -> Result<()> {
-        self.server.as_ref().map_or(Ok(()), |server| server.remove(&self.namespace))
+    /// Returns the search path that makes a transaction on PostgreSQL work on this home's tables.
+    pub(crate) fn search_path(&self) -> Option<String> {
+        self.server.as_ref().map(|server| server.search_path(&self.namespace))
     }
 
     /// Opens a component, and applies the migrations that it lacks.
@@ -115,7 +124,8 @@ impl Storage {
 impl std::fmt::Debug for Storage {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.server {
-            Some(server) => write!(formatter, "{server}{}", self.namespace),
+            Some(server) if self.namespace.is_empty() => server.fmt(formatter),
+            Some(server) => write!(formatter, "{server} ({})", &self.namespace[1..]),
             None => self.folder.fmt(formatter),
         }
     }

@@ -50,6 +50,11 @@ impl Config {
         Ok(self.tenant_name().map_or(storage.clone(), |name| storage.of_tenant(name)))
     }
 
+    /// A user who has no home folder may yet give the builder one, and the database must hold then.
+    pub(super) fn storage_for_builder(&self) -> Option<Storage> {
+        self.storage().or_else(|_| Self { home: Some("/".into()), ..self.clone() }.storage()).ok()
+    }
+
     /// Returns this tenant's part of the audit log. A bot's entries are among its owner's.
     pub(crate) fn audit(&self) -> Result<Audit, Error> {
         if let Some(audit) = &self.audit {

@@ -66,7 +66,7 @@ impl Config {
             .with(&options.events, CellBuilder::reserve)
             .with(self.home().ok(), CellBuilder::home);
         builder.batch_concurrency = options.jobs.map(|jobs| jobs.get().into());
-        builder.side_effects.storage = self.storage().ok();
+        builder.side_effects.storage = self.storage_for_builder();
         options.database.iter().for_each(|database| database.mask_password(&mut builder.secrets));
         builder.offers_skills = true;
         builder.rules.patterns_for_any_workspace.clone_from(&self.file_patterns);

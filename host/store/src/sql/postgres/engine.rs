@@ -69,8 +69,7 @@ impl Postgres {
             Err(error) => {
                 // Nothing may be stored on top of a commit that nobody can vouch for.
                 self.node.leases.give_up(fence);
-                let doubt = if commits { "; the last change may have been stored" } else { "" };
-                Err(Error::Locked(format!("{error}{doubt}")))
+                Err(if commits { Error::InDoubt(error.to_string()) } else { error })
             }
         }
     }

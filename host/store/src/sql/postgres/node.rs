@@ -11,7 +11,6 @@ use super::engine::Postgres;
 use super::lease::{Lease, Leases, RENEWALS_PER_LEASE};
 use super::migrate::migrate;
 use super::pool::Pool;
-use super::statement::quoted;
 use crate::sql::host::Liveness;
 use crate::sql::storage::Server;
 use crate::sql::{Component, Connection, Host, Result, Storage};
@@ -77,11 +76,6 @@ impl Node {
         started?;
         Ok(lease)
     }
-
-    /// Returns the search path that makes a transaction work on the tables of `storage`.
-    pub fn search_path(&self, storage: &Storage) -> String {
-        self.pool.url.search_path(&self.pool.url.schema_of(&storage.namespace))
-    }
 }
 
 fn keep_renewing(leases: &Weak<Leases>, pause: Duration) {
@@ -109,14 +103,8 @@ impl Server for Node {
         Ok(Host { name, liveness: Box::new(HeldLease { node: self, lease }) })
     }
 
-    fn remove(&self, namespace: &str) -> Result<()> {
-        let schema = self.pool.url.schema_of(namespace);
-        let sql =
-            format!("BEGIN READ WRITE; DROP SCHEMA IF EXISTS {} CASCADE; COMMIT", quoted(&schema));
-        self.pool.retry(|| {
-            let mut session = self.pool.lend(&schema)?;
-            session.run_script(&sql).inspect_err(|_| session.abandon())
-        })
+    fn search_path(&self, namespace: &str) -> String {
+        self.pool.url.search_path(&self.pool.url.schema_of(namespace))
     }
 }
 

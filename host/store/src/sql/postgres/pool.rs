@@ -32,8 +32,8 @@ pub struct Pool {
     sessions: Mutex<Sessions>,
     returned: Condvar,
     has_connected: AtomicBool,
-    /// When the attempts to connect began to fail.
-    down_since: Mutex<Option<Instant>>,
+    /// The first and the latest of the attempts to connect that have failed in a row.
+    outage: Mutex<Option<(Instant, Instant)>>,
 }
 
 struct Driver {
@@ -70,7 +70,7 @@ impl Pool {
             sessions: Mutex::default(),
             returned: Condvar::new(),
             has_connected: AtomicBool::new(false),
-            down_since: Mutex::default(),
+            outage: Mutex::default(),
         }
     }
 
@@ -101,7 +101,8 @@ impl Pool {
         let timeout = timeout * config.get_hosts().len().max(1) as u32;
         let connected = Session::connect(id, config, tls.clone(), runtime.handle(), timeout);
         let mut session = connected.inspect_err(|_| {
-            self.down_since.lock().get_or_insert_with(Instant::now);
+            let (since, now) = (self.down_since(), Instant::now());
+            *self.outage.lock() = Some((since.unwrap_or(now), now));
         })?;
         let statement_timeout = self.lease + STATEMENT_MARGIN;
         // A commit that a crash of the server takes back would leave a gap in a run's record.
@@ -116,8 +117,15 @@ impl Pool {
         ))?;
         session.timeout = statement_timeout + REPLY_MARGIN;
         self.has_connected.store(true, Ordering::Relaxed);
-        *self.down_since.lock() = None;
+        *self.outage.lock() = None;
         Ok(session)
+    }
+
+    /// Returns when the present outage began. A failure that no other has followed for a lease is
+    /// over, since the node would have tried to renew its lease meanwhile.
+    fn down_since(&self) -> Option<Instant> {
+        let outage = self.outage.lock().filter(|(_, latest)| latest.elapsed() < self.lease);
+        outage.map(|(first, _)| first)
     }
 
     /// Makes `schema` the one in which the session's statements find their tables.
@@ -179,12 +187,8 @@ impl Attempts<'_> {
         if !matches!(error, Error::Unreachable(_) | Error::Conflict(_)) {
             return Err(error);
         }
-        if matches!(error, Error::Unreachable(_)) {
-            // What has broken one session has probably broken the idle ones too.
-            pool.sessions.lock().idle.clear();
-        }
         let first = *self.first_failure.get_or_insert_with(Instant::now);
-        let since = pool.down_since.lock().map_or(first, |down| down.min(first));
+        let since = pool.down_since().map_or(first, |down| down.min(first));
         if since.elapsed() > pool.lease || !pool.has_connected.load(Ordering::Relaxed) {
             return Err(error);
         }
@@ -222,7 +226,12 @@ impl Drop for Lent {
     fn drop(&mut self) {
         let mut sessions = self.pool.sessions.lock();
         sessions.lent -= 1;
-        sessions.idle.extend(self.session.take().filter(Session::is_usable));
+        match self.session.take() {
+            Some(session) if session.is_usable() => sessions.idle.push(session),
+            // What has broken one session has probably broken the idle ones too.
+            Some(_) => sessions.idle.clear(),
+            None => {}
+        }
         self.pool.returned.notify_one();
     }
 }

@@ -6,7 +6,7 @@ use super::pool::MAX_SESSIONS;
 use super::{DatabaseUrl, Node};
 use crate::sql::{Error, Result, Row};
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize)]
 pub struct DatabaseReport {
     pub version: String,
     pub is_encrypted: bool,
@@ -18,7 +18,7 @@ pub struct DatabaseReport {
     pub live_nodes: u32,
     /// How many nodes the server's limit on connections has room for, when all are busy.
     pub max_nodes: u32,
-    pub round_trip: Duration,
+    pub round_trip_ms: f64,
 }
 
 impl DatabaseReport {
@@ -45,7 +45,7 @@ impl DatabaseReport {
                 syncs,
                 live_nodes,
                 max_nodes: u32::div_euclid(connections, MAX_SESSIONS as u32 + 1),
-                round_trip: sent_at.elapsed(),
+                round_trip_ms: sent_at.elapsed().as_secs_f64() * 1e3,
             })
         })
     }

@@ -9,7 +9,7 @@ use toolcell_agent::{Ending, Event, Mode, Outcome, Service, ServiceBuilder, Sett
 
 use super::scripted::Scripted;
 use super::task::Fixture;
-use crate::folders::agent_home;
+use crate::folders::{STATE, agent_home};
 use crate::{CellBuilder, Config, Error};
 
 /// This limit stops a user's task whose moves never end.
@@ -93,8 +93,11 @@ impl Strategy {
             ..Settings::default()
         };
         self.apply(&mut settings);
-        let service =
-            ServiceBuilder::new(vec![model.clone()], agent_home(fixture.home()), settings);
+        let service = ServiceBuilder::new(
+            vec![model.clone()],
+            agent_home(fixture.home(), fixture.home().join(STATE).into()),
+            settings,
+        );
         let mut cell = self.cell(fixture)?;
         cell.built_in.extend(service.tools());
         if cell.grants_built_in("ask_model") {

@@ -15,7 +15,7 @@ use toolcell_mcp::McpServer;
 use crate::cli::cell_builder;
 use crate::cli::signals::asked_to_stop;
 use crate::with::With;
-use crate::{Cell, Config, Error, folders};
+use crate::{Cell, Config, Error};
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  toolcell acp --write --ask write_file")]
@@ -39,7 +39,7 @@ pub async fn run(_arguments: Arguments, config: &Config) -> Result<u8, Error> {
     };
     let agents = Agents {
         config: config.clone(),
-        home: folders::agent_home(config.home()?),
+        home: config.agent_home()?,
         workspace: config.options.workspace.as_ref().map(real).transpose()?,
         cells: Mutex::default(),
     };

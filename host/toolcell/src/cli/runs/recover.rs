@@ -199,7 +199,11 @@ impl Runs<'_> {
                 builder_again(&record, stored, self.config, Purpose::ChangeFiles)?
             }
             None if has_writes => cell_builder(self.config)?.single_run(true),
-            None => Cell::builder().home(self.config.home()?).single_run(true),
+            None => {
+                let mut builder = Cell::builder().home(self.config.home()?).single_run(true);
+                builder.side_effects.storage = Some(self.config.storage()?);
+                builder
+            }
         };
         let cell = builder.journal(true).build()?;
         let run_id = &record.summary.run_id;
