@@ -17,6 +17,7 @@ page = test_page.page
 SERVER = HERE.parent.parent / "host/server"
 SPEC = json.loads((SERVER / "openapi.json").read_text())
 OPERATIONS = [(method, route) for route, item in SPEC["paths"].items() for method in item]
+BOTS = ["private-ada", "private-bob"]
 PAYMENT = steps(script(PAY))
 
 
@@ -72,15 +73,13 @@ class Things:
         return {"id": name, "task": self.api.get(path).json()["tasks"][0]["id"]}, options
 
     def room(self, **options):
-        if not (self.home / "tenants/acme/profiles").exists():
-            for name in ["private-ada", "private-bob"]:
-                command("bots", "add", name, "--role", "Pays", "--tenant=acme", *self.model.flags)
-                with open(self.home / f"tenants/acme/profiles/{name}/config.toml", "a") as config:
+        if not (bots := self.home / "tenants/acme/profiles").exists():
+            for name in BOTS:
+                command("bots", "add", name, "--role=Pays", "--tenant=acme", *self.model.flags)
+                with open(bots / name / "config.toml", "a") as config:
                     config.write((HERE.parent / "suite/bank.toml").read_text())
-            command(
-                "bots", "rooms", "add", "private", "private-ada", "private-bob", "--tenant=acme"
-            )
-        return {"bot": "private-ada", "room": "private"}, options
+            command("bots", "rooms", "add", "private", *BOTS, "--tenant=acme")
+        return {"bot": BOTS[0], "room": "private"}, options
 
     def asking_bot(self):
         names, _ = self.room()
@@ -88,13 +87,12 @@ class Things:
         return names, {"json": {"digest": outcome["approval"]["digest"]}}
 
     def asking_member(self):
-        names, _ = self.room()
-        self.model.meanings = {f"pay {self.new_name()}": PAYMENT}
-        self.api.post(
-            "/v1/rooms/private/posts", json={"text": f"@private-ada pay private{self.count}"}
-        )
-        asked = eventually(lambda: self.api.get("/v1/rooms/private").json()["approvals"])
-        return names, {"json": {"digest": asked["private-ada"]["digest"]}}
+        self.model.meanings = {"Please pay.": PAYMENT}
+        command("bots", "rooms", "add", room := self.new_name(), *BOTS, "--tenant=acme")
+        self.api.post(f"/v1/rooms/{room}/posts", json={"text": "Please pay."})
+        asked = eventually(lambda: self.api.get(f"/v1/rooms/{room}").json()["approvals"])
+        bot, question = asked.popitem()
+        return {"bot": bot, "room": room}, {"json": {"digest": question["digest"]}}
 
 
 TEXT = {"text": "Hello."}

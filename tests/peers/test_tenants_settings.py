@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from conftest import command, eventually, paid
-from scripted_model import call, say, steps
+from scripted_model import call, say, script, steps
 from tenants_rig import PAY, bank_of, execute, join, model_keys, printed
 
 LOOK = """
@@ -66,9 +66,12 @@ def test_a_tenants_table_grants_it_its_own(serve, home, model, monkeypatch):
     assert Path("work/acme/ours").exists() and list(Path("kept").iterdir()) == []
 
     path = "/v1/conversations/" + acme.post("/v1/conversations").json()["id"]
-    remember = steps(call("memory", action="add", target="memory", content="Plums."), say("Done."))
+    remember = steps(call("memory", entry="Plums."), say("Done."))
     assert acme.post(f"{path}/messages", json={"text": remember}).json()["answer"] == "Done."
+    assert command("proposals", "list") == [] and not list(home.rglob("MEMORY.md"))
+    command("proposals", "approve", "1", "--tenant=acme")
     assert list(home.rglob("MEMORY.md")) == [home / "tenants/acme/MEMORY.md"]
+    assert command("audit", "--kind=decision")[-1]["action"] == "proposals.approve"
     refusal = join(server, "keyless").get("/v1/runs")
     assert refusal.status_code == 503 and "KEY" not in refusal.text
 
@@ -79,7 +82,7 @@ def test_a_tenants_table_grants_it_its_own(serve, home, model, monkeypatch):
     assert paid() == ["zoe"] and Path("work/acme/after").exists()
 
 
-def test_the_owners_rules_and_limits_bind_a_tenant(serve, home):
+def test_the_owners_rules_and_limits_bind_a_tenant_and_its_bots(serve, home, model):
     Path("work").mkdir()
     Path("work/plans.txt").write_text("hidden")
     (home / "config.toml").write_text(
@@ -102,6 +105,11 @@ def test_the_owners_rules_and_limits_bind_a_tenant(serve, home):
     for limits in [{"timeout": 91}, {"max_tool_calls": 6}]:
         assert acme.post("/v1/execute", json={"code": "1", **limits}).status_code == 403
     assert printed(acme, "print(1)", timeout=90, max_tool_calls=5) == "1"
+
+    command("bots", "add", "ada", "--role=Helps", "--tenant=acme", "--timeout=1h", *model.flags)
+    text = steps(script("from host_tools import *\nsearch_files('x')"))
+    assert "has a rule" in acme.post("/v1/bots/ada/messages", json={"text": text}).json()["answer"]
+    assert "90" in str(model.requests[-1]["tools"])
 
 
 @pytest.mark.parametrize("backend", ["wasi", "local"])

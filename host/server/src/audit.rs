@@ -115,15 +115,19 @@ impl RequestEntry {
         }
     }
 
-    /// Prepares the entry of a request that is about to be handled. A decision is stored now, and is
-    /// refused if that fails.
-    pub async fn admit(&mut self, app: &App) -> Result<(), Problem> {
+    /// Adds what the path names, masked by the secrets of the request's tenant.
+    pub fn set_tenant(&mut self, app: &App) {
         let settings = &app.dispatcher.executor.settings;
         if let Some(named) = self.named.take().filter(|named| !named.contains(TOKEN_PREFIX)) {
             self.event = self.event.clone().on(&settings.secrets.mask(&named).0);
         }
         // An owner who has turned the journal off wants nothing of runs stored.
         self.is_of_note &= settings.journal.is_some();
+    }
+
+    /// Notes that the request is about to be handled. A decision is stored now, and is refused if
+    /// that fails.
+    pub async fn admit(&mut self) -> Result<(), Problem> {
         if let Some(audit) = self.audit.as_ref().filter(|_| self.decides) {
             self.event.kind = EventKind::Decision;
             let recorded = audit.record(self.event.clone()).await.map_err(|error| {

@@ -69,6 +69,7 @@ impl Guard {
             && has_token
         {
             connection.authenticate(&tenant.app, &credentials);
+            entry.set_tenant(&tenant.app);
         }
         if is_open(request.uri().path()) {
             // These routes hold no tenant's data, and must work while a tenant cannot be opened.
@@ -81,7 +82,7 @@ impl Guard {
             Ok(tenant) => tenant,
             Err(problem) => return refuse(&entry, problem, request, has_token),
         };
-        if let Err(problem) = entry.admit(&tenant.app).await {
+        if let Err(problem) = entry.admit().await {
             return refuse(&entry, problem, request, has_token);
         }
         let entry = Arc::new(entry);

@@ -1,6 +1,7 @@
 //! The tenants of a server, each of which is opened once.
 
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -101,7 +102,9 @@ impl Tenants {
             }
             Ok(tenant)
         };
-        let opening = open.boxed().shared();
+        // A panic would otherwise reach everyone who looks at this tenant, and so stop the server.
+        let open = AssertUnwindSafe(open).catch_unwind();
+        let opening = open.map(|opened| opened.unwrap_or(Err(Instant::now()))).boxed().shared();
         // A task of its own finishes the work even if the request that has caused it is dropped.
         self.openings.spawn(opening.clone());
         others.insert(name.clone(), opening.clone());
