@@ -181,6 +181,14 @@ tell(click=browser_click(ref("Send")))
     assert "is denied" in seen["click"]["refused"][0]["reason"] and site.paths("POST") == []
 
 
+def test_rules_on_both_other_web_tools_hold_for_the_browser(site):
+    code = site.script("browser_navigate(SITE)")
+    assert "is denied" in run(code, *site.flags, "--deny=web_extract,http_request")["error"]
+    pending = run(code, *site.flags, "--ask=web_extract", "--deny=http_request")
+    assert pending["status"] == "pending_approval" and site.connections == 0
+    assert command("runs", "approve", "last")["status"] == "success" and site.paths() == ["/"]
+
+
 def test_a_url_that_needs_approval_is_opened_only_by_an_approved_call(site, home):
     (home / "config.toml").write_text(url_rule("ask", "http_request", f"{site.url}/admin"))
     code = """

@@ -65,12 +65,10 @@ impl Browser {
         let (stopped, gone) = (browser.stopped.clone(), browser.gone.clone().drop_guard());
         let max_bytes = settings.memory_bytes;
         tokio::spawn(async move {
-            // The commands fail when the writing is dropped, by which time the cause must be known.
-            let mut writing =
-                Box::pin(async { futures::join!(writing, std::future::pending::<()>()) });
+            let mut writing = Box::pin(writing);
             let cause = tokio::select! {
                 () = stopped.cancelled() => "it was closed".into(),
-                _ = &mut writing => unreachable!("it never completes"),
+                never = &mut writing => match never {},
                 () = shared.cdp.read(answers, |event| shared.handle(event)) => {
                     format!("Chromium has exited: {}", process.last_words().await)
                 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
@@ -66,13 +67,15 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Returns the connection, and the future that writes its commands to the pipe.
-    pub fn new(mut pipe: impl AsyncWrite + Unpin) -> (Arc<Self>, impl Future<Output = ()>) {
+    /// Returns the connection, and the future that writes its commands to the pipe. Commands fail
+    /// once that future is dropped, and not before, so that its owner can first note the cause.
+    pub fn new(mut pipe: impl AsyncWrite + Unpin) -> (Arc<Self>, impl Future<Output = Infallible>) {
         let (outgoing, mut commands) = mpsc::unbounded_channel::<Vec<u8>>();
         let writing = async move {
             while let Some(command) = commands.recv().await
                 && pipe.write_all(&command).await.is_ok()
             {}
+            std::future::pending().await
         };
         (
             Arc::new(Self { outgoing, last_id: AtomicU64::new(0), waiting: Mutex::default() }),

@@ -143,7 +143,7 @@ pub async fn type_text(
         // A field may take only digits, or only so many characters.
         let held = target.run("function () { return {value: this.value} }", Value::Null).await;
         if held.is_ok_and(|held| held["value"].is_string() && text(&held["value"]) != typed) {
-            target.page.warn(format!("The field {name} does not hold exactly what was typed."));
+            target.page.warn("A field does not hold exactly what was typed.");
         }
     }
     settle(&browser).await;

@@ -44,7 +44,11 @@ impl PageRules {
     /// Returns the verdict of the strongest rule on a request, apart from those that are answered.
     pub(super) fn judge(&self, method: &str, url: &str) -> Verdict {
         let is_approved_url = self.approved_url.as_ref() == Some(&urls::canonical(url));
-        let mut verdict = Verdict::Allow;
+        let mut verdict = match self.judge_reading(url) {
+            denial @ Verdict::Deny(_) => return denial,
+            _ if self.is_approved => Verdict::Allow,
+            other => other,
+        };
         for entry in &self.url_tools {
             let call = as_call_of(entry, method, url);
             let mut is_allowed = false;
@@ -65,6 +69,19 @@ impl PageRules {
             }
         }
         verdict
+    }
+
+    /// Returns the mildest verdict on reading a URL with one of the other web tools. A user who has
+    /// closed all of those has not meant to leave the browser open.
+    fn judge_reading(&self, url: &str) -> Verdict {
+        let others = self.url_tools.iter().filter(|entry| !entry.tool.keeps_state);
+        let verdicts = others.map(|entry| self.policy.judge(&as_call_of(entry, "GET", url), true));
+        let strength = |verdict: &Verdict| match verdict {
+            Verdict::Allow => 0,
+            Verdict::Ask(_) => 1,
+            Verdict::Deny(_) => 2,
+        };
+        verdicts.min_by_key(strength).unwrap_or(Verdict::Allow)
     }
 }
 
