@@ -1,13 +1,19 @@
-"""/v1/batches on one server, which has SQLite and no set-up. tests/nodes has several nodes."""
+"""/v1/batches, mostly on one server with SQLite. tests/nodes has the faults of several nodes."""
 
 import json
 import signal
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
+import test_postgres
 from batches_support import GATED, ended, gated, lines, open_gate, results, state, submit
 from conftest import APPROVER, eventually, paid
+from shared_rig import database, kill, nodes  # noqa: F401
+from tenants_rig import join
+
+own_database = test_postgres.server
 
 
 @pytest.fixture
@@ -172,3 +178,72 @@ def test_a_job_that_kills_every_server_ends_and_takes_no_other_with_it(serve, to
     assert ended(server)["succeeded"] == 2
     assert "5 nodes in turn have died" in results(server)["killer"]["error"]
     assert sorted(lines("paid")) == ["1", "2"]
+
+
+def test_one_tenants_batch_does_not_hold_up_anothers(serve, tools):
+    server = serve("--jobs=6")
+    other = join(server, "other")
+    eventually(lambda: other.get("/v1/batches").is_success)
+    submit(server, [gated(n) for n in range(20)])
+    eventually(lambda: len(lines("waiting")) >= 2)
+    submit(other, printing(10))
+    assert ended(other)["succeeded"] == 10
+    assert server.get("/v1/batches/b").json()["finished"] == 0
+
+
+def test_a_run_with_other_grants_waits_for_a_server_that_has_them(serve, tools):
+    server = serve()
+    submit(server, [gated(1)])
+    eventually(lambda: lines("waiting"))
+    kill(server)
+    open_gate()
+    server = serve("--env=REGION=eu")
+    assert "--env was" in eventually(lambda: server.get("/v1/batches/b").json().get("problem"))
+    server.process.terminate()
+    server.process.wait()
+    batch = ended(serve())
+    assert (batch["succeeded"], "problem" in batch, lines("paid")) == (1, False, ["1"])
+
+
+def test_a_node_that_drains_hands_its_jobs_to_another(nodes):  # noqa: F811
+    # The lease is so long that only handing back can free the jobs in time.
+    leaving = nodes.start("--jobs=3", "--drain-timeout=1s", config=GATED, lease="10m")
+    submit(leaving, [gated(n) for n in range(6)])
+    eventually(lambda: len(lines("waiting")) == 2)
+    staying = nodes.start("--jobs=3", config=GATED)
+    eventually(lambda: len(lines("waiting")) == 4)
+    leaving.process.terminate()
+    assert leaving.process.wait() == 0
+    assert staying.get("/v1/batches/b").json()["running"] == 2
+    open_gate()
+    assert ended(staying)["succeeded"] == 6
+    assert sorted(lines("paid")) == list("012345")
+
+
+def test_a_job_is_approved_on_another_node_than_the_one_that_asked(nodes):  # noqa: F811
+    asking = nodes.start("--ask=pay", config=GATED)
+    open_gate()
+    submit(asking, [gated(1)])
+    eventually(lambda: state(asking) == "waiting")
+    asking.process.terminate()
+    asking.process.wait()
+    other = nodes.start("--ask=pay", config=GATED)
+    question = results(other)[1]["approval"]
+    path = f"/v1/runs/{question['run_id']}/approve"
+    assert other.post(path, json={"digest": question["digest"]}, headers=APPROVER).is_success
+    assert (ended(other)["succeeded"], lines("paid")) == (1, ["1"])
+
+
+def test_a_restart_of_the_database_within_the_lease_leaves_no_write_in_doubt(
+    own_database, serve, home
+):
+    (home / "config.toml").write_text(GATED + "[effects.wait]\nread_only = false\n")
+    server = serve(f"--database={own_database['url']}", "--lease=2m", "--jobs=4")
+    submit(server, [gated(n) for n in range(6)])
+    eventually(lambda: len(lines("waiting")) == 3)
+    subprocess.run([own_database["ctl"], "stop", "--mode=immediate"], check=True)
+    open_gate()
+    subprocess.run([own_database["ctl"], "start"], check=True)
+    eventually(lambda: server.get("/v1/batches/b").json().get("state") == "finished")
+    assert {result["status"] for result in results(server).values()} == {"success"}
+    assert sorted(lines("paid")) == sorted(lines("waiting")) == list("012345")

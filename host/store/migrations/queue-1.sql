@@ -53,11 +53,13 @@ CREATE TABLE queue_work (
     question TEXT,
     pending_result INTEGER,
     PRIMARY KEY (batch, number)
-) STRICT, WITHOUT ROWID;
-CREATE INDEX queue_work_free ON queue_work (batch, not_before, number) WHERE host IS NULL;
-CREATE INDEX queue_work_claimed ON queue_work (host, batch) WHERE host IS NOT NULL;
-CREATE INDEX queue_work_suspect ON queue_work (batch, number) WHERE takeovers >= 2;
-CREATE INDEX queue_work_stuck ON queue_work (batch, number) WHERE problem IS NOT NULL;
+) STRICT;
+CREATE INDEX queue_work_free ON queue_work (batch, not_before DESC, number)
+    WHERE host IS NULL AND takeovers < 2;
+CREATE INDEX queue_work_claimed ON queue_work (batch, host) WHERE host IS NOT NULL;
+CREATE INDEX queue_work_suspect ON queue_work (batch, not_before DESC, number)
+    WHERE host IS NULL AND takeovers >= 2;
+CREATE INDEX queue_work_stuck ON queue_work (batch, not_before) WHERE problem IS NOT NULL;
 
 -- A batch's results are numbered in the order of their commits, so a reader that pages misses none.
 CREATE TABLE queue_results (

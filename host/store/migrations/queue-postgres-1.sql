@@ -47,10 +47,12 @@ CREATE TABLE queue_work (
     pending_result BIGINT,
     PRIMARY KEY (batch, number)
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
-CREATE INDEX queue_work_free ON queue_work (batch, not_before, number) WHERE host IS NULL;
-CREATE INDEX queue_work_claimed ON queue_work (host, batch) WHERE host IS NOT NULL;
-CREATE INDEX queue_work_suspect ON queue_work (batch, number) WHERE takeovers >= 2;
-CREATE INDEX queue_work_stuck ON queue_work (batch, number) WHERE problem IS NOT NULL;
+CREATE INDEX queue_work_free ON queue_work (batch, not_before DESC, number)
+    WHERE host IS NULL AND takeovers < 2;
+CREATE INDEX queue_work_claimed ON queue_work (batch, host) WHERE host IS NOT NULL;
+CREATE INDEX queue_work_suspect ON queue_work (batch, not_before DESC, number)
+    WHERE host IS NULL AND takeovers >= 2;
+CREATE INDEX queue_work_stuck ON queue_work (batch, not_before) WHERE problem IS NOT NULL;
 
 CREATE TABLE queue_results (
     batch BIGINT NOT NULL,

@@ -14,6 +14,7 @@ use crate::sql::{self, Connection, Error};
 pub const MAX_JOBS: usize = 1_000_000;
 /// Every node looks at each batch that is running, so a tenant may not have too many.
 const MAX_UNFINISHED_BATCHES: i64 = 1000;
+const MIN_JOBS_TO_ANALYZE: usize = 5000;
 
 pub struct NewJob {
     pub id: Value,
@@ -119,6 +120,10 @@ impl Queue {
                    SELECT batch, number FROM queue_jobs WHERE batch = ? AND number >= ?";
         database.run(sql, (key, part.first as i64))?;
         database.run("INSERT INTO queue_parts VALUES (?, ?)", (key, digest(part)))?;
+        // Until autovacuum has looked at the new rows, PostgreSQL would read them all at each poll.
+        if database.is_postgres() && !part.has_more && total >= MIN_JOBS_TO_ANALYZE {
+            database.run("ANALYZE (SKIP_LOCKED) queue_work", ())?;
+        }
         let state = match total {
             _ if part.has_more => "open",
             0 => "finished",

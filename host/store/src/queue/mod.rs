@@ -1,12 +1,13 @@
 //! The batches that servers have taken, and the queue from which nodes claim their jobs.
 //!
 //! The one thing that the queue must never allow is two results for one job. A job is claimed under
-//! a lease, and `work.rs` takes its result only from the lease that the job's row names.
+//! a lease, and `outcomes.rs` takes its result only from the lease that the job's row names.
 //!
 //! Every method blocks. `batches.rs` has what a client changes, `reading.rs` what it reads, and
 //! `work.rs` what a node does.
 
 mod batches;
+mod outcomes;
 mod reading;
 mod run_ids;
 #[cfg(test)]
@@ -18,9 +19,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use self::batches::{MAX_JOBS, NewJob, Part};
+pub use self::outcomes::{EndedJob, Outcome, ResultLine};
 pub use self::reading::{BatchView, Page, State};
 pub use self::run_ids::JobKey;
-pub use self::work::{ClaimedJob, EndedJob, Exchange, Outcome, ResultLine, RunningBatch};
+pub use self::work::{ClaimedJob, Exchange, RunningBatch};
 use crate::sql::{self, Component, Connection};
 use crate::{Host, Storage, Store};
 
@@ -31,6 +33,11 @@ pub(crate) const QUEUE: Component = Component {
     postgres: &[include_str!("../../migrations/queue-postgres-1.sql")],
 };
 const MAX_IDLE_CONNECTIONS: usize = 4;
+/// A query must have this condition, or the next, to use the index of such jobs.
+const IS_FREE: &str = "host IS NULL AND takeovers < 2";
+/// A job that has been taken over twice may be what kills its nodes. A node claims one such job at
+/// a time, so that the jobs which only happened to run beside it are not taken for guilty too.
+const IS_FREE_SUSPECT: &str = "host IS NULL AND takeovers >= 2";
 
 #[derive(Debug, thiserror::Error)]
 pub enum QueueError {
@@ -102,6 +109,23 @@ fn json_rows(database: &Connection, parameter: &str) -> String {
         true => format!("json_array_elements(CAST({parameter} AS json))"),
         false => format!("json_each({parameter})"),
     }
+}
+
+/// Returns the SQL condition that a job's number is among those of a query. PostgreSQL is given an
+/// array, which it works out once and always looks up in the index.
+fn is_among(database: &Connection, query: &str) -> String {
+    match database.is_postgres() {
+        true => format!("number = ANY (ARRAY ({query}))"),
+        false => format!("number IN ({query})"),
+    }
+}
+
+/// Returns SQL for whether the batch `key` has a job that meets a condition and is due at `?1`.
+fn has_due_job(condition: &str) -> String {
+    format!(
+        "coalesce((SELECT not_before <= ?1 FROM queue_work WHERE batch = key AND {condition}
+                   ORDER BY not_before LIMIT 1), FALSE)"
+    )
 }
 
 /// Returns a short key for texts that may be too long for an index.

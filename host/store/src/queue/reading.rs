@@ -5,20 +5,12 @@ use toolcell_runtime::journal::{Time, now};
 use toolcell_runtime::{Scores, Verdict};
 
 use super::run_ids::batch_prefix;
-use super::{Queue, QueueError, Result, hash_of};
+use super::{IS_FREE, IS_FREE_SUSPECT, Queue, QueueError, Result, has_due_job, hash_of};
 use crate::columns::{Json, VariantName};
 use crate::sql::{self, Connection, Row};
 
 /// A page of results ends with the one that takes it past this size.
 const MAX_PAGE_BYTES: i64 = 8 << 20;
-/// The first parameter is the time now.
-const SELECT_BATCHES: &str = "SELECT key, id, limits, created_at, changed_at, jobs, last_result,
-        succeeded, failed, timed_out, pending_approval, state,
-        (SELECT count(*) FROM queue_work WHERE host IS NOT NULL AND batch = key),
-        (SELECT problem FROM queue_work WHERE problem IS NOT NULL AND batch = key
-         ORDER BY number LIMIT 1),
-        (SELECT min(not_before) FROM queue_work WHERE host IS NULL AND batch = key) <= ?1
-    FROM queue_batches";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -68,6 +60,21 @@ pub struct Page {
     pub last: i64,
 }
 
+/// Returns the start of a query for batches, whose first parameter is the time now.
+fn select_batches() -> String {
+    format!(
+        "SELECT key, id, limits, created_at, changed_at, jobs, last_result,
+             succeeded, failed, timed_out, pending_approval, state,
+             (SELECT count(*) FROM queue_work WHERE batch = key AND host IS NOT NULL),
+             (SELECT problem FROM queue_work WHERE batch = key AND problem IS NOT NULL
+              ORDER BY not_before LIMIT 1),
+             {} OR {}
+         FROM queue_batches",
+        has_due_job(IS_FREE),
+        has_due_job(IS_FREE_SUSPECT),
+    )
+}
+
 fn timestamp(time: Time) -> String {
     let time = std::time::UNIX_EPOCH + std::time::Duration::from_micros(time as u64);
     humantime::format_rfc3339_millis(time).to_string()
@@ -75,7 +82,7 @@ fn timestamp(time: Time) -> String {
 
 impl BatchView {
     pub(super) fn find(database: &Connection, id: &str) -> sql::Result<Option<Self>> {
-        database.first(&format!("{SELECT_BATCHES} WHERE id = ?2"), (now(), id), Self::read)
+        database.first(&format!("{} WHERE id = ?2", select_batches()), (now(), id), Self::read)
     }
 
     fn read(row: &Row<'_>) -> sql::Result<Self> {
@@ -98,7 +105,7 @@ impl BatchView {
             problem: row.get(13)?,
         };
         batch.finished = batch.succeeded + batch.failed + batch.timed_out + batch.pending_approval;
-        let is_job_due = row.get::<_, Option<bool>>(14)? == Some(true);
+        let is_job_due = row.get::<_, bool>(14)?;
         let is_idle = batch.finished == batch.jobs && batch.running == 0 && !is_job_due;
         if batch.state == State::Running && is_idle {
             batch.state = State::Waiting;
@@ -113,7 +120,7 @@ impl Queue {
         if !self.is_in_use() {
             return Ok(Vec::new());
         }
-        let sql = format!("{SELECT_BATCHES} ORDER BY created_at DESC LIMIT ?2");
+        let sql = format!("{} ORDER BY created_at DESC LIMIT ?2", select_batches());
         self.with(|database| database.all(&sql, (now(), i64::from(limit)), BatchView::read))
     }
 

@@ -14,6 +14,7 @@ on_both_databases!(
     a_dead_nodes_jobs_are_freed_and_its_late_result_is_dropped,
     a_job_that_was_taken_over_twice_is_claimed_alone,
     a_job_that_waits_has_one_result_at_a_time,
+    a_job_that_was_put_off_comes_first_once_it_is_due,
     old_batches_are_forgotten_unless_they_run,
 );
 
@@ -168,6 +169,17 @@ fn a_job_that_waits_has_one_result_at_a_time(place: &Place) {
     assert_eq!(lines(), [r#"[0,"success"]"#]);
     let batch = queue.show("b").unwrap();
     assert_eq!((batch.state, batch.finished, batch.pending_approval), (State::Finished, 1, 0));
+}
+
+fn a_job_that_was_put_off_comes_first_once_it_is_due(place: &Place) {
+    let node = node(place);
+    node.0.create("b", "{}", &part(0..3, false)).unwrap();
+    let key = claim(&node, 1)[0].key;
+    hand_in(&node, vec![EndedJob { key, outcome: Outcome::Postponed("why".into()) }]).unwrap();
+    assert_eq!(node.0.show("b").unwrap().problem.as_deref(), Some("why"));
+    std::thread::sleep(Duration::from_millis(1001));
+    let job = claim(&node, 1).remove(0);
+    assert_eq!((job.key, job.failures), (key, 1));
 }
 
 fn old_batches_are_forgotten_unless_they_run(place: &Place) {

@@ -2,6 +2,9 @@
 //!
 //! A run's id is the batch's, then a random part, then a hash of the job's id.
 
+#[cfg(feature = "server")]
+mod on_server;
+
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -155,9 +158,13 @@ impl Checkpoint {
             return Ok(Some(format!("the batch needs the journal in {}", home.display())));
         };
         let has_row = store.recall_batch(stored.prefix(), batch_index.clone(), key_in).await?;
-        // A batch of format 1 never had a row, so only its age tells whether its runs are kept.
+        // A batch of format 1 never had a row, so only its age tells whether its runs are kept. A
+        // database has them only if its home was imported, which any one of them shows.
         let is_whole = has_row
-            || (stored.version == 1 && !is_shared && !store.may_have_forgotten(stored.started_at));
+            || (stored.version == 1
+                && !store.may_have_forgotten(stored.started_at)
+                && (!is_shared
+                    || store.latest_run(stored.prefix(), stored.prefix()).await?.is_some()));
         Ok((!is_whole).then(|| {
             format!(
                 "the journal in {} was replaced, is not in this --database, or has forgotten the batch after --keep-runs, so {REMEDY}",
@@ -207,56 +214,5 @@ impl Checkpoint {
             rand::random::<u16>() >> 4,
             key_of(job)
         )
-    }
-}
-
-#[cfg(feature = "server")]
-impl Checkpoint {
-    /// Returns the batch on a server that an earlier start has left unfinished, if there is one.
-    pub fn server_batch(
-        results_file: &Path,
-        resume: bool,
-        limits: &serde_json::Value,
-    ) -> Result<Option<ServerBatch>, Error> {
-        let path = Self::path_beside(results_file);
-        let refusal = |why: &dyn Display| Error::invalid(format!("{}: {why}", path.display()));
-        let Some(stored) = Self::read(&path).map_err(|error| refusal(&error))? else {
-            return Ok(None);
-        };
-        let why = match stored.server {
-            _ if let Some(why) = stored.why_unreadable() => why,
-            None => {
-                format!("the batch began without --server, so finish it that way, since {REMEDY}")
-            }
-            Some(_) if !resume => format!("{ON_A_SERVER}, since {REMEDY}"),
-            Some(batch) if batch.limits != *limits => {
-                format!("the batch on the server has the limits {}, so pass the same", batch.limits)
-            }
-            batch => return Ok(batch),
-        };
-        Err(refusal(&why))
-    }
-
-    pub fn save_server_batch(results_file: &Path, batch: ServerBatch) -> Result<(), Error> {
-        let path = Self::path_beside(results_file);
-        let server = Some(batch);
-        let stored =
-            Self { version: VERSION, batch: 0, started_at: now(), home: None, server, path: None };
-        stored.save(&path).map_err(|error| Error::invalid(format!("{}: {error}", path.display())))
-    }
-
-    pub fn lost_server_batch(results_file: &Path, id: &str) -> Error {
-        Error::invalid(format!(
-            "{}: this server and token have no batch {id}. If it was deleted or is past \
-             --keep-runs, {REMEDY}",
-            Self::path_beside(results_file).display()
-        ))
-    }
-
-    pub fn remove_beside(results_file: &Path) -> io::Result<()> {
-        match std::fs::remove_file(Self::path_beside(results_file)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed,
-        }
     }
 }
