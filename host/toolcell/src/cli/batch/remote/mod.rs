@@ -110,15 +110,16 @@ impl Remote {
         folder: &Path,
     ) -> Result<State, Error> {
         if let Some(ServerBatch { id, .. }) = earlier {
+            self.batch = Some(id.clone());
             let batch =
                 match self.client.json::<BatchView>(Method::GET, &format!("/{id}"), "").await {
                     Err(error) if error.is_not_found() => {
+                        self.batch = None;
                         let out = self.out.as_deref().unwrap_or(folder);
                         return Err(Checkpoint::lost_server_batch(out, &id));
                     }
                     batch => batch?,
                 };
-            self.batch = Some(id.clone());
             if batch.state != State::Open {
                 self.client.bytes(Method::POST, &format!("/{id}/resume"), "").await?;
                 self.collected.display.start(self.collected.progress, || Some(batch.jobs as u64));
