@@ -29,6 +29,9 @@ const MAX_TOKENLESS: usize = 2048;
 const MAX_WITHOUT_RUN: usize = 1024;
 /// A new connection has at least this long to show its token, however many others come after it.
 const TOKEN_GRACE: Duration = Duration::from_millis(100);
+/// Where there are several tenants, a connection that is in use stays for this long. Its client would
+/// only connect again, and that work is done before it is known whose turn it takes.
+const SHARED_GRACE: Duration = Duration::from_secs(2);
 const ADMIT_RETRY_DELAY: Duration = Duration::from_millis(5);
 
 pub struct Connections {
@@ -78,8 +81,9 @@ pub struct RunGuard(Arc<Connection>);
 /// Closes the longest unused connection that waits for no run and has been unused for at least
 /// `grace`. Returns whether there was one.
 fn evict_oldest(entries: &mut HashMap<u64, Entry>, grace: Duration) -> bool {
+    let now = Instant::now();
     let evictable =
-        entries.iter().filter(|(_, entry)| entry.runs == 0 && entry.since.elapsed() >= grace);
+        entries.iter().filter(|(_, entry)| entry.runs == 0 && now - entry.since >= grace);
     let oldest = evictable.min_by_key(|(_, entry)| entry.since).map(|(id, _)| *id);
     let Some(entry) = oldest.and_then(|id| entries.remove(&id)) else { return false };
     entry.eviction.cancel();
@@ -176,7 +180,7 @@ impl Connection {
     }
 
     /// Notes that a request on this connection has shown a token of this tenant. If the tenant's
-    /// connections are at their cap and all wait for runs, this one stays among the tokenless. It can
+    /// connections are at their cap and none can be closed, this one stays among the tokenless. It can
     /// still cancel or approve those runs from there.
     pub fn authenticate(&self, app: &App, credentials: &Credentials) {
         self.set_client(app, credentials);
@@ -188,13 +192,15 @@ impl Connection {
         }
         let (own, all) = (own.len(), table.by_tenant.values().map(HashMap::len).sum());
         let free = self.connections.max_authenticated.saturating_sub(all);
+        let is_shared = app.dispatcher.slots().is_shared();
         let is_full = free == 0
             || own >= app.queue_places + MAX_WITHOUT_RUN
-            || (app.dispatcher.slots().is_shared() && own > 2 * (free - 1));
+            || (is_shared && own > 2 * (free - 1));
         let Some(entry) = table.remove(self.id) else { return };
         let entry = Entry { since: Instant::now(), runs: 0, ..entry };
         let own = table.by_tenant.entry(app.tenant.clone()).or_default();
-        if is_full && !evict_oldest(own, Duration::ZERO) {
+        let grace = if is_shared { SHARED_GRACE } else { Duration::ZERO };
+        if is_full && !evict_oldest(own, grace) {
             table.tokenless.insert(self.id, entry);
             return;
         }
