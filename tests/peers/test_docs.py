@@ -21,7 +21,7 @@ TOP_PAGES = [ROOT / f"{name}.md" for name in ["README", "CONTRIBUTING", "SECURIT
 # They need a model, a remote host, an image, a pending run or a free port, which other tests have.
 ONLY_PARSED = re.compile(
     r"toolcell (agent|serve|acp|gateway(?! pair| status))"
-    r"|--ssh-host|--server|--backend|RUN|--live|bench speed|--conversation last"
+    r"|--ssh-host|--server|--backend|RUN|--live|bench speed|--conversation last|skills import"
 )
 SHOP = """
 [tool.'shop.charge']
