@@ -20,7 +20,7 @@ def comparable(output):
 def test_the_tutorial_prints_what_it_shows(tmp_path):
     page = PAGE.read_text()
     (install, _), *steps = STEP.findall(page)
-    assert install.startswith("cargo install")
+    assert install.startswith("pip install")
     assert sum(bool(shown) for _, shown in steps) == page.count("```text"), "an output has no step"
 
     folder = tmp_path / "tutorial"
