@@ -138,6 +138,13 @@ def test_a_killed_batch_is_resumed_on_another_node(url, paused, move_to_another_
     assert paid() == ["ann", "bob", "cy"]
 
 
+def test_a_tenant_cannot_confirm_a_guess_at_the_password(url):
+    guess = urlsplit(url).password
+    code = f"print({guess[::-1]!r}[::-1])"
+    assert run(code)["output"] == "[secret:DATABASE_PASSWORD]\n"
+    assert run(code, "--tenant=acme")["output"] == f"{guess}\n"
+
+
 def test_the_password_is_neither_stored_nor_shown(url, monkeypatch):
     password = urlsplit(url).password
     monkeypatch.delenv("TOOLCELL_DATABASE")

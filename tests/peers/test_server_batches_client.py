@@ -89,6 +89,7 @@ def test_an_option_is_passed_on_or_refused(serve, home, monkeypatch):
         ("--backend=local", "--backend (or TOOLCELL_BACKEND) cannot be used with --server"),
         ("--deny=pay", "--deny"),
         ("--jobs=1", "--jobs"),
+        ("--tenant=acme", "--tenant (or TOOLCELL_TENANT) cannot be used with --server"),
         ("--timeout=21s", "the server has refused"),
         ("--network", "the server has refused"),
     ]:

@@ -130,6 +130,21 @@ def test_no_workspace_shows_another_tenants_state_or_files(serve, home, backend)
     assert join(server, "late").get("/v1/runs").status_code == 503
 
 
+def test_no_workspace_shows_anothers_file_of_events(serve, home):
+    Path("work").mkdir()
+    for name in ["owner.jsonl", "beta.jsonl", "open.txt"]:
+        Path("work", name).write_text(name)
+    (home / "config.toml").write_text(
+        'events = "../work/owner.jsonl"\n'
+        '[tenants.acme]\nworkspace = "../work"\n'
+        '[tenants.beta]\nevents = "../work/beta.jsonl"'
+    )
+    acme = join(serve(), "acme")
+    assert printed(acme, READ.format("open.txt")) == "open.txt"
+    for name in ["owner.jsonl", "beta.jsonl"]:
+        assert printed(acme, READ.format(name)) in ["refused", ""]
+
+
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
@@ -157,6 +172,26 @@ def test_a_tenants_jobs_run_without_a_request(serve, home):
     assert command("jobs", "list") == []
     serve()
     eventually(Path("work/ran").exists)
+
+
+def test_a_change_of_the_owners_config_narrows_a_tenants_job(serve, home):
+    def has_run(status):
+        runs = command("jobs", "show", "j", "--tenant=acme")["runs"]
+        return any(run["status"] == status for run in runs)
+
+    Path("work").mkdir()
+    Path("job.py").write_text("open('ran', 'w').write('x')")
+    table = '[tenants.acme]\nworkspace = "../work"\n'
+    (home / "config.toml").write_text(table + "write = true")
+    command("tokens", "create", "--tenant=acme", "--role=run")
+    command("jobs", "add", "--tenant=acme", "--name=j", "--schedule=every 1s", "--script=job.py")
+    serve()
+    eventually(lambda: has_run("ok"))
+    (home / "config.toml").write_text(table)
+    eventually(lambda: has_run("failed"))
+
+    (home / "config.toml").write_text("timeout = [")
+    assert command("jobs", "pause", "j", "--tenant=acme")["state"] == "paused"
 
 
 def test_a_full_queue_and_spinning_scripts_leave_room_for_another_tenant(serve, home):

@@ -23,6 +23,7 @@ fn is_shown(path: &str, option: &OptionInfo) -> bool {
         "audit" | "tokens create" | "tokens list" | "tokens revoke" => {
             in_groups(&[Setup]) || among("database")
         }
+        _ if among("tenant") && path.starts_with("sandboxes ") => false,
         _ if among("tenant") => path.contains(' ') && is_shown(path, profile()),
         _ if among("audit_entries") => path == "serve",
         "run" => for_scripts || for_model_tools,

@@ -1,6 +1,6 @@
 //! `toolcell sandboxes`, which finds and ends a maker's sandboxes by toolcell's label.
 
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand};
 use toolcell_hosted::{Account, ListedSandbox};
 
 use crate::backends::BackendKind;
@@ -25,12 +25,13 @@ enum Action {
     List,
     /// End sandboxes, even if a run is using them; a named one keeps its disk
     #[command(after_help = "Example:\n  toolcell sandboxes reap --all --backend e2b")]
+    #[command(group(ArgGroup::new("which").required(true)))]
     Reap {
         /// The ids or names of the sandboxes
-        #[arg(required_unless_present = "all")]
+        #[arg(group = "which")]
         sandboxes: Vec<String>,
         /// End all that have toolcell's label, whoever started them
-        #[arg(long, conflicts_with = "sandboxes")]
+        #[arg(long, group = "which")]
         all: bool,
     },
     /// Destroy a named sandbox, with its disk
@@ -48,6 +49,12 @@ impl Arguments {
 }
 
 pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
+    if let Some(tenant) = config.tenant_name() {
+        return Err(Error::invalid(format!(
+            "one account has the sandboxes of all tenants, so leave out --tenant; a named sandbox \
+             of this tenant is called NAME--{tenant}"
+        )));
+    }
     let account = chosen_account(config)?;
     let (sandboxes, outcome) = match &arguments.action {
         Action::List => (account.list().await?, None),

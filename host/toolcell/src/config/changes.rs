@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use super::{Config, Flags};
-use crate::{Error, folders};
+use crate::Error;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -19,7 +19,7 @@ pub struct ConfigChanges {
 
 impl Config {
     pub(crate) fn changes(&self) -> Result<ConfigChanges, Error> {
-        let file = self.options.config.clone().unwrap_or(self.owners_home()?.join(folders::CONFIG));
+        let file = self.file()?;
         // The file is read once more at the start, since it may have changed after these settings were.
         Ok(ConfigChanges { flags: self.typed_flags.clone(), file, last_read: None })
     }

@@ -9,8 +9,8 @@ mod a2a_client;
 mod agent;
 mod bot_folders;
 mod bounded;
-#[cfg(any(feature = "a2a", feature = "gateway"))]
 mod browser;
+#[cfg(any(feature = "a2a", feature = "gateway"))]
 mod changes;
 mod entry_reader;
 mod env_file;
@@ -132,9 +132,7 @@ impl Config {
         let (options, invocation) = invocation::read_over_variables(flags).ok()?;
         let mut config = Self { options, invocation: Some(invocation), ..Self::default() };
         config.respell_profile();
-        let file =
-            config.options.config.clone().or(Some(config.home().ok()?.join(folders::CONFIG)));
-        let text = std::fs::read(file?).ok()?;
+        let text = std::fs::read(config.file().ok()?).ok()?;
         let names_database = String::from_utf8_lossy(&text).lines().any(|line| {
             line.split_once('=')
                 .is_some_and(|(key, _)| key.trim_matches([' ', '\t', '"', '\'']) == "database")
@@ -170,7 +168,8 @@ impl Config {
             (None, Ok(home)) => file::read_if_present(&home.join(folders::CONFIG))?,
             (None, Err(_)) => Self::default(),
         };
-        if let Some(tables) = from_file.tables.iter().find(|it| it.all.contains_key("bot")) {
+        if let Some(tables) = from_file.tables.iter().find(|tables| tables.all.contains_key("bot"))
+        {
             from_file.variables = Variables::in_folder(&tables.folder, "bot")?;
             self.take_owners_database(&mut from_file)?;
         }
@@ -197,11 +196,19 @@ impl Config {
             && let Some(bot) = bot_folders::respelled(&home.join(PROFILES), &typed.0)
         {
             if let Some(stored) =
-                self.invocation.as_mut().and_then(|it| it.flags.get_mut("profile"))
+                self.invocation.as_mut().and_then(|invocation| invocation.flags.get_mut("profile"))
             {
                 *stored = vec![bot.clone()];
             }
             self.options.profile = Some(values::ProfileName(bot));
+        }
+    }
+
+    /// Returns the path of the config file, which need not exist. A tenant's is its owner's.
+    fn file(&self) -> Result<PathBuf, Error> {
+        match &self.options.config {
+            Some(named) => Ok(named.clone()),
+            None => Ok(self.owners_home()?.join(folders::CONFIG)),
         }
     }
 

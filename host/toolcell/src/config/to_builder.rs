@@ -67,7 +67,10 @@ impl Config {
             .with(self.home().ok(), CellBuilder::home);
         builder.batch_concurrency = options.jobs.map(|jobs| jobs.get().into());
         builder.side_effects.storage = self.storage_for_builder();
-        options.database.iter().for_each(|database| database.mask_password(&mut builder.secrets));
+        // A tenant has no way to the database's password, and could confirm a guess at it by its mask.
+        if let (Some(database), None) = (&options.database, self.owning_tenant()) {
+            database.mask_password(&mut builder.secrets);
+        }
         builder.offers_skills = true;
         builder.rules.patterns_for_any_workspace.clone_from(&self.file_patterns);
         if let Some(invocation) = self.invocation.clone() {
@@ -81,7 +84,7 @@ impl Config {
         #[cfg(feature = "agent")]
         {
             let mut agent = self.agent_setup();
-            agent.is_required |= self.invocation.as_ref().is_some_and(|it| it.has_agent);
+            agent.is_required |= self.invocation.as_ref().is_some_and(|command| command.has_agent);
             builder.agent = Some(agent);
             // One config file serves plain scripts too, which have no agent and so none of its tools.
             if self.invocation.as_ref().is_some_and(|command| !command.flags.contains_key("tools"))
@@ -149,8 +152,17 @@ impl Config {
             kind.has_runtime_class || (nobody_applies_it && chosen.contains(&kind));
         let runtime_class =
             options.runtime_class.iter().filter(|name| gets_runtime_class && !name.is_empty());
+        if let Some((lifetime, timeout)) = options.sandbox_lifetime.zip(options.timeout)
+            && lifetime < timeout
+            && (kind.is_hosted || kind.name == "command")
+        {
+            return Err(Error::invalid(format!(
+                "--sandbox-lifetime is {lifetime:?}, which would end a run before its --timeout of \
+                 {timeout:?}; raise the first or lower the second"
+            )));
+        }
         // A named sandbox keeps what its runs leave, so no two tenants may share one.
-        let tenant = self.tenant_name().map(|tenant| format!("--{tenant}")).unwrap_or_default();
+        let tenant = self.owning_tenant().map(|tenant| format!("--{tenant}")).unwrap_or_default();
         let sandbox_name = options.sandbox_name.as_ref().filter(|name| !name.is_empty());
         let sandbox_name = sandbox_name.map(|name| format!("{name}{tenant}"));
         Ok(BackendChoice::of(kind, target)

@@ -80,7 +80,7 @@ impl CellSource for JobCells {
     fn changed_at(&self, settings: &CellSettings) -> Option<SystemTime> {
         let file = match settings.invocation["flags"]["config"][0].as_str() {
             Some(named) => named.into(),
-            None => self.own.home().ok()?.join(folders::CONFIG),
+            None => self.own.owners_home().ok()?.join(folders::CONFIG),
         };
         file.metadata().ok()?.modified().ok()
     }
@@ -124,7 +124,7 @@ impl Config {
                 let chat = self
                     .reader(tables)
                     .read::<String>(value)
-                    .and_then(|it| it.parse::<Destination>());
+                    .and_then(|text| text.parse::<Destination>());
                 jobs.notify =
                     Some(chat.map_err(|why| Error::Invalid(format!("[gateway] notify: {why}")))?);
             }

@@ -16,7 +16,7 @@ use super::values::{OptionValue, TenantName};
 use super::variables::Variables;
 use super::{Config, Group, OptionInfo, Options, file};
 use crate::with::With;
-use crate::{CellBuilder, Error, Rule, folders};
+use crate::{CellBuilder, Error, Rule};
 
 const TABLE: &str = "tenants";
 const EVERY_TENANT: &str = "*";
@@ -38,8 +38,9 @@ pub(super) struct FromOwner {
     patterns: Vec<String>,
     /// Whether `tools` is the owner's list, which may name tools that the tenant lacks.
     has_owners_tools: bool,
-    /// The workspaces and artifacts folders of the owner and of all tenants.
-    folders: Vec<PathBuf>,
+    /// The workspaces, artifacts folders and files of events of the owner and of all tenants, and
+    /// the owner's config.
+    paths: Vec<PathBuf>,
     pub names_model: bool,
 }
 
@@ -111,10 +112,15 @@ impl Config {
         self.options.tenant.as_ref().map(|name| &*name.0).filter(|name| *name != DEFAULT_TENANT)
     }
 
+    /// Works like [`tenant_name`](Self::tenant_name), and also names the tenant of a tenant's bot.
+    pub(super) fn owning_tenant(&self) -> Option<&str> {
+        self.from_owner.as_ref().map(|owner| &*owner.tenant)
+    }
+
     /// Returns the settings with which a server that has these runs a tenant. The config file is
     /// read again, so that a tenant can be added without a restart.
     pub(crate) fn of_tenant(&self, name: &str) -> Result<Self, Error> {
-        let file = self.options.config.clone().unwrap_or(self.home()?.join(folders::CONFIG));
+        let file = self.file()?;
         // A pipe would be empty now, and so would drop the owner's rules.
         let mut owner =
             if file.is_file() { Self::of_command(self.typed_flags.clone())? } else { self.clone() };
@@ -153,11 +159,12 @@ impl Config {
             rules: self.rules_for_tenants().map_err(Error::Invalid)?,
             patterns: [&self.options.hide[..], &self.options.protect].concat(),
             has_owners_tools: own.options.tools.is_none(),
-            folders: self.folders_of_all(),
+            paths: self.folders_of_all(),
             names_model: own.options.model.is_some()
                 || own.options.base_url.is_some()
                 || own.options.provider.is_some(),
         };
+        from_owner.paths.extend(self.options.config.iter().chain(&self.options.events).cloned());
         let file_patterns = [&own.options.hide[..], &own.options.protect].concat();
 
         let mut options = self.options.clone().only(OptionInfo::is_inherited);
@@ -198,7 +205,8 @@ impl Config {
         for tables in &self.tables {
             rules.extend(tables.rules(&mut self.reader(tables))?);
             let effects = tables.entries("effects")?.into_iter();
-            rules.extend(effects.filter(|it| it.1["approval"] == true).map(|it| Rule::ask(it.0)));
+            let needing_approval = effects.filter(|(_, effects)| effects["approval"] == true);
+            rules.extend(needing_approval.map(|(tool, _)| Rule::ask(tool)));
         }
         Ok(rules.into_iter().filter_map(Rule::inherited).collect())
     }

@@ -14,18 +14,19 @@ fn is_same_folder(one: &Path, other: &Path) -> bool {
 }
 
 impl Config {
-    /// Lists the folders that tenants' tables name. A path with the placeholder is cut before the
-    /// name that has it, and is marked as holding the folders of many.
+    /// Lists the folders and files of events that tenants' tables name. A path with the placeholder
+    /// is cut before the name that has it, and is marked as holding the folders of many.
     fn folders_of_tenants(&self) -> Vec<(PathBuf, bool)> {
         let mut found = Vec::new();
         for tables in &self.tables {
             let entries = tables.entries(TABLE).unwrap_or_default();
-            let given =
-                entries.values().flat_map(|entry| [&entry["workspace"], &entry["artifacts"]]);
+            let given = entries
+                .values()
+                .flat_map(|entry| ["workspace", "artifacts", "events"].map(|key| &entry[key]));
             for path in given.filter_map(Value::as_str) {
                 let whole = PathBuf::from(resolve(path, &tables.folder));
                 let fixed =
-                    whole.iter().take_while(|it| !it.to_string_lossy().contains(PLACEHOLDER));
+                    whole.iter().take_while(|part| !part.to_string_lossy().contains(PLACEHOLDER));
                 found.push((fixed.collect(), path.contains(PLACEHOLDER)));
             }
         }
@@ -43,7 +44,7 @@ impl Config {
 
     /// Returns the folders that this tenant's workspace must not show, should it contain them.
     pub(super) fn folders_to_reserve(&self) -> Vec<PathBuf> {
-        let of_owner = self.from_owner.as_ref().map(|owner| owner.folders.clone());
+        let of_owner = self.from_owner.as_ref().map(|owner| owner.paths.clone());
         let mut others = of_owner.unwrap_or_else(|| self.folders_of_all());
         // Two tenants that are given the very same folder are meant to share it.
         others.retain(|other| {

@@ -14,10 +14,13 @@ const HONOURED: [&str; 7] =
 pub fn limits_of(config: &Config) -> Result<Value, Error> {
     let given = config.invocation.iter().flat_map(|invocation| invocation.flags.keys());
     let is_honoured = |option: &OptionInfo| {
-        matches!(option.group, Group::Limits | Group::Setup | Group::Logging)
+        // The token decides whose batch it is.
+        (matches!(option.group, Group::Limits | Group::Setup | Group::Logging)
+            && option.name != "tenant")
             || HONOURED.contains(&option.name)
     };
-    let mut given = given.chain(config.typed_flags.keys()).filter_map(|it| OptionInfo::named(it));
+    let mut given =
+        given.chain(config.typed_flags.keys()).filter_map(|flag| OptionInfo::named(flag));
     if let Some(option) = given.find(|option| !is_honoured(option)) {
         return Err(Error::invalid(format!(
             "--{} (or {}) cannot be used with --server, since the server's own settings decide that",
