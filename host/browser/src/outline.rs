@@ -90,7 +90,10 @@ impl Node {
     }
 
     fn property(&self, name: &str) -> Option<&Value> {
-        self.properties.iter().find(|it| it.name == name).map(|it| &it.value.value)
+        self.properties
+            .iter()
+            .find(|property| property.name == name)
+            .map(|property| &property.value.value)
     }
 
     fn is_control(&self) -> bool {
@@ -169,7 +172,8 @@ pub fn lines(answer: &str, is_full: bool) -> serde_json::Result<Vec<Line>> {
         let Some(node) = nodes.first().filter(|node| !is_in(NOISE, node.role())) else { continue };
         let role = node.role();
         if role == "StaticText" {
-            let words = one_line(&String::from_iter(nodes.iter().map(|it| text(&it.name.value))));
+            let words =
+                one_line(&String::from_iter(nodes.iter().map(|part| text(&part.name.value))));
             let is_said = said.len() <= MAX_NAME_BYTES && one_line(said) == words;
             if shows_text && !words.is_empty() && !is_said {
                 let label = format!("text {}", quoted(&words, usize::MAX));

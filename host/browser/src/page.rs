@@ -97,7 +97,8 @@ impl Page {
         let mut frames = self.frames_of(&self.tab.session).await?;
         let sessions = {
             let tabs = self.browser.shared.tabs.borrow();
-            let own = tabs.remote_frames.iter().filter(|it| it.tab_session == self.tab.session);
+            let own =
+                tabs.remote_frames.iter().filter(|frame| frame.tab_session == self.tab.session);
             Vec::from_iter(own.take(MAX_FRAMES).map(|frame| frame.session.clone()))
         };
         let asked = sessions.iter().map(|session| timeout(FRAME_TIMEOUT, self.frames_of(session)));

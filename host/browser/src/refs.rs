@@ -55,7 +55,8 @@ impl Refs {
                 clip(name, 40)
             )));
         };
-        let element = self.elements.get(&number).filter(|it| &*it.tab_session == tab_session);
+        let element =
+            self.elements.get(&number).filter(|element| &*element.tab_session == tab_session);
         element.cloned().ok_or_else(|| stale(name))
     }
 }

@@ -47,7 +47,8 @@ pub struct RequestEntry {
 /// Returns a request's action, such as `runs.approve`, and the id or name in its path.
 fn describe(method: &Method, path: &str) -> (String, Option<String>) {
     let is_word = |text: &str| {
-        (1..=MAX_WORD_BYTES).contains(&text.len()) && text.bytes().all(|it| it.is_ascii_lowercase())
+        (1..=MAX_WORD_BYTES).contains(&text.len())
+            && text.bytes().all(|byte| byte.is_ascii_lowercase())
     };
     let (collection, rest) = match Vec::from_iter(path.split('/'))[..] {
         _ if [run_code::PATH, "/v1/execute"].contains(&path) => return (RUN.into(), None),
@@ -170,7 +171,8 @@ impl RequestEntry {
     }
 
     pub async fn end(&self, status: StatusCode, object: Option<Object>) {
-        let event = object.iter().fold(self.with_status(status), |event, it| event.on(&it.0));
+        let event =
+            object.iter().fold(self.with_status(status), |event, object| event.on(&object.0));
         let was_written = self.is_written.swap(true, Relaxed);
         match self.audit.as_ref().zip(self.recorded) {
             Some((audit, id)) => audit.conclude(id, event).await,

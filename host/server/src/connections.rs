@@ -96,7 +96,10 @@ impl Table {
     }
 
     fn remove(&mut self, id: u64) -> Option<Entry> {
-        self.by_tenant.values_mut().chain([&mut self.tokenless]).find_map(|it| it.remove(&id))
+        self.by_tenant
+            .values_mut()
+            .chain([&mut self.tokenless])
+            .find_map(|entries| entries.remove(&id))
     }
 }
 

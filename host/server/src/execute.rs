@@ -69,7 +69,8 @@ async fn run(
         app.dispatcher.executor.journal()?;
     }
     let script = script_of(request, FileText::Base64)?.approver(approver);
-    let submit = |script| place.submit(script).inspect(|it| entry.note_started(Some(&it.run_id)));
+    let submit =
+        |script| place.submit(script).inspect(|ticket| entry.note_started(Some(&ticket.run_id)));
     if !wants_stream {
         return Ok(Json(submit(script)?.result().await?).into_response());
     }

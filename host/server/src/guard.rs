@@ -101,7 +101,7 @@ impl Guard {
         credentials: &Credentials,
         mut request: Request,
     ) -> Response {
-        let tenant = match credentials.runner.as_ref().filter(|it| it.token_id.is_some()) {
+        let tenant = match credentials.runner.as_ref().filter(|holder| holder.token_id.is_some()) {
             Some(holder) => match self.tenants.of(credentials).await {
                 Ok(tenant) => {
                     if let Some(peers) = &tenant.peer_routes {
@@ -137,8 +137,16 @@ impl Guard {
         }
         let [bearer, in_url, in_header] = holders;
         let credentials = Credentials {
-            runner: bearer.iter().chain(&in_url).find(|it| it.role != Role::Approve).cloned(),
-            approver: bearer.iter().chain(&in_header).find(|it| it.role != Role::Run).cloned(),
+            runner: bearer
+                .iter()
+                .chain(&in_url)
+                .find(|holder| holder.role != Role::Approve)
+                .cloned(),
+            approver: bearer
+                .iter()
+                .chain(&in_header)
+                .find(|holder| holder.role != Role::Run)
+                .cloned(),
         };
         entry.set_caller(&credentials);
         match &credentials {

@@ -121,7 +121,8 @@ impl Keyring {
                         if let Some((version, tokens)) = changed {
                             table.version = version;
                             table.take_in(tokens);
-                            tenants.extend(table.by_hash.values().map(|it| it.tenant.clone()));
+                            tenants
+                                .extend(table.by_hash.values().map(|holder| holder.tenant.clone()));
                         }
                         table.read_at = Some(began_at);
                     });

@@ -64,7 +64,8 @@ impl Clients for HttpClients {
     }
 
     fn note_run(&self, message: &Extensions, started: Result<&str, &RunError>) {
-        let entry = message.get::<Parts>().and_then(|it| it.extensions.get::<Arc<RequestEntry>>());
+        let entry =
+            message.get::<Parts>().and_then(|parts| parts.extensions.get::<Arc<RequestEntry>>());
         if let Some(entry) = entry {
             entry.note_run(&self.0, started.map_err(crate::problem::status_of));
         }
@@ -110,7 +111,9 @@ async fn handle(
     let session = session_id(&parts.headers);
     let is_anothers = |session: &SessionId| {
         let sessions = endpoint.sessions.lock();
-        sessions.get(session).is_some_and(|it| !it.credentials.has_same_stored_tokens(&credentials))
+        sessions
+            .get(session)
+            .is_some_and(|usage| !usage.credentials.has_same_stored_tokens(&credentials))
     };
     if session.as_ref().is_some_and(is_anothers) {
         return Err(Problem::not_found("MCP session"));

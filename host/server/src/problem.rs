@@ -80,7 +80,8 @@ impl From<AgentError> for Problem {
 /// Gives the refusals of axum's own extractors, which are plain text, the form of all others.
 pub async fn of_rejection(response: Response) -> Response {
     let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
-    if !status.is_client_error() || !kind.is_some_and(|it| it.as_bytes().starts_with(b"text/plain"))
+    if !status.is_client_error()
+        || !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain"))
     {
         return response;
     }

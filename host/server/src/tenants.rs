@@ -81,8 +81,7 @@ impl Tenants {
     /// Begins to open a tenant unless that has been done. Once the server drains, it opens none.
     fn opening(&self, name: &Arc<str>, retry_delay: Duration) -> Option<Opening> {
         let mut others = self.others.lock();
-        let is_due =
-            |it: &Opening| matches!(it.peek(), Some(Err(at)) if at.elapsed() >= retry_delay);
+        let is_due = |opening: &Opening| matches!(opening.peek(), Some(Err(at)) if at.elapsed() >= retry_delay);
         if let Some(opening) = others.get(name).filter(|opening| !is_due(opening)) {
             return Some(opening.clone());
         }

@@ -32,7 +32,7 @@ pub(crate) fn tools(home: &Arc<Home>, agent: &Late<Agent>) -> Vec<Tool> {
 
 /// Whether one of this module's tools has no use in the conversation now, and need not be listed.
 /// The prompt decides, so that the tools change only when it does, and a provider's cache holds.
-pub(crate) fn is_useless_tool(_agent: &Agent, history: &History, tool: &str) -> bool {
+pub(crate) fn is_useless_tool(history: &History, tool: &str) -> bool {
     tool == "skill_view" && !history.header.system.iter().any(|layer| layer.contains(INDEX_HEADING))
 }
 

@@ -57,7 +57,7 @@ impl Conversation {
                 }
             }
             let (home, numbers) =
-                (shared.agent.home.clone(), Vec::from_iter(tasks.iter().map(|it| it.id)));
+                (shared.agent.home.clone(), Vec::from_iter(tasks.iter().map(|task| task.id)));
             blocking(move || home.archive.ask_other_nodes_to_cancel(&numbers)).await?;
             let mut outcomes = Vec::new();
             for task in tasks {

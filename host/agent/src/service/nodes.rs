@@ -67,7 +67,8 @@ impl Service {
             return;
         }
         let (shared, entrance) = (Arc::downgrade(&self.shared), self.entrance.clone());
-        let open = |shared: &Weak<Shared>| shared.upgrade().filter(|it| !it.tasks.is_closed());
+        let open =
+            |shared: &Weak<Shared>| shared.upgrade().filter(|shared| !shared.tasks.is_closed());
         tokio::spawn(async move {
             let mut last_error = None;
             loop {

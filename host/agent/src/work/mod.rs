@@ -78,7 +78,7 @@ pub async fn offered_tools(
     let is_useless = |tool: &str| {
         (tool == "delegate_task" && depth >= MAX_DEPTH)
             || context::is_useless_tool(agent, history, tool)
-            || learning::is_useless_tool(agent, history, tool)
+            || learning::is_useless_tool(history, tool)
     };
     OfferedTools::new(agent, grant, history.header.kind, is_useless).await
 }
@@ -118,8 +118,7 @@ impl Work {
     }
 
     fn own_messages(&self) -> &[Message] {
-        let first = self.task.first_message.map_or(usize::MAX, |number| number as usize);
-        self.history.messages.get(first..).unwrap_or_default()
+        learning::messages_of(&self.task, &self.history.messages)
     }
 
     fn has_planned(&self) -> bool {

@@ -193,7 +193,11 @@ impl Policy {
 
     /// Returns the rules in the form in which the registry checks that each can match.
     pub fn tool_rules(&self) -> Vec<Arc<dyn ToolRule>> {
-        self.0.iter().filter(|it| !it.rule.is_inherited).map(|rule| rule.clone() as _).collect()
+        self.0
+            .iter()
+            .filter(|entry| !entry.rule.is_inherited)
+            .map(|rule| rule.clone() as _)
+            .collect()
     }
 
     fn rules_for(&self, tool: &Tool) -> impl Iterator<Item = &CompiledRule> {

@@ -93,7 +93,7 @@ mod tests {
         assert!(before < made && made < there.version().unwrap());
         let log = all(&Audit::new(place.storage(), 10).of_tenant("acme"), EventKind::Decision);
         assert_eq!(
-            Vec::from_iter(log.iter().map(|it| &it.action)),
+            Vec::from_iter(log.iter().map(|event| &event.action)),
             ["tokens.create", "tokens.revoke"]
         );
     }

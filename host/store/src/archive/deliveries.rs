@@ -37,7 +37,7 @@ impl FromStr for Destination {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_word = |it: &str| !it.is_empty() && !it.contains(char::is_control);
+        let is_word = |part: &str| !part.is_empty() && !part.contains(char::is_control);
         match text.split_once(':').map(|(platform, chat)| (platform.trim(), chat.trim())) {
             Some((platform, chat)) if is_word(platform) && is_word(chat) => {
                 Ok(Self { platform: platform.into(), chat: chat.into(), ..Self::default() })

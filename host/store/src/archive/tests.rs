@@ -132,9 +132,9 @@ fn work_under_a_lost_lease_can_add_nothing_on_postgres() {
         stopped.finish::<Value>(task.id, TaskState::Done, None, &json!({})),
     ];
     assert!(
-        refused
-            .iter()
-            .all(|it| matches!(it, Err(ArchiveError::Failed(why)) if why.contains("lease")))
+        refused.iter().all(
+            |outcome| matches!(outcome, Err(ArchiveError::Failed(why)) if why.contains("lease"))
+        )
     );
 
     drop(task);

@@ -190,7 +190,10 @@ fn old_batches_are_forgotten_unless_they_run(place: &Place) {
     }
     queue.cancel("cancelled").unwrap();
     queue.forget_old_batches().unwrap();
-    assert_eq!(Vec::from_iter(queue.list(9).unwrap().into_iter().map(|it| it.id)), ["running"]);
+    assert_eq!(
+        Vec::from_iter(queue.list(9).unwrap().into_iter().map(|batch| batch.id)),
+        ["running"]
+    );
     let count = |database: &Connection| {
         database.first("SELECT count(*) FROM queue_jobs", (), |row| row.get(0))
     };

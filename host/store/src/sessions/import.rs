@@ -19,9 +19,12 @@ pub fn import(state: &Path, target: &Connection) -> sql::Result<()> {
         target.run("UPDATE session_secret SET secret = ?", [secret])?;
     }
     let files = entries(&state.join("sessions")).flat_map(|folder| entries(&folder));
-    let mut files =
-        Vec::from_iter(files.filter(|it| it.extension().is_some_and(|it| it == "session")));
-    files.sort_by_key(|file| std::cmp::Reverse(file.metadata().and_then(|it| it.modified()).ok()));
+    let mut files = Vec::from_iter(
+        files.filter(|file| file.extension().is_some_and(|ending| ending == "session")),
+    );
+    files.sort_by_key(|file| {
+        std::cmp::Reverse(file.metadata().and_then(|metadata| metadata.modified()).ok())
+    });
     let sql = "INSERT INTO sessions (name, place, version, grants, is_unapplied_fork, expires_at)
                VALUES (?, 'store', ?, ?, ?, now() + interval '1 day') ON CONFLICT DO NOTHING";
     for file in files {

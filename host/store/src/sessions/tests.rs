@@ -65,7 +65,10 @@ fn only_sessions_with_a_state_count_and_an_expired_fork_stays_one_on_postgres() 
         store(&first, &lock(name, 1), b"state", seconds).unwrap();
     }
     assert!(matches!(second.lock(&lock("new", 2), Some(1)), Ok(Locking::NoRoom)));
-    assert_eq!(Vec::from_iter(second.list().unwrap().into_iter().map(|it| it.name)), ["kept"]);
+    assert_eq!(
+        Vec::from_iter(second.list().unwrap().into_iter().map(|session| session.name)),
+        ["kept"]
+    );
     assert!(matches!(second.lock(&lock("kept", 2), Some(1)), Ok(Locking::Locked(_))));
     let record = locked(&second, &lock("expired", 2));
     assert_eq!((record.place, record.is_unapplied_fork), (SessionPlace::Expired, true));

@@ -27,7 +27,7 @@ impl CellBuilder {
     pub(super) fn build_with_a2a(mut self) -> Result<Cell, Error> {
         let settings = std::mem::take(&mut self.a2a);
         if settings.has_toolset {
-            self.resolve_a2a_toolset();
+            self.resolve_toolset(TOOLSET, TOOL_NAMES);
         }
         let granted =
             Vec::from_iter(TOOL_NAMES.into_iter().filter(|name| self.grants_built_in(name)));
@@ -61,16 +61,6 @@ impl CellBuilder {
         let cell = self.build_with_agent()?;
         client.use_secrets(cell.executor.settings.secrets.clone());
         Ok(cell)
-    }
-
-    fn resolve_a2a_toolset(&mut self) {
-        if !self.has_own_tool(TOOLSET)
-            && let Some(granted) = &mut self.granted
-            && granted.iter().any(|name| name == TOOLSET)
-        {
-            granted.retain(|name| name != TOOLSET);
-            granted.extend(TOOL_NAMES.map(String::from));
-        }
     }
 
     /// Whether the cell gets an agent, without which it has no optional tools.

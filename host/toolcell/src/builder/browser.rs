@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU16;
 use std::path::PathBuf;
+use std::sync::Once;
 
 use toolcell_runtime::{AllowedHosts, ToolInternals};
 
@@ -47,18 +48,19 @@ impl CellBuilder {
     /// Returns the browser tools that the cell has. A host that is allowed only by its credential is
     /// not among theirs, since the browser gets no credential.
     pub(super) fn build_browser_tools(&mut self) -> Result<Vec<Tool>, Error> {
+        // This is no error, since a tenant inherits the setting but not the hosts.
+        if self.wants_browser == Some(true) && self.web.allowed_hosts.is_empty() {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!("--browser adds no tools until a host is allowed; add --allow-host");
+            });
+        }
         if self.wants_browser == Some(false) || self.web.allowed_hosts.is_empty() {
             return Ok(Vec::new());
         }
         let hosts = AllowedHosts::new(&self.web.allowed_hosts).map_err(Error::invalid)?;
         let tools = toolcell_browser::tools(self.browser.clone(), hosts);
-        if !self.has_own_tool(TOOLSET)
-            && let Some(granted) = &mut self.granted
-            && granted.iter().any(|name| name == TOOLSET)
-        {
-            granted.retain(|name| name != TOOLSET);
-            granted.extend(tools.iter().map(|tool| tool.name().to_owned()));
-        }
+        self.resolve_toolset(TOOLSET, tools.iter().map(|tool| tool.name()));
         let is_listed = |tool: &Tool| {
             self.wants_browser == Some(true)
                 || self.granted.iter().flatten().any(|name| name == tool.name())

@@ -34,10 +34,25 @@ fn placement(choice: &BackendChoice, backend: &dyn Backend) -> Placement {
 
 impl CellBuilder {
     /// Whether the user has a tool or a group of this name.
-    pub(super) fn has_own_tool(&self, name: &str) -> bool {
+    fn has_own_tool(&self, name: &str) -> bool {
         let tools = self.tools.iter().map(|tool| tool.name());
         let mut all = tools.chain(self.sources.iter().map(|source| source.name()));
         all.any(|own| own.split('.').next() == Some(name))
+    }
+
+    /// Grants these tools in place of the name of their set, unless that name is the user's own.
+    pub(super) fn resolve_toolset<'a>(
+        &mut self,
+        toolset: &str,
+        tools: impl IntoIterator<Item = &'a str>,
+    ) {
+        if !self.has_own_tool(toolset)
+            && let Some(granted) = &mut self.granted
+            && granted.iter().any(|name| name == toolset)
+        {
+            granted.retain(|name| name != toolset);
+            granted.extend(tools.into_iter().map(String::from));
+        }
     }
 
     fn cache_folder(&self) -> Result<PathBuf, Error> {
@@ -56,7 +71,9 @@ impl CellBuilder {
         }
         for name in &self.allowed_packages {
             let stem = name.strip_suffix('*').unwrap_or(name);
-            if stem.contains(|it: char| !it.is_ascii_alphanumeric() && !"-_.".contains(it)) {
+            if stem
+                .contains(|letter: char| !letter.is_ascii_alphanumeric() && !"-_.".contains(letter))
+            {
                 let why = "write only a package's name, or the start of names and a *";
                 return Err(Error::invalid(format!("--allow-package {name:?}: {why}")));
             }

@@ -164,7 +164,10 @@ pub fn summary_of_inputs(
         inputs.iter().map(|(name, value)| with_hash(name, value.to_string().as_bytes()));
     [
         ("--package", list(local.collect())),
-        ("--with", list(packages.with.iter().map(|it| it.text.clone()).collect())),
+        (
+            "--with",
+            list(packages.with.iter().map(|requirement| requirement.text.clone()).collect()),
+        ),
         ("--file", list(files.0.iter().map(|(name, content)| with_hash(name, content)).collect())),
         ("--var", list(variables.collect())),
     ]

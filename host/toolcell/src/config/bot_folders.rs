@@ -20,6 +20,11 @@ pub fn respelled(profiles: &Path, name: &str) -> Option<String> {
     if profiles.join(name).exists() {
         return None;
     }
-    let names = profiles.read_dir().ok()?.filter_map(|it| it.ok()?.file_name().into_string().ok());
-    names.filter(|it| it.to_lowercase() == name.to_lowercase() && is_bots(&profiles.join(it))).min()
+    let names =
+        profiles.read_dir().ok()?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    names
+        .filter(|found| {
+            found.to_lowercase() == name.to_lowercase() && is_bots(&profiles.join(found))
+        })
+        .min()
 }

@@ -24,8 +24,9 @@ impl Config {
 
     #[cfg(not(feature = "browser"))]
     pub(crate) fn apply_browser_options(&self, builder: CellBuilder) -> Result<CellBuilder, Error> {
-        let lacking =
-            "this build of toolcell has no browser; build it with the feature \"browser\"";
-        if self.asks_for_browser() { Err(Error::invalid(lacking)) } else { Ok(builder) }
+        if self.asks_for_browser() {
+            return Err(Error::missing_feature("browser", "browser"));
+        }
+        Ok(builder)
     }
 }

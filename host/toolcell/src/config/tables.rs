@@ -59,7 +59,9 @@ impl Config {
         name: &str,
     ) -> Result<(Option<T>, NamedSecrets), Error> {
         let mut sources = self.tables.iter().rev();
-        let Some((tables, entry)) = sources.find_map(|it| Some((it, it.all.get(name)?))) else {
+        let Some((tables, entry)) =
+            sources.find_map(|tables| Some((tables, tables.all.get(name)?)))
+        else {
             return Ok((None, Vec::new()));
         };
         let mut reader = self.reader(tables);

@@ -219,9 +219,10 @@ pub struct TenantName(pub String);
 
 impl OptionValue for TenantName {
     fn from_text(text: &str) -> Result<Self, String> {
-        let is_plain =
-            |it: char| it.is_ascii_lowercase() || it.is_ascii_digit() || "-_".contains(it);
-        let is_name = text.starts_with(|it: char| it.is_ascii_alphanumeric())
+        let is_plain = |letter: char| {
+            letter.is_ascii_lowercase() || letter.is_ascii_digit() || "-_".contains(letter)
+        };
+        let is_name = text.starts_with(|first: char| first.is_ascii_alphanumeric())
             && text.len() <= MAX_TENANT_NAME_BYTES
             && text.chars().all(is_plain);
         is_name.then(|| Self(text.into())).ok_or(format!(

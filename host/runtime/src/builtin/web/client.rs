@@ -15,7 +15,7 @@ use super::charset;
 use super::hosts::{AllowList, Pattern};
 use crate::tools::{CallContext, ToolError, ToolErrorInternals};
 use crate::util::Secrets;
-use crate::util::http::{cause, client_builder, is_loopback};
+use crate::util::http::{bounded_body, cause, client_builder, is_loopback};
 
 const MAX_BODY_BYTES: usize = 10 << 20;
 const MAX_REDIRECTS: usize = 10;
@@ -27,17 +27,10 @@ pub fn request_error(error: reqwest::Error) -> ToolError {
 }
 
 pub async fn read_body(mut response: reqwest::Response) -> Result<Vec<u8>, ToolError> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(request_error)? {
-        if body.len() + chunk.len() > MAX_BODY_BYTES {
-            return Err(ToolError::of_kind(
-                CallErrorKind::TooLarge,
-                "the response has more than 10 MiB",
-            ));
-        }
-        body.extend(chunk);
-    }
-    Ok(body)
+    let body = bounded_body(&mut response, MAX_BODY_BYTES).await.map_err(request_error)?;
+    body.ok_or_else(|| {
+        ToolError::of_kind(CallErrorKind::TooLarge, "the response has more than 10 MiB")
+    })
 }
 
 pub struct Request {

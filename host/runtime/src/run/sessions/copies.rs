@@ -259,8 +259,10 @@ impl Executor {
         facts: &SessionFacts,
     ) -> Result<(RunGrant, SandboxSpec), RunError> {
         let mut restrictions = facts.restrictions.clone();
-        restrictions.dry_run =
-            restrictions.dry_run.filter(|it| *it).or(facts.is_unapplied_fork.then_some(true));
+        restrictions.dry_run = restrictions
+            .dry_run
+            .filter(|is_dry_run| *is_dry_run)
+            .or(facts.is_unapplied_fork.then_some(true));
         let mut grant = self.guard_files(self.settings.grant.tightened(&restrictions)?)?;
         if !facts.previewed_paths.is_empty() && !grant.workspace.is_dry_run {
             return Err(RunError::Invalid("it has changes that only a dry run can hold".into()));

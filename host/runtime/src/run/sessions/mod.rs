@@ -203,7 +203,7 @@ impl Sessions {
             return self.enter_here(name, entering).await;
         };
         // Only the store knows whether the session exists. A fork must not wait for a run, though.
-        let is_in_use = self.0.table.lock().entries.get(name).is_some_and(|it| it.users > 0);
+        let is_in_use = self.0.table.lock().entries.get(name).is_some_and(|entry| entry.users > 0);
         let here = match entering {
             Entering::Any { .. } => entering,
             Entering::New if is_in_use => entering,
@@ -258,7 +258,10 @@ impl Sessions {
             max if self.is_shared() && (can_be_saved || max.is_some()) => return Ok(()),
             Some(max) => (entries.len(), max),
             None if can_be_saved => (entries.len(), DEFAULT_MAX_SESSIONS),
-            None => (entries.values().filter(|it| !it.can_be_saved).count(), DEFAULT_MAX_UNSAVABLE),
+            None => (
+                entries.values().filter(|entry| !entry.can_be_saved).count(),
+                DEFAULT_MAX_UNSAVABLE,
+            ),
         };
         if taken < max {
             return Ok(());

@@ -93,7 +93,8 @@ impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(refusal) = error.as_db_error() else {
             let cause = std::error::Error::source(&error);
-            let is_network = error.is_closed() || cause.is_some_and(|it| it.is::<std::io::Error>());
+            let is_network =
+                error.is_closed() || cause.is_some_and(|cause| cause.is::<std::io::Error>());
             let message = with_causes(&error);
             return if is_network { Self::Unreachable(message) } else { Self::Sql(message) };
         };

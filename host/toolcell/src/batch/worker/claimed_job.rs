@@ -63,7 +63,9 @@ impl Worker {
     async fn has_ended(&self, run: Option<&EarlierRun>) -> Result<bool, Error> {
         let Some((run_id, _)) = run else { return Ok(false) };
         match self.cell.executor.journal()?.load(run_id).await {
-            Ok(record) => Ok(record.summary.status.is_some_and(|it| it != Status::Interrupted)),
+            Ok(record) => {
+                Ok(record.summary.status.is_some_and(|status| status != Status::Interrupted))
+            }
             Err(JournalError::NotFound(_)) => Ok(false),
             Err(error) => Err(error.into()),
         }

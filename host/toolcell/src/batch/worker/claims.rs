@@ -192,7 +192,7 @@ impl Claims {
         if !self.worker.drain.is_cancelled() && Instant::now() >= self.paused_until {
             let free = self.batches.iter().filter(|(_, batch)| batch.has_free_jobs);
             exchange.wanted = self.shares.choose(free.map(|(key, _)| *key).collect());
-            let mut with_suspects = self.batches.iter().filter(|(_, it)| it.has_free_suspect);
+            let mut with_suspects = self.batches.iter().filter(|(_, batch)| batch.has_free_suspect);
             exchange.suspect_of =
                 with_suspects.next().map(|(key, _)| *key).filter(|_| self.suspect.is_none());
         }

@@ -185,7 +185,9 @@ async fn ask_about(
     author: Author,
     console: Option<&Console>,
 ) -> Result<(), Error> {
-    let is_open = |it: &&Proposal| it.state == ProposalState::Staged && it.origin.author == author;
+    let is_open = |proposal: &&Proposal| {
+        proposal.state == ProposalState::Staged && proposal.origin.author == author
+    };
     for proposal in home.proposals()?.iter().skip(known).filter(is_open) {
         let id = proposal.id;
         tell(&format!("the {} proposes:\n{}", word(author), details(proposal).trim_end()));

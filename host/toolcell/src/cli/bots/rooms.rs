@@ -102,7 +102,8 @@ pub async fn act(action: Action, config: &Config, printer: Printer) -> Result<u8
                 tell("every member that was asked has passed");
             }
             printer.print(&since, || {
-                let notes = since.posts.iter().filter(|it| no_wait && it.kind == PostKind::Note);
+                let notes =
+                    since.posts.iter().filter(|post| no_wait && post.kind == PostKind::Note);
                 notes.map(post_text).collect()
             })?;
             Ok(if has_ended || no_wait { 0 } else { INTERRUPTED })

@@ -145,7 +145,7 @@ fn new_editor(history: FileHistory) -> rustyline::Result<Editor<Watcher, FileHis
 
 /// Whether the terminal can move its cursor, as editing needs.
 pub fn is_possible() -> bool {
-    new_editor(FileHistory::new()).and_then(|mut it| it.create_external_printer()).is_ok()
+    new_editor(FileHistory::new()).and_then(|mut editor| editor.create_external_printer()).is_ok()
 }
 
 fn read_blocking(watcher: &Watcher, history: &History) -> rustyline::Result<String> {

@@ -142,7 +142,9 @@ impl Shared {
     /// Gives a line to the open question if it is meant for that, and returns whether it was.
     fn is_for_question(&self, line: &Line) -> bool {
         let mut open = self.question();
-        let Some(question) = open.take().filter(|it| !it.answer.is_closed()) else { return false };
+        let Some(question) = open.take().filter(|question| !question.answer.is_closed()) else {
+            return false;
+        };
         let typed = line.text.trim();
         let is_fresh = line.begun >= question.shown;
         let chosen = super::chosen_word(&question.words, typed);

@@ -93,7 +93,10 @@ pub async fn add(jobs: &Arc<Jobs>, arguments: Arguments, config: &Config) -> Res
     let settings =
         ["env", "secret"].into_iter().filter_map(|flag| stored["flags"][flag].as_array());
     let names = Vec::from_iter(
-        settings.flatten().filter_map(|it| it.as_str()).filter(|it| !it.contains('=')),
+        settings
+            .flatten()
+            .filter_map(|setting| setting.as_str())
+            .filter(|setting| !setting.contains('=')),
     );
     if !names.is_empty() {
         tell(&format!(

@@ -30,7 +30,9 @@ pub async fn run(
 ) -> Result<u8, Error> {
     // To ignore an option such as --deny would run the job with more than the user has asked for.
     let mut typed = config.typed_flags.keys().filter_map(|flag| OptionInfo::named(flag));
-    if let Some(option) = typed.find(|it| !matches!(it.group, Group::Setup | Group::Logging)) {
+    if let Some(option) =
+        typed.find(|option| !matches!(option.group, Group::Setup | Group::Logging))
+    {
         let flag = option.flag();
         return Err(Error::invalid(format!(
             "a job runs with the options that it was made with; leave out --{flag}"

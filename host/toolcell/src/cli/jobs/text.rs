@@ -11,7 +11,11 @@ const MAX_SIDE_EFFECTS_SHOWN: usize = 5;
 
 /// Returns the last line of a run's error, which is where a traceback names the cause.
 fn cause(run: &RunView) -> String {
-    let asked = run.result.approval.as_ref().map(|it| format!("toolcell runs show {}", it.run_id));
+    let asked = run
+        .result
+        .approval
+        .as_ref()
+        .map(|question| format!("toolcell runs show {}", question.run_id));
     let line = run.result.error.as_deref().and_then(|error| error.lines().last());
     asked.unwrap_or_else(|| clip(line.unwrap_or_default(), 500).into_owned())
 }
@@ -19,7 +23,8 @@ fn cause(run: &RunView) -> String {
 /// Each line names its run in the journal, which is what `toolcell runs undo` takes.
 fn side_effects(run: &RunView) -> String {
     let all = &run.result.side_effects;
-    let shown = all.iter().take(MAX_SIDE_EFFECTS_SHOWN).map(|it| format!("  {}\n", clip(it, 200)));
+    let shown =
+        all.iter().take(MAX_SIDE_EFFECTS_SHOWN).map(|effect| format!("  {}\n", clip(effect, 200)));
     let more = (all.len() > MAX_SIDE_EFFECTS_SHOWN).then(|| "  and more\n".into());
     shown.chain(more).collect()
 }

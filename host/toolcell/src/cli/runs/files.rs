@@ -68,7 +68,7 @@ fn save(target: &Workspace, path: &str, content: Option<Vec<u8>>) -> Result<(), 
     match target.read(&path, content.len() as u64) {
         Ok(existing) if existing == content => Ok(()),
         Err(error) if error.is_not_found() => {
-            target.write(&path, &content).map(drop).map_err(|it| it.to_string())
+            target.write(&path, &content).map(drop).map_err(|error| error.to_string())
         }
         _ => Err("something else has that name; choose an empty folder".into()),
     }

@@ -43,7 +43,8 @@ impl BotConfigs {
     pub fn is_ordinary_profile(&self, name: &str) -> bool {
         let folder = self.folder(name);
         let mut entries = folder.read_dir().into_iter().flatten().flatten();
-        entries.any(|it| it.file_name() != variables::FILE_NAME) && !bot_folders::is_bots(&folder)
+        entries.any(|entry| entry.file_name() != variables::FILE_NAME)
+            && !bot_folders::is_bots(&folder)
     }
 
     /// Reads a bot's settings from its own files. No flag and no `TOOLCELL_*` variable bears on them.

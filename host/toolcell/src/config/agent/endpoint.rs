@@ -36,11 +36,11 @@ fn unless_blank(value: Option<String>) -> Option<String> {
 /// Whether a word is made of capital words and short numbers, as `MY_KEY_2` is and no key would be.
 fn is_plainly_a_name(word: &str) -> bool {
     let is_plain = |part: &str| {
-        let letters = part.trim_end_matches(|it: char| it.is_ascii_digit());
+        let letters = part.trim_end_matches(|last: char| last.is_ascii_digit());
         let is_short = letters.len() <= 12 && part.len() - letters.len() <= 2;
-        is_short && letters.chars().all(|it| it.is_ascii_uppercase())
+        is_short && letters.chars().all(|letter| letter.is_ascii_uppercase())
     };
-    word.starts_with(|it: char| it.is_ascii_uppercase()) && word.split('_').all(is_plain)
+    word.starts_with(|first: char| first.is_ascii_uppercase()) && word.split('_').all(is_plain)
 }
 
 /// Returns the key in the variable that `api_key_env` names.

@@ -52,14 +52,10 @@ impl Config {
     /// Returns an agent that masks and embeds as the configured one does, if there is an embedding
     /// model. Its own model is never asked, so that needs no key.
     pub(crate) fn agent_that_embeds(&self) -> Result<Option<crate::agent::Agent>, crate::Error> {
-        use crate::agent::{Agent, Provider};
-
         let Some(embeddings) = embeddings(self).map_err(crate::Error::Invalid)? else {
             return Ok(None);
         };
-        let builder = self.with_models().unwrap_or_else(|_| {
-            Agent::builder(Provider::openai("none").base_url("http://model.invalid/v1"))
-        });
+        let builder = self.with_models().unwrap_or_else(|_| Self::agent_builder_without_model());
         builder.embeddings(embeddings).build(self.builder()?).map(Some)
     }
 }

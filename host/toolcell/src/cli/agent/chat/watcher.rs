@@ -39,13 +39,14 @@ impl Watcher {
         let (bot, conversation) = (bot.into(), id.to_owned());
         let (reader, id) = (home.clone(), conversation.clone());
         let current = blocking(move || reader.archive.current_task(&id)).await?;
-        let next_task = current.map_or(0, |it| it.id + i64::from(it.state == TaskState::Done));
+        let next_task =
+            current.map_or(0, |task| task.id + i64::from(task.state == TaskState::Done));
         Ok(Self { home, bot, conversation, printer, next_task, shown: HashSet::new() })
     }
 
     /// Notes that the user has seen this outcome of a task. Returns whether it was new.
     pub fn note_shown(&mut self, task: i64, outcome: &Outcome) -> bool {
-        self.shown.insert((task, outcome.approval.as_ref().map(|it| it.digest.clone())))
+        self.shown.insert((task, outcome.approval.as_ref().map(|question| question.digest.clone())))
     }
 
     /// Shows what is new for as long as it is polled, and ends only with an error.
@@ -96,7 +97,10 @@ impl Watcher {
             screen::stream(screen::Place::Stdout, &format!("{}\n", outcome.answer));
         }
         report::consequences(&outcome);
-        outcome.approval.iter().for_each(|it| tell(&report::ways_for_bot(&it.run_id, &self.bot)));
+        outcome
+            .approval
+            .iter()
+            .for_each(|question| tell(&report::ways_for_bot(&question.run_id, &self.bot)));
         Ok(())
     }
 }

@@ -44,7 +44,9 @@ fn has_own_script(record: &Record) -> bool {
 /// Finds a run that has a script. `last` passes over a model's direct calls and toolcell's own runs.
 async fn find(journal: &dyn Journal, run: &str) -> Result<Record, Error> {
     let ids = match run {
-        "last" => journal.list(MAX_RUNS_SEARCHED).await?.into_iter().map(|it| it.run_id).collect(),
+        "last" => {
+            journal.list(MAX_RUNS_SEARCHED).await?.into_iter().map(|run| run.run_id).collect()
+        }
         _ => vec![journal.find(run).await?],
     };
     for id in ids {

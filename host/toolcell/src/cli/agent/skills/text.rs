@@ -35,7 +35,8 @@ pub fn details(SkillRecord { skill, provenance }: &SkillRecord) -> String {
         ("last used", last_used.clone()),
         ("success", rate),
     ];
-    let facts = facts.into_iter().filter_map(|(name, it)| Some(format!("  {name:14}{}\n", it?)));
+    let facts =
+        facts.into_iter().filter_map(|(name, value)| Some(format!("  {name:14}{}\n", value?)));
     let releases = releases.iter().map(|Release { version, proposal, at, author }| {
         format!("  v{version:<13}{at}, proposal {proposal}, by the {}\n", word(author))
     });

@@ -67,7 +67,7 @@ impl Client {
         let nodes = addresses.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
         let token = std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.trim().is_empty());
         let header =
-            token.and_then(|it| HeaderValue::try_from(format!("Bearer {}", it.trim())).ok());
+            token.and_then(|token| HeaderValue::try_from(format!("Bearer {}", token.trim())).ok());
         let mut header = header.ok_or_else(|| {
             Error::invalid(format!("--server needs that server's token in {TOKEN_VARIABLE}"))
         })?;
