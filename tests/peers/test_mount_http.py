@@ -181,6 +181,14 @@ def test_a_server_with_the_hosts_own_certificate(stand_in, monkeypatch):
     tls.load_cert_chain("cert", "key")
     server = stand_in(tls=tls)
     assert "certificate" in run("from host_tools import s", *mount(server.url))["warning"]
+
+    # A machine without any CA certificates can still use plain HTTP.
+    Path("empty").mkdir()
+    monkeypatch.setenv("SSL_CERT_DIR", str(Path("empty").absolute()))
+    monkeypatch.setenv("SSL_CERT_FILE", "/dev/null")
+    assert orders(1, stand_in()) == [{"value": {"number": 0}}]
+    assert "no CA certificates" in run("from host_tools import s", *mount(server.url))["warning"]
+
     monkeypatch.setenv("SSL_CERT_FILE", str(Path("cert").absolute()))
     assert orders(1, server) == [{"value": {"number": 0}}]
 

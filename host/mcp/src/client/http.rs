@@ -244,7 +244,7 @@ fn failure_of(error: reqwest::Error) -> Failure {
     }
     match was_sent {
         true => Failure::Lost(format!("the connection broke: {root}")),
-        false => Failure::NotSent(format!("cannot connect to it: {root}")),
+        false => Failure::NotSent(format!("cannot connect to it: {}", cause(root))),
     }
 }
 

@@ -1,17 +1,26 @@
 //! What toolcell's HTTP clients share: those of the web tools, of mounts and of models.
 
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
 use reqwest::{ClientBuilder, Response, redirect};
 use toolcell_core::root_cause;
 use url::{Host, Url};
+
+/// Whether the machine has CA certificates. Without any, reqwest builds no client by default.
+static HAS_CA_CERTIFICATES: LazyLock<bool> = LazyLock::new(|| {
+    install_crypto_provider();
+    reqwest::Client::builder().no_proxy().build().is_ok()
+});
 
 /// Returns a builder for a client that follows no redirects, because a redirect would carry the
 /// request's headers to another host.
 pub fn client_builder() -> ClientBuilder {
     install_crypto_provider();
     let name = concat!("toolcell/", env!("CARGO_PKG_VERSION"));
-    reqwest::Client::builder().user_agent(name).redirect(redirect::Policy::none())
+    let builder = reqwest::Client::builder().user_agent(name).redirect(redirect::Policy::none());
+    // A client that trusts no certificate fails on HTTPS, and still serves for plain HTTP.
+    if *HAS_CA_CERTIFICATES { builder } else { builder.tls_certs_only([]) }
 }
 
 /// Installs the provider of cryptography that TLS needs, unless an embedder has chosen one already.
@@ -38,9 +47,16 @@ pub async fn bounded_body(
 
 /// Formats an error together with the root cause at the bottom of its chain.
 pub fn cause(error: &dyn std::error::Error) -> String {
-    error
+    let text = error
         .source()
-        .map_or_else(|| error.to_string(), |source| format!("{error}: {}", root_cause(source)))
+        .map_or_else(|| error.to_string(), |source| format!("{error}: {}", root_cause(source)));
+    if text.contains("UnknownIssuer") && !*HAS_CA_CERTIFICATES {
+        return format!(
+            "{text}; this machine has no CA certificates, so install the package ca-certificates \
+             or set SSL_CERT_FILE"
+        );
+    }
+    text
 }
 
 /// Returns a URL's host if that is an IP address.
