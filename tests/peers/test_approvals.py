@@ -181,3 +181,14 @@ def test_a_run_is_recorded_though_python_exits_at_once():
     subprocess.run([sys.executable, "-c", program], check=True)
     shown = subprocess.check_output(["toolcell", "runs", "show", "last", "--json"])
     assert json.loads(shown)["result"]["output"] == "42\n"
+
+
+def test_a_run_that_cannot_be_resumed_is_told_of_the_standing_approval():
+    # A native run that has made a write cannot be replayed.
+    assert run(SCRIPT, "--backend=local")["status"] == "pending_approval"
+    approve = ["toolcell", "runs", "approve", "last"]
+    once = subprocess.run(approve, capture_output=True, text=True)
+    assert once.returncode == 125 and "add --for always" in once.stderr
+    always = subprocess.run([*approve, "--for=always"], capture_output=True, text=True)
+    assert always.returncode == 125 and "approval stands, so run the script" in always.stderr
+    assert run(SCRIPT, "--backend=local")["status"] == "success"

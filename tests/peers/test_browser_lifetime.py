@@ -137,9 +137,12 @@ def test_an_approval_names_the_element_and_never_lands_on_a_new_browser(site):
     shown = pending["approval"]["arguments"]
     assert (shown["page"], shown["element"]) == (f"{site.url}/form.html", 'button "Send"')
     assert "cannot go on" in pending["hint"]
-    approve = ["toolcell", "runs", "approve", "last", "--for=always"]
-    approved = subprocess.run(approve, capture_output=True, text=True)
-    assert "page that it waited on has closed" in approved.stderr and site.paths("POST") == []
+    approve = ["toolcell", "runs", "approve", "last"]
+    once = subprocess.run(approve, capture_output=True, text=True)
+    assert once.returncode == 125 and "add --for always" in once.stderr
+    approved = subprocess.run([*approve, "--for=always"], capture_output=True, text=True)
+    assert approved.returncode == 0 and "approval stands, so run the script" in approved.stderr
+    assert site.paths("POST") == []
 
     # The standing approval holds for that element on that page, and for the request that it sends.
     assert run(code.replace("form.html", "form.html?2"), *flags)["status"] == "pending_approval"

@@ -10,6 +10,8 @@ use crate::types::{ResultInternals, RunError, RunResult, Status};
 pub const CHANGED_NOTHING: &str = "it changed nothing, so run it again";
 /// The reason that is stored for a graded run, unless it also acts where the journal cannot see.
 pub const WAS_GRADED: &str = "it was graded";
+/// The reason that is stored for a run that ended as pending on a call of the browser.
+pub const PAGE_CLOSED: &str = "the page that it waited on has closed";
 
 impl CallRecord {
     pub(crate) fn is_unknown_write(&self) -> bool {
@@ -41,6 +43,11 @@ impl Record {
     pub(crate) fn was_interrupted_unharmed(&self) -> bool {
         self.summary.status == Some(Status::Interrupted)
             && self.why_final.as_deref() == Some(CHANGED_NOTHING)
+    }
+
+    /// Whether the run ended as pending on a call of the browser, whose page closed with it.
+    pub fn has_lost_its_page(&self) -> bool {
+        self.why_final.as_deref() == Some(PAGE_CLOSED)
     }
 
     /// Fails unless a host with the same grants could resume the run.

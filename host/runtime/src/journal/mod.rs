@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures::future::BoxFuture;
 
-pub(crate) use self::checks::{CHANGED_NOTHING, WAS_GRADED, cannot_resume};
+pub(crate) use self::checks::{CHANGED_NOTHING, PAGE_CLOSED, WAS_GRADED, cannot_resume};
 pub(crate) use self::entry_batch::EntryBatch;
 pub(crate) use self::input::recorded_input;
 pub(crate) use self::recorder::Recorder;

@@ -21,7 +21,7 @@ use super::{RunRecording, Settings, source};
 use crate::gate::{
     CallInternals, Flusher, Gate, Peer, RunFacts, SandboxAccess, Service, Suspension,
 };
-use crate::journal::{Durability, Entry, ResumeState, recorded_input};
+use crate::journal::{Durability, Entry, PAGE_CLOSED, ResumeState, recorded_input};
 use crate::tools::{Terminal, ToolStateOwner};
 use crate::types::{InputFiles, Interrupt, RunError, RunGrant, Script, Stdin};
 
@@ -219,7 +219,7 @@ impl LiveSandbox {
         let waits_on_state = matches!(&counts.suspension, Some(Suspension::Pending(question))
             if self.facts.has_used_tool_state && gate.tools.now().acts_on_state(&question.tool));
         if waits_on_state {
-            recording.note(Entry::Final("the page that it waited on has closed".into()));
+            recording.note(Entry::Final(PAGE_CLOSED.into()));
         }
         exit.warnings.extend(stale_warning);
         let mut changed_files = self.workspace.take_changed_files();

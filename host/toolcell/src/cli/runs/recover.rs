@@ -1,11 +1,11 @@
 //! `runs approve`, `deny`, `resume`, `undo` and `apply`, which make the run's cell again.
 
 use serde_json::json;
-use toolcell_runtime::MODEL_TOOLS;
 use toolcell_runtime::exit_codes::PENDING;
 use toolcell_runtime::history::{self, NextStep};
-use toolcell_runtime::journal::{CallScope, Record, Undone};
+use toolcell_runtime::journal::{CallScope, Record};
 use toolcell_runtime::tags::exact_json;
+use toolcell_runtime::{MODEL_TOOLS, RunError};
 
 use super::{Asked, Resumption, Runs, text};
 use crate::cli::console::{Console, user_name};
@@ -17,9 +17,20 @@ use crate::with::With;
 use crate::{Answer, Cell, CellBuilder, Config, Error, Finding, Status, folders};
 
 const NOT_ALL_UNDONE: u8 = 1;
+const APPROVAL_STANDS: &str = "The approval stands, so run the script again";
 
 /// These flags are left out when no script will run, since what they name may no longer be at hand.
 const ONLY_FOR_SCRIPTS: [&str; 4] = ["env", "secret", "package", "artifacts"];
+
+/// Adds a line of advice to the reason why a run that waits on a call cannot be resumed.
+fn with_advice(refusal: RunError, record: &Record, advice: &str) -> RunError {
+    match refusal {
+        RunError::Unsafe(why) if record.held_result.is_none() => {
+            RunError::Unsafe(format!("{why}\n{advice}"))
+        }
+        other => other,
+    }
+}
 
 /// Returns the command line that made the run. A run that a program made has none.
 fn invocation_of(record: &Record) -> Option<Invocation> {
@@ -63,7 +74,7 @@ fn builder_again(
     if purpose == Purpose::ChangeFiles {
         config.options.runtime_class = None;
     }
-    let names_model_tool = |text: &str| MODEL_TOOLS.iter().any(|it| text.contains(it));
+    let names_model_tool = |text: &str| MODEL_TOOLS.iter().any(|tool| text.contains(tool));
     let may_ask_model = match record.start.is_direct {
         true => names_model_tool(&record.script),
         false => config.options.tools.iter().flatten().any(|name| names_model_tool(name)),
@@ -105,16 +116,20 @@ impl Runs<'_> {
             && question.is_some()
             && answer != Answer::Deny
             && !run.is_claimed
-            && run.undone == Undone::No;
+            && record.check_resumable().is_ok();
         // The cell is built before the answer is recorded. If building fails, the answer can then
         // be given again once the cause is mended.
         let cell = match resumes.then(|| self.cell_to_resume(&record)) {
             Some(Err(failure)) if answer != Answer::Always => return Err(failure),
             cell => cell,
         };
-        let check = |record: &Record| match &cell {
+        let check_resumable = |record: &Record| match &cell {
             Some(Ok(cell)) => cell.executor.check_resumable(record),
             _ => record.check_resumable(),
+        };
+        let check = |record: &Record| {
+            let advice = "To approve the call for a new run of the script, add --for always";
+            check_resumable(record).map_err(|refusal| with_advice(refusal, record, advice))
         };
         let digest = asked.digest.as_deref().or(question.map(|question| &*question.digest));
         let by = format!("{} on the command line", user_name());
@@ -135,7 +150,12 @@ impl Runs<'_> {
             tell(crate::cli::bots::working::LEFT_WAITING);
         }
         match next_step {
+            NextStep::Resume if record.has_lost_its_page() => {
+                tell(&format!("the page that the run waited on has closed. {APPROVAL_STANDS}"))
+            }
             NextStep::Resume if is_from_command_line => {
+                check_resumable(&record)
+                    .map_err(|refusal| with_advice(refusal, &record, APPROVAL_STANDS))?;
                 let cell = cell.unwrap_or_else(|| self.cell_to_resume(&record))?;
                 return self.resume_run(&cell, &run_id, Vec::new(), asked.stdin).await;
             }
