@@ -3,6 +3,7 @@
 import base64
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import toolcell
 from browser_rig import SANDBOX, STOCK_PAGES, stock_rows, told
@@ -198,3 +199,52 @@ def test_a_missing_chromium_is_named_in_a_run_and_by_doctor(site, tmp_path):
         assert "without its sandbox" in finding["advice"][-1]
         assert "--browser-sandbox=false" in run(code, f"--allow-host={site.host}")["error"]
     assert site.connections == 0
+
+
+def test_a_password_is_typed_but_never_shown(site, monkeypatch):
+    code = """
+import os
+field = "<input type=password aria-label=Key oninput=this.setAttribute('value',this.value)>"
+browser_navigate(SITE + "/status?code=200&body=" + field)
+tell(typed=browser_type(ref("Key"), os.environ["PASSWORD"])["typed"], page=browser_snapshot(True))
+tell(field=browser_extract("input"))
+tell(length=browser_console(expression="document.querySelector('input').value.length")["result"])
+"""
+    monkeypatch.setenv("PASSWORD", password := "correct-horse")
+    result = run(site.script(code), *site.flags, "--env=PASSWORD")
+    assert (told(result)["typed"], told(result)["length"]) == ("[password]", len(password))
+    assert password not in result["output"]
+
+    for flags in [[], ["--ask=browser_type"]]:
+        result = run(site.script(code), *site.flags, "--secret=PASSWORD", *flags)
+        shown = subprocess.check_output(["toolcell", "runs", "show", "last"], text=True)
+        assert "[secret:PASSWORD]" in shown and password not in shown + json.dumps(result)
+    assert result["approval"]["arguments"]["text"] == "[secret:PASSWORD]"
+
+
+def test_a_wait_that_runs_out_and_a_date_in_another_format_are_explained(site):
+    code = """
+tell(opened=browser_navigate(SITE + "/form.html", "#never", wait=0.1))
+tell(waited=browser_extract("#never", wait=0.1), at_once=browser_extract("#never"))
+tell(date=failure(browser_type, ref("Day"), "01/02/2030"))
+"""
+    seen = told(run(site.script(code), *site.flags))
+    warning = "A wait of 0.1 s ran out with no match for #never"
+    assert warning in seen["opened"]["warnings"] and seen["waited"]["warnings"] == [warning]
+    assert "warnings" not in seen["at_once"] and "ISO format, such as 2030-01-31" in seen["date"]
+
+
+def test_an_endless_expression_and_a_silent_server_time_out(site):
+    codes = [
+        'browser_navigate(SITE); tell(failed=failure(browser_console, "while (1) {}"))',
+        'tell(failed=failure(browser_navigate, SITE + "/hang"))',
+    ]
+    with ThreadPoolExecutor() as pool:
+        endless, silent = pool.map(lambda code: told(run(site.script(code), *site.flags)), codes)
+    assert endless["failed"] == "the expression timed out after 20s"
+    assert "did not answer within 30s; check that its server is up" in silent["failed"]
+
+
+def test_asking_for_the_browser_without_a_host_gets_the_remedy():
+    words = ["toolcell", "run", "--browser", "-c", "0"]
+    assert "add --allow-host" in subprocess.run(words, capture_output=True, text=True).stderr

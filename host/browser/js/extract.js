@@ -68,12 +68,14 @@
   const describe = (element) => {
     const found = { tag: take(read(Element, "localName", element), OVERHEAD) };
     if (element instanceof HTMLTableElement) found.rows = rowsOf(element);
-    const attributes = [...read(Element, "attributes", element)];
+    // Many frameworks copy what is typed into the attribute, so a password's is left out as well.
+    const isPassword = element instanceof HTMLInputElement && element.type === "password";
+    const attributes = [...read(Element, "attributes", element)].filter((it) => !isPassword || it.name !== "value");
     found.attributes = Object.fromEntries(attributes.map((it) => [take(it.name), take(it.value)]));
     const url = element.currentSrc || element.href || element.src;
     if (url && typeof url === "string") found.url = take(url);
     if (element instanceof HTMLImageElement) found.size = [element.naturalWidth, element.naturalHeight];
-    if (matches(element, "input, textarea, select")) {
+    if (!isPassword && matches(element, "input, textarea, select")) {
       found.value = matches(element, "[type=checkbox], [type=radio]") ? element.checked : take(element.value);
     }
     found.text = take(textOf(element).trim());

@@ -17,12 +17,21 @@ function (text) {
     return set();
   }
   const isInput = this instanceof HTMLInputElement;
-  if (isInput && /^(date|time|datetime-local|month|week|color|range)$/.test(this.type)) {
+  const formats = {
+    date: "ISO format, such as 2030-01-31",
+    time: "ISO format, such as 14:30",
+    "datetime-local": "ISO format, such as 2030-01-31T14:30",
+    month: "ISO format, such as 2030-01",
+    week: "ISO format, such as 2030-W05",
+    color: "one such as #ff8800",
+    range: "a number that fits its min, max and step",
+  };
+  if (isInput && Object.hasOwn(formats, this.type)) {
     const before = this.value;
     this.value = text;
     if (this.value === text || this.value === text.toLowerCase()) return set();
     this.value = before;
-    return { problem: `takes no such value, since its type is ${this.type}` };
+    return { problem: `takes no such value, since its type is ${this.type}; give ${formats[this.type]}` };
   }
 
   const isField = this instanceof HTMLTextAreaElement
@@ -35,5 +44,5 @@ function (text) {
   }
   if (isField) this.select();
   else getSelection().selectAllChildren(this);
-  return {};
+  return { isPassword: isInput && this.type === "password" };
 }

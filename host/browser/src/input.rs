@@ -130,7 +130,8 @@ pub async fn type_text(
 ) -> Result<Typed, ToolError> {
     let TypeArguments { r#ref: name, text: typed } = arguments;
     let target = Target::find(&browser, &name).await.map_err(ToolError::not_made)?;
-    if target.run(FOCUS, typed.clone().into()).await?["done"] != true {
+    let focused = target.run(FOCUS, typed.clone().into()).await?;
+    if focused["done"] != true {
         // The text goes to the element's own process, so that it cannot reach a field of another
         // site that has taken the focus meanwhile.
         match &*typed {
@@ -147,6 +148,7 @@ pub async fn type_text(
         }
     }
     settle(&browser).await;
+    let typed = if focused["isPassword"] == true { "[password]".into() } else { typed };
     Ok(Typed { typed, element: name.clone() })
 }
 

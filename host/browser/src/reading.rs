@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use toolcell_runtime::ToolError;
 
 use crate::browser::Browser;
-use crate::cdp::text;
+use crate::cdp::{CdpError, text};
 use crate::notes::Console;
 use crate::page::{FRAME_TIMEOUT, Page, read, result_of, settle};
 
@@ -88,7 +88,11 @@ pub async fn extract(
         if extraction.truncated {
             browser.shared.warn(format!("What was extracted was cut at {MAX_CHARS} characters."));
         }
-        if !extraction.elements.is_empty() || Instant::now() >= deadline {
+        if !extraction.elements.is_empty() || wait == 0.0 {
+            return Ok(extraction);
+        }
+        if Instant::now() >= deadline {
+            browser.shared.warn(format!("A wait of {wait} s ran out with no match for {selector}"));
             return Ok(extraction);
         }
         tokio::time::sleep(POLL_INTERVAL).await;
@@ -116,7 +120,7 @@ async fn extract_now(page: Arc<Page>, selector: &str) -> Result<Extraction, Tool
             Found::BadSelector(why) => return Err(ToolError::invalid_arguments(why)),
             Found::Matches { elements, room, truncated } => {
                 let in_frame =
-                    |it| Extracted { frame: (!is_main).then(|| frame.url.clone()), ..it };
+                    |element| Extracted { frame: (!is_main).then(|| frame.url.clone()), ..element };
                 extraction.elements.extend(elements.into_iter().map(in_frame));
                 (room_left, extraction.truncated) = (room.min(room_left), truncated);
             }
@@ -199,7 +203,15 @@ pub async fn console(
         "awaitPromise": true,
         "timeout": EVALUATION_TIMEOUT.as_millis() as u64,
     });
-    let mut object = result_of(page.call(&page.tab.session, "Runtime.evaluate", params).await?)?;
+    let started = Instant::now();
+    let mut object = match page.call(&page.tab.session, "Runtime.evaluate", params).await {
+        // Chromium reports an expression that it has stopped only as an internal error.
+        Err(CdpError::Refused(_)) if started.elapsed() >= EVALUATION_TIMEOUT => {
+            let problem = format!("the expression timed out after {EVALUATION_TIMEOUT:?}");
+            return Err(ToolError::new(problem));
+        }
+        answer => result_of(answer?)?,
+    };
     settle(&browser).await;
     // JSON has no NaN, infinity or BigInt, so those come as their text.
     let result = object.get("unserializableValue").cloned().unwrap_or(object["value"].take());

@@ -21,6 +21,9 @@ use crate::{input, navigation, reading, snapshot};
 
 /// The time for one call, which starts once the browser is ready.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// What to do about a call that takes longer, on an open page and while opening one.
+const IF_PAGE_HANGS: &str = "browser_navigate leaves one that hangs";
+const IF_OPENING_HANGS: &str = "check that its server is up, or try again later";
 
 #[derive(Serialize, JsonSchema)]
 struct Reply<T> {
@@ -89,7 +92,7 @@ where
 {
     let call = move |arguments, context: CallContext| async move {
         let browser = Holder::of(&context.state()?.0)?.browser()?;
-        reply(&browser, &context, work(browser.clone(), arguments)).await
+        reply(&browser, &context, IF_PAGE_HANGS, work(browser.clone(), arguments)).await
     };
     Tool::keeping_state(name, description, call).acting_on(Box::new(target))
 }
@@ -121,7 +124,8 @@ async fn navigate(
     // Chromium must get the URL that was checked, and not a text that it might read in another way.
     arguments.url = url.into();
     let browser = pool.browser_for(&Holder::of(&context.state()?.0)?, &context).await?;
-    reply(&browser, &context, navigation::navigate(browser.clone(), arguments)).await
+    let opening = navigation::navigate(browser.clone(), arguments);
+    reply(&browser, &context, IF_OPENING_HANGS, opening).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -156,13 +160,14 @@ async fn vision(
         }
         Ok(Screenshot { question, png_base64 })
     };
-    reply(&browser, &context, taking).await
+    reply(&browser, &context, IF_PAGE_HANGS, taking).await
 }
 
 /// Does a call's work under its rules and its time limit, and adds what has happened meanwhile.
 async fn reply<T>(
     browser: &Arc<Browser>,
     context: &CallContext,
+    timeout_advice: &str,
     work: impl Future<Output = Result<T, ToolError>>,
 ) -> Result<Reply<T>, ToolError> {
     let shared = &browser.shared;
@@ -179,7 +184,7 @@ async fn reply<T>(
             shared.cdp.send(&page.tab.session, "Page.stopLoading", json!({}));
         }
         Err(ToolError::new(format!(
-            "the page did not answer within {CALL_TIMEOUT:?}; browser_navigate leaves one that hangs"
+            "the page did not answer within {CALL_TIMEOUT:?}; {timeout_advice}"
         )))
     });
 
