@@ -90,7 +90,8 @@ def test_a_host_that_is_killed_during_creation_leaves_nothing(account, maker):
 
 def test_a_sandbox_whose_creation_got_no_answer_is_found_by_its_label(account):
     account.set_faults(loses_answer=True, empty_searches=1)
-    assert account.run("0")["exit_code"] == 125
+    result = account.run("0")
+    assert result["exit_code"] == 125 and "a sandbox may exist" in result["error"]
     eventually(lambda: account.states() == ["destroyed"])
 
 

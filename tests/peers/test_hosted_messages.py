@@ -69,7 +69,28 @@ def test_a_refused_key_is_named_and_masked(account, maker):
 @each_maker
 def test_a_rate_limit_is_explained(account):
     account.set_faults(over_quota=True)
-    assert_both_say(account, "over a rate limit or quota", "too many sandboxes")
+    assert_both_say(account, "over a rate limit or quota", "fewer sandboxes", "too many sandboxes")
+
+
+@pytest.mark.parametrize("maker", ["daytona"])
+def test_an_address_that_the_sdk_would_ignore_is_refused(account):
+    address = account.variables["DAYTONA_API_URL"] = account.variables["DAYTONA_V2_API_URL"]
+    assert account.toolcell("sandboxes", "list", "--backend=daytona")[0] == 0
+    # Without a key the SDK sends nothing, so even a broken check reaches no real address.
+    del account.variables["DAYTONA_API_KEY"], account.variables["DAYTONA_V2_API_URL"]
+    assert "set DAYTONA_V2_API_URL to your server" in account.run("0")["error"]
+    account.variables["DAYTONA_V2_API_URL"] = address
+    assert "there is no key" in account.run("0")["error"]
+
+
+@pytest.mark.parametrize("maker", ["modal"])
+def test_wrong_usage_gets_the_remedy(account, tmp_path):
+    assert "give at most 24h" in account.run("0", "--sandbox-lifetime=25h")["error"]
+    assert "no virtualenv" in account.run("0", "--sdk-python", tmp_path)["error"]
+    code, _, stderr = account.toolcell("sandboxes", "reap", "--backend=modal")
+    assert code == 2 and "<SANDBOXES|--all>" in stderr
+    assert account.toolcell("sandboxes", "reap", "one", "--all", "--backend=modal")[0] == 2
+    assert account.sandboxes() == []
 
 
 @pytest.mark.parametrize("maker", ["vercel"])

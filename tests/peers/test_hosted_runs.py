@@ -135,6 +135,17 @@ def test_each_tenant_gets_a_named_sandbox_of_its_own(account):
         account.output("0", "--sandbox-name", "one", *flags)
     names = [sandbox["labels"]["toolcell-name"] for sandbox in account.sandboxes()]
     assert names == ["one", "one--red"]
+    for action in ["remove", "one"], ["reap", "--all"]:
+        code, _, stderr = account.toolcell("sandboxes", *action, "--backend=e2b", "--tenant=red")
+        assert code == 2 and "NAME--red" in stderr
+    assert account.states() == ["stopped", "stopped"]
+
+
+def test_a_tenants_bot_gets_a_named_sandbox_of_its_own(account, model):
+    # The refusal of a name shows it as the maker would have got it.
+    flags = ["--tenant=red", "--role=Helps", "--backend=e2b", "--sandbox-name=One", *model.flags]
+    _, stdout, stderr = account.toolcell("bots", "add", "ada", *flags)
+    assert 'sandbox_name is "One--red"' in stdout + stderr
 
 
 def test_a_template_of_a_fixed_size_serves_only_a_small_run(account):
@@ -154,6 +165,7 @@ def test_an_image_without_python_is_explained(account):
         ("--sandbox-name ../x", "write 1 to 50 lowercase letters"),
         ("--remote-workspace /data", "a hosted backend with --sandbox-name"),
         ("--sandbox-lifetime 0.1s", "give at least 1s"),
+        ("--sandbox-lifetime 1m --timeout 2m", "would end a run before its --timeout"),
     ],
 )
 def test_a_bad_setting_is_refused_before_anything_is_started(account, flags, reason):

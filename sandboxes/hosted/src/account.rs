@@ -136,7 +136,11 @@ impl Account {
         let mut adapter = command.spawn().map_err(|error| {
             let action =
                 format!("run {} for {}'s SDK", self.python.path().display(), self.maker.title);
-            BackendError::while_trying(action)(format!("{error}; name a Python with --sdk-python"))
+            let cause = match self.python.path().is_dir() {
+                true => "it is a folder without bin/python, and so no virtualenv".into(),
+                false => error.to_string(),
+            };
+            BackendError::while_trying(action)(format!("{cause}; name a Python with --sdk-python"))
         })?;
         if let Some(stdin) = &mut adapter.stdin {
             // If this write fails, Python has ended, and its stderr will say why.

@@ -157,6 +157,12 @@ pub fn hosted(choice: BackendChoice, context: &mut BackendContext) -> Built {
             "sandbox_lifetime is {lifetime:?}; give at least 1s"
         )));
     }
+    let is_modal = choice.kind().is_some_and(|kind| kind.name == "modal");
+    if is_modal && choice.sandbox_lifetime.is_some_and(|lifetime| lifetime.as_secs() > 24 * 3600) {
+        return Err(crate::Error::invalid(
+            "sandbox_lifetime is longer than Modal allows; give at most 24h",
+        ));
+    }
     let account = choice.account();
     context.trusted.extend(account.trusted_paths());
     let native_cache = context.cache.join(toolcell_core::NATIVE_CACHE_FOLDER);

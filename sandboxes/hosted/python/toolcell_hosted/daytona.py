@@ -16,10 +16,25 @@ from toolcell_hosted.maker import Failure, Listed, Output, Refusal, Sandbox, Spe
 _MIN_MEMORY_MIB = 1024
 _START_SECONDS = 240
 _MAX_RECONNECTS = 5
+_CLOUD_ADDRESSES = ("https://app.daytona.io/api", "https://api.daytona.com")
+
+
+def _check_address() -> None:
+    """Keeps a key that is meant for another server from going to Daytona's cloud."""
+    ignored, used = (
+        os.environ.get(name, "").strip().rstrip("/")
+        for name in ("DAYTONA_API_URL", "DAYTONA_V2_API_URL")
+    )
+    if ignored and not used and ignored.lower() not in _CLOUD_ADDRESSES:
+        raise Failure(
+            "DAYTONA_API_URL is set, but the SDK ignores it and would send the key to Daytona's "
+            "cloud; set DAYTONA_V2_API_URL to your server's address, or unset DAYTONA_API_URL"
+        )
 
 
 class Adapter:
     def __init__(self) -> None:
+        _check_address()
         # The adapter waits for one state at a time, and so needs no socket for events.
         os.environ.update(DAYTONA_OTEL_ENABLED="false", DAYTONA_SANDBOX_EVENTS="0")
         self._client = AsyncDaytona().v2

@@ -55,7 +55,7 @@ class Messages:
         if refusal == Refusal.OVER_QUOTA:
             return (
                 f"the account is over a rate limit or quota of {title}; try again later, or with "
-                f"fewer --jobs ({said})"
+                f"fewer sandboxes at once ({said})"
             )
         return f"{title} did not answer in time" if said == "TimeoutError" else said
 

@@ -47,12 +47,19 @@ class Lifecycle:
         try:
             sandbox = await asyncio.wait_for(starting, _CREATE_SECONDS)
         except Exception as error:
-            self._messages.tell(self._messages.explain(error))
+            refusal = self._maker.refusal(error)
+            may_be_lost = not (stopped or refusal or isinstance(error, Failure))
+            self._messages.tell(self._messages.explain(error) + (";" if may_be_lost else ""))
+            if may_be_lost:
+                self._messages.tell(
+                    "a sandbox may exist all the same, so toolcell is looking for it to end it; "
+                    "see `toolcell sandboxes list`"
+                )
             self._host.writer.close()
             if stopped:
                 await self._end(stopped)
             else:
-                await self._end_lost_sandbox(self._maker.refusal(error))
+                await self._end_lost_sandbox(refusal)
             return
         try:
             if not self._host.has_stopped.is_set():
