@@ -31,6 +31,8 @@
 //! | `mcp` | mounting MCP servers, and `toolcell mcp` |
 //! | `openapi` | mounting HTTP APIs from their OpenAPI documents |
 //! | `agent` | the `agent` module, and the agent's commands |
+//! | `otel` | OpenTelemetry export of the agent's events |
+//! | `postgres` | keeping the state in PostgreSQL |
 //! | `cli` | the `toolcell` command |
 //! | `server` | `toolcell serve` |
 //! | `a2a` | `toolcell serve --a2a`, and the tools that call other agents |

@@ -18,6 +18,7 @@ pub struct Background {
 }
 
 impl Background {
+    #[cfg_attr(not(any(feature = "bots", feature = "jobs")), expect(unused_variables))]
     pub fn start(config: &Config, stages: [CancellationToken; 2]) -> Result<Self, Error> {
         #[cfg(feature = "bots")]
         let (bots, bots_task) = crate::bots::start(config, stages.clone())?;
