@@ -111,6 +111,23 @@ def test_the_owners_rules_and_limits_bind_a_tenant_and_its_bots(serve, home, mod
     assert "has a rule" in acme.post("/v1/bots/ada/messages", json={"text": text}).json()["answer"]
     assert "90" in str(model.requests[-1]["tools"])
 
+    command("bots", "add", "bob", "--role=Reads", "--tenant=acme", "--workspace=work", *model.flags)
+    text = steps(script(READ.format("plans.txt")))
+    assert "refused" in acme.post("/v1/bots/bob/messages", json={"text": text}).json()["answer"]
+
+
+def test_a_tenant_cannot_change_the_programs_of_the_owners_tools(serve, home):
+    Path("work").mkdir()
+    Path("work/deploy.sh").write_text("echo deployed")
+    (home / "config.toml").write_text(
+        f'[tool.deploy]\ncommand = ["sh", "{Path("work/deploy.sh").resolve()}"]\n'
+        '[tenants.acme]\nworkspace = "../work"\nwrite = true\n'
+    )
+    acme = join(serve(), "acme")
+    assert printed(acme, "print(open('other.sh', 'w').write('x'))") == "1"
+    assert execute(acme, "open('deploy.sh', 'w').write('x')")["status"] == "error"
+    assert Path("work/deploy.sh").read_text() == "echo deployed"
+
 
 @pytest.mark.parametrize("backend", ["wasi", "local"])
 def test_no_workspace_shows_another_tenants_state_or_files(serve, home, backend):
