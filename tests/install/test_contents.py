@@ -18,7 +18,7 @@ from conftest import (
     run,
 )
 
-PYPI_FILE_LIMIT = 100_000_000
+PYPI_FILE_LIMIT = 100 * 2**20
 # A crate that can panic leaves the path of its source in the program.
 SOURCE_PATH = re.compile(rb"/registry/src/[^/\0]+/([\w-]+?)-(\d+\.\d+\.\d+[\w.+-]*)/")
 
