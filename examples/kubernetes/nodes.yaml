@@ -112,7 +112,7 @@ spec:
             httpGet: { path: /health, port: 8722 }
             periodSeconds: 2
             timeoutSeconds: 5
-          # /health fails while a node drains, which is no reason to kill it.
+          # /health fails while a node drains or lacks its database, which is no reason to kill it.
           livenessProbe:
             tcpSocket: { port: 8722 }
             periodSeconds: 10

@@ -131,6 +131,7 @@ def test_a_named_sandbox_that_runs_elsewhere_is_left_alone(account, maker, tmp_p
 
 
 def test_each_tenant_gets_a_named_sandbox_of_its_own(account):
+    account.toolcell("tokens", "create", "--tenant=red", "--role=run")
     for flags in [], ["--tenant", "red"]:
         account.output("0", "--sandbox-name", "one", *flags)
     names = [sandbox["labels"]["toolcell-name"] for sandbox in account.sandboxes()]
@@ -142,6 +143,7 @@ def test_each_tenant_gets_a_named_sandbox_of_its_own(account):
 
 
 def test_a_tenants_bot_gets_a_named_sandbox_of_its_own(account, model):
+    account.toolcell("tokens", "create", "--tenant=red", "--role=run")
     # The refusal of a name shows it as the maker would have got it.
     flags = ["--tenant=red", "--role=Helps", "--backend=e2b", "--sandbox-name=One", *model.flags]
     _, stdout, stderr = account.toolcell("bots", "add", "ada", *flags)

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from conftest import HERE, command, eventually, paid, run
+from conftest import HERE, command, eventually, free_port, paid, run
 
 pytestmark = pytest.mark.skipif(
     not list(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl")),
@@ -142,6 +142,7 @@ def test_a_tenant_cannot_confirm_a_guess_at_the_password(url):
     guess = urlsplit(url).password
     code = f"print({guess[::-1]!r}[::-1])"
     assert run(code)["output"] == "[secret:DATABASE_PASSWORD]\n"
+    command("tokens", "create", "--tenant=acme", "--role=run")
     assert run(code, "--tenant=acme")["output"] == f"{guess}\n"
 
 
@@ -189,8 +190,8 @@ def test_doctor_reports_on_the_database(url):
 def test_a_home_is_imported_with_its_tenants_and_tokens(url, monkeypatch):
     monkeypatch.delenv("TOOLCELL_DATABASE")
     homes = [[], ["--tenant=acme"], ["--profile=work"]]
-    runs = [run("1", *flags)["run_id"] for flags in homes]
     command("tokens", "create", "--tenant=acme", "--role=run")
+    runs = [run("1", *flags)["run_id"] for flags in homes]
     tokens = command("tokens", "list")
 
     monkeypatch.setenv("TOOLCELL_DATABASE", url)
@@ -199,7 +200,62 @@ def test_a_home_is_imported_with_its_tenants_and_tokens(url, monkeypatch):
         assert [run["run_id"] for run in command("runs", "list", *flags)] == [run_id]
     assert command("tokens", "list") == tokens
     again = subprocess.run(["toolcell", "database", "import"], capture_output=True, text=True)
-    assert again.returncode == 2 and "already has data" in again.stderr
+    assert again.returncode == 2 and "was copied into" in again.stderr
+
+
+def test_an_imported_home_refuses_its_stale_state(url, home, monkeypatch):
+    monkeypatch.delenv("TOOLCELL_DATABASE")
+    token = command("tokens", "create", "--tenant=acme", "--role=run")
+    run("1", "--tenant=acme")
+    run("1", "--profile=work")
+    command("database", "import", "--database", url)
+    for words in [
+        ["tokens", "revoke", token["id"]],
+        ["runs", "list", "--tenant=acme"],
+        ["tools", "--tenant=acme"],
+        ["runs", "list", "--profile=work"],
+        ["run", "-c", "1"],
+        ["serve", "--listen=127.0.0.1:0"],
+    ]:
+        ran = subprocess.run(["toolcell", *words], capture_output=True, text=True, timeout=60)
+        assert ran.returncode and "was copied into postgres://toolcell@" in ran.stderr, words
+        assert "state/imported.json" in ran.stderr and urlsplit(url).password not in ran.stderr
+    assert run("1", "--journal=false")["status"] == "success"
+
+    marks = list(home.glob("**/state/imported.json"))
+    assert len(marks) == 3
+    for mark in marks:
+        mark.unlink()
+    again = subprocess.run(
+        ["toolcell", "database", "import", "--database", url], capture_output=True
+    )
+    assert b"already has data" in again.stderr
+    assert len(command("runs", "list", "--tenant=acme")) == 1
+
+
+def test_a_node_does_not_start_without_its_database(url):
+    for wrong, cause in [
+        (url.replace("@", "x@"), "password authentication failed"),
+        (url.replace("/postgres?", "/absent?"), "does not exist"),
+        (url.replace(f":{urlsplit(url).port}/", f":{free_port()}/"), "refused"),
+    ]:
+        words = ["toolcell", "serve", "--listen=127.0.0.1:0", "--database", wrong]
+        ran = subprocess.run(words, capture_output=True, text=True, timeout=60)
+        assert ran.returncode and cause in ran.stderr and "listening" not in ran.stderr
+        assert urlsplit(url).password not in ran.stderr
+
+
+def test_a_node_is_not_ready_while_it_has_no_lease(url, server, serve):
+    # Without a journal there is no worker for batches, which would take a new lease by itself.
+    node = serve("--lease=1s", "--journal=false")
+    eventually(lambda: node.get("/health").status_code == 200)
+    subprocess.run([server["ctl"], "stop", "--mode=immediate"], check=True)
+    try:
+        eventually(lambda: node.get("/health").json() == {"status": "no_database"})
+        assert node.get("/healthz").status_code == 503
+    finally:
+        subprocess.run([server["ctl"], "start"], check=True)
+    eventually(lambda: node.get("/health").status_code == 200)
 
 
 def test_the_package_takes_a_database_and_a_forked_child_leaves_it_alone(url):

@@ -205,6 +205,40 @@ def test_a_run_with_other_grants_waits_for_a_server_that_has_them(serve, tools):
     assert (batch["succeeded"], "problem" in batch, lines("paid")) == (1, False, ["1"])
 
 
+def test_a_node_with_other_tools_leaves_a_batch_to_the_others(nodes):  # noqa: F811
+    taker = nodes.start("--jobs=2", config=GATED)
+    other = nodes.start()
+    submit(taker, [gated(n) for n in range(12)])
+    for line in other.process.stderr:
+        if "the batch b is left to nodes with its grants: the list of tools was" in line:
+            break
+    open_gate()
+    assert ended(other)["succeeded"] == 12
+    other.process.terminate()
+    assert "left to nodes" not in other.process.stderr.read()
+
+
+def test_a_write_in_doubt_names_the_command_and_the_route_that_go_on(serve, home):
+    (home / "config.toml").write_text('[tool.crash]\ncommand = ["sh", "-c", "kill -9 $PPID"]')
+    server = serve()
+    submit(server, [{"id": 1, "code": "from host_tools import *\ncrash()"}])
+    server.process.wait(timeout=60)
+    ended(server := serve())
+    [result] = results(server).values()
+    run_id = result["run_id"]
+    assert f"`toolcell runs resume {run_id}` with --done 1" in result["error"]
+    assert f"POST /v1/runs/{run_id}/resume" in result["error"]
+    body = {"done": {"1": None}}
+    resumed = server.post(f"/v1/runs/{run_id}/resume", json=body, headers=APPROVER)
+    assert resumed.json()["status"] == "success"
+
+
+def test_a_job_with_a_misspelt_field_is_told_which(serve):
+    submit(server := serve(), [{"id": 1, "cod": "1", "name": "a.py"}])
+    ended(server)
+    assert 'there is no field "cod"' in results(server)[1]["error"]
+
+
 def test_a_node_that_drains_hands_its_jobs_to_another(nodes):  # noqa: F811
     # The lease is so long that only handing back can free the jobs in time.
     leaving = nodes.start("--jobs=3", "--drain-timeout=1s", config=GATED, lease="10m")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from batches_support import GATED, gated, lines, open_gate
-from conftest import APPROVER, eventually, free_port, paid
+from conftest import APPROVER, command, eventually, free_port, paid
 
 
 @pytest.fixture(autouse=True)
@@ -23,8 +23,8 @@ def write_jobs(jobs):
 
 def start(server, *flags):
     where = [f"--server={server.base_url}"] if server else []
-    command = ["toolcell", "batch", "jobs", *where, *flags]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    words = ["toolcell", "batch", "jobs", *where, *flags]
+    return subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
 def finish(client, code):
@@ -166,3 +166,23 @@ def test_resume_replaces_the_line_of_a_job_that_has_been_approved(serve, bank):
     server.post(path, json={"digest": question["digest"]}, headers=APPROVER)
     finish(start(server, *flags, "--resume"), 0)
     assert (statuses(), paid()) == ([("a", "success"), ("b", "success")], ["b", "a"])
+
+
+def test_a_batch_that_no_node_can_run_says_so_and_goes_on_when_resumed(serve, home):
+    (home / "config.toml").write_text(GATED)
+    flags = [f"--listen=127.0.0.1:{free_port()}", "--jobs=1"]
+    server = serve(*flags)
+    write_jobs({"id": n, "code": f"from host_tools import *\nwait(job={n})"} for n in range(3))
+    client = start(server, "--out=out")
+    eventually(lambda: lines("waiting") and command("runs", "list"))
+    server.process.kill()
+    server.process.wait()
+    open_gate()
+    server = serve(*flags, "--env=REGION=eu")
+    problem = next(line for line in client.stderr if "held up" in line)
+    assert "no node that has the batch's grants" in problem and "--env was" in problem
+    assert lines("waiting") == ["0"]
+    client.send_signal(signal.SIGINT)
+    finish(client, 130)
+    finish(start(server, "--out=out", "--resume"), 0)
+    assert len(lines("out")) == 3

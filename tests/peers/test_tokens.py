@@ -82,8 +82,12 @@ def test_a_token_is_made_and_revoked_for_all_nodes_at_once(serve, engine, reques
         return [it["status"] for it in admin.get("/v1/runs").json()["runs"]]
 
     def until_closed(path, body, headers):
-        with pytest.raises(httpx2.TransportError):
-            leaver.post(path, json=body, headers=headers)
+        try:
+            answer = leaver.post(path, json=body, headers=headers)
+        except httpx2.TransportError:
+            return
+        # An MCP session can end its stream just before the connection is closed.
+        assert path == "/mcp" and '"result"' not in answer.text, answer.text
 
     with ThreadPoolExecutor(2) as pool:
         call = rpc("tools/call", name="execute_code", arguments={"code": SLEEP})

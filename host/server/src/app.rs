@@ -23,6 +23,8 @@ const MIN_MESSAGE_BYTES: usize = 256 << 10;
 pub struct App {
     pub tenant: Arc<str>,
     pub audit: Option<Audit>,
+    /// Where the tenant's state is, unless the user has no home folder.
+    pub storage: Option<toolcell_store::Storage>,
     /// How many runs may be running or queued.
     pub queue_places: usize,
     pub dispatcher: Arc<Dispatcher>,

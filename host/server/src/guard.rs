@@ -54,7 +54,9 @@ impl Guard {
             connection.note_refusal("its Host or Origin is not this server's");
             return refuse(&entry, problem, request, false);
         }
-        let credentials = match self.credentials(offered_tokens(&request), &mut entry).await {
+        let offered = offered_tokens(&request);
+        let offers_token = offered.iter().any(Option::is_some);
+        let credentials = match self.credentials(offered, &mut entry).await {
             Ok(credentials) => credentials,
             Err(problem) => return refuse(&entry, problem, request, false),
         };
@@ -63,7 +65,12 @@ impl Guard {
             return self.respond_to_peer(&connection, &credentials, request).await;
         }
         let has_token = credentials.holders().next().is_some();
-        let rights = credentials.check_rights(request.uri().path());
+        let rights = match credentials.check_rights(request.uri().path()) {
+            Err(Problem(status @ StatusCode::UNAUTHORIZED, _)) if offers_token => {
+                Err(Problem(status, "the token is not accepted; it is wrong or was revoked".into()))
+            }
+            rights => rights,
+        };
         let mut tenant = self.tenants.of(&credentials).await;
         if let Ok(tenant) = &tenant
             && has_token

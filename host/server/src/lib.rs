@@ -60,6 +60,7 @@ use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+use toolcell_store::Storage;
 use toolcell_store::access::{Audit, DEFAULT_TENANT, Tokens};
 
 use crate::app::App;
@@ -78,6 +79,7 @@ use crate::tenants::Tenants;
 
 /// How long clients may take to collect their results once the last run has ended.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+const LEASE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct ServerOptions {
     /// The default tenant's token with the role `run`, which is not stored.
@@ -92,6 +94,21 @@ pub struct ServerOptions {
     pub default_tenant: TenantParts,
     /// This is called once for each other tenant that has had a token.
     pub open_tenant: OpenTenant,
+}
+
+/// Takes a new lease whenever the node has none, and never ends. No request would do that, since a
+/// load balancer sends none to a node without a lease.
+async fn keep_a_lease(storage: Option<Storage>) {
+    let Some(storage) = storage.filter(Storage::is_shared) else {
+        return std::future::pending().await;
+    };
+    loop {
+        tokio::time::sleep(LEASE_CHECK_INTERVAL).await;
+        if storage.lacks_lease() {
+            let storage = storage.clone();
+            tokio::task::spawn_blocking(move || drop(storage.host())).await.ok();
+        }
+    }
 }
 
 /// Serves requests until it is told to stop. Once `drain` is cancelled, the server admits no more
@@ -127,6 +144,7 @@ pub async fn serve(
     tokio::select! {
         () = serving => {}
         () = following => {}
+        () = keep_a_lease(tenants.default.app.storage.clone()) => {}
         () = shut_down => {}
     }
     tenants.close().await;

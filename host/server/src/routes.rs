@@ -117,6 +117,8 @@ async fn access(State(app): State<App>, Extension(tokens): Extension<Credentials
 async fn health(State(app): State<App>) -> impl IntoResponse {
     if app.dispatcher.is_draining() {
         (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "draining"})))
+    } else if app.storage.as_ref().is_some_and(toolcell_store::Storage::lacks_lease) {
+        (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "no_database"})))
     } else {
         (StatusCode::OK, Json(json!({"status": "ok"})))
     }

@@ -38,6 +38,8 @@ pub struct TenantParts {
     /// How many runs may wait for their turn.
     pub runs_queued: usize,
     pub batches: Option<Batches>,
+    /// Where the tenant's state is, unless the user has no home folder.
+    pub storage: Option<toolcell_store::Storage>,
     /// Where conversations are stored. They can be read even if there is no agent.
     pub home: Option<Arc<Home>>,
     /// The agent that answers messages, if the owner has opened it to HTTP.
@@ -89,6 +91,7 @@ impl Tenant {
         let app = App {
             audit: audit.map(|audit| audit.of_tenant(&name)),
             tenant: name,
+            storage: parts.storage,
             queue_places: dispatcher.slots().limit() + parts.runs_queued,
             dispatcher,
             metrics,

@@ -6,6 +6,8 @@ CREATE TABLE queue_batches (
     -- One of open, running, cancelled and finished.
     state TEXT NOT NULL,
     limits TEXT NOT NULL,
+    -- The grants of the node that took the batch, as JSON. Only nodes that have the same run it.
+    grants TEXT NOT NULL,
     created_at INTEGER NOT NULL,
     changed_at INTEGER NOT NULL,
     jobs INTEGER NOT NULL DEFAULT 0,

@@ -4,6 +4,7 @@ CREATE TABLE queue_batches (
     id TEXT NOT NULL UNIQUE,
     state TEXT NOT NULL,
     limits TEXT NOT NULL,
+    grants TEXT NOT NULL,
     created_at BIGINT NOT NULL,
     changed_at BIGINT NOT NULL,
     jobs BIGINT NOT NULL DEFAULT 0,

@@ -89,6 +89,10 @@ impl Settings {
                 format!("a name has 1 to {MAX_NAME_BYTES} letters, digits, `-`, `_` and `.`")
             } else if peer.token.len() < MIN_TOKEN_BYTES {
                 format!("its token must have at least {MIN_TOKEN_BYTES} characters")
+            } else if toolcell_store::access::looks_like_stored_token(&peer.token) {
+                "its token is from `toolcell tokens create`, and could no longer be revoked; give \
+                 the peer another, or remove the peer, since a stored token opens A2A by itself"
+                    .into()
             } else if !tokens.insert(peer.token.clone()) {
                 "its token must differ from the other peers' and from the server's two".into()
             } else {

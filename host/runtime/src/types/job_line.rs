@@ -131,7 +131,14 @@ fn request(mut fields: Map<String, Value>) -> Result<JobRequest, String> {
     let file = match (fields.remove("file"), fields.contains_key("code")) {
         (Some(Value::String(file)), false) => Some(file),
         (None, true) => None,
-        _ => return Err("it needs either \"code\" or \"file\", as text".into()),
+        _ => {
+            // A misspelt "code" is the usual cause, and reading the other fields names it.
+            fields.remove("name");
+            let mistake = script_of(fields, FileText::Literal).err().map(|error| error.to_string());
+            let unknown = mistake.filter(|why| why.starts_with("there is no field"));
+            let unknown = unknown.map(|why| format!(", and {why}")).unwrap_or_default();
+            return Err(format!("it needs either \"code\" or \"file\", as text{unknown}"));
+        }
     };
     let name = match fields.remove("name") {
         Some(Value::String(name)) => Some(name),

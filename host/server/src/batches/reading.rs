@@ -17,6 +17,7 @@ use crate::runs::download;
 const MAX_ITEMS: u32 = 1000;
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct PageQuery {
     #[serde(default)]
     after: u32,
@@ -30,7 +31,7 @@ impl PageQuery {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct FileQuery {
     job: String,
     path: String,

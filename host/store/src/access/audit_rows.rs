@@ -34,6 +34,7 @@ pub struct AuditEntry {
 
 /// Which entries to read: the latest, or with `after` those that follow that id.
 #[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct AuditQuery {
     pub after: Option<i64>,
     pub kind: Option<EventKind>,

@@ -10,7 +10,7 @@ mod tokens;
 
 pub use self::audit::{Audit, Event, EventKind};
 pub use self::audit_rows::{AuditEntry, AuditQuery};
-pub use self::tokens::{Role, TOKEN_PREFIX, Token, Tokens, hash_of};
+pub use self::tokens::{Role, TOKEN_PREFIX, Token, Tokens, hash_of, looks_like_stored_token};
 use crate::Storage;
 use crate::sql::{self, Component, Connection};
 

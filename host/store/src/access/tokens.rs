@@ -50,6 +50,15 @@ pub fn hash_of(token: &str) -> String {
     blake3::hash(token.as_bytes()).to_hex().to_string()
 }
 
+/// Whether a text has the form of a token that [`Tokens::create`] makes.
+pub fn looks_like_stored_token(text: &str) -> bool {
+    let is_hex = |part: &str, length| {
+        part.len() == length && part.bytes().all(|byte| byte.is_ascii_hexdigit())
+    };
+    let parts = text.strip_prefix(TOKEN_PREFIX).and_then(|rest| rest.split_once('_'));
+    parts.is_some_and(|(id, secret)| is_hex(id, 12) && is_hex(secret, 64))
+}
+
 fn read_token(row: &Row<'_>) -> sql::Result<Token> {
     Ok(Token {
         id: row.get(0)?,

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use self::source::SourceHome;
 use crate::database::JOURNAL;
-use crate::sql::{Component, Connection, Error, Result, Storage};
+use crate::sql::{Component, Connection, Error, Result, Storage, import_mark};
 
 const COMPONENTS: [&Component; 5] = [
     &JOURNAL,
@@ -38,9 +38,9 @@ pub fn check_formats(storage: &Storage) -> Result<()> {
 ///
 /// It fails with `Refused`, and copies nothing, if the home is in use or the database has data.
 pub fn import(storage: &Storage) -> Result<Vec<ImportedHome>> {
-    if !storage.is_shared() {
+    let Some(database) = storage.database_name() else {
         return Err(Error::Refused("give the database to copy to, with --database URL".into()));
-    }
+    };
     let homes = source::homes(storage)?;
     if homes.iter().all(|home| home.components.is_empty()) {
         let folder = storage.folder().display();
@@ -48,7 +48,17 @@ pub fn import(storage: &Storage) -> Result<Vec<ImportedHome>> {
     }
     homes.iter().try_for_each(|home| check_formats(&home.storage))?;
     let target = storage.open(&JOURNAL)?;
-    target.write(true, || homes.iter().map(|home| import_home(home, &target)).collect())
+    let imported = target.write(true, || {
+        let imported = homes.iter().map(|home| import_home(home, &target));
+        let imported = imported.collect::<Result<Vec<_>>>()?;
+        // The marks come before the commit, so that no crash leaves two copies that can be used.
+        homes.iter().try_for_each(|home| import_mark::write(&home.storage, &database))?;
+        Ok(imported)
+    });
+    if imported.as_ref().is_err_and(|error| !matches!(error, Error::InDoubt(_))) {
+        homes.iter().for_each(|home| import_mark::remove(&home.storage));
+    }
+    imported
 }
 
 fn import_home(home: &SourceHome, target: &Connection) -> Result<ImportedHome> {

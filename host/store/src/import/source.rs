@@ -59,6 +59,7 @@ fn open(storage: Storage) -> Result<SourceHome> {
         return Err(in_use());
     }
     let local = storage.clone().without_database();
+    local.check_is_current()?;
     let mut components = BTreeMap::new();
     for component in COMPONENTS.into_iter().filter(|component| local.file(component).exists()) {
         let connection =

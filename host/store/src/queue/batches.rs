@@ -43,7 +43,7 @@ impl Queue {
         block_on(self.journal.begin_batch(batch_prefix(key)))
             .map_err(|error| QueueError::Failed(error.to_string()))?;
         let create = |database: &Connection| {
-            if let Some(batch) = BatchView::find(database, id)? {
+            if let Some(batch) = BatchView::find(self, database, id)? {
                 if batch.limits != limits || !has_part(database, batch.key, part)? {
                     return refuse("another batch has this id; choose a new one, or delete that");
                 }
@@ -56,9 +56,10 @@ impl Queue {
                      wait for some, or delete them"
                 ));
             }
-            let sql = "INSERT INTO queue_batches (key, id, state, limits, created_at, changed_at)
-                       VALUES (?1, ?2, 'open', ?3, ?4, ?4)";
-            database.run(sql, (key, id, limits, now()))?;
+            let sql = "INSERT INTO queue_batches
+                           (key, id, state, limits, grants, created_at, changed_at)
+                       VALUES (?1, ?2, 'open', ?3, ?4, ?5, ?5)";
+            database.run(sql, (key, id, limits, self.grants_as_json(), now()))?;
             self.insert_part(database, key, part).map(|()| true)
         };
         let created = self.with(|database| database.write(true, || create(database)));
@@ -142,7 +143,8 @@ impl Queue {
         })
     }
 
-    /// Lets a cancelled batch go on, and has the jobs that were put off looked at again at once.
+    /// Lets a cancelled batch go on under this node's grants, and has the jobs that were put off
+    /// looked at again at once. A batch that is running keeps its grants.
     pub fn resume(&self, id: &str) -> Result<()> {
         self.change(id, |database, batch| {
             if batch.state == State::Open {
@@ -151,6 +153,8 @@ impl Queue {
             let sql = "UPDATE queue_work SET not_before = 0, delays = 0
                        WHERE batch = ? AND host IS NULL AND not_before > 0";
             database.run(sql, [batch.key])?;
+            let sql = "UPDATE queue_batches SET grants = ? WHERE key = ? AND state = 'cancelled'";
+            database.run(sql, (self.grants_as_json(), batch.key))?;
             set_state(database, batch.key, "cancelled", "running")
         })
     }
@@ -204,7 +208,7 @@ impl Queue {
     ) -> Result<T> {
         let changed = self.with(|database| {
             database.write(true, || {
-                BatchView::find(database, id)?.map(|batch| work(database, batch)).transpose()
+                BatchView::find(self, database, id)?.map(|batch| work(database, batch)).transpose()
             })
         })?;
         (self.on_change)();

@@ -14,6 +14,7 @@ mod run_ids;
 mod tests;
 mod work;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -56,6 +57,8 @@ type Result<T> = std::result::Result<T, QueueError>;
 pub struct Queue {
     storage: Storage,
     journal: Arc<Store>,
+    /// This node's settings that bear on what a job may do, by their names.
+    grants: Arc<BTreeMap<String, String>>,
     idle_connections: Mutex<Vec<Connection>>,
     on_change: Box<dyn Fn() + Send + Sync>,
 }
@@ -67,9 +70,28 @@ impl Queue {
         Self {
             storage: journal.storage().clone(),
             journal,
+            grants: Arc::default(),
             idle_connections: Mutex::default(),
             on_change: Box::new(on_change),
         }
+    }
+
+    /// Binds the batches that this node takes to its grants, and keeps it from those with others.
+    pub fn with_grants(self, grants: Arc<BTreeMap<String, String>>) -> Self {
+        Self { grants, ..self }
+    }
+
+    fn grants_as_json(&self) -> String {
+        serde_json::json!(*self.grants).to_string()
+    }
+
+    /// Says how this node's grants differ from a batch's, if they do. As when a run is resumed, only
+    /// the settings that both list are compared, since another version may list others.
+    fn grant_difference(&self, of_batch: &BTreeMap<String, String>) -> Option<String> {
+        of_batch.iter().find_map(|(name, then)| {
+            let now = self.grants.get(name).filter(|now| *now != then)?;
+            Some(format!("{name} was {then} and is {now} on this node"))
+        })
     }
 
     /// Whether there may be a batch. A server that was never sent one makes no file for them.

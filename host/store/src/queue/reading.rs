@@ -11,6 +11,8 @@ use crate::sql::{self, Connection, Row};
 
 /// A page of results ends with the one that takes it past this size.
 const MAX_PAGE_BYTES: i64 = 8 << 20;
+/// Nodes look for jobs every second, so none is working on a batch that lies idle for this long.
+const MAX_IDLE_MICROS: i64 = 3_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -68,7 +70,7 @@ fn select_batches() -> String {
              (SELECT count(*) FROM queue_work WHERE batch = key AND host IS NOT NULL),
              (SELECT problem FROM queue_work WHERE batch = key AND problem IS NOT NULL
               ORDER BY not_before LIMIT 1),
-             {} OR {}
+             {} OR {}, grants
          FROM queue_batches",
         has_due_job(IS_FREE),
         has_due_job(IS_FREE_SUSPECT),
@@ -81,11 +83,16 @@ fn timestamp(time: Time) -> String {
 }
 
 impl BatchView {
-    pub(super) fn find(database: &Connection, id: &str) -> sql::Result<Option<Self>> {
-        database.first(&format!("{} WHERE id = ?2", select_batches()), (now(), id), Self::read)
+    pub(super) fn find(
+        queue: &Queue,
+        database: &Connection,
+        id: &str,
+    ) -> sql::Result<Option<Self>> {
+        let sql = format!("{} WHERE id = ?2", select_batches());
+        database.first(&sql, (now(), id), |row| Self::read(queue, row))
     }
 
-    fn read(row: &Row<'_>) -> sql::Result<Self> {
+    fn read(queue: &Queue, row: &Row<'_>) -> sql::Result<Self> {
         let mut batch = Self {
             key: row.get(0)?,
             run_id_prefix: batch_prefix(row.get(0)?),
@@ -110,6 +117,19 @@ impl BatchView {
         if batch.state == State::Running && is_idle {
             batch.state = State::Waiting;
         }
+        let is_unattended = batch.state == State::Running
+            && batch.running == 0
+            && is_job_due
+            && now() - row.get::<_, i64>(4)? > MAX_IDLE_MICROS;
+        if is_unattended
+            && let Some(difference) = queue.grant_difference(&row.get::<_, Json<_>>(15)?.0)
+        {
+            batch.problem = Some(format!(
+                "no node that has the batch's grants is working on it: {difference}. Start such a \
+                 node, or give the batch this node's grants: cancel it (Ctrl-C), and resume it \
+                 (--resume)"
+            ));
+        }
         Ok(batch)
     }
 }
@@ -121,7 +141,8 @@ impl Queue {
             return Ok(Vec::new());
         }
         let sql = format!("{} ORDER BY created_at DESC LIMIT ?2", select_batches());
-        self.with(|database| database.all(&sql, (now(), i64::from(limit)), BatchView::read))
+        let read = |row: &Row<'_>| BatchView::read(self, row);
+        self.with(|database| database.all(&sql, (now(), i64::from(limit)), read))
     }
 
     pub fn show(&self, id: &str) -> Result<BatchView> {
@@ -187,7 +208,7 @@ impl Queue {
         }
         let read = self.with(|database| {
             database.read(|| {
-                BatchView::find(database, id)?.map(|batch| work(database, batch)).transpose()
+                BatchView::find(self, database, id)?.map(|batch| work(database, batch)).transpose()
             })
         })?;
         read.ok_or(QueueError::NotFound)

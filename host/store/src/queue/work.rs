@@ -9,11 +9,15 @@ use toolcell_runtime::journal::now;
 use super::outcomes::{EndedJob, hand_in};
 use super::{IS_FREE, IS_FREE_SUSPECT, JobKey, Queue, Result, has_due_job, is_among};
 use crate::Host;
+use crate::columns::Json;
 use crate::sql::{self, Connection};
 
 pub struct RunningBatch {
     pub key: i64,
+    pub id: String,
     pub limits: String,
+    /// How this node's grants differ from the batch's. If they do, it must claim none of its jobs.
+    pub grant_difference: Option<String>,
     pub has_free_jobs: bool,
     pub has_free_suspect: bool,
 }
@@ -45,7 +49,7 @@ impl Queue {
     /// Lists the batches whose jobs may run.
     pub fn running(&self) -> Result<Vec<RunningBatch>> {
         let sql = format!(
-            "SELECT key, limits, {}, {} FROM queue_batches WHERE state = 'running'",
+            "SELECT key, limits, {}, {}, id, grants FROM queue_batches WHERE state = 'running'",
             has_due_job(IS_FREE),
             has_due_job(IS_FREE_SUSPECT),
         );
@@ -56,6 +60,8 @@ impl Queue {
                     limits: row.get(1)?,
                     has_free_jobs: row.get(2)?,
                     has_free_suspect: row.get(3)?,
+                    id: row.get(4)?,
+                    grant_difference: self.grant_difference(&row.get::<_, Json<_>>(5)?.0),
                 })
             })
         })

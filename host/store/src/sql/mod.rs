@@ -8,6 +8,7 @@
 mod connection;
 mod error;
 mod host;
+pub mod import_mark;
 mod lock_file;
 mod params;
 #[cfg(feature = "postgres")]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Connection, Error, Host, Result, lock_file, make_folder};
+use super::{Connection, Error, Host, Result, import_mark, lock_file, make_folder};
 
 /// A set of tables with a version of its own. The version is the number of migrations applied, so a
 /// released migration must never change.
@@ -24,6 +24,7 @@ pub(super) fn newer_format(found: u32, known: usize) -> Error {
 pub trait Server: std::fmt::Display + Send + Sync {
     fn open(self: Arc<Self>, namespace: &str, component: &Component) -> Result<Connection>;
     fn host(self: Arc<Self>) -> Result<Host>;
+    fn has_lease(&self) -> bool;
     fn search_path(&self, namespace: &str) -> String;
 }
 
@@ -85,6 +86,21 @@ impl Storage {
         self.server.is_some()
     }
 
+    /// Fails if this is the SQLite state of a home that has since been copied into PostgreSQL.
+    pub fn check_is_current(&self) -> Result<()> {
+        if self.is_shared() { Ok(()) } else { import_mark::check_absent(self) }
+    }
+
+    /// Whether this node needs a lease and has none that was renewed in time. It never blocks.
+    pub fn lacks_lease(&self) -> bool {
+        self.server.as_ref().is_some_and(|server| !server.has_lease())
+    }
+
+    /// Returns the URL of the database without its password, unless the state is in SQLite.
+    pub(crate) fn database_name(&self) -> Option<String> {
+        self.server.as_ref().map(ToString::to_string)
+    }
+
     /// Returns a host that stays alive for as long as it is kept. On SQLite each call locks a new
     /// file. On PostgreSQL it is the node's current lease, or a new one if that is over.
     pub fn host(&self) -> Result<Arc<Host>> {
@@ -104,6 +120,7 @@ impl Storage {
         if let Some(server) = &self.server {
             return server.clone().open(&self.namespace, component);
         }
+        self.check_is_current()?;
         make_folder(&self.folder)?;
         Connection::open_file(self.file(component), component.sqlite)
     }

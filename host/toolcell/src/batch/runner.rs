@@ -113,6 +113,7 @@ impl Runner {
             Ok(record) if record.start.is_dry_run || record.left_no_trace() => {
                 Ok(Attempt::Harmless)
             }
+            Ok(record) if !has_effects && self.is_stranded(&record) => Ok(Attempt::Harmless),
             Ok(record) => Ok(Attempt::Recorded(Box::new(record))),
             Err(JournalError::NotFound(_)) => {
                 if store
@@ -127,6 +128,18 @@ impl Runner {
             }
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Whether a server's run has crashed before it changed a file, and only the grants that its batch
+    /// has got since then keep it from being resumed.
+    fn is_stranded(&self, record: &Record) -> bool {
+        let summary = &record.summary;
+        self.folder.is_none()
+            && summary.status.is_none()
+            && !summary.is_claimed
+            && summary.files == 0
+            && record.check_resumable().is_ok()
+            && self.cell.executor.check_resumable(record).is_err()
     }
 
     async fn resume_run(&self, id: &str, mut record: Record) -> Result<RunResult, Error> {
@@ -148,12 +161,33 @@ impl Runner {
         match executor.resumption(run_id, Vec::new()).await {
             Ok(script) => self.execute(id, script).await,
             Err(why @ (RunError::Unsafe(_) | RunError::WriteInDoubt { .. })) => {
+                let why = match why {
+                    RunError::WriteInDoubt { problem, call } => {
+                        format!("{problem}\n{}", self.advice_on_doubt(run_id, call))
+                    }
+                    other => other.to_string(),
+                };
                 let mut result =
                     not_run_again(run_id, &format!("See `toolcell runs show {run_id}`: {why}"));
                 result.backend = record.summary.backend;
                 Ok(result)
             }
             Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Says how to go on with a run whose write number `call` may or may not have taken effect.
+    fn advice_on_doubt(&self, run_id: &str, call: i64) -> String {
+        let command = format!(
+            "Find out, then run `toolcell runs resume {run_id}` with --done {call} \
+             (or --done {call}=RESULT, in JSON) or --not-done {call}"
+        );
+        match self.folder {
+            Some(_) => command,
+            None => format!(
+                "{command}. Over HTTP, send {{\"done\": {{\"{call}\": RESULT}}}} or \
+                 {{\"not_done\": [{call}]}} to POST /v1/runs/{run_id}/resume with the approval token"
+            ),
         }
     }
 

@@ -172,6 +172,36 @@ impl Command {
         }
     }
 
+    /// Whether the command may read or change what the home has stored.
+    fn uses_state(&self, config: &Config) -> bool {
+        let has_journal = config.options.journal != Some(false);
+        match self {
+            Self::Run(_) | Self::Exec(_) => has_journal,
+            Self::Batch(arguments) => has_journal && !arguments.is_for_server(),
+            Self::Check(_) | Self::Tools(_) | Self::Doctor(_) => false,
+            Self::Options | Self::Completions { .. } => false,
+            // These two mostly use none, and are refused if they do open the stale state.
+            #[cfg(feature = "mcp")]
+            Self::Mcp(_) => false,
+            #[cfg(feature = "bench")]
+            Self::Bench(_) => false,
+            _ => true,
+        }
+    }
+
+    /// Whether `--tenant` must name one that exists. Only `tokens create` makes one, and a server
+    /// and its client refuse the option themselves.
+    fn needs_existing_tenant(&self) -> bool {
+        match self {
+            Self::Batch(arguments) => !arguments.is_for_server(),
+            #[cfg(feature = "server")]
+            Self::Tokens(arguments) => !arguments.creates(),
+            #[cfg(feature = "server")]
+            Self::Serve => false,
+            _ => true,
+        }
+    }
+
     /// Whether the caller reads a run's result as JSON, and so must get one even for a failure.
     fn wants_result(&self) -> bool {
         match self {
@@ -279,6 +309,14 @@ fn start(command: Command, flags: Flags) -> Result<u8, Error> {
         ));
     }
     logging::start(&config.options);
+    if command.uses_state(&config) {
+        let storages = [config.default_storage(), config.storage()];
+        let mut storages = storages.iter().flatten();
+        storages.try_for_each(|storage| storage.check_is_current()).map_err(Error::invalid)?;
+    }
+    if command.needs_existing_tenant() {
+        config.check_tenant_exists()?;
+    }
     let needs_workers = command.needs_workers();
     let mut runtime = match needs_workers {
         true => tokio::runtime::Builder::new_multi_thread(),

@@ -68,6 +68,10 @@ fn parse_name(text: &str) -> Result<String, String> {
 }
 
 impl Arguments {
+    pub fn creates(&self) -> bool {
+        matches!(self.action, Action::Create { .. })
+    }
+
     pub fn has_no_preview(&self) -> bool {
         !matches!(self.action, Action::List)
     }

@@ -45,6 +45,9 @@ pub fn from_table(mut table: Map<String, Value>, folder: &Path) -> Result<Config
     all.extend(take_memory_table(&mut table)?);
     let mut given = Flags::new();
     for (key, value) in &table {
+        if value.is_object() && tables::NAMES.contains(&format!("{key}s").as_str()) {
+            return Err(format!("there is no setting {key:?}; the table is called [{key}s]"));
+        }
         let option = (OptionInfo::named(key).filter(|option| option.may_be_in_file))
             .ok_or_else(|| format!("there is no setting {key:?}; `toolcell options` lists them"))?;
         let texts = texts(option, value, folder).map_err(|problem| format!("{key} {problem}"))?;

@@ -1,10 +1,11 @@
 //! Where the settings put a home's state.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::time::Duration;
 
 use toolcell_store::Storage;
-use toolcell_store::access::Audit;
+use toolcell_store::access::{Audit, DEFAULT_TENANT, Tokens};
 
 use super::values::OptionValue;
 use super::{Config, file};
@@ -75,6 +76,27 @@ impl Config {
             Some(profile) => storage.of_profile(&profile.0),
             None => storage,
         })
+    }
+
+    /// Lists the tenants that have ever had a token, except the default one.
+    pub(crate) fn other_tenants(&self) -> Result<BTreeSet<String>, Error> {
+        let tokens = Tokens::new(self.default_storage()?).list().map_err(Error::failed)?;
+        let tenants = tokens.into_iter().map(|token| token.tenant);
+        Ok(tenants.filter(|name| name != DEFAULT_TENANT).collect())
+    }
+
+    /// Refuses a tenant that no server would open, since its name is most likely mistyped.
+    pub(crate) fn check_tenant_exists(&self) -> Result<(), Error> {
+        let Some(name) = self.tenant_name() else { return Ok(()) };
+        let others = self.other_tenants()?;
+        if others.contains(name) {
+            return Ok(());
+        }
+        let known = String::from_iter(others.iter().map(|other| format!(", {other}")));
+        Err(Error::Invalid(format!(
+            "there is no tenant {name} (the tenants: {DEFAULT_TENANT}{known}); \
+             `toolcell tokens create --tenant {name} --role run` makes it"
+        )))
     }
 
     /// Opens what the agent keeps in the home: its memory, skills and conversations.

@@ -47,8 +47,10 @@ impl Config {
             .limits(self.limits())
             .with(options.tools.as_deref().map(names), CellBuilder::only_tools)
             .with(&options.allow_host, CellBuilder::allow_host)
-            .with(variables("--env", &options.env)?, |cell, (name, value)| cell.env(name, value))
-            .with(variables("--secret", &options.secret)?, |cell, (name, value)| {
+            .with(self.named_values("env", &options.env)?, |cell, (name, value)| {
+                cell.env(name, value)
+            })
+            .with(self.named_values("secret", &options.secret)?, |cell, (name, value)| {
                 cell.secret(name, value)
             })
             .with(options.network, CellBuilder::network)
@@ -187,16 +189,26 @@ fn names(list: &[String]) -> impl Iterator<Item = &str> {
     list.iter().map(|name| name.trim()).filter(|name| !name.is_empty())
 }
 
-/// Reads each `NAME=VALUE`. For a bare `NAME`, the value is that of the host's own variable.
-fn variables(flag: &str, settings: &[String]) -> Result<Vec<(String, String)>, Error> {
-    let read = |setting: &String| match setting.split_once('=') {
-        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
-        None => match std::env::var(setting) {
-            Ok(value) => Ok((setting.clone(), value)),
-            Err(error) => Err(Error::invalid(format!("{flag} {setting}: {error}"))),
-        },
-    };
-    settings.iter().map(read).collect()
+impl Config {
+    /// Reads each `NAME=VALUE`. For a bare `NAME`, the value is that of the host's own variable.
+    fn named_values(
+        &self,
+        option: &str,
+        settings: &[String],
+    ) -> Result<Vec<(String, String)>, Error> {
+        let read = |setting: &String| match setting.split_once('=') {
+            Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+            None => match std::env::var(setting) {
+                Ok(value) => Ok((setting.clone(), value)),
+                Err(_) if self.tenant_name().is_some() => Err(Error::invalid(format!(
+                    "the tenant's {option} {setting} has no value; add {setting}=VALUE to {}",
+                    self.home()?.join(super::variables::FILE_NAME).display()
+                ))),
+                Err(error) => Err(Error::invalid(format!("--{option} {setting}: {error}"))),
+            },
+        };
+        settings.iter().map(read).collect()
+    }
 }
 
 /// Reads each `NAME=VALUE`. A value that is not JSON is text, so that `city=Oslo` needs no quotes.

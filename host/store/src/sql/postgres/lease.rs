@@ -87,6 +87,11 @@ impl Leases {
         self.current.lock().clone().filter(|lease| !lease.is_lost())
     }
 
+    /// Whether the node has a lease that cannot have run out yet.
+    pub fn is_fresh(&self) -> bool {
+        self.held().is_some_and(|lease| lease.renewed_at.lock().elapsed() <= self.pool.lease)
+    }
+
     /// Returns the node's lease, and takes a new one if it has none that holds.
     pub fn current(&self) -> Result<Arc<Lease>> {
         // A process that has just been continued must not begin work under a lease that ran out.

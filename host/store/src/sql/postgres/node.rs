@@ -103,6 +103,10 @@ impl Server for Node {
         Ok(Host { name, liveness: Box::new(HeldLease { node: self, lease }) })
     }
 
+    fn has_lease(&self) -> bool {
+        self.leases.is_fresh()
+    }
+
     fn search_path(&self, namespace: &str) -> String {
         self.pool.url.search_path(&self.pool.url.schema_of(namespace))
     }

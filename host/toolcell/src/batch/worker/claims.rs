@@ -1,7 +1,7 @@
 //! The jobs that a node has claimed under one lease. One transaction hands in all that have ended
 //! and claims more, so the quicker jobs end, the less of the database's work falls on each.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,6 +47,8 @@ pub struct Claims {
     worker: Arc<Worker>,
     host: Arc<Host>,
     batches: HashMap<i64, ActiveBatch>,
+    /// The keys of the running batches that have other grants than this node.
+    left_to_others: HashSet<i64>,
     shares: Shares,
     /// There is one permit for each job that may run. The other claimed jobs wait for one.
     permits: Arc<Semaphore>,
@@ -67,6 +69,7 @@ impl Claims {
             worker,
             host,
             batches: HashMap::new(),
+            left_to_others: HashSet::new(),
             shares: Shares::new(jobs_at_once),
             permits: Arc::new(Semaphore::new(jobs_at_once)),
             tasks: JoinSet::new(),
@@ -124,7 +127,7 @@ impl Claims {
     /// Frees the jobs of dead nodes, and learns which batches are running.
     async fn poll(&mut self) -> Result<(), QueueError> {
         let is_sweep_due = Instant::now() >= self.next_forgetting;
-        if is_sweep_due || !self.batches.is_empty() {
+        if is_sweep_due || !self.batches.is_empty() || !self.left_to_others.is_empty() {
             let host = self.host.clone();
             let freed = self.worker.ask(move |queue| queue.free_abandoned_jobs(&host)).await?;
             if freed > 0 {
@@ -133,7 +136,16 @@ impl Claims {
         }
         let running = self.worker.ask(Queue::running).await?;
         let mut earlier = std::mem::take(&mut self.batches);
+        let already_logged = std::mem::take(&mut self.left_to_others);
         for batch in running {
+            if let Some(difference) = &batch.grant_difference {
+                if !already_logged.contains(&batch.key) {
+                    let id = &batch.id;
+                    tracing::warn!("the batch {id} is left to nodes with its grants: {difference}");
+                }
+                self.left_to_others.insert(batch.key);
+                continue;
+            }
             let Some(mut active) = earlier.remove(&batch.key).or_else(|| self.activate(&batch))
             else {
                 continue;

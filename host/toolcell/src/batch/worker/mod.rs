@@ -43,7 +43,8 @@ pub fn for_server(cell: &Cell, [drain, abort]: [CancellationToken; 2]) -> Option
     let (cell, journal) = (cell.clone(), cell.store.clone()?);
     let changed = Arc::new(Notify::new());
     let notifier = changed.clone();
-    let queue = Arc::new(Queue::new(journal.clone(), move || notifier.notify_one()));
+    let queue = Queue::new(journal.clone(), move || notifier.notify_one());
+    let queue = Arc::new(queue.with_grants(cell.executor.settings.grants.clone()));
     Some(Batches {
         queue: queue.clone(),
         worker: Box::new(move |slots, on_result| {

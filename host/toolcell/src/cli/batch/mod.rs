@@ -44,8 +44,14 @@ pub struct Arguments {
     server: Vec<String>,
 }
 
+impl Arguments {
+    pub fn is_for_server(&self) -> bool {
+        !self.server.is_empty()
+    }
+}
+
 pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
-    if !arguments.server.is_empty() {
+    if arguments.is_for_server() {
         #[cfg(feature = "server")]
         return remote::run(arguments, config).await;
         #[cfg(not(feature = "server"))]

@@ -2,6 +2,7 @@
 
 mod files;
 mod recover;
+mod tenant_of_run;
 pub mod text;
 
 use std::path::PathBuf;
@@ -213,10 +214,21 @@ struct Runs<'a> {
     printer: Printer,
 }
 
+fn open_store(config: &Config) -> Result<Arc<Store>, Error> {
+    Ok(Arc::new(Store::new(config.storage()?, Retention::default()).audited(config.audit()?)))
+}
+
 pub async fn act(arguments: Arguments, config: &Config) -> Result<u8, Error> {
-    let store =
-        Arc::new(Store::new(config.storage()?, Retention::default()).audited(config.audit()?));
+    let mut store = open_store(config)?;
     let Arguments { mut action, printer } = arguments;
+    let of_tenant = match action.run_mut() {
+        Some(run) => tenant_of_run::config_for(&store, run, config).await?,
+        None => None,
+    };
+    let config = of_tenant.as_ref().unwrap_or(config);
+    if of_tenant.is_some() {
+        store = open_store(config)?;
+    }
     if let Some(run) = action.run_mut() {
         *run = find_in_workspace(&store, run, config).await?;
     }

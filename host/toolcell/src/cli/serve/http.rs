@@ -5,7 +5,7 @@ use std::io::Write;
 use futures::FutureExt;
 use toolcell_runtime::Slots;
 use toolcell_server::ServerOptions;
-use toolcell_store::access::Tokens;
+use toolcell_store::access::{Tokens, looks_like_stored_token};
 
 use super::tenant::{self, OwnTokens};
 use super::warm_up;
@@ -23,18 +23,37 @@ fn own_tokens() -> Result<(OwnTokens, String), Error> {
             .ok()
             .map(|token| token.trim().to_owned())
             .filter(|token| !token.is_empty());
-        given.unwrap_or_else(|| {
+        // A client reads the same variable, so a tenant's token is easily left in a shell.
+        if given.as_deref().is_some_and(looks_like_stored_token) {
+            return Err(Error::invalid(format!(
+                "{variable} holds a token from `toolcell tokens create`, which would get the tenant \
+                 default here and could not be revoked; unset it, or set it to the server's own token"
+            )));
+        }
+        Ok(given.unwrap_or_else(|| {
             let token = tenant::random_token();
             generated += &format!("toolcell: {name} is {token}\n");
             token
-        })
+        }))
     };
-    let token = read_or_generate(tenant::TOKEN_VARIABLE, "the token");
-    let approval_token = read_or_generate(tenant::APPROVAL_TOKEN_VARIABLE, "the approval token");
+    let token = read_or_generate(tenant::TOKEN_VARIABLE, "the token")?;
+    let approval_token = read_or_generate(tenant::APPROVAL_TOKEN_VARIABLE, "the approval token")?;
     if token == approval_token {
         return Err(Error::invalid("TOOLCELL_APPROVAL_TOKEN must differ from TOOLCELL_TOKEN"));
     }
     Ok(([token, approval_token], generated))
+}
+
+/// Fails with the cause if the settings have a database that cannot be used.
+#[cfg(feature = "postgres")]
+async fn check_database(config: &Config) -> Result<(), Error> {
+    let shared = config.storage().ok().filter(toolcell_store::Storage::is_shared);
+    let Some(storage) = shared else { return Ok(()) };
+    let check = move || {
+        toolcell_store::check_formats(&storage)
+            .map_err(|why| Error::failed(format!("the database {storage:?} cannot be used: {why}")))
+    };
+    tokio::task::spawn_blocking(check).await.map_err(Error::failed)?
 }
 
 pub async fn http(config: &Config) -> Result<u8, Error> {
@@ -57,6 +76,8 @@ pub async fn http(config: &Config) -> Result<u8, Error> {
         slots: Slots::new(runs_at_once(config)),
         stages: stages.clone(),
     };
+    #[cfg(feature = "postgres")]
+    check_database(config).await?;
     let prepared = tenant::prepare(config.clone(), Some(&tokens))?;
     let listener = (toolcell_server::listen(address).await)
         .map_err(|error| Error::invalid(format!("cannot listen on {address}: {error}")))?;

@@ -129,6 +129,7 @@ impl Prepared {
             slots,
             runs_queued: runs_queued(&config),
             batches: crate::batch::worker::for_server(&cell, stages),
+            storage: config.storage().ok(),
             home: self.home,
             // The token's holders may read the agent's memory and conversations only if the owner
             // says so.

@@ -6,7 +6,9 @@
 mod workspaces;
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde_json::{Map, Value};
 use toolcell_runtime::MODEL_TOOLS;
 use toolcell_store::access::DEFAULT_TENANT;
@@ -16,7 +18,7 @@ use super::values::{OptionValue, TenantName};
 use super::variables::Variables;
 use super::{Config, Group, OptionInfo, Options, file};
 use crate::with::With;
-use crate::{CellBuilder, Error, Rule};
+use crate::{Cell, CellBuilder, Error, Rule};
 
 const TABLE: &str = "tenants";
 const EVERY_TENANT: &str = "*";
@@ -41,6 +43,8 @@ pub(super) struct FromOwner {
     /// The workspaces, artifacts folders and files of events of the owner and of all tenants, and
     /// the owner's config.
     paths: Vec<PathBuf>,
+    /// The files that the owner's tools run or read on the host, which a tenant must not change.
+    trusted_files: Vec<PathBuf>,
     pub names_model: bool,
 }
 
@@ -92,10 +96,30 @@ fn fill_in_name(value: &mut Value, name: &str) {
     }
 }
 
+/// Refuses a word in braces that is left in an option's value. A misspelt `{tenant}` would give all
+/// tenants the same folder. Tables and the backend's `command` have other uses for braces.
+fn check_placeholders(keys: &Map<String, Value>) -> Result<(), String> {
+    static WORD_IN_BRACES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"[^$](\{ *[A-Za-z][\w-]* *\})").expect("the pattern is valid")
+    });
+    for (key, value) in keys {
+        if OptionInfo::named(key).is_some_and(|option| option.name != "command")
+            && let Some(found) = WORD_IN_BRACES.captures(&value.to_string())
+        {
+            let unknown = &found[1];
+            return Err(format!(
+                "{key} has the placeholder {unknown}; the only one is {PLACEHOLDER}"
+            ));
+        }
+    }
+    Ok(())
+}
+
 fn read_entry(entry: &Value, folder: &Path, name: &str) -> Result<Config, String> {
     let mut entry = entry.clone();
     fill_in_name(&mut entry, name);
     let Value::Object(keys) = entry else { return Err("it must be a table".into()) };
+    check_placeholders(&keys)?;
     let is_servers = |key: &&String| {
         OWNERS_TABLES.contains(&key.as_str())
             || OptionInfo::named(key).is_some_and(OptionInfo::is_servers)
@@ -124,6 +148,8 @@ impl Config {
         // A pipe would be empty now, and so would drop the owner's rules.
         let mut owner =
             if file.is_file() { Self::of_command(self.typed_flags.clone())? } else { self.clone() };
+        // The owner's tables say which files the tenant must not touch.
+        drop(owner.apply_tables(Cell::builder())?);
         let is_inherited =
             |flag: &str| OptionInfo::named(flag).is_some_and(OptionInfo::is_inherited);
         owner.audit.clone_from(&self.audit);
@@ -160,11 +186,18 @@ impl Config {
             patterns: [&self.options.hide[..], &self.options.protect].concat(),
             has_owners_tools: own.options.tools.is_none(),
             paths: self.folders_of_all(),
+            trusted_files: Vec::new(),
             names_model: own.options.model.is_some()
                 || own.options.base_url.is_some()
                 || own.options.provider.is_some(),
         };
         from_owner.paths.extend(self.options.config.iter().chain(&self.options.events).cloned());
+        // A server has checked these tables already. The owner's own command may lack their
+        // variables, and still has to reach the tenant.
+        if let Ok(owners) = self.apply_tables(Cell::builder()) {
+            from_owner.paths.extend(owners.rules.reserved);
+            from_owner.trusted_files = owners.rules.trusted;
+        }
         let file_patterns = [&own.options.hide[..], &own.options.protect].concat();
 
         let mut options = self.options.clone().only(OptionInfo::is_inherited);
@@ -192,11 +225,15 @@ impl Config {
         Ok(config)
     }
 
-    /// Holds a tenant's bot to that tenant's limits.
+    /// Holds a tenant's bot to that tenant's limits, and to the owner's `hide` and `protect`.
     pub(super) fn keep_within_tenant(&mut self) {
-        if let Some(owner) = &self.from_owner {
-            keep_within(&mut self.options, &owner.limits);
-        }
+        let Some(owner) = &self.from_owner else { return };
+        keep_within(&mut self.options, &owner.limits);
+        // An exemption is left out, since it would undo a pattern of the bot's own.
+        let binds =
+            |pattern: &&String| owner.patterns.contains(pattern) && !pattern.starts_with('!');
+        self.options.hide.extend(owner.limits.hide.iter().filter(binds).cloned());
+        self.options.protect.extend(owner.limits.protect.iter().filter(binds).cloned());
     }
 
     /// Returns the owner's rules that ask or deny. A tool that is declared to need approval has one.
@@ -218,6 +255,7 @@ impl Config {
         builder.tenant = Some(owner.tenant.clone());
         builder.excuses_any_tool = owner.has_owners_tools;
         builder.rules.excused_patterns.extend_from_slice(&owner.patterns);
+        builder.rules.trusted.extend_from_slice(&owner.trusted_files);
         builder.with(owner.rules.clone(), CellBuilder::rule)
     }
 

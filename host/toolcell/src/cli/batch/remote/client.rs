@@ -41,6 +41,9 @@ impl ClientError {
 impl From<ClientError> for Error {
     fn from(error: ClientError) -> Self {
         match error {
+            ClientError::Refused(StatusCode::UNAUTHORIZED, _) => {
+                Self::invalid(format!("{error}; check {TOKEN_VARIABLE}"))
+            }
             ClientError::Refused(..) => Self::invalid(error),
             ClientError::Unreachable(_) => Self::failed(error),
         }

@@ -22,8 +22,12 @@ pub fn limits_of(config: &Config) -> Result<Value, Error> {
     let mut given =
         given.chain(config.typed_flags.keys()).filter_map(|flag| OptionInfo::named(flag));
     if let Some(option) = given.find(|option| !is_honoured(option)) {
+        let why = match option.name {
+            "tenant" => "the token chooses the tenant",
+            _ => "the server's own settings decide that",
+        };
         return Err(Error::invalid(format!(
-            "--{} (or {}) cannot be used with --server, since the server's own settings decide that",
+            "--{} (or {}) cannot be used with --server, since {why}",
             option.flag(),
             option.variable()
         )));

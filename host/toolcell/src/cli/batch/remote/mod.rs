@@ -20,7 +20,7 @@ use toolcell_runtime::as_text;
 use toolcell_runtime::exit_codes::INTERRUPTED;
 use toolcell_store::queue::{BatchView, State};
 
-use self::client::Client;
+use self::client::{Client, ClientError};
 use self::collected::Collected;
 use super::Arguments;
 use crate::batch::checkpoint::{Checkpoint, ServerBatch};
@@ -87,6 +87,13 @@ pub async fn run(arguments: Arguments, config: &Config) -> Result<u8, Error> {
     let kept = remote.keep_pending();
 
     let Collected { display, progress, scores, has_lost_files, .. } = &remote.collected;
+    // A submission that has failed has no progress to sum up.
+    let outcome = match outcome {
+        Err(cause) if remote.batch.is_none() && progress.finished == progress.earlier => {
+            return Err(cause);
+        }
+        outcome => outcome,
+    };
     display.finish(*progress, matches!(outcome, Ok(State::Finished)), remote.out.is_some());
     if !scores.is_empty() {
         display.tell(&scores.to_string());
@@ -117,6 +124,10 @@ impl Remote {
                         self.batch = None;
                         let out = self.out.as_deref().unwrap_or(folder);
                         return Err(Checkpoint::lost_server_batch(out, &id));
+                    }
+                    Err(error @ ClientError::Refused(..)) => {
+                        self.batch = None;
+                        return Err(error.into());
                     }
                     batch => batch?,
                 };
