@@ -72,6 +72,8 @@ def test_commands(block, user):
     Path("fix.py").write_text("open('fixed.txt', 'w').write('yes')")
     Path("check.ts").write_text("console.log(process.argv[2] as string)")
     Path("jobs.jsonl").write_text(blocks("json", "docs/batch.md")[0])
+    if "--tenant acme" in block:
+        subprocess.run("toolcell tokens create --tenant acme --role run".split(), check=True)
     for line in re.findall("^toolcell .*", block, re.M):
         if ONLY_PARSED.search(line):
             words = shlex.split(re.sub(r"\[.*\]| -- .*", "", line), comments=True)
@@ -122,7 +124,8 @@ def test_scripts(home):
     code = f"paths = ['a.yaml']\n{tools}{imported}print(len(pages), text, find_disabled)"
     assert output(code, "--workspace=work") == "1 a: 1 7\n"
     assert output(f"from host_tools import *\n{terminal}print(1)", "--backend=local") == "1\n"
-    code = f"const paths = ['a.yaml'];\n{blocks('js')[0]}console.log(pages.length, log.repo_path)"
+    script = blocks("js", "docs/languages.md")[0]
+    code = f"const paths = ['a.yaml'];\n{script}console.log(pages.length, log.repo_path)"
     assert output(code, "--workspace=work", "--lang=js") == "1 .\n"
 
 
