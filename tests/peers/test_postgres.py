@@ -30,7 +30,8 @@ PAY_TWICE = "from host_tools import *; pay(to='ann'); pause(); pay(to='bob'); pr
 def server():
     """The rig's variables. The server is this module's own, since a test restarts it."""
     show = 'echo "$TOOLCELL_TEST_POSTGRES $TOOLCELL_TEST_POSTGRES_CTL"; cat'
-    words = [HERE.parent / "rigs/postgres", "sh", "-c", show]
+    rig_script = HERE.parent / "rigs/postgres"
+    words = ["env", "TOOLCELL_TEST_POSTGRES_CONNECTIONS=100", rig_script, "sh", "-c", show]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as rig:
         yield dict(zip(["url", "ctl"], rig.stdout.readline().split(), strict=True))
 
