@@ -23,6 +23,11 @@ def read_local_time():
         datetime.now()
 
 
+def load_zone():
+    while True:
+        time.tzset()
+
+
 signal.signal(signal.SIGALRM, expire)
 for name, endless in {
     "loop": spin,
@@ -32,6 +37,7 @@ for name, endless in {
     "asyncio": lambda: asyncio.run(asyncio.sleep(60)),
     "pause": signal.pause,
     "local time": read_local_time,
+    "zone": load_zone,
 }.items():
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.05)

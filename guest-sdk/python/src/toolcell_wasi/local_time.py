@@ -45,7 +45,11 @@ def _find_zone(setting: str) -> tzinfo:
     try:
         with open(os.path.join(_ZONES, setting), "rb") as file:
             return ZoneInfo.from_file(file)
-    except OSError, ValueError:
+    except OSError as error:
+        # An error without a number comes from a signal's handler, as an alarm's TimeoutError does.
+        if error.errno is None:
+            raise
+    except ValueError:
         pass
     try:
         return _from_rule(setting)
