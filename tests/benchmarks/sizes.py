@@ -93,7 +93,10 @@ REFUSALS = {
         lambda: run(f"{TOOLS}{HUGE_FRAME}; endless()", "--backend=local"),
         "bad request",
     ),
-    "JSON 100,000 deep": (lambda: batch('{"id":1,"input":' + "[" * 10**5), "recursion limit"),
+    "JSON 100,000 deep": (
+        lambda: batch('{"id":1,"input":' + "[" * 10**5 + "]" * 10**5 + "}"),
+        "recursion limit",
+    ),
     "8,000,000 JSON values": (
         lambda: batch('{"id":1,"input":[' + "0," * 8 * 10**6 + "0]}"),
         "values",
